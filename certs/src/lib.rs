@@ -1,0 +1,33 @@
+//! Keys and certificates for davkeep: a private CA kept in a folder, and reading PEM.
+
+mod authority;
+pub mod durable;
+mod error;
+pub mod pem;
+mod pki;
+mod summary;
+
+pub use error::{Error, Result};
+pub use pki::{ADMIN, Lifetimes, Pki};
+pub use summary::Summary;
+
+use std::sync::Arc;
+
+use rustls::crypto::CryptoProvider;
+
+/// The one crypto provider that every TLS configuration uses.
+pub fn crypto() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::aws_lc_rs::default_provider())
+}
+
+/// Random bytes from the system.
+pub fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    aws_lc_rs::rand::fill(&mut bytes).expect("the system has a random number generator");
+    bytes
+}
+
+/// `N` random bytes as lower-case hex.
+pub fn random_hex<const N: usize>() -> String {
+    hex::encode(random::<N>())
+}

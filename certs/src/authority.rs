@@ -1,0 +1,111 @@
+//! One certificate authority: a key, its certificate, and what it signs.
+
+use std::fs;
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
+    KeyPair, KeyUsagePurpose, PublicKeyData, SerialNumber,
+};
+use rustls::pki_types::CertificateDer;
+
+use crate::{Error, Result, Summary, durable, pem, random_hex};
+
+const LIFETIME: Duration = Duration::from_secs(20 * 365 * 86_400);
+/// How far a new certificate is dated back, for peers whose clocks run behind.
+const CLOCK_SKEW: Duration = Duration::from_secs(3600);
+
+pub(crate) struct Authority {
+    pub(crate) certificate: CertificateDer<'static>,
+    pub(crate) summary: Summary,
+    issuer: Issuer<'static, KeyPair>,
+}
+
+/// What a certificate is good for. It is never good for both.
+#[derive(Clone, Copy)]
+pub(crate) enum Purpose<'a> {
+    Server { hosts: &'a [String] },
+    Client { name: &'a str },
+}
+
+impl Authority {
+    /// Makes a CA in `folder`, which appears with both of its files or not at all.
+    pub(crate) fn create(folder: &Path) -> Result<()> {
+        let key = KeyPair::generate()?;
+        // A name of its own keeps this CA apart from others in one trust store.
+        let mut params = params(&format!("davkeep CA {}", random_hex::<4>()), Vec::new(), LIFETIME)?;
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+
+        let staged = folder.with_file_name(format!("{}{}", durable::UNFINISHED, random_hex::<4>()));
+        durable::create_folder(&staged)?;
+        durable::write(&staged.join("ca.key"), key.serialize_pem())?;
+        durable::write(&staged.join("ca.crt"), params.self_signed(&key)?.pem())?;
+        fs::rename(&staged, folder).map_err(Error::file("create", folder))?;
+        durable::sync_name(folder)
+    }
+
+    pub(crate) fn load(folder: &Path) -> Result<Self> {
+        let (certificate_path, key_path) = (folder.join("ca.crt"), folder.join("ca.key"));
+        let missing = |path: &Path| Error::damaged(path, "it is missing");
+        let (certificate, summary) = read_certificate(&certificate_path)?.ok_or_else(|| missing(&certificate_path))?;
+        let key = read_key(&key_path)?.ok_or_else(|| missing(&key_path))?;
+        if key.subject_public_key_info() != summary.public_key {
+            return Err(Error::damaged(&key_path, "it is not the key of ca.crt beside it"));
+        }
+        Ok(Self { issuer: Issuer::from_ca_cert_der(&certificate, key)?, certificate, summary })
+    }
+
+    pub(crate) fn sign(
+        &self,
+        key: &impl PublicKeyData,
+        purpose: Purpose,
+        lifetime: Duration,
+    ) -> Result<CertificateDer<'static>> {
+        let (name, hosts, usage) = match purpose {
+            Purpose::Server { hosts } => ("davkeep server", hosts.to_vec(), ExtendedKeyUsagePurpose::ServerAuth),
+            Purpose::Client { name } => (name, Vec::new(), ExtendedKeyUsagePurpose::ClientAuth),
+        };
+        let left = self.summary.not_after.duration_since(SystemTime::now()).map_err(|_| {
+            Error::Refused("the CA has expired; replace it with `davkeep ca rotate` and `davkeep ca retire`".into())
+        })?;
+        let mut params = params(name, hosts, lifetime.min(left))?;
+        params.is_ca = IsCa::ExplicitNoCa;
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        params.extended_key_usages = vec![usage];
+        params.use_authority_key_identifier_extension = true;
+        Ok(params.signed_by(key, &self.issuer)?.into())
+    }
+
+    pub(crate) fn issued(&self, certificate: &Summary) -> bool {
+        certificate.issuer == self.summary.subject
+    }
+}
+
+/// Reads a key that we stored. One that does not parse is reported, so that nobody replaces it.
+pub(crate) fn read_key(path: &Path) -> Result<Option<KeyPair>> {
+    let Some(text) = durable::read(path)? else { return Ok(None) };
+    let der = pem::private_key(&text, None).map_err(|cause| Error::damaged(path, cause))?;
+    KeyPair::try_from(&der).map(Some).map_err(|_| Error::damaged(path, pem::PemError::UnusableKey))
+}
+
+/// Reads a certificate that we stored.
+pub(crate) fn read_certificate(path: &Path) -> Result<Option<(CertificateDer<'static>, Summary)>> {
+    let Some(text) = durable::read(path)? else { return Ok(None) };
+    let certificate = pem::certificates(&text).map_err(|cause| Error::damaged(path, cause))?.remove(0);
+    let summary = Summary::of(&certificate).map_err(|cause| Error::damaged(path, cause))?;
+    Ok(Some((certificate, summary)))
+}
+
+fn params(name: &str, hosts: Vec<String>, lifetime: Duration) -> Result<CertificateParams> {
+    let mut params = CertificateParams::new(hosts)?;
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, name);
+    // The leading byte keeps the number positive and its length fixed.
+    params.serial_number = Some(SerialNumber::from([&[0x44][..], &crate::random::<15>()].concat()));
+    let now = SystemTime::now();
+    params.not_before = (now - CLOCK_SKEW.min(lifetime / 10)).into();
+    params.not_after = (now + lifetime).into();
+    Ok(params)
+}

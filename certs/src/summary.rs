@@ -1,0 +1,69 @@
+use std::net::IpAddr;
+use std::time::SystemTime;
+
+use rustls::pki_types::CertificateDer;
+use x509_parser::extensions::GeneralName;
+
+use crate::pem::PemError;
+
+/// What a certificate says about itself. Reading it proves nothing.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Summary {
+    /// The common name, or else the only DNS name. `None` where that is absent or ambiguous.
+    pub name: Option<String>,
+    /// Lower-case hex.
+    pub serial: String,
+    /// The DNS names and IP addresses that it is good for.
+    pub hosts: Vec<String>,
+    pub not_before: SystemTime,
+    pub not_after: SystemTime,
+    pub(crate) public_key: Vec<u8>,
+    pub(crate) subject: Vec<u8>,
+    pub(crate) issuer: Vec<u8>,
+}
+
+impl Summary {
+    /// Reads a certificate.
+    pub fn of(certificate: &CertificateDer) -> Result<Self, PemError> {
+        let (_, parsed) = x509_parser::parse_x509_certificate(certificate).map_err(|_| PemError::Malformed)?;
+        let alternatives = parsed.subject_alternative_name().map_err(|_| PemError::Malformed)?;
+        let alternatives = alternatives.map_or(&[][..], |names| &names.value.general_names);
+        let hosts: Vec<String> = alternatives.iter().filter_map(host).collect();
+
+        let common: Vec<_> = parsed.subject().iter_common_name().collect();
+        let dns: Vec<_> = alternatives.iter().filter(|name| matches!(name, GeneralName::DNSName(_))).collect();
+        let name = match (&common[..], &dns[..]) {
+            ([common], _) => common.as_str().ok().map(str::to_owned),
+            ([], [dns]) => host(dns),
+            _ => None,
+        };
+        Ok(Self {
+            name,
+            serial: hex::encode(parsed.raw_serial()),
+            hosts,
+            not_before: parsed.validity().not_before.to_datetime().into(),
+            not_after: parsed.validity().not_after.to_datetime().into(),
+            public_key: parsed.public_key().raw.to_vec(),
+            subject: parsed.subject().as_raw().to_vec(),
+            issuer: parsed.issuer().as_raw().to_vec(),
+        })
+    }
+
+    /// When a third of the lifetime is left.
+    pub fn renew_at(&self) -> SystemTime {
+        self.not_after - self.not_after.duration_since(self.not_before).unwrap_or_default() / 3
+    }
+}
+
+fn host(name: &GeneralName) -> Option<String> {
+    match name {
+        GeneralName::DNSName(name) => Some((*name).to_owned()),
+        GeneralName::IPAddress(octets) => <[u8; 4]>::try_from(*octets)
+            .map(IpAddr::from)
+            .or_else(|_| <[u8; 16]>::try_from(*octets).map(IpAddr::from))
+            .ok()
+            .map(|address| address.to_string()),
+        _ => None,
+    }
+}

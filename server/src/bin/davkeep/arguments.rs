@@ -1,0 +1,80 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::{Args, Parser, Subcommand};
+
+const EXAMPLES: &str = "\
+Examples:
+  davkeep serve                       serve ./files on https://127.0.0.1:8443
+  eval \"$(davkeep env)\"               point the remotefs provider at that server
+  davkeep run -- terraform apply      a throwaway server for one command";
+
+/// A WebDAV server behind mutual TLS that makes its own certificates.
+#[derive(Parser)]
+#[command(name = "davkeep", version, after_help = EXAMPLES)]
+pub(crate) struct Arguments {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Serve a folder until SIGTERM or Ctrl-C
+    Serve(ServeFlags),
+    /// Run a command against a throwaway server, and exit with its status
+    ///
+    /// The command gets the REMOTEFS_* variables. Unless flags say otherwise, the server's folders
+    /// are temporary and its port is a free one.
+    #[command(after_help = "Example:\n  davkeep run -- terraform test")]
+    Run {
+        #[command(flatten)]
+        flags: ServeFlags,
+        /// The command and its arguments
+        #[arg(last = true, required = true)]
+        command: Vec<OsString>,
+    },
+    /// Print the REMOTEFS_* exports for a running server
+    #[command(after_help = "Example:\n  eval \"$(davkeep env)\"")]
+    Env(StateFlag),
+}
+
+#[derive(Args)]
+pub(crate) struct ServeFlags {
+    /// The folder to serve [serve's default: ./files]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) root: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) state: StateFlag,
+    /// Where to listen; port 0 picks a free one [serve's default: 127.0.0.1:8443]
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) listen: Option<String>,
+    /// The address that others reach this server by; its host name goes into the certificate
+    #[arg(long)]
+    pub(crate) url: Option<String>,
+    /// Write the URL and the paths of admin's credentials here, as JSON, once connections are accepted
+    #[arg(long, value_name = "FILE")]
+    pub(crate) ready_file: Option<PathBuf>,
+    /// Do not wait for the disk: writes stay atomic, but a power cut can lose them
+    #[arg(long)]
+    pub(crate) no_fsync: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct StateFlag {
+    /// The folder of keys, locks and links [default: ~/.local/state/davkeep]
+    #[arg(long, value_name = "DIR", global = true)]
+    pub(crate) state: Option<PathBuf>,
+}
+
+impl StateFlag {
+    pub(crate) fn folder(&self) -> Result<PathBuf> {
+        let default = || {
+            let xdg = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+            Some(xdg.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("davkeep"))
+        };
+        self.state.clone().or_else(default).context("this user has no home folder; give --state")
+    }
+}

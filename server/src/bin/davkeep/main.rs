@@ -1,0 +1,34 @@
+//! The `davkeep` command.
+
+mod arguments;
+mod serve;
+
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use davkeep::Connection;
+
+use crate::arguments::{Arguments, Command, StateFlag};
+
+fn main() -> ExitCode {
+    let outcome = match Arguments::parse().command {
+        Command::Serve(flags) => serve::serve(flags),
+        Command::Run { flags, command } => serve::run(flags, &command),
+        Command::Env(state) => env(&state),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("davkeep: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn env(state: &StateFlag) -> Result<ExitCode> {
+    for (name, value) in Connection::to_running(&state.folder()?)?.env() {
+        let value = shlex::bytes::try_quote(value.as_bytes())?;
+        std::io::stdout().write_all(&[b"export ", name.as_bytes(), b"=", &value, b"\n"].concat())?;
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,98 @@
+//! `davkeep serve` and `davkeep run`.
+
+use std::ffi::OsString;
+use std::io::{ErrorKind, Write};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use davkeep::{Builder, Server};
+use rustix::process::{Pid, Signal};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::arguments::ServeFlags;
+
+#[tokio::main(flavor = "current_thread")]
+pub(crate) async fn serve(flags: ServeFlags) -> Result<ExitCode> {
+    // Before the start, so that a signal sent on seeing the ready file stops us cleanly.
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+    let defaults = Server::builder().root("files").state(flags.state.folder()?).listen("127.0.0.1:8443");
+    let server = apply(&flags, defaults).start()?;
+
+    let state = match flags.state.state {
+        Some(_) => format!(" --state {}", shlex::try_quote(&server.state().to_string_lossy())?),
+        None => String::new(),
+    };
+    let (root, url) = (server.root().display(), server.url());
+    // Nobody reading the greeting is no reason to stop serving.
+    let _ = writeln!(std::io::stdout(), "Serving {root} at {url}\nNext, in another shell: eval \"$(davkeep env{state})\"");
+
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+#[tokio::main(flavor = "current_thread")]
+pub(crate) async fn run(flags: ServeFlags, command: &[OsString]) -> Result<ExitCode> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut hangup = signal(SignalKind::hangup())?;
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_max_level(tracing::Level::WARN).init();
+    let server = apply(&flags, Server::builder()).start()?;
+
+    let mut child = tokio::process::Command::new(&command[0]);
+    // Credentials for some other server would clash with ours.
+    for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"REMOTEFS_")) {
+        child.env_remove(name);
+    }
+    let mut child = match child.args(&command[1..]).envs(server.connection().env()).spawn() {
+        Ok(child) => child,
+        Err(error) => {
+            let missing = error.kind() == ErrorKind::NotFound;
+            let cause = if missing { "it is not installed, or not on PATH".to_owned() } else { error.to_string() };
+            eprintln!("davkeep: cannot run {}: {cause}", command[0].display());
+            return Ok(ExitCode::from(if missing { 127 } else { 126 }));
+        }
+    };
+    let status = loop {
+        let received = tokio::select! {
+            status = child.wait() => break status?,
+            _ = terminate.recv() => Signal::TERM,
+            _ = hangup.recv() => Signal::HUP,
+            _ = interrupt.recv() => Signal::INT,
+        };
+        // The terminal sent Ctrl-C to the command too, and Terraform takes a second one as "abort now".
+        if !(received == Signal::INT && in_foreground())
+            && let Some(pid) = child.id().and_then(|id| Pid::from_raw(id.cast_signed()))
+        {
+            let _ = rustix::process::kill_process(pid, received);
+        }
+    };
+    let code = status.code().or(status.signal().map(|signal| 128 + signal));
+    Ok(code.and_then(|code| u8::try_from(code).ok()).map_or(ExitCode::FAILURE, ExitCode::from))
+}
+
+fn apply(flags: &ServeFlags, mut builder: Builder) -> Builder {
+    if let Some(root) = &flags.root {
+        builder = builder.root(root);
+    }
+    if let Some(state) = &flags.state.state {
+        builder = builder.state(state);
+    }
+    if let Some(address) = &flags.listen {
+        builder = builder.listen(address);
+    }
+    if let Some(url) = &flags.url {
+        builder = builder.url(url);
+    }
+    if let Some(path) = &flags.ready_file {
+        builder = builder.ready_file(path);
+    }
+    builder.fsync(!flags.no_fsync)
+}
+
+fn in_foreground() -> bool {
+    std::fs::File::open("/dev/tty").is_ok_and(|tty| rustix::termios::tcgetpgrp(tty) == Ok(rustix::process::getpgrp()))
+}

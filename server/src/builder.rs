@@ -1,0 +1,73 @@
+use std::path::PathBuf;
+use std::time::Duration;
+
+use davkeep_certs::Lifetimes;
+
+use crate::{Result, Server};
+
+/// The settings of a server that has not started yet. See [`Server::builder`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Builder {
+    pub(crate) root: Option<PathBuf>,
+    pub(crate) state: Option<PathBuf>,
+    pub(crate) listen: String,
+    pub(crate) url: Option<String>,
+    pub(crate) ready_file: Option<PathBuf>,
+    pub(crate) fsync: bool,
+    pub(crate) lifetimes: Lifetimes,
+}
+
+impl Builder {
+    pub(crate) fn new() -> Self {
+        Self {
+            root: None,
+            state: None,
+            listen: "127.0.0.1:0".to_owned(),
+            url: None,
+            ready_file: None,
+            fsync: true,
+            lifetimes: Lifetimes::default(),
+        }
+    }
+
+    /// The folder to serve, created if need be. The default is a temporary one.
+    pub fn root(self, folder: impl Into<PathBuf>) -> Self {
+        Self { root: Some(folder.into()), ..self }
+    }
+
+    /// Where keys are kept, outside the root. The default is a temporary folder.
+    pub fn state(self, folder: impl Into<PathBuf>) -> Self {
+        Self { state: Some(folder.into()), ..self }
+    }
+
+    /// The `host:port` to listen on. The default is a free port on `127.0.0.1`.
+    pub fn listen(self, address: impl ToString) -> Self {
+        Self { listen: address.to_string(), ..self }
+    }
+
+    /// The address that others reach the server by. Its host name goes into the certificate.
+    pub fn url(self, url: impl Into<String>) -> Self {
+        Self { url: Some(url.into()), ..self }
+    }
+
+    /// A file that holds the [`Connection`](crate::Connection) as JSON while connections are accepted.
+    pub fn ready_file(self, path: impl Into<PathBuf>) -> Self {
+        Self { ready_file: Some(path.into()), ..self }
+    }
+
+    /// Whether a write waits for the disk, as it does by default. It is atomic either way.
+    pub fn fsync(self, fsync: bool) -> Self {
+        Self { fsync, ..self }
+    }
+
+    /// How long the server's and `admin`'s certificates last. Each is renewed when a third is left.
+    pub fn certificate_lifetime(self, lifetime: Duration) -> Self {
+        Self { lifetimes: Lifetimes { server: lifetime, admin: lifetime }, ..self }
+    }
+
+    /// Starts the server on threads of its own. It accepts connections by the time this returns.
+    pub fn start(self) -> Result<Server> {
+        Server::launch(self)
+    }
+}

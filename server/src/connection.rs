@@ -1,0 +1,54 @@
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::state::State;
+use crate::{Error, Result};
+
+/// How to reach a server as `admin`. As JSON, this is the ready file.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Connection {
+    /// The WebDAV address, without a final slash.
+    pub url: String,
+    /// The boot listener's address, if there is one.
+    pub boot_url: Option<String>,
+    /// The PEM file of the CA to trust.
+    pub ca: PathBuf,
+    /// The PEM file of the client certificate.
+    pub client_cert: PathBuf,
+    /// The PEM file of its key.
+    pub client_key: PathBuf,
+}
+
+impl Connection {
+    /// Finds the server that is running on a state folder.
+    pub fn to_running(state: &Path) -> Result<Self> {
+        let running = State::existing(state)?.map(|state| state.running()).transpose()?;
+        running.flatten().ok_or_else(|| Error::NotRunning(state.to_owned()))
+    }
+
+    /// The `REMOTEFS_*` variables that point the provider at this server.
+    pub fn env(&self) -> Vec<(&'static str, OsString)> {
+        vec![
+            ("REMOTEFS_BASE_URL", self.url.clone().into()),
+            ("REMOTEFS_CA_FILE_PATH", self.ca.clone().into()),
+            ("REMOTEFS_CERTIFICATE_PATH", self.client_cert.clone().into()),
+            ("REMOTEFS_PRIVATE_KEY_PATH", self.client_key.clone().into()),
+        ]
+    }
+
+    /// Makes the file appear whole. It means nothing after a crash, so it is not synced.
+    pub(crate) fn write(&self, path: &Path) -> Result<()> {
+        let steps = || -> io::Result<()> {
+            let path = std::path::absolute(path)?;
+            let mut file = tempfile::Builder::new().prefix(".unfinished-").tempfile_in(path.parent().unwrap_or(&path))?;
+            file.write_all(format!("{}\n", serde_json::to_string_pretty(self)?).as_bytes())?;
+            file.persist(path)?;
+            Ok(())
+        };
+        steps().map_err(Error::file("write", path))
+    }
+}

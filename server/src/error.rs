@@ -1,0 +1,36 @@
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// A result whose error is this crate's.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// Why a server could not start, or a command could not be carried out.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error("cannot {action} {}: {cause}", path.display())]
+    File { action: &'static str, path: PathBuf, cause: io::Error },
+    #[error("cannot listen on {address}: {cause}; choose another address, or port 0 for any free port")]
+    Listen { address: String, cause: io::Error },
+    #[error("another davkeep server is using the state folder {}; stop it, or choose another --state", .0.display())]
+    StateInUse(PathBuf),
+    #[error("no server is running on the state folder {}; start one with `davkeep serve`", .0.display())]
+    NotRunning(PathBuf),
+    #[error("{} has format {found:?}, and this davkeep knows format {known}; it was left untouched, use a newer davkeep", path.display())]
+    NewerFormat { path: PathBuf, found: String, known: u32 },
+    /// A setting, or a combination of settings, that cannot work.
+    #[error("{0}")]
+    Invalid(String),
+    #[error("cannot start the server's threads: {0}")]
+    Threads(io::Error),
+    #[error("cannot set up TLS: {0}")]
+    Tls(#[from] rustls::Error),
+    #[error(transparent)]
+    Certificates(#[from] davkeep_certs::Error),
+}
+
+impl Error {
+    pub(crate) fn file(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::File { action, path: path.to_owned(), cause }
+    }
+}

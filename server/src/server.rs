@@ -1,0 +1,184 @@
+use std::fs;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, SystemTime};
+
+use arc_swap::ArcSwap;
+use davkeep_certs::durable;
+use tempfile::TempDir;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::address::{self, Address};
+use crate::limits::Limits;
+use crate::site::Site;
+use crate::state::{State, Tenancy};
+use crate::store::Store;
+use crate::upkeep::Upkeep;
+use crate::{Builder, Connection, Error, Result, listener};
+
+/// How long requests in flight get to finish when the server stops.
+const GRACE: Duration = Duration::from_secs(3);
+/// How long the start waits for a crash's leftovers to be swept. On a huge tree, the rest goes on behind.
+const SWEEP_WAIT: Duration = Duration::from_secs(1);
+
+/// A running server. Dropping it stops it, and removes its temporary folders.
+pub struct Server {
+    connection: Connection,
+    address: SocketAddr,
+    root: PathBuf,
+    state: State,
+    ready_file: Option<PathBuf>,
+    stop: CancellationToken,
+    thread: Option<JoinHandle<()>>,
+    tenancy: Tenancy,
+    _scratch: Option<TempDir>,
+}
+
+impl Server {
+    /// Settings for a throwaway server: temporary folders, and a free port on loopback.
+    pub fn builder() -> Builder {
+        Builder::new()
+    }
+
+    /// The WebDAV address, without a final slash.
+    pub fn url(&self) -> &str {
+        &self.connection.url
+    }
+
+    /// The address and `admin`'s credentials.
+    pub fn connection(&self) -> &Connection {
+        &self.connection
+    }
+
+    /// The socket that the server listens on.
+    pub fn local_addr(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// The folder that is served.
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// The state folder.
+    pub fn state(&self) -> &Path {
+        self.state.folder()
+    }
+
+    pub(crate) fn launch(settings: Builder) -> Result<Self> {
+        let (root, state, scratch) = folders(&settings)?;
+        let tenancy = state.occupy()?;
+        if let Some(stale) = &settings.ready_file {
+            durable::remove(stale)?;
+        }
+        let (socket, address) = address::bind(&settings.listen)?;
+        let public = Address::of(settings.url.as_deref(), address)?;
+        let store = Arc::new(Store::open(&root, settings.fsync).map_err(Error::file("open", &root))?);
+        let swept = sweep(Arc::clone(&store))?;
+
+        let pki = state.pki();
+        let (client_cert, client_key) = pki.admin_paths();
+        let connection = Connection { url: public.url, boot_url: None, ca: pki.ca_path(), client_cert, client_key };
+        let mut upkeep = Upkeep { pki, hosts: vec![public.host], lifetimes: settings.lifetimes, due: SystemTime::now() };
+        let site = Arc::new(Site { store, limits: Limits::default(), tls: ArcSwap::from_pointee(upkeep.load()?) });
+
+        let stop = CancellationToken::new();
+        let thread = spawn(stop.clone(), move |tasks, stop| {
+            let socket = tokio::net::TcpListener::from_std(socket)?;
+            tasks.spawn(listener::accept(socket, Arc::clone(&site), tasks.clone(), stop));
+            tokio::spawn(upkeep.run(site));
+            Ok(())
+        })?;
+        let ready_file = settings.ready_file;
+        let server = Self { connection, address, root, state, ready_file, stop, thread: Some(thread), tenancy, _scratch: scratch };
+
+        let _ = swept.recv_timeout(SWEEP_WAIT);
+        server.tenancy.announce(&server.connection)?;
+        if let Some(path) = &server.ready_file {
+            server.connection.write(path)?;
+        }
+        Ok(server)
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if let Some(path) = &self.ready_file {
+            let _ = fs::remove_file(path);
+        }
+        self.stop.cancel();
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
+    }
+}
+
+impl std::fmt::Debug for Server {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.debug_struct("Server").field("url", &self.url()).field("root", &self.root).finish_non_exhaustive()
+    }
+}
+
+/// The root, the state folder, and the temporary folder that holds those that were not given.
+fn folders(settings: &Builder) -> Result<(PathBuf, State, Option<TempDir>)> {
+    let (root, state, scratch) = match (settings.root.clone(), settings.state.clone()) {
+        (Some(root), Some(state)) => (root, state, None),
+        (root, state) => {
+            let scratch = TempDir::with_prefix("davkeep-").map_err(Error::file("write in", &std::env::temp_dir()))?;
+            let inside = |name: &str| scratch.path().join(name);
+            (root.unwrap_or_else(|| inside("files")), state.unwrap_or_else(|| inside("state")), Some(scratch))
+        }
+    };
+    durable::create_folder(&root)?;
+    durable::create_folder(&state)?;
+    let root = root.canonicalize().map_err(Error::file("open", &root))?;
+    let state = state.canonicalize().map_err(Error::file("open", &state))?;
+    if state.starts_with(&root) {
+        return Err(Error::Invalid(format!(
+            "the state folder {} is inside the root {}, where clients could read its keys; choose another --state",
+            state.display(),
+            root.display()
+        )));
+    }
+    Ok((root, State::create(&state)?, scratch))
+}
+
+/// Starts the sweep. The receiver is disconnected when it ends.
+fn sweep(store: Arc<Store>) -> Result<mpsc::Receiver<()>> {
+    let (running, ended) = mpsc::channel();
+    let work = move || {
+        if let Err(error) = store.sweep() {
+            tracing::warn!("cannot remove all temporary files of an earlier run: {error}");
+        }
+        drop(running);
+    };
+    thread::Builder::new().spawn(work).map_err(Error::Threads)?;
+    Ok(ended)
+}
+
+/// Runs a runtime on a thread of its own, so that a caller may start and drop us inside another one.
+fn spawn(
+    stop: CancellationToken,
+    begin: impl FnOnce(&TaskTracker, CancellationToken) -> std::io::Result<()> + Send + 'static,
+) -> Result<JoinHandle<()>> {
+    let (report, began) = mpsc::channel();
+    let run = move || {
+        let tasks = TaskTracker::new();
+        let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_name("davkeep").build();
+        let runtime = match runtime.and_then(|it| it.block_on(async { begin(&tasks, stop.clone()) }).map(|()| it)) {
+            Ok(runtime) => runtime,
+            Err(error) => return drop(report.send(error)),
+        };
+        drop(report);
+        runtime.block_on(async {
+            stop.cancelled().await;
+            tasks.close();
+            let _ = tokio::time::timeout(GRACE, tasks.wait()).await;
+        });
+    };
+    let thread = thread::Builder::new().name("davkeep".to_owned()).spawn(run).map_err(Error::Threads)?;
+    began.recv().map_or(Ok(thread), |error| Err(Error::Threads(error)))
+}

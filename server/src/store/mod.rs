@@ -1,0 +1,152 @@
+//! The served folder: confined, atomic and durable.
+//!
+//! Every path is walked from the root's descriptor, one name at a time, and no symbolic link is followed.
+//! All calls here block, unless they say otherwise; run them through [`Store::run`].
+
+mod claims;
+mod entry;
+mod path;
+mod read;
+mod tree;
+mod upload;
+
+pub(crate) use entry::Entry;
+pub(crate) use path::{PathError, StorePath};
+pub(crate) use read::OpenFile;
+pub(crate) use upload::Upload;
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, Stat};
+use rustix::io::Errno;
+
+const TEMPORARY: &str = ".davkeep-tmp-";
+const FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
+
+pub(crate) struct Store {
+    root: OwnedFd,
+    fsync: bool,
+    /// Starts the name of each temporary file of this run, which tells it from an earlier run's.
+    temporary_prefix: String,
+    temporaries: AtomicU64,
+    pub(crate) claims: claims::Claims,
+}
+
+impl Store {
+    pub(crate) fn open(root: &Path, fsync: bool) -> io::Result<Self> {
+        Ok(Self {
+            root: rustix::fs::open(root, FOLDER, Mode::empty())?,
+            fsync,
+            temporary_prefix: format!("{TEMPORARY}{}-", davkeep_certs::random_hex::<6>()),
+            temporaries: AtomicU64::new(0),
+            claims: claims::Claims::default(),
+        })
+    }
+
+    /// Does blocking work away from the threads that serve connections.
+    pub(crate) async fn run<T, E>(self: &Arc<Self>, work: impl FnOnce(&Self) -> Result<T, E> + Send + 'static) -> Result<T, E>
+    where
+        T: Send + 'static,
+        E: From<io::Error> + Send + 'static,
+    {
+        let store = Arc::clone(self);
+        tokio::task::spawn_blocking(move || work(&store)).await.map_err(io::Error::from)?
+    }
+
+    /// What is at `path`, if it is something that we serve.
+    pub(crate) fn entry(&self, path: &StorePath) -> io::Result<Option<Entry>> {
+        let Some((folder, name)) = path.split() else {
+            return Ok(Entry::of(&rustix::fs::fstat(&self.root)?));
+        };
+        let Some(folder) = present(self.folder(&folder))? else { return Ok(None) };
+        settled(|| Ok(stat(&folder, name)?.as_ref().and_then(Entry::of)))
+    }
+
+    /// The members of a folder, in no order.
+    pub(crate) fn list(&self, path: &StorePath) -> io::Result<Vec<(StorePath, Entry)>> {
+        let folder = self.folder(path)?;
+        let mut listed = Vec::new();
+        for (name, _) in members(&folder)? {
+            if let Ok(member) = path.join(&name)
+                && let Some(entry) = settled(|| Ok(stat(&folder, &name)?.as_ref().and_then(Entry::of)))?
+            {
+                listed.push((member, entry));
+            }
+        }
+        Ok(listed)
+    }
+
+    fn folder(&self, path: &StorePath) -> io::Result<OwnedFd> {
+        let mut names = path.names();
+        let first = subfolder(&self.root, names.next().unwrap_or(b"."))?;
+        names.try_fold(first, subfolder)
+    }
+
+    /// The folder that holds `path`, and the name in it. The root itself cannot be changed.
+    fn parent<'a>(&self, path: &'a StorePath) -> io::Result<(OwnedFd, &'a [u8])> {
+        let (folder, name) = path.split().ok_or(io::ErrorKind::PermissionDenied)?;
+        Ok((self.folder(&folder)?, name))
+    }
+
+    fn temporary_name(&self) -> String {
+        format!("{}{}", self.temporary_prefix, self.temporaries.fetch_add(1, Ordering::Relaxed))
+    }
+
+    fn sync(&self, file: impl AsFd) -> io::Result<()> {
+        if !self.fsync {
+            return Ok(());
+        }
+        // Apple's fsync stops at the drive's cache.
+        #[cfg(target_vendor = "apple")]
+        rustix::fs::fcntl_fullfsync(&file)?;
+        Ok(rustix::fs::fsync(file)?)
+    }
+}
+
+fn subfolder(folder: impl AsFd, name: &[u8]) -> io::Result<OwnedFd> {
+    rustix::fs::openat(folder, name, FOLDER | OFlags::NOFOLLOW, Mode::empty()).map_err(unserved_is_absent)
+}
+
+fn stat(folder: impl AsFd, name: &[u8]) -> io::Result<Option<Stat>> {
+    present(rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW).map_err(io::Error::from))
+}
+
+/// Every name in a folder, our own included, and whether it may be a folder.
+fn members(folder: impl AsFd) -> io::Result<Vec<(Vec<u8>, bool)>> {
+    let mut members = Vec::new();
+    for member in Dir::read_from(folder)? {
+        let member = member?;
+        let name = member.file_name().to_bytes();
+        if name != b"." && name != b".." {
+            members.push((name.to_vec(), matches!(member.file_type(), FileType::Directory | FileType::Unknown)));
+        }
+    }
+    Ok(members)
+}
+
+/// Looks again once the file clock has moved on, so that the next edit gets another ETag.
+fn settled(look: impl Fn() -> io::Result<Option<Entry>>) -> io::Result<Option<Entry>> {
+    let entry = look()?;
+    let Some(wait) = entry.and_then(|entry| entry.unsettled_for()) else { return Ok(entry) };
+    std::thread::sleep(wait);
+    look()
+}
+
+fn present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+/// A link or a socket, or a file where a folder should be, counts as nothing at all.
+fn unserved_is_absent(errno: Errno) -> io::Error {
+    match errno {
+        Errno::LOOP | Errno::NOTDIR | Errno::NXIO => Errno::NOENT.into(),
+        other => other.into(),
+    }
+}

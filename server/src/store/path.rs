@@ -1,0 +1,160 @@
+use std::fmt;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
+
+/// Everything but the characters that need no care in a URL, in XML or in a log.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'/');
+const RESERVED: &[u8] = b".davkeep";
+
+/// A place below the root. It cannot name anything outside it, nor one of the store's own files.
+///
+/// Held as names joined by `/`; the root is empty. It displays as a percent-encoded URL path.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct StorePath(Vec<u8>);
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(crate) enum PathError {
+    #[error("a path starts with a slash")]
+    Relative,
+    #[error("a path may not contain \"..\"")]
+    Climbs,
+    #[error("a name may not contain a slash or a NUL")]
+    BadName,
+    #[error("the name \".davkeep\", and names that start with \".davkeep-\", are reserved")]
+    Reserved,
+}
+
+impl StorePath {
+    /// Parses the path of a URL.
+    pub(crate) fn from_url(path: &str) -> Result<Self, PathError> {
+        let names = path.strip_prefix('/').ok_or(PathError::Relative)?;
+        let mut parsed = Self(Vec::with_capacity(names.len()));
+        for name in names.split('/') {
+            parsed.push(&std::borrow::Cow::from(percent_decode_str(name)))?;
+        }
+        Ok(parsed)
+    }
+
+    pub(crate) fn join(&self, name: &[u8]) -> Result<Self, PathError> {
+        let mut child = self.clone();
+        child.push(name)?;
+        Ok(child)
+    }
+
+    /// The folder and the name in it. The root has neither.
+    pub(crate) fn split(&self) -> Option<(Self, &[u8])> {
+        match self.0.iter().rposition(|&byte| byte == b'/') {
+            Some(slash) => Some((Self(self.0[..slash].to_vec()), &self.0[slash + 1..])),
+            None if self.is_root() => None,
+            None => Some((Self::default(), &self.0)),
+        }
+    }
+
+    /// The last name; empty for the root.
+    pub(crate) fn name(&self) -> &[u8] {
+        self.names().next_back().unwrap_or_default()
+    }
+
+    pub(crate) fn names(&self) -> impl DoubleEndedIterator<Item = &[u8]> {
+        self.0.split(|&byte| byte == b'/').filter(|name| !name.is_empty())
+    }
+
+    pub(crate) fn is_root(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Whether `other` is this path or lies below it.
+    pub(crate) fn contains(&self, other: &Self) -> bool {
+        self.is_root() || other.0.strip_prefix(&*self.0).is_some_and(|rest| matches!(rest, [] | [b'/', ..]))
+    }
+
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        self.contains(other) || other.contains(self)
+    }
+
+    pub(crate) fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    fn push(&mut self, name: &[u8]) -> Result<(), PathError> {
+        match name {
+            b"" | b"." => return Ok(()),
+            b".." => return Err(PathError::Climbs),
+            _ if name.contains(&b'/') || name.contains(&0) => return Err(PathError::BadName),
+            _ if is_reserved(name) => return Err(PathError::Reserved),
+            _ => {}
+        }
+        if !self.is_root() {
+            self.0.push(b'/');
+        }
+        self.0.extend_from_slice(name);
+        Ok(())
+    }
+}
+
+/// Letter case is ignored, because some file systems ignore it.
+pub(super) fn is_reserved(name: &[u8]) -> bool {
+    name.split_at_checked(RESERVED.len())
+        .is_some_and(|(start, rest)| start.eq_ignore_ascii_case(RESERVED) && matches!(rest, [] | [b'-', ..]))
+}
+
+impl fmt::Display for StorePath {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "/{}", percent_encode(&self.0, ESCAPED))
+    }
+}
+
+impl fmt::Debug for StorePath {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Display::fmt(self, out)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn escapes_and_our_own_names_are_refused() {
+        for (path, error) in [
+            ("/a/../b", PathError::Climbs),
+            ("/%2e%2E/b", PathError::Climbs),
+            ("/a%2f..%2fb", PathError::BadName),
+            ("/a%00", PathError::BadName),
+            ("/a/.DavKeep-tmp-1", PathError::Reserved),
+            ("/%2edavkeep/links", PathError::Reserved),
+            ("a", PathError::Relative),
+        ] {
+            assert_eq!(StorePath::from_url(path), Err(error), "{path}");
+        }
+        assert_eq!(StorePath::from_url("//a/./.davkeeper/").unwrap().to_string(), "/a/.davkeeper");
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn no_url_leads_out_of_the_root(url in r"(/|\.|\.\.|%2e|%2F|%00|%25|%|\\|a|é|\.davkeep|-){0,10}") {
+            if let Ok(path) = StorePath::from_url(&format!("/{url}")) {
+                prop_assert!(!path.as_bytes().starts_with(b"/") && !path.as_bytes().contains(&0));
+                prop_assert!(path.names().all(|name| name != b".." && !name.starts_with(b".davkeep-")));
+            }
+        }
+
+        #[test]
+        fn any_name_survives_its_url(names in prop::collection::vec(prop::collection::vec(any::<u8>(), 1..8), 0..4)) {
+            if let Ok(path) = names.iter().try_fold(StorePath::default(), |path, name| path.join(name)) {
+                prop_assert_eq!(StorePath::from_url(&path.to_string()), Ok(path));
+            }
+        }
+
+        #[test]
+        fn containment_goes_by_whole_names(outer in "(/a|/ab|/b){0,3}", inner in "(/a|/ab|/b){0,3}") {
+            let parse = |text: &str| StorePath::from_url(&format!("{text}/")).unwrap();
+            prop_assert_eq!(parse(&outer).contains(&parse(&inner)), format!("{inner}/").starts_with(&format!("{outer}/")));
+        }
+    }
+}

@@ -1,0 +1,89 @@
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use rustix::fs::{AtFlags, Gid, Mode, OFlags, Stat, Uid};
+
+use super::{Entry, Store, StorePath, stat};
+
+/// A new version of a file, which nobody sees before [`Store::commit`]. Dropping it removes it.
+pub(crate) struct Upload {
+    file: File,
+    folder: OwnedFd,
+    /// The temporary name, until the rename.
+    name: Option<String>,
+}
+
+impl Store {
+    /// Starts a new version of `path`, with the owner and mode of the present one.
+    pub(crate) fn begin(&self, path: &StorePath) -> io::Result<Upload> {
+        let (folder, name) = self.parent(path)?;
+        let old = stat(&folder, name)?;
+        if old.as_ref().is_some_and(|old| Entry::of(old).is_none()) {
+            return Err(io::ErrorKind::PermissionDenied.into());
+        }
+        self.begin_in(folder, old.as_ref())
+    }
+
+    /// Makes `upload` the file at `path`. Once this returns, a crash cannot undo it.
+    pub(crate) fn commit(&self, upload: Upload, path: &StorePath) -> io::Result<Entry> {
+        // Looked up anew: the folder in which the upload began may have been moved since.
+        let (folder, name) = self.parent(path)?;
+        self.commit_in(upload, folder, name)
+    }
+
+    pub(super) fn begin_in(&self, folder: OwnedFd, like: Option<&Stat>) -> io::Result<Upload> {
+        let name = self.temporary_name();
+        let file = create_like(&folder, name.as_bytes(), like)?;
+        Ok(Upload { file, folder, name: Some(name) })
+    }
+
+    pub(super) fn commit_in(&self, mut upload: Upload, folder: impl AsFd, name: &[u8]) -> io::Result<Entry> {
+        upload.file.set_modified(unique_time())?;
+        self.sync(&upload.file)?;
+        rustix::fs::renameat(&upload.folder, upload.name.as_deref().unwrap_or_default(), &folder, name)?;
+        upload.name = None;
+        let written = rustix::fs::fstat(&upload.file)?;
+        self.sync(&folder)?;
+        Entry::of(&written).ok_or_else(|| io::ErrorKind::InvalidData.into())
+    }
+}
+
+impl Upload {
+    pub(crate) fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.file.write_all(bytes)
+    }
+}
+
+impl Drop for Upload {
+    fn drop(&mut self) {
+        if let Some(name) = &self.name {
+            // What cannot be removed now is swept at the next start.
+            let _ = rustix::fs::unlinkat(&self.folder, name, AtFlags::empty());
+        }
+    }
+}
+
+/// Creates a file that is never more readable than `like`, not even for a moment.
+pub(super) fn create_like(folder: impl AsFd, name: &[u8], like: Option<&Stat>) -> io::Result<File> {
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    let mode = Mode::from_raw_mode(if like.is_some() { 0o600 } else { 0o666 });
+    let file = rustix::fs::openat(folder, name, flags, mode)?;
+    if let Some(like) = like {
+        // Only root may give a file away, and some file systems have no modes; the file then stays private.
+        let (owner, group) = (Some(Uid::from_raw(like.st_uid)), Some(Gid::from_raw(like.st_gid)));
+        let grouped = rustix::fs::fchown(&file, owner, group).or_else(|_| rustix::fs::fchown(&file, None, group));
+        let _ = rustix::fs::fchmod(&file, Mode::from_raw_mode(like.st_mode & if grouped.is_ok() { 0o777 } else { 0o707 }));
+    }
+    Ok(file.into())
+}
+
+/// Now, but never the same twice: inodes are reused, and the kernel's own stamps are coarse.
+pub(super) fn unique_time() -> SystemTime {
+    static LAST: AtomicU64 = AtomicU64::new(0);
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
+    let last = LAST.update(Ordering::Relaxed, Ordering::Relaxed, |last| now.max(last + 1));
+    UNIX_EPOCH + Duration::from_nanos(now.max(last + 1))
+}
