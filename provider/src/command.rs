@@ -1,0 +1,49 @@
+//! The command line: a plugin when Terraform starts it, and an installer when a person does.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+use crate::{install, plugin, provider};
+
+/// The remotefs provider for Terraform and OpenTofu. They start it themselves, once it is installed.
+#[derive(Parser)]
+#[command(name = "terraform-provider-remotefs", version, after_help = "Example:\n  terraform-provider-remotefs install")]
+enum Command {
+    /// Copy this binary to where `terraform init` and `tofu init` find it
+    Install {
+        /// The filesystem mirror [default: ~/.terraform.d/plugins, which both search unasked]
+        #[arg(long, value_name = "MIRROR")]
+        dir: Option<PathBuf>,
+        /// Replace another build of the same version, which breaks the lock files that name it
+        #[arg(long)]
+        force: bool,
+    },
+}
+
+/// The whole program.
+pub fn main() -> ExitCode {
+    // A provisioner's command line may inherit Terraform's environment.
+    let outcome = if plugin::is_launched() && std::env::args_os().len() == 1 {
+        serve()
+    } else {
+        let Command::Install { dir, force } = Command::parse();
+        install::install(dir, force)
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("terraform-provider-remotefs: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn serve() -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+    let outcome = runtime.block_on(plugin::serve(provider::host()));
+    runtime.shutdown_background();
+    outcome
+}

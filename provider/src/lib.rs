@@ -1,0 +1,17 @@
+//! The insides of `terraform-provider-remotefs`. Its interface is the binary and its schema.
+//!
+//! Nothing here is promised to other crates: what is public serves the binary and the conformance suite.
+
+#![doc(hidden)]
+
+mod command;
+mod digest;
+mod endpoint;
+mod framework;
+mod install;
+mod plugin;
+mod provider;
+pub mod remote;
+mod resource;
+
+pub use command::main;

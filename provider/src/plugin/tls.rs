@@ -1,0 +1,77 @@
+//! The mutual TLS between the CLI and its plugin.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use davkeep_certs::pem;
+use rustls::client::danger::HandshakeSignatureValid;
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::pki_types::{CertificateDer, UnixTime};
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, ServerConfig, SignatureScheme};
+use tokio_rustls::TlsAcceptor;
+
+pub(super) struct Tls {
+    pub(super) acceptor: TlsAcceptor,
+    /// Ours, for the CLI to trust.
+    pub(super) certificate: CertificateDer<'static>,
+}
+
+impl Tls {
+    /// `None` when the CLI has turned TLS off.
+    pub(super) fn from_env() -> Result<Option<Self>> {
+        let Some(text) = std::env::var_os("PLUGIN_CLIENT_CERT").filter(|text| !text.is_empty()) else { return Ok(None) };
+        let crypto = davkeep_certs::crypto();
+        let cli = OneCertificate {
+            certificate: pem::certificates(text.as_encoded_bytes()).context("cannot read PLUGIN_CLIENT_CERT")?.remove(0),
+            algorithms: crypto.signature_verification_algorithms,
+        };
+        let own = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
+        let certificate = own.cert.der().clone();
+        let mut config = ServerConfig::builder_with_provider(crypto)
+            .with_safe_default_protocol_versions()?
+            .with_client_cert_verifier(Arc::new(cli))
+            .with_single_cert(vec![certificate.clone()], own.signing_key.into())?;
+        config.alpn_protocols = vec![b"h2".to_vec()];
+        Ok(Some(Self { acceptor: Arc::new(config).into(), certificate }))
+    }
+}
+
+/// Admits the holder of one exact certificate. The CLI's is marked as a CA, which chain validation refuses.
+#[derive(Debug)]
+struct OneCertificate {
+    certificate: CertificateDer<'static>,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl ClientCertVerifier for OneCertificate {
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &[]
+    }
+
+    fn verify_client_cert(&self, presented: &CertificateDer, _: &[CertificateDer], _: UnixTime) -> Result<ClientCertVerified, Error> {
+        if *presented == self.certificate { Ok(ClientCertVerified::assertion()) } else { Err(CertificateError::UnknownIssuer.into()) }
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        verify_tls12_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}

@@ -1,0 +1,39 @@
+//! The provider block, and the list of all that the provider offers.
+
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+
+use crate::endpoint::{self, Endpoints, Owner};
+use crate::framework::{Block, Host, Part, Provider, Result, Schema, Value};
+use crate::resource::{File, Ledger};
+
+struct Remotefs(Arc<Endpoints>);
+
+pub(crate) fn host() -> Host {
+    let (endpoints, ledger) = (Arc::<Endpoints>::default(), Arc::<Ledger>::default());
+    Host {
+        resources: vec![Part::new(Box::new(File { endpoints: endpoints.clone(), ledger: ledger.clone() }))],
+        data_sources: Vec::new(),
+        ephemerals: Vec::new(),
+        provider: Part::new(Box::new(Remotefs(endpoints))),
+        stop: CancellationToken::new(),
+    }
+}
+
+impl Block for Remotefs {
+    fn schema(&self) -> Schema {
+        let description = "Puts files and secrets on your own hosts, over WebDAV or SFTP. No content reaches state or a plan.";
+        Schema::new("remotefs", description, endpoint::attributes(Owner::Provider))
+    }
+
+    fn validate(&self, config: &Value) -> Result<()> {
+        endpoint::validate(config)
+    }
+}
+
+impl Provider for Remotefs {
+    fn configure(&self, config: Value) -> Result<()> {
+        self.0.configure(&config)
+    }
+}

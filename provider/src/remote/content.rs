@@ -1,0 +1,154 @@
+//! What gets written, and where a download goes.
+
+use std::fs::{File, Metadata};
+use std::io::{self, Read};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::stream::{self, Stream};
+use sha2::Digest;
+use tokio_util::sync::CancellationToken;
+
+const CHUNK: u64 = 256 << 10;
+
+/// A SHA-512.
+pub type Sha512 = [u8; 64];
+
+/// Bytes of a known length and digest, which can be sent more than once.
+#[derive(Clone)]
+pub struct Content {
+    source: Source,
+    len: u64,
+    sha512: Sha512,
+}
+
+#[derive(Clone)]
+enum Source {
+    Memory(Bytes),
+    /// Held open, so that a file renamed over it changes nothing.
+    File(Arc<File>, Stamp),
+}
+
+/// What an edit in place would change.
+type Stamp = (u64, i64, i64);
+
+/// Where a download goes. A retry starts it again.
+pub trait Sink: Send {
+    fn restart(&mut self);
+    /// An error ends the download, and is the reason shown.
+    fn write(&mut self, bytes: &[u8]) -> Result<(), String>;
+}
+
+/// A sink that keeps only the digest.
+#[derive(Default)]
+pub(crate) struct Hasher(sha2::Sha512);
+
+impl Content {
+    /// Reads the file once, for its digest, in constant memory.
+    pub async fn from_file(path: &Path) -> io::Result<Self> {
+        let (path, abandoned) = (path.to_owned(), CancellationToken::new());
+        let _until_dropped = abandoned.clone().drop_guard();
+        let read = move || {
+            if !path.metadata()?.is_file() {
+                return Err(io::Error::other("it is not a regular file"));
+            }
+            let mut file = File::open(path)?;
+            let before = stamp(&file.metadata()?);
+            let (mut hasher, mut buffer, mut len) = (sha2::Sha512::new(), vec![0; CHUNK as usize], 0);
+            while !abandoned.is_cancelled()
+                && let count @ 1.. = file.read(&mut buffer)?
+            {
+                hasher.update(&buffer[..count]);
+                len += count as u64;
+            }
+            unchanged(&file, before)?;
+            Ok(Self { len, sha512: hasher.finalize().into(), source: Source::File(Arc::new(file), before) })
+        };
+        tokio::task::spawn_blocking(read).await?
+    }
+
+    pub(crate) fn len(&self) -> u64 {
+        self.len
+    }
+
+    pub(crate) fn sha512(&self) -> Sha512 {
+        self.sha512
+    }
+
+    /// The bytes. If a file was edited meanwhile, an error takes the last chunk's place, so no host keeps a mix.
+    pub(crate) fn chunks(&self) -> impl Stream<Item = io::Result<Bytes>> + Send + use<> {
+        stream::try_unfold((self.clone(), 0), async |(content, offset): (Self, u64)| {
+            let end = content.len.min(offset + CHUNK);
+            Ok(if offset == end { None } else { Some((content.chunk(offset, end).await?, (content, end))) })
+        })
+    }
+
+    /// Fails if a file was edited since its digest was taken.
+    pub(crate) fn verify(&self) -> io::Result<()> {
+        match &self.source {
+            Source::Memory(_) => Ok(()),
+            Source::File(file, before) => unchanged(file, *before),
+        }
+    }
+
+    async fn chunk(&self, offset: u64, end: u64) -> io::Result<Bytes> {
+        let file = match &self.source {
+            Source::Memory(bytes) => return Ok(bytes.slice(offset as usize..end as usize)),
+            Source::File(file, _) => Arc::clone(file),
+        };
+        let mut chunk = vec![0; (end - offset) as usize];
+        let chunk = tokio::task::spawn_blocking(move || file.read_exact_at(&mut chunk, offset).map(|()| chunk)).await??;
+        if end == self.len {
+            self.verify()?;
+        }
+        Ok(chunk.into())
+    }
+}
+
+impl From<Vec<u8>> for Content {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self { len: bytes.len() as u64, sha512: sha2::Sha512::digest(&bytes).into(), source: Source::Memory(bytes.into()) }
+    }
+}
+
+impl Hasher {
+    pub(crate) fn finish(self) -> Sha512 {
+        self.0.finalize().into()
+    }
+}
+
+impl Sink for Hasher {
+    fn restart(&mut self) {
+        *self = Self::default();
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> Result<(), String> {
+        self.0.update(bytes);
+        Ok(())
+    }
+}
+
+/// Holds as much as can still be handed to Terraform, as text and as base64, in one message.
+impl Sink for Vec<u8> {
+    fn restart(&mut self) {
+        self.clear();
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> Result<(), String> {
+        if self.len() + bytes.len() > 16 << 20 {
+            return Err("it is larger than the 16 MiB that can be read into Terraform".to_owned());
+        }
+        self.extend_from_slice(bytes);
+        Ok(())
+    }
+}
+
+fn stamp(metadata: &Metadata) -> Stamp {
+    (metadata.len(), metadata.mtime(), metadata.mtime_nsec())
+}
+
+fn unchanged(file: &File, before: Stamp) -> io::Result<()> {
+    if stamp(&file.metadata()?) == before { Ok(()) } else { Err(io::Error::other("the local file changed while it was read")) }
+}

@@ -1,0 +1,84 @@
+//! Hosts that keep files: one trait, and a back end for each protocol.
+
+mod content;
+mod error;
+mod path;
+pub(crate) mod webdav;
+
+pub(crate) use content::Hasher;
+pub use content::{Content, Sha512, Sink};
+pub use error::{Error, Result};
+pub use path::RemotePath;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+/// A tree of files on one host. Paths start at the endpoint's base.
+///
+/// Every back end retries what may pass, and reports something as absent only when the host says exactly that.
+#[async_trait]
+pub trait Remote: Send + Sync {
+    async fn stat(&self, path: &RemotePath) -> Result<Option<Stat>>;
+
+    /// Downloads a file, unless `known` shows that it is the version which the caller has seen.
+    async fn read(&self, path: &RemotePath, known: Option<&str>, sink: &mut dyn Sink) -> Result<Read>;
+
+    /// Writes a file and creates its parents. Returns the new version, if the host gives a trustworthy one.
+    async fn write(&self, path: &RemotePath, content: &Content, options: &WriteOptions) -> Result<Option<String>>;
+
+    /// Removes a file, and never a directory. One that is gone already is no error.
+    async fn delete(&self, path: &RemotePath) -> Result<()>;
+
+    /// Creates a directory and its parents. One that is there already is no error.
+    async fn create_directory(&self, path: &RemotePath) -> Result<()>;
+
+    /// The members of a directory, sorted by name.
+    async fn list(&self, path: &RemotePath) -> Result<Option<Vec<Member>>>;
+
+    /// Removes a directory only if it is certainly empty.
+    async fn remove_directory(&self, path: &RemotePath) -> Result<Removal>;
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Stat {
+    pub is_directory: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Member {
+    pub name: String,
+    pub is_directory: bool,
+    /// `None` for a directory, and where the host does not say.
+    pub size: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Read {
+    Absent,
+    Unchanged,
+    /// With its version, if any later write is sure to have another.
+    Downloaded(Option<String>),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct WriteOptions {
+    /// Fail if a file is already there.
+    pub create_only: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Removal {
+    Gone,
+    NotEmpty,
+    /// The host cannot show that it is empty.
+    Unverifiable,
+}
+
+/// How long to wait for a host, and how often to try again.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Patience {
+    pub(crate) connect: Duration,
+    pub(crate) idle: Duration,
+    pub(crate) retries: usize,
+}

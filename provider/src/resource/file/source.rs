@@ -1,0 +1,59 @@
+//! The three ways to give a file its content.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+
+use crate::endpoint::local_path;
+use crate::framework::{Diagnostic, Result, Value};
+use crate::remote::Content;
+
+const SOURCES: [&str; 3] = ["inline_content", "inline_content_base64", "file_content"];
+
+pub(super) fn validate(config: &Value) -> Result<()> {
+    match SOURCES.into_iter().filter(|name| config[name].is_set()).collect::<Vec<_>>()[..] {
+        [first, second, ..] => {
+            Err(Diagnostic::error(format!("{first} and {second} are both set"), "A file has one source of content.").at(second))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn is_null(config: &Value) -> bool {
+    SOURCES.iter().all(|name| config[name].is_null())
+}
+
+pub(super) fn missing() -> Diagnostic {
+    let detail = "Set inline_content, inline_content_base64 or file_content. If it comes from an ephemeral variable, give that a value.";
+    Diagnostic::error("the file has to be written, but has no content", detail)
+}
+
+/// The content as far as a plan can know it. A local file that is not there yet may be by the apply.
+pub(super) async fn at_plan(config: &Value) -> Result<Option<Content>> {
+    let awaited = config["file_content"].str().is_some_and(|path| !local_path(path).try_exists().unwrap_or(true));
+    if awaited || SOURCES.iter().any(|name| config[name].is_unknown()) { Ok(None) } else { load(config).await.map(Some) }
+}
+
+pub(super) async fn load(config: &Value) -> Result<Content> {
+    validate(config)?;
+    if let Some(text) = config["inline_content"].str() {
+        return Ok(text.as_bytes().to_vec().into());
+    }
+    if config["inline_content_base64"].is_set() {
+        let invalid = |reason: String| Diagnostic::error("invalid inline_content_base64", reason).at("inline_content_base64");
+        return decode_base64(&config["inline_content_base64"]).map(Content::from).map_err(invalid);
+    }
+    let path = local_path(config["file_content"].str().ok_or_else(missing)?);
+    Content::from_file(&path).await.map_err(|cause| {
+        // Someone who took the attribute at its name has put the content itself there.
+        let is_text = path.as_os_str().len() > 1024 || path.to_string_lossy().contains('\n');
+        let name = if is_text { "file_content".into() } else { path.to_string_lossy() };
+        let detail = "file_content is the path of a local file, which must exist by the time of the apply.";
+        Diagnostic::error(format!("cannot read {name}: {cause}"), detail).at("file_content")
+    })
+}
+
+/// Line breaks are allowed, since most tools wrap their base64.
+pub(super) fn decode_base64(value: &Value) -> std::result::Result<Vec<u8>, String> {
+    let text: Vec<u8> = value.str().unwrap_or_default().bytes().filter(|byte| !byte.is_ascii_whitespace()).collect();
+    STANDARD.decode(text).map_err(|_| "It must be standard base64 with padding, as base64encode() and filebase64() make.".into())
+}

@@ -1,0 +1,66 @@
+//! The resources, and what they share: where a resource is, and whether that has changed.
+
+mod file;
+mod ledger;
+
+pub(crate) use file::File;
+pub(crate) use ledger::Ledger;
+
+use crate::endpoint::{self, Endpoints, Place};
+use crate::framework::{Attribute, Diagnostic, Diagnostics, Kind, Result, Value};
+use crate::remote::RemotePath;
+
+/// The attributes that say where a resource is.
+const PLACE: [&str; 2] = ["path", "webdav"];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Difference {
+    Same,
+    Changed,
+    Unknown,
+}
+
+impl Difference {
+    fn between(prior: &Value, proposed: &Value) -> Self {
+        Self::of(Some(prior), Some(proposed).filter(|value| !value.has_unknown()))
+    }
+
+    /// `None` stands for unknown.
+    fn of<T: PartialEq>(prior: Option<T>, proposed: Option<T>) -> Self {
+        prior.zip(proposed).map_or(Self::Unknown, |(prior, proposed)| if prior == proposed { Self::Same } else { Self::Changed })
+    }
+}
+
+fn file_path() -> Attribute {
+    Attribute::required("path", Kind::String, "Where the file is, below the endpoint's base.").checked(|path| {
+        let path: RemotePath = path.str().unwrap_or_default().parse()?;
+        if path.is_root() { Err("The path must name something below the endpoint's base.".into()) } else { Ok(()) }
+    })
+}
+
+/// A change of the provider's endpoint is no change of place: refresh has already looked at the new one.
+fn compare_place(endpoints: &Endpoints, prior: &Value, proposed: &Value) -> Result<Difference> {
+    if endpoint::has_own(prior) || endpoint::has_own(proposed) {
+        return Ok(Difference::of(endpoints.url(prior)?, endpoints.url(proposed)?));
+    }
+    Ok(Difference::of(endpoint::path(prior)?, endpoint::path(proposed)?))
+}
+
+fn planned_url(endpoints: &Endpoints, proposed: &Value) -> Result<Value> {
+    Ok(endpoints.url(proposed)?.map_or(Value::Unknown, Value::String))
+}
+
+/// `None` if the provider's endpoint has changed since the last refresh: what is there now is not ours.
+fn place_to_delete(endpoints: &Endpoints, state: &Value, notes: &Diagnostics) -> Result<Option<Place>> {
+    let place = endpoints.place(state)?;
+    let Some(stored) = state["url"].str().filter(|stored| *stored != place.url) else { return Ok(Some(place)) };
+    notes.add(Diagnostic::warning(format!("{stored} was left in place"), "The provider now points at another endpoint."));
+    Ok(None)
+}
+
+fn import_mismatch(imported: &Value) -> Diagnostic {
+    Diagnostic::error(
+        format!("{} was imported, but the configuration names another place", imported["url"].str().unwrap_or("a path")),
+        "Going on would delete it. Correct the path or the import's id; a resource with an endpoint of its own is imported by URL. `terraform state rm` undoes an import.",
+    )
+}
