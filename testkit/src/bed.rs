@@ -1,0 +1,119 @@
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+
+use crate::builder::copy_scenario;
+use crate::runner::Runner;
+use crate::{Builder, Cli, Error, Leak, Outcome, Plan, Result, Secret, State, Step, TestServer};
+
+/// A server, a throwaway working folder, and a real CLI to run in it. Dropping it cleans up all three.
+///
+/// Steps take their variables as pairs: `bed.apply([("round", "2")])`, or `bed.apply([])`.
+pub struct Bed {
+    pub(crate) cli: Cli,
+    pub(crate) runner: Runner,
+    pub(crate) server: TestServer,
+    pub(crate) _folder: TempDir,
+}
+
+impl Bed {
+    /// Starts a bed on a copy of the folder `tests/scenarios/<scenario>`, or else of the folder at that path.
+    pub fn start(scenario: impl AsRef<Path>) -> Result<Self> {
+        Self::builder(scenario).start()
+    }
+
+    /// [`start`](Self::start), with other settings.
+    pub fn builder(scenario: impl AsRef<Path>) -> Builder {
+        Builder::new(scenario.as_ref())
+    }
+
+    /// The CLI that this bed runs.
+    pub fn cli(&self) -> &Cli {
+        &self.cli
+    }
+
+    /// The server that `REMOTEFS_*` points at.
+    pub fn server(&self) -> &TestServer {
+        &self.server
+    }
+
+    /// A path in the working folder.
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.runner.folder.join("work").join(name)
+    }
+
+    /// Writes a file into the working folder.
+    pub fn write(&self, name: impl AsRef<Path>, content: impl AsRef<[u8]>) -> Result {
+        let path = self.path(name);
+        fs::write(&path, content).map_err(Error::file("write", &path))
+    }
+
+    /// Copies another scenario over the working folder, as an edit of the configuration.
+    pub fn overlay(&self, scenario: impl AsRef<Path>) -> Result {
+        copy_scenario(scenario.as_ref(), &self.path(""))
+    }
+
+    /// Sets a variable for every later step that does not set it itself.
+    pub fn set_var(&self, name: &str, value: impl Into<OsString>) -> &Self {
+        self.set_env(format!("TF_VAR_{name}"), value)
+    }
+
+    /// Sets an environment variable for every later step.
+    pub fn set_env(&self, name: impl Into<OsString>, value: impl Into<OsString>) -> &Self {
+        self.runner.set_env(name.into(), value.into());
+        self
+    }
+
+    /// A step that takes options and expectations before it runs.
+    pub fn step<'a>(&self, vars: impl IntoIterator<Item = (&'a str, &'a str)>) -> Step<'_> {
+        vars.into_iter().fold(Step::new(&self.runner), |step, (name, value)| step.var(name, value))
+    }
+
+    /// See [`Step::plan`].
+    pub fn plan<'a>(&self, vars: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Plan> {
+        self.step(vars).plan()
+    }
+
+    /// See [`Step::apply`].
+    pub fn apply<'a>(&self, vars: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Outcome> {
+        self.step(vars).apply()
+    }
+
+    /// See [`Step::destroy`].
+    pub fn destroy<'a>(&self, vars: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Outcome> {
+        self.step(vars).destroy()
+    }
+
+    /// See [`Step::run`].
+    pub fn run<'a>(&self, arguments: impl IntoIterator<Item = &'a str>) -> Result<Outcome> {
+        self.step([]).run(arguments)
+    }
+
+    /// The state as it is now.
+    pub fn state(&self) -> Result<State> {
+        let local = self.path("terraform.tfstate");
+        let is_local = local.exists() && !self.path(".terraform/environment").exists();
+        State::parse(&if is_local { fs::read_to_string(local)? } else { self.run(["state", "pull"])?.stdout })
+    }
+
+    /// Searches the working folder, and every state, plan, output and log of this bed so far.
+    pub fn leaks(&self, secret: impl Into<Secret>) -> Result<Vec<Leak>> {
+        let secret = secret.into();
+        let found: Result<Vec<_>> = ["work", "record", "home", "tmp"].iter().map(|it| secret.search(self.runner.folder.join(it))).collect();
+        Ok(found?.concat())
+    }
+
+    /// Asserts that [`leaks`](Self::leaks) finds nothing. A failure names the places, never the secret.
+    #[track_caller]
+    pub fn assert_nowhere_stored(&self, secret: impl Into<Secret>) {
+        match self.leaks(secret) {
+            Ok(leaks) => {
+                let places: String = leaks.iter().map(|leak| format!("\n  {leak}")).collect();
+                assert!(leaks.is_empty(), "the secret has leaked:{places}");
+            }
+            Err(error) => panic!("cannot search for the secret: {error}"),
+        }
+    }
+}

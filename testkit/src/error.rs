@@ -1,0 +1,39 @@
+use std::path::{Path, PathBuf};
+use std::{fmt, io};
+
+use crate::Outcome;
+
+/// What a scenario returns.
+pub type Result<T = ()> = std::result::Result<T, Error>;
+
+/// Why a scenario could not go on. `Debug` prints the message, since that is what a failed test shows.
+#[derive(thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A command failed, or succeeded where it had to fail, or left changes to make.
+    #[error("{problem}\n{outcome}")]
+    Command { problem: String, outcome: Box<Outcome> },
+    /// A program, a folder or a setting that the bed needs is not there.
+    #[error("{0}")]
+    Missing(String),
+    #[error("cannot {action} {}: {cause}", path.display())]
+    File { action: &'static str, path: PathBuf, cause: io::Error },
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("the CLI printed JSON that cannot be read: {0}")]
+    Json(#[from] serde_json::Error),
+    #[error(transparent)]
+    Server(#[from] davkeep::Error),
+}
+
+impl Error {
+    pub(crate) fn file(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::File { action, path: path.to_owned(), cause }
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Display::fmt(self, out)
+    }
+}

@@ -1,0 +1,189 @@
+use std::fmt;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::Error;
+
+/// What a command did and said. Each assertion prints all of it on failure, and returns it for the next.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// `None` if a signal ended it.
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+    /// Errors and warnings. A command without `-json` has them only in its text.
+    pub diagnostics: Vec<Diagnostic>,
+    /// The planned action of each resource that has one.
+    pub actions: Vec<(String, Action)>,
+    command: String,
+    rerun_advice: String,
+}
+
+/// An error or a warning.
+#[derive(Clone, Debug, Deserialize)]
+#[non_exhaustive]
+pub struct Diagnostic {
+    /// `error` or `warning`.
+    pub severity: String,
+    pub summary: String,
+    #[serde(default)]
+    pub detail: String,
+    /// The resource that it is about.
+    pub address: Option<String>,
+    /// The line of the configuration that it points at.
+    #[serde(skip)]
+    pub source: Option<String>,
+}
+
+/// What a plan does to a resource.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Action {
+    Create,
+    Update,
+    Replace,
+    Delete,
+    /// An import with no other change.
+    Import,
+    /// A move with no other change.
+    Move,
+    /// Drops it from state, and leaves the object.
+    #[serde(alias = "remove")]
+    Forget,
+    /// A data source that is read during the apply.
+    Read,
+}
+
+impl Outcome {
+    pub(crate) fn new(command: String, code: Option<i32>, stdout: String, stderr: String, rerun_advice: String) -> Self {
+        let (mut diagnostics, mut actions) = (Vec::new(), Vec::new());
+        // Most commands print a message per line; `validate` prints one document.
+        for message in serde_json::Deserializer::from_str(&stdout).into_iter::<Value>().map_while(Result::ok) {
+            let listed = message["diagnostics"].as_array().into_iter().flatten();
+            diagnostics.extend(listed.chain([&message["diagnostic"]]).filter_map(|it| {
+                let source = it["snippet"]["code"].as_str().map(|code| code.trim().to_owned());
+                Some(Diagnostic { source, ..Diagnostic::deserialize(it).ok()? })
+            }));
+            if message["type"] == "planned_change" {
+                let address = message["change"]["resource"]["addr"].as_str().map(str::to_owned);
+                actions.extend(address.zip(Action::deserialize(&message["change"]["action"]).ok()));
+            }
+        }
+        Self { code, stdout, stderr, diagnostics, actions, command, rerun_advice }
+    }
+
+    pub(crate) fn into_error(self, problem: impl Into<String>) -> Error {
+        Error::Command { problem: problem.into(), outcome: Box::new(self) }
+    }
+
+    /// Whether the command exited with 0.
+    pub fn succeeded(&self) -> bool {
+        self.code == Some(0)
+    }
+
+    /// What is planned for a resource, if anything.
+    pub fn action(&self, address: &str) -> Option<Action> {
+        self.actions.iter().find(|(planned, _)| planned == address).map(|(_, action)| *action)
+    }
+
+    /// Asserts that nothing is planned.
+    #[track_caller]
+    pub fn assert_empty(&self) -> &Self {
+        self.check(self.actions.is_empty(), "expected no changes".to_owned())
+    }
+
+    /// Asserts that the resource is created.
+    #[track_caller]
+    pub fn assert_creates(&self, address: &str) -> &Self {
+        self.assert_action(address, Some(Action::Create))
+    }
+
+    /// Asserts that the resource is updated in place.
+    #[track_caller]
+    pub fn assert_updates(&self, address: &str) -> &Self {
+        self.assert_action(address, Some(Action::Update))
+    }
+
+    /// Asserts that the resource is replaced, in either order.
+    #[track_caller]
+    pub fn assert_replaces(&self, address: &str) -> &Self {
+        self.assert_action(address, Some(Action::Replace))
+    }
+
+    /// Asserts that the resource is destroyed.
+    #[track_caller]
+    pub fn assert_deletes(&self, address: &str) -> &Self {
+        self.assert_action(address, Some(Action::Delete))
+    }
+
+    /// Asserts what is planned for a resource; `None` is nothing.
+    #[track_caller]
+    pub fn assert_action(&self, address: &str, expected: Option<Action>) -> &Self {
+        let actual = self.action(address);
+        self.check(actual == expected, format!("{address}: expected {expected:?}, but the plan has {actual:?}"))
+    }
+
+    /// Asserts that an error contains `text`, however the CLI has wrapped its lines.
+    #[track_caller]
+    pub fn assert_error(&self, text: &str) -> &Self {
+        let found = self.mentions("error", text) || (!self.succeeded() && unwrapped(&self.stderr).contains(&unwrapped(text)));
+        self.check(found, format!("expected an error with {text:?}"))
+    }
+
+    /// Asserts that a warning contains `text`.
+    #[track_caller]
+    pub fn assert_warning(&self, text: &str) -> &Self {
+        self.check(self.mentions("warning", text), format!("expected a warning with {text:?}"))
+    }
+
+    /// Asserts that there is no warning.
+    #[track_caller]
+    pub fn assert_no_warnings(&self) -> &Self {
+        self.check(!self.mentions("warning", ""), "expected no warning".to_owned())
+    }
+
+    fn mentions(&self, severity: &str, text: &str) -> bool {
+        let matches = |it: &Diagnostic| unwrapped(&format!("{} {}", it.summary, it.detail)).contains(&unwrapped(text));
+        self.diagnostics.iter().any(|it| it.severity == severity && matches(it))
+    }
+
+    #[track_caller]
+    pub(crate) fn check(&self, holds: bool, expectation: String) -> &Self {
+        assert!(holds, "{expectation}\n{self}");
+        self
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let ending = self.code.map_or("ended by a signal".to_owned(), |code| format!("exit status {code}"));
+        writeln!(out, "$ {}\n{ending}", self.command)?;
+        for (address, action) in &self.actions {
+            writeln!(out, "planned: {action:?} {address}")?;
+        }
+        for it in &self.diagnostics {
+            let about = it.address.as_ref().map(|address| format!(" ({address})")).unwrap_or_default();
+            writeln!(out, "{}{about}: {}", it.severity, it.summary)?;
+            it.source.iter().map(String::as_str).chain(it.detail.lines()).try_for_each(|line| writeln!(out, "    {line}"))?;
+        }
+        let text = if self.stdout.starts_with('{') { "" } else { &self.stdout };
+        write!(out, "{text}{}{}", self.stderr, self.rerun_advice)
+    }
+}
+
+impl fmt::Debug for Outcome {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Display::fmt(self, out)
+    }
+}
+
+/// The words of a message, without the colours, frame and line breaks of the CLI's text output.
+fn unwrapped(text: &str) -> String {
+    let mut parts = text.split('\x1b');
+    let start = parts.next().unwrap_or_default();
+    let plain: String = [start].into_iter().chain(parts.map(|part| part.split_once('m').unwrap_or_default().1)).collect();
+    plain.split_whitespace().filter(|word| *word != "│").collect::<Vec<_>>().join(" ")
+}

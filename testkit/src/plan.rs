@@ -1,0 +1,103 @@
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{Outcome, Result};
+
+/// A saved plan. It is also the [`Outcome`] of the command that made it.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    outcome: Outcome,
+    file: PathBuf,
+    json: Value,
+}
+
+/// A resource before and after a plan.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Change {
+    pub before: Value,
+    pub after: Value,
+    /// `true` in the place of each value that is not known until apply.
+    pub after_unknown: Value,
+    before_sensitive: Value,
+    after_sensitive: Value,
+}
+
+impl Plan {
+    pub(crate) fn new(outcome: Outcome, file: PathBuf, json: &str) -> Result<Self> {
+        Ok(Self { outcome, file, json: serde_json::from_str(json)? })
+    }
+
+    /// The saved plan's file.
+    pub fn file(&self) -> &Path {
+        &self.file
+    }
+
+    /// All of `show -json`.
+    pub fn json(&self) -> &Value {
+        &self.json
+    }
+
+    /// What the plan holds for a resource.
+    pub fn change(&self, address: &str) -> Option<Change> {
+        let found = self.json["resource_changes"].as_array()?.iter().find(|change| change["address"] == address)?;
+        Change::deserialize(&found["change"]).ok()
+    }
+
+    /// Asserts the planned value of an attribute.
+    #[track_caller]
+    pub fn assert_attribute(&self, address: &str, attribute: &str, expected: impl Into<Value>) -> &Self {
+        let (change, expected) = (self.change(address), expected.into());
+        let actual = change.as_ref().and_then(|change| change.after.get(attribute));
+        let shown = change.as_ref().map_or("nothing".to_owned(), |change| change.show_after(attribute));
+        self.check(actual == Some(&expected), format!("{address}.{attribute}: expected {expected}, but the plan has {shown}"));
+        self
+    }
+
+    /// Asserts that an attribute is not known until apply.
+    #[track_caller]
+    pub fn assert_unknown(&self, address: &str, attribute: &str) -> &Self {
+        let change = self.change(address).unwrap_or_default();
+        let expectation = format!("{address}.{attribute}: expected unknown, but the plan has {}", change.show_after(attribute));
+        self.check(change.after_unknown[attribute] == true, expectation);
+        self
+    }
+
+    /// A line for each attribute that the plan changes. Sensitive values are not shown.
+    pub fn difference(&self) -> String {
+        let mut lines = String::new();
+        for (address, _) in &self.actions {
+            let change = self.change(address).unwrap_or_default();
+            let names = [&change.before, &change.after, &change.after_unknown].into_iter().filter_map(Value::as_object);
+            for name in names.flat_map(|object| object.keys()).collect::<std::collections::BTreeSet<_>>() {
+                if change.before[name] != change.after[name] || change.after_unknown[name] == true {
+                    let before = show(&change.before[name], &change.before_sensitive[name]);
+                    lines += &format!("  {address}.{name}: {before} -> {}\n", change.show_after(name));
+                }
+            }
+        }
+        lines
+    }
+}
+
+impl Deref for Plan {
+    type Target = Outcome;
+
+    fn deref(&self) -> &Outcome {
+        &self.outcome
+    }
+}
+
+impl Change {
+    fn show_after(&self, name: &str) -> String {
+        if self.after_unknown[name] == true { "(unknown)".to_owned() } else { show(&self.after[name], &self.after_sensitive[name]) }
+    }
+}
+
+fn show(value: &Value, sensitive: &Value) -> String {
+    if sensitive.to_string().contains("true") { "(sensitive)".to_owned() } else { value.to_string() }
+}

@@ -1,0 +1,86 @@
+use std::collections::BTreeMap;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::Value;
+
+use crate::Result;
+
+/// The state at one moment.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct State {
+    /// By address, such as `module.a.remotefs_file.b["c"]`. Deposed objects are left out.
+    pub resources: BTreeMap<String, Resource>,
+    pub outputs: BTreeMap<String, Value>,
+}
+
+/// One instance of a resource or data source.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Resource {
+    pub attributes: Value,
+    /// Null before Terraform 1.12.
+    pub identity: Value,
+    /// The provider's private state, decoded from base64.
+    pub private: Vec<u8>,
+}
+
+impl State {
+    pub(crate) fn parse(text: &str) -> Result<Self> {
+        let mut state = Self::default();
+        if text.trim().is_empty() {
+            return Ok(state);
+        }
+        let json: Value = serde_json::from_str(text)?;
+        for (name, output) in json["outputs"].as_object().into_iter().flatten() {
+            state.outputs.insert(name.clone(), output["value"].clone());
+        }
+        for resource in json["resources"].as_array().into_iter().flatten() {
+            for instance in resource["instances"].as_array().into_iter().flatten().filter(|it| it["deposed"].is_null()) {
+                let private = STANDARD.decode(instance["private"].as_str().unwrap_or_default()).unwrap_or_default();
+                let (attributes, identity) = (instance["attributes"].clone(), instance["identity"].clone());
+                let index = instance.get("index_key").map(|key| format!("[{key}]")).unwrap_or_default();
+                state.resources.insert(address(resource).unwrap_or_default() + &index, Resource { attributes, identity, private });
+            }
+        }
+        Ok(state)
+    }
+
+    /// An attribute's value.
+    ///
+    /// # Panics
+    /// If the state has no such resource or attribute.
+    #[track_caller]
+    pub fn attribute(&self, address: &str, attribute: &str) -> &Value {
+        let Some(resource) = self.resources.get(address) else {
+            panic!("the state has no {address}, only {:?}", self.resources.keys());
+        };
+        let Some(value) = resource.attributes.get(attribute) else { panic!("{address} has no attribute {attribute}") };
+        value
+    }
+
+    /// Asserts an attribute's value.
+    #[track_caller]
+    pub fn assert_attribute(&self, address: &str, attribute: &str, expected: impl Into<Value>) -> &Self {
+        let (actual, expected) = (self.attribute(address, attribute), expected.into());
+        assert!(*actual == expected, "{address}.{attribute}: expected {expected}, but the state has {actual}");
+        self
+    }
+
+    /// Asserts an output's value.
+    #[track_caller]
+    pub fn assert_output(&self, name: &str, expected: impl Into<Value>) -> &Self {
+        let Some(actual) = self.outputs.get(name) else { panic!("the state has no output {name}, only {:?}", self.outputs.keys()) };
+        let expected = expected.into();
+        assert!(*actual == expected, "output {name}: expected {expected}, but the state has {actual}");
+        self
+    }
+}
+
+/// The address of an entry in a state file's `resources`.
+pub(crate) fn address(resource: &Value) -> Option<String> {
+    let mode = Some(resource["mode"].as_str()?).filter(|mode| *mode != "managed");
+    let parts = [resource["module"].as_str(), mode, Some(resource["type"].as_str()?), Some(resource["name"].as_str()?)];
+    Some(parts.into_iter().flatten().collect::<Vec<_>>().join("."))
+}
