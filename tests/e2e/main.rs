@@ -1,0 +1,5 @@
+//! Every end-to-end scenario, in one test binary.
+
+mod provider;
+mod server;
+mod tools;

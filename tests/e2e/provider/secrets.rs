@@ -1,0 +1,156 @@
+//! The main job: content reaches the server, and nothing else.
+
+use davkeep_testkit::{Result, Secret, every_cli};
+use davkeep_tests::bed;
+
+use super::IT;
+
+const SECRET: &str = "remotefs_file.secret";
+
+every_cli!(
+    a_file_is_created_updated_and_destroyed,
+    a_salted_secret_is_written_when_it_changes,
+    changing_a_keeper_rotates_the_secret,
+    changing_the_content_version_rotates_the_secret_in_place,
+    an_unpinned_generated_password_changes_at_every_plan,
+    a_tracked_file_is_restored_after_an_edit_or_a_delete,
+    a_pinned_file_warns_of_an_edit_and_is_restored_after_a_delete,
+    a_refused_upload_is_an_error_and_keeps_the_prior_state,
+);
+
+fn a_file_is_created_updated_and_destroyed() -> Result {
+    let (bed, path) = (bed("pet")?, "/pets/of/mine.txt");
+    bed.apply([])?.assert_creates("remotefs_file.pet");
+    let first = bed.state()?;
+    first.assert_attribute("random_pet.name", "id", bed.server().read_text(path)?);
+    first.assert_attribute("remotefs_file.pet", "url", format!("{}{path}", bed.server().url()));
+
+    for content in ["a new name for the pet", ""] {
+        bed.apply([("content", content)])?.assert_updates("remotefs_file.pet");
+        assert_eq!(bed.server().read_text(path)?, content);
+    }
+    assert_ne!(bed.state()?.attribute("remotefs_file.pet", "revision"), first.attribute("remotefs_file.pet", "revision"));
+
+    bed.destroy([])?;
+    assert!(!bed.server().exists(path));
+    bed.assert_nowhere_stored("a new name for the pet");
+    Ok(())
+}
+
+fn a_salted_secret_is_written_when_it_changes() -> Result {
+    let bed = bed("salted")?;
+    let [first, planned, applied] = ["first <secret> é", "the planned secret", "the applied secret"];
+    bed.apply([("secret", first)])?;
+    assert_eq!(bed.server().read_text("/secret")?, first);
+
+    bed.step([("secret", planned)]).run(["plan"])?;
+    let plan = bed.plan([("secret", planned)])?;
+    plan.assert_unknown(SECRET, "revision").assert_updates(SECRET);
+    bed.step([("secret", applied)]).apply_saved(&plan)?;
+    assert_eq!(bed.server().read_text("/secret")?, applied);
+
+    // Neither of these needs the secret at hand.
+    bed.plan([])?.assert_empty();
+    bed.destroy([])?;
+    for secret in [first, planned, applied] {
+        bed.assert_nowhere_stored(Secret::from(secret).with_digests());
+    }
+    Ok(())
+}
+
+fn changing_a_keeper_rotates_the_secret() -> Result {
+    let bed = bed("generated")?;
+    bed.apply([("round", "1")])?;
+    let first = bed.server().read("/secret")?;
+    bed.apply([("round", "1")])?.assert_empty();
+    assert_eq!(bed.server().read("/secret")?, first);
+
+    let plan = bed.plan([("round", "2")])?;
+    plan.assert_replaces(SECRET);
+    bed.step([("round", "2")]).apply_saved(&plan)?;
+
+    let second = bed.server().read("/secret")?;
+    assert_ne!(second, first);
+    bed.assert_nowhere_stored(Secret::from(first).with_digests());
+    bed.assert_nowhere_stored(Secret::from(second).with_digests());
+    Ok(())
+}
+
+fn changing_the_content_version_rotates_the_secret_in_place() -> Result {
+    let bed = bed("generated")?;
+    bed.apply([("edition", "1")])?;
+    let first = bed.server().read("/secret")?;
+
+    bed.apply([("edition", "2")])?.assert_updates(SECRET);
+
+    let second = bed.server().read("/secret")?;
+    assert_ne!(second, first);
+    bed.assert_nowhere_stored(Secret::from(first).with_digests());
+    bed.assert_nowhere_stored(Secret::from(second).with_digests());
+    Ok(())
+}
+
+fn an_unpinned_generated_password_changes_at_every_plan() -> Result {
+    let bed = bed("generated")?;
+    bed.step([]).without_empty_plan_check().apply()?;
+    let first = bed.server().read("/secret")?;
+
+    bed.step([]).without_empty_plan_check().apply()?.assert_updates(SECRET);
+    bed.plan([])?.assert_updates(SECRET);
+
+    assert_ne!(bed.server().read("/secret")?, first);
+    bed.assert_nowhere_stored(first);
+    bed.assert_nowhere_stored(bed.server().read("/secret")?);
+    Ok(())
+}
+
+fn a_tracked_file_is_restored_after_an_edit_or_a_delete() -> Result {
+    let bed = bed("file")?;
+    bed.set_var("content", "the tracked secret").apply([])?;
+
+    bed.server().write("/file", "an edit of one size")?;
+    bed.apply([])?.assert_updates(IT).assert_no_warnings();
+    assert_eq!(bed.server().read_text("/file")?, "the tracked secret");
+
+    bed.server().remove("/file")?;
+    bed.apply([])?.assert_creates(IT);
+    assert_eq!(bed.server().read_text("/file")?, "the tracked secret");
+    bed.assert_nowhere_stored("the tracked secret");
+    bed.assert_nowhere_stored(Secret::from("an edit of one size").with_digests());
+    Ok(())
+}
+
+fn a_pinned_file_warns_of_an_edit_and_is_restored_after_a_delete() -> Result {
+    let bed = bed("file")?;
+    bed.set_var("content", "the pinned secret").set_var("round", "1").apply([])?;
+
+    bed.server().write("/file", "an edit by someone else")?;
+    bed.apply([])?.assert_empty().assert_warning("-replace");
+    bed.plan([])?.assert_empty().assert_warning("was changed outside Terraform");
+    bed.state()?.assert_attribute(IT, "drifted", true);
+    assert_eq!(bed.server().read_text("/file")?, "an edit by someone else");
+
+    bed.server().remove("/file")?;
+    bed.apply([])?.assert_creates(IT).assert_no_warnings();
+    assert_eq!(bed.server().read_text("/file")?, "the pinned secret");
+    bed.assert_nowhere_stored(Secret::from("the pinned secret").with_digests());
+    bed.assert_nowhere_stored(Secret::from("an edit by someone else").with_digests());
+    Ok(())
+}
+
+fn a_refused_upload_is_an_error_and_keeps_the_prior_state() -> Result {
+    let bed = bed("file")?;
+    bed.set_var("content", "the refused secret");
+    bed.step([("path", "/.davkeep/file")]).failing().apply()?.assert_error("/.davkeep/file: 403 Forbidden");
+    assert!(bed.state()?.resources.is_empty());
+
+    bed.apply([("content", "before")])?;
+    let before = bed.state()?.resources[IT].attributes.clone();
+    let plan = bed.plan([])?;
+    bed.server().remove("/file")?;
+    bed.server().write("/file/in-the-way", "")?;
+    bed.step([]).failing().apply_saved(&plan)?.assert_error("it is a directory");
+    assert_eq!(bed.state()?.resources[IT].attributes, before);
+    bed.assert_nowhere_stored("the refused secret");
+    Ok(())
+}

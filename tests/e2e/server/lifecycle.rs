@@ -1,0 +1,138 @@
+//! Starting, stopping, and who gets in.
+
+use std::fs;
+use std::net::TcpStream;
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+use std::time::{Duration, SystemTime};
+
+use davkeep::Server;
+use davkeep_certs::{Summary, pem};
+use davkeep_tests::{Client, Daemon, Davkeep, assert_contains, binary, eventually, names, run};
+use rustix::process::Signal;
+
+#[test]
+fn the_first_start_makes_private_keys_and_later_starts_reuse_them() {
+    let server = Davkeep::start(&[]);
+    let mode = |name: &str| fs::metadata(server.path(name)).unwrap().permissions().mode() & 0o777;
+    assert_eq!(["state", "state/ca/1/ca.key", "state/server.key", "state/admin.key"].map(mode), [0o700, 0o600, 0o600, 0o600]);
+    let ready: serde_json::Value = serde_json::from_slice(&fs::read(server.path("ready.json")).unwrap()).unwrap();
+    assert_eq!(ready.as_object().unwrap().keys().collect::<Vec<_>>(), ["boot_url", "ca", "client_cert", "client_key", "url"]);
+    assert!(ready["boot_url"].is_null());
+
+    let (admin, certificate) = (server.admin(), fs::read(server.path("state/server.crt")).unwrap());
+    admin.put("/file", "kept").is(201);
+    let server = server.restart(Signal::TERM, &[]);
+    assert_eq!(admin.at(&server.connection.url.replace("127.0.0.1", "localhost")).get("/file").text(), "kept");
+    assert_eq!(fs::read(server.path("state/server.crt")).unwrap(), certificate);
+}
+
+#[test]
+fn both_versions_of_http_are_spoken() {
+    let server = Server::builder().start().unwrap();
+    let client = Client::admin(server.connection());
+    for (client, version) in [(client.http2(), reqwest::Version::HTTP_2), (client, reqwest::Version::HTTP_11)] {
+        let content = format!("{version:?}").repeat(300_000);
+        assert_eq!(client.put("/file", content.clone()).version, version);
+        assert!(client.get("/file").text() == content);
+    }
+}
+
+#[test]
+fn no_certificate_or_a_strangers_gets_nothing() {
+    let (server, other) = (Server::builder().start().unwrap(), Server::builder().start().unwrap());
+    let (ours, theirs) = (server.connection(), other.connection());
+    assert!(Client::admin(ours).is_admitted());
+    assert!(!Client::new(&ours.url, &ours.ca, None).is_admitted());
+    assert!(!Client::new(&ours.url, &ours.ca, Some((&theirs.client_cert, &theirs.client_key))).is_admitted());
+
+    let (certificate, key) = (server.state().join("server.crt"), server.state().join("server.key"));
+    assert!(!Client::new(&ours.url, &ours.ca, Some((&certificate, &key))).is_admitted());
+}
+
+#[test]
+fn certificates_are_renewed_while_the_server_runs() {
+    let server = Server::builder().certificate_lifetime(Duration::from_secs(6)).start().unwrap();
+    let expiry = |name: &str| Summary::of(&pem::read_certificates(&server.state().join(name)).unwrap()[0]).unwrap().not_after;
+    let first = expiry("server.crt").max(expiry("admin.crt"));
+
+    eventually("the first certificates have expired", || SystemTime::now() > first + Duration::from_secs(1));
+    assert!(expiry("server.crt") > first && expiry("admin.crt") > first);
+    eventually("the new ones are in use", || Client::admin(server.connection()).is_admitted());
+}
+
+#[test]
+fn dropping_the_handle_stops_the_server_and_removes_its_folders() {
+    let server = Server::builder().start().unwrap();
+    let (root, mut open) = (server.root().to_owned(), TcpStream::connect(server.local_addr()).unwrap());
+    let client = Client::admin(server.connection());
+    client.put("/file", "x").is(201);
+    drop(server);
+    assert!(!root.exists() && !client.is_admitted());
+    assert!(!matches!(std::io::Read::read(&mut open, &mut [0]), Ok(1..)));
+}
+
+#[test]
+fn sigterm_and_sigint_stop_it_cleanly() {
+    for signal in [Signal::TERM, Signal::INT] {
+        let mut server = Davkeep::start(&[]);
+        let idle = server.admin();
+        idle.put("/file", "x").is(201);
+        assert!(server.daemon.stop(signal).success());
+        assert!(!server.path("ready.json").exists());
+        assert_contains(server.command(&["env"]).stderr, "no server is running");
+    }
+}
+
+#[test]
+fn env_prints_exports_that_a_shell_reads_back() {
+    let folder = tempfile::TempDir::with_prefix("it's a $folder ").unwrap();
+    let server = Davkeep::start_in(folder.into(), &[]);
+    let script = format!("{}printf '%s %s' \"$REMOTEFS_BASE_URL\" \"$REMOTEFS_PRIVATE_KEY_PATH\"", server.run(&["env"]));
+    let expected = format!("{} {}", server.connection.url, server.connection.client_key.display());
+    assert_eq!(run(Command::new("sh").args(["-c", &script])), expected);
+}
+
+#[test]
+fn run_gives_its_command_a_server_and_takes_its_status() {
+    let scratch = tempfile::tempdir().unwrap();
+    let davkeep_run = |command: &[&str]| {
+        let mut davkeep = Command::new(binary("davkeep"));
+        davkeep.args(["run", "--"]).args(command).env("TMPDIR", scratch.path()).current_dir(scratch.path());
+        davkeep
+    };
+    let script = r#"curl -s --noproxy '*' --cacert "$REMOTEFS_CA_FILE_PATH" --cert "$REMOTEFS_CERTIFICATE_PATH" \
+        --key "$REMOTEFS_PRIVATE_KEY_PATH" -X MKCOL -w '%{http_code}' "$REMOTEFS_BASE_URL/a"; exit 7"#;
+    let output = davkeep_run(&["sh", "-c", script]).output().unwrap();
+    assert_eq!((output.status.code(), output.stdout), (Some(7), b"201".to_vec()));
+
+    let missing = davkeep_run(&["no-such-program"]).output().unwrap();
+    assert_eq!(missing.status.code(), Some(127));
+    assert_contains(missing.stderr, "no-such-program: it is not installed");
+
+    let started = scratch.path().join("started");
+    let mut waiting = Daemon::spawn(&mut davkeep_run(&["sh", "-c", "touch started; exec sleep 100"])).until(|| started.exists());
+    assert_eq!(waiting.stop(Signal::TERM).code(), Some(143));
+    assert_eq!(names(scratch.path()), ["started"]);
+}
+
+#[test]
+fn a_start_that_cannot_work_says_why() {
+    let running = Davkeep::start(&[]);
+    let taken = running.connection.url.replace("https://", "");
+    fs::create_dir(running.path("newer")).unwrap();
+    fs::write(running.path("newer/format"), "99\n").unwrap();
+    for (flags, reason) in [
+        (["--state", "state", "--listen", "127.0.0.1:0"], "another davkeep server is using the state folder"),
+        (["--state", "other", "--listen", &taken], "Address already in use"),
+        (["--state", "files/inside", "--listen", "127.0.0.1:0"], "is inside the root"),
+        (["--state", "ready.json/state", "--listen", "127.0.0.1:0"], "cannot create ready.json/state"),
+        (["--state", "newer", "--listen", "127.0.0.1:0"], "has format \"99\""),
+    ] {
+        let output = Command::new(binary("davkeep")).current_dir(running.path("")).arg("serve").args(flags).output().unwrap();
+        assert_eq!(output.status.code(), Some(1));
+        assert_contains(output.stderr, reason);
+    }
+    assert_eq!(names(running.path("newer")), ["format"]);
+    assert!(running.admin().is_admitted());
+}

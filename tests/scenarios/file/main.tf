@@ -1,0 +1,12 @@
+resource "remotefs_file" "it" {
+  path                  = var.path
+  inline_content        = var.content
+  inline_content_base64 = var.base64
+  file_content          = var.local_file
+  hash_salt             = var.salt
+  keepers               = var.round == null ? null : { round = var.round }
+  content_version       = var.edition
+  overwrite             = var.overwrite
+  keep_on_destroy       = var.keep
+  webdav                = var.webdav
+}

@@ -1,0 +1,149 @@
+use std::io::{self, Read, Write};
+use std::net::TcpStream;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use davkeep::Connection;
+use davkeep_certs::pem;
+use reqwest::blocking::{Body, RequestBuilder};
+use reqwest::header::HeaderMap;
+use rustls::sign::SingleCertAndKey;
+use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
+
+/// An HTTPS client for one server. It keeps its connections and TLS sessions.
+#[derive(Clone)]
+pub struct Client {
+    pub url: String,
+    tls: ClientConfig,
+    http: reqwest::blocking::Client,
+}
+
+#[derive(Debug)]
+pub struct Reply {
+    pub status: u16,
+    pub version: reqwest::Version,
+    pub headers: HeaderMap,
+    pub body: Vec<u8>,
+}
+
+impl Client {
+    pub fn admin(connection: &Connection) -> Self {
+        Self::new(&connection.url, &connection.ca, Some((&connection.client_cert, &connection.client_key)))
+    }
+
+    pub fn new(url: &str, ca: &Path, pair: Option<(&Path, &Path)>) -> Self {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(pem::read_certificates(ca).expect("the CA file is good"));
+        let builder = ClientConfig::builder_with_provider(davkeep_certs::crypto()).with_safe_default_protocol_versions();
+        let builder = builder.expect("the defaults work").with_root_certificates(roots);
+        let pair = pair.map(|(chain, key)| SingleCertAndKey::from(pem::read_certified_key(chain, key).expect("the pair is good")));
+        Self::with_tls(url, match pair {
+            Some(pair) => builder.with_client_cert_resolver(Arc::new(pair)),
+            None => builder.with_no_client_auth(),
+        })
+    }
+
+    pub fn http2(&self) -> Self {
+        self.offering("h2")
+    }
+
+    /// With this protocol in its ClientHello.
+    pub fn offering(&self, protocol: &str) -> Self {
+        let mut tls = self.tls.clone();
+        tls.alpn_protocols = vec![protocol.into()];
+        Self::with_tls(&self.url, tls)
+    }
+
+    /// The same credentials and sessions, on new connections to `url`.
+    pub fn at(&self, url: &str) -> Self {
+        Self::with_tls(url, self.tls.clone())
+    }
+
+    pub fn request(&self, method: &str, path: &str, headers: &[(&str, &str)]) -> RequestBuilder {
+        let request = self.http.request(method.parse().expect("it is a method"), format!("{}{path}", self.url));
+        headers.iter().fold(request, |request, (name, value)| request.header(*name, *value))
+    }
+
+    pub fn try_send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: impl Into<Body>) -> reqwest::Result<Reply> {
+        let response = self.request(method, path, headers).body(body).send()?;
+        let (status, version, headers) = (response.status().as_u16(), response.version(), response.headers().clone());
+        Ok(Reply { status, version, headers, body: response.bytes()?.into() })
+    }
+
+    #[track_caller]
+    pub fn send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: impl Into<Body>) -> Reply {
+        self.try_send(method, path, headers, body).expect("the server answers")
+    }
+
+    #[track_caller]
+    pub fn get(&self, path: &str) -> Reply {
+        self.send("GET", path, &[], "")
+    }
+
+    #[track_caller]
+    pub fn put(&self, path: &str, body: impl Into<Body>) -> Reply {
+        self.send("PUT", path, &[], body)
+    }
+
+    /// The status of a request without a body.
+    #[track_caller]
+    pub fn status(&self, method: &str, path: &str, headers: &[(&str, &str)]) -> u16 {
+        self.send(method, path, headers, "").status
+    }
+
+    /// Whether the server speaks HTTP to this client at all.
+    pub fn is_admitted(&self) -> bool {
+        self.try_send("OPTIONS", "/", &[], "").is_ok()
+    }
+
+    /// A TLS connection, for requests that a well-behaved client cannot make.
+    pub fn connect(&self) -> io::Result<StreamOwned<ClientConnection, TcpStream>> {
+        let address = self.url.trim_start_matches("https://");
+        let host = address.rsplit_once(':').unwrap_or_default().0.to_owned();
+        let session = ClientConnection::new(Arc::new(self.tls.clone()), host.try_into().map_err(io::Error::other)?);
+        let socket = TcpStream::connect(address)?;
+        socket.set_read_timeout(Some(Duration::from_secs(60)))?;
+        let mut stream = StreamOwned::new(session.map_err(io::Error::other)?, socket);
+        stream.conn.complete_io(&mut stream.sock)?;
+        Ok(stream)
+    }
+
+    /// Sends bytes as they are, and returns what comes until the server hangs up.
+    pub fn raw(&self, request: impl AsRef<[u8]>) -> String {
+        let mut answer = Vec::new();
+        // However the connection ends, what came before is the answer.
+        let _ = self.connect().and_then(|mut stream| {
+            stream.write_all(request.as_ref())?;
+            stream.read_to_end(&mut answer)
+        });
+        String::from_utf8_lossy(&answer).into_owned()
+    }
+
+    fn with_tls(url: &str, tls: ClientConfig) -> Self {
+        let http = reqwest::blocking::Client::builder()
+            .tls_backend_preconfigured(tls.clone())
+            .redirect(reqwest::redirect::Policy::none())
+            .no_proxy()
+            .timeout(Duration::from_secs(300));
+        Self { url: url.to_owned(), tls, http: http.build().expect("the client can be built") }
+    }
+}
+
+impl Reply {
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(&self.body).into_owned()
+    }
+
+    /// Empty if it is absent.
+    pub fn header(&self, name: &str) -> &str {
+        self.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+    }
+
+    /// Asserts the status, and shows the body if it is another.
+    #[track_caller]
+    pub fn is(self, status: u16) -> Self {
+        assert_eq!(self.status, status, "{}", self.text());
+        self
+    }
+}

@@ -1,0 +1,51 @@
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the tests are in the repository")
+}
+
+/// One of our binaries. Cargo builds no other package's binary for a test, so this does, once.
+pub fn binary(name: &str) -> PathBuf {
+    static BUILT: LazyLock<HashMap<String, PathBuf>> = LazyLock::new(|| {
+        let mut cargo = Command::new(env!("CARGO"));
+        // The whole workspace, so that features resolve as they did for the tests and nothing is built twice.
+        cargo.args(["build", "--workspace", "--message-format=json-render-diagnostics"]).current_dir(repository());
+        if !cfg!(debug_assertions) {
+            cargo.arg("--release");
+        }
+        // Some build scripts run again when these differ from the outer build's.
+        for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")) {
+            cargo.env_remove(name);
+        }
+        let artifact = |line: &str| {
+            let message: serde_json::Value = serde_json::from_str(line).ok()?;
+            Some((message["target"]["name"].as_str()?.to_owned(), message["executable"].as_str()?.into()))
+        };
+        run(&mut cargo).lines().filter_map(artifact).collect()
+    });
+    BUILT[name].clone()
+}
+
+/// The folder of pinned tools, which the first call fills.
+pub fn tools() -> &'static Path {
+    static TOOLS: LazyLock<PathBuf> = LazyLock::new(|| {
+        run(Command::new(repository().join("scripts/tools")).env_remove("TOOLS_DIR"));
+        repository().join(".tools")
+    });
+    &TOOLS
+}
+
+/// Runs a command that must succeed, and returns what it printed.
+#[track_caller]
+pub fn run(command: &mut Command) -> String {
+    let output = match command.output() {
+        Ok(output) => output,
+        Err(error) => panic!("cannot run {:?}: {error}. If it is missing, `make interop` installs it", command.get_program()),
+    };
+    let (stdout, stderr) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+    assert!(output.status.success(), "{command:?}: {}\n{stdout}{stderr}", output.status);
+    stdout.into_owned()
+}
