@@ -6,9 +6,7 @@ use std::fs;
 use std::path::Path;
 
 use pkcs8::EncryptedPrivateKeyInfoRef;
-use rustls::pki_types::{
-    CertificateDer, PrivateKeyDer, PrivatePkcs1KeyDer, PrivatePkcs8KeyDer, PrivateSec1KeyDer,
-};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs1KeyDer, PrivatePkcs8KeyDer, PrivateSec1KeyDer};
 use rustls::sign::CertifiedKey;
 
 use crate::{Error, Summary};

@@ -10,7 +10,11 @@ use crate::{install, plugin, provider};
 
 /// The remotefs provider for Terraform and OpenTofu. They start it themselves, once it is installed.
 #[derive(Parser)]
-#[command(name = "terraform-provider-remotefs", version, after_help = "Example:\n  terraform-provider-remotefs install")]
+#[command(
+    name = "terraform-provider-remotefs",
+    version,
+    after_help = "Example:\n  terraform-provider-remotefs install"
+)]
 enum Command {
     /// Copy this binary to where `terraform init` and `tofu init` find it
     Install {

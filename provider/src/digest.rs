@@ -61,7 +61,8 @@ impl FromStr for Salt {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let expected = "A salt is exactly 32 hex digits, such as the `hex` of a random_bytes resource with length = 16.";
+        let expected =
+            "A salt is exactly 32 hex digits, such as the `hex` of a random_bytes resource with length = 16.";
         Ok(Self(unhex(text).ok_or(expected)?, text.to_owned()))
     }
 }
@@ -122,7 +123,8 @@ mod tests {
 
     #[tokio::test]
     async fn digests_equal_those_of_the_go_provider() {
-        let rows: Vec<Vec<&str>> = include_str!("../testdata/digests.tsv").lines().skip(1).map(|row| row.split('\t').collect()).collect();
+        let rows: Vec<Vec<&str>> =
+            include_str!("../testdata/digests.tsv").lines().skip(1).map(|row| row.split('\t').collect()).collect();
         assert_eq!(rows.len(), 9);
         for row in rows {
             let content = Content::from(hex::decode(row[0]).unwrap()).sha512();

@@ -9,7 +9,8 @@ use anyhow::{Context, Result, bail};
 
 const SOURCE: &str = "terraform.local/davkeep/remotefs";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-const MEND: &str = "In each folder that uses it, remove the provider's block from .terraform.lock.hcl, and run init again.";
+const MEND: &str =
+    "In each folder that uses it, remove the provider's block from .terraform.lock.hcl, and run init again.";
 
 pub(crate) fn install(mirror: Option<PathBuf>, force: bool) -> Result<()> {
     let mirror = mirror

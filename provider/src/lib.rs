@@ -11,6 +11,8 @@ mod framework;
 mod install;
 mod plugin;
 mod provider;
+#[cfg(test)]
+mod reference;
 pub mod remote;
 mod resource;
 

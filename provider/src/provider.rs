@@ -6,16 +6,23 @@ use tokio_util::sync::CancellationToken;
 
 use crate::endpoint::{self, Endpoints, Owner};
 use crate::framework::{Block, Host, Part, Provider, Result, Schema, Value};
-use crate::resource::{File, Ledger};
+use crate::resource::{Directory, DirectoryReader, File, FileReader, Ledger};
 
 struct Remotefs(Arc<Endpoints>);
 
 pub(crate) fn host() -> Host {
     let (endpoints, ledger) = (Arc::<Endpoints>::default(), Arc::<Ledger>::default());
+    let file_reader = |owner: Owner| Box::new(FileReader { endpoints: endpoints.clone(), owner });
     Host {
-        resources: vec![Part::new(Box::new(File { endpoints: endpoints.clone(), ledger: ledger.clone() }))],
-        data_sources: Vec::new(),
-        ephemerals: Vec::new(),
+        resources: vec![
+            Part::new(Box::new(File { endpoints: endpoints.clone(), ledger: ledger.clone() })),
+            Part::new(Box::new(Directory { endpoints: endpoints.clone(), ledger })),
+        ],
+        data_sources: vec![
+            Part::new(file_reader(Owner::DataSource)),
+            Part::new(Box::new(DirectoryReader(endpoints.clone()))),
+        ],
+        ephemerals: vec![Part::new(file_reader(Owner::Ephemeral))],
         provider: Part::new(Box::new(Remotefs(endpoints))),
         stop: CancellationToken::new(),
     }
@@ -23,7 +30,8 @@ pub(crate) fn host() -> Host {
 
 impl Block for Remotefs {
     fn schema(&self) -> Schema {
-        let description = "Puts files and secrets on your own hosts, over WebDAV or SFTP. No content reaches state or a plan.";
+        let description =
+            "Puts files and secrets on your own hosts, over WebDAV or SFTP. No content reaches state or a plan.";
         Schema::new("remotefs", description, endpoint::attributes(Owner::Provider))
     }
 

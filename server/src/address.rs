@@ -48,7 +48,8 @@ impl Address {
     }
 
     fn parse(text: &str) -> Result<Self> {
-        let invalid = || Error::Invalid("a public URL has the form https://HOST or https://HOST:PORT, with no path".into());
+        let invalid =
+            || Error::Invalid("a public URL has the form https://HOST or https://HOST:PORT, with no path".into());
         let url = Url::parse(text).map_err(|_| invalid())?;
         let origin = url.origin().ascii_serialization();
         if url.scheme() != "https" || url.as_str().trim_end_matches('/') != origin {

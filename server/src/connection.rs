@@ -44,7 +44,8 @@ impl Connection {
     pub(crate) fn write(&self, path: &Path) -> Result<()> {
         let steps = || -> io::Result<()> {
             let path = std::path::absolute(path)?;
-            let mut file = tempfile::Builder::new().prefix(".unfinished-").tempfile_in(path.parent().unwrap_or(&path))?;
+            let mut file =
+                tempfile::Builder::new().prefix(".unfinished-").tempfile_in(path.parent().unwrap_or(&path))?;
             file.write_all(format!("{}\n", serde_json::to_string_pretty(self)?).as_bytes())?;
             file.persist(path)?;
             Ok(())

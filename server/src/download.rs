@@ -64,7 +64,8 @@ pub(crate) async fn send(
             out.insert(CONTENT_TYPE, header(format!("multipart/byteranges; boundary={boundary}")));
             let part = |range: &Range<u64>| {
                 let range_text = content_range(range, entry.len);
-                let head = format!("\r\n--{boundary}\r\nContent-Type: {media_type}\r\nContent-Range: {range_text}\r\n\r\n");
+                let head =
+                    format!("\r\n--{boundary}\r\nContent-Type: {media_type}\r\nContent-Range: {range_text}\r\n\r\n");
                 [Part::Text(head), Part::File(range.clone())]
             };
             ranges.iter().flat_map(part).chain([Part::Text(format!("\r\n--{boundary}--\r\n"))]).collect()

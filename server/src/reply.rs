@@ -7,8 +7,8 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use futures_util::stream::{BoxStream, Stream, StreamExt};
-use http::header::{CONTENT_TYPE, HeaderName, HeaderValue};
 use http::StatusCode;
+use http::header::{CONTENT_TYPE, HeaderName, HeaderValue};
 use http_body::{Frame, SizeHint};
 use rustix::io::Errno;
 
@@ -18,7 +18,6 @@ pub(crate) type Request = http::Request<hyper::body::Incoming>;
 pub(crate) type Response = http::Response<Body>;
 
 pub(crate) const TEXT: &str = "text/plain; charset=utf-8";
-pub(crate) const XML: &str = "application/xml; charset=utf-8";
 
 pub(crate) enum Body {
     Whole(Bytes),

@@ -82,7 +82,8 @@ impl Server {
         let pki = state.pki();
         let (client_cert, client_key) = pki.admin_paths();
         let connection = Connection { url: public.url, boot_url: None, ca: pki.ca_path(), client_cert, client_key };
-        let mut upkeep = Upkeep { pki, hosts: vec![public.host], lifetimes: settings.lifetimes, due: SystemTime::now() };
+        let mut upkeep =
+            Upkeep { pki, hosts: vec![public.host], lifetimes: settings.lifetimes, due: SystemTime::now() };
         let site = Arc::new(Site { store, limits: Limits::default(), tls: ArcSwap::from_pointee(upkeep.load()?) });
 
         let stop = CancellationToken::new();
@@ -93,7 +94,17 @@ impl Server {
             Ok(())
         })?;
         let ready_file = settings.ready_file;
-        let server = Self { connection, address, root, state, ready_file, stop, thread: Some(thread), tenancy, _scratch: scratch };
+        let server = Self {
+            connection,
+            address,
+            root,
+            state,
+            ready_file,
+            stop,
+            thread: Some(thread),
+            tenancy,
+            _scratch: scratch,
+        };
 
         let _ = swept.recv_timeout(SWEEP_WAIT);
         server.tenancy.announce(&server.connection)?;

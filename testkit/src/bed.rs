@@ -6,7 +6,7 @@ use tempfile::TempDir;
 
 use crate::builder::copy_scenario;
 use crate::runner::Runner;
-use crate::{Builder, Cli, Error, Leak, Outcome, Plan, Result, Secret, State, Step, TestServer};
+use crate::{Builder, Cli, Error, Leak, Outcome, Plan, Result, Secret, State, Step, TestServer, Wire};
 
 /// A server, a throwaway working folder, and a real CLI to run in it. Dropping it cleans up all three.
 ///
@@ -37,6 +37,15 @@ impl Bed {
     /// The server that `REMOTEFS_*` points at.
     pub fn server(&self) -> &TestServer {
         &self.server
+    }
+
+    /// What stands between the provider and the server.
+    ///
+    /// # Panics
+    /// Unless the bed was built with [`intercept`](Builder::intercept).
+    #[track_caller]
+    pub fn wire(&self) -> &Wire {
+        self.server.wire.as_ref().expect("only a bed built with `intercept()` has a wire")
     }
 
     /// A path in the working folder.
@@ -101,7 +110,8 @@ impl Bed {
     /// Searches the working folder, and every state, plan, output and log of this bed so far.
     pub fn leaks(&self, secret: impl Into<Secret>) -> Result<Vec<Leak>> {
         let secret = secret.into();
-        let found: Result<Vec<_>> = ["work", "record", "home", "tmp"].iter().map(|it| secret.search(self.runner.folder.join(it))).collect();
+        let found: Result<Vec<_>> =
+            ["work", "record", "home", "tmp"].iter().map(|it| secret.search(self.runner.folder.join(it))).collect();
         Ok(found?.concat())
     }
 

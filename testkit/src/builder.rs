@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use crate::cli::{existing, locate};
 use crate::runner::Runner;
-use crate::{Bed, Cli, Error, Result, TestServer};
+use crate::{Bed, Cli, Error, Result, TestServer, Wire};
 
 const SOURCE: &str = "terraform.local/davkeep/remotefs";
 
@@ -26,6 +26,7 @@ pub struct Builder {
     time_limit: Duration,
     keep: bool,
     init: bool,
+    intercept: bool,
 }
 
 impl Builder {
@@ -42,6 +43,7 @@ impl Builder {
             time_limit: Duration::from_secs(120),
             keep: env::var_os("DAVKEEP_KEEP").is_some_and(|value| !value.is_empty() && value != "0"),
             init: true,
+            intercept: false,
         }
     }
 
@@ -88,6 +90,11 @@ impl Builder {
         Self { keep, ..self }
     }
 
+    /// Puts a [`Wire`](crate::Wire) between the provider and the server, to record requests and inject faults.
+    pub fn intercept(self) -> Self {
+        Self { intercept: true, ..self }
+    }
+
     /// Leaves `init` to the scenario.
     pub fn without_init(self) -> Self {
         Self { init: false, ..self }
@@ -105,16 +112,20 @@ impl Builder {
         }
         copy_scenario(&self.scenario, &inside("work"))?;
         fs::write(inside("cli.tfrc"), self.install_providers(&inside("mirror"))?)?;
-        let server = TestServer::start(self.server, folder.path())?;
+        let server = TestServer::start(self.server, folder.path(), self.intercept)?;
 
-        let mut env: BTreeMap<OsString, OsString> = server.env().into_iter().map(|(name, value)| (name.into(), value)).collect();
+        let mut env: BTreeMap<OsString, OsString> =
+            server.connection().env().into_iter().map(|(name, value)| (name.into(), value)).collect();
         for (name, path) in [("TF_CLI_CONFIG_FILE", "cli.tfrc"), ("HOME", "home"), ("TMPDIR", "tmp")] {
             env.insert(name.into(), inside(path).into());
         }
-        for (name, value) in [("CHECKPOINT_DISABLE", "1"), ("TF_IN_AUTOMATION", "1"), ("TF_INPUT", "0"), ("TF_LOG", "trace")] {
+        for (name, value) in
+            [("CHECKPOINT_DISABLE", "1"), ("TF_IN_AUTOMATION", "1"), ("TF_INPUT", "0"), ("TF_LOG", "trace")]
+        {
             env.insert(name.into(), value.into());
         }
-        let runner = Runner::new(program, folder.path(), env, self.time_limit, self.keep);
+        let runner =
+            Runner::new(program, folder.path(), env, self.time_limit, self.keep, server.wire.as_ref().map(Wire::log));
         let bed = Bed { cli, runner, server, _folder: folder };
         if self.init {
             bed.run(["init"])?;
@@ -137,12 +148,16 @@ impl Builder {
             };
             let folder = mirror.join(source).join(version).join(format!("{os}_{arch}"));
             fs::create_dir_all(&folder)?;
-            std::os::unix::fs::symlink(existing(binary.clone())?, folder.join(format!("terraform-provider-{name}_v{version}")))?;
+            std::os::unix::fs::symlink(
+                existing(binary.clone())?,
+                folder.join(format!("terraform-provider-{name}_v{version}")),
+            )?;
         }
 
         // A local binary is the one under test, so no other mirror may offer its provider.
         let local: Vec<&String> = self.local_providers.iter().chain([&ours]).map(|(source, ..)| source).collect();
-        let mut config = format!("provider_installation {{\n  filesystem_mirror {{ path = {} }}\n", serde_json::to_string(mirror)?);
+        let mut config =
+            format!("provider_installation {{\n  filesystem_mirror {{ path = {} }}\n", serde_json::to_string(mirror)?);
         for other in &self.mirrors {
             let (path, local) = (serde_json::to_string(&existing(other.clone())?)?, serde_json::to_string(&local)?);
             config += &format!("  filesystem_mirror {{\n    path = {path}\n    exclude = {local}\n  }}\n");
@@ -158,11 +173,20 @@ pub(crate) fn copy_scenario(scenario: &Path, work: &Path) -> Result {
         Error::Missing(format!("no scenario: neither {} nor {} is a folder", named.display(), scenario.display()))
     })?;
     // What a run by hand left there would make the scenario start half-way.
-    let is_input = |name: &str| !name.starts_with(".terraform") && !name.starts_with("terraform.tfstate") && name != ".git";
-    for entry in walkdir::WalkDir::new(source).follow_links(true).into_iter().filter_entry(|it| is_input(&it.file_name().to_string_lossy())) {
+    let is_input =
+        |name: &str| !name.starts_with(".terraform") && !name.starts_with("terraform.tfstate") && name != ".git";
+    for entry in walkdir::WalkDir::new(source)
+        .follow_links(true)
+        .into_iter()
+        .filter_entry(|it| is_input(&it.file_name().to_string_lossy()))
+    {
         let entry = entry.map_err(std::io::Error::from).map_err(Error::file("read", source))?;
         let target = work.join(entry.path().strip_prefix(source).unwrap_or(entry.path()));
-        let copied = if entry.file_type().is_dir() { fs::create_dir_all(target) } else { fs::copy(entry.path(), target).map(drop) };
+        let copied = if entry.file_type().is_dir() {
+            fs::create_dir_all(target)
+        } else {
+            fs::copy(entry.path(), target).map(drop)
+        };
         copied.map_err(Error::file("copy", entry.path()))?;
     }
     Ok(())

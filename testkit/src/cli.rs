@@ -58,7 +58,11 @@ pub(crate) fn locate(name: &str, variable: &str, folders: &[PathBuf]) -> Result<
     }
     let path = env::var_os("PATH").unwrap_or_default();
     let found = folders.iter().cloned().chain(env::split_paths(&path)).map(|it| it.join(name)).find(|it| it.is_file());
-    existing(found.ok_or_else(|| Error::Missing(format!("{name} is not on PATH; install it, or set {variable} to its path")))?)
+    existing(
+        found.ok_or_else(|| {
+            Error::Missing(format!("{name} is not on PATH; install it, or set {variable} to its path"))
+        })?,
+    )
 }
 
 /// As an absolute path, since commands run in another folder.

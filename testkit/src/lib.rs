@@ -11,6 +11,7 @@ mod runner;
 mod server;
 mod state;
 mod step;
+mod wire;
 
 pub use bed::Bed;
 pub use builder::Builder;
@@ -23,3 +24,4 @@ pub use runner::Running;
 pub use server::TestServer;
 pub use state::{Resource, State};
 pub use step::Step;
+pub use wire::{Fault, Request, Wire};

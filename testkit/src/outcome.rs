@@ -3,7 +3,7 @@ use std::fmt;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::Error;
+use crate::{Error, Request};
 
 /// What a command did and said. Each assertion prints all of it on failure, and returns it for the next.
 #[derive(Clone)]
@@ -17,6 +17,7 @@ pub struct Outcome {
     pub diagnostics: Vec<Diagnostic>,
     /// The planned action of each resource that has one.
     pub actions: Vec<(String, Action)>,
+    pub(crate) requests: Option<Vec<Request>>,
     command: String,
     rerun_advice: String,
 }
@@ -58,7 +59,13 @@ pub enum Action {
 }
 
 impl Outcome {
-    pub(crate) fn new(command: String, code: Option<i32>, stdout: String, stderr: String, rerun_advice: String) -> Self {
+    pub(crate) fn new(
+        command: String,
+        code: Option<i32>,
+        stdout: String,
+        stderr: String,
+        rerun_advice: String,
+    ) -> Self {
         let (mut diagnostics, mut actions) = (Vec::new(), Vec::new());
         // Most commands print a message per line; `validate` prints one document.
         for message in serde_json::Deserializer::from_str(&stdout).into_iter::<Value>().map_while(Result::ok) {
@@ -72,7 +79,7 @@ impl Outcome {
                 actions.extend(address.zip(Action::deserialize(&message["change"]["action"]).ok()));
             }
         }
-        Self { code, stdout, stderr, diagnostics, actions, command, rerun_advice }
+        Self { code, stdout, stderr, diagnostics, actions, requests: None, command, rerun_advice }
     }
 
     pub(crate) fn into_error(self, problem: impl Into<String>) -> Error {
@@ -129,7 +136,8 @@ impl Outcome {
     /// Asserts that an error contains `text`, however the CLI has wrapped its lines.
     #[track_caller]
     pub fn assert_error(&self, text: &str) -> &Self {
-        let found = self.mentions("error", text) || (!self.succeeded() && unwrapped(&self.stderr).contains(&unwrapped(text)));
+        let found =
+            self.mentions("error", text) || (!self.succeeded() && unwrapped(&self.stderr).contains(&unwrapped(text)));
         self.check(found, format!("expected an error with {text:?}"))
     }
 
@@ -143,6 +151,36 @@ impl Outcome {
     #[track_caller]
     pub fn assert_no_warnings(&self) -> &Self {
         self.check(!self.mentions("warning", ""), "expected no warning".to_owned())
+    }
+
+    /// The requests that this command sent to the server.
+    ///
+    /// # Panics
+    /// Unless the bed was built with [`intercept`](crate::Builder::intercept).
+    #[track_caller]
+    pub fn requests(&self) -> &[Request] {
+        self.requests.as_deref().expect("requests are recorded only in a bed built with `intercept()`")
+    }
+
+    /// Asserts how many requests had this method.
+    #[track_caller]
+    pub fn assert_sent(&self, method: &str, expected: usize) -> &Self {
+        let actual = self.requests().iter().filter(|it| it.method.eq_ignore_ascii_case(method)).count();
+        self.check(actual == expected, format!("expected {expected} {method} requests, but {actual} arrived"))
+    }
+
+    /// Asserts that no request had this method.
+    #[track_caller]
+    pub fn assert_sent_no(&self, method: &str) -> &Self {
+        self.assert_sent(method, 0)
+    }
+
+    /// Asserts that no file's content went up or down.
+    #[track_caller]
+    pub fn assert_moved_no_body(&self) -> &Self {
+        let is_transfer =
+            |it: &Request| it.method == "PUT" || (it.method == "GET" && matches!(it.status, Some(200 | 206)));
+        self.check(!self.requests().iter().any(is_transfer), "expected no upload and no download".to_owned())
     }
 
     fn mentions(&self, severity: &str, text: &str) -> bool {
@@ -167,8 +205,13 @@ impl fmt::Display for Outcome {
         for it in &self.diagnostics {
             let about = it.address.as_ref().map(|address| format!(" ({address})")).unwrap_or_default();
             writeln!(out, "{}{about}: {}", it.severity, it.summary)?;
-            it.source.iter().map(String::as_str).chain(it.detail.lines()).try_for_each(|line| writeln!(out, "    {line}"))?;
+            it.source
+                .iter()
+                .map(String::as_str)
+                .chain(it.detail.lines())
+                .try_for_each(|line| writeln!(out, "    {line}"))?;
         }
+        self.requests.iter().flatten().try_for_each(|request| writeln!(out, "request: {request}"))?;
         let text = if self.stdout.starts_with('{') { "" } else { &self.stdout };
         write!(out, "{text}{}{}", self.stderr, self.rerun_advice)
     }
@@ -184,6 +227,7 @@ impl fmt::Debug for Outcome {
 fn unwrapped(text: &str) -> String {
     let mut parts = text.split('\x1b');
     let start = parts.next().unwrap_or_default();
-    let plain: String = [start].into_iter().chain(parts.map(|part| part.split_once('m').unwrap_or_default().1)).collect();
+    let plain: String =
+        [start].into_iter().chain(parts.map(|part| part.split_once('m').unwrap_or_default().1)).collect();
     plain.split_whitespace().filter(|word| *word != "│").collect::<Vec<_>>().join(" ")
 }

@@ -54,7 +54,10 @@ impl Plan {
         let (change, expected) = (self.change(address), expected.into());
         let actual = change.as_ref().and_then(|change| change.after.get(attribute));
         let shown = change.as_ref().map_or("nothing".to_owned(), |change| change.show_after(attribute));
-        self.check(actual == Some(&expected), format!("{address}.{attribute}: expected {expected}, but the plan has {shown}"));
+        self.check(
+            actual == Some(&expected),
+            format!("{address}.{attribute}: expected {expected}, but the plan has {shown}"),
+        );
         self
     }
 
@@ -62,7 +65,8 @@ impl Plan {
     #[track_caller]
     pub fn assert_unknown(&self, address: &str, attribute: &str) -> &Self {
         let change = self.change(address).unwrap_or_default();
-        let expectation = format!("{address}.{attribute}: expected unknown, but the plan has {}", change.show_after(attribute));
+        let expectation =
+            format!("{address}.{attribute}: expected unknown, but the plan has {}", change.show_after(attribute));
         self.check(change.after_unknown[attribute] == true, expectation);
         self
     }
@@ -94,7 +98,11 @@ impl Deref for Plan {
 
 impl Change {
     fn show_after(&self, name: &str) -> String {
-        if self.after_unknown[name] == true { "(unknown)".to_owned() } else { show(&self.after[name], &self.after_sensitive[name]) }
+        if self.after_unknown[name] == true {
+            "(unknown)".to_owned()
+        } else {
+            show(&self.after[name], &self.after_sensitive[name])
+        }
     }
 }
 

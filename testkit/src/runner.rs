@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group};
 
+use crate::wire::Log;
 use crate::{Error, Outcome, Result};
 
 pub(crate) type Env = BTreeMap<OsString, OsString>;
@@ -23,6 +24,7 @@ pub(crate) struct Runner {
     time_limit: Duration,
     keep: bool,
     commands: AtomicUsize,
+    requests: Option<Log>,
 }
 
 /// A command under way. Dropping it kills the CLI and every process that the CLI started.
@@ -35,11 +37,27 @@ pub struct Running<'bed> {
     env: Env,
     /// The record's files are this path with an extension each.
     stem: PathBuf,
+    earlier_requests: usize,
 }
 
 impl Runner {
-    pub(crate) fn new(program: PathBuf, folder: &Path, env: Env, time_limit: Duration, keep: bool) -> Self {
-        Self { program, folder: folder.to_owned(), env: env.into(), time_limit, keep, commands: AtomicUsize::new(0) }
+    pub(crate) fn new(
+        program: PathBuf,
+        folder: &Path,
+        env: Env,
+        time_limit: Duration,
+        keep: bool,
+        requests: Option<Log>,
+    ) -> Self {
+        Self {
+            program,
+            folder: folder.to_owned(),
+            env: env.into(),
+            time_limit,
+            keep,
+            commands: AtomicUsize::new(0),
+            requests,
+        }
     }
 
     pub(crate) fn set_env(&self, name: OsString, value: OsString) {
@@ -58,6 +76,7 @@ impl Runner {
         env.extend(extra_env.clone());
         env.insert("TF_LOG_PATH".into(), stem.with_extension("log").into());
 
+        let earlier_requests = self.requests.as_ref().map_or(0, |log| log.since(0).len());
         let mut command = Command::new(&self.program);
         for (name, _) in std::env::vars_os().filter(|(name, _)| would_interfere(&name.to_string_lossy())) {
             command.env_remove(name);
@@ -72,7 +91,15 @@ impl Runner {
             .process_group(0)
             .spawn()
             .map_err(Error::file("run", &self.program))?;
-        Ok(Running { runner: self, child, deadline: Instant::now() + self.time_limit, arguments, env, stem })
+        Ok(Running {
+            runner: self,
+            child,
+            deadline: Instant::now() + self.time_limit,
+            arguments,
+            env,
+            stem,
+            earlier_requests,
+        })
     }
 }
 
@@ -82,7 +109,8 @@ impl Running<'_> {
         // Left unreaped, so that its number still names its group when that is killed.
         let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         let mut in_time = true;
-        while in_time && rustix::process::waitid(WaitId::Pid(self.pid()), peek).map_err(std::io::Error::from)?.is_none() {
+        while in_time && rustix::process::waitid(WaitId::Pid(self.pid()), peek).map_err(std::io::Error::from)?.is_none()
+        {
             std::thread::sleep(Duration::from_millis(3));
             in_time = Instant::now() < self.deadline;
         }
@@ -94,8 +122,12 @@ impl Running<'_> {
         if state.exists() {
             fs::copy(&state, self.stem.with_extension("tfstate")).map_err(Error::file("copy", &state))?;
         }
-        let read = |extension: &str| fs::read(self.stem.with_extension(extension)).map(|it| String::from_utf8_lossy(&it).into_owned());
-        let outcome = Outcome::new(self.command_line(), code, read("stdout")?, read("stderr")?, self.rerun_advice()?);
+        let read = |extension: &str| {
+            fs::read(self.stem.with_extension(extension)).map(|it| String::from_utf8_lossy(&it).into_owned())
+        };
+        let mut outcome =
+            Outcome::new(self.command_line(), code, read("stdout")?, read("stderr")?, self.rerun_advice()?);
+        outcome.requests = self.runner.requests.as_ref().map(|log| log.since(self.earlier_requests));
         if in_time {
             return Ok(outcome);
         }
@@ -125,7 +157,12 @@ impl Running<'_> {
 
     fn command_line(&self) -> String {
         let program = self.runner.program.to_string_lossy();
-        [&*program].into_iter().chain(self.arguments.iter().map(String::as_str)).map(quote).collect::<Vec<_>>().join(" ")
+        [&*program]
+            .into_iter()
+            .chain(self.arguments.iter().map(String::as_str))
+            .map(quote)
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     /// In a kept bed, writes a script that starts the server again and repeats this command.
@@ -134,17 +171,24 @@ impl Running<'_> {
             return Ok("Set DAVKEEP_KEEP=1 to keep the working folder, and to see how to run this by hand.".to_owned());
         }
         // Outside the record: it holds the variables, and the leak scan would find them.
-        let script = self.runner.folder.join(format!("rerun-{}.sh", self.stem.file_name().unwrap_or_default().display()));
+        let script =
+            self.runner.folder.join(format!("rerun-{}.sh", self.stem.file_name().unwrap_or_default().display()));
         let inside = |name: &str| quote(&self.runner.folder.join(name).to_string_lossy());
         let mut text = format!("cd {} || exit\n", inside("work"));
         for (name, value) in self.env.iter().filter(|(name, _)| *name != "TF_LOG" && *name != "TF_LOG_PATH") {
             text += &format!("export {}={}\n", name.display(), quote(&value.to_string_lossy()));
         }
-        let address = self.env.get(&OsString::from("REMOTEFS_BASE_URL")).map(|url| url.to_string_lossy().replace("https://", ""));
+        let address =
+            self.env.get(&OsString::from("REMOTEFS_BASE_URL")).map(|url| url.to_string_lossy().replace("https://", ""));
         let (root, state, listen) = (inside("files"), inside("state"), quote(&address.unwrap_or_default()));
-        text += &format!("exec davkeep run --root {root} --state {state} --listen {listen} -- {}\n", self.command_line());
+        text +=
+            &format!("exec davkeep run --root {root} --state {state} --listen {listen} -- {}\n", self.command_line());
         fs::write(&script, text)?;
-        Ok(format!("The bed is kept in {}. To run this by hand:\n  sh {}", self.runner.folder.display(), quote(&script.to_string_lossy())))
+        Ok(format!(
+            "The bed is kept in {}. To run this by hand:\n  sh {}",
+            self.runner.folder.display(),
+            quote(&script.to_string_lossy())
+        ))
     }
 }
 

@@ -1,31 +1,69 @@
-use std::ffi::OsString;
 use std::fs;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use davkeep::{Connection, Server};
 
-use crate::{Error, Result};
+use crate::{Error, Result, Wire};
 
 /// A bed's davkeep server. Its files are read and changed on disk, behind Terraform's back.
 pub struct TestServer {
-    running: Server,
+    pub(crate) wire: Option<Wire>,
+    instance: Arc<Instance>,
+    connection: Connection,
     root: PathBuf,
 }
 
+/// A server that comes back on the same folders and port.
+pub(crate) struct Instance {
+    pub(crate) address: SocketAddr,
+    settings: davkeep::Builder,
+    running: Mutex<Option<Server>>,
+}
+
+impl Instance {
+    pub(crate) fn restart(&self) -> Result {
+        let mut running = self.running.lock().unwrap_or_else(PoisonError::into_inner);
+        *running = None;
+        *running = Some(self.settings.clone().start()?);
+        Ok(())
+    }
+}
+
 impl TestServer {
-    pub(crate) fn start(settings: davkeep::Builder, folder: &Path) -> Result<Self> {
+    pub(crate) fn start(settings: davkeep::Builder, folder: &Path, intercept: bool) -> Result<Self> {
         let root = folder.join("files");
-        Ok(Self { running: settings.root(&root).state(folder.join("state")).start()?, root })
+        let settings = settings.root(&root).state(folder.join("state"));
+        let server = settings.clone().start()?;
+        let (address, mut connection, state) =
+            (server.local_addr(), server.connection().clone(), server.state().to_owned());
+        let instance = Arc::new(Instance { address, settings: settings.listen(address), running: Some(server).into() });
+        let wire = intercept.then(|| Wire::start(Arc::clone(&instance), &state)).transpose()?;
+        if let Some(wire) = &wire {
+            connection.url = format!("https://{}", wire.address);
+        }
+        Ok(Self { wire, instance, connection, root })
     }
 
     /// The address that the provider is given, without a final slash.
     pub fn url(&self) -> &str {
-        &self.connection().url
+        &self.connection.url
     }
 
     /// That address, and `admin`'s credentials.
     pub fn connection(&self) -> &Connection {
-        self.running.connection()
+        &self.connection
+    }
+
+    /// Stops the server until the next [`restart`](Self::restart).
+    pub fn stop(&self) {
+        *self.instance.running.lock().unwrap_or_else(PoisonError::into_inner) = None;
+    }
+
+    /// Stops the server if it runs, and starts it again on the same folders and port.
+    pub fn restart(&self) -> Result {
+        self.instance.restart()
     }
 
     /// Where a served path is on disk.
@@ -51,16 +89,15 @@ impl TestServer {
     /// Writes a file, and creates its parents.
     pub fn write(&self, path: &str, content: impl AsRef<[u8]>) -> Result {
         let path = self.path(path);
-        fs::create_dir_all(path.parent().unwrap_or(&path)).and_then(|()| fs::write(&path, content)).map_err(Error::file("write", &path))
+        fs::create_dir_all(path.parent().unwrap_or(&path))
+            .and_then(|()| fs::write(&path, content))
+            .map_err(Error::file("write", &path))
     }
 
     /// Removes a file, or a folder with all that is in it.
     pub fn remove(&self, path: &str) -> Result {
         let path = self.path(path);
-        if path.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) }.map_err(Error::file("remove", &path))
-    }
-
-    pub(crate) fn env(&self) -> Vec<(&'static str, OsString)> {
-        self.connection().env()
+        if path.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) }
+            .map_err(Error::file("remove", &path))
     }
 }

@@ -37,11 +37,14 @@ impl State {
             state.outputs.insert(name.clone(), output["value"].clone());
         }
         for resource in json["resources"].as_array().into_iter().flatten() {
-            for instance in resource["instances"].as_array().into_iter().flatten().filter(|it| it["deposed"].is_null()) {
+            for instance in resource["instances"].as_array().into_iter().flatten().filter(|it| it["deposed"].is_null())
+            {
                 let private = STANDARD.decode(instance["private"].as_str().unwrap_or_default()).unwrap_or_default();
                 let (attributes, identity) = (instance["attributes"].clone(), instance["identity"].clone());
                 let index = instance.get("index_key").map(|key| format!("[{key}]")).unwrap_or_default();
-                state.resources.insert(address(resource).unwrap_or_default() + &index, Resource { attributes, identity, private });
+                state
+                    .resources
+                    .insert(address(resource).unwrap_or_default() + &index, Resource { attributes, identity, private });
             }
         }
         Ok(state)
@@ -71,7 +74,9 @@ impl State {
     /// Asserts an output's value.
     #[track_caller]
     pub fn assert_output(&self, name: &str, expected: impl Into<Value>) -> &Self {
-        let Some(actual) = self.outputs.get(name) else { panic!("the state has no output {name}, only {:?}", self.outputs.keys()) };
+        let Some(actual) = self.outputs.get(name) else {
+            panic!("the state has no output {name}, only {:?}", self.outputs.keys())
+        };
         let expected = expected.into();
         assert!(*actual == expected, "output {name}: expected {expected}, but the state has {actual}");
         self

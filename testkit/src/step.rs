@@ -68,7 +68,11 @@ impl<'bed> Step<'bed> {
         let file = self.runner.next_stem("saved").with_extension("tfplan");
         let name = file.to_string_lossy();
         let outcome = self.command(&["plan", "-json", &format!("-out={name}")], &[])?;
-        let json = if outcome.succeeded() { self.follow_up().command(&["show", "-json"], &[&name])?.stdout } else { "{}".to_owned() };
+        let json = if outcome.succeeded() {
+            self.follow_up().command(&["show", "-json"], &[&name])?.stdout
+        } else {
+            "{}".to_owned()
+        };
         Plan::new(outcome, file, &json)
     }
 
@@ -108,7 +112,8 @@ impl<'bed> Step<'bed> {
     }
 
     fn spawn(&self, start: &[&str], operands: &[&str]) -> Result<Running<'bed>> {
-        let arguments = start.iter().copied().chain(self.arguments.iter().map(String::as_str)).chain(operands.iter().copied());
+        let arguments =
+            start.iter().copied().chain(self.arguments.iter().map(String::as_str)).chain(operands.iter().copied());
         self.runner.spawn(arguments.map(str::to_owned).collect(), &self.env)
     }
 
@@ -130,7 +135,8 @@ impl<'bed> Step<'bed> {
         if !self.must_converge || !applied.succeeded() {
             return Ok(applied);
         }
-        let arguments = self.arguments.iter().filter(|it| it.starts_with("-var") || it.starts_with("-target")).cloned().collect();
+        let arguments =
+            self.arguments.iter().filter(|it| it.starts_with("-var") || it.starts_with("-target")).cloned().collect();
         let again = Self { arguments, ..self.follow_up() };
         let probe = again.command(&["plan", "-json"], &[])?;
         if probe.actions.is_empty() {

@@ -17,7 +17,11 @@ fn release(folder: &str, name: &str, version: &str, binary: &str) -> [(String, V
     let zip = zip.finish().unwrap().into_inner();
     let arch = std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64");
     let archive = format!("{name}_{version}_{}_{arch}.zip", std::env::consts::OS.replace("macos", "darwin"));
-    let sums = format!("{}  {name}_{version}_plan9_386.zip\n{}  {archive}\n", "0".repeat(64), hex::encode(Sha256::digest(&zip)));
+    let sums = format!(
+        "{}  {name}_{version}_plan9_386.zip\n{}  {archive}\n",
+        "0".repeat(64),
+        hex::encode(Sha256::digest(&zip))
+    );
     [(format!("{folder}/{archive}"), zip), (format!("{folder}/{name}_{version}_SHA256SUMS"), sums.into())]
 }
 
@@ -26,13 +30,15 @@ fn install(files: HashMap<String, Vec<u8>>, into: &Path, names: &[&str]) -> Outp
     let url = format!("http://{}", listener.local_addr().unwrap());
     std::thread::spawn(move || {
         for mut stream in listener.incoming().flatten() {
-            let head: Vec<String> = BufReader::new(&stream).lines().map_while(Result::ok).take_while(|it| !it.is_empty()).collect();
+            let head: Vec<String> =
+                BufReader::new(&stream).lines().map_while(Result::ok).take_while(|it| !it.is_empty()).collect();
             let found = files.get(head[0].split(' ').nth(1).unwrap());
             write!(stream, "HTTP/1.0 {}\r\n\r\n", if found.is_some() { "200 OK" } else { "404 Not Found" }).unwrap();
             stream.write_all(found.map_or(&[], Vec::as_slice)).unwrap();
         }
     });
-    let settings = [("TOOLS_FROM", "releases"), ("HASHICORP_RELEASES", &url), ("TOFU_RELEASES", &url), ("no_proxy", "*")];
+    let settings =
+        [("TOOLS_FROM", "releases"), ("HASHICORP_RELEASES", &url), ("TOFU_RELEASES", &url), ("no_proxy", "*")];
     Command::new(repository().join("scripts/tools")).args(names).envs(settings).env("TOOLS_DIR", into).output().unwrap()
 }
 
@@ -42,7 +48,12 @@ fn releases_are_verified_and_unpacked_once() {
     let files = [
         release("/terraform/1.15.5", "terraform", "1.15.5", "terraform"),
         release("/v1.11.5", "tofu", "1.11.5", "tofu"),
-        release("/terraform-provider-random/3.9.0", "terraform-provider-random", "3.9.0", "terraform-provider-random_v3.9.0_x5"),
+        release(
+            "/terraform-provider-random/3.9.0",
+            "terraform-provider-random",
+            "3.9.0",
+            "terraform-provider-random_v3.9.0_x5",
+        ),
     ];
     let names = ["terraform", "tofu", "random"];
     let first = install(files.into_iter().flatten().collect(), tools.path(), &names);

@@ -35,13 +35,18 @@ impl Client {
     pub fn new(url: &str, ca: &Path, pair: Option<(&Path, &Path)>) -> Self {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(pem::read_certificates(ca).expect("the CA file is good"));
-        let builder = ClientConfig::builder_with_provider(davkeep_certs::crypto()).with_safe_default_protocol_versions();
+        let builder =
+            ClientConfig::builder_with_provider(davkeep_certs::crypto()).with_safe_default_protocol_versions();
         let builder = builder.expect("the defaults work").with_root_certificates(roots);
-        let pair = pair.map(|(chain, key)| SingleCertAndKey::from(pem::read_certified_key(chain, key).expect("the pair is good")));
-        Self::with_tls(url, match pair {
-            Some(pair) => builder.with_client_cert_resolver(Arc::new(pair)),
-            None => builder.with_no_client_auth(),
-        })
+        let pair = pair
+            .map(|(chain, key)| SingleCertAndKey::from(pem::read_certified_key(chain, key).expect("the pair is good")));
+        Self::with_tls(
+            url,
+            match pair {
+                Some(pair) => builder.with_client_cert_resolver(Arc::new(pair)),
+                None => builder.with_no_client_auth(),
+            },
+        )
     }
 
     pub fn http2(&self) -> Self {
@@ -65,7 +70,13 @@ impl Client {
         headers.iter().fold(request, |request, (name, value)| request.header(*name, *value))
     }
 
-    pub fn try_send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: impl Into<Body>) -> reqwest::Result<Reply> {
+    pub fn try_send(
+        &self,
+        method: &str,
+        path: &str,
+        headers: &[(&str, &str)],
+        body: impl Into<Body>,
+    ) -> reqwest::Result<Reply> {
         let response = self.request(method, path, headers).body(body).send()?;
         let (status, version, headers) = (response.status().as_u16(), response.version(), response.headers().clone());
         Ok(Reply { status, version, headers, body: response.bytes()?.into() })

@@ -30,8 +30,14 @@ pub struct Davkeep {
 /// It lies below the range from which the kernel picks, so no other test's connection takes it meanwhile.
 pub fn free_port() -> u16 {
     static HANDED_OUT: AtomicU32 = AtomicU32::new(0);
-    let candidate = || (12_000 + (std::process::id().wrapping_mul(499).wrapping_add(HANDED_OUT.fetch_add(1, Ordering::Relaxed))) % 10_000) as u16;
-    std::iter::repeat_with(candidate).find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).expect("the search has no end")
+    let candidate = || {
+        (12_000
+            + (std::process::id().wrapping_mul(499).wrapping_add(HANDED_OUT.fetch_add(1, Ordering::Relaxed))) % 10_000)
+            as u16
+    };
+    std::iter::repeat_with(candidate)
+        .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        .expect("the search has no end")
 }
 
 impl Daemon {
@@ -41,7 +47,9 @@ impl Daemon {
         let output = || File::options().append(true).open(log.path()).expect("the log file is there");
         match command.stdin(Stdio::null()).stdout(output()).stderr(output()).process_group(0).spawn() {
             Ok(child) => Self { child, log },
-            Err(error) => panic!("cannot run {:?}: {error}. If it is missing, `make interop` installs it", command.get_program()),
+            Err(error) => {
+                panic!("cannot run {:?}: {error}. If it is missing, `make interop` installs it", command.get_program())
+            }
         }
     }
 
@@ -92,7 +100,11 @@ impl Drop for Daemon {
         if std::thread::panicking() {
             let log = self.log();
             let lines: Vec<&str> = log.lines().collect();
-            eprintln!("--- the end of the log of process {}:\n{}", self.id(), lines[lines.len().saturating_sub(30)..].join("\n"));
+            eprintln!(
+                "--- the end of the log of process {}:\n{}",
+                self.id(),
+                lines[lines.len().saturating_sub(30)..].join("\n")
+            );
         }
     }
 }
@@ -122,7 +134,8 @@ impl Davkeep {
         let ready = folder.path().join("ready.json");
         let _ = fs::remove_file(&ready);
         let daemon = Daemon::spawn(command).until(|| ready.exists());
-        let connection = serde_json::from_slice(&fs::read(ready).expect("it was there")).expect("the ready file is whole");
+        let connection =
+            serde_json::from_slice(&fs::read(ready).expect("it was there")).expect("the ready file is whole");
         Self { daemon, connection, folder }
     }
 
@@ -133,7 +146,15 @@ impl Davkeep {
     /// The command line without an address.
     pub fn serve(folder: &Path) -> Command {
         let mut command = Command::new(binary("davkeep"));
-        command.current_dir(folder).args(["serve", "--root", "files", "--state", "state", "--ready-file", "ready.json"]);
+        command.current_dir(folder).args([
+            "serve",
+            "--root",
+            "files",
+            "--state",
+            "state",
+            "--ready-file",
+            "ready.json",
+        ]);
         command
     }
 
@@ -146,7 +167,12 @@ impl Davkeep {
     /// Runs another subcommand on this server's state folder.
     pub fn command(&self, arguments: &[&str]) -> Output {
         let mut command = Command::new(binary("davkeep"));
-        command.current_dir(self.folder.path()).args(arguments).args(["--state", "state"]).output().expect("davkeep runs")
+        command
+            .current_dir(self.folder.path())
+            .args(arguments)
+            .args(["--state", "state"])
+            .output()
+            .expect("davkeep runs")
     }
 
     /// [`command`](Self::command), which must succeed. Returns what it printed.

@@ -17,7 +17,9 @@ pub fn binary(name: &str) -> PathBuf {
             cargo.arg("--release");
         }
         // Some build scripts run again when these differ from the outer build's.
-        for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")) {
+        for (name, _) in
+            std::env::vars().filter(|(name, _)| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
+        {
             cargo.env_remove(name);
         }
         let artifact = |line: &str| {
@@ -43,7 +45,9 @@ pub fn tools() -> &'static Path {
 pub fn run(command: &mut Command) -> String {
     let output = match command.output() {
         Ok(output) => output,
-        Err(error) => panic!("cannot run {:?}: {error}. If it is missing, `make interop` installs it", command.get_program()),
+        Err(error) => {
+            panic!("cannot run {:?}: {error}. If it is missing, `make interop` installs it", command.get_program())
+        }
     };
     let (stdout, stderr) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
     assert!(output.status.success(), "{command:?}: {}\n{stdout}{stderr}", output.status);

@@ -37,12 +37,18 @@ pub(crate) struct Place {
 pub(crate) fn attributes(owner: Owner) -> Vec<Attribute> {
     let description = match owner {
         Owner::Provider => "The WebDAV server. An attribute left out comes from `REMOTEFS_` and its name in capitals.",
-        _ => "A WebDAV server other than the provider's. It inherits the provider's CA and client certificate, never its password.",
+        _ => {
+            "A WebDAV server other than the provider's. It inherits the provider's CA and client certificate, never its password."
+        }
     };
     let mut attributes = vec![Attribute::optional("webdav", Kind::Object(webdav::attributes(owner)), description)];
     if owner == Owner::Provider {
         let entry = Kind::ObjectMap([webdav::trust_attributes(), owner.login()].concat());
-        attributes.push(Attribute::optional("credentials", entry, "Named credentials, for the endpoints of resources."));
+        attributes.push(Attribute::optional(
+            "credentials",
+            entry,
+            "Named credentials, for the endpoints of resources.",
+        ));
     }
     attributes
 }
@@ -58,7 +64,11 @@ pub(crate) fn has_own(resource: &Value) -> bool {
 
 /// A resource's `path`, if it is known.
 pub(crate) fn path(resource: &Value) -> Result<Option<RemotePath>> {
-    resource["path"].str().map(str::parse).transpose().map_err(|reason| Diagnostic::error("invalid path", reason).at("path"))
+    resource["path"]
+        .str()
+        .map(str::parse)
+        .transpose()
+        .map_err(|reason| Diagnostic::error("invalid path", reason).at("path"))
 }
 
 /// Keeps the prior spelling of a path or an address that still means the same.
@@ -127,8 +137,35 @@ impl Endpoints {
         })
     }
 
+    /// The state of a resource imported by its path, or by its URL.
+    ///
+    /// A URL outside the provider's base gives the resource an endpoint of its own; `#NAME` names its credentials.
+    pub(crate) fn imported(&self, id: &str) -> Result<Value> {
+        let invalid = |reason: String| Diagnostic::error("cannot import from that id", reason);
+        let mut state = Value::object([("path", id.into())]);
+        if id.split_once("://").is_some_and(|(scheme, _)| !scheme.contains('/')) {
+            let (url, credentials) = id.split_once('#').map_or((id, None), |(url, name)| (url, Some(name)));
+            let target = Address::from_http_url(url).map_err(invalid)?;
+            let below = self.base(&Value::Null).ok().flatten().and_then(|base| target.below(&base));
+            match below.filter(|_| credentials.is_none()) {
+                Some(path) => state.set("path", path.to_string()),
+                None => {
+                    state.set("path", target.path.to_string());
+                    state.set(
+                        "webdav",
+                        Value::object([("base_url", target.origin.into()), ("credentials", credentials.into())]),
+                    );
+                }
+            }
+        }
+        let url = self.place(&state)?.url;
+        Ok(state.with("url", url))
+    }
+
     fn defaults(&self) -> Result<&Defaults> {
-        self.provider.get().ok_or_else(|| Diagnostic::error("the provider is not configured", "An earlier error says why."))
+        self.provider
+            .get()
+            .ok_or_else(|| Diagnostic::error("the provider is not configured", "An earlier error says why."))
     }
 }
 
@@ -149,7 +186,8 @@ impl remote::Error {
 fn entry<'a>(credentials: &'a Value, block: &'a Value) -> Result<&'a Value> {
     let Some(name) = block["credentials"].str() else { return Ok(&block["credentials"]) };
     if credentials[name].is_null() {
-        let detail = "Add it to the provider's credentials. It must stay there until the resources that name it are destroyed.";
+        let detail =
+            "Add it to the provider's credentials. It must stay there until the resources that name it are destroyed.";
         return Err(Diagnostic::error(format!("the provider has no credentials named {name:?}"), detail));
     }
     Ok(&credentials[name])

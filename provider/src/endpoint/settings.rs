@@ -50,13 +50,19 @@ impl Owner {
 
     /// The attributes that end a block of either protocol.
     pub(super) fn tuning(self) -> Vec<Attribute> {
-        let time = |name, description| Attribute::optional(name, Kind::String, description).checked(|it| duration(it).map(drop));
+        let time = |name, description| {
+            Attribute::optional(name, Kind::String, description).checked(|it| duration(it).map(drop))
+        };
         vec![
             Attribute::optional("credentials", Kind::String, "The name of an entry in the provider's `credentials`."),
             time("connect_timeout", "How long to wait for a connection. The default is `10s`."),
             time("idle_timeout", "How long a transfer may make no progress. The default is `60s`."),
-            Attribute::optional("max_retries", Kind::Number, "How often to try again after a passing failure. The default is 4.")
-                .checked(|it| it.number::<u8>().map(drop).ok_or("It must be a whole number from 0 to 255.".to_owned())),
+            Attribute::optional(
+                "max_retries",
+                Kind::Number,
+                "How often to try again after a passing failure. The default is 4.",
+            )
+            .checked(|it| it.number::<u8>().map(drop).ok_or("It must be a whole number from 0 to 255.".to_owned())),
         ]
     }
 }
@@ -102,12 +108,17 @@ pub(super) fn text_or_file(settings: &Value, group: &[&str]) -> Result<Option<(V
     }
     let Some(path) = settings[group[1]].str().map(local_path) else { return Ok(None) };
     if settings[group[1]].str().is_some_and(|path| path.contains("-----BEGIN")) {
-        return Err(Diagnostic::error(format!("{} holds PEM text, not a path", group[1]), format!("Use {}.", group[0])));
+        return Err(Diagnostic::error(
+            format!("{} holds PEM text, not a path", group[1]),
+            format!("Use {}.", group[0]),
+        ));
     }
     let name = format!("{} ({})", group[1], path.display());
     match std::fs::read(&path) {
         Ok(text) => Ok(Some((text, name))),
-        Err(cause) => Err(Diagnostic::error(format!("cannot read {name}: {cause}"), "Check the path and the file's mode.")),
+        Err(cause) => {
+            Err(Diagnostic::error(format!("cannot read {name}: {cause}"), "Check the path and the file's mode."))
+        }
     }
 }
 
@@ -128,5 +139,7 @@ pub(super) fn patience(settings: &Value) -> Patience {
 pub(crate) fn duration(value: &Value) -> std::result::Result<Duration, String> {
     let parsed = value.str().and_then(|text| humantime::parse_duration(text).ok());
     let possible = Duration::from_millis(1)..Duration::from_secs(100 * 365 * 86_400);
-    parsed.filter(|it| possible.contains(it)).ok_or_else(|| "It must be a duration above zero, such as \"30s\" or \"2h\".".to_owned())
+    parsed
+        .filter(|it| possible.contains(it))
+        .ok_or_else(|| "It must be a duration above zero, such as \"30s\" or \"2h\".".to_owned())
 }

@@ -6,8 +6,8 @@ use davkeep_certs::pem::{self, PemError};
 use rustls::sign::SingleCertAndKey;
 use rustls::{ClientConfig, RootCertStore};
 
-use super::settings::{self, CERTIFICATE, Owner, PATIENCE, PRIVATE_KEY, has_any, inherit, text_or_file};
 use super::Address;
+use super::settings::{self, CERTIFICATE, Owner, PATIENCE, PRIVATE_KEY, has_any, inherit, text_or_file};
 use crate::framework::{Attribute, Diagnostic, Kind, Result, Value};
 use crate::remote::webdav::{Settings, Webdav};
 
@@ -21,7 +21,11 @@ pub(super) fn attributes(owner: Owner) -> Vec<Attribute> {
     let own = vec![
         base_url("base_url", Kind::String, description)
             .checked(|url| Address::from_http_url(url.str().unwrap_or_default()).map(drop)),
-        Attribute::optional("allow_insecure_http", Kind::Bool, "Send a password over `http://` to a host other than loopback."),
+        Attribute::optional(
+            "allow_insecure_http",
+            Kind::Bool,
+            "Send a password over `http://` to a host other than loopback.",
+        ),
     ];
     [own, trust_attributes(), owner.login(), owner.tuning()].concat()
 }
@@ -32,8 +36,13 @@ pub(super) fn trust_attributes() -> Vec<Attribute> {
     vec![
         text("ca_file", "The CAs to trust in place of the system's, as PEM text."),
         text("ca_file_path", "A PEM file of the CAs to trust in place of the system's."),
-        text("authentication_method", "`basic` or `cert`, to use only that. By default, whatever is configured is used.")
-            .checked(|it| matches!(it.str(), Some("basic" | "cert")).then_some(()).ok_or("It must be \"basic\" or \"cert\".".into())),
+        text(
+            "authentication_method",
+            "`basic` or `cert`, to use only that. By default, whatever is configured is used.",
+        )
+        .checked(|it| {
+            matches!(it.str(), Some("basic" | "cert")).then_some(()).ok_or("It must be \"basic\" or \"cert\".".into())
+        }),
     ]
 }
 
@@ -74,7 +83,10 @@ pub(super) fn connect(settings: &Value, base: &Address) -> Result<Webdav> {
     let is_plain = base.origin.starts_with("http:");
     let wants_certificate = method.map_or(has_any(settings, &[CERTIFICATE, PRIVATE_KEY].concat()), |it| it == "cert");
     if is_plain && wants_certificate {
-        return Err(Diagnostic::error(format!("a client certificate cannot be used with {base}"), "Use an https:// base_url."));
+        return Err(Diagnostic::error(
+            format!("a client certificate cannot be used with {base}"),
+            "Use an https:// base_url.",
+        ));
     }
     let password = match (settings["username"].str(), settings["password"].str()) {
         _ if method == Some("cert") => None,
@@ -95,7 +107,11 @@ pub(super) fn connect(settings: &Value, base: &Address) -> Result<Webdav> {
         .with_safe_default_protocol_versions()
         .map_err(|error| Diagnostic::error("cannot set up TLS", error.to_string()))?
         .with_root_certificates(roots(settings)?);
-    let tls = if wants_certificate { builder.with_client_cert_resolver(key_pair(settings)?) } else { builder.with_no_client_auth() };
+    let tls = if wants_certificate {
+        builder.with_client_cert_resolver(key_pair(settings)?)
+    } else {
+        builder.with_no_client_auth()
+    };
     // A proxy would carry that password off this machine.
     let client = Settings { tls, password, patience: settings::patience(settings), use_proxy: !in_the_clear };
     Webdav::new(base.origin.clone(), base.path.clone(), client).map_err(|error| error.about("reach", base))
@@ -142,13 +158,15 @@ fn roots(settings: &Value) -> Result<RootCertStore> {
 }
 
 fn key_pair(settings: &Value) -> Result<Arc<SingleCertAndKey>> {
-    let (Some((chain, chain_name)), Some((key, key_name))) = (text_or_file(settings, CERTIFICATE)?, text_or_file(settings, PRIVATE_KEY)?)
+    let (Some((chain, chain_name)), Some((key, key_name))) =
+        (text_or_file(settings, CERTIFICATE)?, text_or_file(settings, PRIVATE_KEY)?)
     else {
         let detail = "Set certificate or certificate_path, and private_key or private_key_path.";
         return Err(Diagnostic::error("a client certificate needs both the certificate and its private key", detail));
     };
     let chain = pem::certificates(&chain).map_err(|cause| unusable(&chain_name, &cause))?;
-    let pair = pem::private_key(&key, settings["private_key_passphrase"].str()).and_then(|key| pem::certified_key(chain, key));
+    let pair =
+        pem::private_key(&key, settings["private_key_passphrase"].str()).and_then(|key| pem::certified_key(chain, key));
     Ok(Arc::new(pair.map_err(|cause| unusable(&key_name, &cause))?.into()))
 }
 

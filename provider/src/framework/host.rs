@@ -54,7 +54,8 @@ impl<T: Block + ?Sized> Part<T> {
 impl Part<dyn Resource> {
     pub(crate) fn upgrade(&self, version: i64, stored: &Value) -> Result<Value> {
         if version > SCHEMA_VERSION {
-            let summary = format!("this {} was stored by a newer provider, with schema version {version}", self.schema.name);
+            let summary =
+                format!("this {} was stored by a newer provider, with schema version {version}", self.schema.name);
             return Err(Diagnostic::error(summary, "The state was left as it is. Upgrade the provider."));
         }
         Ok(self.schema.storable(stored))
@@ -93,7 +94,8 @@ impl Part<dyn Resource> {
     /// The identity of a stored object. An unset part is empty, as the Go provider has it.
     pub(crate) fn identity(&self, state: &Value) -> Option<Value> {
         let part = |name: &&str| ((*name).to_owned(), state[name].str().unwrap_or_default().into());
-        (state.is_set() && !self.schema.identity.is_empty()).then(|| Value::Map(self.schema.identity.iter().map(part).collect()))
+        (state.is_set() && !self.schema.identity.is_empty())
+            .then(|| Value::Map(self.schema.identity.iter().map(part).collect()))
     }
 
     /// Every state that Terraform gets from a resource passes through here.

@@ -94,7 +94,9 @@ fn storable(attributes: &[Attribute], object: &Value) -> Value {
     let stored = |attribute: &Attribute| match (&attribute.kind, &object[attribute.name]) {
         _ if attribute.write_only => Value::Null,
         (Kind::Object(inner), value) => storable(inner, value),
-        (Kind::ObjectList(inner), Value::List(items)) => Value::List(items.iter().map(|it| storable(inner, it)).collect()),
+        (Kind::ObjectList(inner), Value::List(items)) => {
+            Value::List(items.iter().map(|it| storable(inner, it)).collect())
+        }
         (Kind::ObjectMap(inner), Value::Map(entries)) => {
             Value::Map(entries.iter().map(|(key, it)| (key.clone(), storable(inner, it))).collect())
         }
@@ -110,9 +112,11 @@ fn check(attributes: &[Attribute], object: &Value) -> Vec<Diagnostic> {
         let inner = match (&attribute.kind, value) {
             (Kind::Object(inner), Value::Map(_)) => check(inner, value),
             // The path of a diagnostic stops at the map.
-            (Kind::ObjectMap(inner), Value::Map(entries)) => {
-                entries.values().flat_map(|it| check(inner, it)).map(|it| Diagnostic { path: Vec::new(), ..it }).collect()
-            }
+            (Kind::ObjectMap(inner), Value::Map(entries)) => entries
+                .values()
+                .flat_map(|it| check(inner, it))
+                .map(|it| Diagnostic { path: Vec::new(), ..it })
+                .collect(),
             _ => Vec::new(),
         };
         let own = attribute.judge(value).err().map(|reason| Diagnostic::error(format!("invalid {name}"), reason));

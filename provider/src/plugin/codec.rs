@@ -19,7 +19,9 @@ pub(super) fn encode(value: Value) -> Option<DynamicValue> {
 }
 
 pub(super) fn decode_stored(raw: Option<RawState>) -> Result<Value> {
-    serde_json::from_slice(&raw.unwrap_or_default().json).map(from_json).map_err(|_| unreadable())
+    serde_json::from_slice::<serde_json::Value>(&raw.unwrap_or_default().json)
+        .map(Value::from)
+        .map_err(|_| unreadable())
 }
 
 fn unpack(packed: Packed) -> Option<Value> {
@@ -48,18 +50,6 @@ fn pack(value: Value) -> Packed {
         Value::Fraction(text) | Value::String(text) => text.into(),
         Value::List(items) => Packed::Array(items.into_iter().map(pack).collect()),
         Value::Map(entries) => Packed::Map(entries.into_iter().map(|(key, value)| (key.into(), pack(value))).collect()),
-    }
-}
-
-fn from_json(json: serde_json::Value) -> Value {
-    use serde_json::Value as Json;
-    match json {
-        Json::Null => Value::Null,
-        Json::Bool(flag) => flag.into(),
-        Json::Number(number) => number.as_i64().map_or_else(|| Value::Fraction(number.to_string()), Value::Number),
-        Json::String(text) => text.into(),
-        Json::Array(items) => Value::List(items.into_iter().map(from_json).collect()),
-        Json::Object(entries) => Value::Map(entries.into_iter().map(|(key, value)| (key, from_json(value))).collect()),
     }
 }
 

@@ -46,13 +46,18 @@ pub(crate) fn is_launched() -> bool {
 /// Serves until the CLI says to stop, or is gone.
 pub(crate) async fn serve(host: Host) -> Result<()> {
     let versions = std::env::var("PLUGIN_PROTOCOL_VERSIONS").unwrap_or_default();
-    ensure!(versions.split(',').any(|version| version == "6"), "this provider needs Terraform or OpenTofu 1.11 or later");
+    ensure!(
+        versions.split(',').any(|version| version == "6"),
+        "this provider needs Terraform or OpenTofu 1.11 or later"
+    );
     // Ctrl-C reaches the whole process group. The CLI follows it with StopProvider, and then needs our answers.
     let _ignored = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
 
-    let parent = Some(std::env::temp_dir()).filter(|it| it.as_os_str().len() <= LONGEST_TMPDIR).unwrap_or("/tmp".into());
-    let folder = tempfile::TempDir::with_prefix_in("remotefs-", &parent).context("cannot make a folder for the socket")?;
+    let parent =
+        Some(std::env::temp_dir()).filter(|it| it.as_os_str().len() <= LONGEST_TMPDIR).unwrap_or("/tmp".into());
+    let folder =
+        tempfile::TempDir::with_prefix_in("remotefs-", &parent).context("cannot make a folder for the socket")?;
     let socket = folder.path().join("socket");
     let listener = UnixListener::bind(&socket).context("cannot listen on a socket")?;
     let tls = tls::Tls::from_env()?;
@@ -90,7 +95,11 @@ pub(crate) async fn serve(host: Host) -> Result<()> {
     Ok(())
 }
 
-async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, routes: Routes, done: CancellationToken) {
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    routes: Routes,
+    done: CancellationToken,
+) {
     let connection = hyper::server::conn::http2::Builder::new(TokioExecutor::new())
         .max_concurrent_streams(None)
         .serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes));

@@ -76,7 +76,10 @@ impl wire::provider_server::Provider for Service {
         let request = request.into_inner();
         reply!(IdentityReply, |notes| {
             let resource = Part::find(&self.0.resources, &request.type_name)?;
-            wire::IdentityReply { identity: identity(resource.identity(&decode_stored(request.raw)?)), ..Default::default() }
+            wire::IdentityReply {
+                identity: identity(resource.identity(&decode_stored(request.raw)?)),
+                ..Default::default()
+            }
         })
     }
 
@@ -86,7 +89,12 @@ impl wire::provider_server::Provider for Service {
             let resource = Part::find(&self.0.resources, &request.type_name)?;
             let prior = Object { state: decode(request.state)?, private: request.private };
             let Object { state, private } = self.0.run(resource.read(prior, &notes)).await?;
-            wire::ReadReply { identity: identity(resource.identity(&state)), state: encode(state), private, ..Default::default() }
+            wire::ReadReply {
+                identity: identity(resource.identity(&state)),
+                state: encode(state),
+                private,
+                ..Default::default()
+            }
         })
     }
 
@@ -114,8 +122,14 @@ impl wire::provider_server::Provider for Service {
             let prior = Object { state: decode(request.prior_state)?, private: request.planned_private };
             let planned = Object { state: decode(request.planned_state)?, private: prior.private.clone() };
             let change = Change { prior: prior.state.clone(), planned, config: decode(request.config)? };
-            let Object { state, private } = notes.note(self.0.run(resource.apply(change, &notes)).await).unwrap_or(prior);
-            wire::ApplyReply { identity: identity(resource.identity(&state)), state: encode(state), private, ..Default::default() }
+            let Object { state, private } =
+                notes.note(self.0.run(resource.apply(change, &notes)).await).unwrap_or(prior);
+            wire::ApplyReply {
+                identity: identity(resource.identity(&state)),
+                state: encode(state),
+                private,
+                ..Default::default()
+            }
         })
     }
 
@@ -125,7 +139,12 @@ impl wire::provider_server::Provider for Service {
             let resource = Part::find(&self.0.resources, &type_name)?;
             let given = decode(given.and_then(|given| given.data))?;
             let Object { state, private } = self.0.run(resource.import(&id, &given)).await?;
-            let imported = wire::Imported { identity: identity(resource.identity(&state)), state: encode(state), private, type_name };
+            let imported = wire::Imported {
+                identity: identity(resource.identity(&state)),
+                state: encode(state),
+                private,
+                type_name,
+            };
             wire::ImportReply { imported: vec![imported], ..Default::default() }
         })
     }
@@ -160,7 +179,12 @@ impl wire::provider_server::Provider for Service {
             let ephemeral = Part::find(&self.0.ephemerals, &request.type_name)?;
             let (result, lease) = self.0.run(ephemeral.block.open(decode(request.config)?)).await?;
             let (renew_at, private) = lease.map(|lease| (timestamp(lease.renew_at), lease.key)).unzip();
-            wire::OpenReply { result: encode(ephemeral.schema.storable(&result)), renew_at, private, ..Default::default() }
+            wire::OpenReply {
+                result: encode(ephemeral.schema.storable(&result)),
+                renew_at,
+                private,
+                ..Default::default()
+            }
         })
     }
 

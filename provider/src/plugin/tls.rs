@@ -20,10 +20,14 @@ pub(super) struct Tls {
 impl Tls {
     /// `None` when the CLI has turned TLS off.
     pub(super) fn from_env() -> Result<Option<Self>> {
-        let Some(text) = std::env::var_os("PLUGIN_CLIENT_CERT").filter(|text| !text.is_empty()) else { return Ok(None) };
+        let Some(text) = std::env::var_os("PLUGIN_CLIENT_CERT").filter(|text| !text.is_empty()) else {
+            return Ok(None);
+        };
         let crypto = davkeep_certs::crypto();
         let cli = OneCertificate {
-            certificate: pem::certificates(text.as_encoded_bytes()).context("cannot read PLUGIN_CLIENT_CERT")?.remove(0),
+            certificate: pem::certificates(text.as_encoded_bytes())
+                .context("cannot read PLUGIN_CLIENT_CERT")?
+                .remove(0),
             algorithms: crypto.signature_verification_algorithms,
         };
         let own = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
@@ -49,8 +53,17 @@ impl ClientCertVerifier for OneCertificate {
         &[]
     }
 
-    fn verify_client_cert(&self, presented: &CertificateDer, _: &[CertificateDer], _: UnixTime) -> Result<ClientCertVerified, Error> {
-        if *presented == self.certificate { Ok(ClientCertVerified::assertion()) } else { Err(CertificateError::UnknownIssuer.into()) }
+    fn verify_client_cert(
+        &self,
+        presented: &CertificateDer,
+        _: &[CertificateDer],
+        _: UnixTime,
+    ) -> Result<ClientCertVerified, Error> {
+        if *presented == self.certificate {
+            Ok(ClientCertVerified::assertion())
+        } else {
+            Err(CertificateError::UnknownIssuer.into())
+        }
     }
 
     fn verify_tls12_signature(

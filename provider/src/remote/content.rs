@@ -99,7 +99,8 @@ impl Content {
             Source::File(file, _) => Arc::clone(file),
         };
         let mut chunk = vec![0; (end - offset) as usize];
-        let chunk = tokio::task::spawn_blocking(move || file.read_exact_at(&mut chunk, offset).map(|()| chunk)).await??;
+        let chunk =
+            tokio::task::spawn_blocking(move || file.read_exact_at(&mut chunk, offset).map(|()| chunk)).await??;
         if end == self.len {
             self.verify()?;
         }
@@ -109,7 +110,11 @@ impl Content {
 
 impl From<Vec<u8>> for Content {
     fn from(bytes: Vec<u8>) -> Self {
-        Self { len: bytes.len() as u64, sha512: sha2::Sha512::digest(&bytes).into(), source: Source::Memory(bytes.into()) }
+        Self {
+            len: bytes.len() as u64,
+            sha512: sha2::Sha512::digest(&bytes).into(),
+            source: Source::Memory(bytes.into()),
+        }
     }
 }
 
@@ -150,5 +155,9 @@ fn stamp(metadata: &Metadata) -> Stamp {
 }
 
 fn unchanged(file: &File, before: Stamp) -> io::Result<()> {
-    if stamp(&file.metadata()?) == before { Ok(()) } else { Err(io::Error::other("the local file changed while it was read")) }
+    if stamp(&file.metadata()?) == before {
+        Ok(())
+    } else {
+        Err(io::Error::other("the local file changed while it was read"))
+    }
 }

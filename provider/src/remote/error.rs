@@ -35,7 +35,10 @@ impl Error {
     }
 
     pub(crate) fn exists() -> Self {
-        Self::new("a file is already there, and overwrite is false", "Import the file, remove it, or set overwrite = true.")
+        Self::new(
+            "a file is already there, and overwrite is false",
+            "Import the file, remove it, or set overwrite = true.",
+        )
     }
 
     pub(crate) fn is_directory() -> Self {
@@ -48,7 +51,10 @@ impl Error {
 }
 
 /// The one retry policy: up to `retries` more tries, from 0.2 s apart, doubling, or as the host asks.
-pub(crate) async fn retrying<T, F: Future<Output = Result<T>>>(retries: usize, attempt: impl FnMut() -> F) -> Result<T> {
+pub(crate) async fn retrying<T, F: Future<Output = Result<T>>>(
+    retries: usize,
+    attempt: impl FnMut() -> F,
+) -> Result<T> {
     let backoff = ExponentialBuilder::new()
         .with_min_delay(Duration::from_millis(200))
         .with_max_delay(Duration::from_secs(10))

@@ -10,6 +10,7 @@ pub use content::{Content, Sha512, Sink};
 pub use error::{Error, Result};
 pub use path::RemotePath;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -38,6 +39,17 @@ pub trait Remote: Send + Sync {
 
     /// Removes a directory only if it is certainly empty.
     async fn remove_directory(&self, path: &RemotePath) -> Result<Removal>;
+}
+
+/// The back end that a provider block describes, given as JSON. The conformance suite starts here.
+pub fn connect(provider: serde_json::Value) -> std::result::Result<Arc<dyn Remote>, String> {
+    let endpoints = crate::endpoint::Endpoints::default();
+    let root = crate::framework::Value::object([("path", "/".into())]);
+    endpoints
+        .configure(&provider.into())
+        .and_then(|()| endpoints.place(&root))
+        .map(|it| it.remote)
+        .map_err(|it| it.summary)
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -1,9 +1,16 @@
 //! The resources, and what they share: where a resource is, and whether that has changed.
 
+mod directory;
+mod directory_reader;
 mod file;
+mod file_reader;
 mod ledger;
+mod ownership;
 
+pub(crate) use directory::Directory;
+pub(crate) use directory_reader::DirectoryReader;
 pub(crate) use file::File;
+pub(crate) use file_reader::FileReader;
 pub(crate) use ledger::Ledger;
 
 use crate::endpoint::{self, Endpoints, Place};
@@ -27,7 +34,9 @@ impl Difference {
 
     /// `None` stands for unknown.
     fn of<T: PartialEq>(prior: Option<T>, proposed: Option<T>) -> Self {
-        prior.zip(proposed).map_or(Self::Unknown, |(prior, proposed)| if prior == proposed { Self::Same } else { Self::Changed })
+        prior
+            .zip(proposed)
+            .map_or(Self::Unknown, |(prior, proposed)| if prior == proposed { Self::Same } else { Self::Changed })
     }
 }
 
@@ -36,6 +45,11 @@ fn file_path() -> Attribute {
         let path: RemotePath = path.str().unwrap_or_default().parse()?;
         if path.is_root() { Err("The path must name something below the endpoint's base.".into()) } else { Ok(()) }
     })
+}
+
+fn directory_path() -> Attribute {
+    Attribute::required("path", Kind::String, "Where the directory is, below the endpoint's base.")
+        .checked(|path| path.str().unwrap_or_default().parse::<RemotePath>().map(drop))
 }
 
 /// A change of the provider's endpoint is no change of place: refresh has already looked at the new one.
@@ -54,13 +68,19 @@ fn planned_url(endpoints: &Endpoints, proposed: &Value) -> Result<Value> {
 fn place_to_delete(endpoints: &Endpoints, state: &Value, notes: &Diagnostics) -> Result<Option<Place>> {
     let place = endpoints.place(state)?;
     let Some(stored) = state["url"].str().filter(|stored| *stored != place.url) else { return Ok(Some(place)) };
-    notes.add(Diagnostic::warning(format!("{stored} was left in place"), "The provider now points at another endpoint."));
+    notes.add(Diagnostic::warning(
+        format!("{stored} was left in place"),
+        "The provider now points at another endpoint.",
+    ));
     Ok(None)
 }
 
 fn import_mismatch(imported: &Value) -> Diagnostic {
     Diagnostic::error(
-        format!("{} was imported, but the configuration names another place", imported["url"].str().unwrap_or("a path")),
+        format!(
+            "{} was imported, but the configuration names another place",
+            imported["url"].str().unwrap_or("a path")
+        ),
         "Going on would delete it. Correct the path or the import's id; a resource with an endpoint of its own is imported by URL. `terraform state rm` undoes an import.",
     )
 }

@@ -24,7 +24,8 @@ impl Digests {
                     "sha-512" => &SHA512,
                     _ => continue,
                 };
-                let (encoded, _) = rest.strip_prefix(':').and_then(|rest| rest.split_once(':')).ok_or_else(malformed)?;
+                let (encoded, _) =
+                    rest.strip_prefix(':').and_then(|rest| rest.split_once(':')).ok_or_else(malformed)?;
                 let expected = STANDARD_NO_PAD.decode(encoded.trim_end_matches('=')).map_err(|_| malformed())?;
                 match digests.iter().find(|(context, _)| context.algorithm() == algorithm) {
                     Some((_, earlier)) if *earlier == expected => {}

@@ -53,7 +53,7 @@ impl DavFileSystem for Filesystem {
     }
 
     fn remove_dir<'a>(&'a self, path: &'a DavPath) -> FsFuture<'a, ()> {
-        self.run(path, Store::remove)
+        self.run(path, Store::remove_empty)
     }
 
     fn remove_file<'a>(&'a self, path: &'a DavPath) -> FsFuture<'a, ()> {

@@ -42,7 +42,9 @@ pub(crate) async fn handle(site: Arc<Site>, request: Request) -> Result<Response
             Some(file) if !file.entry.is_folder => {
                 download::send(&call.head.method, &call.head.headers, &call.path, file).await
             }
-            _ => Err(Refusal::not_found()),
+            Some(_) => Err(Refusal::new(StatusCode::MOVED_PERMANENTLY, "that is a folder")
+                .with(http::header::LOCATION, crate::reply::header(format!("{}/", call.path)))),
+            None => Err(Refusal::not_found()),
         },
         "PUT" => put::put(call, body).await,
         "OPTIONS" | "MKCOL" | "DELETE" | "PROPFIND" => delegate(call, body).await,

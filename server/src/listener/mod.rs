@@ -41,7 +41,11 @@ async fn serve(stream: TcpStream, site: Arc<Site>, stop: CancellationToken) {
     };
     let service = service_fn(move |request| {
         let site = Arc::clone(&site);
-        async move { Ok::<_, Infallible>(crate::dav::handle(site, request).await.unwrap_or_else(Response::from)) }
+        async move {
+            let mut response = crate::dav::handle(site, request).await.unwrap_or_else(Response::from);
+            response.headers_mut().insert(http::header::SERVER, http::HeaderValue::from_static("davkeep"));
+            Ok::<_, Infallible>(response)
+        }
     });
     let builder = auto::Builder::new(TokioExecutor::new());
     let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));

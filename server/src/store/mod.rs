@@ -48,7 +48,10 @@ impl Store {
     }
 
     /// Does blocking work away from the threads that serve connections.
-    pub(crate) async fn run<T, E>(self: &Arc<Self>, work: impl FnOnce(&Self) -> Result<T, E> + Send + 'static) -> Result<T, E>
+    pub(crate) async fn run<T, E>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> Result<T, E> + Send + 'static,
+    ) -> Result<T, E>
     where
         T: Send + 'static,
         E: From<io::Error> + Send + 'static,

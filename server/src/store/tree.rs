@@ -30,6 +30,13 @@ impl Store {
         erase(&folder, hidden.as_bytes())
     }
 
+    /// Removes a folder only if nothing is in it.
+    pub(crate) fn remove_empty(&self, path: &StorePath) -> io::Result<()> {
+        let (folder, name) = self.parent(path)?;
+        rustix::fs::unlinkat(&folder, name, AtFlags::REMOVEDIR)?;
+        self.sync(&folder)
+    }
+
     /// Removes the temporary files that a crash of an earlier run left behind.
     pub(crate) fn sweep(&self) -> io::Result<()> {
         self.sweep_below(&self.root)

@@ -75,7 +75,8 @@ pub(super) fn create_like(folder: impl AsFd, name: &[u8], like: Option<&Stat>) -
         // Only root may give a file away, and some file systems have no modes; the file then stays private.
         let (owner, group) = (Some(Uid::from_raw(like.st_uid)), Some(Gid::from_raw(like.st_gid)));
         let grouped = rustix::fs::fchown(&file, owner, group).or_else(|_| rustix::fs::fchown(&file, None, group));
-        let _ = rustix::fs::fchmod(&file, Mode::from_raw_mode(like.st_mode & if grouped.is_ok() { 0o777 } else { 0o707 }));
+        let _ =
+            rustix::fs::fchmod(&file, Mode::from_raw_mode(like.st_mode & if grouped.is_ok() { 0o777 } else { 0o707 }));
     }
     Ok(file.into())
 }

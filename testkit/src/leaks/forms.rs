@@ -37,13 +37,18 @@ impl Forms {
         }
         if digests {
             let lines = variants.iter().map(|variant| [variant, &b"\n"[..]].concat());
-            for (algorithm, hash) in variants.iter().cloned().chain(lines).chain([secret.to_vec()]).flat_map(|it| hashes(&it)) {
+            for (algorithm, hash) in
+                variants.iter().cloned().chain(lines).chain([secret.to_vec()]).flat_map(|it| hashes(&it))
+            {
                 forms.extend(encoded(&hash).map(|(name, text)| (format!("{algorithm} as {name}"), text.into())));
                 forms.push((algorithm.to_owned(), hash));
             }
         }
         let (names, patterns): (_, Vec<_>) = forms.into_iter().unzip();
-        let automaton = AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(patterns).map_err(std::io::Error::other)?;
+        let automaton = AhoCorasick::builder()
+            .match_kind(MatchKind::LeftmostFirst)
+            .build(patterns)
+            .map_err(std::io::Error::other)?;
         Ok(Self { automaton, names })
     }
 
@@ -62,19 +67,23 @@ impl Forms {
 
     /// `text` without the secret, which may be part of a file's name or of a key.
     pub(super) fn hide(&self, text: &str) -> String {
-        String::from_utf8_lossy(&self.automaton.replace_all_bytes(text.as_bytes(), &vec!["(secret)"; self.names.len()])).into_owned()
+        String::from_utf8_lossy(&self.automaton.replace_all_bytes(text.as_bytes(), &vec!["(secret)"; self.names.len()]))
+            .into_owned()
     }
 }
 
 /// As Rust, Go and Python write it, and escaped twice, as in a log line that quotes JSON.
 fn json_escaped(secret: &[u8]) -> impl Iterator<Item = String> {
-    let escape = |text: &str| serde_json::to_string(text).map(|quoted| quoted[1..quoted.len() - 1].to_owned()).unwrap_or_default();
+    let escape = |text: &str| {
+        serde_json::to_string(text).map(|quoted| quoted[1..quoted.len() - 1].to_owned()).unwrap_or_default()
+    };
     let once = str::from_utf8(secret).map(escape).unwrap_or_default();
     let with_codes = |is_coded: fn(char) -> bool| -> String {
         let code = |it: char| it.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect();
         once.chars().map(|it| if is_coded(it) { code(it) } else { it.to_string() }).collect()
     };
-    let spellings = [with_codes(|it| "<>&\u{2028}\u{2029}".contains(it)), with_codes(|it| !it.is_ascii()), once.clone()];
+    let spellings =
+        [with_codes(|it| "<>&\u{2028}\u{2029}".contains(it)), with_codes(|it| !it.is_ascii()), once.clone()];
     spellings.into_iter().flat_map(move |text| [escape(&text), text]).filter(|text| !text.is_empty())
 }
 
@@ -93,5 +102,10 @@ fn encoded(bytes: &[u8]) -> impl Iterator<Item = (&'static str, String)> {
 
 fn hashes(bytes: &[u8]) -> [(&'static str, Vec<u8>); 4] {
     let sha = |algorithm| digest(algorithm, bytes).as_ref().to_vec();
-    [("MD5", Md5::digest(bytes).to_vec()), ("SHA-1", sha(&SHA1_FOR_LEGACY_USE_ONLY)), ("SHA-256", sha(&SHA256)), ("SHA-512", sha(&SHA512))]
+    [
+        ("MD5", Md5::digest(bytes).to_vec()),
+        ("SHA-1", sha(&SHA1_FOR_LEGACY_USE_ONLY)),
+        ("SHA-256", sha(&SHA256)),
+        ("SHA-512", sha(&SHA512)),
+    ]
 }

@@ -57,9 +57,13 @@ impl Secret {
         for entry in walk.filter_entry(|entry| !entry.path().ends_with(".terraform/providers")) {
             let entry = entry.map_err(|error| {
                 let place = forms.hide(&error.path().unwrap_or(path).to_string_lossy());
-                Error::file("read", Path::new(&place))(error.into_io_error().unwrap_or(std::io::ErrorKind::Other.into()))
+                Error::file("read", Path::new(&place))(
+                    error.into_io_error().unwrap_or(std::io::ErrorKind::Other.into()),
+                )
             })?;
-            search.entry(entry.path()).map_err(Error::file("read", Path::new(&forms.hide(&entry.path().to_string_lossy()))))?;
+            search
+                .entry(entry.path())
+                .map_err(Error::file("read", Path::new(&forms.hide(&entry.path().to_string_lossy()))))?;
         }
         Ok(search.into_leaks())
     }

@@ -24,12 +24,16 @@ const GZIP: &[u8] = b"\x1f\x8b\x08";
 
 /// A run of base64, which may be wrapped over lines.
 static BASE64: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?-u)(?:[A-Za-z0-9+/]{60,76}(?:\r?\n|\\n) *)+[A-Za-z0-9+/]*|[A-Za-z0-9+/]{12,}").expect("the pattern is valid")
+    Regex::new(r"(?-u)(?:[A-Za-z0-9+/]{60,76}(?:\r?\n|\\n) *)+[A-Za-z0-9+/]*|[A-Za-z0-9+/]{12,}")
+        .expect("the pattern is valid")
 });
-static PERCENT: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?-u)%[0-9A-Fa-f]{2}|[^ ]\+").expect("the pattern is valid"));
+static PERCENT: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"(?-u)%[0-9A-Fa-f]{2}|[^ ]\+").expect("the pattern is valid"));
 const LENIENT: GeneralPurpose = GeneralPurpose::new(
     &STANDARD,
-    GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true).with_decode_padding_mode(DecodePaddingMode::Indifferent),
+    GeneralPurposeConfig::new()
+        .with_decode_allow_trailing_bits(true)
+        .with_decode_padding_mode(DecodePaddingMode::Indifferent),
 );
 
 pub(super) struct Search<'a> {
@@ -105,11 +109,15 @@ impl<'a> Search<'a> {
                     self.report(place, Some(attribute.to_owned()), form);
                 }
             }
-            Value::Array(items) => items.iter().enumerate().for_each(|(at, item)| self.json(place, &format!("{attribute}[{at}]"), item)),
-            Value::Object(entries) => match value["address"].as_str().map(str::to_owned).or_else(|| crate::state::address(value)) {
-                Some(address) if entries.contains_key("mode") => self.resource(place, &address, value),
-                _ => entries.iter().for_each(|(name, entry)| self.json(place, &below(name), entry)),
-            },
+            Value::Array(items) => {
+                items.iter().enumerate().for_each(|(at, item)| self.json(place, &format!("{attribute}[{at}]"), item))
+            }
+            Value::Object(entries) => {
+                match value["address"].as_str().map(str::to_owned).or_else(|| crate::state::address(value)) {
+                    Some(address) if entries.contains_key("mode") => self.resource(place, &address, value),
+                    _ => entries.iter().for_each(|(name, entry)| self.json(place, &below(name), entry)),
+                }
+            }
             _ => {}
         }
     }
@@ -139,7 +147,9 @@ impl<'a> Search<'a> {
         if let Some((offset, form)) = self.forms.find(bytes) {
             return Some((Some(offset), form.to_owned()));
         }
-        let inside = |form: String, wrapper: &str| if form == "raw" { wrapper.to_owned() } else { format!("{form}, inside {wrapper}") };
+        let inside = |form: String, wrapper: &str| {
+            if form == "raw" { wrapper.to_owned() } else { format!("{form}, inside {wrapper}") }
+        };
         if bytes.starts_with(GZIP) {
             let mut unpacked = Vec::new();
             // What came out before any damage is worth searching too.
@@ -149,7 +159,9 @@ impl<'a> Search<'a> {
         // Encoders disagree on what to escape, so the text is decoded instead of the secret encoded.
         if PERCENT.is_match(bytes) {
             let with_spaces: Vec<u8> = bytes.iter().map(|&byte| if byte == b'+' { b' ' } else { byte }).collect();
-            let decoded = |text: &[u8]| self.forms.find(&std::borrow::Cow::from(percent_decode(text))).map(|(_, form)| form.to_owned());
+            let decoded = |text: &[u8]| {
+                self.forms.find(&std::borrow::Cow::from(percent_decode(text))).map(|(_, form)| form.to_owned())
+            };
             if let Some(form) = decoded(bytes).or_else(|| decoded(&with_spaces)) {
                 return Some((None, inside(form, "URL encoding")));
             }

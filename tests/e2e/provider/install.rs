@@ -6,7 +6,10 @@ use std::process::Command;
 use davkeep_testkit::{Result, every_cli};
 use davkeep_tests::{assert_contains, bed, binary, builder, run};
 
-every_cli!(an_installed_provider_is_found_without_any_configuration, the_plugin_starts_with_a_long_tmpdir_and_without_tls);
+every_cli!(
+    an_installed_provider_is_found_without_any_configuration,
+    the_plugin_starts_with_a_long_tmpdir_and_without_tls
+);
 
 fn provider() -> Command {
     Command::new(binary("terraform-provider-remotefs"))
@@ -35,7 +38,8 @@ fn the_plugin_starts_with_a_long_tmpdir_and_without_tls() -> Result {
 #[test]
 fn replacing_another_build_needs_force() {
     let mirror = tempfile::tempdir().unwrap();
-    let install = |flags: &[&str]| provider().args(["install", "--dir"]).arg(mirror.path()).args(flags).output().unwrap();
+    let install =
+        |flags: &[&str]| provider().args(["install", "--dir"]).arg(mirror.path()).args(flags).output().unwrap();
     let said = String::from_utf8(install(&[]).stdout).unwrap();
     let installed = said.lines().next().unwrap().strip_prefix("Installed ").unwrap();
     assert_contains(install(&[]).stdout, "Already installed");

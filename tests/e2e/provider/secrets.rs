@@ -29,7 +29,10 @@ fn a_file_is_created_updated_and_destroyed() -> Result {
         bed.apply([("content", content)])?.assert_updates("remotefs_file.pet");
         assert_eq!(bed.server().read_text(path)?, content);
     }
-    assert_ne!(bed.state()?.attribute("remotefs_file.pet", "revision"), first.attribute("remotefs_file.pet", "revision"));
+    assert_ne!(
+        bed.state()?.attribute("remotefs_file.pet", "revision"),
+        first.attribute("remotefs_file.pet", "revision")
+    );
 
     bed.destroy([])?;
     assert!(!bed.server().exists(path));

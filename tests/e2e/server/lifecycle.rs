@@ -15,9 +15,15 @@ use rustix::process::Signal;
 fn the_first_start_makes_private_keys_and_later_starts_reuse_them() {
     let server = Davkeep::start(&[]);
     let mode = |name: &str| fs::metadata(server.path(name)).unwrap().permissions().mode() & 0o777;
-    assert_eq!(["state", "state/ca/1/ca.key", "state/server.key", "state/admin.key"].map(mode), [0o700, 0o600, 0o600, 0o600]);
+    assert_eq!(
+        ["state", "state/ca/1/ca.key", "state/server.key", "state/admin.key"].map(mode),
+        [0o700, 0o600, 0o600, 0o600]
+    );
     let ready: serde_json::Value = serde_json::from_slice(&fs::read(server.path("ready.json")).unwrap()).unwrap();
-    assert_eq!(ready.as_object().unwrap().keys().collect::<Vec<_>>(), ["boot_url", "ca", "client_cert", "client_key", "url"]);
+    assert_eq!(
+        ready.as_object().unwrap().keys().collect::<Vec<_>>(),
+        ["boot_url", "ca", "client_cert", "client_key", "url"]
+    );
     assert!(ready["boot_url"].is_null());
 
     let (admin, certificate) = (server.admin(), fs::read(server.path("state/server.crt")).unwrap());
@@ -53,7 +59,8 @@ fn no_certificate_or_a_strangers_gets_nothing() {
 #[test]
 fn certificates_are_renewed_while_the_server_runs() {
     let server = Server::builder().certificate_lifetime(Duration::from_secs(6)).start().unwrap();
-    let expiry = |name: &str| Summary::of(&pem::read_certificates(&server.state().join(name)).unwrap()[0]).unwrap().not_after;
+    let expiry =
+        |name: &str| Summary::of(&pem::read_certificates(&server.state().join(name)).unwrap()[0]).unwrap().not_after;
     let first = expiry("server.crt").max(expiry("admin.crt"));
 
     eventually("the first certificates have expired", || SystemTime::now() > first + Duration::from_secs(1));
@@ -88,7 +95,8 @@ fn sigterm_and_sigint_stop_it_cleanly() {
 fn env_prints_exports_that_a_shell_reads_back() {
     let folder = tempfile::TempDir::with_prefix("it's a $folder ").unwrap();
     let server = Davkeep::start_in(folder.into(), &[]);
-    let script = format!("{}printf '%s %s' \"$REMOTEFS_BASE_URL\" \"$REMOTEFS_PRIVATE_KEY_PATH\"", server.run(&["env"]));
+    let script =
+        format!("{}printf '%s %s' \"$REMOTEFS_BASE_URL\" \"$REMOTEFS_PRIVATE_KEY_PATH\"", server.run(&["env"]));
     let expected = format!("{} {}", server.connection.url, server.connection.client_key.display());
     assert_eq!(run(Command::new("sh").args(["-c", &script])), expected);
 }
@@ -111,7 +119,8 @@ fn run_gives_its_command_a_server_and_takes_its_status() {
     assert_contains(missing.stderr, "no-such-program: it is not installed");
 
     let started = scratch.path().join("started");
-    let mut waiting = Daemon::spawn(&mut davkeep_run(&["sh", "-c", "touch started; exec sleep 100"])).until(|| started.exists());
+    let mut waiting =
+        Daemon::spawn(&mut davkeep_run(&["sh", "-c", "touch started; exec sleep 100"])).until(|| started.exists());
     assert_eq!(waiting.stop(Signal::TERM).code(), Some(143));
     assert_eq!(names(scratch.path()), ["started"]);
 }
@@ -129,7 +138,8 @@ fn a_start_that_cannot_work_says_why() {
         (["--state", "ready.json/state", "--listen", "127.0.0.1:0"], "cannot create ready.json/state"),
         (["--state", "newer", "--listen", "127.0.0.1:0"], "has format \"99\""),
     ] {
-        let output = Command::new(binary("davkeep")).current_dir(running.path("")).arg("serve").args(flags).output().unwrap();
+        let output =
+            Command::new(binary("davkeep")).current_dir(running.path("")).arg("serve").args(flags).output().unwrap();
         assert_eq!(output.status.code(), Some(1));
         assert_contains(output.stderr, reason);
     }

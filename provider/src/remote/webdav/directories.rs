@@ -12,7 +12,10 @@ enum Found {
     Nothing,
     /// The server has no PROPFIND, like nginx without dav-ext.
     Unsupported,
-    Listing { listing: Listing, from_davkeep: bool },
+    Listing {
+        listing: Listing,
+        from_davkeep: bool,
+    },
 }
 
 impl Webdav {
@@ -69,7 +72,9 @@ impl Webdav {
     pub(super) async fn remove_if_empty(&self, path: &RemotePath) -> Result<Removal> {
         match self.retrying(|| self.propfind(path, "1")).await? {
             Found::Nothing => Ok(Removal::Gone),
-            Found::Unsupported => Ok(self.retrying(|| self.stat_once(path)).await?.map_or(Removal::Gone, |_| Removal::Unverifiable)),
+            Found::Unsupported => {
+                Ok(self.retrying(|| self.stat_once(path)).await?.map_or(Removal::Gone, |_| Removal::Unverifiable))
+            }
             Found::Listing { listing, .. } if !listing.is_directory => Err(Error::is_file()),
             Found::Listing { listing, .. } if !listing.members.is_empty() => Ok(Removal::NotEmpty),
             Found::Listing { from_davkeep: true, .. } => self.retrying(|| self.remove_atomically(path)).await,

@@ -24,7 +24,9 @@ pub(super) async fn status(mut reply: Reply) -> Error {
         413 => "The file is larger than the server accepts. Raise its limit (on nginx, client_max_body_size).",
         423 => "Another client holds a WebDAV lock on it. Try again when the lock is released or has expired.",
         507 => "The server's disk is full. Free some space there, and apply again.",
-        408 | 429 | 500..=599 => "The request was tried again, to no avail. Look at the server's log, or raise max_retries.",
+        408 | 429 | 500..=599 => {
+            "The request was tried again, to no avail. Look at the server's log, or raise max_retries."
+        }
         _ => "",
     };
     let retry = match status.as_u16() {
@@ -60,7 +62,8 @@ pub(super) fn transport(error: reqwest::Error) -> Error {
         let advice = "Check that the server is running at base_url, and any HTTPS_PROXY or NO_PROXY variable.";
         Error::new(format!("cannot connect: {root}"), advice)
     } else {
-        let advice = "Check the network and the server's log. Some servers hang up on a client certificate that they refuse.";
+        let advice =
+            "Check the network and the server's log. Some servers hang up on a client certificate that they refuse.";
         Error::new(format!("the connection broke: {root}"), advice)
     }
     .transient()
@@ -75,7 +78,8 @@ fn tls(error: &rustls::Error) -> Error {
             "Set ca_file_path or ca_file to the CA that issued it. For davkeep, `davkeep env` prints its path.",
         ),
         InvalidCertificate(bad @ (Bad::NotValidForName | Bad::NotValidForNameContext { .. })) => {
-            let advice = "Use one of its names in base_url, or give the server a certificate for this one (davkeep: --url).";
+            let advice =
+                "Use one of its names in base_url, or give the server a certificate for this one (davkeep: --url).";
             return Error::new(format!("the server's certificate is for another host name: {bad}"), advice);
         }
         InvalidCertificate(Bad::Expired | Bad::ExpiredContext { .. }) => {
@@ -88,15 +92,21 @@ fn tls(error: &rustls::Error) -> Error {
             "the server requires a client certificate",
             "Set certificate_path and private_key_path. For a local davkeep, run: eval \"$(davkeep env)\"",
         ),
-        AlertReceived(Alert::CertificateExpired) => {
-            ("the server refused the client certificate: it has expired", "Get a new one, for example from `davkeep cert issue`.")
-        }
-        AlertReceived(Alert::CertificateRevoked) => {
-            ("the server refused the client certificate: it is revoked", "Get a new one, for example from `davkeep cert issue`.")
-        }
+        AlertReceived(Alert::CertificateExpired) => (
+            "the server refused the client certificate: it has expired",
+            "Get a new one, for example from `davkeep cert issue`.",
+        ),
+        AlertReceived(Alert::CertificateRevoked) => (
+            "the server refused the client certificate: it is revoked",
+            "Get a new one, for example from `davkeep cert issue`.",
+        ),
         AlertReceived(
-            Alert::UnknownCA | Alert::BadCertificate | Alert::UnsupportedCertificate | Alert::CertificateUnknown
-            | Alert::AccessDenied | Alert::DecryptError,
+            Alert::UnknownCA
+            | Alert::BadCertificate
+            | Alert::UnsupportedCertificate
+            | Alert::CertificateUnknown
+            | Alert::AccessDenied
+            | Alert::DecryptError,
         ) => (
             "the server refused the client certificate",
             "Use one from a CA that this server trusts, with any intermediate certificates in the same file.",

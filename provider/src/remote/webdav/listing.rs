@@ -66,7 +66,8 @@ impl Response {
         let names: Vec<&str> = path.split('/').filter(|name| !name.is_empty()).collect();
         let props = || self.propstat.iter().map(|propstat| &propstat.prop);
         let is_directory = props().any(|prop| prop.resourcetype.as_ref().is_some_and(|it| it.collection.is_some()));
-        let size = props().find_map(|prop| prop.getcontentlength.as_ref()?.trim().parse().ok()).filter(|_| !is_directory);
+        let size =
+            props().find_map(|prop| prop.getcontentlength.as_ref()?.trim().parse().ok()).filter(|_| !is_directory);
         let name = percent_decode_str(names.last().unwrap_or(&"")).decode_utf8_lossy().into_owned();
         (names.len(), Member { name, is_directory, size })
     }

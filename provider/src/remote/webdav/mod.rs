@@ -117,7 +117,8 @@ impl Webdav {
         let mut first = None;
         if content.len() <= SMALL {
             // A missing parent is 409 by the standard, but 404 from rclone and 500 from nginx.
-            first = Some(self.client.send(&request).await?).filter(|it| !matches!(it.status().as_u16(), 404 | 409 | 500));
+            first =
+                Some(self.client.send(&request).await?).filter(|it| !matches!(it.status().as_u16(), 404 | 409 | 500));
         }
         let reply = match first {
             Some(reply) => reply,
@@ -145,7 +146,10 @@ impl Webdav {
     async fn refusal(&self, path: &RemotePath, reply: Reply) -> Error {
         let may_be_directory = matches!(reply.status().as_u16(), 404 | 405 | 409);
         let error = explain::status(reply).await;
-        if may_be_directory && error.retry == Retry::Never && let Ok(Some(Stat { is_directory: true, .. })) = self.stat_once(path).await {
+        if may_be_directory
+            && error.retry == Retry::Never
+            && let Ok(Some(Stat { is_directory: true, .. })) = self.stat_once(path).await
+        {
             return Error::is_directory();
         }
         error

@@ -108,7 +108,14 @@ mod tests {
         let difference = || prop_oneof![3 => Just(Same), 1 => Just(Changed), 1 => Just(Unknown)];
         (difference(), difference(), difference(), prop::option::of(difference()), any::<[bool; 4]>()).prop_map(
             |(place, keepers, version, content, [pinned, settings_changed, drifted, imported])| Situation {
-                place, keepers, version, pinned, content, settings_changed, drifted, imported,
+                place,
+                keepers,
+                version,
+                pinned,
+                content,
+                settings_changed,
+                drifted,
+                imported,
             },
         )
     }

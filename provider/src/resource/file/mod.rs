@@ -67,6 +67,7 @@ impl Resource for File {
     }
 
     async fn plan(&self, prior: Option<Object>, proposed: Value, config: &Value, notes: &Diagnostics) -> Result<Plan> {
+        super::ownership::warn_if_unsupported(config, notes);
         match prior {
             None => self.plan_create(proposed, config),
             Some(prior) => self.plan_change(prior, proposed, config, notes).await,
@@ -84,7 +85,8 @@ impl Resource for File {
             state = state.with("revision", new_revision()).with("drifted", false);
         } else {
             move_digest(&place, &prior, &state, &mut record).await?;
-            for name in ["revision", "drifted"].into_iter().filter(|name| state[name].is_unknown()).collect::<Vec<_>>() {
+            for name in ["revision", "drifted"].into_iter().filter(|name| state[name].is_unknown()).collect::<Vec<_>>()
+            {
                 state.set(name, prior[name].clone());
             }
         }
@@ -113,14 +115,32 @@ impl Resource for File {
         }
         Ok(())
     }
+
+    async fn import(&self, id: &str, identity: &Value) -> Result<Object> {
+        let salt = identity["hash_salt"].str().filter(|salt| !salt.is_empty());
+        salt.map(str::parse::<Salt>).transpose().map_err(|reason| Diagnostic::error("invalid hash_salt", reason))?;
+        let state = self.endpoints.imported(id)?.with("hash_salt", salt);
+        Ok(Object { state, private: Record { imported: true, ..Record::default() }.encode() })
+    }
 }
 
 impl File {
-    async fn write(&self, place: &Place, state: &Value, config: &Value, record: &mut Record, create_only: bool) -> Result<()> {
+    async fn write(
+        &self,
+        place: &Place,
+        state: &Value,
+        config: &Value,
+        record: &mut Record,
+        create_only: bool,
+    ) -> Result<()> {
         let content = source::load(config).await?;
         let digest = Digest::of(&content.sha512(), salt_for(state, None).as_ref()).await;
         let mut turn = self.ledger.turn(&place.url).await;
-        let etag = place.remote.write(&place.path, &content, &WriteOptions { create_only }).await.map_err(place.cannot("write"))?;
+        let etag = place
+            .remote
+            .write(&place.path, &content, &WriteOptions { create_only })
+            .await
+            .map_err(place.cannot("write"))?;
         turn.mark_written();
         record.digest = Some(digest);
         record.set_etag(&place.url, etag);
@@ -131,7 +151,12 @@ impl File {
 /// Compares the remote file with the record, and keeps the record's ETag current.
 async fn look(place: &Place, record: &mut Record) -> Result<Found> {
     let mut hasher = Hasher::default();
-    let etag = match place.remote.read(&place.path, record.etag(&place.url), &mut hasher).await.map_err(place.cannot("read"))? {
+    let etag = match place
+        .remote
+        .read(&place.path, record.etag(&place.url), &mut hasher)
+        .await
+        .map_err(place.cannot("read"))?
+    {
         Read::Absent => return Ok(Found::Nothing),
         Read::Unchanged => return Ok(Found::Ours(None)),
         Read::Downloaded(etag) => etag,

@@ -14,10 +14,19 @@ impl File {
             return Err(source::missing());
         }
         let state = proposed.with("url", planned_url(&self.endpoints, config)?).with("drifted", false);
-        Ok(Plan { object: Object { state, private: Record { write: true, ..Record::default() }.encode() }, replace: Vec::new() })
+        Ok(Plan {
+            object: Object { state, private: Record { write: true, ..Record::default() }.encode() },
+            replace: Vec::new(),
+        })
     }
 
-    pub(super) async fn plan_change(&self, prior: Object, mut state: Value, config: &Value, notes: &Diagnostics) -> Result<Plan> {
+    pub(super) async fn plan_change(
+        &self,
+        prior: Object,
+        mut state: Value,
+        config: &Value,
+        notes: &Diagnostics,
+    ) -> Result<Plan> {
         let (mut record, prior) = (Record::decode(&prior.private)?, prior.state);
         endpoint::keep_spelling(&prior, &mut state)?;
         let pinned = is_pinned(&state);

@@ -54,7 +54,10 @@ impl Record {
             return Ok(Self::default());
         }
         let damaged = || {
-            Diagnostic::error("this file's private state is damaged", "Remove it with `terraform state rm`, and import it again.")
+            Diagnostic::error(
+                "this file's private state is damaged",
+                "Remove it with `terraform state rm`, and import it again.",
+            )
         };
         match serde_json::from_slice(private).map_err(|_| damaged())? {
             Envelope { format: Some(FORMAT), .. } => serde_json::from_slice(private).map_err(|_| damaged()),

@@ -12,7 +12,8 @@ const SOURCES: [&str; 3] = ["inline_content", "inline_content_base64", "file_con
 pub(super) fn validate(config: &Value) -> Result<()> {
     match SOURCES.into_iter().filter(|name| config[name].is_set()).collect::<Vec<_>>()[..] {
         [first, second, ..] => {
-            Err(Diagnostic::error(format!("{first} and {second} are both set"), "A file has one source of content.").at(second))
+            Err(Diagnostic::error(format!("{first} and {second} are both set"), "A file has one source of content.")
+                .at(second))
         }
         _ => Ok(()),
     }
@@ -30,7 +31,11 @@ pub(super) fn missing() -> Diagnostic {
 /// The content as far as a plan can know it. A local file that is not there yet may be by the apply.
 pub(super) async fn at_plan(config: &Value) -> Result<Option<Content>> {
     let awaited = config["file_content"].str().is_some_and(|path| !local_path(path).try_exists().unwrap_or(true));
-    if awaited || SOURCES.iter().any(|name| config[name].is_unknown()) { Ok(None) } else { load(config).await.map(Some) }
+    if awaited || SOURCES.iter().any(|name| config[name].is_unknown()) {
+        Ok(None)
+    } else {
+        load(config).await.map(Some)
+    }
 }
 
 pub(super) async fn load(config: &Value) -> Result<Content> {
@@ -39,7 +44,8 @@ pub(super) async fn load(config: &Value) -> Result<Content> {
         return Ok(text.as_bytes().to_vec().into());
     }
     if config["inline_content_base64"].is_set() {
-        let invalid = |reason: String| Diagnostic::error("invalid inline_content_base64", reason).at("inline_content_base64");
+        let invalid =
+            |reason: String| Diagnostic::error("invalid inline_content_base64", reason).at("inline_content_base64");
         return decode_base64(&config["inline_content_base64"]).map(Content::from).map_err(invalid);
     }
     let path = local_path(config["file_content"].str().ok_or_else(missing)?);
@@ -55,5 +61,7 @@ pub(super) async fn load(config: &Value) -> Result<Content> {
 /// Line breaks are allowed, since most tools wrap their base64.
 pub(super) fn decode_base64(value: &Value) -> std::result::Result<Vec<u8>, String> {
     let text: Vec<u8> = value.str().unwrap_or_default().bytes().filter(|byte| !byte.is_ascii_whitespace()).collect();
-    STANDARD.decode(text).map_err(|_| "It must be standard base64 with padding, as base64encode() and filebase64() make.".into())
+    STANDARD
+        .decode(text)
+        .map_err(|_| "It must be standard base64 with padding, as base64encode() and filebase64() make.".into())
 }

@@ -26,7 +26,8 @@ pub(crate) async fn serve(flags: ServeFlags) -> Result<ExitCode> {
     };
     let (root, url) = (server.root().display(), server.url());
     // Nobody reading the greeting is no reason to stop serving.
-    let _ = writeln!(std::io::stdout(), "Serving {root} at {url}\nNext, in another shell: eval \"$(davkeep env{state})\"");
+    let _ =
+        writeln!(std::io::stdout(), "Serving {root} at {url}\nNext, in another shell: eval \"$(davkeep env{state})\"");
 
     tokio::select! {
         _ = terminate.recv() => {}
