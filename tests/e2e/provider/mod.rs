@@ -1,5 +1,13 @@
+mod connections;
+mod directories;
+mod endpoints;
+mod import;
 mod install;
+mod lifecycle;
+mod paths;
+mod retries;
 mod secrets;
 
 /// The resource of the scenario `file` and of its variations.
 pub(crate) const IT: &str = "remotefs_file.it";
+pub(crate) const SALT: &str = "000102030405060708090a0b0c0d0e0f";

@@ -8,5 +8,8 @@ resource "remotefs_file" "it" {
   content_version       = var.edition
   overwrite             = var.overwrite
   keep_on_destroy       = var.keep
+  permissions           = var.permissions
+  owner                 = var.owner
+  group                 = var.group
   webdav                = var.webdav
 }

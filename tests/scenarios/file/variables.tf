@@ -64,3 +64,15 @@ variable "webdav" {
   type    = map(string)
   default = null
 }
+
+variable "provider_webdav" {
+  type      = map(string)
+  default   = null
+  ephemeral = true
+}
+
+variable "credentials" {
+  type      = map(map(string))
+  default   = null
+  ephemeral = true
+}

@@ -1,0 +1,137 @@
+//! TLS, credentials and proxies, and the errors that they give.
+
+use std::io::{self, BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::mpsc;
+use std::time::{Duration, SystemTime};
+use std::{fs, thread};
+
+use davkeep::Server;
+use davkeep_testkit::{Bed, Result};
+use davkeep_tests::{bed, builder, eventually};
+use serde_json::{Value, json};
+
+fn assert_fails(bed: &Bed, webdav: Value, reason: &str) -> Result {
+    let vars = [("content", "x"), ("provider_webdav", &*webdav.to_string())];
+    bed.step(vars).env("REMOTEFS_MAX_RETRIES", "1").failing().apply()?.assert_error(reason);
+    Ok(())
+}
+
+#[test]
+fn each_fault_of_tls_names_its_cause_and_its_fix() -> Result {
+    let (bed, other) = (bed("file")?, Server::builder().start()?);
+    let (ours, theirs) = (bed.server().connection(), other.connection());
+
+    for (webdav, reason) in [
+        (json!({ "ca_file_path": theirs.ca }), "unknown CA Set ca_file_path"),
+        (json!({ "certificate_path": theirs.client_cert, "private_key_path": theirs.client_key }), "refused the client certificate Use one"),
+        (json!({ "private_key_path": theirs.client_key }), "does not match the certificate; use the key"),
+        (json!({ "ca_file": ours.ca }), "For a file, use the one that ends in _path"),
+        (json!({ "certificate_path": "absent.crt" }), "cannot read certificate_path (absent.crt)"),
+        (json!({ "authentication_method": "basic", "username": "a", "password": "b" }), "requires a client certificate"),
+        (json!({ "authentication_method": "basic" }), "needs a username and a password"),
+    ] {
+        assert_fails(&bed, webdav, reason)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn an_expired_client_certificate_is_named() -> Result {
+    let bed = bed("file")?;
+    let settings = Server::builder().state(bed.path("state"));
+    drop(settings.clone().certificate_lifetime(Duration::from_secs(1)).start()?);
+    fs::copy(bed.path("state/admin.crt"), bed.path("old.crt"))?;
+    let expired_by = SystemTime::now() + Duration::from_secs(2);
+    eventually("it has expired", || SystemTime::now() > expired_by);
+
+    let server = settings.start()?;
+    let webdav = json!({ "base_url": server.url(), "ca_file_path": "state/ca.crt", "certificate_path": "old.crt", "private_key_path": "state/admin.key" });
+    assert_fails(&bed, webdav, "it has expired Get a new one")
+}
+
+#[test]
+fn pem_may_be_untidy_and_paths_may_start_at_home() -> Result {
+    let bed = bed("file")?;
+    let connection = bed.server().connection();
+    let untidy = |path| Ok::<_, io::Error>(format!("\u{feff}Subject: é\n\n{}\nthe end", fs::read_to_string(path)?).replace('\n', "\r\n"));
+    bed.write("client.key", untidy(&connection.client_key)?)?;
+    let webdav = json!({ "ca_file": untidy(&connection.ca)?, "certificate": untidy(&connection.client_cert)?, "private_key_path": "~/client.key" });
+    bed.step([("content", "x"), ("provider_webdav", &*webdav.to_string())]).env("HOME", bed.path("")).apply()?;
+    assert!(bed.server().exists("/file"));
+    Ok(())
+}
+
+#[test]
+fn the_systems_roots_are_used_unless_a_ca_is_given() -> Result {
+    let (bed, other) = (bed("file")?, Server::builder().start()?);
+    bed.set_env("REMOTEFS_CA_FILE_PATH", "");
+    assert_fails(&bed, json!({}), "unknown CA")?;
+    bed.set_env("SSL_CERT_FILE", &bed.server().connection().ca);
+    assert_fails(&bed, json!({ "ca_file_path": other.connection().ca }), "unknown CA")?;
+    bed.apply([("content", "x")]).map(drop)
+}
+
+#[test]
+fn credentials_do_not_travel_over_plain_http() -> Result {
+    let bed = bed("file")?;
+    let (proxy, asked) = proxy(None)?;
+    bed.set_env("HTTP_PROXY", proxy);
+    let mut webdav = json!({ "base_url": "http://files.example.test", "username": "a", "password": "b" });
+    assert_fails(&bed, webdav.clone(), "refusing to send a password")?;
+    assert_fails(&bed, json!({ "base_url": "http://files.example.test", "certificate_path": "a.crt" }), "Use an https:// base_url")?;
+    assert!(asked.try_recv().is_err());
+
+    webdav["allow_insecure_http"] = "true".into();
+    assert_fails(&bed, webdav, "403 Forbidden")?;
+    assert_eq!(asked.try_recv().unwrap(), "PUT http://files.example.test/file HTTP/1.1");
+    Ok(())
+}
+
+#[test]
+fn the_proxy_variables_are_obeyed_and_the_host_name_is_checked() -> Result {
+    let bed = builder("file").server(|it| it.url("https://files.example.test")).intercept().start()?;
+    let (proxy, asked) = proxy(Some(bed.server().url().replace("https://", "")))?;
+    bed.set_env("HTTPS_PROXY", proxy).set_env("NO_PROXY", "127.0.0.1").apply([("content", "x")])?;
+    assert!(asked.try_recv().is_err());
+
+    bed.step([("content", "y")]).env("REMOTEFS_BASE_URL", "https://files.example.test").apply()?;
+    assert_eq!(asked.try_recv().unwrap(), "CONNECT files.example.test:443 HTTP/1.1");
+    assert_fails(&bed, json!({ "base_url": "https://other.example.test" }), "is for another host name")
+}
+
+#[test]
+fn a_server_that_is_down_or_silent_is_named() -> Result {
+    let bed = bed("file")?;
+    let silent = TcpListener::bind("127.0.0.1:0")?;
+    let webdav = json!({ "base_url": format!("https://{}", silent.local_addr()?), "connect_timeout": "200ms" });
+    assert_fails(&bed, webdav, "raise connect_timeout")?;
+    bed.server().stop();
+    assert_fails(&bed, json!({}), "Connection refused")?;
+    bed.set_env("REMOTEFS_BASE_URL", "");
+    assert_fails(&bed, json!({}), "no endpoint is configured")
+}
+
+/// A proxy that tunnels everything to `target`, or else refuses. Returns its URL and the request lines it gets.
+fn proxy(target: Option<String>) -> io::Result<(String, mpsc::Receiver<String>)> {
+    let (listener, (tell, asked)) = (TcpListener::bind("127.0.0.1:0")?, mpsc::channel());
+    let url = format!("http://{}", listener.local_addr()?);
+    thread::spawn(move || {
+        for mut client in listener.incoming().flatten() {
+            let head: Vec<String> = BufReader::new(&client).lines().map_while(io::Result::ok).take_while(|it| !it.is_empty()).collect();
+            let _ = tell.send(head[0].clone());
+            let status = if target.is_some() { "200 OK\r\n" } else { "403 Forbidden\r\nContent-Length: 0\r\n" };
+            write!(client, "HTTP/1.1 {status}\r\n")?;
+            let Some(target) = &target else {
+                let _ = io::copy(&mut client, &mut io::sink());
+                continue;
+            };
+            let server = TcpStream::connect(target)?;
+            for (mut from, mut to) in [(client.try_clone()?, server.try_clone()?), (server, client)] {
+                thread::spawn(move || io::copy(&mut from, &mut to));
+            }
+        }
+        io::Result::Ok(())
+    });
+    Ok((url, asked))
+}

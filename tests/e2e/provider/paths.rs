@@ -1,0 +1,45 @@
+//! Paths as people type them, and what `validate` refuses.
+
+use davkeep_testkit::{Result, every_cli};
+use davkeep_tests::{assert_contains, bed};
+use serde_json::json;
+
+every_cli!(awkward_names_arrive_as_typed, validate_points_at_each_bad_attribute);
+
+pub(crate) const AWKWARD: [&str; 9] = ["a b", "a#b", "a?b=c", "100%", "%41", "a+b&c;d", "clé", "🔑", "<'\">"];
+
+fn awkward_names_arrive_as_typed() -> Result {
+    let bed = bed("many")?;
+    let paths = |start: &str| json!(AWKWARD.iter().map(|name| ((*name).to_owned(), json!(format!("{start}{name}/{name}")))).collect::<serde_json::Map<_, _>>());
+    let base = format!("{}/the%20base", bed.server().url());
+    bed.set_env("REMOTEFS_BASE_URL", &base).apply([("paths", &*paths("/").to_string())])?;
+    for name in AWKWARD {
+        assert_eq!(bed.server().read_text(&format!("/the base/{name}/{name}"))?, name);
+    }
+
+    bed.set_env("REMOTEFS_BASE_URL", base.replace("/the%20", "//the ") + "/");
+    bed.plan([("paths", &*paths("").to_string())])?.assert_empty();
+    bed.plan([("paths", &*paths("//./").to_string())])?.assert_empty();
+    Ok(())
+}
+
+fn validate_points_at_each_bad_attribute() -> Result {
+    let outcome = bed("invalid")?.step([]).failing().validate()?;
+    for (resource, line, reason) in [
+        ("remotefs_file.climbs", "path =", "\"..\""),
+        ("remotefs_file.control", "path =", "control character"),
+        ("remotefs_file.root", "path =", "below the endpoint's base"),
+        ("remotefs_file.salt", "hash_salt =", "32 hex digits"),
+        ("remotefs_file.base64", "inline_content_base64 =", "standard base64"),
+        ("remotefs_file.two", "file_content", "one source"),
+        ("remotefs_directory.mode", "permissions =", "octal"),
+        ("remotefs_file.password", "password =", "credentials = {"),
+        ("remotefs_file.url", "base_url =", "may not hold credentials"),
+    ] {
+        let found = outcome.diagnostics.iter().find(|it| it.address.as_deref() == Some(resource));
+        let found = found.unwrap_or_else(|| panic!("{resource} passed:\n{outcome}"));
+        assert_contains(found.source.as_deref().unwrap_or_default(), line);
+        assert_contains(&found.detail, reason);
+    }
+    Ok(())
+}

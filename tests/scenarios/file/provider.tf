@@ -1,0 +1,4 @@
+provider "remotefs" {
+  webdav      = var.provider_webdav
+  credentials = var.credentials
+}
