@@ -1,5 +1,7 @@
 //! Every end-to-end scenario, in one test binary.
 
+mod conformance;
+mod interop;
 mod provider;
 mod server;
 mod tools;

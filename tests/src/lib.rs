@@ -2,11 +2,13 @@
 
 mod client;
 mod daemon;
+mod peer;
 mod programs;
 
 pub use client::{Client, Reply};
 pub use daemon::{Daemon, Davkeep, free_port};
-pub use programs::{binary, repository, run, tools};
+pub use peer::Peer;
+pub use programs::{binary, repository, run, system, tools};
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};

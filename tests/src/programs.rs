@@ -40,6 +40,12 @@ pub fn tools() -> &'static Path {
     &TOOLS
 }
 
+/// A program that `make interop` provides: one that it unpacked, or else an installed one.
+pub fn system(name: &str) -> Command {
+    let folders = [repository().join(".tools/debian/usr/sbin"), repository().join(".tools/bin"), "/usr/sbin".into()];
+    Command::new(folders.iter().map(|folder| folder.join(name)).find(|path| path.exists()).unwrap_or(name.into()))
+}
+
 /// Runs a command that must succeed, and returns what it printed.
 #[track_caller]
 pub fn run(command: &mut Command) -> String {

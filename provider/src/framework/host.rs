@@ -69,10 +69,13 @@ impl Part<dyn Resource> {
         if config.is_null() {
             return Ok(Plan { object: Object { state: Value::Null, ..prior }, replace: Vec::new() });
         }
-        let prior = Some(prior).filter(|prior| !prior.state.is_null());
+
         let mut proposed = self.schema.storable(config);
         for computed in self.schema.attributes.iter().filter(|it| it.presence == Presence::Computed) {
-            proposed.set(computed.name, prior.as_ref().map_or(Value::Unknown, |it| it.state[computed.name].clone()));
+            proposed.set(
+                computed.name,
+                if prior.state.is_null() { Value::Unknown } else { prior.state[computed.name].clone() },
+            );
         }
         let plan = self.block.plan(prior, proposed, config, notes).await?;
         Ok(Plan { object: self.storable(plan.object), ..plan })

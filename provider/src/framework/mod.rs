@@ -56,10 +56,12 @@ pub(crate) trait Resource: Block {
     /// `None` if the object is gone.
     async fn read(&self, prior: Object, notes: &Diagnostics) -> Result<Option<Object>>;
 
-    /// Plans a create (no `prior`), an update or a replacement.
+    /// Plans a create (a null prior state), an update or a replacement.
+    ///
+    /// A replacement is planned twice, the second time as a create, and its delete gets that plan's private state.
     ///
     /// `proposed` is `config` without write-only values, and with the prior's computed ones.
-    async fn plan(&self, prior: Option<Object>, proposed: Value, config: &Value, notes: &Diagnostics) -> Result<Plan>;
+    async fn plan(&self, prior: Object, proposed: Value, config: &Value, notes: &Diagnostics) -> Result<Plan>;
 
     /// Creates or updates. On an error, the prior state stays.
     async fn apply(&self, change: Change, notes: &Diagnostics) -> Result<Object>;

@@ -40,9 +40,9 @@ impl Resource for Directory {
         Ok(Some(Object { state: prior.state.with("url", place.url), ..prior }))
     }
 
-    async fn plan(&self, prior: Option<Object>, mut state: Value, config: &Value, notes: &Diagnostics) -> Result<Plan> {
+    async fn plan(&self, prior: Object, mut state: Value, config: &Value, notes: &Diagnostics) -> Result<Plan> {
         ownership::warn_if_unsupported(config, notes);
-        let Object { state: prior, private } = prior.unwrap_or_default();
+        let Object { state: prior, private } = prior;
         let mut replace = Vec::new();
         if !prior.is_null() {
             endpoint::keep_spelling(&prior, &mut state)?;

@@ -24,11 +24,17 @@ fn each_fault_of_tls_names_its_cause_and_its_fix() -> Result {
 
     for (webdav, reason) in [
         (json!({ "ca_file_path": theirs.ca }), "unknown CA Set ca_file_path"),
-        (json!({ "certificate_path": theirs.client_cert, "private_key_path": theirs.client_key }), "refused the client certificate Use one"),
+        (
+            json!({ "certificate_path": theirs.client_cert, "private_key_path": theirs.client_key }),
+            "refused the client certificate Use one",
+        ),
         (json!({ "private_key_path": theirs.client_key }), "does not match the certificate; use the key"),
         (json!({ "ca_file": ours.ca }), "For a file, use the one that ends in _path"),
         (json!({ "certificate_path": "absent.crt" }), "cannot read certificate_path (absent.crt)"),
-        (json!({ "authentication_method": "basic", "username": "a", "password": "b" }), "requires a client certificate"),
+        (
+            json!({ "authentication_method": "basic", "username": "a", "password": "b" }),
+            "requires a client certificate",
+        ),
         (json!({ "authentication_method": "basic" }), "needs a username and a password"),
     ] {
         assert_fails(&bed, webdav, reason)?;
@@ -54,7 +60,11 @@ fn an_expired_client_certificate_is_named() -> Result {
 fn pem_may_be_untidy_and_paths_may_start_at_home() -> Result {
     let bed = bed("file")?;
     let connection = bed.server().connection();
-    let untidy = |path| Ok::<_, io::Error>(format!("\u{feff}Subject: é\n\n{}\nthe end", fs::read_to_string(path)?).replace('\n', "\r\n"));
+    let untidy = |path| {
+        Ok::<_, io::Error>(
+            format!("\u{feff}Subject: é\n\n{}\nthe end", fs::read_to_string(path)?).replace('\n', "\r\n"),
+        )
+    };
     bed.write("client.key", untidy(&connection.client_key)?)?;
     let webdav = json!({ "ca_file": untidy(&connection.ca)?, "certificate": untidy(&connection.client_cert)?, "private_key_path": "~/client.key" });
     bed.step([("content", "x"), ("provider_webdav", &*webdav.to_string())]).env("HOME", bed.path("")).apply()?;
@@ -79,7 +89,11 @@ fn credentials_do_not_travel_over_plain_http() -> Result {
     bed.set_env("HTTP_PROXY", proxy);
     let mut webdav = json!({ "base_url": "http://files.example.test", "username": "a", "password": "b" });
     assert_fails(&bed, webdav.clone(), "refusing to send a password")?;
-    assert_fails(&bed, json!({ "base_url": "http://files.example.test", "certificate_path": "a.crt" }), "Use an https:// base_url")?;
+    assert_fails(
+        &bed,
+        json!({ "base_url": "http://files.example.test", "certificate_path": "a.crt" }),
+        "Use an https:// base_url",
+    )?;
     assert!(asked.try_recv().is_err());
 
     webdav["allow_insecure_http"] = "true".into();
@@ -118,7 +132,8 @@ fn proxy(target: Option<String>) -> io::Result<(String, mpsc::Receiver<String>)>
     let url = format!("http://{}", listener.local_addr()?);
     thread::spawn(move || {
         for mut client in listener.incoming().flatten() {
-            let head: Vec<String> = BufReader::new(&client).lines().map_while(io::Result::ok).take_while(|it| !it.is_empty()).collect();
+            let head: Vec<String> =
+                BufReader::new(&client).lines().map_while(io::Result::ok).take_while(|it| !it.is_empty()).collect();
             let _ = tell.send(head[0].clone());
             let status = if target.is_some() { "200 OK\r\n" } else { "403 Forbidden\r\nContent-Length: 0\r\n" };
             write!(client, "HTTP/1.1 {status}\r\n")?;

@@ -17,7 +17,9 @@ fn a_directory_is_created_moved_and_removed() -> Result {
     let bed = bed("directory")?;
     bed.apply([])?.assert_no_warnings();
     bed.plan([("path", "a//b/")])?.assert_empty();
-    bed.apply([("permissions", "0750")])?.assert_updates(DIRECTORY).assert_warning("permissions has no effect over WebDAV");
+    bed.apply([("permissions", "0750")])?
+        .assert_updates(DIRECTORY)
+        .assert_warning("permissions has no effect over WebDAV");
 
     bed.server().remove("/a")?;
     bed.apply([])?.assert_creates(DIRECTORY);
@@ -69,7 +71,13 @@ fn data_sources_store_what_they_read_and_the_ephemeral_file_does_not() -> Result
 fn one_generated_secret_reaches_every_host_and_no_state() -> Result {
     let bed = bed(repository().join("examples/shared-secret").to_str().unwrap())?;
     let hosts = |names: &[&str]| {
-        json!(names.iter().map(|name| (*name, format!("{}/{name}", bed.server().url()))).collect::<std::collections::HashMap<_, _>>()).to_string()
+        json!(
+            names
+                .iter()
+                .map(|name| (*name, format!("{}/{name}", bed.server().url())))
+                .collect::<std::collections::HashMap<_, _>>()
+        )
+        .to_string()
     };
     let on = |host: &str| bed.server().read_text(&format!("{host}/cluster/secret"));
     bed.set_var("other_hosts", hosts(&["b"])).apply([])?;
@@ -78,7 +86,11 @@ fn one_generated_secret_reaches_every_host_and_no_state() -> Result {
     assert_eq!([on("")?, on("b")?, on("c")?], [&*first; 3]);
 
     bed.server().write("/cluster/secret", "an edit")?;
-    bed.set_var("other_hosts", hosts(&["b", "c", "d"])).step([]).failing().apply()?.assert_error("edited on the first host");
+    bed.set_var("other_hosts", hosts(&["b", "c", "d"]))
+        .step([])
+        .failing()
+        .apply()?
+        .assert_error("edited on the first host");
     assert!(on("d").is_err());
 
     bed.set_var("rotation", "2").apply([])?;

@@ -52,7 +52,9 @@ fn a_resource_reaches_its_own_endpoint_with_named_credentials() -> Result {
     let (bed, other) = (bed("file")?, Server::builder().start()?);
     let entry = credentials(other.connection());
     bed.set_var("content", "ours").set_var("credentials", json!({ "one": entry, "two": entry }).to_string());
-    let own = |base: &str, name: &str| json!({ "base_url": format!("{}{base}", other.url()), "credentials": name }).to_string();
+    let own = |base: &str, name: &str| {
+        json!({ "base_url": format!("{}{base}", other.url()), "credentials": name }).to_string()
+    };
 
     bed.apply([("webdav", &*own("/a", "one"))])?;
     let revision = bed.state()?.attribute(IT, "revision").clone();
@@ -74,7 +76,9 @@ fn a_resource_inherits_the_certificate_but_not_the_password() -> Result {
     bed.set_var("content", "ours").set_env("REMOTEFS_USERNAME", "me").set_env("REMOTEFS_PASSWORD", "open sesame");
     let own = json!({ "base_url": format!("{}/own", bed.server().url()) }).to_string();
     let applied = bed.apply([("webdav", &*own)])?;
-    assert!(bed.server().exists("/own/file") && applied.requests().iter().all(|it| it.header("authorization").is_none()));
+    assert!(
+        bed.server().exists("/own/file") && applied.requests().iter().all(|it| it.header("authorization").is_none())
+    );
 
     let applied = bed.apply([])?;
     let upload = applied.requests().iter().find(|it| it.method == "PUT").unwrap();

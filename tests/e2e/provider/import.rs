@@ -29,7 +29,10 @@ fn populated() -> Result<Bed> {
 
 fn assert_adopted(bed: &Bed) -> Result {
     bed.apply([])?.assert_updates("remotefs_file.secret").assert_updates("remotefs_file.same").assert_sent("PUT", 1);
-    assert_eq!([bed.server().read_text("/conf/the secret")?, bed.server().read_text("/conf/other")?], [SECRET, "as configured"]);
+    assert_eq!(
+        [bed.server().read_text("/conf/the secret")?, bed.server().read_text("/conf/other")?],
+        [SECRET, "as configured"]
+    );
     bed.assert_nowhere_stored(Secret::from(SECRET).with_digests());
     bed.destroy([])?;
     assert!(!bed.server().exists("/conf/the secret"));
@@ -110,7 +113,10 @@ fn the_go_providers_state_plans_nothing_and_still_notices_changes() -> Result {
     assert_contains(&bed.state()?.resources["remotefs_file.kept"].private, "$argon2id$");
 
     let changed = bed.apply([("content", "goodbye\n")])?;
-    changed.assert_updates("remotefs_file.plain").assert_updates("remotefs_file.salted").assert_action("remotefs_file.kept", None);
+    changed
+        .assert_updates("remotefs_file.plain")
+        .assert_updates("remotefs_file.salted")
+        .assert_action("remotefs_file.kept", None);
     assert_eq!(bed.server().read_text("/conf/salted.txt")?, "goodbye\n");
     Ok(())
 }

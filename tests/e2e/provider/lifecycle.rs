@@ -14,6 +14,7 @@ every_cli!(
     create_before_destroy_keeps_the_file_even_across_a_failed_apply,
     files_that_swap_or_hand_over_paths_are_all_kept,
     a_moved_block_writes_nothing,
+    a_replacement_deletes_the_old_file_even_if_it_is_tainted,
     a_change_of_salt_moves_the_digest_without_a_write,
     an_unknown_pin_or_salt_is_decided_at_apply,
     destroy_leaves_what_someone_else_wrote_after_the_plan,
@@ -115,6 +116,16 @@ fn files_that_swap_or_hand_over_paths_are_all_kept() -> Result {
     Ok(())
 }
 
+fn a_replacement_deletes_the_old_file_even_if_it_is_tainted() -> Result {
+    let bed = bed("file")?;
+    bed.set_var("content", "ours").apply([("path", "/1")])?;
+    bed.apply([("path", "/2")])?.assert_replaces(IT).assert_no_warnings();
+    bed.run(["taint", IT])?;
+    bed.apply([("path", "/3")])?.assert_replaces(IT).assert_no_warnings();
+    assert_eq!(davkeep_tests::names(bed.server().path("/")), ["3"]);
+    Ok(())
+}
+
 fn a_moved_block_writes_nothing() -> Result {
     let bed = builder("file").intercept().start()?;
     bed.set_var("content", "ours").set_var("overwrite", "false").apply([])?;
@@ -149,7 +160,10 @@ fn an_unknown_pin_or_salt_is_decided_at_apply() -> Result {
     let before = bed.state()?;
 
     let applied = bed.apply([("round", "2")])?;
-    applied.assert_updates("remotefs_file.version").assert_updates("remotefs_file.salt").assert_replaces("remotefs_file.keepers");
+    applied
+        .assert_updates("remotefs_file.version")
+        .assert_updates("remotefs_file.salt")
+        .assert_replaces("remotefs_file.keepers");
     assert_eq!([bed.server().read_text("/version")?, bed.server().read_text("/keepers")?], ["round 1", "round 2"]);
     for kept in ["remotefs_file.version", "remotefs_file.salt"] {
         bed.state()?.assert_attribute(kept, "revision", before.attribute(kept, "revision").clone());

@@ -1,16 +1,23 @@
 //! Paths as people type them, and what `validate` refuses.
 
-use davkeep_testkit::{Result, every_cli};
+use davkeep_testkit::{Cli, Result, every_cli};
 use davkeep_tests::{assert_contains, bed};
 use serde_json::json;
 
-every_cli!(awkward_names_arrive_as_typed, validate_points_at_each_bad_attribute);
+use super::AWKWARD;
 
-pub(crate) const AWKWARD: [&str; 9] = ["a b", "a#b", "a?b=c", "100%", "%41", "a+b&c;d", "clé", "🔑", "<'\">"];
+every_cli!(awkward_names_arrive_as_typed, validate_points_at_each_bad_attribute);
 
 fn awkward_names_arrive_as_typed() -> Result {
     let bed = bed("many")?;
-    let paths = |start: &str| json!(AWKWARD.iter().map(|name| ((*name).to_owned(), json!(format!("{start}{name}/{name}")))).collect::<serde_json::Map<_, _>>());
+    let paths = |start: &str| {
+        json!(
+            AWKWARD
+                .iter()
+                .map(|name| ((*name).to_owned(), json!(format!("{start}{name}/{name}"))))
+                .collect::<serde_json::Map<_, _>>()
+        )
+    };
     let base = format!("{}/the%20base", bed.server().url());
     bed.set_env("REMOTEFS_BASE_URL", &base).apply([("paths", &*paths("/").to_string())])?;
     for name in AWKWARD {
@@ -24,7 +31,8 @@ fn awkward_names_arrive_as_typed() -> Result {
 }
 
 fn validate_points_at_each_bad_attribute() -> Result {
-    let outcome = bed("invalid")?.step([]).failing().validate()?;
+    let bed = bed("invalid")?;
+    let outcome = bed.step([]).failing().validate()?;
     for (resource, line, reason) in [
         ("remotefs_file.climbs", "path =", "\"..\""),
         ("remotefs_file.control", "path =", "control character"),
@@ -38,7 +46,11 @@ fn validate_points_at_each_bad_attribute() -> Result {
     ] {
         let found = outcome.diagnostics.iter().find(|it| it.address.as_deref() == Some(resource));
         let found = found.unwrap_or_else(|| panic!("{resource} passed:\n{outcome}"));
-        assert_contains(found.source.as_deref().unwrap_or_default(), line);
+        // Older CLIs cannot point into an object.
+        let is_nested = matches!(line, "password =" | "base_url =");
+        if !is_nested || *bed.cli() == Cli::Terraform {
+            assert_contains(found.source.as_deref().unwrap_or_default(), line);
+        }
         assert_contains(&found.detail, reason);
     }
     Ok(())

@@ -28,7 +28,9 @@ fn an_upload_has_its_length_and_digest_and_a_refresh_moves_no_body() -> Result {
 #[test]
 fn passing_failures_are_retried_a_bounded_number_of_times() -> Result {
     let bed = intercepted()?;
-    for fault in [Fault::status(408), Fault::status(502), Fault::cut_mid_body(), Fault::status(429).header("retry-after", "2")] {
+    for fault in
+        [Fault::status(408), Fault::status(502), Fault::cut_mid_body(), Fault::status(429).header("retry-after", "2")]
+    {
         bed.wire().inject(fault.on("PUT"));
     }
     bed.apply([])?.assert_sent("PUT", 5);

@@ -66,12 +66,12 @@ impl Resource for File {
         Ok(Some(Object { state: state.with("url", place.url).with("drifted", drifted), private: record.encode() }))
     }
 
-    async fn plan(&self, prior: Option<Object>, proposed: Value, config: &Value, notes: &Diagnostics) -> Result<Plan> {
+    async fn plan(&self, prior: Object, proposed: Value, config: &Value, notes: &Diagnostics) -> Result<Plan> {
         super::ownership::warn_if_unsupported(config, notes);
-        match prior {
-            None => self.plan_create(proposed, config),
-            Some(prior) => self.plan_change(prior, proposed, config, notes).await,
+        if prior.state.is_null() {
+            return self.plan_create(&prior.private, proposed, config);
         }
+        self.plan_change(prior, proposed, config, notes).await
     }
 
     async fn apply(&self, change: Change, _: &Diagnostics) -> Result<Object> {
@@ -105,14 +105,19 @@ impl Resource for File {
             return Ok(());
         }
         // Looked at again, since a saved plan's refresh may be long ago.
-        match look(&place, &mut record).await? {
-            Found::Nothing => {}
-            Found::Ours(_) => place.remote.delete(&place.path).await.map_err(place.cannot("delete"))?,
-            Found::Other(_) => notes.add(Diagnostic::warning(
-                format!("{} was left in place", place.url),
-                "It holds other content than this resource wrote. If nothing else manages it, remove it by hand.",
-            )),
+        let is_ours = match look(&place, &mut record).await? {
+            Found::Nothing => return Ok(()),
+            Found::Ours(_) => true,
+            // Terraform withholds the private state of a tainted object, so the refresh's word has to do.
+            Found::Other(_) => record.digest.is_none() && !is_drifted(&prior.state),
+        };
+        if is_ours {
+            return place.remote.delete(&place.path).await.map_err(place.cannot("delete"));
         }
+        notes.add(Diagnostic::warning(
+            format!("{} was left in place", place.url),
+            "It holds other content than this resource wrote. If nothing else manages it, remove it by hand.",
+        ));
         Ok(())
     }
 

@@ -8,14 +8,14 @@ use crate::framework::{Diagnostic, Diagnostics, Object, Plan, Result, Value};
 use crate::resource::{Difference, PLACE, compare_place, import_mismatch, planned_url};
 
 impl File {
-    pub(super) fn plan_create(&self, proposed: Value, config: &Value) -> Result<Plan> {
+    pub(super) fn plan_create(&self, private: &[u8], proposed: Value, config: &Value) -> Result<Plan> {
         // Said now, because a replacement would have deleted the old file by the time of the write.
         if source::is_null(config) {
             return Err(source::missing());
         }
         let state = proposed.with("url", planned_url(&self.endpoints, config)?).with("drifted", false);
         Ok(Plan {
-            object: Object { state, private: Record { write: true, ..Record::default() }.encode() },
+            object: Object { state, private: Record { write: true, ..Record::decode(private)? }.encode() },
             replace: Vec::new(),
         })
     }
