@@ -15,6 +15,8 @@ pub struct Error {
     /// What to do about it, in whole sentences.
     pub advice: String,
     pub(crate) retry: Retry,
+    /// The HTTP status behind it, if there is one.
+    pub(crate) status: Option<u16>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -26,12 +28,16 @@ pub(crate) enum Retry {
 
 impl Error {
     pub(crate) fn new(cause: impl ToString, advice: impl Into<String>) -> Self {
-        Self { cause: cause.to_string(), advice: advice.into(), retry: Retry::Never }
+        Self { cause: cause.to_string(), advice: advice.into(), retry: Retry::Never, status: None }
     }
 
     /// One that another try may not meet.
     pub(crate) fn transient(self) -> Self {
         Self { retry: Retry::Soon, ..self }
+    }
+
+    pub(crate) fn is_forbidden(&self) -> bool {
+        self.status == Some(403)
     }
 
     pub(crate) fn exists() -> Self {

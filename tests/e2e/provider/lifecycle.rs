@@ -86,6 +86,9 @@ fn a_replacement_without_content_fails_before_the_delete() -> Result {
     bed.apply([("content", "ours"), ("round", "1")])?;
     bed.step([("round", "2")]).failing().apply()?.assert_error("has no content");
     assert_eq!(bed.server().read_text("/file")?, "ours");
+
+    bed.destroy([])?;
+    assert!(!bed.server().exists("/file"));
     Ok(())
 }
 

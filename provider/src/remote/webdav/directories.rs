@@ -48,14 +48,20 @@ impl Webdav {
         }
     }
 
-    pub(super) async fn create_directory_once(&self, path: &RemotePath) -> Result<()> {
-        let _alone = self.creating.lock().await;
+    pub(super) async fn create_directory_once(&self, path: &RemotePath, for_upload: bool) -> Result<()> {
+        let mut known = self.directories.lock().await;
+        if path.is_root() || known.contains(path) {
+            return Ok(());
+        }
         let mut missing = Vec::new();
         for ancestor in std::iter::successors(Some(path.clone()), RemotePath::parent).take_while(|it| !it.is_root()) {
-            match self.stat_once(&ancestor).await? {
-                Some(stat) if stat.is_directory => break,
-                Some(_) => return Err(Error::is_file()),
-                None => missing.push(ancestor),
+            match self.stat_once(&ancestor).await {
+                Ok(Some(stat)) if stat.is_directory => break,
+                Ok(Some(_)) => return Err(Error::is_file()),
+                Ok(None) => missing.push(ancestor),
+                // A client may be allowed to write below a directory that it may not look at.
+                Err(error) if for_upload && error.is_forbidden() => break,
+                Err(error) => return Err(error),
             }
         }
         for directory in missing.iter().rev() {
@@ -65,11 +71,18 @@ impl Webdav {
                 return Err(explain::status(reply).await);
             }
         }
+        known.insert(path.clone());
         Ok(())
     }
 
     /// WebDAV's DELETE is recursive, so emptiness has to be shown first.
     pub(super) async fn remove_if_empty(&self, path: &RemotePath) -> Result<Removal> {
+        let removal = self.remove_once_shown_empty(path).await;
+        self.directories.lock().await.remove(path);
+        removal
+    }
+
+    async fn remove_once_shown_empty(&self, path: &RemotePath) -> Result<Removal> {
         match self.retrying(|| self.propfind(path, "1")).await? {
             Found::Nothing => Ok(Removal::Gone),
             Found::Unsupported => {

@@ -42,7 +42,12 @@ pub(super) async fn status(mut reply: Reply) -> Error {
         let text: String = String::from_utf8_lossy(&text).chars().filter(|it| !it.is_control()).take(500).collect();
         reason = format!("The server says: {text}.\n");
     }
-    Error { cause: status.to_string(), advice: format!("{reason}{advice}").trim_end().to_owned(), retry }
+    Error {
+        cause: status.to_string(),
+        advice: format!("{reason}{advice}").trim_end().to_owned(),
+        retry,
+        status: Some(status.as_u16()),
+    }
 }
 
 pub(super) fn idle(wait: Duration) -> Error {

@@ -7,6 +7,7 @@ mod listing;
 
 pub(crate) use client::Settings;
 
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -19,15 +20,12 @@ use self::client::{Client, Reply, Request};
 use super::error::{Retry, retrying};
 use super::{Content, Error, Hasher, Member, Read, Remote, RemotePath, Removal, Result, Sink, Stat, WriteOptions};
 
-/// Up to this size it is cheaper to send a file twice than to ask for its parent first.
-const SMALL: u64 = 64 << 10;
-
 pub(crate) struct Webdav {
     client: Client,
     origin: String,
     base: RemotePath,
-    /// Some servers fail when two requests create one directory at once.
-    creating: Mutex<()>,
+    /// Those known to exist. Locked while one is created, since some servers fail when two requests do that at once.
+    directories: Mutex<HashSet<RemotePath>>,
 }
 
 #[async_trait]
@@ -75,7 +73,8 @@ impl Remote for Webdav {
 
     async fn create_directory(&self, path: &RemotePath) -> Result<()> {
         let path = self.base.join(path);
-        self.retrying(|| self.create_directory_once(&path)).await
+        self.directories.lock().await.remove(&path);
+        self.retrying(|| self.create_directory_once(&path, false)).await
     }
 
     async fn list(&self, path: &RemotePath) -> Result<Option<Vec<Member>>> {
@@ -91,7 +90,7 @@ impl Remote for Webdav {
 /// Below here, paths start at the server's root.
 impl Webdav {
     pub(crate) fn new(origin: String, base: RemotePath, settings: Settings) -> Result<Self> {
-        Ok(Self { client: Client::new(settings)?, origin, base, creating: Mutex::new(()) })
+        Ok(Self { client: Client::new(settings)?, origin, base, directories: Mutex::default() })
     }
 
     async fn read_once(&self, path: &RemotePath, known: Option<&str>, sink: &mut dyn Sink) -> Result<Read> {
@@ -114,19 +113,19 @@ impl Webdav {
         if options.create_only {
             request = request.header("if-none-match", "*");
         }
-        let mut first = None;
-        if content.len() <= SMALL {
-            // A missing parent is 409 by the standard, but 404 from rclone and 500 from nginx.
-            first =
-                Some(self.client.send(&request).await?).filter(|it| !matches!(it.status().as_u16(), 404 | 409 | 500));
+        // Before the upload, because SeaweedFS would turn a file in the way into a directory.
+        let parent = path.parent().unwrap_or_default();
+        let was_known = self.directories.lock().await.contains(&parent);
+        if !was_known {
+            self.create_directory_once(&parent, true).await?;
         }
-        let reply = match first {
-            Some(reply) => reply,
-            None => {
-                self.create_directory_once(&path.parent().unwrap_or_default()).await?;
-                self.client.send(&request).await?
-            }
-        };
+        let mut reply = self.client.send(&request).await?;
+        // The parent may have gone since: that is 409 by the standard, but 404 from rclone and 500 from nginx.
+        if was_known && matches!(reply.status().as_u16(), 404 | 409 | 500) {
+            self.directories.lock().await.clear();
+            self.create_directory_once(&parent, true).await?;
+            reply = self.client.send(&request).await?;
+        }
         match reply.status().as_u16() {
             200 | 201 | 204 => Ok(strong_etag(&reply)),
             412 if options.create_only => Err(Error::exists()),

@@ -43,7 +43,8 @@ impl Block for File {
 #[async_trait]
 impl Resource for File {
     async fn read(&self, prior: Object, _: &Diagnostics) -> Result<Option<Object>> {
-        let mut record = Record::decode(&prior.private)?;
+        // A failed apply leaves its plan's marks behind.
+        let mut record = Record::decode(&prior.private)?.unplanned();
         let Some(place) = self.endpoints.find(&prior.state)? else { return Ok(Some(prior)) };
         let mut state = prior.state;
         let drifted = match look(&place, &mut record).await? {
@@ -69,7 +70,7 @@ impl Resource for File {
     async fn plan(&self, prior: Object, proposed: Value, config: &Value, notes: &Diagnostics) -> Result<Plan> {
         super::ownership::warn_if_unsupported(config, notes);
         if prior.state.is_null() {
-            return self.plan_create(&prior.private, proposed, config);
+            return self.plan_create(&prior.private, proposed, config, notes);
         }
         self.plan_change(prior, proposed, config, notes).await
     }
@@ -90,7 +91,7 @@ impl Resource for File {
                 state.set(name, prior[name].clone());
             }
         }
-        let record = Record { imported: false, write: false, ..record };
+        let record = Record { imported: false, ..record.unplanned() };
         Ok(Object { state: state.with("url", place.url), private: record.encode() })
     }
 
@@ -99,6 +100,9 @@ impl Resource for File {
             return Ok(());
         }
         let mut record = Record::decode(&prior.private)?;
+        if record.lacks_content {
+            return Err(source::missing());
+        }
         let Some(place) = super::place_to_delete(&self.endpoints, &prior.state, notes)? else { return Ok(()) };
         let turn = self.ledger.turn(&place.url).await;
         if turn.was_written() {

@@ -8,16 +8,20 @@ use crate::framework::{Diagnostic, Diagnostics, Object, Plan, Result, Value};
 use crate::resource::{Difference, PLACE, compare_place, import_mismatch, planned_url};
 
 impl File {
-    pub(super) fn plan_create(&self, private: &[u8], proposed: Value, config: &Value) -> Result<Plan> {
-        // Said now, because a replacement would have deleted the old file by the time of the write.
-        if source::is_null(config) {
-            return Err(source::missing());
+    pub(super) fn plan_create(
+        &self,
+        private: &[u8],
+        proposed: Value,
+        config: &Value,
+        notes: &Diagnostics,
+    ) -> Result<Plan> {
+        let record = Record { write: true, lacks_content: source::is_null(config), ..Record::decode(private)? };
+        // No error yet: `destroy` starts with an ordinary plan, and must work without the secret.
+        if record.lacks_content {
+            notes.add(Diagnostic { is_error: false, ..source::missing() });
         }
         let state = proposed.with("url", planned_url(&self.endpoints, config)?).with("drifted", false);
-        Ok(Plan {
-            object: Object { state, private: Record { write: true, ..Record::decode(private)? }.encode() },
-            replace: Vec::new(),
-        })
+        Ok(Plan { object: Object { state, private: record.encode() }, replace: Vec::new() })
     }
 
     pub(super) async fn plan_change(

@@ -25,6 +25,9 @@ pub(super) struct Record {
     /// What the plan decided, for the apply to obey. Each plan sets it anew.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(super) write: bool,
+    /// The plan is a create that has no content. If it is half of a replacement, the delete must not go ahead.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) lacks_content: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -75,6 +78,10 @@ impl Record {
     pub(super) fn encode(mut self) -> Vec<u8> {
         self.version = self.version.filter(|_| matches!(self.digest, Some(Digest::Plain(_))));
         serde_json::to_vec(&Stored { format: FORMAT, record: &self }).expect("a record is plain data")
+    }
+
+    pub(super) fn unplanned(self) -> Self {
+        Self { write: false, lacks_content: false, ..self }
     }
 
     /// The stored ETag, if it came from `url`.
