@@ -8,7 +8,7 @@ mod pki;
 mod summary;
 
 pub use error::{Error, Result};
-pub use pki::{ADMIN, Lifetimes, Pki};
+pub use pki::{ADMIN, Issued, Lifetimes, Pki, Record, Trust, is_valid_name};
 pub use summary::Summary;
 
 use std::sync::Arc;

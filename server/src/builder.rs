@@ -13,6 +13,7 @@ pub struct Builder {
     pub(crate) state: Option<PathBuf>,
     pub(crate) listen: String,
     pub(crate) url: Option<String>,
+pub(crate) config: Option<PathBuf>,
     pub(crate) ready_file: Option<PathBuf>,
     pub(crate) fsync: bool,
     pub(crate) lifetimes: Lifetimes,
@@ -25,6 +26,7 @@ impl Builder {
             state: None,
             listen: "127.0.0.1:0".to_owned(),
             url: None,
+config: None,
             ready_file: None,
             fsync: true,
             lifetimes: Lifetimes::default(),
@@ -49,6 +51,11 @@ impl Builder {
     /// The address that others reach the server by. Its host name goes into the certificate.
     pub fn url(self, url: impl Into<String>) -> Self {
         Self { url: Some(url.into()), ..self }
+    }
+
+    /// The TOML file of access rules, limits and other settings. Without one, only `admin` has access.
+    pub fn config(self, path: impl Into<PathBuf>) -> Self {
+        Self { config: Some(path.into()), ..self }
     }
 
     /// A file that holds the [`Connection`](crate::Connection) as JSON while connections are accepted.

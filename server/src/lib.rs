@@ -8,23 +8,33 @@
 //! # Ok::<(), davkeep::Error>(())
 //! ```
 
+mod access;
 mod address;
+mod administration;
+mod body;
 mod builder;
+mod config;
 mod connection;
 mod dav;
 mod download;
 mod error;
-mod limits;
+
 mod listener;
 mod reply;
+mod router;
 mod server;
 mod site;
 mod state;
+mod status;
 mod store;
 mod tls;
 mod upkeep;
 
+pub use administration::Certificates;
 pub use builder::Builder;
+#[doc(hidden)]
+pub use config::parse_duration;
+pub use davkeep_certs::{Issued, Record, Summary};
 pub use connection::Connection;
 pub use error::{Error, Result};
 pub use server::Server;

@@ -18,6 +18,8 @@ pub(crate) type Request = http::Request<hyper::body::Incoming>;
 pub(crate) type Response = http::Response<Body>;
 
 pub(crate) const TEXT: &str = "text/plain; charset=utf-8";
+pub(crate) const XML: &str = "application/xml; charset=utf-8";
+pub(crate) const JSON: &str = "application/json";
 
 pub(crate) enum Body {
     Whole(Bytes),
@@ -87,6 +89,14 @@ impl Refusal {
         Self::new(StatusCode::BAD_REQUEST, reason)
     }
 
+    pub(crate) fn forbidden(reason: impl Into<Cow<'static, str>>) -> Self {
+        Self::new(StatusCode::FORBIDDEN, reason)
+    }
+
+    pub(crate) fn method_not_allowed(reason: &'static str, allowed: &'static str) -> Self {
+        Self::new(StatusCode::METHOD_NOT_ALLOWED, reason).with(http::header::ALLOW, HeaderValue::from_static(allowed))
+    }
+
     pub(crate) fn not_found() -> Self {
         Self::new(StatusCode::NOT_FOUND, "not found")
     }
@@ -108,6 +118,17 @@ impl From<PathError> for Refusal {
     fn from(error: PathError) -> Self {
         let status = if error == PathError::Reserved { StatusCode::FORBIDDEN } else { StatusCode::BAD_REQUEST };
         Self::new(status, error.to_string())
+    }
+}
+
+/// The state folder could not be written.
+impl From<davkeep_certs::Error> for Refusal {
+    fn from(error: davkeep_certs::Error) -> Self {
+        tracing::error!("{error}");
+        match error {
+            davkeep_certs::Error::File { cause, .. } if cause.kind() == io::ErrorKind::StorageFull => cause.into(),
+            _ => Self::new(StatusCode::INTERNAL_SERVER_ERROR, "the server cannot write its state; its log has the cause"),
+        }
     }
 }
 

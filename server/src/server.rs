@@ -1,22 +1,24 @@
 use std::fs;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use arc_swap::ArcSwap;
+
 use davkeep_certs::durable;
 use tempfile::TempDir;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::address::{self, Address};
-use crate::limits::Limits;
+use crate::config::Config;
+use crate::dav::Locks;
 use crate::site::Site;
 use crate::state::{State, Tenancy};
 use crate::store::Store;
-use crate::upkeep::Upkeep;
+use crate::upkeep::{self, Upkeep};
 use crate::{Builder, Connection, Error, Result, listener};
 
 /// How long requests in flight get to finish when the server stops.
@@ -31,7 +33,9 @@ pub struct Server {
     root: PathBuf,
     state: State,
     ready_file: Option<PathBuf>,
-    stop: CancellationToken,
+    site: Arc<Site>,
+upkeep: Arc<Mutex<Upkeep>>,
+stop: CancellationToken,
     thread: Option<JoinHandle<()>>,
     tenancy: Tenancy,
     _scratch: Option<TempDir>,
@@ -68,46 +72,53 @@ impl Server {
         self.state.folder()
     }
 
+    /// Reads the configuration file again. After an error, the old configuration stays in force.
+    pub fn reload(&self) -> Result<()> {
+        self.upkeep.lock().unwrap_or_else(PoisonError::into_inner).reload(&self.site)
+    }
+
     pub(crate) fn launch(settings: Builder) -> Result<Self> {
         let (root, state, scratch) = folders(&settings)?;
         let tenancy = state.occupy()?;
         if let Some(stale) = &settings.ready_file {
             durable::remove(stale)?;
         }
+        let config = settings.config.as_ref().map(|path| Config::load(path, &root)).transpose()?.unwrap_or_default();
         let (socket, address) = address::bind(&settings.listen)?;
-        let public = Address::of(settings.url.as_deref(), address)?;
+        let (local, public) = (Address::of(None, address)?, Address::of(settings.url.as_deref(), address)?);
         let store = Arc::new(Store::open(&root, settings.fsync).map_err(Error::file("open", &root))?);
         let swept = sweep(Arc::clone(&store))?;
 
         let pki = state.pki();
         let (client_cert, client_key) = pki.admin_paths();
         let connection = Connection { url: public.url, boot_url: None, ca: pki.ca_path(), client_cert, client_key };
-        let mut upkeep =
-            Upkeep { pki, hosts: vec![public.host], lifetimes: settings.lifetimes, due: SystemTime::now() };
-        let site = Arc::new(Site { store, limits: Limits::default(), tls: ArcSwap::from_pointee(upkeep.load()?) });
+        // Under the public name, a client that trusts only our CA may be shown another's certificate.
+        let for_env = Connection { url: if config.tls.is_some() { local.url } else { connection.url.clone() }, ..connection.clone() };
+        let hosts = vec![local.host, public.host];
+        let mut upkeep = Upkeep::new(pki, hosts, settings.lifetimes, config, settings.config, root.clone())?;
+        let site = Arc::new(Site {
+            store,
+            locks: Locks::load(&state)?,
+            throttle: Default::default(),
+            connections: Default::default(),
+            status: Default::default(),
+            settings: watch::Sender::new(upkeep.settings()?),
+        });
+        upkeep.publish(&site)?;
 
-        let stop = CancellationToken::new();
+        let (stop, upkeep) = (CancellationToken::new(), Arc::new(Mutex::new(upkeep)));
+        let shared = (Arc::clone(&site), Arc::clone(&upkeep));
         let thread = spawn(stop.clone(), move |tasks, stop| {
-            let socket = tokio::net::TcpListener::from_std(socket)?;
+            let ((site, upkeep), socket) = (shared, tokio::net::TcpListener::from_std(socket)?);
             tasks.spawn(listener::accept(socket, Arc::clone(&site), tasks.clone(), stop));
-            tokio::spawn(upkeep.run(site));
+            tokio::spawn(upkeep::run(upkeep, site));
             Ok(())
         })?;
-        let ready_file = settings.ready_file;
-        let server = Self {
-            connection,
-            address,
-            root,
-            state,
-            ready_file,
-            stop,
-            thread: Some(thread),
-            tenancy,
-            _scratch: scratch,
-        };
+        let (ready_file, thread) = (settings.ready_file, Some(thread));
+        let server = Self { connection, address, root, state, ready_file, site, upkeep, stop, thread, tenancy, _scratch: scratch };
 
         let _ = swept.recv_timeout(SWEEP_WAIT);
-        server.tenancy.announce(&server.connection)?;
+        server.tenancy.announce(&for_env)?;
         if let Some(path) = &server.ready_file {
             server.connection.write(path)?;
         }

@@ -1,14 +1,43 @@
+//! What all connections of one running server share.
+
 use std::sync::Arc;
 
-use arc_swap::ArcSwap;
-use rustls::ServerConfig;
+use http::StatusCode;
+use tokio::sync::watch;
 
-use crate::limits::Limits;
-use crate::store::Store;
+use crate::access::{Passwords, Throttle, Verifier};
+use crate::config::Config;
+use crate::dav::Locks;
+use crate::listener::Registry;
+use crate::reply::Refusal;
+use crate::status::Status;
+use crate::store::{Store, StorePath};
+use crate::tls::Tls;
 
-/// What all connections of one running server share.
 pub(crate) struct Site {
     pub(crate) store: Arc<Store>,
-    pub(crate) limits: Limits,
-    pub(crate) tls: ArcSwap<ServerConfig>,
+    pub(crate) locks: Locks,
+    pub(crate) throttle: Throttle,
+    pub(crate) connections: Registry,
+    pub(crate) status: Status,
+    /// Open connections watch it, so that a revocation reaches them.
+    pub(crate) settings: watch::Sender<Arc<Settings>>,
+}
+
+/// All that a reload, a renewal or a revocation can change. It is replaced as a whole.
+pub(crate) struct Settings {
+    pub(crate) config: Config,
+    pub(crate) passwords: Option<Arc<Passwords>>,
+    pub(crate) verifier: Arc<Verifier>,
+    pub(crate) tls: Tls,
+}
+
+impl Settings {
+    pub(crate) fn parse_path(&self, url_path: &str) -> Result<StorePath, Refusal> {
+        let (path, longest) = (StorePath::from_url(url_path)?, self.config.limits.path_length);
+        if path.as_bytes().len() >= longest {
+            return Err(Refusal::new(StatusCode::URI_TOO_LONG, format!("the path is longer than the server's limit of {longest} bytes")));
+        }
+        Ok(path)
+    }
 }

@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use davkeep_certs::{Pki, durable};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use crate::{Connection, Error, Result};
 
@@ -22,6 +24,11 @@ pub(crate) struct Tenancy {
     state: State,
     _lock: File,
 }
+
+#[derive(Serialize, Deserialize)]
+struct Stored<T> { format: u32,
+#[serde(default)]
+entries: T }
 
 impl State {
     /// Opens a state folder, which the first use creates.
@@ -63,6 +70,7 @@ impl State {
             match lock.try_lock() {
                 Ok(()) => {
                     durable::remove(&self.path("running.json"))?;
+self.pki().sweep()?;
                     return Ok(Tenancy { state: self.clone(), _lock: lock });
                 }
                 Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(20)),
@@ -74,10 +82,29 @@ impl State {
 
     /// How to reach the server that runs on this folder, if one does.
     pub(crate) fn running(&self) -> Result<Option<Connection>> {
-        if self.lock_file()?.try_lock_shared().is_ok() {
+        if !self.is_occupied()? {
             return Ok(None);
         }
         Ok(durable::read(&self.path("running.json"))?.and_then(|json| serde_json::from_slice(&json).ok()))
+    }
+
+    /// Reads a JSON file that carries its own `format`.
+    pub(crate) fn load<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T> {
+        let path = self.path(name);
+        let Some(json) = durable::read(&path)? else { return Ok(T::default()) };
+        let damaged = |error: serde_json::Error| Error::malformed(&path, format!("it is damaged ({error}); restore it, or remove it"));
+        match serde_json::from_slice(&json).map_err(damaged)? {
+            Stored { format: FORMAT, entries } => serde_json::from_value(entries).map_err(damaged),
+            Stored { format, .. } => Err(Error::NewerFormat { path, found: format.to_string(), known: FORMAT }),
+        }
+    }
+
+    pub(crate) fn save(&self, name: &str, entries: &impl Serialize) -> davkeep_certs::Result<()> {
+        durable::write(&self.path(name), serde_json::to_vec(&Stored { format: FORMAT, entries }).expect("it is plain data"))
+    }
+
+    pub(crate) fn is_occupied(&self) -> Result<bool> {
+        Ok(self.lock_file()?.try_lock_shared().is_err())
     }
 
     fn at(folder: &Path) -> Result<Self> {

@@ -1,25 +1,54 @@
-//! The TLS configuration, made from the state folder.
+//! Which certificate a client is shown, and the TLS configurations that show it.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
-use davkeep_certs::{Pki, pem};
-use rustls::server::WebPkiClientVerifier;
-use rustls::sign::SingleCertAndKey;
-use rustls::{RootCertStore, ServerConfig};
+use rustls::pki_types::ServerName;
+use rustls::server::{ClientHello, ParsedCertificate};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::ServerConfig;
 
 use crate::Result;
+use crate::access::Verifier;
 
-pub(crate) fn configure(pki: &Pki) -> Result<ServerConfig> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(pem::read_certificates(&pki.ca_path())?);
-    let clients = WebPkiClientVerifier::builder_with_provider(Arc::new(roots), davkeep_certs::crypto())
-        .build()
-        .map_err(|error| rustls::Error::General(error.to_string()))?;
-    let (chain, key) = pki.server_paths();
-    let mut config = ServerConfig::builder_with_provider(davkeep_certs::crypto())
-        .with_safe_default_protocol_versions()?
-        .with_client_cert_verifier(clients)
-        .with_cert_resolver(Arc::new(SingleCertAndKey::from(pem::read_certified_key(&chain, &key)?)));
-    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-    Ok(config)
+/// Each is made anew with its session cache whenever trust changes, so no session outlives a revocation.
+pub(crate) struct Tls {
+    /// The operator's certificate, if there is one, and last of all that of our own CA.
+    faces: Vec<Face>,
+}
+
+struct Face {
+    certificate: Arc<CertifiedKey>,
+    mutual: Arc<ServerConfig>,
+}
+
+impl Tls {
+    pub(crate) fn new(certificates: Vec<Arc<CertifiedKey>>, verifier: &Arc<Verifier>) -> Result<Self> {
+        let face = |certificate: Arc<CertifiedKey>| {
+            let mut mutual = ServerConfig::builder_with_provider(davkeep_certs::crypto())
+                .with_safe_default_protocol_versions()?
+                .with_client_cert_verifier(Arc::clone(verifier) as _)
+                .with_cert_resolver(Arc::new(SingleCertAndKey::from(Arc::clone(&certificate))));
+            mutual.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec(), b"http/1.0".to_vec()];
+            Ok(Face { certificate, mutual: Arc::new(mutual) })
+        };
+        Ok(Self { faces: certificates.into_iter().map(face).collect::<Result<_>>()? })
+    }
+
+    /// A client that connects by address sends no name, so `local` stands in for it.
+    pub(crate) fn choose(&self, hello: &ClientHello, local: impl FnOnce() -> Option<IpAddr>) -> Arc<ServerConfig> {
+        let face = match &self.faces[..] {
+            [only] => only,
+            _ => self.face_for(hello.server_name().map_or_else(|| local().map(ServerName::from), |name| name.try_into().ok())),
+        };
+        Arc::clone(&face.mutual)
+    }
+
+    fn face_for(&self, name: Option<ServerName>) -> &Face {
+        let covers = |face: &&Face| {
+            let certificate = ParsedCertificate::try_from(&face.certificate.cert[0]).ok();
+            certificate.zip(name.as_ref()).is_some_and(|(it, name)| rustls::client::verify_server_name(&it, name).is_ok())
+        };
+        self.faces.iter().find(covers).unwrap_or(&self.faces[self.faces.len() - 1])
+    }
 }

@@ -1,41 +1,172 @@
-//! Renews the server's certificates while it runs.
+//! Keeps the [`Settings`] current: renewals, revocations, files that change, and reloads.
 
-use std::sync::Arc;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
-use davkeep_certs::{Lifetimes, Pki};
-use rustls::ServerConfig;
+use davkeep_certs::{Lifetimes, Pki, Summary, Trust, pem};
+use rustls::pki_types::CertificateDer;
+use rustls::sign::CertifiedKey;
 
-use crate::site::Site;
-use crate::{Result, tls};
+use crate::Result;
+use crate::access::{Passwords, Verifier};
+use crate::config::Config;
+use crate::site::{Settings, Site};
+use crate::tls::Tls;
 
-/// Compared with the wall clock at each tick, since a timer stands still while the machine sleeps.
-const TICK: Duration = Duration::from_millis(500);
-const RETRY: Duration = Duration::from_secs(30);
+/// How often to look. Renewals go by the wall clock too, since a timer stands still while the machine sleeps.
+const TICK: Duration = Duration::from_millis(250);
+const RETRY: Duration = Duration::from_secs(5);
 
+/// Its parts are loaded apart, so that one broken file holds up no revocation. All calls block.
 pub(crate) struct Upkeep {
-    pub(crate) pki: Pki,
-    pub(crate) hosts: Vec<String>,
-    pub(crate) lifetimes: Lifetimes,
-    pub(crate) due: SystemTime,
+    own: Own,
+    config_file: Option<PathBuf>,
+    root: PathBuf,
+    files: Files,
+}
+
+/// Our own CA and certificates.
+struct Own {
+    pki: Pki,
+    hosts: Vec<String>,
+    lifetimes: Lifetimes,
+    edition: Vec<String>,
+    trust: Trust,
+    due: SystemTime,
+}
+
+/// The configuration, and the files that it names.
+struct Files {
+    config: Config,
+    passwords: Watched<Option<Arc<Passwords>>>,
+    client_cas: Watched<Vec<(String, Vec<CertificateDer<'static>>)>>,
+    certificate: Watched<Option<Arc<CertifiedKey>>>,
+}
+
+/// A value made from files, and made again when their bytes change.
+struct Watched<T> {
+    value: T,
+    paths: Vec<PathBuf>,
+    contents: Vec<Option<Vec<u8>>>,
+    make: fn(&Config) -> Result<T>,
+}
+
+pub(crate) async fn run(upkeep: Arc<Mutex<Upkeep>>, site: Arc<Site>) {
+    loop {
+        tokio::time::sleep(TICK).await;
+        let (upkeep, site) = (Arc::clone(&upkeep), Arc::clone(&site));
+        let _ = tokio::task::spawn_blocking(move || upkeep.lock().unwrap_or_else(PoisonError::into_inner).tick(&site)).await;
+    }
 }
 
 impl Upkeep {
-    pub(crate) fn load(&mut self) -> Result<ServerConfig> {
-        self.due = SystemTime::now() + RETRY;
-        self.due = self.pki.maintain(&self.hosts, self.lifetimes)?;
-        tls::configure(&self.pki)
+    pub(crate) fn new(pki: Pki, hosts: Vec<String>, lifetimes: Lifetimes, config: Config, config_file: Option<PathBuf>, root: PathBuf) -> Result<Self> {
+        let (files, edition, trust) = (Files::load(config)?, pki.edition()?, pki.load(&hosts, lifetimes.server)?);
+        Ok(Self { own: Own { pki, hosts, lifetimes, edition, trust, due: SystemTime::now() }, config_file, root, files })
     }
 
-    pub(crate) async fn run(mut self, site: Arc<Site>) {
-        loop {
-            tokio::time::sleep(TICK).await;
-            if SystemTime::now() >= self.due {
-                match tokio::task::block_in_place(|| self.load()) {
-                    Ok(config) => site.tls.store(Arc::new(config)),
-                    Err(error) => tracing::error!("cannot renew the certificates: {error}"),
-                }
-            }
+    pub(crate) fn settings(&self) -> Result<Arc<Settings>> {
+        self.files.settings(&self.own.trust)
+    }
+
+    /// Writes what local clients need, and notes when the next renewal is due.
+    pub(crate) fn publish(&mut self, site: &Site) -> Result<()> {
+        let admin = self.own.pki.publish(self.own.lifetimes.admin)?;
+        let summary = |certificate: &CertificateDer| Summary::of(certificate).ok();
+        let server = summary(&self.own.trust.server.cert[0]);
+        self.own.due = server.iter().chain([&admin]).map(Summary::renew_at).min().unwrap_or(self.own.due);
+        let public = self.files.certificate.value.as_ref().and_then(|pair| summary(&pair.cert[0]));
+        let ca = summary(&self.own.trust.authorities[0]);
+        for (name, summary) in [("ca", ca), ("server", server), ("admin", Some(admin)), ("tls", public)] {
+            site.status.set_expiry(name, summary.map(|it| it.not_after));
+        }
+        Ok(())
+    }
+
+    fn tick(&mut self, site: &Site) {
+        let Files { config, passwords, client_cas, certificate } = &mut self.files;
+        let outcomes = [
+            ("certificates", self.own.refresh()),
+            ("passwords", passwords.refresh(config)),
+            ("client_cas", client_cas.refresh(config)),
+            ("tls", certificate.refresh(config)),
+        ];
+        let mut changed = false;
+        for (part, outcome) in outcomes.iter().filter_map(|(part, outcome)| Some((part, outcome.as_ref()?))) {
+            site.status.report(part, outcome);
+            changed |= outcome.is_ok();
+        }
+        if changed {
+            let applied = self.settings().map(|settings| site.settings.send_replace(settings)).and_then(|_| self.publish(site));
+            site.status.report("settings", &applied);
         }
     }
+
+    /// Reads the configuration again. Unless all of it is good, nothing changes.
+    pub(crate) fn reload(&mut self, site: &Site) -> Result<()> {
+        let Some(path) = &self.config_file else { return Ok(()) };
+        let loaded = Config::load(path, &self.root).and_then(Files::load).and_then(|files| Ok((files.settings(&self.own.trust)?, files)));
+        site.status.report("configuration", &loaded);
+        let (settings, files) = loaded?;
+        self.files = files;
+        site.settings.send_replace(settings);
+        ["passwords", "client_cas", "tls"].into_iter().for_each(|part| site.status.report(part, &Ok::<(), String>(())));
+        tracing::info!("the configuration was reloaded");
+        self.publish(site)
+    }
+}
+
+impl Own {
+    /// `None` if nothing was due.
+    fn refresh(&mut self) -> Option<Result<()>> {
+        let edition = self.pki.edition().unwrap_or_else(|_| self.edition.clone());
+        if edition == self.edition && SystemTime::now() < self.due {
+            return None;
+        }
+        (self.edition, self.due) = (edition, SystemTime::now() + RETRY);
+        Some(self.pki.load(&self.hosts, self.lifetimes.server).map(|trust| self.trust = trust).map_err(Into::into))
+    }
+}
+
+impl Files {
+    fn load(config: Config) -> Result<Self> {
+        let passwords = config.passwords.iter().map(|it| it.htpasswd.clone()).collect();
+        let certificate = config.tls.iter().flat_map(|it| [it.certificate.clone(), it.key.clone()]).collect();
+        Ok(Self {
+            passwords: Watched::new(&config, passwords, |config| {
+                config.passwords.as_ref().map(|it| Passwords::load(&it.htpasswd).map(Arc::new)).transpose()
+            })?,
+            client_cas: Watched::new(&config, config.client_cas.values().cloned().collect(), |config| {
+                config.client_cas.iter().map(|(name, path)| Ok((name.clone(), pem::read_certificates(path)?))).collect()
+            })?,
+            certificate: Watched::new(&config, certificate, |config| {
+                config.tls.as_ref().map(|it| Ok(Arc::new(pem::read_certified_key(&it.certificate, &it.key)?))).transpose()
+            })?,
+            config,
+        })
+    }
+
+    fn settings(&self, own: &Trust) -> Result<Arc<Settings>> {
+        let passwords = self.passwords.value.clone();
+        let verifier = Arc::new(Verifier::new(own, &self.client_cas.value, &self.config.allow, passwords.is_none())?);
+        let tls = Tls::new(self.certificate.value.iter().chain([&own.server]).cloned().collect(), &verifier)?;
+        Ok(Arc::new(Settings { config: self.config.clone(), passwords, verifier, tls }))
+    }
+}
+
+impl<T> Watched<T> {
+    fn new(config: &Config, paths: Vec<PathBuf>, make: fn(&Config) -> Result<T>) -> Result<Self> {
+        Ok(Self { contents: contents(&paths), value: make(config)?, paths, make })
+    }
+
+    /// `None` if the files are as they were. After an error, the old value stays.
+    fn refresh(&mut self, config: &Config) -> Option<Result<()>> {
+        self.contents = Some(contents(&self.paths)).filter(|contents| *contents != self.contents)?;
+        Some((self.make)(config).map(|value| self.value = value))
+    }
+}
+
+fn contents(paths: &[PathBuf]) -> Vec<Option<Vec<u8>>> {
+    paths.iter().map(|path| std::fs::read(path).ok()).collect()
 }

@@ -1,75 +1,97 @@
-//! WebDAV: our limits and preconditions, in front of the `dav-server` handler.
+//! WebDAV, classes 1 and 2: access, limits and preconditions, and then the method's own work.
 
-mod body;
+mod adapter;
+mod call;
 pub(crate) mod conditions;
 mod digest;
-mod filesystem;
+mod handler;
+mod if_header;
+mod index;
+mod locks;
+mod propfind;
+mod proppatch;
 mod put;
+mod transfer;
+mod xml;
+
+pub(crate) use locks::Locks;
 
 use std::io;
 use std::sync::Arc;
 
-use dav_server::DavHandler;
-use http::header::ALLOW;
-use http::request::Parts;
 use http::{HeaderValue, StatusCode};
-use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 
-use self::body::LimitedBody;
-use self::filesystem::Filesystem;
+use self::call::{Call, Depth};
+use self::if_header::If;
+use crate::access::Rights;
+use crate::body::LimitedBody;
 use crate::download;
-use crate::limits::Limits;
-use crate::reply::{Body, Refusal, Request, Response};
-use crate::site::Site;
-use crate::store::StorePath;
+use crate::reply::{self, Refusal, Request, Response};
+use crate::site::{Settings, Site};
 
-const METHODS: &str = "OPTIONS, GET, HEAD, PUT, DELETE, MKCOL, PROPFIND";
-const FOLDER_METHODS: &str = "OPTIONS, DELETE, PROPFIND";
+const METHODS: &str = "OPTIONS, GET, HEAD, PUT, DELETE, MKCOL, COPY, MOVE, PROPFIND, PROPPATCH, LOCK, UNLOCK";
+const FOLDER_METHODS: &str = "OPTIONS, GET, HEAD, DELETE, COPY, MOVE, PROPFIND, PROPPATCH, LOCK, UNLOCK";
 
-/// One request, without its body.
-struct Call {
-    site: Arc<Site>,
-    head: Parts,
-    path: StorePath,
-}
-
-pub(crate) async fn handle(site: Arc<Site>, request: Request) -> Result<Response, Refusal> {
+pub(crate) async fn handle(site: Arc<Site>, settings: Arc<Settings>, rights: Arc<Rights>, request: Request) -> Result<Response, Refusal> {
     let (head, body) = request.into_parts();
-    let call = Call { path: StorePath::from_url(head.uri.path())?, site, head };
+    if head.method == "OPTIONS" {
+        return Ok(options());
+    }
+    let call = Call { path: settings.parse_path(head.uri.path())?, site, settings, rights, head };
+    let (rights, path) = (&call.rights, &call.path);
     match call.head.method.as_str() {
-        "GET" | "HEAD" => match call.site.store.read(&call.path).await? {
-            Some(file) if !file.entry.is_folder => {
-                download::send(&call.head.method, &call.head.headers, &call.path, file).await
-            }
-            Some(_) => Err(Refusal::new(StatusCode::MOVED_PERMANENTLY, "that is a folder")
-                .with(http::header::LOCATION, crate::reply::header(format!("{}/", call.path)))),
-            None => Err(Refusal::not_found()),
-        },
-        "PUT" => put::put(call, body).await,
-        "OPTIONS" | "MKCOL" | "DELETE" | "PROPFIND" => delegate(call, body).await,
-        _ => Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "that method is not supported")
-            .with(ALLOW, HeaderValue::from_static(METHODS))),
+        "GET" | "HEAD" | "PROPFIND" if rights.may_see(path, true) => {}
+        "GET" | "HEAD" | "PROPFIND" | "COPY" => rights.require_read(path)?,
+        "MKCOL" if rights.leads_to_writable(path) => {}
+        "PUT" | "DELETE" | "MKCOL" | "MOVE" | "PROPPATCH" | "LOCK" | "UNLOCK" => rights.require_write(path)?,
+        _ => return Err(Refusal::method_not_allowed("that method is not supported", METHODS)),
+    }
+    match call.head.method.as_str() {
+        "GET" | "HEAD" => get(Arc::new(call)).await,
+        // Boxed, so that the future of a GET is not as large as theirs.
+        "PUT" => Box::pin(put::put(Arc::new(call), body)).await,
+        _ => Box::pin(with_xml(Arc::new(call), body)).await,
     }
 }
 
-async fn delegate(call: Call, body: Incoming) -> Result<Response, Refusal> {
-    let body = LimitedBody::new(body, call.limits().xml_size, call.limits().stall_timeout)?.collect().await?;
-    let _claim = call.site.store.claims.claim(vec![call.path.clone()]).await;
-    let filesystem = Filesystem { store: Arc::clone(&call.site.store) };
-    let handler = DavHandler::builder().filesystem(Box::new(filesystem)).build_handler();
-    let request = http::Request::from_parts(call.head, Full::<bytes::Bytes>::from(body));
-    let (head, body) = handler.handle(request).await.into_parts();
-    Ok(Response::from_parts(head, Body::Whole(body.collect().await.map_err(io::Error::other)?.to_bytes())))
+async fn get(call: Arc<Call>) -> Result<Response, Refusal> {
+    if call.head.headers.contains_key("if") {
+        call.on_disk(|call| If::parse(&call.head.headers)?.check(call)).await?;
+    }
+    if call.rights.may_read(&call.path) && !call.names_folder() {
+        let file = call.site.store.read(&call.path).await?.ok_or_else(Refusal::not_found)?;
+        if !file.entry.is_folder {
+            return download::send(&call.head.method, &call.head.headers, &call.path, file).await;
+        }
+    }
+    call.on_disk(index::index).await
 }
 
-impl Call {
-    fn limits(&self) -> &Limits {
-        &self.site.limits
+async fn with_xml(call: Arc<Call>, body: Incoming) -> Result<Response, Refusal> {
+    let destination = matches!(call.head.method.as_str(), "COPY" | "MOVE").then(|| transfer::destination(&call)).transpose()?;
+    let body = LimitedBody::new(body, call.limits().xml_size.0, call.limits().stall_timeout)?.collect().await?;
+    if call.head.method == "PROPFIND" {
+        return propfind::propfind(call, body).await;
     }
+    let claim = call.site.store.claims.claim([call.path.clone()].into_iter().chain(destination.clone()).collect()).await;
+    // A task of its own, so that a client that hangs up cannot stop a change half-way or free its claim early.
+    let change = tokio::spawn(async move {
+        let _claim = claim;
+        match destination {
+            Some(to) => call.on_disk(move |call| transfer::transfer(call, &to)).await,
+            None if call.head.method == "PROPPATCH" => call.on_disk(move |call| proppatch::proppatch(call, &body)).await,
+            None => handler::handle(call, body).await,
+        }
+    });
+    change.await.map_err(io::Error::from)?
+}
 
-    /// Whether the address ends with a slash, as only a folder's does.
-    fn names_folder(&self) -> bool {
-        self.head.uri.path().ends_with('/')
+/// The same for every path, so it tells nothing about what is there.
+fn options() -> Response {
+    let mut response = reply::empty(StatusCode::OK);
+    for (name, value) in [("dav", "1, 2"), ("allow", METHODS), ("ms-author-via", "DAV")] {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
     }
+    response
 }

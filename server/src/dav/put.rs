@@ -1,15 +1,16 @@
 //! PUT: the body goes to a temporary file, which replaces the old one only when it is whole and right.
 
-use std::io;
+
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::header::{ALLOW, CONTENT_ENCODING, CONTENT_RANGE, ETAG, EXPECT};
-use http::{HeaderValue, StatusCode};
+use http::header::{CONTENT_ENCODING, CONTENT_RANGE, ETAG, EXPECT};
+use http::StatusCode;
 use hyper::body::Incoming;
 
-use super::body::LimitedBody;
+use crate::body::LimitedBody;
 use super::digest::Digests;
+use super::locks::Reach;
 use super::{Call, FOLDER_METHODS};
 use crate::reply::{self, Refusal, Response, header};
 use crate::store::{Entry, Upload};
@@ -17,7 +18,7 @@ use crate::store::{Entry, Upload};
 /// How much is gathered for one trip to the blocking pool. An upload holds two batches at most.
 const BATCH: usize = 512 << 10;
 
-pub(super) async fn put(call: Call, body: Incoming) -> Result<Response, Refusal> {
+pub(super) async fn put(call: Arc<Call>, body: Incoming) -> Result<Response, Refusal> {
     let headers = &call.head.headers;
     if headers.contains_key(CONTENT_RANGE) {
         return Err(Refusal::bad_request("a PUT replaces the whole file; Content-Range is not supported"));
@@ -25,26 +26,26 @@ pub(super) async fn put(call: Call, body: Incoming) -> Result<Response, Refusal>
     if headers.get(CONTENT_ENCODING).is_some_and(|coding| coding != "identity") {
         return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "send the file without a Content-Encoding"));
     }
-    let mut body = LimitedBody::new(body, call.limits().upload_size, call.limits().stall_timeout)?;
+    let mut body = LimitedBody::new(body, call.limits().upload_size.0, call.limits().stall_timeout)?;
     let mut writer = Writer { upload: None, digests: Digests::announced(headers)? };
     let worth_checking_first = headers.contains_key(EXPECT) || body.declared_len().is_none_or(|len| len > BATCH as u64);
 
-    let call = Arc::new(call);
+    
     if worth_checking_first {
-        writer = on_disk(&call, move |call| check(call).and_then(|_| writer.write(call, &[]))).await?;
+        writer = call.on_disk(move |call| check(call).and_then(|_| writer.write(call, &[]))).await?;
     }
     let mut batch = gather(&mut body).await?;
     while !batch.is_last {
-        let writing = on_disk(&call, move |call| writer.write(call, &batch.pieces));
+        let writing = call.on_disk(move |call| writer.write(call, &batch.pieces));
         (writer, batch) = tokio::try_join!(writing, gather(&mut body))?;
     }
 
     let claim = call.site.store.claims.claim(vec![call.path.clone()]).await;
-    let (old, new) = on_disk(&call, move |call| {
+    let (old, new) = call.on_disk(move |call| {
         // Held here and not by the request, which a client can abandon half-way through the commit.
         let _claim = claim;
         let old = check(call)?;
-        Ok((old, writer.write(call, &batch.pieces)?.commit(call)?))
+        Ok((old, writer.write(call, &batch.pieces)?.commit(call, old.is_none())?))
     })
     .await?;
     let mut response = reply::empty(if old.is_some() { StatusCode::NO_CONTENT } else { StatusCode::CREATED });
@@ -56,10 +57,9 @@ pub(super) async fn put(call: Call, body: Incoming) -> Result<Response, Refusal>
 fn check(call: &Call) -> Result<Option<Entry>, Refusal> {
     let old = call.site.store.entry(&call.path)?;
     if old.is_some_and(|old| old.is_folder) || call.names_folder() {
-        let refusal = Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "that is a folder's address; PUT writes files");
-        return Err(refusal.with(ALLOW, HeaderValue::from_static(FOLDER_METHODS)));
+        return Err(Refusal::method_not_allowed("that is a folder's address; PUT writes files", FOLDER_METHODS));
     }
-    super::conditions::check_write(&call.head.headers, old.as_ref())?;
+    call.check_change(old.as_ref(), &[(&call.path, if old.is_some() { Reach::Itself } else { Reach::Name })])?;
     Ok(old)
 }
 
@@ -78,10 +78,10 @@ impl Writer {
         Ok(Self { upload: Some(upload), ..self })
     }
 
-    fn commit(self, call: &Call) -> Result<Entry, Refusal> {
+    fn commit(self, call: &Call, is_new: bool) -> Result<Entry, Refusal> {
         self.digests.verify()?;
         let upload = self.upload.map_or_else(|| call.site.store.begin(&call.path), Ok)?;
-        Ok(call.site.store.commit(upload, &call.path)?)
+        Ok(call.site.store.commit(upload, &call.path, is_new)?)
     }
 }
 
@@ -101,10 +101,3 @@ async fn gather(body: &mut LimitedBody) -> Result<Batch, Refusal> {
     Ok(Batch { pieces, is_last: false })
 }
 
-async fn on_disk<T: Send + 'static>(
-    call: &Arc<Call>,
-    work: impl FnOnce(&Call) -> Result<T, Refusal> + Send + 'static,
-) -> Result<T, Refusal> {
-    let call = Arc::clone(call);
-    tokio::task::spawn_blocking(move || work(&call)).await.map_err(io::Error::from)?
-}

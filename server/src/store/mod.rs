@@ -6,19 +6,22 @@
 mod claims;
 mod entry;
 mod path;
+mod properties;
 mod read;
+mod transfer;
 mod tree;
 mod upload;
 
 pub(crate) use entry::Entry;
 pub(crate) use path::{PathError, StorePath};
+pub(crate) use properties::Property;
 pub(crate) use read::OpenFile;
 pub(crate) use upload::Upload;
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, Stat};
@@ -34,6 +37,8 @@ pub(crate) struct Store {
     temporary_prefix: String,
     temporaries: AtomicU64,
     pub(crate) claims: claims::Claims,
+/// Held while a folder of properties is created, written or removed.
+properties: Mutex<()>,
 }
 
 impl Store {
@@ -44,6 +49,7 @@ impl Store {
             temporary_prefix: format!("{TEMPORARY}{}-", davkeep_certs::random_hex::<6>()),
             temporaries: AtomicU64::new(0),
             claims: claims::Claims::default(),
+properties: Mutex::default(),
         })
     }
 

@@ -1,6 +1,7 @@
 use std::fmt;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// Everything but the characters that need no care in a URL, in XML or in a log.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'/');
@@ -33,6 +34,11 @@ impl StorePath {
             parsed.push(&std::borrow::Cow::from(percent_decode_str(name)))?;
         }
         Ok(parsed)
+    }
+
+    /// Parses a path as a person types it, without percent-encoding. The first slash may be left out.
+    pub(crate) fn from_text(path: &str) -> Result<Self, PathError> {
+        path.split('/').try_fold(Self::default(), |path, name| path.join(name.as_bytes()))
     }
 
     pub(crate) fn join(&self, name: &[u8]) -> Result<Self, PathError> {
@@ -72,6 +78,15 @@ impl StorePath {
         self.contains(other) || other.contains(self)
     }
 
+    pub(crate) fn parent(&self) -> Option<Self> {
+        self.split().map(|(folder, _)| folder)
+    }
+
+    /// As a URL path, with the final slash that a folder's has.
+    pub(crate) fn href(&self, is_folder: bool) -> String {
+        format!("{self}{}", if is_folder && !self.is_root() { "/" } else { "" })
+    }
+
     pub(crate) fn as_bytes(&self) -> &[u8] {
         &self.0
     }
@@ -93,7 +108,7 @@ impl StorePath {
 }
 
 /// Letter case is ignored, because some file systems ignore it.
-pub(super) fn is_reserved(name: &[u8]) -> bool {
+fn is_reserved(name: &[u8]) -> bool {
     name.split_at_checked(RESERVED.len())
         .is_some_and(|(start, rest)| start.eq_ignore_ascii_case(RESERVED) && matches!(rest, [] | [b'-', ..]))
 }
@@ -107,6 +122,19 @@ impl fmt::Display for StorePath {
 impl fmt::Debug for StorePath {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         fmt::Display::fmt(self, out)
+    }
+}
+
+/// Stored as it is displayed.
+impl Serialize for StorePath {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for StorePath {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::from_url(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
     }
 }
 

@@ -2,9 +2,10 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -39,6 +40,68 @@ pub(crate) enum Command {
     /// Print the REMOTEFS_* exports for a running server
     #[command(after_help = "Example:\n  eval \"$(davkeep env)\"")]
     Env(StateFlag),
+    /// Issue, list and revoke client certificates
+    #[command(after_help = "Examples:\n  davkeep cert issue web1 --out certs\n  davkeep cert list\n  davkeep cert revoke web1")]
+    Cert {
+        #[command(flatten)]
+        state: StateFlag,
+        #[command(subcommand)]
+        command: CertCommand,
+    },
+    /// Replace the CA, in two steps that lock nobody out
+    #[command(after_help = "Example:\n  davkeep ca rotate    then give every client a new certificate and ca.crt\n  davkeep ca retire")]
+    Ca {
+        #[command(flatten)]
+        state: StateFlag,
+        #[command(subcommand)]
+        command: CaCommand,
+    },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum CertCommand {
+    /// Write NAME.crt, NAME.key and ca.crt, and print a rule that lets NAME in
+    #[command(after_help = "Examples:\n  davkeep cert issue me --out certs --p12\n  davkeep cert issue web1 --out certs --csr web1.csr --ttl 90d")]
+    Issue(IssueFlags),
+    /// Show every certificate that was issued
+    List,
+    /// Revoke every certificate with this name; a running server notices within a second
+    Revoke {
+        /// The name, as `cert list` shows it
+        name: String,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct IssueFlags {
+    /// Lower-case letters, digits and . _ @ -
+    pub(crate) name: String,
+    /// The folder to write to
+    #[arg(long, value_name = "DIR")]
+    pub(crate) out: PathBuf,
+    /// How long it is good for
+    #[arg(long, default_value = "365d", value_parser = davkeep::parse_duration)]
+    pub(crate) ttl: Duration,
+    /// Also write NAME.p12, with an empty password, for browsers
+    #[arg(long, conflicts_with = "csr")]
+    pub(crate) p12: bool,
+    /// Sign the public key of this PEM request, so that the private key never leaves its host
+    #[arg(long, value_name = "FILE")]
+    pub(crate) csr: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum CaCommand {
+    /// Make a new CA beside the old one
+    Rotate,
+    /// Drop the old CA, and with it every certificate that it signed
+    Retire,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
 }
 
 #[derive(Args)]
@@ -54,12 +117,21 @@ pub(crate) struct ServeFlags {
     /// The address that others reach this server by; its host name goes into the certificate
     #[arg(long)]
     pub(crate) url: Option<String>,
+    /// A TOML file of access rules and limits, which SIGHUP reloads; without one, only admin has access
+    #[arg(long, value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
     /// Write the URL and the paths of admin's credentials here, as JSON, once connections are accepted
     #[arg(long, value_name = "FILE")]
     pub(crate) ready_file: Option<PathBuf>,
     /// Do not wait for the disk: writes stay atomic, but a power cut can lose them
     #[arg(long)]
     pub(crate) no_fsync: bool,
+    /// The form of the log on standard error
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    pub(crate) log_format: LogFormat,
+    /// Do not log each request, as `run` never does
+    #[arg(long)]
+    pub(crate) no_access_log: bool,
 }
 
 #[derive(Args)]

@@ -7,16 +7,21 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use davkeep::{Builder, Server};
-use rustix::process::{Pid, Signal};
+use rustix::process::{Pid, Resource, Rlimit, Signal};
 use tokio::signal::unix::{SignalKind, signal};
 
+use tracing::level_filters::LevelFilter;
+
 use crate::arguments::ServeFlags;
+use crate::log;
 
 #[tokio::main(flavor = "current_thread")]
 pub(crate) async fn serve(flags: ServeFlags) -> Result<ExitCode> {
     // Before the start, so that a signal sent on seeing the ready file stops us cleanly.
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+    let mut hangup = signal(SignalKind::hangup())?;
+let _log = log::start(flags.log_format, LevelFilter::INFO, !flags.no_access_log);
+raise_descriptor_limit();
     let defaults = Server::builder().root("files").state(flags.state.folder()?).listen("127.0.0.1:8443");
     let server = apply(&flags, defaults).start()?;
 
@@ -29,18 +34,21 @@ pub(crate) async fn serve(flags: ServeFlags) -> Result<ExitCode> {
     let _ =
         writeln!(std::io::stdout(), "Serving {root} at {url}\nNext, in another shell: eval \"$(davkeep env{state})\"");
 
-    tokio::select! {
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+    loop {
+        tokio::select! {
+            // The server logs a configuration that it cannot use.
+            _ = hangup.recv() => _ = server.reload(),
+            _ = terminate.recv() => return Ok(ExitCode::SUCCESS),
+            _ = interrupt.recv() => return Ok(ExitCode::SUCCESS),
+        }
     }
-    Ok(ExitCode::SUCCESS)
 }
 
 #[tokio::main(flavor = "current_thread")]
 pub(crate) async fn run(flags: ServeFlags, command: &[OsString]) -> Result<ExitCode> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut hangup = signal(SignalKind::hangup())?;
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_max_level(tracing::Level::WARN).init();
+    let _log = log::start(flags.log_format, LevelFilter::WARN, false);
     let server = apply(&flags, Server::builder()).start()?;
 
     let mut child = tokio::process::Command::new(&command[0]);
@@ -88,10 +96,18 @@ fn apply(flags: &ServeFlags, mut builder: Builder) -> Builder {
     if let Some(url) = &flags.url {
         builder = builder.url(url);
     }
-    if let Some(path) = &flags.ready_file {
+    if let Some(path) = &flags.config { builder = builder.config(path); }
+if let Some(path) = &flags.ready_file {
         builder = builder.ready_file(path);
     }
     builder.fsync(!flags.no_fsync)
+}
+
+/// The usual soft limit of 1,024 is less than the connections that we allow.
+fn raise_descriptor_limit() {
+    let limit = rustix::process::getrlimit(Resource::Nofile);
+    // Where that is refused, the listener admits fewer connections.
+    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
 }
 
 fn in_foreground() -> bool {

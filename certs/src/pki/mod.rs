@@ -6,14 +6,23 @@
 //! server.crt, server.key
 //! admin.crt, admin.key
 //! issued/<serial>.crt      every client certificate
+//! revoked/<serial>         an empty file for each that is revoked
 //! ```
 
+mod clients;
+mod rotation;
+
+pub use clients::{Issued, Record, is_valid_name};
+
+use std::collections::HashSet;
+use std::sync::Arc;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use rcgen::{KeyPair, PublicKeyData};
 use rustls::pki_types::CertificateDer;
+use rustls::sign::CertifiedKey;
 
 use crate::authority::{Authority, Purpose, read_certificate, read_key};
 use crate::{Error, Result, Summary, durable, pem};
@@ -33,6 +42,18 @@ impl Default for Lifetimes {
     fn default() -> Self {
         Self { server: Duration::from_secs(90 * 86_400), admin: Duration::from_secs(365 * 86_400) }
     }
+}
+
+/// What a server needs for TLS.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Trust {
+    /// Its own certificate and key.
+    pub server: Arc<CertifiedKey>,
+    /// Oldest first.
+    pub authorities: Vec<CertificateDer<'static>>,
+    /// Serials, as in [`Summary::serial`].
+    pub revoked: HashSet<String>,
 }
 
 /// The keys and certificates in one state folder. Several processes may use it at once.
@@ -62,41 +83,79 @@ impl Pki {
         self.paths(ADMIN)
     }
 
-    /// Makes whatever is missing and renews what is due. Returns when to call it again.
+    /// Makes the CA if there is none, renews the server's certificate if it is due, and reads whom to trust.
     ///
     /// The server's certificate names loopback and `hosts`.
-    pub fn maintain(&self, hosts: &[String], lifetimes: Lifetimes) -> Result<SystemTime> {
+    pub fn load(&self, hosts: &[String], lifetime: Duration) -> Result<Trust> {
         let _lock = self.lock()?;
         let authorities = self.authorities()?;
-        self.publish(&authorities)?;
         let mut names: Vec<String> = LOOPBACK.map(str::to_owned).into_iter().chain(hosts.iter().cloned()).collect();
         names.sort();
         names.dedup();
         // Until the oldest CA retires, some clients trust no other.
-        let server = self.keep("server", &authorities[0].1, Purpose::Server { hosts: &names }, lifetimes.server)?;
-        let admin = self.keep(ADMIN, newest(&authorities), Purpose::Client { name: ADMIN }, lifetimes.admin)?;
-        Ok(server.renew_at().min(admin.renew_at()))
+        self.keep("server", &authorities[0].1, Purpose::Server { hosts: &names }, lifetime)?;
+        let (chain, key) = self.server_paths();
+        Ok(Trust {
+            server: Arc::new(pem::read_certified_key(&chain, &key)?),
+            authorities: authorities.into_iter().map(|(_, it)| it.certificate).collect(),
+            revoked: self.revoked()?,
+        })
     }
 
-    /// Keeps one certificate current. Its key stays, so that a reader never sees half of a pair.
+    /// Brings the files that local clients read up to date: `ca.crt`, and `admin`'s certificate, which it describes.
+    ///
+    /// A running server calls this only once it acts on what [`load`](Self::load) returned, so that they always work.
+    pub fn publish(&self, lifetime: Duration) -> Result<Summary> {
+        let _lock = self.lock()?;
+        let authorities = self.authorities()?;
+        let admin = self.keep(ADMIN, newest(&authorities), Purpose::Client { name: ADMIN }, lifetime)?;
+        if durable::read(&self.ca_path())? != Some(bundle(&authorities).into()) {
+            durable::write(&self.ca_path(), bundle(&authorities))?;
+        }
+        Ok(admin)
+    }
+
+    /// Whether [`publish`](Self::publish) has caught up with the last rotation or revocation.
+    pub fn is_published(&self) -> Result<bool> {
+        let _lock = self.lock()?;
+        let (admin, revoked) = (read_certificate(&self.admin_paths().0)?, self.revoked()?);
+        Ok(durable::read(&self.ca_path())? == Some(bundle(&self.authorities()?).into())
+            && admin.is_some_and(|(_, admin)| !revoked.contains(&admin.serial)))
+    }
+
+    /// Changes whenever a CA comes or goes, or a certificate is revoked. It is cheap enough to poll.
+    pub fn edition(&self) -> Result<Vec<String>> {
+        Ok([durable::names(&self.folder.join("ca"))?, durable::names(&self.revoked_folder())?].concat())
+    }
+
+    /// Removes what a crash left in the state folder. Only the server that holds the folder may.
+    pub fn sweep(&self) -> Result<()> {
+        let _lock = self.lock()?;
+        [self.folder.clone(), self.folder.join("issued"), self.revoked_folder()].iter().try_for_each(|it| durable::sweep(it))
+    }
+
+    /// Keeps one certificate current. Its key stays, so that a reader never sees half of a pair, unless it is revoked.
     fn keep(&self, stem: &str, authority: &Authority, purpose: Purpose, lifetime: Duration) -> Result<Summary> {
-        let (certificate_path, key_path) = self.paths(stem);
-        let key = match read_key(&key_path)? {
-            Some(key) => key,
-            None => {
+        let ((certificate_path, key_path), revoked) = (self.paths(stem), self.revoked()?);
+        let (key, current) = (read_key(&key_path)?, read_certificate(&certificate_path)?);
+        let current = current.map(|(_, it)| it).filter(|it| key.as_ref().is_some_and(|key| key.subject_public_key_info() == it.public_key));
+        let key = match (key, current) {
+            (Some(key), None) => key,
+            (Some(key), Some(current)) if !revoked.contains(&current.serial) => {
+                if authority.issued(&current)
+                    && (current.not_before..current.renew_at()).contains(&SystemTime::now())
+                    && !matches!(purpose, Purpose::Server { hosts } if hosts != current.hosts)
+                {
+                    return Ok(current);
+                }
+                key
+            }
+            _ => {
                 let key = KeyPair::generate()?;
                 durable::write(&key_path, key.serialize_pem())?;
                 key
             }
         };
-        if let Some((_, current)) = read_certificate(&certificate_path)?
-            && current.public_key == key.subject_public_key_info()
-            && authority.issued(&current)
-            && (current.not_before..current.renew_at()).contains(&SystemTime::now())
-            && !matches!(purpose, Purpose::Server { hosts } if hosts != current.hosts)
-        {
-            return Ok(current);
-        }
         let (certificate, summary) = self.sign(authority, &key, purpose, lifetime)?;
         durable::write(&certificate_path, pem::encode(&certificate))?;
         Ok(summary)
@@ -130,19 +189,23 @@ impl Pki {
                 return Err(Error::damaged(&folder, "the CA that ca.crt names is missing"));
             }
             durable::create_folder(&folder)?;
-            Authority::create(&folder.join("1"))?;
+            Authority::create(&self.authority_folder(1))?;
             numbers.push(1);
         }
         numbers.sort_unstable();
-        numbers.into_iter().map(|number| Ok((number, Authority::load(&folder.join(number.to_string()))?))).collect()
+        numbers.into_iter().map(|number| Ok((number, Authority::load(&self.authority_folder(number))?))).collect()
     }
 
-    fn publish(&self, authorities: &[(u32, Authority)]) -> Result<()> {
-        let bundle: String = authorities.iter().map(|(_, it)| pem::encode(&it.certificate)).collect();
-        if durable::read(&self.ca_path())?.as_deref() == Some(bundle.as_bytes()) {
-            return Ok(());
-        }
-        durable::write(&self.ca_path(), bundle)
+    fn revoked(&self) -> Result<HashSet<String>> {
+        Ok(durable::names(&self.revoked_folder())?.into_iter().collect())
+    }
+
+    fn revoked_folder(&self) -> PathBuf {
+        self.folder.join("revoked")
+    }
+
+    fn authority_folder(&self, number: u32) -> PathBuf {
+        self.folder.join(format!("ca/{number}"))
     }
 
     fn paths(&self, stem: &str) -> (PathBuf, PathBuf) {
@@ -167,4 +230,8 @@ fn lock_folder(folder: &Path) -> std::io::Result<File> {
 
 fn newest(authorities: &[(u32, Authority)]) -> &Authority {
     &authorities[authorities.len() - 1].1
+}
+
+fn bundle(authorities: &[(u32, Authority)]) -> String {
+    authorities.iter().map(|(_, it)| pem::encode(&it.certificate)).collect()
 }

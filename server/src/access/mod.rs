@@ -1,0 +1,45 @@
+//! Who is calling, and what they may do.
+
+mod certificates;
+mod passwords;
+mod rules;
+mod throttle;
+
+pub(crate) use certificates::{Identity, Verifier};
+pub(crate) use passwords::Passwords;
+pub(crate) use rules::{Rights, Rule};
+pub(crate) use throttle::Throttle;
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// The realm of the built-in CA.
+pub(crate) const CERT: &str = "cert";
+/// The realm of passwords.
+pub(crate) const USER: &str = "user";
+
+/// Someone who has proved who they are. Equal names in two realms are strangers.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Caller {
+    /// [`CERT`], [`USER`], or the name of an outside CA.
+    pub(crate) realm: String,
+    pub(crate) name: String,
+}
+
+impl Caller {
+    pub(crate) fn admin() -> Self {
+        Self { realm: CERT.to_owned(), name: davkeep_certs::ADMIN.to_owned() }
+    }
+
+    pub(crate) fn is_admin(&self) -> bool {
+        self.realm == CERT && self.name == davkeep_certs::ADMIN
+    }
+}
+
+/// An outside CA can put anything into a name, so it is escaped.
+impl fmt::Display for Caller {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{}:{}", self.realm, self.name.escape_debug())
+    }
+}

@@ -1,0 +1,62 @@
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use serde::Deserialize;
+
+/// Deeper XML could overflow the stack of a parser that recurses.
+const DEEPEST_XML: usize = 128;
+
+/// `[limits]`: how much clients may ask of the server.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Limits {
+    pub(crate) upload_size: ByteSize,
+    pub(crate) xml_size: ByteSize,
+    pub(crate) xml_depth: usize,
+    pub(crate) header_size: ByteSize,
+    pub(crate) path_length: usize,
+    pub(crate) properties_per_resource: usize,
+    pub(crate) property_size: ByteSize,
+    pub(crate) locks_per_resource: usize,
+    pub(crate) locks_per_caller: usize,
+    #[serde(deserialize_with = "super::duration")]
+    pub(crate) lock_timeout: Duration,
+    pub(crate) connections: NonZeroUsize,
+    #[serde(deserialize_with = "super::duration")]
+    pub(crate) handshake_timeout: Duration,
+    #[serde(deserialize_with = "super::duration")]
+    pub(crate) stall_timeout: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            upload_size: ByteSize::gib(16),
+            xml_size: ByteSize::kib(64),
+            xml_depth: 32,
+            header_size: ByteSize::kib(32),
+            path_length: 2048,
+            properties_per_resource: 128,
+            property_size: ByteSize::kib(256),
+            locks_per_resource: 32,
+            locks_per_caller: 1024,
+            lock_timeout: Duration::from_secs(3600),
+            connections: NonZeroUsize::new(4096).expect("it is not zero"),
+            handshake_timeout: Duration::from_secs(10),
+            stall_timeout: Duration::from_secs(30),
+        }
+    }
+}
+
+impl Limits {
+    pub(super) fn check(&self) -> Result<(), String> {
+        if self.xml_depth > DEEPEST_XML {
+            return Err(format!("xml_depth may be at most {DEEPEST_XML}"));
+        }
+        if !(ByteSize::kib(1)..=ByteSize::kib(256)).contains(&self.header_size) {
+            return Err("header_size must be from 1 KiB to 256 KiB".to_owned());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,80 @@
+//! One WebDAV request, and the checks that its methods share.
+
+use std::io;
+use std::sync::Arc;
+
+use http::request::Parts;
+
+use super::conditions;
+use super::if_header::If;
+use super::locks::Reach;
+use crate::access::Rights;
+use crate::config::Limits;
+use crate::reply::Refusal;
+use crate::site::{Settings, Site};
+use crate::store::{Entry, StorePath};
+
+pub(super) struct Call {
+    pub(super) site: Arc<Site>,
+    pub(super) settings: Arc<Settings>,
+    pub(super) rights: Arc<Rights>,
+    pub(super) head: Parts,
+    pub(super) path: StorePath,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Depth {
+    Zero,
+    One,
+    Infinity,
+}
+
+impl Call {
+    pub(super) fn limits(&self) -> &Limits {
+        &self.settings.config.limits
+    }
+
+    /// Whether the address ends with a slash, as only a folder's does.
+    pub(super) fn names_folder(&self) -> bool {
+        self.head.uri.path().ends_with('/')
+    }
+
+    pub(super) fn depth(&self) -> Result<Depth, Refusal> {
+        match self.head.headers.get("depth").map(|value| value.as_bytes()) {
+            Some(b"0") => Ok(Depth::Zero),
+            Some(b"1") => Ok(Depth::One),
+            depth if depth.is_none_or(|depth| depth.eq_ignore_ascii_case(b"infinity")) => Ok(Depth::Infinity),
+            _ => Err(Refusal::bad_request("Depth must be 0, 1 or infinity")),
+        }
+    }
+
+    /// Does blocking work away from the threads that serve connections. The methods below need it.
+    pub(super) async fn on_disk<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<T, Refusal> {
+        let call = Arc::clone(self);
+        tokio::task::spawn_blocking(move || work(&call)).await.map_err(io::Error::from)?
+    }
+
+    /// What is at the request's path, as far as the caller may know.
+    pub(super) fn visible_entry(&self) -> Result<Entry, Refusal> {
+        let entry = self.site.store.entry(&self.path)?;
+        entry.filter(|entry| self.rights.may_see(&self.path, entry.is_folder)).ok_or_else(Refusal::not_found)
+    }
+
+    pub(super) fn visible_members(&self) -> Result<Vec<(StorePath, Entry)>, Refusal> {
+        let mut members = self.site.store.list(&self.path)?;
+        members.retain(|(path, entry)| self.rights.may_see(path, entry.is_folder));
+        Ok(members)
+    }
+
+    /// Checks the request's preconditions against `entry`, and its `changes` against the locks.
+    pub(super) fn check_change(&self, entry: Option<&Entry>, changes: &[(&StorePath, Reach)]) -> Result<(), Refusal> {
+        // Conditions on a folder that is only on the way would tell when it changed.
+        conditions::check_write(&self.head.headers, entry.filter(|_| self.rights.may_read(&self.path)))?;
+        let header = If::parse(&self.head.headers)?;
+        header.check(self)?;
+        changes.iter().try_for_each(|(path, reach)| self.site.locks.check(path, *reach, &self.rights.caller, &header.tokens()))
+    }
+}

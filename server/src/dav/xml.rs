@@ -1,0 +1,103 @@
+//! The XML that clients send.
+
+use quick_xml::events::Event;
+use roxmltree::{Document, Node};
+
+use crate::reply::Refusal;
+
+pub(super) const DAV: &str = "DAV:";
+pub(super) const PROLOGUE: &str = "<?xml version=\"1.0\" encoding=\"utf-8\"?>\n";
+pub(super) const MULTISTATUS: &str = "<D:multistatus xmlns:D=\"DAV:\">\n";
+pub(super) const END: &str = "</D:multistatus>\n";
+/// Each element carries all that are in scope, so their number multiplies the work.
+const MOST_NAMESPACES: usize = 64;
+
+/// An element's namespace and local name.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Name {
+    pub(super) namespace: String,
+    pub(super) local: String,
+}
+
+/// Parses a body whose root must be `DAV:<root>`. No DTD is read, and no recursion starts before the depth is known.
+pub(super) fn parse<'a>(body: &'a [u8], root: &str, deepest: usize) -> Result<Document<'a>, Refusal> {
+    let text = str::from_utf8(body).map_err(|_| Refusal::bad_request("the XML must be UTF-8"))?;
+    let malformed = |error: &dyn std::error::Error| Refusal::bad_request(format!("the XML is malformed: {error}"));
+    let (mut reader, mut depth) = (quick_xml::Reader::from_str(text), 0usize);
+    loop {
+        match reader.read_event().map_err(|error| malformed(&error))? {
+            Event::Start(_) | Event::Empty(_) if depth >= deepest => {
+                return Err(Refusal::bad_request(format!("the XML is nested deeper than the server's limit of {deepest}")));
+            }
+            Event::Start(_) => depth += 1,
+            Event::End(_) => depth = depth.saturating_sub(1),
+            Event::DocType(_) => return Err(Refusal::bad_request("the XML may not have a DOCTYPE")),
+            Event::Eof => break,
+            _ => {}
+        }
+    }
+    let document = Document::parse(text).map_err(|error| malformed(&error))?;
+    for node in document.descendants() {
+        if node.namespaces().len() > MOST_NAMESPACES {
+            return Err(Refusal::bad_request(format!("the XML has more than {MOST_NAMESPACES} namespaces in scope")));
+        }
+        if node.namespaces().any(|it| it.name().is_some() && it.uri().is_empty()) {
+            return Err(Refusal::bad_request("the XML binds a prefix to an empty namespace"));
+        }
+    }
+    if !document.root_element().has_tag_name((DAV, root)) {
+        return Err(Refusal::bad_request(format!("the XML's root must be {root} in the namespace DAV:")));
+    }
+    Ok(document)
+}
+
+pub(super) fn elements<'a, 'text>(node: Node<'a, 'text>) -> impl Iterator<Item = Node<'a, 'text>> {
+    node.children().filter(Node::is_element)
+}
+
+pub(super) fn child<'a, 'text>(node: Node<'a, 'text>, name: &str) -> Option<Node<'a, 'text>> {
+    elements(node).find(|child| child.has_tag_name((DAV, name)))
+}
+
+/// An element as the client wrote it, with the namespaces and the language that it inherited made its own.
+pub(super) fn detach(element: Node) -> String {
+    let text = &element.document().input_text()[element.range()];
+    let Ok(Event::Start(tag) | Event::Empty(tag)) = quick_xml::Reader::from_str(text).read_event() else {
+        return Name::of(element).empty_element();
+    };
+    let language = element.ancestors().find_map(|it| it.attribute((roxmltree::NS_XML_URI, "lang")));
+    let inherited = element.namespaces().map(|it| (it.name().map_or("xmlns".to_owned(), |prefix| format!("xmlns:{prefix}")), it.uri()));
+    let additions: String = inherited
+        .chain(language.map(|language| ("xml:lang".to_owned(), language)))
+        .filter(|(name, _)| matches!(tag.try_get_attribute(name.as_str()), Ok(None)))
+        .map(|(name, value)| format!(" {name}=\"{}\"", quick_xml::escape::escape(value)))
+        .collect();
+    let (start, rest) = text.split_at(1 + tag.name().as_ref().len());
+    [start, &additions, rest].concat()
+}
+
+/// Appends a `propstat`, unless it would be empty.
+pub(super) fn propstat(out: &mut String, status: &str, properties: &str) {
+    if !properties.is_empty() {
+        out.extend(["<D:propstat><D:prop>", properties, "</D:prop><D:status>HTTP/1.1 ", status, "</D:status></D:propstat>"]);
+    }
+}
+
+impl Name {
+    pub(super) fn of(element: Node) -> Self {
+        let name = element.tag_name();
+        Self { namespace: name.namespace().unwrap_or_default().to_owned(), local: name.name().to_owned() }
+    }
+
+    pub(super) fn is(&self, property: &crate::store::Property) -> bool {
+        self.namespace == property.namespace && self.local == property.name
+    }
+
+    pub(super) fn empty_element(&self) -> String {
+        match self.namespace.as_str() {
+            DAV => format!("<D:{}/>", self.local),
+            roxmltree::NS_XML_URI => format!("<xml:{}/>", self.local),
+            other => format!("<{} xmlns=\"{}\"/>", self.local, quick_xml::escape::escape(other)),
+        }
+    }
+}

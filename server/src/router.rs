@@ -1,0 +1,82 @@
+//! From a request on a connection to its response, and the line in the access log.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use http::header::{CONTENT_LENGTH, CONTENT_SECURITY_POLICY, SERVER, X_CONTENT_TYPE_OPTIONS};
+use http::{HeaderValue, StatusCode};
+use http_body::Body;
+
+use crate::access::{Identity, Rights};
+use crate::dav;
+use crate::reply::{Refusal, Request, Response};
+use crate::site::{Settings, Site};
+
+/// A connection's peer, under the settings of the moment.
+#[derive(Clone)]
+pub(crate) struct Visitor {
+    pub(crate) address: SocketAddr,
+    pub(crate) settings: Arc<Settings>,
+    /// `None` without a client certificate.
+    pub(crate) identity: Option<Arc<Identity>>,
+}
+
+pub(crate) async fn respond(site: Arc<Site>, visitor: Visitor, request: Request) -> Response {
+    let logged = tracing::enabled!(target: "access", tracing::Level::INFO);
+    let logged = logged.then(|| (request.method().clone(), request.uri().clone(), Instant::now()));
+    let (rights, outcome) = match authenticate(&site, &visitor, request.headers()).await {
+        Ok(rights) => (Some(Arc::clone(&rights)), route(Arc::clone(&site), visitor.settings, rights, request).await),
+        Err(refusal) => (None, Err(refusal)),
+    };
+    let mut response = outcome.unwrap_or_else(Response::from);
+
+    let headers = response.headers_mut();
+    headers.insert(SERVER, HeaderValue::from_static("davkeep"));
+    // Whatever a client has uploaded, a browser must not run it with the next client's certificate.
+    headers.entry(CONTENT_SECURITY_POLICY).or_insert(HeaderValue::from_static("sandbox"));
+    headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+
+    site.status.count_response(response.status());
+    if let Some((method, uri, start)) = logged {
+        let declared = || response.headers().get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok();
+        // The query and the headers are left out: they are where tokens travel.
+        tracing::info!(
+            target: "access",
+            {
+                client = %visitor.address.ip(),
+                caller = %rights.map_or("-".to_owned(), |rights| rights.caller.to_string()),
+                method = %method,
+                path = uri.path(),
+                status = response.status().as_u16(),
+                bytes = response.body().size_hint().exact().or_else(declared),
+                ms = start.elapsed().as_millis() as u64,
+            },
+            "request"
+        );
+    }
+    response
+}
+
+async fn authenticate(site: &Site, visitor: &Visitor, headers: &http::HeaderMap) -> Result<Arc<Rights>, Refusal> {
+    match (&visitor.identity, &visitor.settings.passwords) {
+        (Some(identity), _) if identity.is_valid() => Ok(Arc::clone(&identity.rights)),
+        (None, Some(passwords)) => {
+            let caller = Box::pin(passwords.authenticate(headers, visitor.address.ip(), &site.throttle)).await?;
+            Ok(Arc::new(Rights::of(caller, &visitor.settings.config.allow)))
+        }
+        _ => Err(Refusal::forbidden("the client certificate has expired")),
+    }
+}
+
+async fn route(site: Arc<Site>, settings: Arc<Settings>, rights: Arc<Rights>, request: Request) -> Result<Response, Refusal> {
+    let Some(own) = request.uri().path().strip_prefix("/.davkeep/") else {
+        return dav::handle(site, settings, rights, request).await;
+    };
+    match (own, request.method().as_str()) {
+        ("health", "GET" | "HEAD") => Ok(site.status.health(rights.caller.is_admin())),
+        ("metrics", "GET" | "HEAD") => Ok(site.status.metrics(site.connections.len())),
+        (_, "GET" | "HEAD") => Err(Refusal::not_found()),
+        _ => Err(Refusal::new(StatusCode::FORBIDDEN, "/.davkeep/ is reserved")),
+    }
+}
