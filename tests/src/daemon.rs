@@ -85,6 +85,13 @@ impl Daemon {
         self.child.wait().expect("the process is ours")
     }
 
+    /// The most memory that it has had resident, in bytes. Linux only.
+    pub fn peak_memory(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).expect("the process is there");
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<u64>().ok());
+        peak.expect("Linux reports it") * 1024
+    }
+
     /// All that it has printed.
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(self.log.path()).unwrap_or_default()).into_owned()
@@ -158,6 +165,23 @@ impl Davkeep {
         command
     }
 
+    /// [`serve`](Self::serve), started by a shell line that ends in `exec "$@"`.
+    pub fn under(wrapper: &[&str], line: &str) -> Self {
+        let folder = Self::folder();
+        let (serve, mut command) = (Self::serve(folder.path()), Command::new("env"));
+        command.current_dir(folder.path()).args(wrapper).args(["sh", "-ec", line, "sh"]);
+        command.arg(serve.get_program()).args(serve.get_args()).args(["--listen", "127.0.0.1:0"]);
+        Self::launch(folder, &mut command)
+    }
+
+    /// What a server that must not start says.
+    #[track_caller]
+    pub fn refusal(folder: &Path, flags: &[&str]) -> String {
+        let mut daemon = Daemon::spawn(Self::serve(folder).args(["--listen", "127.0.0.1:0"]).args(flags));
+        eventually("the server has refused to start", || !daemon.is_running());
+        daemon.log()
+    }
+
     /// Stops the server with `signal`, and starts another on the same folders.
     pub fn restart(mut self, signal: Signal, flags: &[&str]) -> Self {
         self.daemon.stop(signal);
@@ -185,6 +209,34 @@ impl Davkeep {
 
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
+    }
+
+    /// Issues a certificate into the folder `certs`, and returns a client that has it.
+    pub fn issue(&self, name: &str, flags: &[&str]) -> Client {
+        self.run(&[&["cert", "issue", name, "--out", "certs"], flags].concat());
+        let file = |name: &str| self.path(&format!("certs/{name}"));
+        Client::new(&self.connection.url, &file("ca.crt"), Some((&file(&format!("{name}.crt")), &file(&format!("{name}.key")))))
+    }
+
+    /// Writes a file in the server's folder, and creates its parents.
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        let path = self.path(name);
+        fs::create_dir_all(path.parent().unwrap_or(&path)).and_then(|()| fs::write(path, content)).expect("the folder is ours");
+    }
+
+    /// Rewrites `davkeep.toml`, sends SIGHUP, and waits for the server's verdict.
+    pub fn reload(&self, config: &str) {
+        let verdicts = || self.daemon.log().matches("configuration").count();
+        let before = verdicts();
+        self.write("davkeep.toml", config);
+        self.daemon.signal(Signal::HUP);
+        eventually("the server has read the configuration", || verdicts() > before);
+    }
+
+    /// Waits for a line in the log, which is written a moment after the response.
+    #[track_caller]
+    pub fn assert_logs(&self, text: &str) {
+        eventually(&format!("the log has {text:?}"), || self.daemon.log().contains(text));
     }
 
     pub fn admin(&self) -> Client {

@@ -37,7 +37,7 @@ raise_descriptor_limit();
     loop {
         tokio::select! {
             // The server logs a configuration that it cannot use.
-            _ = hangup.recv() => _ = server.reload(),
+            _ = hangup.recv() => drop(server.reload()),
             _ = terminate.recv() => return Ok(ExitCode::SUCCESS),
             _ = interrupt.recv() => return Ok(ExitCode::SUCCESS),
         }

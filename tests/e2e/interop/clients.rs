@@ -1,0 +1,98 @@
+//! Other people's clients against our server, and a disk that is really full.
+
+use std::process::Command;
+
+use davkeep_testkit::Result;
+use davkeep_tests::{Davkeep, assert_contains, bed, run, system};
+
+use crate::server::allow;
+
+/// A server at which `certs/me.*` may write everywhere.
+fn server() -> Davkeep {
+    let server = Davkeep::configured(&allow("cert:me", "/", "write"), &[]);
+    server.issue("me", &["--p12"]);
+    server
+}
+
+fn shell(server: &Davkeep, script: &str) -> String {
+    let mut command = Command::new("sh");
+    run(command.args(["-ec", script]).current_dir(server.path("")).env("HOME", server.path("")).env("URL", &server.connection.url).env("no_proxy", "*"))
+}
+
+#[test]
+#[ignore = "run by make interop"]
+fn litmus_passes_in_full() {
+    let said = shell(&server(), "litmus -k -c certs/me.p12 $URL/ 2>&1");
+    let summaries: Vec<&str> = said.lines().filter(|line| line.contains("<- summary")).collect();
+    assert!(summaries.len() == 5 && summaries.iter().all(|line| line.contains(" 0 failed")), "{said}");
+    // Of its 104 tests, one is skipped over TLS.
+    assert_eq!((said.matches(" pass\n").count(), said.matches("WARNING").count()), (103, 0), "{said}");
+}
+
+#[test]
+#[ignore = "run by make interop"]
+fn rclone_syncs_and_checks() {
+    let server = server();
+    for name in crate::provider::AWKWARD {
+        server.write(&format!("source/{name}/{name}"), name.repeat(50_000));
+    }
+    server.write("files/copy/stale/file", "x");
+    let rclone = |arguments: &[&str]| {
+        let mut rclone = system("rclone");
+        rclone.current_dir(server.path("")).args(["--config=", "--ca-cert=certs/ca.crt", "--client-cert=certs/me.crt", "--client-key=certs/me.key"]);
+        run(rclone.args(["--webdav-url", &server.connection.url]).args(arguments).args(["source", ":webdav:copy"]).env("NO_PROXY", "*"))
+    };
+    rclone(&["sync"]);
+    rclone(&["check", "--download"]);
+    shell(&server, "diff -r source files/copy");
+}
+
+#[test]
+#[ignore = "run by make interop"]
+fn cadaver_and_curl_work() {
+    let server = server();
+    server.write("local", "from a client");
+    server.write(".cadaverrc", "set client-cert certs/me.p12\n");
+    server.write("commands", "y\nmkcol d\nput local d/file\nlock d/file\npropset d/file colour blue\npropget d/file colour\nunlock d/file\nmove d/file d/moved\nls d\nquit\n");
+    // cadaver asks about an unknown CA only on a terminal.
+    let said = shell(&server, "script -qec \"cadaver $URL/\" /dev/null <commands");
+    assert_contains(&said, "Value of colour is: blue");
+    assert!(!said.contains("failed"), "{said}");
+
+    let curl = "curl -sS --fail --cacert certs/ca.crt --cert certs/me.crt --key certs/me.key";
+    let said = shell(&server, &format!("{curl} $URL/d/moved; echo ' and a pipe' | {curl} -T - $URL/piped; {curl} --http1.1 $URL/piped"));
+    assert_eq!(said, "from a client and a pipe\n");
+}
+
+#[test]
+#[ignore = "run by make interop"]
+fn a_really_full_disk_is_a_507_and_leaves_the_old_file() -> Result {
+    let server = Davkeep::under(&["unshare", "-Urm"], "mkdir files; mount -t tmpfs -o size=1m none files; exec \"$@\"");
+    let client = server.admin();
+    client.put("/file", vec![b'x'; 600_000]).is(201);
+    client.put("/file", vec![b'y'; 3_000_000]).is(507);
+    assert_eq!(client.status("COPY", "/file", &[("destination", "/copy")]), 507);
+
+    let bed = bed("file")?;
+    for (name, value) in server.connection.env() {
+        bed.set_env(name, value);
+    }
+    bed.write("large", vec![b'z'; 50_000_000])?;
+    bed.step([("local_file", "large")]).failing().apply()?.assert_error("disk is full");
+    assert!(client.get("/file").body == vec![b'x'; 600_000]);
+    client.put("/room-is-left", vec![b'x'; 400_000]).is(201);
+    Ok(())
+}
+
+#[test]
+#[ignore = "run by make interop"]
+fn a_browser_shows_the_listing_and_runs_no_served_script() {
+    let server = server();
+    server.write("files/<img src=x onerror=alert(1)>.txt", "x");
+    server.write("files/clé/page.html", "<p id=p>inert</p><script>p.textContent = 'ran' + ' it'</script>");
+    let open = |path: &str| crate::interop::browser::dom(&server, path);
+    let listing = open("/");
+    assert_contains(&listing, ">&lt;img src=x onerror=alert(1)&gt;.txt</a>");
+    assert_contains(&listing, ">clé/</a>");
+    assert_contains(open("/cl%C3%A9/page.html"), "<p id=\"p\">inert</p>");
+}

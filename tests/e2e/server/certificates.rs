@@ -1,0 +1,170 @@
+//! `cert`, `ca`, outside CAs, and the operator's own certificate.
+
+use std::fs;
+use std::io::{Read, Write};
+
+use davkeep_certs::{Summary, pem};
+use davkeep_tests::{Client, Davkeep, assert_contains, eventually, names};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+
+use super::allow;
+
+fn params(name: &str, hosts: &[&str]) -> CertificateParams {
+    let mut params = CertificateParams::new(hosts.iter().map(ToString::to_string).collect::<Vec<_>>()).unwrap();
+    params.distinguished_name = rcgen::DistinguishedName::new();
+    if !name.is_empty() {
+        params.distinguished_name.push(DnType::CommonName, name);
+    }
+    params
+}
+
+fn outside_ca(server: &Davkeep, file: &str) -> CertifiedIssuer<'static, KeyPair> {
+    let mut params = params(file, &[]);
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    let ca = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
+    server.write(file, ca.pem());
+    ca
+}
+
+/// A certificate and its key, as one PEM text.
+fn signed(ca: &CertifiedIssuer<KeyPair>, name: &str, hosts: &[&str]) -> String {
+    let key = KeyPair::generate().unwrap();
+    params(name, hosts).signed_by(&key, ca).unwrap().pem() + &key.serialize_pem()
+}
+
+#[test]
+fn issue_prints_a_rule_that_works_and_refuses_unsafe_names() {
+    let server = Davkeep::configured("", &[]);
+    server.write("files/hosts/web1/token", "x");
+    let said = server.run(&["cert", "issue", "web1", "--out", "out", "--p12", "--ttl", "2d"]);
+    assert_eq!(names(server.path("out")), ["ca.crt", "web1.crt", "web1.key", "web1.p12"]);
+    server.reload(&said[said.find("[[allow]]").unwrap()..]);
+    server.issue("web1", &[]).get("/hosts/web1/token").is(200);
+
+    let summary = Summary::of(&pem::read_certificates(&server.path("out/web1.crt")).unwrap()[0]).unwrap();
+    assert_eq!(summary.not_after.duration_since(summary.not_before).unwrap().as_secs() / 86_400, 2);
+    for name in ["../x", "Web1", "a b", ".a", "é", ""] {
+        assert_contains(server.command(&["cert", "issue", name, "--out", "out"]).stderr, "is not a valid name");
+    }
+    assert_contains(server.command(&["cert", "issue", "server", "--out", "state"]).stderr, "the server's own files");
+}
+
+#[test]
+fn a_signing_request_supplies_its_key_and_nothing_else() {
+    let server = Davkeep::start(&[]);
+    let key = KeyPair::generate().unwrap();
+    server.write("request", params("admin", &["localhost"]).serialize_request(&key).unwrap().pem().unwrap().replace('\n', "\r\n"));
+    server.write("certs/host.key", key.serialize_pem());
+    assert_contains(server.issue("host", &["--csr", "request"]).get("/").is(403).body, "cert:host");
+    assert!(Summary::of(&pem::read_certificates(&server.path("certs/host.crt")).unwrap()[0]).unwrap().hosts.is_empty());
+    assert_contains(server.command(&["cert", "issue", "a", "--out", "certs", "--csr", "certs/host.key"]).stderr, "CERTIFICATE REQUEST");
+}
+
+#[test]
+fn revocation_bites_open_connections_downloads_and_resumed_sessions() {
+    let server = Davkeep::configured(&allow("cert:*", "/", "read"), &[]);
+    fs::File::create(server.path("files/large")).unwrap().set_len(1 << 30).unwrap();
+    let (host, other) = (server.issue("host", &[]), server.issue("other", &[]));
+    let http2 = host.http2();
+    assert!(host.is_admitted() && http2.is_admitted());
+    let mut download = host.connect().unwrap();
+    assert_eq!(download.conn.handshake_kind(), Some(rustls::HandshakeKind::Resumed));
+    download.write_all(b"GET /large HTTP/1.1\r\nHost: a\r\n\r\n").unwrap();
+    download.read_exact(&mut [0; 1000]).unwrap();
+
+    server.run(&["cert", "revoke", "host"]);
+    eventually("the certificate is refused", || !host.is_admitted());
+    assert!(!http2.is_admitted() && !host.at(&host.url).is_admitted() && other.is_admitted());
+    assert!(std::io::copy(&mut download, &mut std::io::sink()).is_err());
+
+    assert!(server.issue("host", &[]).is_admitted());
+    let listed = server.run(&["cert", "list"]);
+    let mut states: Vec<&str> = listed.lines().filter(|line| line.starts_with("host ")).filter_map(|line| line.rsplit(' ').next()).collect();
+    states.sort_unstable();
+    assert_eq!(states, ["revoked", "valid"]);
+    assert_contains(server.command(&["cert", "revoke", "nobody"]).stderr, "no certificate was issued");
+}
+
+#[test]
+fn revoking_admin_gives_it_a_new_key() {
+    let server = Davkeep::start(&[]);
+    let (old, key) = (server.admin(), fs::read(server.path("state/admin.key")).unwrap());
+    server.run(&["cert", "revoke", "admin"]);
+    assert!(!old.is_admitted() && server.admin().is_admitted());
+    assert_ne!(fs::read(server.path("state/admin.key")).unwrap(), key);
+}
+
+#[test]
+fn an_expired_certificate_loses_its_open_connection_too() {
+    let server = Davkeep::configured(&allow("cert:*", "/", "read"), &[]);
+    let client = server.issue("brief", &["--ttl", "3s"]);
+    eventually("it is refused", || client.try_send("GET", "/", &[], "").map_or(true, |reply| reply.status == 403));
+    assert!(!client.at(&client.url).is_admitted());
+}
+
+#[test]
+fn the_ca_is_replaced_without_locking_anyone_out() {
+    let server = Davkeep::start(&[]);
+    let (old, _) = (server.issue("host", &[]), server.issue("forgotten", &[]));
+    assert_contains(server.command(&["ca", "retire"]).stderr, "only one CA");
+
+    server.run(&["ca", "rotate"]);
+    let new = server.issue("host", &[]);
+    assert!(old.at(&old.url).is_admitted() && new.is_admitted() && server.admin().is_admitted());
+    assert_contains(server.command(&["ca", "rotate"]).stderr, "already under way");
+
+    let said = server.run(&["ca", "retire"]);
+    assert!(said.contains("forgotten had no certificate") && !said.contains("host had"), "{said}");
+    assert!(new.at(&new.url).is_admitted() && server.admin().is_admitted() && !old.at(&old.url).is_admitted());
+    assert_eq!(names(server.path("state/ca")), ["2"]);
+}
+
+#[test]
+fn an_outside_ca_has_its_own_names_and_never_ours() {
+    let server = Davkeep::configured("", &[]);
+    let ca = outside_ca(&server, "corp.pem");
+    server.reload(&["[client_cas]\ncorp = \"corp.pem\"\n", &allow("corp:*", "/{name}", "write"), &allow("cert:web1", "/", "write")].concat());
+    let client = |name: &str, hosts: &[&str]| {
+        server.write("client.pem", signed(&ca, name, hosts));
+        Client::new(&server.connection.url, &server.connection.ca, Some((&server.path("client.pem"), &server.path("client.pem"))))
+    };
+    for name in ["admin", "web1", "a/..", "."] {
+        assert_contains(client(name, &[]).put("/file", "x").is(403).body, &format!("known as corp:{name}"));
+    }
+    client("", &["db.example.test"]).put("/db.example.test", "x").is(201);
+    assert!(!client("", &["a.example.test", "b.example.test"]).is_admitted());
+
+    let open = client("web1", &[]);
+    open.put("/web1", "x").is(201);
+    server.reload("");
+    eventually("the CA is no longer trusted", || !open.is_admitted());
+}
+
+#[test]
+fn the_operators_certificate_is_served_and_reloaded_when_it_changes() {
+    let server = Davkeep::configured("", &[]);
+    let (first, second) = (outside_ca(&server, "first.pem"), outside_ca(&server, "second.pem"));
+    server.write("site.pem", signed(&first, "site", &["localhost"]));
+    server.reload("[tls]\ncertificate = \"site.pem\"\nkey = \"site.pem\"\n");
+    let connection = &server.connection;
+    let trusts = |ca: &str| {
+        let url = connection.url.replace("127.0.0.1", "localhost");
+        Client::new(&url, &server.path(ca), Some((&connection.client_cert, &connection.client_key))).is_admitted()
+    };
+    assert!(trusts("first.pem") && server.admin().is_admitted());
+
+    server.write("site.pem", "half written");
+    eventually("health says so", || server.admin().get("/.davkeep/health").text().contains("degraded"));
+    assert!(trusts("first.pem"));
+    server.write("site.pem", signed(&second, "site", &["localhost"]));
+    eventually("the new certificate is served", || trusts("second.pem"));
+    assert_contains(server.admin().get("/.davkeep/health").body, "\"ok\"");
+}
+
+#[test]
+fn the_public_url_goes_into_the_certificate() {
+    let server = Davkeep::start(&["--url", "https://Files.Example.test:9/"]);
+    assert_eq!(server.connection.url, "https://files.example.test:9");
+    let hosts = Summary::of(&pem::read_certificates(&server.path("state/server.crt")).unwrap()[0]).unwrap().hosts;
+    assert_eq!(hosts, ["127.0.0.1", "::1", "files.example.test", "localhost"]);
+}

@@ -1,0 +1,66 @@
+//! The configuration file, the log, health and metrics.
+
+use davkeep_tests::{Davkeep, assert_contains};
+
+use super::allow;
+
+#[test]
+fn sighup_reloads_and_a_bad_file_keeps_the_old_rules() {
+    let server = Davkeep::configured("", &[]);
+    let client = server.issue("host", &[]);
+    client.get("/").is(403);
+    server.reload(&format!("\u{feff}# réglages\n\n{}", allow("cert:host", "/", "read")).replace('\n', "\r\n"));
+    davkeep_tests::eventually("the open connection has the new rule", || client.get("/").status == 200);
+
+    server.reload("[[allow]]\nwho = \"cert:host\"\npath = \"/\"\nacess = \"read\"\n");
+    server.assert_logs("line 4: unknown field `acess`");
+    client.get("/").is(200);
+    assert_contains(server.admin().get("/.davkeep/health").body, "line 4");
+    assert_contains(client.get("/.davkeep/health").body, r#"{"problems":{"configuration":"see the log"},"status":"degraded"}"#);
+}
+
+#[test]
+fn a_configuration_that_cannot_mean_what_it_says_is_refused() {
+    let folder = Davkeep::folder();
+    std::fs::create_dir(folder.path().join("files")).unwrap();
+    for (name, content) in [("md5", "ann:$apr1$abc$def\n"), ("files/users", "")] {
+        std::fs::write(folder.path().join(name), content).unwrap();
+    }
+    for (config, reason) in [
+        (allow("host", "/", "read"), "line 2: \"host\" names nobody"),
+        (allow("cert:web*", "/", "read"), "names nobody"),
+        (allow("cert:Web1", "/", "read"), "can never match"),
+        (allow("corp:a", "/", "read"), "[client_cas]"),
+        (allow("cert:*", "/hosts/{Name}", "read"), "line 3"),
+        (allow("cert:*", "/a/../b", "read"), "may not contain"),
+        (allow("cert:*", "/", "all"), "expected `read` or `write`"),
+        ("[client_cas]\ncert = \"ca.pem\"".into(), "cannot be called \"cert\""),
+        ("[limits]\nstall_timeout = \"0s\"".into(), "line 2"),
+        ("[passwords]\nhtpasswd = \"md5\"".into(), "line 1: the hash is not bcrypt"),
+        ("[passwords]\nhtpasswd = \"files/users\"".into(), "inside the root"),
+    ] {
+        std::fs::write(folder.path().join("davkeep.toml"), config).unwrap();
+        assert_contains(Davkeep::refusal(folder.path(), &["--config", "davkeep.toml"]), reason);
+    }
+}
+
+#[test]
+fn the_access_log_names_the_caller_and_no_token() {
+    for (format, line) in [("text", "caller=cert:admin method=PUT path=\"/a%0Ab\" status=201"), ("json", r#""caller":"cert:admin","method":"PUT","path":"/a%0Ab","status":201"#)] {
+        let server = Davkeep::start(&["--log-format", format]);
+        server.admin().send("PUT", "/a%0Ab?token=hunter2", &[("authorization", "Bearer hunter2")], "hunter2").is(201);
+        server.assert_logs(line);
+        assert!(!server.daemon.log().contains("hunter2"));
+    }
+}
+
+#[test]
+fn metrics_count_responses_and_show_expiry() {
+    let (server, client) = super::start();
+    client.get("/absent").is(404);
+    let metrics = client.get("/.davkeep/metrics").is(200).text();
+    assert_contains(&metrics, "davkeep_responses_total{class=\"4xx\"} 1\n");
+    let certificate = &davkeep_certs::pem::read_certificates(&server.state().join("server.crt")).unwrap()[0];
+    let expiry = davkeep::Summary::of(certificate).unwrap().not_after.duration_since(std::time::UNIX_EPOCH).unwrap().as_secs();
+    assert_contains(&metrics, &format!("davkeep_certificate_expiry_timestamp_seconds{{certificate=\"server\"}} {expiry}\n"));
+}

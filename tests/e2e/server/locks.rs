@@ -1,0 +1,71 @@
+//! Locks, beyond what litmus checks.
+
+use davkeep_tests::{Client, Davkeep, Reply, assert_contains, eventually};
+use rustix::process::Signal;
+
+use super::{allow, start};
+
+pub(super) fn lock(client: &Client, path: &str, scope: &str, headers: &[(&str, &str)]) -> Reply {
+    let body = format!(r#"<lockinfo xmlns="DAV:"><lockscope><{scope}/></lockscope><locktype><write/></locktype><owner>me</owner></lockinfo>"#);
+    client.send("LOCK", path, headers, body)
+}
+
+fn condition(reply: &Reply) -> String {
+    format!("({})", reply.header("lock-token"))
+}
+
+#[test]
+fn a_lock_survives_a_restart_and_only_its_token_opens_it() {
+    let server = Davkeep::start(&[]);
+    let held = lock(&server.admin(), "/file", "exclusive", &[]).is(201);
+    assert_eq!(std::fs::read(server.path("files/file")).unwrap(), b"");
+
+    let server = server.restart(Signal::KILL, &[]);
+    let client = server.admin();
+    for (header, status) in [("(<urn:uuid:made-up>)", 412), ("(<urn:uuid:made-up>) (Not <DAV:no-lock>)", 423), ("(<", 400)] {
+        assert_eq!(client.status("PUT", "/file", &[("if", header)]), status);
+    }
+    assert_eq!(client.status("PUT", "/unlocked", &[("if", "(<urn:uuid:made-up>)")]), 412);
+    assert_eq!(client.status("UNLOCK", "/file", &[("lock-token", "<urn:uuid:made-up>")]), 409);
+    assert_eq!(client.status("PUT", "/file", &[("if", &condition(&held))]), 204);
+    assert_eq!(client.status("DELETE", "/file", &[("if", &condition(&held))]), 204);
+    client.put("/file", "no longer locked").is(201);
+}
+
+#[test]
+fn every_lock_expires() {
+    let (_server, client) = start();
+    assert_contains(lock(&client, "/long", "exclusive", &[("timeout", "Infinite")]).body, "Second-3600");
+    lock(&client, "/short", "exclusive", &[("timeout", "Second-1")]).is(201);
+    eventually("the lock has expired", || client.put("/short", "x").status == 204);
+    client.put("/long", "x").is(423);
+}
+
+#[test]
+fn a_lock_guards_the_folders_around_it() {
+    let (_server, client) = start();
+    client.status("MKCOL", "/d", &[]);
+    client.put("/d/member", "x");
+    let shallow = lock(&client, "/d/", "exclusive", &[("depth", "0")]).is(200);
+    assert_eq!([client.put("/d/member", "y").status, client.put("/d/new", "y").status, client.status("DELETE", "/d/member", &[])], [204, 423, 423]);
+    assert_eq!(client.status("UNLOCK", "/d/", &[("lock-token", shallow.header("lock-token"))]), 204);
+
+    lock(&client, "/d/member", "shared", &[]).is(200);
+    lock(&client, "/", "exclusive", &[]).is(423);
+    assert_eq!(["DELETE", "MOVE"].map(|method| client.status(method, "/d", &[("destination", "/e")])), [423; 2]);
+    lock(&client, "/absent/file", "exclusive", &[]).is(409);
+    assert_eq!(client.status("MKCOL", "/absent", &[]), 201);
+}
+
+#[test]
+fn a_token_is_of_no_use_to_another_caller() {
+    let server = Davkeep::configured(&allow("cert:*", "/", "write"), &[]);
+    let (holder, other) = (server.issue("holder", &[]), server.issue("other", &[]));
+    let held = lock(&holder, "/file", "exclusive", &[]).is(201);
+    let (token, condition) = ([("lock-token", held.header("lock-token"))], condition(&held));
+
+    assert_eq!(["PUT", "LOCK"].map(|method| other.status(method, "/file", &[("if", &condition)])), [423, 412]);
+    assert_eq!(other.status("UNLOCK", "/file", &token), 403);
+    assert_eq!(holder.status("LOCK", "/file", &[("if", &condition)]), 200);
+    assert_eq!(server.admin().status("UNLOCK", "/file", &token), 204);
+}

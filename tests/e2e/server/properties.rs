@@ -1,0 +1,94 @@
+//! PROPFIND and PROPPATCH.
+
+use davkeep_tests::{Client, Davkeep, assert_contains, names};
+use rustix::process::Signal;
+
+use super::start;
+
+pub(super) fn patch(client: &Client, path: &str, instructions: &str) -> String {
+    let body = format!(r#"<propertyupdate xmlns="DAV:" xmlns:x="urn:x" xml:lang="fr">{instructions}</propertyupdate>"#);
+    client.send("PROPPATCH", path, &[], body).is(207).text()
+}
+
+fn all(client: &Client, path: &str) -> String {
+    client.send("PROPFIND", path, &[("depth", "1")], "").is(207).text()
+}
+
+#[test]
+fn dead_properties_follow_copy_and_move_and_survive_a_restart() {
+    let server = Davkeep::start(&[]);
+    let client = server.admin();
+    client.status("MKCOL", "/a", &[]);
+    client.put("/a/file", "x");
+    patch(&client, "/a", "<set><prop><displayname>the folder</displayname></prop></set>");
+    patch(&client, "/a/file", r#"<set><prop><x:note x:kind="é"> a &amp; <x:b/></x:note></prop></set>"#);
+    client.put("/a/file", "rewritten");
+    for (method, from, to) in [("COPY", "/a", "/b"), ("MOVE", "/b", "/c"), ("COPY", "/c/file", "/copy"), ("MOVE", "/copy", "/moved")] {
+        assert_eq!(client.status(method, from, &[("destination", to)]), 201);
+    }
+
+    let server = server.restart(Signal::KILL, &[]);
+    let client = server.admin();
+    assert_contains(all(&client, "/c/"), ">the folder</displayname>");
+    for path in ["/a/", "/c/", "/moved"] {
+        assert_contains(all(&client, path), r#"<x:note xmlns="DAV:" xmlns:x="urn:x" xml:lang="fr" x:kind="é"> a &amp; <x:b/></x:note>"#);
+    }
+
+    client.status("DELETE", "/moved", &[]);
+    std::fs::remove_file(server.path("files/a/file")).unwrap();
+    for path in ["/moved", "/a/file"] {
+        client.put(path, "a new file").is(201);
+        assert!(!all(&client, path).contains("note"));
+    }
+    assert_eq!(names(server.path("files/a")), ["file"]);
+    patch(&client, "/c", "<remove><prop><displayname/></prop></remove>");
+    assert!(!all(&client, "/c/").contains("the folder"));
+}
+
+#[test]
+fn a_patch_that_touches_a_live_property_changes_nothing() {
+    let (_server, client) = start();
+    let answer = patch(&client, "/", "<set><prop><x:note>a</x:note><getetag>b</getetag></prop></set>");
+    assert_contains(&answer, "<D:getetag/></D:prop><D:status>HTTP/1.1 403");
+    assert_contains(&answer, "<note xmlns=\"urn:x\"/></D:prop><D:status>HTTP/1.1 424");
+    assert!(!all(&client, "/").contains("note"));
+}
+
+#[test]
+fn propfind_quotes_etags_and_reports_missing_properties() {
+    let (_server, client) = start();
+    let etag = client.put("/file", "x").header("etag").to_owned();
+    let query = r#"<propfind xmlns="DAV:"><prop><getetag/><absent xmlns="urn:x"/></prop></propfind>"#;
+    let answer = client.send("PROPFIND", "/file", &[], format!("\u{feff}{query}\r\n")).is(207).text();
+    assert_contains(&answer, &format!("<D:href>/file</D:href><D:propstat><D:prop><D:getetag>{etag}</D:getetag></D:prop>"));
+    assert_contains(&answer, "<absent xmlns=\"urn:x\"/></D:prop><D:status>HTTP/1.1 404 Not Found");
+}
+
+#[test]
+fn no_header_lifts_the_ban_on_infinite_depth() {
+    let (_server, client) = start();
+    for headers in [&[][..], &[("depth", "infinity")], &[("depth", "infinity"), ("x-litmus", "props: 1")]] {
+        assert_contains(client.send("PROPFIND", "/", headers, "").is(403).body, "propfind-finite-depth");
+    }
+}
+
+#[test]
+fn a_long_listing_is_whole() {
+    let (server, client) = start();
+    (0..3000).for_each(|index| std::fs::write(server.root().join(index.to_string()), "").unwrap());
+    let listing = all(&client, "/");
+    assert_eq!(listing.matches("<D:response>").count(), 3001);
+    assert!(listing.ends_with("</D:multistatus>\n"));
+}
+
+#[test]
+fn hostile_xml_is_refused_and_the_server_lives() {
+    let (_server, client) = start();
+    let deep = format!("{}{}", "<a>".repeat(4000), "</a>".repeat(4000));
+    let entities = r#"<!DOCTYPE a [<!ENTITY e "x">]><propfind xmlns="DAV:"><prop>&e;</prop></propfind>"#;
+    for method in ["PROPFIND", "PROPPATCH", "LOCK"] {
+        for (body, status, reason) in [(&*deep, 400, "nested deeper"), (entities, 400, "DOCTYPE"), (&*" ".repeat(70_000), 413, "limit")] {
+            assert_contains(client.send(method, "/", &[("depth", "0")], body.to_owned()).is(status).body, reason);
+        }
+    }
+}
