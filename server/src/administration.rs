@@ -23,7 +23,12 @@ pub struct Certificates(State);
 impl Certificates {
     /// Opens a state folder that a server has made.
     pub fn open(state: &Path) -> Result<Self> {
-        let missing = || Error::Invalid(format!("{} is no state folder yet; check --state, or run `davkeep serve` once", state.display()));
+        let missing = || {
+            Error::Invalid(format!(
+                "{} is no state folder yet; check --state, or run `davkeep serve` once",
+                state.display()
+            ))
+        };
         State::existing(state)?.map(Self).ok_or_else(missing)
     }
 

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -8,9 +10,16 @@ use hyper::body::Incoming;
 
 use crate::reply::Refusal;
 
+/// A request's body, and a flag that tells its connection whether it was read to the end.
+pub(crate) struct RequestBody {
+    pub(crate) incoming: Incoming,
+    pub(crate) was_read: Option<Arc<AtomicBool>>,
+}
+
 /// A request's body, which may neither pass a size nor stall.
 pub(crate) struct LimitedBody {
     body: Incoming,
+    was_read: Option<Arc<AtomicBool>>,
     limit: u64,
     received: u64,
     stall: Duration,
@@ -18,8 +27,8 @@ pub(crate) struct LimitedBody {
 
 impl LimitedBody {
     /// Refuses at once a body whose declared length is too much.
-    pub(crate) fn new(body: Incoming, limit: u64, stall: Duration) -> Result<Self, Refusal> {
-        let limited = Self { body, limit, received: 0, stall };
+    pub(crate) fn new(body: RequestBody, limit: u64, stall: Duration) -> Result<Self, Refusal> {
+        let limited = Self { body: body.incoming, was_read: body.was_read, limit, received: 0, stall };
         limited.check(limited.body.size_hint().lower())?;
         Ok(limited)
     }
@@ -35,7 +44,10 @@ impl LimitedBody {
                 let wait = humantime::format_duration(self.stall);
                 Refusal::new(StatusCode::REQUEST_TIMEOUT, format!("no part of the body arrived for {wait}"))
             })?;
-            let Some(frame) = frame else { return Ok(None) };
+            let Some(frame) = frame else {
+                self.was_read.iter().for_each(|flag| flag.store(true, Ordering::Relaxed));
+                return Ok(None);
+            };
             if let Ok(data) = frame.map_err(|_| Refusal::bad_request("the body was cut short"))?.into_data() {
                 self.received += data.len() as u64;
                 self.check(self.received)?;

@@ -86,7 +86,10 @@ pub(crate) async fn send(
 
 pub(crate) fn media_type(path: &StorePath) -> &'static str {
     let extension = str::from_utf8(path.name()).ok().and_then(|name| name.rsplit_once('.')).unwrap_or_default().1;
-    match mime_guess::from_ext(extension).first_raw() { Some("text/plain") => reply::TEXT, known => known.unwrap_or("application/octet-stream"), }
+    match mime_guess::from_ext(extension).first_raw() {
+        Some("text/plain") => reply::TEXT,
+        known => known.unwrap_or("application/octet-stream"),
+    }
 }
 
 impl Part {

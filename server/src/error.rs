@@ -19,8 +19,8 @@ pub enum Error {
     #[error("{} has format {found:?}, and this davkeep knows format {known}; it was left untouched, use a newer davkeep", path.display())]
     NewerFormat { path: PathBuf, found: String, known: u32 },
     #[error("cannot use {}: {reason}", path.display())]
-Malformed { path: PathBuf, reason: String },
-/// A setting, or a combination of settings, that cannot work.
+    Malformed { path: PathBuf, reason: String },
+    /// A setting, or a combination of settings, that cannot work.
     #[error("{0}")]
     Invalid(String),
     #[error("cannot start the server's threads: {0}")]
@@ -33,10 +33,10 @@ Malformed { path: PathBuf, reason: String },
 
 impl Error {
     pub(crate) fn malformed(path: &Path, reason: impl ToString) -> Self {
-Self::Malformed { path: path.to_owned(), reason: reason.to_string() }
-}
+        Self::Malformed { path: path.to_owned(), reason: reason.to_string() }
+    }
 
-pub(crate) fn file(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+    pub(crate) fn file(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::File { action, path: path.to_owned(), cause }
     }
 }

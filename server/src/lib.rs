@@ -34,7 +34,7 @@ pub use administration::Certificates;
 pub use builder::Builder;
 #[doc(hidden)]
 pub use config::parse_duration;
-pub use davkeep_certs::{Issued, Record, Summary};
 pub use connection::Connection;
+pub use davkeep_certs::{Issued, Record, Summary};
 pub use error::{Error, Result};
 pub use server::Server;

@@ -14,7 +14,7 @@ use rustix::io::Errno;
 
 use crate::store::PathError;
 
-pub(crate) type Request = http::Request<hyper::body::Incoming>;
+pub(crate) type Request = http::Request<crate::body::RequestBody>;
 pub(crate) type Response = http::Response<Body>;
 
 pub(crate) const TEXT: &str = "text/plain; charset=utf-8";
@@ -127,7 +127,9 @@ impl From<davkeep_certs::Error> for Refusal {
         tracing::error!("{error}");
         match error {
             davkeep_certs::Error::File { cause, .. } if cause.kind() == io::ErrorKind::StorageFull => cause.into(),
-            _ => Self::new(StatusCode::INTERNAL_SERVER_ERROR, "the server cannot write its state; its log has the cause"),
+            _ => {
+                Self::new(StatusCode::INTERNAL_SERVER_ERROR, "the server cannot write its state; its log has the cause")
+            }
         }
     }
 }

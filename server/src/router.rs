@@ -2,13 +2,16 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-use http::header::{CONTENT_LENGTH, CONTENT_SECURITY_POLICY, SERVER, X_CONTENT_TYPE_OPTIONS};
-use http::{HeaderValue, StatusCode};
+use http::header::{CONNECTION, CONTENT_LENGTH, CONTENT_SECURITY_POLICY, SERVER, X_CONTENT_TYPE_OPTIONS};
+use http::{HeaderValue, StatusCode, Version};
 use http_body::Body;
+use hyper::body::Incoming;
 
 use crate::access::{Identity, Rights};
+use crate::body::RequestBody;
 use crate::dav;
 use crate::reply::{Refusal, Request, Response};
 use crate::site::{Settings, Site};
@@ -22,7 +25,10 @@ pub(crate) struct Visitor {
     pub(crate) identity: Option<Arc<Identity>>,
 }
 
-pub(crate) async fn respond(site: Arc<Site>, visitor: Visitor, request: Request) -> Response {
+pub(crate) async fn respond(site: Arc<Site>, visitor: Visitor, request: http::Request<Incoming>) -> Response {
+    let was_read =
+        (request.version() <= Version::HTTP_11 && !request.body().is_end_stream()).then(Arc::<AtomicBool>::default);
+    let request = request.map(|incoming| RequestBody { incoming, was_read: was_read.clone() });
     let logged = tracing::enabled!(target: "access", tracing::Level::INFO);
     let logged = logged.then(|| (request.method().clone(), request.uri().clone(), Instant::now()));
     let (rights, outcome) = match authenticate(&site, &visitor, request.headers()).await {
@@ -36,6 +42,11 @@ pub(crate) async fn respond(site: Arc<Site>, visitor: Visitor, request: Request)
     // Whatever a client has uploaded, a browser must not run it with the next client's certificate.
     headers.entry(CONTENT_SECURITY_POLICY).or_insert(HeaderValue::from_static("sandbox"));
     headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+
+    // The rest of the body would be taken for the next request, so hyper hangs up. The client must know not to send one.
+    if was_read.is_some_and(|flag| !flag.load(Ordering::Relaxed)) {
+        headers.insert(CONNECTION, HeaderValue::from_static("close"));
+    }
 
     site.status.count_response(response.status());
     if let Some((method, uri, start)) = logged {
@@ -69,7 +80,12 @@ async fn authenticate(site: &Site, visitor: &Visitor, headers: &http::HeaderMap)
     }
 }
 
-async fn route(site: Arc<Site>, settings: Arc<Settings>, rights: Arc<Rights>, request: Request) -> Result<Response, Refusal> {
+async fn route(
+    site: Arc<Site>,
+    settings: Arc<Settings>,
+    rights: Arc<Rights>,
+    request: Request,
+) -> Result<Response, Refusal> {
     let Some(own) = request.uri().path().strip_prefix("/.davkeep/") else {
         return dav::handle(site, settings, rights, request).await;
     };

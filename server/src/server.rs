@@ -5,7 +5,6 @@ use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-
 use davkeep_certs::durable;
 use tempfile::TempDir;
 use tokio::sync::watch;
@@ -34,8 +33,8 @@ pub struct Server {
     state: State,
     ready_file: Option<PathBuf>,
     site: Arc<Site>,
-upkeep: Arc<Mutex<Upkeep>>,
-stop: CancellationToken,
+    upkeep: Arc<Mutex<Upkeep>>,
+    stop: CancellationToken,
     thread: Option<JoinHandle<()>>,
     tenancy: Tenancy,
     _scratch: Option<TempDir>,
@@ -93,7 +92,10 @@ impl Server {
         let (client_cert, client_key) = pki.admin_paths();
         let connection = Connection { url: public.url, boot_url: None, ca: pki.ca_path(), client_cert, client_key };
         // Under the public name, a client that trusts only our CA may be shown another's certificate.
-        let for_env = Connection { url: if config.tls.is_some() { local.url } else { connection.url.clone() }, ..connection.clone() };
+        let for_env = Connection {
+            url: if config.tls.is_some() { local.url } else { connection.url.clone() },
+            ..connection.clone()
+        };
         let hosts = vec![local.host, public.host];
         let mut upkeep = Upkeep::new(pki, hosts, settings.lifetimes, config, settings.config, root.clone())?;
         let site = Arc::new(Site {
@@ -115,7 +117,19 @@ impl Server {
             Ok(())
         })?;
         let (ready_file, thread) = (settings.ready_file, Some(thread));
-        let server = Self { connection, address, root, state, ready_file, site, upkeep, stop, thread, tenancy, _scratch: scratch };
+        let server = Self {
+            connection,
+            address,
+            root,
+            state,
+            ready_file,
+            site,
+            upkeep,
+            stop,
+            thread,
+            tenancy,
+            _scratch: scratch,
+        };
 
         let _ = swept.recv_timeout(SWEEP_WAIT);
         server.tenancy.announce(&for_env)?;

@@ -36,7 +36,10 @@ impl Settings {
     pub(crate) fn parse_path(&self, url_path: &str) -> Result<StorePath, Refusal> {
         let (path, longest) = (StorePath::from_url(url_path)?, self.config.limits.path_length);
         if path.as_bytes().len() >= longest {
-            return Err(Refusal::new(StatusCode::URI_TOO_LONG, format!("the path is longer than the server's limit of {longest} bytes")));
+            return Err(Refusal::new(
+                StatusCode::URI_TOO_LONG,
+                format!("the path is longer than the server's limit of {longest} bytes"),
+            ));
         }
         Ok(path)
     }

@@ -26,9 +26,11 @@ pub(crate) struct Tenancy {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Stored<T> { format: u32,
-#[serde(default)]
-entries: T }
+struct Stored<T> {
+    format: u32,
+    #[serde(default)]
+    entries: T,
+}
 
 impl State {
     /// Opens a state folder, which the first use creates.
@@ -70,7 +72,7 @@ impl State {
             match lock.try_lock() {
                 Ok(()) => {
                     durable::remove(&self.path("running.json"))?;
-self.pki().sweep()?;
+                    self.pki().sweep()?;
                     return Ok(Tenancy { state: self.clone(), _lock: lock });
                 }
                 Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(20)),
@@ -92,7 +94,9 @@ self.pki().sweep()?;
     pub(crate) fn load<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T> {
         let path = self.path(name);
         let Some(json) = durable::read(&path)? else { return Ok(T::default()) };
-        let damaged = |error: serde_json::Error| Error::malformed(&path, format!("it is damaged ({error}); restore it, or remove it"));
+        let damaged = |error: serde_json::Error| {
+            Error::malformed(&path, format!("it is damaged ({error}); restore it, or remove it"))
+        };
         match serde_json::from_slice(&json).map_err(damaged)? {
             Stored { format: FORMAT, entries } => serde_json::from_value(entries).map_err(damaged),
             Stored { format, .. } => Err(Error::NewerFormat { path, found: format.to_string(), known: FORMAT }),
@@ -100,7 +104,10 @@ self.pki().sweep()?;
     }
 
     pub(crate) fn save(&self, name: &str, entries: &impl Serialize) -> davkeep_certs::Result<()> {
-        durable::write(&self.path(name), serde_json::to_vec(&Stored { format: FORMAT, entries }).expect("it is plain data"))
+        durable::write(
+            &self.path(name),
+            serde_json::to_vec(&Stored { format: FORMAT, entries }).expect("it is plain data"),
+        )
     }
 
     pub(crate) fn is_occupied(&self) -> Result<bool> {

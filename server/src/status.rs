@@ -50,9 +50,13 @@ impl Status {
 
     /// 200 even when degraded, since the server is still serving. The causes name files, so only `admin` gets them.
     pub(crate) fn health(&self, with_causes: bool) -> Response {
-        let problems: BTreeMap<_, _> =
-            self.problems().into_iter().map(|(part, cause)| (part, if with_causes { cause } else { "see the log".into() })).collect();
-        let body = serde_json::json!({ "status": if problems.is_empty() { "ok" } else { "degraded" }, "problems": problems });
+        let problems: BTreeMap<_, _> = self
+            .problems()
+            .into_iter()
+            .map(|(part, cause)| (part, if with_causes { cause } else { "see the log".into() }))
+            .collect();
+        let body =
+            serde_json::json!({ "status": if problems.is_empty() { "ok" } else { "degraded" }, "problems": problems });
         reply::whole(StatusCode::OK, JSON, format!("{body}\n"))
     }
 
@@ -63,13 +67,25 @@ impl Status {
             text.extend(samples.iter().map(|(labels, value)| format!("davkeep_{name}{labels} {value}\n")));
         };
         let single = |value: u64| vec![(String::new(), value)];
-        let responses = (1..).zip(&self.responses).map(|(digit, count)| (format!("{{class=\"{digit}xx\"}}"), count.load(Ordering::Relaxed)));
+        let responses = (1..)
+            .zip(&self.responses)
+            .map(|(digit, count)| (format!("{{class=\"{digit}xx\"}}"), count.load(Ordering::Relaxed)));
         family("responses_total", "counter", "Responses, by class of status.", responses.skip(1).collect());
-        family("refused_handshakes_total", "counter", "TLS handshakes that failed.", single(self.refused_handshakes.load(Ordering::Relaxed)));
+        family(
+            "refused_handshakes_total",
+            "counter",
+            "TLS handshakes that failed.",
+            single(self.refused_handshakes.load(Ordering::Relaxed)),
+        );
         family("connections", "gauge", "Open connections.", single(connections as u64));
         family("problems", "gauge", "Problems that health reports.", single(self.problems().len() as u64));
         let seconds = |time: &SystemTime| time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
-        let expiries = self.facts().expiries.iter().map(|(name, end)| (format!("{{certificate=\"{name}\"}}"), seconds(end))).collect();
+        let expiries = self
+            .facts()
+            .expiries
+            .iter()
+            .map(|(name, end)| (format!("{{certificate=\"{name}\"}}"), seconds(end)))
+            .collect();
         family("certificate_expiry_timestamp_seconds", "gauge", "When a certificate expires.", expiries);
         reply::whole(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", text)
     }
@@ -77,7 +93,10 @@ impl Status {
     fn problems(&self) -> BTreeMap<&'static str, String> {
         let facts = self.facts();
         let expired = facts.expiries.iter().filter(|(_, end)| **end < SystemTime::now());
-        expired.map(|(name, _)| (*name, "the certificate has expired".to_owned())).chain(facts.problems.clone()).collect()
+        expired
+            .map(|(name, _)| (*name, "the certificate has expired".to_owned()))
+            .chain(facts.problems.clone())
+            .collect()
     }
 
     fn facts(&self) -> MutexGuard<'_, Facts> {

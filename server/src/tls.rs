@@ -3,10 +3,10 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use rustls::ServerConfig;
 use rustls::pki_types::ServerName;
 use rustls::server::{ClientHello, ParsedCertificate};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::ServerConfig;
 
 use crate::Result;
 use crate::access::Verifier;
@@ -39,7 +39,9 @@ impl Tls {
     pub(crate) fn choose(&self, hello: &ClientHello, local: impl FnOnce() -> Option<IpAddr>) -> Arc<ServerConfig> {
         let face = match &self.faces[..] {
             [only] => only,
-            _ => self.face_for(hello.server_name().map_or_else(|| local().map(ServerName::from), |name| name.try_into().ok())),
+            _ => self.face_for(
+                hello.server_name().map_or_else(|| local().map(ServerName::from), |name| name.try_into().ok()),
+            ),
         };
         Arc::clone(&face.mutual)
     }
@@ -47,7 +49,9 @@ impl Tls {
     fn face_for(&self, name: Option<ServerName>) -> &Face {
         let covers = |face: &&Face| {
             let certificate = ParsedCertificate::try_from(&face.certificate.cert[0]).ok();
-            certificate.zip(name.as_ref()).is_some_and(|(it, name)| rustls::client::verify_server_name(&it, name).is_ok())
+            certificate
+                .zip(name.as_ref())
+                .is_some_and(|(it, name)| rustls::client::verify_server_name(&it, name).is_ok())
         };
         self.faces.iter().find(covers).unwrap_or(&self.faces[self.faces.len() - 1])
     }

@@ -56,14 +56,27 @@ pub(crate) async fn run(upkeep: Arc<Mutex<Upkeep>>, site: Arc<Site>) {
     loop {
         tokio::time::sleep(TICK).await;
         let (upkeep, site) = (Arc::clone(&upkeep), Arc::clone(&site));
-        let _ = tokio::task::spawn_blocking(move || upkeep.lock().unwrap_or_else(PoisonError::into_inner).tick(&site)).await;
+        let _ = tokio::task::spawn_blocking(move || upkeep.lock().unwrap_or_else(PoisonError::into_inner).tick(&site))
+            .await;
     }
 }
 
 impl Upkeep {
-    pub(crate) fn new(pki: Pki, hosts: Vec<String>, lifetimes: Lifetimes, config: Config, config_file: Option<PathBuf>, root: PathBuf) -> Result<Self> {
+    pub(crate) fn new(
+        pki: Pki,
+        hosts: Vec<String>,
+        lifetimes: Lifetimes,
+        config: Config,
+        config_file: Option<PathBuf>,
+        root: PathBuf,
+    ) -> Result<Self> {
         let (files, edition, trust) = (Files::load(config)?, pki.edition()?, pki.load(&hosts, lifetimes.server)?);
-        Ok(Self { own: Own { pki, hosts, lifetimes, edition, trust, due: SystemTime::now() }, config_file, root, files })
+        Ok(Self {
+            own: Own { pki, hosts, lifetimes, edition, trust, due: SystemTime::now() },
+            config_file,
+            root,
+            files,
+        })
     }
 
     pub(crate) fn settings(&self) -> Result<Arc<Settings>> {
@@ -98,7 +111,8 @@ impl Upkeep {
             changed |= outcome.is_ok();
         }
         if changed {
-            let applied = self.settings().map(|settings| site.settings.send_replace(settings)).and_then(|_| self.publish(site));
+            let applied =
+                self.settings().map(|settings| site.settings.send_replace(settings)).and_then(|_| self.publish(site));
             site.status.report("settings", &applied);
         }
     }
@@ -106,7 +120,9 @@ impl Upkeep {
     /// Reads the configuration again. Unless all of it is good, nothing changes.
     pub(crate) fn reload(&mut self, site: &Site) -> Result<()> {
         let Some(path) = &self.config_file else { return Ok(()) };
-        let loaded = Config::load(path, &self.root).and_then(Files::load).and_then(|files| Ok((files.settings(&self.own.trust)?, files)));
+        let loaded = Config::load(path, &self.root)
+            .and_then(Files::load)
+            .and_then(|files| Ok((files.settings(&self.own.trust)?, files)));
         site.status.report("configuration", &loaded);
         let (settings, files) = loaded?;
         self.files = files;
@@ -141,7 +157,11 @@ impl Files {
                 config.client_cas.iter().map(|(name, path)| Ok((name.clone(), pem::read_certificates(path)?))).collect()
             })?,
             certificate: Watched::new(&config, certificate, |config| {
-                config.tls.as_ref().map(|it| Ok(Arc::new(pem::read_certified_key(&it.certificate, &it.key)?))).transpose()
+                config
+                    .tls
+                    .as_ref()
+                    .map(|it| Ok(Arc::new(pem::read_certified_key(&it.certificate, &it.key)?)))
+                    .transpose()
             })?,
             config,
         })

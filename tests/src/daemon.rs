@@ -88,7 +88,9 @@ impl Daemon {
     /// The most memory that it has had resident, in bytes. Linux only.
     pub fn peak_memory(&self) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.id())).expect("the process is there");
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<u64>().ok());
+        let peak = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<u64>().ok());
         peak.expect("Linux reports it") * 1024
     }
 
@@ -215,13 +217,19 @@ impl Davkeep {
     pub fn issue(&self, name: &str, flags: &[&str]) -> Client {
         self.run(&[&["cert", "issue", name, "--out", "certs"], flags].concat());
         let file = |name: &str| self.path(&format!("certs/{name}"));
-        Client::new(&self.connection.url, &file("ca.crt"), Some((&file(&format!("{name}.crt")), &file(&format!("{name}.key")))))
+        Client::new(
+            &self.connection.url,
+            &file("ca.crt"),
+            Some((&file(&format!("{name}.crt")), &file(&format!("{name}.key")))),
+        )
     }
 
     /// Writes a file in the server's folder, and creates its parents.
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
         let path = self.path(name);
-        fs::create_dir_all(path.parent().unwrap_or(&path)).and_then(|()| fs::write(path, content)).expect("the folder is ours");
+        fs::create_dir_all(path.parent().unwrap_or(&path))
+            .and_then(|()| fs::write(path, content))
+            .expect("the folder is ours");
     }
 
     /// Rewrites `davkeep.toml`, sends SIGHUP, and waits for the server's verdict.

@@ -74,10 +74,14 @@ impl Pki {
         let mut records = self.records()?;
         records.retain(|record| record.summary.name.as_deref() == Some(name));
         if records.is_empty() {
-            return Err(Error::Refused(format!("no certificate was issued to {name:?}; `davkeep cert list` shows the names")));
+            return Err(Error::Refused(format!(
+                "no certificate was issued to {name:?}; `davkeep cert list` shows the names"
+            )));
         }
         durable::create_folder(&self.revoked_folder())?;
-        records.iter().try_for_each(|record| durable::write(&self.revoked_folder().join(&record.summary.serial), ""))?;
+        records
+            .iter()
+            .try_for_each(|record| durable::write(&self.revoked_folder().join(&record.summary.serial), ""))?;
         Ok(records)
     }
 
@@ -102,7 +106,11 @@ impl Issued {
         let steps = || -> std::result::Result<Vec<u8>, Box<dyn std::error::Error>> {
             let key = pem::private_key(self.key.as_ref().ok_or("PKCS#12 needs the private key")?.as_bytes(), None)?;
             let certificate = Certificate::from_der(&pem::certificates(self.certificate.as_bytes())?[0])?;
-            let chain = PrivateKeyChain::new(self.summary.serial.as_bytes(), PrivateKey::from_der(key.secret_der())?, [certificate]);
+            let chain = PrivateKeyChain::new(
+                self.summary.serial.as_bytes(),
+                PrivateKey::from_der(key.secret_der())?,
+                [certificate],
+            );
             let mut store = KeyStore::new();
             store.add_entry(self.summary.name.as_deref().unwrap_or_default(), KeyStoreEntry::PrivateKeyChain(chain));
             Ok(store.writer("").write()?)

@@ -15,9 +15,9 @@ mod rotation;
 pub use clients::{Issued, Record, is_valid_name};
 
 use std::collections::HashSet;
-use std::sync::Arc;
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use rcgen::{KeyPair, PublicKeyData};
@@ -131,14 +131,18 @@ impl Pki {
     /// Removes what a crash left in the state folder. Only the server that holds the folder may.
     pub fn sweep(&self) -> Result<()> {
         let _lock = self.lock()?;
-        [self.folder.clone(), self.folder.join("issued"), self.revoked_folder()].iter().try_for_each(|it| durable::sweep(it))
+        [self.folder.clone(), self.folder.join("issued"), self.revoked_folder()]
+            .iter()
+            .try_for_each(|it| durable::sweep(it))
     }
 
     /// Keeps one certificate current. Its key stays, so that a reader never sees half of a pair, unless it is revoked.
     fn keep(&self, stem: &str, authority: &Authority, purpose: Purpose, lifetime: Duration) -> Result<Summary> {
         let ((certificate_path, key_path), revoked) = (self.paths(stem), self.revoked()?);
         let (key, current) = (read_key(&key_path)?, read_certificate(&certificate_path)?);
-        let current = current.map(|(_, it)| it).filter(|it| key.as_ref().is_some_and(|key| key.subject_public_key_info() == it.public_key));
+        let current = current
+            .map(|(_, it)| it)
+            .filter(|it| key.as_ref().is_some_and(|key| key.subject_public_key_info() == it.public_key));
         let key = match (key, current) {
             (Some(key), None) => key,
             (Some(key), Some(current)) if !revoked.contains(&current.serial) => {

@@ -21,7 +21,9 @@ impl Pki {
     pub fn retire(&self) -> Result<Vec<Record>> {
         let _lock = self.lock()?;
         let [(old, _), _, ..] = self.authorities()?[..] else {
-            return Err(Error::Refused("there is only one CA; make its successor with `davkeep ca rotate` first".into()));
+            return Err(Error::Refused(
+                "there is only one CA; make its successor with `davkeep ca rotate` first".into(),
+            ));
         };
         let (mut stranded, renewed): (Vec<_>, Vec<_>) =
             self.records()?.into_iter().filter(Record::is_valid).partition(|record| record.authority == Some(old));

@@ -1,9 +1,9 @@
 //! From a client's certificate chain to its name.
 
 use std::collections::{HashMap, HashSet};
-use std::ops::RangeInclusive;
+use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use davkeep_certs::{Summary, Trust};
 use rustls::client::danger::HandshakeSignatureValid;
@@ -34,20 +34,37 @@ pub(crate) struct Verifier {
 #[derive(Debug)]
 pub(crate) struct Identity {
     pub(crate) rights: Arc<Rights>,
-    valid: RangeInclusive<SystemTime>,
+    /// Set for a certificate of our own CA.
+    pub(crate) serial: Option<String>,
+    valid: Range<SystemTime>,
 }
 
 impl Verifier {
-    pub(crate) fn new(own: &Trust, outside: &[(String, Chain)], rules: &[Rule], is_mandatory: bool) -> Result<Self, Error> {
+    pub(crate) fn new(
+        own: &Trust,
+        outside: &[(String, Chain)],
+        rules: &[Rule],
+        is_mandatory: bool,
+    ) -> Result<Self, Error> {
         let mut realms = Vec::new();
-        for (name, certificates) in [(CERT, &own.authorities)].into_iter().chain(outside.iter().map(|(name, it)| (&**name, it))) {
+        for (name, certificates) in
+            [(CERT, &own.authorities)].into_iter().chain(outside.iter().map(|(name, it)| (&**name, it)))
+        {
             let mut roots = RootCertStore::empty();
             certificates.iter().try_for_each(|certificate| roots.add(certificate.clone()))?;
-            let verifier = WebPkiClientVerifier::builder_with_provider(Arc::new(roots), davkeep_certs::crypto()).build();
+            let verifier =
+                WebPkiClientVerifier::builder_with_provider(Arc::new(roots), davkeep_certs::crypto()).build();
             realms.push((name.to_owned(), verifier.map_err(|error| Error::General(error.to_string()))?));
         }
         let hints = realms.iter().flat_map(|(_, verifier)| verifier.root_hint_subjects().to_vec()).collect();
-        Ok(Self { realms, hints, revoked: own.revoked.clone(), rules: rules.to_vec(), is_mandatory, remembered: Mutex::default() })
+        Ok(Self {
+            realms,
+            hints,
+            revoked: own.revoked.clone(),
+            rules: rules.to_vec(),
+            is_mandatory,
+            remembered: Mutex::default(),
+        })
     }
 
     pub(crate) fn identify(&self, chain: &[CertificateDer<'static>]) -> Result<Arc<Identity>, Error> {
@@ -78,15 +95,27 @@ impl Verifier {
     }
 
     fn name(&self, realm: &str, chain: &[CertificateDer]) -> Result<Identity, Error> {
-        let chain: Vec<Summary> = chain.iter().map(Summary::of).collect::<Result<_, _>>().map_err(|_| CertificateError::BadEncoding)?;
+        let chain: Vec<Summary> =
+            chain.iter().map(Summary::of).collect::<Result<_, _>>().map_err(|_| CertificateError::BadEncoding)?;
         let leaf = &chain[0];
         if realm == CERT && self.revoked.contains(&leaf.serial) {
             return Err(CertificateError::Revoked.into());
         }
-        let caller = Caller { realm: realm.to_owned(), name: leaf.name.clone().ok_or(CertificateError::ApplicationVerificationFailure)? };
+        let caller = Caller {
+            realm: realm.to_owned(),
+            name: leaf.name.clone().ok_or(CertificateError::ApplicationVerificationFailure)?,
+        };
         // Any that have expired already were not on the path that passed.
-        let until = chain.iter().map(|it| it.not_after).filter(|end| *end >= SystemTime::now()).fold(leaf.not_after, SystemTime::min);
-        Ok(Identity { rights: Arc::new(Rights::of(caller, &self.rules)), valid: leaf.not_before..=until })
+        let until = chain
+            .iter()
+            .map(|it| it.not_after)
+            .filter(|end| *end >= SystemTime::now())
+            .fold(leaf.not_after, SystemTime::min);
+        Ok(Identity {
+            rights: Arc::new(Rights::of(caller, &self.rules)),
+            serial: (realm == CERT).then(|| leaf.serial.clone()),
+            valid: leaf.not_before..until + Duration::from_secs(1),
+        })
     }
 }
 
@@ -105,16 +134,31 @@ impl ClientCertVerifier for Verifier {
         &self.hints
     }
 
-    fn verify_client_cert(&self, leaf: &CertificateDer, rest: &[CertificateDer], _: UnixTime) -> Result<ClientCertVerified, Error> {
+    fn verify_client_cert(
+        &self,
+        leaf: &CertificateDer,
+        rest: &[CertificateDer],
+        _: UnixTime,
+    ) -> Result<ClientCertVerified, Error> {
         let chain: Chain = [leaf].into_iter().chain(rest).map(|certificate| certificate.clone().into_owned()).collect();
         self.identify(&chain).map(|_| ClientCertVerified::assertion())
     }
 
-    fn verify_tls12_signature(&self, message: &[u8], leaf: &CertificateDer, signature: &DigitallySignedStruct) -> Result<HandshakeSignatureValid, Error> {
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
         self.realms[0].1.verify_tls12_signature(message, leaf, signature)
     }
 
-    fn verify_tls13_signature(&self, message: &[u8], leaf: &CertificateDer, signature: &DigitallySignedStruct) -> Result<HandshakeSignatureValid, Error> {
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
         self.realms[0].1.verify_tls13_signature(message, leaf, signature)
     }
 

@@ -28,10 +28,6 @@ pub(crate) struct Caller {
 }
 
 impl Caller {
-    pub(crate) fn admin() -> Self {
-        Self { realm: CERT.to_owned(), name: davkeep_certs::ADMIN.to_owned() }
-    }
-
     pub(crate) fn is_admin(&self) -> bool {
         self.realm == CERT && self.name == davkeep_certs::ADMIN
     }

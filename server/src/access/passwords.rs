@@ -42,7 +42,11 @@ impl Passwords {
                 return Err(fault("this name is on an earlier line too"));
             }
         }
-        Ok(Self { hashes, proven: Mutex::default(), key: hmac::Key::new(hmac::HMAC_SHA256, &davkeep_certs::random::<32>()) })
+        Ok(Self {
+            hashes,
+            proven: Mutex::default(),
+            key: hmac::Key::new(hmac::HMAC_SHA256, &davkeep_certs::random::<32>()),
+        })
     }
 
     pub(crate) fn has(&self, name: &str) -> bool {
@@ -55,7 +59,8 @@ impl Passwords {
         client: IpAddr,
         throttle: &Throttle,
     ) -> std::result::Result<Caller, Refusal> {
-        let (name, password) = credentials(headers).ok_or_else(|| challenge("a client certificate or a password is needed"))?;
+        let (name, password) =
+            credentials(headers).ok_or_else(|| challenge("a client certificate or a password is needed"))?;
         let caller = Caller { realm: USER.to_owned(), name: name.clone() };
         // Before the quick check too, or that would answer guesses for free.
         throttle.admit(client, &name)?;

@@ -58,7 +58,10 @@ impl Rule {
 impl Rights {
     pub(crate) fn of(caller: Caller, rules: &[Rule]) -> Self {
         let everything = caller.is_admin().then(|| (StorePath::default(), Access::Write));
-        Self { grants: everything.into_iter().chain(rules.iter().filter_map(|rule| rule.grant(&caller))).collect(), caller }
+        Self {
+            grants: everything.into_iter().chain(rules.iter().filter_map(|rule| rule.grant(&caller))).collect(),
+            caller,
+        }
     }
 
     pub(crate) fn may_read(&self, path: &StorePath) -> bool {
@@ -96,14 +99,20 @@ impl TryFrom<String> for Who {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let malformed = || format!("{text:?} names nobody: write \"cert:NAME\", \"user:NAME\" or \"CA-NAME:NAME\", with * alone for any name");
+        let malformed = || {
+            format!(
+                "{text:?} names nobody: write \"cert:NAME\", \"user:NAME\" or \"CA-NAME:NAME\", with * alone for any name"
+            )
+        };
         let (realm, name) = text.split_once(':').ok_or_else(malformed)?;
         let name = Some(name).filter(|name| *name != "*");
         if name.is_some_and(|name| name.is_empty() || name.contains('*') || name != name.trim()) {
             return Err(malformed());
         }
         if realm == CERT && name.is_some_and(|name| !davkeep_certs::is_valid_name(name)) {
-            return Err(format!("{text:?} can never match: the names of our certificates have only a-z, 0-9 and . _ @ -"));
+            return Err(format!(
+                "{text:?} can never match: the names of our certificates have only a-z, 0-9 and . _ @ -"
+            ));
         }
         Ok(Self { realm: realm.to_owned(), name: name.map(str::to_owned) })
     }
@@ -115,7 +124,9 @@ impl TryFrom<String> for Template {
     fn try_from(text: String) -> Result<Self, String> {
         let filled = text.replace(NAME, "x");
         if !text.starts_with('/') || filled.contains(['{', '}', '*']) {
-            return Err(format!("{text:?} must start with a slash, and its only pattern is {NAME}; a folder covers all below it"));
+            return Err(format!(
+                "{text:?} must start with a slash, and its only pattern is {NAME}; a folder covers all below it"
+            ));
         }
         StorePath::from_text(&filled).map_err(|error| error.to_string())?;
         Ok(Self(text))

@@ -44,14 +44,20 @@ impl Config {
         let text = std::fs::read_to_string(path).map_err(Error::file("read", path))?;
         let mut config: Self = toml::from_str(&text).map_err(|error| {
             // The parser's own message quotes the line, which may hold a key.
-            let line = error.span().map_or(1, |span| text.as_bytes()[..span.start].iter().filter(|&&byte| byte == b'\n').count() + 1);
+            let line = error
+                .span()
+                .map_or(1, |span| text.as_bytes()[..span.start].iter().filter(|&&byte| byte == b'\n').count() + 1);
             Error::malformed(path, format!("line {line}: {}", error.message()))
         })?;
         config.check().map_err(|reason| Error::malformed(path, reason))?;
 
         let folder = path.parent().unwrap_or(path);
         config.paths().for_each(|file| *file = folder.join(&file));
-        let served = config.paths().map(|file| file.as_path()).chain([path]).find(|file| file.canonicalize().is_ok_and(|it| it.starts_with(root)));
+        let served = config
+            .paths()
+            .map(|file| file.as_path())
+            .chain([path])
+            .find(|file| file.canonicalize().is_ok_and(|it| it.starts_with(root)));
         match served {
             Some(file) => Err(Error::malformed(file, "it is inside the root, where clients could read or replace it")),
             None => Ok(config),
@@ -66,12 +72,16 @@ impl Config {
     fn check(&self) -> std::result::Result<(), String> {
         for name in self.client_cas.keys() {
             if name == CERT || name == USER || !davkeep_certs::is_valid_name(name) {
-                return Err(format!("an outside CA cannot be called {name:?}: use a lower-case name other than \"cert\" and \"user\""));
+                return Err(format!(
+                    "an outside CA cannot be called {name:?}: use a lower-case name other than \"cert\" and \"user\""
+                ));
             }
         }
         let is_known = |realm: &str| realm == CERT || realm == USER || self.client_cas.contains_key(realm);
         if let Some(realm) = self.allow.iter().map(Rule::realm).find(|realm| !is_known(realm)) {
-            return Err(format!("a rule is for \"{realm}:\", which is not \"cert:\", \"user:\" or a name in [client_cas]"));
+            return Err(format!(
+                "a rule is for \"{realm}:\", which is not \"cert:\", \"user:\" or a name in [client_cas]"
+            ));
         }
         self.limits.check()
     }

@@ -6,7 +6,9 @@ use std::time::{Duration, SystemTime};
 
 use bytes::{Buf, Bytes};
 use dav_server::davpath::DavPath;
-use dav_server::fs::{DavDirEntry, DavFile, DavFileSystem, DavMetaData, FsError, FsFuture, FsResult, FsStream, OpenOptions, ReadDirMeta};
+use dav_server::fs::{
+    DavDirEntry, DavFile, DavFileSystem, DavMetaData, FsError, FsFuture, FsResult, FsStream, OpenOptions, ReadDirMeta,
+};
 use dav_server::ls::{DavLock, DavLockSystem, LsFuture};
 use futures_util::{FutureExt, StreamExt, TryFutureExt, future, stream};
 use http::StatusCode;
@@ -34,7 +36,10 @@ pub(super) struct Report {
 }
 
 impl Adapter {
-    async fn run<T: Send + 'static>(&self, work: impl FnOnce(&Call) -> Result<T, Refusal> + Send + 'static) -> FsResult<T> {
+    async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Call) -> Result<T, Refusal> + Send + 'static,
+    ) -> FsResult<T> {
         self.call.on_disk(work).await.map_err(|refusal| {
             self.report.lock().unwrap_or_else(PoisonError::into_inner).refusal.get_or_insert(refusal);
             FsError::GeneralFailure
@@ -44,7 +49,16 @@ impl Adapter {
     /// The handler's own rendering of the lock is replaced, so any value of its type does.
     fn granted(&self, outcome: FsResult<Lock>, path: DavPath) -> Result<DavLock, Box<DavLock>> {
         let token = outcome.as_ref().map(|lock| lock.token.clone()).unwrap_or_default();
-        let stand_in = DavLock { token, path: path.into(), principal: None, owner: None, timeout_at: None, timeout: None, shared: false, deep: false };
+        let stand_in = DavLock {
+            token,
+            path: path.into(),
+            principal: None,
+            owner: None,
+            timeout_at: None,
+            timeout: None,
+            shared: false,
+            deep: false,
+        };
         let Ok(lock) = outcome else { return Err(stand_in.into()) };
         self.report.lock().unwrap_or_else(PoisonError::into_inner).lock = Some(lock);
         Ok(stand_in)
@@ -95,7 +109,15 @@ impl DavFileSystem for Adapter {
 }
 
 impl DavLockSystem for Adapter {
-    fn lock(&self, path: &DavPath, _: Option<&str>, _: Option<&xmltree::Element>, _: Option<Duration>, shared: bool, deep: bool) -> LsFuture<'_, Result<DavLock, DavLock>> {
+    fn lock(
+        &self,
+        path: &DavPath,
+        _: Option<&str>,
+        _: Option<&xmltree::Element>,
+        _: Option<Duration>,
+        shared: bool,
+        deep: bool,
+    ) -> LsFuture<'_, Result<DavLock, DavLock>> {
         let lock = Lock {
             token: format!("urn:uuid:{}", uuid::Builder::from_random_bytes(davkeep_certs::random()).into_uuid()),
             path: self.call.path.clone(),
@@ -117,7 +139,8 @@ impl DavLockSystem for Adapter {
 
     fn refresh(&self, path: &DavPath, token: &str, _: Option<Duration>) -> LsFuture<'_, Result<DavLock, ()>> {
         let (path, token) = (path.clone(), token.to_owned());
-        let refreshed = self.run(move |call| call.site.locks.refresh(&call.path, &token, &call.rights.caller, timeout(call)));
+        let refreshed =
+            self.run(move |call| call.site.locks.refresh(&call.path, &token, &call.rights.caller, timeout(call)));
         async move { self.granted(refreshed.await, path).map_err(drop) }.boxed()
     }
 

@@ -75,6 +75,8 @@ impl Call {
         conditions::check_write(&self.head.headers, entry.filter(|_| self.rights.may_read(&self.path)))?;
         let header = If::parse(&self.head.headers)?;
         header.check(self)?;
-        changes.iter().try_for_each(|(path, reach)| self.site.locks.check(path, *reach, &self.rights.caller, &header.tokens()))
+        changes
+            .iter()
+            .try_for_each(|(path, reach)| self.site.locks.check(path, *reach, &self.rights.caller, &header.tokens()))
     }
 }

@@ -28,7 +28,10 @@ struct Prepared {
 pub(super) async fn handle(call: Arc<Call>, body: Vec<u8>) -> Result<Response, Refusal> {
     let Prepared { entry, owner, request } = call.on_disk(move |call| prepare(call, body)).await?;
     let adapter = Adapter { call, entry, owner, report: Arc::default() };
-    let handler = DavHandler::builder().filesystem(Box::new(adapter.clone())).locksystem(Box::new(adapter.clone())).build_handler();
+    let handler = DavHandler::builder()
+        .filesystem(Box::new(adapter.clone()))
+        .locksystem(Box::new(adapter.clone()))
+        .build_handler();
     let (head, body) = handler.handle(request).await.into_parts();
     // The handler does part of its work while its body is read.
     body.collect().await.map_err(io::Error::other)?;
@@ -36,12 +39,20 @@ pub(super) async fn handle(call: Arc<Call>, body: Vec<u8>) -> Result<Response, R
     let report = std::mem::take(&mut *adapter.report.lock().unwrap_or_else(PoisonError::into_inner));
     match (report.refusal, report.lock) {
         (Some(refusal), _) => Err(refusal),
-        (None, _) if !head.status.is_success() => Err(Refusal::new(head.status, head.status.canonical_reason().unwrap_or_default())),
+        (None, _) if !head.status.is_success() => {
+            Err(Refusal::new(head.status, head.status.canonical_reason().unwrap_or_default()))
+        }
         (None, None) => Ok(reply::empty(head.status)),
         (None, Some(lock)) => {
-            let body = format!("{}<D:prop xmlns:D=\"DAV:\"><D:lockdiscovery>{}</D:lockdiscovery></D:prop>\n", xml::PROLOGUE, lock.xml());
+            let body = format!(
+                "{}<D:prop xmlns:D=\"DAV:\"><D:lockdiscovery>{}</D:lockdiscovery></D:prop>\n",
+                xml::PROLOGUE,
+                lock.xml()
+            );
             let mut response = reply::whole(head.status, XML, body);
-            if let Some(token) = head.headers.get("lock-token") { response.headers_mut().insert("lock-token", token.clone()); }
+            if let Some(token) = head.headers.get("lock-token") {
+                response.headers_mut().insert("lock-token", token.clone());
+            }
             Ok(response)
         }
     }
@@ -65,7 +76,9 @@ fn prepare(call: &Call, body: Vec<u8>) -> Result<Prepared, Refusal> {
         "MKCOL" => changes_name = true,
         "LOCK" if body.is_empty() => {
             let [token] = If::parse(&call.head.headers)?.tokens()[..] else {
-                return Err(Refusal::bad_request("a LOCK needs a lockinfo body, or one token in an If header to refresh"));
+                return Err(Refusal::bad_request(
+                    "a LOCK needs a lockinfo body, or one token in an If header to refresh",
+                ));
             };
             request = request.header("if", format!("(<{token}>)"));
         }
@@ -73,7 +86,10 @@ fn prepare(call: &Call, body: Vec<u8>) -> Result<Prepared, Refusal> {
             let document = xml::parse(&body, "lockinfo", call.limits().xml_depth)?;
             owner = xml::child(document.root_element(), "owner").map(xml::detach).unwrap_or_default();
             if owner.len() > LARGEST_OWNER {
-                return Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, format!("a lock's owner may take {LARGEST_OWNER} bytes")));
+                return Err(Refusal::new(
+                    StatusCode::PAYLOAD_TOO_LARGE,
+                    format!("a lock's owner may take {LARGEST_OWNER} bytes"),
+                ));
             }
             changes_name = entry.is_none();
         }

@@ -23,13 +23,17 @@ enum Condition<'a> {
 impl<'a> If<'a> {
     pub(super) fn parse(headers: &'a HeaderMap) -> Result<Self, Refusal> {
         let lists: Option<Vec<_>> = headers.get_all("if").iter().map(|value| lists(value.to_str().ok()?)).collect();
-        Ok(Self(lists.ok_or_else(|| Refusal::bad_request("the If header is malformed"))?.into_iter().flatten().collect()))
+        Ok(Self(
+            lists.ok_or_else(|| Refusal::bad_request("the If header is malformed"))?.into_iter().flatten().collect(),
+        ))
     }
 
     /// The lock tokens that the client has shown.
     pub(super) fn tokens(&self) -> Vec<&'a str> {
         let conditions = self.0.iter().flat_map(|list| &list.conditions);
-        conditions.filter_map(|condition| if let (true, Condition::Token(token)) = condition { Some(*token) } else { None }).collect()
+        conditions
+            .filter_map(|condition| if let (true, Condition::Token(token)) = condition { Some(*token) } else { None })
+            .collect()
     }
 
     /// Blocks.
@@ -39,7 +43,11 @@ impl<'a> If<'a> {
                 return Ok(());
             }
         }
-        if self.0.is_empty() { Ok(()) } else { Err(Refusal::new(StatusCode::PRECONDITION_FAILED, "the If header does not hold")) }
+        if self.0.is_empty() {
+            Ok(())
+        } else {
+            Err(Refusal::new(StatusCode::PRECONDITION_FAILED, "the If header does not hold"))
+        }
     }
 }
 
@@ -50,15 +58,17 @@ impl List<'_> {
         let Some(path) = path.filter(|path| call.rights.may_read(path)) else {
             return Ok(self.conditions.iter().all(|(expected, _)| !expected));
         };
-        let (etag, locks) = (call.site.store.entry(&path)?.map(|entry| entry.etag()), call.site.locks.overlapping(&path));
+        let (etag, locks) =
+            (call.site.store.entry(&path)?.map(|entry| entry.etag()), call.site.locks.overlapping(&path));
         Ok(self.conditions.iter().all(|(expected, condition)| {
-            *expected == match condition {
-                Condition::Etag(tag) => etag.as_deref() == Some(tag),
-                // Clients name a folder's lock this way when they add a member to it.
-                Condition::Token(token) => {
-                    locks.iter().any(|lock| lock.token == *token && (lock.covers(&path) || path.parent().as_ref() == Some(&lock.path)))
+            *expected
+                == match condition {
+                    Condition::Etag(tag) => etag.as_deref() == Some(tag),
+                    // Clients name a folder's lock this way when they add a member to it.
+                    Condition::Token(token) => locks.iter().any(|lock| {
+                        lock.token == *token && (lock.covers(&path) || path.parent().as_ref() == Some(&lock.path))
+                    }),
                 }
-            }
         }))
     }
 }

@@ -57,13 +57,21 @@ impl Locks {
     }
 
     /// Refuses a change unless, for each locked thing that it touches, the caller holds a lock and has shown its token.
-    pub(super) fn check(&self, path: &StorePath, reach: Reach, caller: &Caller, tokens: &[&str]) -> Result<(), Refusal> {
+    pub(super) fn check(
+        &self,
+        path: &StorePath,
+        reach: Reach,
+        caller: &Caller,
+        tokens: &[&str],
+    ) -> Result<(), Refusal> {
         let locks = self.overlapping(path);
         let parent = path.parent().filter(|_| reach == Reach::Name);
         let below = locks.iter().map(|lock| &lock.path).filter(|locked| reach == Reach::Name && path.contains(locked));
         for touched in [path].into_iter().chain(&parent).chain(below) {
             let covering: Vec<&Lock> = locks.iter().filter(|lock| lock.covers(touched)).collect();
-            if !covering.is_empty() && !covering.iter().any(|lock| lock.holder == *caller && tokens.contains(&&*lock.token)) {
+            if !covering.is_empty()
+                && !covering.iter().any(|lock| lock.holder == *caller && tokens.contains(&&*lock.token))
+            {
                 return Err(locked("it is locked; the lock's holder must send its token in an If header"));
             }
         }
@@ -78,17 +86,27 @@ impl Locks {
             if table.iter().filter(|old| old.path == new.path).count() >= limits.locks_per_resource
                 || table.iter().filter(|old| old.holder == new.holder).count() >= limits.locks_per_caller
             {
-                return Err(Refusal::new(StatusCode::INSUFFICIENT_STORAGE, "this resource or caller has as many locks as the server allows"));
+                return Err(Refusal::new(
+                    StatusCode::INSUFFICIENT_STORAGE,
+                    "this resource or caller has as many locks as the server allows",
+                ));
             }
             table.push(new.clone());
             Ok(new)
         })
     }
 
-    pub(super) fn refresh(&self, path: &StorePath, token: &str, caller: &Caller, timeout: Duration) -> Result<Lock, Refusal> {
+    pub(super) fn refresh(
+        &self,
+        path: &StorePath,
+        token: &str,
+        caller: &Caller,
+        timeout: Duration,
+    ) -> Result<Lock, Refusal> {
         self.change(|table| {
             let lock = table.iter_mut().find(|lock| lock.token == token && lock.covers(path) && lock.holder == *caller);
-            let lock = lock.ok_or_else(|| Refusal::new(StatusCode::PRECONDITION_FAILED, "this caller has no such lock here"))?;
+            let lock =
+                lock.ok_or_else(|| Refusal::new(StatusCode::PRECONDITION_FAILED, "this caller has no such lock here"))?;
             lock.expires = SystemTime::now() + timeout;
             Ok(lock.clone())
         })
@@ -135,7 +153,8 @@ impl Lock {
 
     pub(super) fn xml(&self) -> String {
         let Self { token, owner, .. } = self;
-        let (scope, depth) = (if self.shared { "shared" } else { "exclusive" }, if self.deep { "infinity" } else { "0" });
+        let (scope, depth) =
+            (if self.shared { "shared" } else { "exclusive" }, if self.deep { "infinity" } else { "0" });
         let seconds = self.expires.duration_since(SystemTime::now()).unwrap_or_default().as_secs_f64().ceil();
         format!(
             "<D:activelock><D:lockscope><D:{scope}/></D:lockscope><D:locktype><D:write/></D:locktype><D:depth>{depth}</D:depth>{owner}\

@@ -20,12 +20,11 @@ use std::io;
 use std::sync::Arc;
 
 use http::{HeaderValue, StatusCode};
-use hyper::body::Incoming;
 
 use self::call::{Call, Depth};
 use self::if_header::If;
 use crate::access::Rights;
-use crate::body::LimitedBody;
+use crate::body::{LimitedBody, RequestBody};
 use crate::download;
 use crate::reply::{self, Refusal, Request, Response};
 use crate::site::{Settings, Site};
@@ -33,7 +32,12 @@ use crate::site::{Settings, Site};
 const METHODS: &str = "OPTIONS, GET, HEAD, PUT, DELETE, MKCOL, COPY, MOVE, PROPFIND, PROPPATCH, LOCK, UNLOCK";
 const FOLDER_METHODS: &str = "OPTIONS, GET, HEAD, DELETE, COPY, MOVE, PROPFIND, PROPPATCH, LOCK, UNLOCK";
 
-pub(crate) async fn handle(site: Arc<Site>, settings: Arc<Settings>, rights: Arc<Rights>, request: Request) -> Result<Response, Refusal> {
+pub(crate) async fn handle(
+    site: Arc<Site>,
+    settings: Arc<Settings>,
+    rights: Arc<Rights>,
+    request: Request,
+) -> Result<Response, Refusal> {
     let (head, body) = request.into_parts();
     if head.method == "OPTIONS" {
         return Ok(options());
@@ -68,19 +72,23 @@ async fn get(call: Arc<Call>) -> Result<Response, Refusal> {
     call.on_disk(index::index).await
 }
 
-async fn with_xml(call: Arc<Call>, body: Incoming) -> Result<Response, Refusal> {
-    let destination = matches!(call.head.method.as_str(), "COPY" | "MOVE").then(|| transfer::destination(&call)).transpose()?;
+async fn with_xml(call: Arc<Call>, body: RequestBody) -> Result<Response, Refusal> {
+    let destination =
+        matches!(call.head.method.as_str(), "COPY" | "MOVE").then(|| transfer::destination(&call)).transpose()?;
     let body = LimitedBody::new(body, call.limits().xml_size.0, call.limits().stall_timeout)?.collect().await?;
     if call.head.method == "PROPFIND" {
         return propfind::propfind(call, body).await;
     }
-    let claim = call.site.store.claims.claim([call.path.clone()].into_iter().chain(destination.clone()).collect()).await;
+    let claim =
+        call.site.store.claims.claim([call.path.clone()].into_iter().chain(destination.clone()).collect()).await;
     // A task of its own, so that a client that hangs up cannot stop a change half-way or free its claim early.
     let change = tokio::spawn(async move {
         let _claim = claim;
         match destination {
             Some(to) => call.on_disk(move |call| transfer::transfer(call, &to)).await,
-            None if call.head.method == "PROPPATCH" => call.on_disk(move |call| proppatch::proppatch(call, &body)).await,
+            None if call.head.method == "PROPPATCH" => {
+                call.on_disk(move |call| proppatch::proppatch(call, &body)).await
+            }
             None => handler::handle(call, body).await,
         }
     });

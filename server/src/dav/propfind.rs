@@ -17,8 +17,15 @@ use crate::store::{Entry, Property, StorePath};
 
 const SLICE: usize = 256 << 10;
 /// The properties that the server computes, and nobody can set.
-pub(super) const LIVE: [&str; 7] =
-    ["resourcetype", "getcontentlength", "getcontenttype", "getetag", "getlastmodified", "lockdiscovery", "supportedlock"];
+pub(super) const LIVE: [&str; 7] = [
+    "resourcetype",
+    "getcontentlength",
+    "getcontenttype",
+    "getetag",
+    "getlastmodified",
+    "lockdiscovery",
+    "supportedlock",
+];
 const SUPPORTED_LOCKS: &str = "<D:lockentry><D:lockscope><D:exclusive/></D:lockscope><D:locktype><D:write/></D:locktype></D:lockentry>\
     <D:lockentry><D:lockscope><D:shared/></D:lockscope><D:locktype><D:write/></D:locktype></D:lockentry>";
 
@@ -56,7 +63,8 @@ pub(super) async fn propfind(call: Arc<Call>, body: Vec<u8>) -> Result<Response,
         Ok(Some(writer.slice([xml::PROLOGUE, xml::MULTISTATUS].concat())?))
     });
     let Some((first, rest)) = first.await? else {
-        let error = "<D:error xmlns:D=\"DAV:\"><D:propfind-finite-depth/><!-- Send Depth: 0 or Depth: 1. --></D:error>\n";
+        let error =
+            "<D:error xmlns:D=\"DAV:\"><D:propfind-finite-depth/><!-- Send Depth: 0 or Depth: 1. --></D:error>\n";
         return Ok(reply::whole(StatusCode::FORBIDDEN, XML, [xml::PROLOGUE, error].concat()));
     };
     let mut response = reply::whole(StatusCode::MULTI_STATUS, XML, first.clone());
@@ -111,18 +119,25 @@ impl Writer {
         let is_readable = self.call.rights.may_read(path);
         let has_own = is_readable && (self.members_have_properties || *path == self.call.path);
         let dead: Vec<Property> = if has_own { self.call.site.store.properties(path)? } else { Vec::new() };
-        let live = |name: &str, out: &mut String| (is_readable || name == "resourcetype") && self.live(name, path, entry, out);
+        let live =
+            |name: &str, out: &mut String| (is_readable || name == "resourcetype") && self.live(name, path, entry, out);
         match &self.query {
             Query::All => {
                 LIVE.iter().for_each(|name| _ = live(name, found));
                 found.extend(dead.iter().map(|property| property.xml.as_str()));
             }
             Query::Names => {
-                found.extend(LIVE.iter().filter(|name| live(name, &mut String::new())).map(|name| format!("<D:{name}/>")));
-                found.extend(dead.into_iter().map(|it| Name { namespace: it.namespace, local: it.name }.empty_element()));
+                found.extend(
+                    LIVE.iter().filter(|name| live(name, &mut String::new())).map(|name| format!("<D:{name}/>")),
+                );
+                found.extend(
+                    dead.into_iter().map(|it| Name { namespace: it.namespace, local: it.name }.empty_element()),
+                );
             }
             Query::Some(names) => {
-                for name in names.iter().filter(|name| name.namespace != DAV || !live(&name.local, found)).collect::<Vec<_>>() {
+                for name in
+                    names.iter().filter(|name| name.namespace != DAV || !live(&name.local, found)).collect::<Vec<_>>()
+                {
                     match dead.iter().find(|property| name.is(property)) {
                         Some(property) => found.push_str(&property.xml),
                         None => missing.push_str(&name.empty_element()),

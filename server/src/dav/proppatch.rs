@@ -38,15 +38,19 @@ pub(super) fn proppatch(call: &Call, body: &[u8]) -> Result<Response, Refusal> {
     }
 
     let size = written.max(properties.iter().map(|property| property.xml.len() as u64).sum());
-    let is_too_much = written > 0 && (properties.len() > limits.properties_per_resource || size > limits.property_size.0);
-    let (protected, others): (Vec<&Name>, Vec<&Name>) = named.iter().partition(|it| it.namespace == DAV && LIVE.contains(&&*it.local));
+    let is_too_much =
+        written > 0 && (properties.len() > limits.properties_per_resource || size > limits.property_size.0);
+    let (protected, others): (Vec<&Name>, Vec<&Name>) =
+        named.iter().partition(|it| it.namespace == DAV && LIVE.contains(&&*it.local));
     let status = match (protected.is_empty(), is_too_much) {
         (false, _) => "424 Failed Dependency",
         (true, true) => "507 Insufficient Storage",
         (true, false) => store.set_properties(&call.path, properties).map(|()| "200 OK")?,
     };
 
-    let mut out = [xml::PROLOGUE, xml::MULTISTATUS, "<D:response><D:href>", &call.path.href(entry.is_folder), "</D:href>"].concat();
+    let mut out =
+        [xml::PROLOGUE, xml::MULTISTATUS, "<D:response><D:href>", &call.path.href(entry.is_folder), "</D:href>"]
+            .concat();
     for (status, names) in [("403 Forbidden", protected), (status, others)] {
         xml::propstat(&mut out, status, &names.into_iter().map(Name::empty_element).collect::<String>());
     }

@@ -1,24 +1,22 @@
 //! PUT: the body goes to a temporary file, which replaces the old one only when it is whole and right.
 
-
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::header::{CONTENT_ENCODING, CONTENT_RANGE, ETAG, EXPECT};
 use http::StatusCode;
-use hyper::body::Incoming;
+use http::header::{CONTENT_ENCODING, CONTENT_RANGE, ETAG, EXPECT};
 
-use crate::body::LimitedBody;
 use super::digest::Digests;
 use super::locks::Reach;
 use super::{Call, FOLDER_METHODS};
+use crate::body::{LimitedBody, RequestBody};
 use crate::reply::{self, Refusal, Response, header};
 use crate::store::{Entry, Upload};
 
 /// How much is gathered for one trip to the blocking pool. An upload holds two batches at most.
 const BATCH: usize = 512 << 10;
 
-pub(super) async fn put(call: Arc<Call>, body: Incoming) -> Result<Response, Refusal> {
+pub(super) async fn put(call: Arc<Call>, body: RequestBody) -> Result<Response, Refusal> {
     let headers = &call.head.headers;
     if headers.contains_key(CONTENT_RANGE) {
         return Err(Refusal::bad_request("a PUT replaces the whole file; Content-Range is not supported"));
@@ -30,7 +28,6 @@ pub(super) async fn put(call: Arc<Call>, body: Incoming) -> Result<Response, Ref
     let mut writer = Writer { upload: None, digests: Digests::announced(headers)? };
     let worth_checking_first = headers.contains_key(EXPECT) || body.declared_len().is_none_or(|len| len > BATCH as u64);
 
-    
     if worth_checking_first {
         writer = call.on_disk(move |call| check(call).and_then(|_| writer.write(call, &[]))).await?;
     }
@@ -41,13 +38,14 @@ pub(super) async fn put(call: Arc<Call>, body: Incoming) -> Result<Response, Ref
     }
 
     let claim = call.site.store.claims.claim(vec![call.path.clone()]).await;
-    let (old, new) = call.on_disk(move |call| {
-        // Held here and not by the request, which a client can abandon half-way through the commit.
-        let _claim = claim;
-        let old = check(call)?;
-        Ok((old, writer.write(call, &batch.pieces)?.commit(call, old.is_none())?))
-    })
-    .await?;
+    let (old, new) = call
+        .on_disk(move |call| {
+            // Held here and not by the request, which a client can abandon half-way through the commit.
+            let _claim = claim;
+            let old = check(call)?;
+            Ok((old, writer.write(call, &batch.pieces)?.commit(call, old.is_none())?))
+        })
+        .await?;
     let mut response = reply::empty(if old.is_some() { StatusCode::NO_CONTENT } else { StatusCode::CREATED });
     response.headers_mut().insert(ETAG, header(new.etag()));
     Ok(response)
@@ -100,4 +98,3 @@ async fn gather(body: &mut LimitedBody) -> Result<Batch, Refusal> {
     }
     Ok(Batch { pieces, is_last: false })
 }
-

@@ -10,7 +10,11 @@ use crate::store::StorePath;
 
 /// Where it is to go, once the caller is known to have the right.
 pub(super) fn destination(call: &Call) -> Result<StorePath, Refusal> {
-    let text = call.head.headers.get("destination").ok_or_else(|| Refusal::bad_request("the Destination header is missing"))?;
+    let text = call
+        .head
+        .headers
+        .get("destination")
+        .ok_or_else(|| Refusal::bad_request("the Destination header is missing"))?;
     let path = call.resolve(text.as_bytes())?;
     let path = path.ok_or_else(|| Refusal::new(StatusCode::BAD_GATEWAY, "the destination is on another server"))?;
     call.rights.require_write(&path)?;
@@ -29,7 +33,9 @@ pub(super) fn transfer(call: &Call, to: &StorePath) -> Result<Response, Refusal>
     };
     let (source, depth) = (call.visible_entry()?, call.depth()?);
     if source.is_folder && (depth == Depth::One || (moves && depth == Depth::Zero)) {
-        return Err(Refusal::bad_request("a folder is moved with Depth: infinity, and copied with that or with Depth: 0"));
+        return Err(Refusal::bad_request(
+            "a folder is moved with Depth: infinity, and copied with that or with Depth: 0",
+        ));
     }
     let old = store.entry(to)?;
     if old.is_some() && !overwrite {
@@ -40,7 +46,9 @@ pub(super) fn transfer(call: &Call, to: &StorePath) -> Result<Response, Refusal>
 
     if moves { store.rename(&call.path, to) } else { store.copy(&call.path, to, depth == Depth::Infinity) }?;
     // A lock on the destination itself takes in what arrives there. None follows a move.
-    call.site.locks.release(|lock| (moves && call.path.contains(&lock.path)) || (to.contains(&lock.path) && lock.path != *to))?;
+    call.site
+        .locks
+        .release(|lock| (moves && call.path.contains(&lock.path)) || (to.contains(&lock.path) && lock.path != *to))?;
     if old.is_some() {
         return Ok(reply::empty(StatusCode::NO_CONTENT));
     }

@@ -27,7 +27,9 @@ pub(super) fn parse<'a>(body: &'a [u8], root: &str, deepest: usize) -> Result<Do
     loop {
         match reader.read_event().map_err(|error| malformed(&error))? {
             Event::Start(_) | Event::Empty(_) if depth >= deepest => {
-                return Err(Refusal::bad_request(format!("the XML is nested deeper than the server's limit of {deepest}")));
+                return Err(Refusal::bad_request(format!(
+                    "the XML is nested deeper than the server's limit of {deepest}"
+                )));
             }
             Event::Start(_) => depth += 1,
             Event::End(_) => depth = depth.saturating_sub(1),
@@ -66,7 +68,9 @@ pub(super) fn detach(element: Node) -> String {
         return Name::of(element).empty_element();
     };
     let language = element.ancestors().find_map(|it| it.attribute((roxmltree::NS_XML_URI, "lang")));
-    let inherited = element.namespaces().map(|it| (it.name().map_or("xmlns".to_owned(), |prefix| format!("xmlns:{prefix}")), it.uri()));
+    let inherited = element
+        .namespaces()
+        .map(|it| (it.name().map_or("xmlns".to_owned(), |prefix| format!("xmlns:{prefix}")), it.uri()));
     let additions: String = inherited
         .chain(language.map(|language| ("xml:lang".to_owned(), language)))
         .filter(|(name, _)| matches!(tag.try_get_attribute(name.as_str()), Ok(None)))
@@ -79,7 +83,13 @@ pub(super) fn detach(element: Node) -> String {
 /// Appends a `propstat`, unless it would be empty.
 pub(super) fn propstat(out: &mut String, status: &str, properties: &str) {
     if !properties.is_empty() {
-        out.extend(["<D:propstat><D:prop>", properties, "</D:prop><D:status>HTTP/1.1 ", status, "</D:status></D:propstat>"]);
+        out.extend([
+            "<D:propstat><D:prop>",
+            properties,
+            "</D:prop><D:status>HTTP/1.1 ",
+            status,
+            "</D:status></D:propstat>",
+        ]);
     }
 }
 

@@ -20,9 +20,10 @@ use tokio_rustls::LazyConfigAcceptor;
 use tokio_rustls::server::TlsStream;
 use tokio_util::sync::CancellationToken;
 
+use super::fragment::NoFragments;
 use super::registry::Ticket;
 use super::socket::Socket;
-use crate::reply::{Body, Request};
+use crate::reply::Body;
 use crate::router::{self, Visitor};
 use crate::site::{Settings, Site};
 
@@ -58,7 +59,8 @@ impl Conversation {
         match self.stop.run_until_cancelled(timeout(limit, Box::pin(self.handshake(socket)))).await {
             Some(Ok(Ok(stream))) => {
                 let session = stream.get_ref().1;
-                let (chain, is_h2) = (session.peer_certificates().map(<[_]>::to_vec), session.alpn_protocol() == Some(b"h2"));
+                let (chain, is_h2) =
+                    (session.peer_certificates().map(<[_]>::to_vec), session.alpn_protocol() == Some(b"h2"));
                 self.ticket.activity.is_known.store(chain.is_some(), Ordering::Relaxed);
                 self.converse(stream, chain, is_h2).await;
             }
@@ -77,14 +79,20 @@ impl Conversation {
         start.into_stream(config).await.map(Box::new)
     }
 
-    async fn converse(&self, stream: impl AsyncRead + AsyncWrite + Unpin, chain: Option<Vec<CertificateDer<'static>>>, is_h2: bool) {
+    async fn converse(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin,
+        chain: Option<Vec<CertificateDer<'static>>>,
+        is_h2: bool,
+    ) {
         let mut changes = self.site.settings.subscribe();
         let Some(first) = self.visitor(Arc::clone(&changes.borrow_and_update()), chain.as_deref()) else { return };
         let limits = first.settings.config.limits.clone();
         let visitor = ArcSwap::from_pointee(first);
 
-        let service = service_fn(|request: Request| {
-            let (site, visitor, activity) = (Arc::clone(&self.site), Visitor::clone(&visitor.load()), Arc::clone(&self.ticket.activity));
+        let service = service_fn(|request: http::Request<hyper::body::Incoming>| {
+            let (site, visitor, activity) =
+                (Arc::clone(&self.site), Visitor::clone(&visitor.load()), Arc::clone(&self.ticket.activity));
             let working = activity.busy(|it| &it.working);
             async move {
                 let response = router::respond(site, visitor, request).await.map(|body| match body {
@@ -101,7 +109,9 @@ impl Conversation {
         // Ends when the client has lost its right to be here, whatever it is in the middle of.
         let trusted = async {
             while changes.changed().await.is_ok() {
-                let Some(next) = self.visitor(Arc::clone(&changes.borrow_and_update()), chain.as_deref()) else { return };
+                let Some(next) = self.visitor(Arc::clone(&changes.borrow_and_update()), chain.as_deref()) else {
+                    return;
+                };
                 visitor.store(Arc::new(next));
             }
         };
@@ -109,10 +119,16 @@ impl Conversation {
         let http = async {
             if is_h2 {
                 let mut builder = http2::Builder::new(TokioExecutor::new());
-                let connection = builder.max_header_list_size(header_size).max_concurrent_streams(100).serve_connection(TokioIo::new(stream), service);
+                let connection = builder
+                    .max_header_list_size(header_size)
+                    .max_concurrent_streams(100)
+                    .serve_connection(TokioIo::new(stream), service);
                 self.until_stopped(Box::pin(connection).as_mut(), http2::Connection::graceful_shutdown).await;
             } else {
-                let connection = http1::Builder::new().max_header_size(header_size as usize).serve_connection(TokioIo::new(stream), service);
+                let stream = NoFragments { stream, activity: &self.ticket.activity };
+                let connection = http1::Builder::new()
+                    .max_header_size(header_size as usize)
+                    .serve_connection(TokioIo::new(stream), service);
                 self.until_stopped(pin!(connection), http1::Connection::graceful_shutdown).await;
             }
         };
@@ -127,7 +143,11 @@ impl Conversation {
     /// `None` if these settings do not admit the client.
     fn visitor(&self, settings: Arc<Settings>, chain: Option<&[CertificateDer<'static>]>) -> Option<Visitor> {
         let identity = chain.map(|chain| settings.verifier.identify(chain)).transpose().ok()?;
-        (identity.is_some() || settings.passwords.is_some()).then_some(Visitor { address: self.address, settings, identity })
+        (identity.is_some() || settings.passwords.is_some()).then_some(Visitor {
+            address: self.address,
+            settings,
+            identity,
+        })
     }
 
     async fn until_stopped<C: Future>(&self, mut connection: Pin<&mut C>, wind_down: fn(Pin<&mut C>)) {

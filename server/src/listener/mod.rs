@@ -1,6 +1,7 @@
 //! Accepts connections, within the limit.
 
 mod conversation;
+mod fragment;
 mod registry;
 mod socket;
 

@@ -52,7 +52,9 @@ impl Registry {
     /// Closes the oldest idle connection, a stranger's before that of any known client.
     pub(super) fn evict(&self) -> bool {
         let open = &mut lock(&self.0).1;
-        let oldest = |known: bool| open.iter().find(|(_, it)| it.is_known.load(Relaxed) == known && it.is_idle()).map(|(number, _)| *number);
+        let oldest = |known: bool| {
+            open.iter().find(|(_, it)| it.is_known.load(Relaxed) == known && it.is_idle()).map(|(number, _)| *number)
+        };
         let victim = oldest(false).or_else(|| oldest(true)).and_then(|number| open.remove(&number));
         victim.inspect(|activity| activity.evicted.notify_one()).is_some()
     }

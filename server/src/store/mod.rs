@@ -21,8 +21,8 @@ pub(crate) use upload::Upload;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
-use std::sync::{Arc, Mutex};
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
@@ -37,8 +37,8 @@ pub(crate) struct Store {
     temporary_prefix: String,
     temporaries: AtomicU64,
     pub(crate) claims: claims::Claims,
-/// Held while a folder of properties is created, written or removed.
-properties: Mutex<()>,
+    /// Held while a folder of properties is created, written or removed.
+    properties: Mutex<()>,
 }
 
 impl Store {
@@ -49,7 +49,7 @@ impl Store {
             temporary_prefix: format!("{TEMPORARY}{}-", davkeep_certs::random_hex::<6>()),
             temporaries: AtomicU64::new(0),
             claims: claims::Claims::default(),
-properties: Mutex::default(),
+            properties: Mutex::default(),
         })
     }
 

@@ -37,7 +37,8 @@ impl Store {
     /// File over file is one step. A rename cannot replace a folder, so that steps aside first.
     fn put_in_place(&self, source: &OwnedFd, name: &[u8], to: &StorePath) -> io::Result<()> {
         let (target, new_name) = self.parent(to)?;
-        let old = stat(&target, new_name)?.map(|old| Entry::of(&old).ok_or(io::ErrorKind::PermissionDenied)).transpose()?;
+        let old =
+            stat(&target, new_name)?.map(|old| Entry::of(&old).ok_or(io::ErrorKind::PermissionDenied)).transpose()?;
         let moves_folder = is_folder(source, name)?;
         if !old.is_some_and(|old| old.is_folder || moves_folder) {
             rustix::fs::renameat(source, name, &target, new_name)?;

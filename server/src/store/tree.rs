@@ -15,7 +15,7 @@ impl Store {
         }
         let (folder, name) = self.parent(path)?;
         rustix::fs::mkdirat(&folder, name, Mode::from_raw_mode(0o777))?;
-self.forget_properties(&folder, name)?;
+        self.forget_properties(&folder, name)?;
         self.sync(&folder)
     }
 
@@ -24,24 +24,27 @@ self.forget_properties(&folder, name)?;
         let (folder, name) = self.parent(path)?;
         if !is_folder(&folder, name)? {
             rustix::fs::unlinkat(&folder, name, AtFlags::empty())?;
-self.sync(&folder)?;
-return self.forget_properties(&folder, name);
+            self.sync(&folder)?;
+            return self.forget_properties(&folder, name);
         }
         let hidden = self.temporary_name();
         rustix::fs::renameat(&folder, name, &folder, &hidden)?;
         self.sync(&folder)?;
         self.forget_properties(&folder, name)?;
-erase(&folder, hidden.as_bytes())
+        erase(&folder, hidden.as_bytes())
     }
 
     /// Removes a folder only if nothing is in it.
     pub(crate) fn remove_empty(&self, path: &StorePath) -> io::Result<()> {
         let (folder, name) = self.parent(path)?;
         let doomed = subfolder(&folder, name)?;
-// Files that were removed on disk may have left their properties.
-if members(&doomed)?.iter().all(|(member, _)| member == SIDECARS) { erase(&doomed, SIDECARS)?; }
-rustix::fs::unlinkat(&folder, name, AtFlags::REMOVEDIR)?; self.sync(&folder)?;
-self.forget_properties(&folder, name)
+        // Files that were removed on disk may have left their properties.
+        if members(&doomed)?.iter().all(|(member, _)| member == SIDECARS) {
+            erase(&doomed, SIDECARS)?;
+        }
+        rustix::fs::unlinkat(&folder, name, AtFlags::REMOVEDIR)?;
+        self.sync(&folder)?;
+        self.forget_properties(&folder, name)
     }
 
     /// Removes the temporary files that a crash of an earlier run left behind.

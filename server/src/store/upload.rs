@@ -31,8 +31,10 @@ impl Store {
     pub(crate) fn commit(&self, upload: Upload, path: &StorePath, is_new: bool) -> io::Result<Entry> {
         // Looked up anew: the folder in which the upload began may have been moved since.
         let (folder, name) = self.parent(path)?;
-        if is_new { self.forget_properties(&folder, name)?; }
-self.commit_in(upload, folder, name)
+        if is_new {
+            self.forget_properties(&folder, name)?;
+        }
+        self.commit_in(upload, folder, name)
     }
 
     pub(super) fn begin_in(&self, folder: OwnedFd, like: Option<&Stat>) -> io::Result<Upload> {

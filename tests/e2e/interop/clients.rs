@@ -16,7 +16,12 @@ fn server() -> Davkeep {
 
 fn shell(server: &Davkeep, script: &str) -> String {
     let mut command = Command::new("sh");
-    run(command.args(["-ec", script]).current_dir(server.path("")).env("HOME", server.path("")).env("URL", &server.connection.url).env("no_proxy", "*"))
+    run(command
+        .args(["-ec", script])
+        .current_dir(server.path(""))
+        .env("HOME", server.path(""))
+        .env("URL", &server.connection.url)
+        .env("no_proxy", "*"))
 }
 
 #[test]
@@ -39,8 +44,17 @@ fn rclone_syncs_and_checks() {
     server.write("files/copy/stale/file", "x");
     let rclone = |arguments: &[&str]| {
         let mut rclone = system("rclone");
-        rclone.current_dir(server.path("")).args(["--config=", "--ca-cert=certs/ca.crt", "--client-cert=certs/me.crt", "--client-key=certs/me.key"]);
-        run(rclone.args(["--webdav-url", &server.connection.url]).args(arguments).args(["source", ":webdav:copy"]).env("NO_PROXY", "*"))
+        rclone.current_dir(server.path("")).args([
+            "--config=",
+            "--ca-cert=certs/ca.crt",
+            "--client-cert=certs/me.crt",
+            "--client-key=certs/me.key",
+        ]);
+        run(rclone
+            .args(["--webdav-url", &server.connection.url])
+            .args(arguments)
+            .args(["source", ":webdav:copy"])
+            .env("NO_PROXY", "*"))
     };
     rclone(&["sync"]);
     rclone(&["check", "--download"]);
@@ -52,15 +66,18 @@ fn rclone_syncs_and_checks() {
 fn cadaver_and_curl_work() {
     let server = server();
     server.write("local", "from a client");
-    server.write(".cadaverrc", "set client-cert certs/me.p12\n");
-    server.write("commands", "y\nmkcol d\nput local d/file\nlock d/file\npropset d/file colour blue\npropget d/file colour\nunlock d/file\nmove d/file d/moved\nls d\nquit\n");
-    // cadaver asks about an unknown CA only on a terminal.
-    let said = shell(&server, "script -qec \"cadaver $URL/\" /dev/null <commands");
+
+    server.write("commands", format!("set client-cert certs/me.p12\nopen {}/\nmkcol d\nput local d/file\nlock d/file\npropset d/file colour blue\npropget d/file colour\nunlock d/file\nmove d/file d/moved\nls d\nquit\n", server.connection.url));
+    // cadaver takes its CAs from the system alone.
+    let said = shell(&server, "unshare -Urm sh -ec 'mount --bind certs/ca.crt /etc/ssl/certs/ca-certificates.crt; cadaver' <commands");
     assert_contains(&said, "Value of colour is: blue");
     assert!(!said.contains("failed"), "{said}");
 
     let curl = "curl -sS --fail --cacert certs/ca.crt --cert certs/me.crt --key certs/me.key";
-    let said = shell(&server, &format!("{curl} $URL/d/moved; echo ' and a pipe' | {curl} -T - $URL/piped; {curl} --http1.1 $URL/piped"));
+    let said = shell(
+        &server,
+        &format!("{curl} $URL/d/moved; echo ' and a pipe' | {curl} -T - $URL/piped; {curl} --http1.1 $URL/piped"),
+    );
     assert_eq!(said, "from a client and a pipe\n");
 }
 

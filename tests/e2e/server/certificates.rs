@@ -53,11 +53,17 @@ fn issue_prints_a_rule_that_works_and_refuses_unsafe_names() {
 fn a_signing_request_supplies_its_key_and_nothing_else() {
     let server = Davkeep::start(&[]);
     let key = KeyPair::generate().unwrap();
-    server.write("request", params("admin", &["localhost"]).serialize_request(&key).unwrap().pem().unwrap().replace('\n', "\r\n"));
+    server.write(
+        "request",
+        params("admin", &["localhost"]).serialize_request(&key).unwrap().pem().unwrap().replace('\n', "\r\n"),
+    );
     server.write("certs/host.key", key.serialize_pem());
     assert_contains(server.issue("host", &["--csr", "request"]).get("/").is(403).body, "cert:host");
     assert!(Summary::of(&pem::read_certificates(&server.path("certs/host.crt")).unwrap()[0]).unwrap().hosts.is_empty());
-    assert_contains(server.command(&["cert", "issue", "a", "--out", "certs", "--csr", "certs/host.key"]).stderr, "CERTIFICATE REQUEST");
+    assert_contains(
+        server.command(&["cert", "issue", "a", "--out", "certs", "--csr", "certs/host.key"]).stderr,
+        "CERTIFICATE REQUEST",
+    );
 }
 
 #[test]
@@ -79,7 +85,8 @@ fn revocation_bites_open_connections_downloads_and_resumed_sessions() {
 
     assert!(server.issue("host", &[]).is_admitted());
     let listed = server.run(&["cert", "list"]);
-    let mut states: Vec<&str> = listed.lines().filter(|line| line.starts_with("host ")).filter_map(|line| line.rsplit(' ').next()).collect();
+    let mut states: Vec<&str> =
+        listed.lines().filter(|line| line.starts_with("host ")).filter_map(|line| line.rsplit(' ').next()).collect();
     states.sort_unstable();
     assert_eq!(states, ["revoked", "valid"]);
     assert_contains(server.command(&["cert", "revoke", "nobody"]).stderr, "no certificate was issued");
@@ -123,10 +130,21 @@ fn the_ca_is_replaced_without_locking_anyone_out() {
 fn an_outside_ca_has_its_own_names_and_never_ours() {
     let server = Davkeep::configured("", &[]);
     let ca = outside_ca(&server, "corp.pem");
-    server.reload(&["[client_cas]\ncorp = \"corp.pem\"\n", &allow("corp:*", "/{name}", "write"), &allow("cert:web1", "/", "write")].concat());
+    server.reload(
+        &[
+            "[client_cas]\ncorp = \"corp.pem\"\n",
+            &allow("corp:*", "/{name}", "write"),
+            &allow("cert:web1", "/", "write"),
+        ]
+        .concat(),
+    );
     let client = |name: &str, hosts: &[&str]| {
         server.write("client.pem", signed(&ca, name, hosts));
-        Client::new(&server.connection.url, &server.connection.ca, Some((&server.path("client.pem"), &server.path("client.pem"))))
+        Client::new(
+            &server.connection.url,
+            &server.connection.ca,
+            Some((&server.path("client.pem"), &server.path("client.pem"))),
+        )
     };
     for name in ["admin", "web1", "a/..", "."] {
         assert_contains(client(name, &[]).put("/file", "x").is(403).body, &format!("known as corp:{name}"));

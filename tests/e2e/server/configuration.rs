@@ -16,7 +16,10 @@ fn sighup_reloads_and_a_bad_file_keeps_the_old_rules() {
     server.assert_logs("line 4: unknown field `acess`");
     client.get("/").is(200);
     assert_contains(server.admin().get("/.davkeep/health").body, "line 4");
-    assert_contains(client.get("/.davkeep/health").body, r#"{"problems":{"configuration":"see the log"},"status":"degraded"}"#);
+    assert_contains(
+        client.get("/.davkeep/health").body,
+        r#"{"problems":{"configuration":"see the log"},"status":"degraded"}"#,
+    );
 }
 
 #[test]
@@ -46,7 +49,10 @@ fn a_configuration_that_cannot_mean_what_it_says_is_refused() {
 
 #[test]
 fn the_access_log_names_the_caller_and_no_token() {
-    for (format, line) in [("text", "caller=cert:admin method=PUT path=\"/a%0Ab\" status=201"), ("json", r#""caller":"cert:admin","method":"PUT","path":"/a%0Ab","status":201"#)] {
+    for (format, line) in [
+        ("text", "caller=cert:admin method=PUT path=\"/a%0Ab\" status=201"),
+        ("json", r#""caller":"cert:admin","method":"PUT","path":"/a%0Ab","status":201"#),
+    ] {
         let server = Davkeep::start(&["--log-format", format]);
         server.admin().send("PUT", "/a%0Ab?token=hunter2", &[("authorization", "Bearer hunter2")], "hunter2").is(201);
         server.assert_logs(line);
@@ -61,6 +67,10 @@ fn metrics_count_responses_and_show_expiry() {
     let metrics = client.get("/.davkeep/metrics").is(200).text();
     assert_contains(&metrics, "davkeep_responses_total{class=\"4xx\"} 1\n");
     let certificate = &davkeep_certs::pem::read_certificates(&server.state().join("server.crt")).unwrap()[0];
-    let expiry = davkeep::Summary::of(certificate).unwrap().not_after.duration_since(std::time::UNIX_EPOCH).unwrap().as_secs();
-    assert_contains(&metrics, &format!("davkeep_certificate_expiry_timestamp_seconds{{certificate=\"server\"}} {expiry}\n"));
+    let expiry =
+        davkeep::Summary::of(certificate).unwrap().not_after.duration_since(std::time::UNIX_EPOCH).unwrap().as_secs();
+    assert_contains(
+        &metrics,
+        &format!("davkeep_certificate_expiry_timestamp_seconds{{certificate=\"server\"}} {expiry}\n"),
+    );
 }

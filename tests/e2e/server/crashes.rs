@@ -36,7 +36,8 @@ fn a_hundred_kills_during_uploads_lose_nothing_and_leave_nothing() {
         let client = server.admin();
         let acknowledged = thread::scope(|scope| {
             let client = &client;
-            let writers = [0, 1, 2, 3].map(|index| scope.spawn(move || upload(client, &format!("/deep/{}", files[index]), versions[index])));
+            let writers = [0, 1, 2, 3]
+                .map(|index| scope.spawn(move || upload(client, &format!("/deep/{}", files[index]), versions[index])));
             thread::sleep(moment);
             server.daemon.stop(Signal::KILL);
             writers.map(|writer| writer.join().unwrap())
@@ -47,7 +48,8 @@ fn a_hundred_kills_during_uploads_lose_nothing_and_leave_nothing() {
         assert_eq!(names(server.path("files/deep")), files);
         for (index, name) in files.iter().enumerate() {
             let found = fs::read(server.path(&format!("files/deep/{name}"))).unwrap();
-            let version = [acknowledged[index], acknowledged[index] + 1].into_iter().find(|version| found == content(*version));
+            let version =
+                [acknowledged[index], acknowledged[index] + 1].into_iter().find(|version| found == content(*version));
             versions[index] = version.expect("the file is the acknowledged version, or the one in flight");
         }
     }
@@ -68,7 +70,11 @@ fn a_kill_during_the_first_start_is_recovered_from() {
         let server = Davkeep::start_in(folder, &[]);
         assert!(server.admin().is_admitted());
         for folder in ["state", "state/ca", "state/issued"] {
-            assert!(names(server.path(folder)).iter().all(|name| !name.starts_with('.')), "{:?}", names(server.path(folder)));
+            assert!(
+                names(server.path(folder)).iter().all(|name| !name.starts_with('.')),
+                "{:?}",
+                names(server.path(folder))
+            );
         }
     }
 }

@@ -15,14 +15,20 @@ use super::start;
 fn ranges_are_served() {
     let (_server, client) = start();
     let etag = client.put("/file.txt", "0123456789").header("etag").to_owned();
-    let get = |range: &str, validator: &str| client.send("GET", "/file.txt", &[("range", range), ("if-range", validator)], "");
-    for (range, body, content_range) in [("2-4", "234", "2-4"), ("7-", "789", "7-9"), ("-2", "89", "8-9"), ("8-99", "89", "8-9")] {
+    let get = |range: &str, validator: &str| {
+        client.send("GET", "/file.txt", &[("range", range), ("if-range", validator)], "")
+    };
+    for (range, body, content_range) in
+        [("2-4", "234", "2-4"), ("7-", "789", "7-9"), ("-2", "89", "8-9"), ("8-99", "89", "8-9")]
+    {
         let reply = get(&format!("bytes={range}"), &etag).is(206);
         assert_eq!((&*reply.text(), reply.header("content-range")), (body, &*format!("bytes {content_range}/10")));
     }
     assert_eq!(get("bytes=10-", &etag).is(416).header("content-range"), "bytes */10");
     assert_contains(get("bytes=0-1,8-9", &etag).is(206).body, "Content-Range: bytes 8-9/10\r\n\r\n89\r\n--");
-    for (range, validator) in [("bytes=2-4", "\"stale\""), ("bytes=4-2", &*etag), ("lines=1-2", &*etag), ("bytes=0-,0-", &*etag)] {
+    for (range, validator) in
+        [("bytes=2-4", "\"stale\""), ("bytes=4-2", &*etag), ("lines=1-2", &*etag), ("bytes=0-,0-", &*etag)]
+    {
         assert_eq!(get(range, validator).is(200).text(), "0123456789");
     }
 }
@@ -47,8 +53,14 @@ fn conditional_requests_are_obeyed_by_every_method() {
         assert_eq!(client.status("GET", "/file", &[(name, value)]), status, "{name}: {value}");
     }
     for method in ["PUT", "DELETE", "MOVE", "COPY"] {
-        for condition in [("if-match", "\"other\""), ("if-none-match", "*"), ("if-unmodified-since", past), ("if", "([\"other\"])")] {
-            assert_eq!(client.status(method, "/file", &[condition, ("destination", "/to")]), 412, "{method} {condition:?}");
+        for condition in
+            [("if-match", "\"other\""), ("if-none-match", "*"), ("if-unmodified-since", past), ("if", "([\"other\"])")]
+        {
+            assert_eq!(
+                client.status(method, "/file", &[condition, ("destination", "/to")]),
+                412,
+                "{method} {condition:?}"
+            );
         }
     }
     assert_eq!(client.status("PUT", "/absent", &[("if-match", "*")]), 412);
@@ -96,17 +108,30 @@ fn a_wrong_digest_or_a_dropped_upload_changes_nothing() {
     let (server, client) = start();
     let of_hello = "sha-256=:LPJNul+wow4m6DsqxbninhsWHlwfp0JecwQzYpOLmCQ=:";
     client.send("PUT", "/file", &[("content-digest", of_hello)], "hello").is(201);
-    for (digest, body) in [(of_hello, "hullo".to_owned()), (of_hello, "x".repeat(3 << 20)), ("sha-256=nonsense", "hello".to_owned())] {
-        assert_contains(client.send("PUT", "/file", &[("content-digest", digest)], body).is(400).body, "Content-Digest");
+    for (digest, body) in
+        [(of_hello, "hullo".to_owned()), (of_hello, "x".repeat(3 << 20)), ("sha-256=nonsense", "hello".to_owned())]
+    {
+        assert_contains(
+            client.send("PUT", "/file", &[("content-digest", digest)], body).is(400).body,
+            "Content-Digest",
+        );
     }
     client.send("PUT", "/file", &[("content-range", "bytes 0-0/5")], "j").is(400);
 
     let mut stream = client.connect().unwrap();
-    stream.write_all(format!("PUT /file HTTP/1.1\r\nHost: a\r\nContent-Length: 9000000\r\n\r\n{}", "x".repeat(2 << 20)).as_bytes()).unwrap();
+    stream
+        .write_all(
+            format!("PUT /file HTTP/1.1\r\nHost: a\r\nContent-Length: 9000000\r\n\r\n{}", "x".repeat(2 << 20))
+                .as_bytes(),
+        )
+        .unwrap();
     eventually("the upload has begun", || names(server.root()).len() == 2);
     let temporary = format!("/{}", names(server.root())[0]);
     assert_eq!(["GET", "PUT", "DELETE"].map(|method| client.status(method, &temporary, &[])), [403; 3]);
-    assert!(!client.send("PROPFIND", "/", &[("depth", "1")], "").text().contains("davkeep") && !client.get("/").text().contains("davkeep"));
+    assert!(
+        !client.send("PROPFIND", "/", &[("depth", "1")], "").text().contains("davkeep")
+            && !client.get("/").text().contains("davkeep")
+    );
     drop(stream);
     eventually("the upload is cleared away", || names(server.root()) == ["file"]);
     assert_eq!(client.get("/file").text(), "hello");
@@ -158,13 +183,17 @@ fn a_copy_or_move_never_destroys_its_own_source() {
         }
     }
     assert_eq!(client.status("DELETE", "/", &[]), 403);
+    assert_contains(client.raw("DELETE /d/#x HTTP/1.1\r\nHost: a\r\n\r\n"), "HTTP/1.1 400");
     assert_eq!(client.status("DELETE", "/d/", &[("depth", "0")]), 409);
     assert_eq!(client.get("/d/e/f").text(), "kept");
 
     client.put("/file", "replaced");
     assert_eq!(client.status("COPY", "/d", &[("destination", &format!("{}/file", client.url))]), 204);
     assert_eq!(client.status("MOVE", "/file/e/f", &[("destination", "/d")]), 204);
-    assert_eq!((client.get("/d").text(), names(server.root())), ("kept".to_owned(), vec!["d".to_owned(), "file".to_owned()]));
+    assert_eq!(
+        (client.get("/d").text(), names(server.root())),
+        ("kept".to_owned(), vec!["d".to_owned(), "file".to_owned()])
+    );
 }
 
 #[test]
@@ -178,11 +207,17 @@ fn nothing_outside_the_root_is_reachable() {
     davkeep_tests::run(std::process::Command::new("mkfifo").arg(server.root().join("d/pipe")));
 
     for path in ["/../state/admin.key", "/%2e%2e/state/admin.key", "/..%2fstate%2fadmin.key", "/d/%00"] {
-        assert_contains(client.raw(format!("GET {path} HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n")), "HTTP/1.1 400");
+        assert_contains(
+            client.raw(format!("GET {path} HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n")),
+            "HTTP/1.1 400",
+        );
     }
     client.put("/file", "x");
     for path in ["/d/folder/secret", "/d/link", "/d/pipe"] {
-        assert_eq!(["GET", "PROPFIND", "DELETE", "COPY"].map(|method| client.status(method, path, &[("destination", "/to")])), [404; 4]);
+        assert_eq!(
+            ["GET", "PROPFIND", "DELETE", "COPY"].map(|method| client.status(method, path, &[("destination", "/to")])),
+            [404; 4]
+        );
         assert!(client.put(path, "x").status >= 400 && client.status("COPY", "/file", &[("destination", path)]) >= 400);
     }
     assert_eq!(client.send("PROPFIND", "/d/", &[("depth", "1")], "").text().matches("<D:response>").count(), 1);

@@ -22,7 +22,10 @@ fn each_size_and_count_has_its_limit() {
     let server = Davkeep::configured(&format!("[limits]\n{limits}"), &[]);
     let client = server.admin();
     client.put("/file", vec![b'x'; 1024]).is(201);
-    assert_contains(client.raw("PUT /file HTTP/1.1\r\nHost: a\r\nContent-Length: 999999999\r\nExpect: 100-continue\r\n\r\n"), "413 Payload");
+    assert_contains(
+        client.raw("PUT /file HTTP/1.1\r\nHost: a\r\nContent-Length: 999999999\r\nExpect: 100-continue\r\n\r\n"),
+        "413 Payload",
+    );
     client.put("/file", Body::new(std::io::repeat(0).take(1025))).is(413);
     assert_eq!(client.get("/file").body.len(), 1024);
 
@@ -48,14 +51,20 @@ fn slow_clients_are_cut_off() {
     trickle.write_all(b"GET / HTTP/1.1\r\nSlow: ").unwrap();
     eventually("slow headers are cut off", || trickle.write_all(b"x").and_then(|()| trickle.flush()).is_err());
     assert_contains(client.raw("PUT /file HTTP/1.1\r\nHost: a\r\nContent-Length: 900000\r\n\r\nstalls"), "408");
-    eventually("only this connection is left", || client.get("/.davkeep/metrics").text().contains("davkeep_connections 1\n"));
+    eventually("only this connection is left", || {
+        client.get("/.davkeep/metrics").text().contains("davkeep_connections 1\n")
+    });
     assert_eq!(names(server.path("files")), ["large"]);
 }
 
 #[test]
 fn a_thousand_idle_connections_do_not_stop_a_good_client_even_without_descriptors() {
     let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
-    rustix::process::setrlimit(rustix::process::Resource::Nofile, rustix::process::Rlimit { current: limit.maximum, ..limit }).unwrap();
+    rustix::process::setrlimit(
+        rustix::process::Resource::Nofile,
+        rustix::process::Rlimit { current: limit.maximum, ..limit },
+    )
+    .unwrap();
     for line in ["exec \"$@\"", "ulimit -n 64; exec \"$@\""] {
         let server = Davkeep::under(&[], line);
         let _idle: Vec<TcpStream> = (0..1000).map(|_| plain_connection(&server)).collect();
@@ -71,7 +80,9 @@ fn running_out_of_descriptors_is_a_503_and_passes() {
     let downloads: Vec<_> = (0..70).map(|_| client.request("GET", "/large", &[]).send().unwrap()).collect();
     assert_eq!((downloads[0].status().as_u16(), downloads[69].status().as_u16()), (200, 503));
     drop((downloads, client));
-    eventually("the server works again", || server.admin().try_send("PUT", "/file", &[], "x").is_ok_and(|reply| reply.status < 300));
+    eventually("the server works again", || {
+        server.admin().try_send("PUT", "/file", &[], "x").is_ok_and(|reply| reply.status < 300)
+    });
 }
 
 #[cfg(target_os = "linux")]
@@ -82,8 +93,19 @@ fn four_gibibytes_up_and_down_take_less_than_64_mebibytes() {
     std::fs::File::create(server.path("zeros")).unwrap().set_len(SIZE).unwrap();
     let curl = |arguments: &[&str]| {
         let mut curl = std::process::Command::new("curl");
-        curl.current_dir(server.path("")).args(["-sS", "--fail", "--noproxy", "*", "--cacert", "state/ca.crt", "--cert", "state/admin.crt"]);
-        davkeep_tests::run(curl.args(["--key", "state/admin.key"]).args(arguments).arg(format!("{}/file", server.connection.url)))
+        curl.current_dir(server.path("")).args([
+            "-sS",
+            "--fail",
+            "--noproxy",
+            "*",
+            "--cacert",
+            "state/ca.crt",
+            "--cert",
+            "state/admin.crt",
+        ]);
+        davkeep_tests::run(
+            curl.args(["--key", "state/admin.key"]).args(arguments).arg(format!("{}/file", server.connection.url)),
+        )
     };
     curl(&["--http1.1", "-T", "zeros"]);
     assert_eq!(curl(&["--http1.1", "-o", "/dev/null", "-w", "%{size_download}"]), SIZE.to_string());

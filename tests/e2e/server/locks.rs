@@ -6,7 +6,9 @@ use rustix::process::Signal;
 use super::{allow, start};
 
 pub(super) fn lock(client: &Client, path: &str, scope: &str, headers: &[(&str, &str)]) -> Reply {
-    let body = format!(r#"<lockinfo xmlns="DAV:"><lockscope><{scope}/></lockscope><locktype><write/></locktype><owner>me</owner></lockinfo>"#);
+    let body = format!(
+        r#"<lockinfo xmlns="DAV:"><lockscope><{scope}/></lockscope><locktype><write/></locktype><owner>me</owner></lockinfo>"#
+    );
     client.send("LOCK", path, headers, body)
 }
 
@@ -22,7 +24,9 @@ fn a_lock_survives_a_restart_and_only_its_token_opens_it() {
 
     let server = server.restart(Signal::KILL, &[]);
     let client = server.admin();
-    for (header, status) in [("(<urn:uuid:made-up>)", 412), ("(<urn:uuid:made-up>) (Not <DAV:no-lock>)", 423), ("(<", 400)] {
+    for (header, status) in
+        [("(<urn:uuid:made-up>)", 412), ("(<urn:uuid:made-up>) (Not <DAV:no-lock>)", 423), ("(<", 400)]
+    {
         assert_eq!(client.status("PUT", "/file", &[("if", header)]), status);
     }
     assert_eq!(client.status("PUT", "/unlocked", &[("if", "(<urn:uuid:made-up>)")]), 412);
@@ -47,7 +51,14 @@ fn a_lock_guards_the_folders_around_it() {
     client.status("MKCOL", "/d", &[]);
     client.put("/d/member", "x");
     let shallow = lock(&client, "/d/", "exclusive", &[("depth", "0")]).is(200);
-    assert_eq!([client.put("/d/member", "y").status, client.put("/d/new", "y").status, client.status("DELETE", "/d/member", &[])], [204, 423, 423]);
+    assert_eq!(
+        [
+            client.put("/d/member", "y").status,
+            client.put("/d/new", "y").status,
+            client.status("DELETE", "/d/member", &[])
+        ],
+        [204, 423, 423]
+    );
     assert_eq!(client.status("UNLOCK", "/d/", &[("lock-token", shallow.header("lock-token"))]), 204);
 
     lock(&client, "/d/member", "shared", &[]).is(200);

@@ -23,7 +23,9 @@ fn dead_properties_follow_copy_and_move_and_survive_a_restart() {
     patch(&client, "/a", "<set><prop><displayname>the folder</displayname></prop></set>");
     patch(&client, "/a/file", r#"<set><prop><x:note x:kind="é"> a &amp; <x:b/></x:note></prop></set>"#);
     client.put("/a/file", "rewritten");
-    for (method, from, to) in [("COPY", "/a", "/b"), ("MOVE", "/b", "/c"), ("COPY", "/c/file", "/copy"), ("MOVE", "/copy", "/moved")] {
+    for (method, from, to) in
+        [("COPY", "/a", "/b"), ("MOVE", "/b", "/c"), ("COPY", "/c/file", "/copy"), ("MOVE", "/copy", "/moved")]
+    {
         assert_eq!(client.status(method, from, &[("destination", to)]), 201);
     }
 
@@ -31,7 +33,10 @@ fn dead_properties_follow_copy_and_move_and_survive_a_restart() {
     let client = server.admin();
     assert_contains(all(&client, "/c/"), ">the folder</displayname>");
     for path in ["/a/", "/c/", "/moved"] {
-        assert_contains(all(&client, path), r#"<x:note xmlns="DAV:" xmlns:x="urn:x" xml:lang="fr" x:kind="é"> a &amp; <x:b/></x:note>"#);
+        assert_contains(
+            all(&client, path),
+            r#"<x:note xmlns="DAV:" xmlns:x="urn:x" xml:lang="fr" x:kind="é"> a &amp; <x:b/></x:note>"#,
+        );
     }
 
     client.status("DELETE", "/moved", &[]);
@@ -60,7 +65,10 @@ fn propfind_quotes_etags_and_reports_missing_properties() {
     let etag = client.put("/file", "x").header("etag").to_owned();
     let query = r#"<propfind xmlns="DAV:"><prop><getetag/><absent xmlns="urn:x"/></prop></propfind>"#;
     let answer = client.send("PROPFIND", "/file", &[], format!("\u{feff}{query}\r\n")).is(207).text();
-    assert_contains(&answer, &format!("<D:href>/file</D:href><D:propstat><D:prop><D:getetag>{etag}</D:getetag></D:prop>"));
+    assert_contains(
+        &answer,
+        &format!("<D:href>/file</D:href><D:propstat><D:prop><D:getetag>{etag}</D:getetag></D:prop>"),
+    );
     assert_contains(&answer, "<absent xmlns=\"urn:x\"/></D:prop><D:status>HTTP/1.1 404 Not Found");
 }
 
@@ -87,7 +95,9 @@ fn hostile_xml_is_refused_and_the_server_lives() {
     let deep = format!("{}{}", "<a>".repeat(4000), "</a>".repeat(4000));
     let entities = r#"<!DOCTYPE a [<!ENTITY e "x">]><propfind xmlns="DAV:"><prop>&e;</prop></propfind>"#;
     for method in ["PROPFIND", "PROPPATCH", "LOCK"] {
-        for (body, status, reason) in [(&*deep, 400, "nested deeper"), (entities, 400, "DOCTYPE"), (&*" ".repeat(70_000), 413, "limit")] {
+        for (body, status, reason) in
+            [(&*deep, 400, "nested deeper"), (entities, 400, "DOCTYPE"), (&*" ".repeat(70_000), 413, "limit")]
+        {
             assert_contains(client.send(method, "/", &[("depth", "0")], body.to_owned()).is(status).body, reason);
         }
     }

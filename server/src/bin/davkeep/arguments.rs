@@ -41,7 +41,9 @@ pub(crate) enum Command {
     #[command(after_help = "Example:\n  eval \"$(davkeep env)\"")]
     Env(StateFlag),
     /// Issue, list and revoke client certificates
-    #[command(after_help = "Examples:\n  davkeep cert issue web1 --out certs\n  davkeep cert list\n  davkeep cert revoke web1")]
+    #[command(
+        after_help = "Examples:\n  davkeep cert issue web1 --out certs\n  davkeep cert list\n  davkeep cert revoke web1"
+    )]
     Cert {
         #[command(flatten)]
         state: StateFlag,
@@ -49,7 +51,9 @@ pub(crate) enum Command {
         command: CertCommand,
     },
     /// Replace the CA, in two steps that lock nobody out
-    #[command(after_help = "Example:\n  davkeep ca rotate    then give every client a new certificate and ca.crt\n  davkeep ca retire")]
+    #[command(
+        after_help = "Example:\n  davkeep ca rotate    then give every client a new certificate and ca.crt\n  davkeep ca retire"
+    )]
     Ca {
         #[command(flatten)]
         state: StateFlag,
@@ -61,7 +65,9 @@ pub(crate) enum Command {
 #[derive(Subcommand)]
 pub(crate) enum CertCommand {
     /// Write NAME.crt, NAME.key and ca.crt, and print a rule that lets NAME in
-    #[command(after_help = "Examples:\n  davkeep cert issue me --out certs --p12\n  davkeep cert issue web1 --out certs --csr web1.csr --ttl 90d")]
+    #[command(
+        after_help = "Examples:\n  davkeep cert issue me --out certs --p12\n  davkeep cert issue web1 --out certs --csr web1.csr --ttl 90d"
+    )]
     Issue(IssueFlags),
     /// Show every certificate that was issued
     List,

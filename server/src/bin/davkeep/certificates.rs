@@ -47,11 +47,17 @@ pub(crate) fn ca(command: CaCommand, state: &Path) -> Result<()> {
 
 fn issue(flags: &IssueFlags, state: &Path) -> Result<()> {
     let IssueFlags { name, out, ttl, p12, csr } = flags;
-    let request = csr.as_ref().map(|path| std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))).transpose()?;
+    let request = csr
+        .as_ref()
+        .map(|path| std::fs::read(path).with_context(|| format!("cannot read {}", path.display())))
+        .transpose()?;
     let certificates = Certificates::create(state)?;
     durable::create_folder(out)?;
     let (folder, state) = (out.canonicalize()?, state.canonicalize()?);
-    ensure!(folder != state && !folder.starts_with(state.join("ca")), "--out would overwrite the server's own files; choose another folder");
+    ensure!(
+        folder != state && !folder.starts_with(state.join("ca")),
+        "--out would overwrite the server's own files; choose another folder"
+    );
 
     let issued = certificates.issue(name, *ttl, request.as_deref())?;
     let mut files: Vec<(String, Vec<u8>)> = Vec::new();
@@ -85,7 +91,13 @@ fn list(records: &[Record]) -> Result<()> {
             Some(_) => "expired",
         };
         let ca = record.authority.map_or("-".to_owned(), |number| number.to_string());
-        writeln!(stdout(), "{:width$}  {}  {}  {ca:2}  {status}", name(record), record.summary.serial, date(record.summary.not_after))?;
+        writeln!(
+            stdout(),
+            "{:width$}  {}  {}  {ca:2}  {status}",
+            name(record),
+            record.summary.serial,
+            date(record.summary.not_after)
+        )?;
     }
     Ok(())
 }

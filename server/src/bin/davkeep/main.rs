@@ -20,8 +20,12 @@ fn main() -> ExitCode {
         Command::Serve(flags) => serve::serve(flags),
         Command::Run { flags, command } => serve::run(flags, &command),
         Command::Env(state) => env(&state),
-Command::Cert { state, command } => state.folder().and_then(|it| certificates::cert(command, &it)).map(|()| ExitCode::SUCCESS),
-Command::Ca { state, command } => state.folder().and_then(|it| certificates::ca(command, &it)).map(|()| ExitCode::SUCCESS),
+        Command::Cert { state, command } => {
+            state.folder().and_then(|it| certificates::cert(command, &it)).map(|()| ExitCode::SUCCESS)
+        }
+        Command::Ca { state, command } => {
+            state.folder().and_then(|it| certificates::ca(command, &it)).map(|()| ExitCode::SUCCESS)
+        }
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("davkeep: {error:#}");

@@ -20,8 +20,8 @@ pub(crate) async fn serve(flags: ServeFlags) -> Result<ExitCode> {
     // Before the start, so that a signal sent on seeing the ready file stops us cleanly.
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut hangup = signal(SignalKind::hangup())?;
-let _log = log::start(flags.log_format, LevelFilter::INFO, !flags.no_access_log);
-raise_descriptor_limit();
+    let _log = log::start(flags.log_format, LevelFilter::INFO, !flags.no_access_log);
+    raise_descriptor_limit();
     let defaults = Server::builder().root("files").state(flags.state.folder()?).listen("127.0.0.1:8443");
     let server = apply(&flags, defaults).start()?;
 
@@ -96,8 +96,10 @@ fn apply(flags: &ServeFlags, mut builder: Builder) -> Builder {
     if let Some(url) = &flags.url {
         builder = builder.url(url);
     }
-    if let Some(path) = &flags.config { builder = builder.config(path); }
-if let Some(path) = &flags.ready_file {
+    if let Some(path) = &flags.config {
+        builder = builder.config(path);
+    }
+    if let Some(path) = &flags.ready_file {
         builder = builder.ready_file(path);
     }
     builder.fsync(!flags.no_fsync)
