@@ -1,5 +1,6 @@
-//! Keys and certificates for davkeep: a private CA kept in a folder, and reading PEM.
+//! Keys and certificates for davkeep: a private CA kept in a folder, ACME, and reading PEM.
 
+pub mod acme;
 mod authority;
 pub mod durable;
 mod error;

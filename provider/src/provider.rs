@@ -6,7 +6,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::endpoint::{self, Endpoints, Owner};
 use crate::framework::{Block, Host, Part, Provider, Result, Schema, Value};
-use crate::resource::{Directory, DirectoryReader, File, FileReader, Ledger};
+use crate::resource::{BootLease, BootLink, Directory, DirectoryReader, File, FileReader, Ledger};
 
 struct Remotefs(Arc<Endpoints>);
 
@@ -17,12 +17,16 @@ pub(crate) fn host() -> Host {
         resources: vec![
             Part::new(Box::new(File { endpoints: endpoints.clone(), ledger: ledger.clone() })),
             Part::new(Box::new(Directory { endpoints: endpoints.clone(), ledger })),
+            Part::new(Box::new(BootLink(endpoints.clone()))),
         ],
         data_sources: vec![
             Part::new(file_reader(Owner::DataSource)),
             Part::new(Box::new(DirectoryReader(endpoints.clone()))),
         ],
-        ephemerals: vec![Part::new(file_reader(Owner::Ephemeral))],
+        ephemerals: vec![
+            Part::new(file_reader(Owner::Ephemeral)),
+            Part::new(Box::new(BootLease::new(endpoints.clone()))),
+        ],
         provider: Part::new(Box::new(Remotefs(endpoints))),
         stop: CancellationToken::new(),
     }

@@ -13,6 +13,8 @@ pub struct Builder {
     pub(crate) state: Option<PathBuf>,
     pub(crate) listen: String,
     pub(crate) url: Option<String>,
+    pub(crate) boot_listen: Option<String>,
+    pub(crate) boot_url: Option<String>,
     pub(crate) config: Option<PathBuf>,
     pub(crate) ready_file: Option<PathBuf>,
     pub(crate) fsync: bool,
@@ -26,6 +28,8 @@ impl Builder {
             state: None,
             listen: "127.0.0.1:0".to_owned(),
             url: None,
+            boot_listen: None,
+            boot_url: None,
             config: None,
             ready_file: None,
             fsync: true,
@@ -51,6 +55,16 @@ impl Builder {
     /// The address that others reach the server by. Its host name goes into the certificate.
     pub fn url(self, url: impl Into<String>) -> Self {
         Self { url: Some(url.into()), ..self }
+    }
+
+    /// The `host:port` of the boot listener, which serves links and public folders. By default there is none.
+    pub fn boot_listen(self, address: impl ToString) -> Self {
+        Self { boot_listen: Some(address.to_string()), ..self }
+    }
+
+    /// The address that machines reach the boot listener by. It goes into the certificate and into links.
+    pub fn boot_url(self, url: impl Into<String>) -> Self {
+        Self { boot_url: Some(url.into()), ..self }
     }
 
     /// The TOML file of access rules, limits and other settings. Without one, only `admin` has access.

@@ -24,7 +24,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Finds the server that is running on a state folder.
+    /// Finds the server that is running on a state folder. The `url` is the one by which this machine reaches it.
     pub fn to_running(state: &Path) -> Result<Self> {
         let running = State::existing(state)?.map(|state| state.running()).transpose()?;
         running.flatten().ok_or_else(|| Error::NotRunning(state.to_owned()))

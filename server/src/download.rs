@@ -10,6 +10,7 @@ use http::header::{ACCEPT_RANGES, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, E
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 
 use crate::dav::conditions;
+use crate::ignition;
 use crate::reply::{self, Body, Refusal, Response, header};
 use crate::store::{OpenFile, StorePath};
 
@@ -85,6 +86,9 @@ pub(crate) async fn send(
 }
 
 pub(crate) fn media_type(path: &StorePath) -> &'static str {
+    if ignition::is_config(path) {
+        return ignition::MEDIA_TYPE;
+    }
     let extension = str::from_utf8(path.name()).ok().and_then(|name| name.rsplit_once('.')).unwrap_or_default().1;
     match mime_guess::from_ext(extension).first_raw() {
         Some("text/plain") => reply::TEXT,

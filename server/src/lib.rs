@@ -12,13 +12,16 @@ mod access;
 mod address;
 mod administration;
 mod body;
+mod boot;
 mod builder;
 mod config;
 mod connection;
 mod dav;
+mod doors;
 mod download;
 mod error;
 
+mod ignition;
 mod listener;
 mod reply;
 mod router;

@@ -6,19 +6,22 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use http::header::{CONNECTION, CONTENT_LENGTH, CONTENT_SECURITY_POLICY, SERVER, X_CONTENT_TYPE_OPTIONS};
+use http::request::Parts;
 use http::{HeaderValue, StatusCode, Version};
 use http_body::Body;
 use hyper::body::Incoming;
 
 use crate::access::{Identity, Rights};
 use crate::body::RequestBody;
-use crate::dav;
-use crate::reply::{Refusal, Request, Response};
+use crate::doors::Door;
+use crate::reply::{self, Refusal, Request, Response};
 use crate::site::{Settings, Site};
+use crate::{boot, dav};
 
 /// A connection's peer, under the settings of the moment.
 #[derive(Clone)]
 pub(crate) struct Visitor {
+    pub(crate) door: Door,
     pub(crate) address: SocketAddr,
     pub(crate) settings: Arc<Settings>,
     /// `None` without a client certificate.
@@ -31,9 +34,13 @@ pub(crate) async fn respond(site: Arc<Site>, visitor: Visitor, request: http::Re
     let request = request.map(|incoming| RequestBody { incoming, was_read: was_read.clone() });
     let logged = tracing::enabled!(target: "access", tracing::Level::INFO);
     let logged = logged.then(|| (request.method().clone(), request.uri().clone(), Instant::now()));
-    let (rights, outcome) = match authenticate(&site, &visitor, request.headers()).await {
-        Ok(rights) => (Some(Arc::clone(&rights)), route(Arc::clone(&site), visitor.settings, rights, request).await),
-        Err(refusal) => (None, Err(refusal)),
+    let (client, mut rights) = (visitor.address.ip(), None);
+    let outcome = match visitor.door {
+        Door::Dav => match authenticate(&site, &visitor, request.headers()).await {
+            Ok(known) => route(Arc::clone(&site), visitor, Arc::clone(rights.insert(known)), request).await,
+            Err(refusal) => Err(refusal),
+        },
+        _ => Box::pin(route_stranger(&site, &visitor, request.into_parts().0)).await,
     };
     let mut response = outcome.unwrap_or_else(Response::from);
 
@@ -55,7 +62,7 @@ pub(crate) async fn respond(site: Arc<Site>, visitor: Visitor, request: http::Re
         tracing::info!(
             target: "access",
             {
-                client = %visitor.address.ip(),
+                client = %client,
                 caller = %rights.map_or("-".to_owned(), |rights| rights.caller.to_string()),
                 method = %method,
                 path = uri.path(),
@@ -80,19 +87,31 @@ async fn authenticate(site: &Site, visitor: &Visitor, headers: &http::HeaderMap)
     }
 }
 
-async fn route(
-    site: Arc<Site>,
-    settings: Arc<Settings>,
-    rights: Arc<Rights>,
-    request: Request,
-) -> Result<Response, Refusal> {
+async fn route(site: Arc<Site>, visitor: Visitor, rights: Arc<Rights>, request: Request) -> Result<Response, Refusal> {
     let Some(own) = request.uri().path().strip_prefix("/.davkeep/") else {
-        return dav::handle(site, settings, rights, request).await;
+        return dav::handle(site, visitor.settings, rights, request).await;
     };
     match (own, request.method().as_str()) {
         ("health", "GET" | "HEAD") => Ok(site.status.health(rights.caller.is_admin())),
         ("metrics", "GET" | "HEAD") => Ok(site.status.metrics(site.connections.len())),
+        _ if own == "links" || own.starts_with("links/") => {
+            let serial = visitor.identity.and_then(|identity| identity.serial.clone());
+            Box::pin(boot::Api { site, settings: visitor.settings, rights, serial }.handle(request)).await
+        }
         (_, "GET" | "HEAD") => Err(Refusal::not_found()),
-        _ => Err(Refusal::new(StatusCode::FORBIDDEN, "/.davkeep/ is reserved")),
+        _ => Err(Refusal::forbidden("/.davkeep/ is reserved")),
+    }
+}
+
+async fn route_stranger(site: &Arc<Site>, visitor: &Visitor, head: Parts) -> Result<Response, Refusal> {
+    match (visitor.door, site.proofs.http(head.uri.path())) {
+        (Door::Public | Door::Challenge, Some(proof)) => {
+            Ok(reply::whole(StatusCode::OK, "application/octet-stream", proof))
+        }
+        (Door::Boot, _) if head.uri.path().starts_with(boot::LINKS) => {
+            boot::fetch(site, &visitor.settings, &head, visitor.address.ip()).await
+        }
+        (Door::Boot | Door::Public, _) => boot::public(site, &visitor.settings, &head).await,
+        _ => Err(Refusal::not_found()),
     }
 }

@@ -5,15 +5,17 @@ use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use davkeep_certs::acme::{Acme, Proofs};
 use davkeep_certs::durable;
 use tempfile::TempDir;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::address::{self, Address};
+use crate::boot::Links;
 use crate::config::Config;
 use crate::dav::Locks;
+use crate::doors::{Door, Doors};
 use crate::site::Site;
 use crate::state::{State, Tenancy};
 use crate::store::Store;
@@ -29,6 +31,7 @@ const SWEEP_WAIT: Duration = Duration::from_secs(1);
 pub struct Server {
     connection: Connection,
     address: SocketAddr,
+    boot_address: Option<SocketAddr>,
     root: PathBuf,
     state: State,
     ready_file: Option<PathBuf>,
@@ -61,6 +64,11 @@ impl Server {
         self.address
     }
 
+    /// The socket of the boot listener, if there is one.
+    pub fn boot_addr(&self) -> Option<SocketAddr> {
+        self.boot_address
+    }
+
     /// The folder that is served.
     pub fn root(&self) -> &Path {
         &self.root
@@ -83,24 +91,26 @@ impl Server {
             durable::remove(stale)?;
         }
         let config = settings.config.as_ref().map(|path| Config::load(path, &root)).transpose()?.unwrap_or_default();
-        let (socket, address) = address::bind(&settings.listen)?;
-        let (local, public) = (Address::of(None, address)?, Address::of(settings.url.as_deref(), address)?);
+        let doors = Doors::open(&settings, &config)?;
         let store = Arc::new(Store::open(&root, settings.fsync).map_err(Error::file("open", &root))?);
         let swept = sweep(Arc::clone(&store))?;
 
-        let pki = state.pki();
-        let (client_cert, client_key) = pki.admin_paths();
-        let connection = Connection { url: public.url, boot_url: None, ca: pki.ca_path(), client_cert, client_key };
-        // Under the public name, a client that trusts only our CA may be shown another's certificate.
-        let for_env = Connection {
-            url: if config.tls.is_some() { local.url } else { connection.url.clone() },
-            ..connection.clone()
-        };
-        let hosts = vec![local.host, public.host];
-        let mut upkeep = Upkeep::new(pki, hosts, settings.lifetimes, config, settings.config, root.clone())?;
+        let (address, (client_cert, client_key)) = (doors.sockets[0].2, state.pki().admin_paths());
+        let boot_address = doors.sockets.iter().find(|(door, ..)| *door == Door::Boot).map(|(.., address)| *address);
+        let boot_url = doors.boot.as_ref().map(|boot| boot.url.clone());
+        let connection =
+            Connection { url: doors.public.url.clone(), boot_url, ca: state.pki().ca_path(), client_cert, client_key };
+        // The public name may not resolve here, or may be served with another CA's certificate.
+        let for_env = Connection { url: doors.local.url.clone(), ..connection.clone() };
+        let proofs = Arc::<Proofs>::default();
+        let acme = config.acme.clone().map(|acme| Acme::new(acme, state.folder(), Arc::clone(&proofs))).transpose()?;
+        let mut upkeep = Upkeep::new(&state, doors.hosts(), settings.lifetimes, config, settings.config, root.clone())?;
         let site = Arc::new(Site {
             store,
             locks: Locks::load(&state)?,
+            links: Links::load(&state)?,
+            boot: doors.boot,
+            proofs,
             throttle: Default::default(),
             connections: Default::default(),
             status: Default::default(),
@@ -111,8 +121,23 @@ impl Server {
         let (stop, upkeep) = (CancellationToken::new(), Arc::new(Mutex::new(upkeep)));
         let shared = (Arc::clone(&site), Arc::clone(&upkeep));
         let thread = spawn(stop.clone(), move |tasks, stop| {
-            let ((site, upkeep), socket) = (shared, tokio::net::TcpListener::from_std(socket)?);
-            tasks.spawn(listener::accept(socket, Arc::clone(&site), tasks.clone(), stop));
+            let (site, upkeep) = shared;
+            for (door, socket, address) in doors.sockets {
+                if door == Door::Public {
+                    tracing::info!("serving the public folders at http://{address}");
+                }
+                tasks.spawn(listener::accept(
+                    tokio::net::TcpListener::from_std(socket)?,
+                    door,
+                    Arc::clone(&site),
+                    tasks.clone(),
+                    stop.clone(),
+                ));
+            }
+            if let Some(acme) = acme {
+                let site = Arc::clone(&site);
+                tokio::spawn(acme.run(move |outcome| site.status.report("acme", &outcome)));
+            }
             tokio::spawn(upkeep::run(upkeep, site));
             Ok(())
         })?;
@@ -120,6 +145,7 @@ impl Server {
         let server = Self {
             connection,
             address,
+            boot_address,
             root,
             state,
             ready_file,

@@ -37,7 +37,7 @@ impl Status {
         let Err(error) = outcome else { return drop(self.facts().problems.remove(part)) };
         let problem = error.to_string();
         if self.facts().problems.insert(part, problem.clone()).as_ref() != Some(&problem) {
-            tracing::error!("{part}: {problem}; going on with what was loaded before");
+            tracing::error!("{part}: {problem}; the server goes on with what it has");
         }
     }
 

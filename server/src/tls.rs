@@ -10,40 +10,58 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 
 use crate::Result;
 use crate::access::Verifier;
+use crate::doors::Door;
 
 /// Each is made anew with its session cache whenever trust changes, so no session outlives a revocation.
 pub(crate) struct Tls {
-    /// The operator's certificate, if there is one, and last of all that of our own CA.
+    /// The operator's and the ACME certificate, where there are any, and last of all that of our own CA.
     faces: Vec<Face>,
 }
 
 struct Face {
     certificate: Arc<CertifiedKey>,
     mutual: Arc<ServerConfig>,
+    anonymous: Arc<ServerConfig>,
 }
 
 impl Tls {
     pub(crate) fn new(certificates: Vec<Arc<CertifiedKey>>, verifier: &Arc<Verifier>) -> Result<Self> {
         let face = |certificate: Arc<CertifiedKey>| {
-            let mut mutual = ServerConfig::builder_with_provider(davkeep_certs::crypto())
-                .with_safe_default_protocol_versions()?
+            let builder =
+                ServerConfig::builder_with_provider(davkeep_certs::crypto()).with_safe_default_protocol_versions()?;
+            let resolver = Arc::new(SingleCertAndKey::from(Arc::clone(&certificate)));
+            let mut mutual = builder
+                .clone()
                 .with_client_cert_verifier(Arc::clone(verifier) as _)
-                .with_cert_resolver(Arc::new(SingleCertAndKey::from(Arc::clone(&certificate))));
+                .with_cert_resolver(resolver.clone());
+            let mut anonymous = builder.with_no_client_auth().with_cert_resolver(resolver);
             mutual.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec(), b"http/1.0".to_vec()];
-            Ok(Face { certificate, mutual: Arc::new(mutual) })
+            // Strangers get no HTTP/2, whose pings would keep an idle connection open.
+            anonymous.alpn_protocols = mutual.alpn_protocols[1..].to_vec();
+            Ok(Face { certificate, mutual: Arc::new(mutual), anonymous: Arc::new(anonymous) })
         };
         Ok(Self { faces: certificates.into_iter().map(face).collect::<Result<_>>()? })
     }
 
     /// A client that connects by address sends no name, so `local` stands in for it.
-    pub(crate) fn choose(&self, hello: &ClientHello, local: impl FnOnce() -> Option<IpAddr>) -> Arc<ServerConfig> {
+    pub(crate) fn choose(
+        &self,
+        door: Door,
+        hello: &ClientHello,
+        local: impl FnOnce() -> Option<IpAddr>,
+    ) -> Arc<ServerConfig> {
         let face = match &self.faces[..] {
             [only] => only,
             _ => self.face_for(
                 hello.server_name().map_or_else(|| local().map(ServerName::from), |name| name.try_into().ok()),
             ),
         };
-        Arc::clone(&face.mutual)
+        Arc::clone(if door == Door::Dav { &face.mutual } else { &face.anonymous })
+    }
+
+    /// Whether a client that asks for `host` is shown another certificate than that of our own CA.
+    pub(crate) fn is_public(&self, host: &str) -> bool {
+        !std::ptr::eq(self.face_for(host.try_into().ok()), &self.faces[self.faces.len() - 1])
     }
 
     fn face_for(&self, name: Option<ServerName>) -> &Face {

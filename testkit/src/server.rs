@@ -38,6 +38,10 @@ impl TestServer {
         let server = settings.clone().start()?;
         let (address, mut connection, state) =
             (server.local_addr(), server.connection().clone(), server.state().to_owned());
+        let settings = match server.boot_addr() {
+            Some(boot) => settings.boot_listen(boot),
+            None => settings,
+        };
         let instance = Arc::new(Instance { address, settings: settings.listen(address), running: Some(server).into() });
         let wire = intercept.then(|| Wire::start(Arc::clone(&instance), &state)).transpose()?;
         if let Some(wire) = &wire {

@@ -5,7 +5,7 @@ mod settings;
 mod webdav;
 
 pub(crate) use address::Address;
-pub(crate) use settings::{Owner, local_path};
+pub(crate) use settings::{Owner, duration, local_path};
 
 use std::collections::HashMap;
 use std::fmt::Display;

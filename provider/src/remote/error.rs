@@ -40,6 +40,13 @@ impl Error {
         self.status == Some(403)
     }
 
+    pub(crate) fn needs_davkeep() -> Self {
+        Self::new(
+            "boot links need a davkeep server, and this is another",
+            "Point this block at davkeep, started with --boot-listen.",
+        )
+    }
+
     pub(crate) fn exists() -> Self {
         Self::new(
             "a file is already there, and overwrite is false",

@@ -39,6 +39,32 @@ pub trait Remote: Send + Sync {
 
     /// Removes a directory only if it is certainly empty.
     async fn remove_directory(&self, path: &RemotePath) -> Result<Removal>;
+
+    /// `None` for a protocol that davkeep does not speak.
+    fn links(&self) -> Option<&dyn Links> {
+        None
+    }
+}
+
+/// Boot links. Only davkeep has them; with any other server, `create` says so.
+#[async_trait]
+pub trait Links: Send + Sync {
+    async fn create(&self, path: &RemotePath, ttl: Option<&str>, uses: Option<u32>) -> Result<Link>;
+
+    /// Makes the link last `ttl` from now. False if it has ended already.
+    async fn extend(&self, id: &str, ttl: Option<&str>) -> Result<bool>;
+
+    /// One that has ended already is no error.
+    async fn revoke(&self, id: &str) -> Result<()>;
+}
+
+#[derive(serde::Deserialize)]
+pub struct Link {
+    pub id: String,
+    pub url: String,
+    pub token: String,
+    pub pointer: String,
+    pub expires: String,
 }
 
 /// The back end that a provider block describes, given as JSON. The conformance suite starts here.

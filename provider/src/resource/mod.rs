@@ -1,5 +1,7 @@
 //! The resources, and what they share: where a resource is, and whether that has changed.
 
+mod boot_lease;
+mod boot_link;
 mod directory;
 mod directory_reader;
 mod file;
@@ -7,6 +9,8 @@ mod file_reader;
 mod ledger;
 mod ownership;
 
+pub(crate) use boot_lease::BootLease;
+pub(crate) use boot_link::BootLink;
 pub(crate) use directory::Directory;
 pub(crate) use directory_reader::DirectoryReader;
 pub(crate) use file::File;

@@ -81,6 +81,10 @@ impl Verifier {
         Ok(identity)
     }
 
+    pub(crate) fn is_revoked(&self, serial: &str) -> bool {
+        self.revoked.contains(serial)
+    }
+
     fn verify(&self, chain: &[CertificateDer<'static>]) -> Result<Identity, Error> {
         let (leaf, intermediates) = chain.split_first().ok_or(Error::NoCertificatesPresented)?;
         let mut refusal: Error = CertificateError::UnknownIssuer.into();
@@ -98,7 +102,7 @@ impl Verifier {
         let chain: Vec<Summary> =
             chain.iter().map(Summary::of).collect::<Result<_, _>>().map_err(|_| CertificateError::BadEncoding)?;
         let leaf = &chain[0];
-        if realm == CERT && self.revoked.contains(&leaf.serial) {
+        if realm == CERT && self.is_revoked(&leaf.serial) {
             return Err(CertificateError::Revoked.into());
         }
         let caller = Caller {

@@ -20,6 +20,7 @@ pub(crate) struct Limits {
     pub(crate) property_size: ByteSize,
     pub(crate) locks_per_resource: usize,
     pub(crate) locks_per_caller: usize,
+    pub(crate) links_per_caller: usize,
     #[serde(deserialize_with = "super::duration")]
     pub(crate) lock_timeout: Duration,
     pub(crate) connections: NonZeroUsize,
@@ -41,6 +42,7 @@ impl Default for Limits {
             property_size: ByteSize::kib(256),
             locks_per_resource: 32,
             locks_per_caller: 1024,
+            links_per_caller: 10_000,
             lock_timeout: Duration::from_secs(3600),
             connections: NonZeroUsize::new(4096).expect("it is not zero"),
             handshake_timeout: Duration::from_secs(10),

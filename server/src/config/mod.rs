@@ -1,5 +1,6 @@
 //! The configuration file.
 
+mod boot;
 mod limits;
 
 pub(crate) use limits::Limits;
@@ -8,6 +9,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use davkeep_certs::acme;
 use serde::{Deserialize, Deserializer};
 
 use crate::access::{CERT, Rule, USER};
@@ -22,6 +24,8 @@ pub(crate) struct Config {
     pub(crate) client_cas: BTreeMap<String, PathBuf>,
     pub(crate) passwords: Option<Passwords>,
     pub(crate) tls: Option<Tls>,
+    pub(crate) acme: Option<acme::Config>,
+    pub(crate) boot: boot::Boot,
     pub(crate) limits: Limits,
 }
 
@@ -51,7 +55,8 @@ impl Config {
         })?;
         config.check().map_err(|reason| Error::malformed(path, reason))?;
 
-        let folder = path.parent().unwrap_or(path);
+        let absolute = std::path::absolute(path).map_err(Error::file("find", path))?;
+        let folder = absolute.parent().unwrap_or(path);
         config.paths().for_each(|file| *file = folder.join(&file));
         let served = config
             .paths()
@@ -66,7 +71,12 @@ impl Config {
 
     fn paths(&mut self) -> impl Iterator<Item = &mut PathBuf> {
         let tls = self.tls.iter_mut().flat_map(|tls| [&mut tls.certificate, &mut tls.key]);
-        self.client_cas.values_mut().chain(self.passwords.iter_mut().map(|it| &mut it.htpasswd)).chain(tls)
+        self.client_cas
+            .values_mut()
+            .chain(self.passwords.iter_mut().map(|it| &mut it.htpasswd))
+            .chain(tls)
+            .chain(self.acme.iter_mut().flat_map(acme::Config::paths))
+            .chain(&mut self.boot.pointer_ca)
     }
 
     fn check(&self) -> std::result::Result<(), String> {
@@ -83,6 +93,7 @@ impl Config {
                 "a rule is for \"{realm}:\", which is not \"cert:\", \"user:\" or a name in [client_cas]"
             ));
         }
+        self.acme.iter().try_for_each(acme::Config::check)?;
         self.limits.check()
     }
 }

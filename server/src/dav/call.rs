@@ -1,8 +1,10 @@
 //! One WebDAV request, and the checks that its methods share.
 
+use std::fs::File;
 use std::io;
 use std::sync::Arc;
 
+use http::StatusCode;
 use http::request::Parts;
 
 use super::conditions;
@@ -10,6 +12,7 @@ use super::if_header::If;
 use super::locks::Reach;
 use crate::access::Rights;
 use crate::config::Limits;
+use crate::ignition;
 use crate::reply::Refusal;
 use crate::site::{Settings, Site};
 use crate::store::{Entry, StorePath};
@@ -67,6 +70,25 @@ impl Call {
         let mut members = self.site.store.list(&self.path)?;
         members.retain(|(path, entry)| self.rights.may_see(path, entry.is_folder));
         Ok(members)
+    }
+
+    /// On a server that machines boot from, refuses a `.ign` file that is no Ignition config.
+    pub(super) fn check_bootable(
+        &self,
+        path: &StorePath,
+        content: impl FnOnce() -> io::Result<File>,
+    ) -> Result<(), Refusal> {
+        let is_booted_from = self.site.boot.is_some() || self.settings.config.boot.http_listen.is_some();
+        if is_booted_from
+            && ignition::is_config(path)
+            && let Some(reason) = ignition::fault(&content()?)?
+        {
+            return Err(Refusal::new(
+                StatusCode::UNPROCESSABLE_ENTITY,
+                format!("a .ign file must be an Ignition config, but {reason}"),
+            ));
+        }
+        Ok(())
     }
 
     /// Checks the request's preconditions against `entry`, and its `changes` against the locks.

@@ -79,6 +79,7 @@ impl Writer {
     fn commit(self, call: &Call, is_new: bool) -> Result<Entry, Refusal> {
         self.digests.verify()?;
         let upload = self.upload.map_or_else(|| call.site.store.begin(&call.path), Ok)?;
+        call.check_bootable(&call.path, || upload.file().try_clone())?;
         Ok(call.site.store.commit(upload, &call.path, is_new)?)
     }
 }

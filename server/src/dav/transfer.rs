@@ -44,6 +44,10 @@ pub(super) fn transfer(call: &Call, to: &StorePath) -> Result<Response, Refusal>
     let changes = [(to, Reach::Name), (&call.path, Reach::Name)];
     call.check_change(Some(&source), &changes[..if moves { 2 } else { 1 }])?;
 
+    if !source.is_folder {
+        call.check_bootable(to, || store.open_file(&call.path))?;
+    }
+
     if moves { store.rename(&call.path, to) } else { store.copy(&call.path, to, depth == Depth::Infinity) }?;
     // A lock on the destination itself takes in what arrives there. None follows a move.
     call.site

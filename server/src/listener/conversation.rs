@@ -23,6 +23,7 @@ use tokio_util::sync::CancellationToken;
 use super::fragment::NoFragments;
 use super::registry::Ticket;
 use super::socket::Socket;
+use crate::doors::Door;
 use crate::reply::Body;
 use crate::router::{self, Visitor};
 use crate::site::{Settings, Site};
@@ -32,6 +33,7 @@ const LINGER: Duration = Duration::from_secs(2);
 const LOOKS: u32 = 4;
 
 pub(super) struct Conversation {
+    pub(super) door: Door,
     pub(super) site: Arc<Site>,
     pub(super) address: SocketAddr,
     pub(super) ticket: Ticket,
@@ -42,7 +44,11 @@ impl Conversation {
     pub(super) async fn run(self, mut stream: TcpStream) {
         let _ = stream.set_nodelay(true);
         let whole = async {
-            self.secure(Socket { stream: &mut stream, activity: &self.ticket.activity }).await;
+            let socket = Socket { stream: &mut stream, activity: &self.ticket.activity };
+            match self.door {
+                Door::Dav | Door::Boot => self.secure(socket).await,
+                Door::Public | Door::Challenge => Box::pin(self.converse(socket, None, false)).await,
+            }
             // Closing with unread input resets the connection, and the client would lose our refusal or alert.
             let _ = stream.shutdown().await;
             self.stop.run_until_cancelled(timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink()))).await;
@@ -57,6 +63,8 @@ impl Conversation {
     async fn secure(&self, socket: Socket<'_>) {
         let limit = self.site.settings.borrow().config.limits.handshake_timeout;
         match self.stop.run_until_cancelled(timeout(limit, Box::pin(self.handshake(socket)))).await {
+            // An ACME validator has had its answer in the handshake, and has shown no certificate.
+            Some(Ok(Ok(stream))) if stream.get_ref().1.alpn_protocol() == Some(davkeep_certs::acme::ALPN) => {}
             Some(Ok(Ok(stream))) => {
                 let session = stream.get_ref().1;
                 let (chain, is_h2) =
@@ -75,7 +83,12 @@ impl Conversation {
     async fn handshake<'a>(&self, socket: Socket<'a>) -> std::io::Result<Box<TlsStream<Socket<'a>>>> {
         let start = LazyConfigAcceptor::new(rustls::server::Acceptor::default(), socket).await?;
         let local = || start.io.stream.local_addr().ok().map(|address| address.ip().to_canonical());
-        let config = self.site.settings.borrow().tls.choose(&start.client_hello(), local);
+        let hello = start.client_hello();
+        let config = self
+            .site
+            .proofs
+            .tls(&hello)
+            .unwrap_or_else(|| self.site.settings.borrow().tls.choose(self.door, &hello, local));
         start.into_stream(config).await.map(Box::new)
     }
 
@@ -143,7 +156,8 @@ impl Conversation {
     /// `None` if these settings do not admit the client.
     fn visitor(&self, settings: Arc<Settings>, chain: Option<&[CertificateDer<'static>]>) -> Option<Visitor> {
         let identity = chain.map(|chain| settings.verifier.identify(chain)).transpose().ok()?;
-        (identity.is_some() || settings.passwords.is_some()).then_some(Visitor {
+        (self.door != Door::Dav || identity.is_some() || settings.passwords.is_some()).then_some(Visitor {
+            door: self.door,
             address: self.address,
             settings,
             identity,

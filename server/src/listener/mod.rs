@@ -16,12 +16,19 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::conversation::Conversation;
+use crate::doors::Door;
 use crate::site::Site;
 
 /// File descriptors that connections may never take, so that files can still be opened.
 const RESERVED_DESCRIPTORS: u64 = 32;
 
-pub(crate) async fn accept(listener: TcpListener, site: Arc<Site>, tasks: TaskTracker, stop: CancellationToken) {
+pub(crate) async fn accept(
+    listener: TcpListener,
+    door: Door,
+    site: Arc<Site>,
+    tasks: TaskTracker,
+    stop: CancellationToken,
+) {
     let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     let affordable = usize::try_from(descriptors.saturating_sub(RESERVED_DESCRIPTORS) / 2).unwrap_or(usize::MAX).max(1);
     while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
@@ -33,7 +40,8 @@ pub(crate) async fn accept(listener: TcpListener, site: Arc<Site>, tasks: TaskTr
         };
         let limit = site.settings.borrow().config.limits.connections.get().min(affordable);
         if let Some(ticket) = site.connections.admit(limit) {
-            tasks.spawn(Conversation { site: Arc::clone(&site), address, ticket, stop: stop.clone() }.run(stream));
+            tasks
+                .spawn(Conversation { door, site: Arc::clone(&site), address, ticket, stop: stop.clone() }.run(stream));
         }
     }
 }

@@ -38,7 +38,7 @@ impl Store {
         .await
     }
 
-    fn open_file(&self, path: &StorePath) -> io::Result<File> {
+    pub(crate) fn open_file(&self, path: &StorePath) -> io::Result<File> {
         if path.is_root() {
             return self.folder(path).map(File::from);
         }
@@ -48,6 +48,10 @@ impl Store {
 }
 
 impl OpenFile {
+    pub(crate) fn file(&self) -> &File {
+        &self.file
+    }
+
     /// Exactly `len` bytes from `offset`. Does not block.
     pub(crate) async fn read_at(&self, offset: u64, len: usize) -> io::Result<Bytes> {
         let mut buffer = vec![0; len];

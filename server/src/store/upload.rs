@@ -55,6 +55,10 @@ impl Store {
 }
 
 impl Upload {
+    pub(crate) fn file(&self) -> &File {
+        &self.file
+    }
+
     pub(crate) fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.file.write_all(bytes)
     }
@@ -71,7 +75,7 @@ impl Drop for Upload {
 
 /// Creates a file that is never more readable than `like`, not even for a moment.
 pub(super) fn create_like(folder: impl AsFd, name: &[u8], like: Option<&Stat>) -> io::Result<File> {
-    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     let mode = Mode::from_raw_mode(if like.is_some() { 0o600 } else { 0o666 });
     let file = rustix::fs::openat(folder, name, flags, mode)?;
     if let Some(like) = like {

@@ -69,7 +69,10 @@ fn cadaver_and_curl_work() {
 
     server.write("commands", format!("set client-cert certs/me.p12\nopen {}/\nmkcol d\nput local d/file\nlock d/file\npropset d/file colour blue\npropget d/file colour\nunlock d/file\nmove d/file d/moved\nls d\nquit\n", server.connection.url));
     // cadaver takes its CAs from the system alone.
-    let said = shell(&server, "unshare -Urm sh -ec 'mount --bind certs/ca.crt /etc/ssl/certs/ca-certificates.crt; cadaver' <commands");
+    let said = shell(
+        &server,
+        "unshare -Urm sh -ec 'mount --bind certs/ca.crt /etc/ssl/certs/ca-certificates.crt; cadaver' <commands",
+    );
     assert_contains(&said, "Value of colour is: blue");
     assert!(!said.contains("failed"), "{said}");
 

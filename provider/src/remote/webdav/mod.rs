@@ -3,6 +3,7 @@
 mod client;
 mod directories;
 mod explain;
+mod links;
 mod listing;
 
 pub(crate) use client::Settings;
@@ -18,7 +19,9 @@ use tokio::sync::Mutex;
 
 use self::client::{Client, Reply, Request};
 use super::error::{Retry, retrying};
-use super::{Content, Error, Hasher, Member, Read, Remote, RemotePath, Removal, Result, Sink, Stat, WriteOptions};
+use super::{
+    Content, Error, Hasher, Links, Member, Read, Remote, RemotePath, Removal, Result, Sink, Stat, WriteOptions,
+};
 
 pub(crate) struct Webdav {
     client: Client,
@@ -84,6 +87,10 @@ impl Remote for Webdav {
 
     async fn remove_directory(&self, path: &RemotePath) -> Result<Removal> {
         self.remove_if_empty(&self.base.join(path)).await
+    }
+
+    fn links(&self) -> Option<&dyn Links> {
+        Some(self)
     }
 }
 

@@ -60,6 +60,49 @@ pub(crate) enum Command {
         #[command(subcommand)]
         command: CaCommand,
     },
+    /// Make a link by which a machine without a certificate fetches one file from the boot listener
+    #[command(
+        after_help = "Examples:\n  davkeep link /hosts/web1.ign --pointer > user-data.ign\n  davkeep link /hosts/web1/token --ttl 10m --in-url"
+    )]
+    Link(LinkFlags),
+    /// List and revoke links
+    Links {
+        #[command(flatten)]
+        state: StateFlag,
+        #[command(subcommand)]
+        command: LinksCommand,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct LinkFlags {
+    /// The file, below the root; it need not exist yet
+    pub(crate) path: String,
+    #[command(flatten)]
+    pub(crate) state: StateFlag,
+    /// How long the link is good for [default: 1h]
+    #[arg(long, value_parser = davkeep::parse_duration)]
+    pub(crate) ttl: Option<Duration>,
+    /// How often the file can be fetched
+    #[arg(long, default_value_t = 1)]
+    pub(crate) uses: u32,
+    /// Put the token in the URL, for clients that cannot send headers; they may log it
+    #[arg(long)]
+    pub(crate) in_url: bool,
+    /// Print an Ignition config that fetches the file, for user data or an ISO
+    #[arg(long)]
+    pub(crate) pointer: bool,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum LinksCommand {
+    /// Show every link that has not expired, as JSON
+    List,
+    /// End a link now
+    Revoke {
+        /// The link's id, which ends its URL
+        id: String,
+    },
 }
 
 #[derive(Subcommand)]
@@ -123,6 +166,12 @@ pub(crate) struct ServeFlags {
     /// The address that others reach this server by; its host name goes into the certificate
     #[arg(long)]
     pub(crate) url: Option<String>,
+    /// Also serve links and public folders here, over HTTPS without client certificates
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) boot_listen: Option<String>,
+    /// The address that machines reach the boot listener by; it goes into the certificate and into links
+    #[arg(long, value_name = "URL")]
+    pub(crate) boot_url: Option<String>,
     /// A TOML file of access rules and limits, which SIGHUP reloads; without one, only admin has access
     #[arg(long, value_name = "FILE")]
     pub(crate) config: Option<PathBuf>,

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod certificates;
+mod link;
 mod log;
 mod serve;
 
@@ -20,6 +21,10 @@ fn main() -> ExitCode {
         Command::Serve(flags) => serve::serve(flags),
         Command::Run { flags, command } => serve::run(flags, &command),
         Command::Env(state) => env(&state),
+        Command::Link(flags) => link::link(flags).map(|()| ExitCode::SUCCESS),
+        Command::Links { state, command } => {
+            state.folder().and_then(|it| link::links(command, &it)).map(|()| ExitCode::SUCCESS)
+        }
         Command::Cert { state, command } => {
             state.folder().and_then(|it| certificates::cert(command, &it)).map(|()| ExitCode::SUCCESS)
         }

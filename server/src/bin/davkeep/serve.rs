@@ -30,9 +30,13 @@ pub(crate) async fn serve(flags: ServeFlags) -> Result<ExitCode> {
         None => String::new(),
     };
     let (root, url) = (server.root().display(), server.url());
+    let boot =
+        server.connection().boot_url.as_ref().map(|url| format!(", and boot links at {url}")).unwrap_or_default();
     // Nobody reading the greeting is no reason to stop serving.
-    let _ =
-        writeln!(std::io::stdout(), "Serving {root} at {url}\nNext, in another shell: eval \"$(davkeep env{state})\"");
+    let _ = writeln!(
+        std::io::stdout(),
+        "Serving {root} at {url}{boot}\nNext, in another shell: eval \"$(davkeep env{state})\""
+    );
 
     loop {
         tokio::select! {
@@ -95,6 +99,12 @@ fn apply(flags: &ServeFlags, mut builder: Builder) -> Builder {
     }
     if let Some(url) = &flags.url {
         builder = builder.url(url);
+    }
+    if let Some(address) = &flags.boot_listen {
+        builder = builder.boot_listen(address);
+    }
+    if let Some(url) = &flags.boot_url {
+        builder = builder.boot_url(url);
     }
     if let Some(path) = &flags.config {
         builder = builder.config(path);

@@ -1,0 +1,39 @@
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer};
+
+use crate::store::StorePath;
+
+/// `[boot]`: what machines without a certificate may fetch.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Boot {
+    pub(crate) public: Vec<Public>,
+    /// Plain HTTP, for the public folders alone.
+    pub(crate) http_listen: Option<String>,
+    #[serde(deserialize_with = "some_duration")]
+    pub(crate) max_link_ttl: Option<Duration>,
+    /// The CA behind the operator's or the ACME certificate, where machines do not know it.
+    pub(crate) pointer_ca: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct Public(pub(crate) StorePath);
+
+impl TryFrom<String> for Public {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        // An empty string, as from a template that went wrong, would make everything public.
+        if !text.starts_with('/') || text.contains(['*', '{']) {
+            return Err(format!("{text:?} must start with a slash, and takes no patterns"));
+        }
+        StorePath::from_text(&text).map(Self).map_err(|error| error.to_string())
+    }
+}
+
+fn some_duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    super::duration(deserializer).map(Some)
+}
