@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use instant_acme::{
-    Account, AuthorizationHandle, AuthorizationStatus, CertificateIdentifier, ChallengeType, Identifier, NewOrder,
-    RetryPolicy,
+    Account, AuthorizationHandle, AuthorizationStatus, Authorizations, CertificateIdentifier, ChallengeType,
+    Identifier, NewOrder, Order, RetryPolicy,
 };
 use rcgen::{CertificateParams, DistinguishedName, KeyPair};
 
@@ -26,14 +26,10 @@ impl Acme {
         let mut order = account.new_order(&if let Some(old) = replaces { wish.replaces(old) } else { wish }).await?;
 
         // One at a time: a name and its wildcard share one DNS record.
-        let mut authorizations = order.authorizations();
-        while let Some(authorization) = authorizations.next().await {
-            let mut authorization = authorization?;
-            if authorization.status != AuthorizationStatus::Valid {
-                let proved = self.prove(&mut authorization).await;
-                self.proofs.withdraw();
-                proved?;
-            }
+        for index in 0..order.state().authorizations.len() {
+            let proved = self.prove(&mut order, index).await;
+            self.proofs.withdraw();
+            proved?;
         }
         order.poll_ready(&POLLING).await?;
 
@@ -46,7 +42,13 @@ impl Acme {
         Ok(durable::write(&self.certificate_path, pair)?)
     }
 
-    async fn prove(&self, authorization: &mut AuthorizationHandle<'_>) -> Result<(), Failure> {
+    async fn prove(&self, order: &mut Order, index: usize) -> Result<(), Failure> {
+        let mut authorizations = order.authorizations();
+        let mut authorization = nth(&mut authorizations, index).await?;
+        if authorization.status == AuthorizationStatus::Valid {
+            return Ok(());
+        }
+
         let Identifier::Dns(name) = authorization.identifier().identifier.clone() else {
             return Err("the CA asks for proof of something that is not a DNS name".into());
         };
@@ -69,7 +71,7 @@ impl Acme {
             None => self.proofs.offer_tls(&name, proof.digest().as_ref())?,
         }
         let verdict = match challenge.set_ready().await {
-            Ok(()) => verdict(authorization).await,
+            Ok(()) => verdict(order, index).await,
             Err(error) => Err(error.into()),
         };
         if let Some(hook) = &self.config.dns_hook
@@ -81,7 +83,9 @@ impl Acme {
     }
 }
 
-async fn verdict(authorization: &mut AuthorizationHandle<'_>) -> Result<(), Failure> {
+async fn verdict(order: &mut Order, index: usize) -> Result<(), Failure> {
+    let mut authorizations = order.authorizations();
+    let mut authorization = nth(&mut authorizations, index).await?;
     for round in 1..=60 {
         tokio::time::sleep(Duration::from_millis(100) * round).await;
         let state = authorization.refresh().await?;
@@ -93,4 +97,12 @@ async fn verdict(authorization: &mut AuthorizationHandle<'_>) -> Result<(), Fail
         }
     }
     Err("the CA did not validate the challenge within three minutes".into())
+}
+
+/// Looked up for each step, since taking a challenge from a handle uses the handle up.
+async fn nth<'a>(authorizations: &'a mut Authorizations<'_>, index: usize) -> Result<AuthorizationHandle<'a>, Failure> {
+    for _ in 0..index {
+        authorizations.next().await.transpose()?;
+    }
+    Ok(authorizations.next().await.ok_or("the CA has dropped an authorization")??)
 }

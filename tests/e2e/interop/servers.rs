@@ -39,3 +39,18 @@ fn seaweedfs_behind_caddy_conforms() -> Result {
     let peer = Peer::prepare().seaweedfs_behind_caddy();
     check(&peer.provider(), Listings::Complete)
 }
+
+#[test]
+#[ignore = "run by make interop"]
+fn boot_links_say_that_they_need_davkeep() -> Result {
+    for peer in [Peer::prepare().apache(), Peer::prepare().nginx(true), Peer::prepare().rclone()] {
+        for scenario in ["boot-link", "boot-lease"] {
+            crate::conformance::bed_for(scenario, &peer.provider())?
+                .step([])
+                .failing()
+                .apply()?
+                .assert_error("need a davkeep server");
+        }
+    }
+    Ok(())
+}

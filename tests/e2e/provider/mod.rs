@@ -1,3 +1,4 @@
+mod boot_links;
 mod connections;
 mod directories;
 mod endpoints;

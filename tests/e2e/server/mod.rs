@@ -1,4 +1,5 @@
 mod access;
+mod boot;
 mod certificates;
 mod configuration;
 mod crashes;

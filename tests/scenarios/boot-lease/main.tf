@@ -1,0 +1,20 @@
+ephemeral "remotefs_boot_link" "it" {
+  path = "/secret"
+  ttl  = "3s"
+}
+
+# A machine that takes longer to boot than the link's ttl.
+resource "terraform_data" "machine" {
+  provisioner "local-exec" {
+    command = <<-END
+      sleep 5
+      printf 'Authorization: Bearer %s' "$TOKEN" |
+        curl --fail --silent --header @- --cacert "$REMOTEFS_CA_FILE_PATH" --output ../fetched "$URL"
+      printf %s "$TOKEN" >../token
+    END
+    environment = {
+      URL   = ephemeral.remotefs_boot_link.it.url
+      TOKEN = ephemeral.remotefs_boot_link.it.token
+    }
+  }
+}
