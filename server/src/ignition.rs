@@ -66,8 +66,8 @@ pub(crate) fn fault(mut file: &File) -> io::Result<Option<String>> {
     let numbers: Option<Vec<u64>> =
         version.split('-').next().unwrap_or_default().split('.').map(|it| it.parse().ok()).collect();
     match numbers.as_deref() {
-        Some(&[major @ 2.., minor, _]) if (major, minor) > NEWEST_KNOWN => Ok(None),
-        Some([2.., _, _]) => {
+        Some(&[major, minor, _]) if (major, minor) > NEWEST_KNOWN => Ok(None),
+        Some([2 | 3, _, _]) => {
             file.rewind()?;
             let sections = serde_json::from_reader::<_, Sections>(BufReader::new(file.take(len)));
             sections.map_or_else(
