@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::Parser;
 
-use crate::{install, plugin, provider};
+use crate::{install, plugin, provider, remote};
 
 /// The remotefs provider for Terraform and OpenTofu. They start it themselves, once it is installed.
 #[derive(Parser)]
@@ -48,6 +49,10 @@ pub fn main() -> ExitCode {
 fn serve() -> Result<()> {
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     let outcome = runtime.block_on(plugin::serve(provider::host()));
+    remote::CLEAN_UPS.close();
+    // The CLI kills a plugin that takes two seconds to end.
+    let _ =
+        runtime.block_on(async { tokio::time::timeout(Duration::from_millis(1200), remote::CLEAN_UPS.wait()).await });
     runtime.shutdown_background();
     outcome
 }

@@ -40,7 +40,7 @@ impl Block for Remotefs {
     }
 
     fn validate(&self, config: &Value) -> Result<()> {
-        endpoint::validate(config)
+        endpoint::validate_provider(config)
     }
 }
 

@@ -2,6 +2,7 @@ use std::fmt;
 
 use url::{Host, Url};
 
+use crate::framework::Value;
 use crate::remote::RemotePath;
 
 /// A place on a host. All spellings of one place are equal, and display as the same URL.
@@ -10,6 +11,7 @@ pub(crate) struct Address {
     /// Scheme, host and port; the default port is left out.
     pub(crate) origin: String,
     pub(crate) path: RemotePath,
+    /// Only WebDAV asks.
     pub(crate) is_loopback: bool,
 }
 
@@ -33,6 +35,45 @@ impl Address {
             host => host == Some(Host::Domain("localhost")),
         };
         Ok(Self { origin: url.origin().ascii_serialization(), path: RemotePath::from_url(url.path())?, is_loopback })
+    }
+
+    pub(super) fn from_sftp(host: &str, port: u16, path: RemotePath) -> Result<Self, String> {
+        let bare = host.trim_matches(['[', ']']);
+        let parsed =
+            bare.parse().map(Host::<String>::Ipv6).or_else(|_| Host::parse(bare)).ok().filter(|_| bare.is_ascii());
+        let host = parsed.ok_or("It must be a host name or an address, with no user, port or scheme.")?;
+        Ok(Self {
+            origin: format!("sftp://{host}{}", if port == 22 { String::new() } else { format!(":{port}") }),
+            path,
+            is_loopback: false,
+        })
+    }
+
+    /// The URL of an import, with the name and the attributes of the block that reaches its host.
+    pub(super) fn from_import(text: &str) -> Result<(Self, &'static str, Value), String> {
+        let Some(url) = Url::parse(text).ok().filter(|url| url.scheme() == "sftp") else {
+            let address = Self::from_http_url(text)?;
+            return Ok((address.clone(), "webdav", Value::object([("base_url", address.origin.into())])));
+        };
+        if url.password().is_some() || url.query().is_some() {
+            return Err(
+                "It may not hold a password or a query. End it with #NAME to use the provider's credentials.".into()
+            );
+        }
+        let (host, user) = (
+            url.host_str().unwrap_or_default(),
+            percent_encoding::percent_decode_str(url.username()).decode_utf8_lossy(),
+        );
+        let block = [
+            ("host", host.into()),
+            ("port", url.port().map(i64::from).into()),
+            ("username", Some(&*user).filter(|it| !it.is_empty()).into()),
+        ];
+        Ok((
+            Self::from_sftp(host, url.port().unwrap_or(22), RemotePath::from_url(url.path())?)?,
+            "sftp",
+            Value::object(block),
+        ))
     }
 
     pub(crate) fn join(&self, path: &RemotePath) -> Self {

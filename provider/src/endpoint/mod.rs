@@ -2,6 +2,7 @@
 
 mod address;
 mod settings;
+mod sftp;
 mod webdav;
 
 pub(crate) use address::Address;
@@ -12,18 +13,28 @@ use std::fmt::Display;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use crate::framework::{Attribute, Diagnostic, Kind, Result, Value};
+use crate::remote::sftp::{Connection, Sftp};
 use crate::remote::{self, Remote, RemotePath};
 
-/// The provider's configuration, and the connections made from it so far.
+/// The provider's configuration, and the connections made from it so far, by their settings.
 #[derive(Default)]
 pub(crate) struct Endpoints {
     provider: OnceLock<Defaults>,
     remotes: Mutex<HashMap<Value, Arc<dyn Remote>>>,
+    ssh: Mutex<HashMap<Value, Arc<Connection>>>,
 }
 
 struct Defaults {
-    webdav: Value,
-    credentials: Value,
+    /// The provider's block, with `webdav` completed from the environment.
+    config: Value,
+    /// That of resources without an endpoint of their own; `None` if the block has an address for both.
+    protocol: Option<Protocol>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Protocol {
+    Webdav,
+    Sftp,
 }
 
 /// Where a resource is, and the way there.
@@ -35,31 +46,45 @@ pub(crate) struct Place {
 
 /// The endpoint attributes of a block.
 pub(crate) fn attributes(owner: Owner) -> Vec<Attribute> {
-    let description = match owner {
-        Owner::Provider => "The WebDAV server. An attribute left out comes from `REMOTEFS_` and its name in capitals.",
-        _ => {
-            "A WebDAV server other than the provider's. It inherits the provider's CA and client certificate, never its password."
-        }
+    let [webdav, sftp] = match owner {
+        Owner::Provider => [
+            "The WebDAV server. An attribute left out comes from `REMOTEFS_` and its name in capitals.",
+            "The SFTP host.",
+        ],
+        _ => [
+            "A WebDAV server other than the provider's. It inherits the provider's CA and client certificate, never its password.",
+            "An SFTP host other than the provider's. It inherits the provider's user, keys, known hosts and SSHFP settings, never its password.",
+        ],
     };
-    let mut attributes = vec![Attribute::optional("webdav", Kind::Object(webdav::attributes(owner)), description)];
+    let mut attributes = vec![
+        Attribute::optional("webdav", Kind::Object(webdav::attributes(owner)), webdav),
+        Attribute::optional("sftp", Kind::Object(sftp::attributes(owner)), sftp),
+    ];
     if owner == Owner::Provider {
-        let entry = Kind::ObjectMap([webdav::trust_attributes(), owner.login()].concat());
+        let mut entry = [webdav::trust_attributes(), owner.login(), vec![sftp::use_agent()]].concat();
+        entry.retain(|attribute| attribute.name != "credentials");
         attributes.push(Attribute::optional(
             "credentials",
-            entry,
+            Kind::ObjectMap(entry),
             "Named credentials, for the endpoints of resources.",
         ));
     }
     attributes
 }
 
-pub(crate) fn validate(config: &Value) -> Result<()> {
-    webdav::validate(&config["webdav"]).map_err(|diagnostic| diagnostic.at("webdav"))
+pub(crate) fn validate_provider(config: &Value) -> Result<()> {
+    webdav::validate(&config["webdav"]).map_err(|diagnostic| diagnostic.at("webdav"))?;
+    sftp::validate(&config["sftp"]).map_err(|diagnostic| diagnostic.at("sftp"))
+}
+
+pub(crate) fn validate(resource: &Value) -> Result<()> {
+    settings::at_most_one(resource, &["webdav", "sftp"]).map_err(|diagnostic| diagnostic.at("sftp"))?;
+    validate_provider(resource)
 }
 
 /// Whether a resource has an endpoint of its own, or may turn out to.
 pub(crate) fn has_own(resource: &Value) -> bool {
-    !resource["webdav"].is_null()
+    Protocol::of(resource).is_some()
 }
 
 /// A resource's `path`, if it is known.
@@ -76,29 +101,35 @@ pub(crate) fn keep_spelling(prior: &Value, proposed: &mut Value) -> Result<()> {
     if path(prior).ok().flatten().is_some_and(|old| path(proposed).is_ok_and(|new| new == Some(old))) {
         proposed.set("path", prior["path"].clone());
     }
-    let (old, new) = (&prior["webdav"], &proposed["webdav"]);
-    if webdav::address(old)?.is_some_and(|old| webdav::address(new).is_ok_and(|new| new == Some(old))) {
-        proposed.set("webdav", new.clone().with("base_url", old["base_url"].clone()));
+    for (protocol, name) in [(Protocol::Webdav, "base_url"), (Protocol::Sftp, "host"), (Protocol::Sftp, "base_path")] {
+        let (old, new) = (&prior[protocol.block()], &proposed[protocol.block()]);
+        // Terraform lets a prior value stand in only where neither is null.
+        if old[name].is_set()
+            && new[name].is_set()
+            && protocol.address(old)?.is_some_and(|old| protocol.address(new).is_ok_and(|new| new == Some(old)))
+        {
+            proposed.set(protocol.block(), new.clone().with(name, old[name].clone()));
+        }
     }
     Ok(())
 }
 
 impl Endpoints {
     pub(crate) fn configure(&self, config: &Value) -> Result<()> {
-        let credentials = config["credentials"].clone();
-        let webdav = webdav::provider_settings(&config["webdav"], entry(&credentials, &config["webdav"])?)?;
-        self.provider.get_or_init(|| Defaults { webdav, credentials });
+        let protocol = match (config["webdav"]["base_url"].is_null(), config["sftp"]["host"].is_null()) {
+            (_, true) => Some(Protocol::Webdav),
+            (true, false) => Some(Protocol::Sftp),
+            (false, false) => None,
+        };
+        let webdav = webdav::provider_settings(&config["webdav"], entry(config, &config["webdav"])?)?;
+        let sftp = sftp::complete(&config["sftp"], entry(config, &config["sftp"])?, &Value::Null);
+        self.provider
+            .get_or_init(|| Defaults { config: config.clone().with("webdav", webdav).with("sftp", sftp), protocol });
         Ok(())
     }
 
-    /// The base of a resource's endpoint; `None` until it is known.
-    pub(crate) fn base(&self, resource: &Value) -> Result<Option<Address>> {
-        let block = if has_own(resource) { &resource["webdav"] } else { &self.defaults()?.webdav };
-        if block["base_url"].is_null() {
-            let detail = "Give the provider or this resource a webdav block, or set REMOTEFS_BASE_URL. For a local server, run: eval \"$(davkeep env)\"";
-            return Err(Diagnostic::error("no endpoint is configured", detail));
-        }
-        webdav::address(block)
+    pub(crate) fn is_webdav(&self, resource: &Value) -> bool {
+        self.block(resource).is_ok_and(|(protocol, block)| protocol == Protocol::Webdav && block.is_set())
     }
 
     /// A resource's URL; `None` until it is known.
@@ -109,30 +140,28 @@ impl Endpoints {
     /// `None` until the address and the credentials are known.
     pub(crate) fn find(&self, resource: &Value) -> Result<Option<Place>> {
         let Some((base, path)) = self.base(resource)?.zip(path(resource)?) else { return Ok(None) };
-        let (defaults, own) = (self.defaults()?, &resource["webdav"]);
-        let settings = match has_own(resource) {
-            true => webdav::resource_settings(own, entry(&defaults.credentials, own)?, &defaults.webdav),
-            false => defaults.webdav.clone(),
-        };
+        let (protocol, settings) = self.settings(resource)?;
         if settings.has_unknown() {
             return Ok(None);
         }
-        let mut remotes = self.remotes.lock().unwrap_or_else(PoisonError::into_inner);
-        let remote = match remotes.get(&settings) {
-            Some(remote) => Arc::clone(remote),
-            None => {
-                let remote: Arc<dyn Remote> = Arc::new(webdav::connect(&settings, &base)?);
-                remotes.insert(settings, Arc::clone(&remote));
-                remote
+        let remote = cached(&self.remotes, &settings, || match protocol {
+            Protocol::Webdav => Ok(Arc::new(webdav::connect(&settings, &base)?) as Arc<dyn Remote>),
+            Protocol::Sftp => {
+                let host = settings.clone().with("base_path", Value::Null);
+                Ok(Arc::new(Sftp::new(
+                    cached(&self.ssh, &host, || sftp::connect(&host).map(Arc::new))?,
+                    base.path.clone(),
+                )))
             }
-        };
+        })?;
         Ok(Some(Place { remote, url: base.join(&path).to_string(), path }))
     }
 
     /// [`find`](Self::find), for work that cannot wait.
     pub(crate) fn place(&self, resource: &Value) -> Result<Place> {
         self.find(resource)?.ok_or_else(|| {
-            let detail = "The provider's configuration depends on something that does not exist yet. Add that to this block's depends_on, or apply it first with -target.";
+            let detail = "The provider's configuration depends on something that does not exist yet. \
+                Add that to this block's depends_on, or apply it first with -target.";
             Diagnostic::error("the endpoint is not known yet", detail)
         })
     }
@@ -141,31 +170,80 @@ impl Endpoints {
     ///
     /// A URL outside the provider's base gives the resource an endpoint of its own; `#NAME` names its credentials.
     pub(crate) fn imported(&self, id: &str) -> Result<Value> {
-        let invalid = |reason: String| Diagnostic::error("cannot import from that id", reason);
         let mut state = Value::object([("path", id.into())]);
         if id.split_once("://").is_some_and(|(scheme, _)| !scheme.contains('/')) {
             let (url, credentials) = id.split_once('#').map_or((id, None), |(url, name)| (url, Some(name)));
-            let target = Address::from_http_url(url).map_err(invalid)?;
+            let (target, name, block) =
+                Address::from_import(url).map_err(|reason| Diagnostic::error("cannot import from that id", reason))?;
             let below = self.base(&Value::Null).ok().flatten().and_then(|base| target.below(&base));
-            match below.filter(|_| credentials.is_none()) {
-                Some(path) => state.set("path", path.to_string()),
-                None => {
-                    state.set("path", target.path.to_string());
-                    state.set(
-                        "webdav",
-                        Value::object([("base_url", target.origin.into()), ("credentials", credentials.into())]),
-                    );
-                }
-            }
+            state = match below.filter(|_| credentials.is_none() && block["username"].is_null()) {
+                Some(path) => state.with("path", path.to_string()),
+                None => state.with("path", target.path.to_string()).with(name, block.with("credentials", credentials)),
+            };
         }
         let url = self.place(&state)?.url;
         Ok(state.with("url", url))
+    }
+
+    /// The base of a resource's endpoint; `None` until it is known.
+    fn base(&self, resource: &Value) -> Result<Option<Address>> {
+        let (protocol, block) = self.block(resource)?;
+        if protocol == Protocol::Webdav && block["base_url"].is_null() {
+            let detail = "Give the provider or this resource a webdav or sftp block, or set REMOTEFS_BASE_URL. \
+                For a local server, run: eval \"$(davkeep env)\"";
+            return Err(Diagnostic::error("no endpoint is configured", detail));
+        }
+        protocol.address(block)
+    }
+
+    /// The resource's own block, or else the provider's.
+    fn block<'a>(&'a self, resource: &'a Value) -> Result<(Protocol, &'a Value)> {
+        if let Some(protocol) = Protocol::of(resource) {
+            return Ok((protocol, &resource[protocol.block()]));
+        }
+        let Defaults { config, protocol } = self.defaults()?;
+        let protocol = protocol.ok_or_else(|| {
+            Diagnostic::error(
+                "the provider has both a WebDAV and an SFTP address",
+                "Give this resource a block of its own, or use two provider aliases.",
+            )
+        })?;
+        Ok((protocol, &config[protocol.block()]))
+    }
+
+    /// That block, with all that it inherits.
+    fn settings(&self, resource: &Value) -> Result<(Protocol, Value)> {
+        let ((protocol, block), provider) = (self.block(resource)?, &self.defaults()?.config);
+        let mut settings = match protocol {
+            _ if !has_own(resource) => block.clone(),
+            Protocol::Webdav => webdav::resource_settings(block, entry(provider, block)?, &provider["webdav"]),
+            Protocol::Sftp => sftp::complete(block, entry(provider, block)?, &provider["sftp"]),
+        };
+        if protocol == Protocol::Sftp {
+            settings.set("jump", sftp::complete(&block["jump"], entry(provider, &block["jump"])?, &settings));
+        }
+        Ok((protocol, settings))
     }
 
     fn defaults(&self) -> Result<&Defaults> {
         self.provider
             .get()
             .ok_or_else(|| Diagnostic::error("the provider is not configured", "An earlier error says why."))
+    }
+}
+
+impl Protocol {
+    /// That of a resource's own block.
+    fn of(resource: &Value) -> Option<Self> {
+        [Self::Webdav, Self::Sftp].into_iter().find(|protocol| !resource[protocol.block()].is_null())
+    }
+
+    fn block(self) -> &'static str {
+        if self == Self::Webdav { "webdav" } else { "sftp" }
+    }
+
+    fn address(self, block: &Value) -> Result<Option<Address>> {
+        if self == Self::Webdav { webdav::address(block) } else { sftp::address(block) }
     }
 }
 
@@ -183,12 +261,20 @@ impl remote::Error {
 }
 
 /// The entry of the provider's `credentials` that a block names; null if it names none.
-fn entry<'a>(credentials: &'a Value, block: &'a Value) -> Result<&'a Value> {
+fn entry<'a>(provider: &'a Value, block: &'a Value) -> Result<&'a Value> {
     let Some(name) = block["credentials"].str() else { return Ok(&block["credentials"]) };
-    if credentials[name].is_null() {
+    if provider["credentials"][name].is_null() {
         let detail =
             "Add it to the provider's credentials. It must stay there until the resources that name it are destroyed.";
         return Err(Diagnostic::error(format!("the provider has no credentials named {name:?}"), detail));
     }
-    Ok(&credentials[name])
+    Ok(&provider["credentials"][name])
+}
+
+fn cached<T: Clone>(cache: &Mutex<HashMap<Value, T>>, settings: &Value, make: impl FnOnce() -> Result<T>) -> Result<T> {
+    let mut cache = cache.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(known) = cache.get(settings) {
+        return Ok(known.clone());
+    }
+    Ok(cache.entry(settings.clone()).or_insert(make()?).clone())
 }

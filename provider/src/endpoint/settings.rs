@@ -40,31 +40,29 @@ impl Owner {
         vec![
             text("username", "The user to log in as."),
             self.secret("password", "That user's password."),
-            text("certificate", "The client certificate, as text."),
+            text("certificate", "The client certificate, as text: PEM for WebDAV, an OpenSSH certificate for SFTP."),
             text("certificate_path", "The file of the client certificate."),
             self.secret("private_key", "The private key, as text."),
             text("private_key_path", "The file of the private key."),
             self.secret("private_key_passphrase", "The passphrase of an encrypted private key."),
+            text("credentials", "The name of an entry in the provider's `credentials`."),
         ]
     }
+}
 
-    /// The attributes that end a block of either protocol.
-    pub(super) fn tuning(self) -> Vec<Attribute> {
-        let time = |name, description| {
-            Attribute::optional(name, Kind::String, description).checked(|it| duration(it).map(drop))
-        };
-        vec![
-            Attribute::optional("credentials", Kind::String, "The name of an entry in the provider's `credentials`."),
-            time("connect_timeout", "How long to wait for a connection. The default is `10s`."),
-            time("idle_timeout", "How long a transfer may make no progress. The default is `60s`."),
-            Attribute::optional(
-                "max_retries",
-                Kind::Number,
-                "How often to try again after a passing failure. The default is 4.",
-            )
-            .checked(|it| it.number::<u8>().map(drop).ok_or("It must be a whole number from 0 to 255.".to_owned())),
-        ]
-    }
+pub(super) fn patience_attributes() -> Vec<Attribute> {
+    let time =
+        |name, description| Attribute::optional(name, Kind::String, description).checked(|it| duration(it).map(drop));
+    vec![
+        time("connect_timeout", "How long to wait for a connection. The default is `10s`."),
+        time("idle_timeout", "How long a transfer may make no progress. The default is `60s`."),
+        Attribute::optional(
+            "max_retries",
+            Kind::Number,
+            "How often to try again after a passing failure. The default is 4.",
+        )
+        .checked(|it| it.number::<u8>().map(drop).ok_or("It must be a whole number from 0 to 255.".to_owned())),
+    ]
 }
 
 const USE_CREDENTIALS: &str = r#"A secret cannot stand in this block: Terraform would have to store it to refresh or destroy. Put it in the provider's credentials, and name the entry here:

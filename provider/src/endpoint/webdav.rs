@@ -27,7 +27,7 @@ pub(super) fn attributes(owner: Owner) -> Vec<Attribute> {
             "Send a password over `http://` to a host other than loopback.",
         ),
     ];
-    [own, trust_attributes(), owner.login(), owner.tuning()].concat()
+    [own, trust_attributes(), owner.login(), settings::patience_attributes()].concat()
 }
 
 /// What an entry of `credentials` has for WebDAV alone.

@@ -11,7 +11,7 @@ use futures_util::stream::{self, Stream};
 use sha2::Digest;
 use tokio_util::sync::CancellationToken;
 
-const CHUNK: u64 = 256 << 10;
+pub(super) const CHUNK: usize = 256 << 10;
 
 /// A SHA-512.
 pub type Sha512 = [u8; 64];
@@ -56,7 +56,7 @@ impl Content {
             }
             let mut file = File::open(path)?;
             let before = stamp(&file.metadata()?);
-            let (mut hasher, mut buffer, mut len) = (sha2::Sha512::new(), vec![0; CHUNK as usize], 0);
+            let (mut hasher, mut buffer, mut len) = (sha2::Sha512::new(), vec![0; CHUNK], 0);
             while !abandoned.is_cancelled()
                 && let count @ 1.. = file.read(&mut buffer)?
             {
@@ -78,9 +78,9 @@ impl Content {
     }
 
     /// The bytes. If a file was edited meanwhile, an error takes the last chunk's place, so no host keeps a mix.
-    pub(crate) fn chunks(&self) -> impl Stream<Item = io::Result<Bytes>> + Send + use<> {
-        stream::try_unfold((self.clone(), 0), async |(content, offset): (Self, u64)| {
-            let end = content.len.min(offset + CHUNK);
+    pub(crate) fn chunks(&self, size: usize) -> impl Stream<Item = io::Result<Bytes>> + Send + use<> {
+        stream::try_unfold((self.clone(), 0), move |(content, offset): (Self, u64)| async move {
+            let end = content.len.min(offset + size as u64);
             Ok(if offset == end { None } else { Some((content.chunk(offset, end).await?, (content, end))) })
         })
     }

@@ -3,6 +3,7 @@
 mod content;
 mod error;
 mod path;
+pub(crate) mod sftp;
 pub(crate) mod webdav;
 
 pub(crate) use content::Hasher;
@@ -10,10 +11,14 @@ pub use content::{Content, Sha512, Sink};
 pub use error::{Error, Result};
 pub use path::RemotePath;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use tokio_util::task::TaskTracker;
+
+/// What interrupted transfers still have to clear away. The process waits for it before it ends.
+pub(crate) static CLEAN_UPS: LazyLock<TaskTracker> = LazyLock::new(TaskTracker::new);
 
 /// A tree of files on one host. Paths start at the endpoint's base.
 ///
@@ -44,6 +49,32 @@ pub trait Remote: Send + Sync {
     fn links(&self) -> Option<&dyn Links> {
         None
     }
+
+    /// `None` for a protocol without modes and owners.
+    fn owners(&self) -> Option<&dyn Owners> {
+        None
+    }
+}
+
+#[async_trait]
+pub trait Owners: Send + Sync {
+    async fn number(&self, account: Account, name: &str) -> Result<u32>;
+
+    /// Changes what `wanted` sets, and leaves the rest and the content alone.
+    async fn set(&self, path: &RemotePath, wanted: Ownership) -> Result<()>;
+}
+
+#[derive(Clone, Copy)]
+pub enum Account {
+    User,
+    Group,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Ownership {
+    pub mode: Option<u32>,
+    pub uid: Option<u32>,
+    pub gid: Option<u32>,
 }
 
 /// Boot links. Only davkeep has them; with any other server, `create` says so.
@@ -81,6 +112,7 @@ pub fn connect(provider: serde_json::Value) -> std::result::Result<Arc<dyn Remot
 #[derive(Clone, Debug, PartialEq)]
 pub struct Stat {
     pub is_directory: bool,
+    pub ownership: Ownership,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -103,6 +135,10 @@ pub enum Read {
 pub struct WriteOptions {
     /// Fail if a file is already there.
     pub create_only: bool,
+    /// What is not set here is kept from the old file.
+    pub ownership: Ownership,
+    /// Makes 0600 the mode of a new file, in place of 0644.
+    pub is_secret: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

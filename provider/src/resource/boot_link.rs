@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{Difference, PLACE, compare_place, file_path};
+use super::{Difference, compare_place, file_path};
 use crate::endpoint::{self, Endpoints, Owner, Place};
 use crate::framework::{Attribute, Block, Change, Diagnostics, Kind, Object, Plan, Resource, Result, Schema, Value};
 use crate::remote::{Error, Links};
@@ -43,7 +43,7 @@ impl Resource for BootLink {
             }
             replace.extend(["ttl", "uses", "keepers"].into_iter().filter(|name| prior[name] != state[name]));
             if compare_place(&self.0, &prior, &state)? != Difference::Same {
-                replace.extend(PLACE);
+                replace.extend(["path", "webdav"]);
             }
         }
         Ok(Plan { object: Object { state, private }, replace })

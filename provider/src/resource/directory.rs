@@ -31,18 +31,19 @@ impl Block for Directory {
 
 #[async_trait]
 impl Resource for Directory {
-    async fn read(&self, prior: Object, _: &Diagnostics) -> Result<Option<Object>> {
+    async fn read(&self, mut prior: Object, _: &Diagnostics) -> Result<Option<Object>> {
         let Some(place) = self.endpoints.find(&prior.state)? else { return Ok(Some(prior)) };
         let Some(stat) = place.remote.stat(&place.path).await.map_err(place.cannot("read"))? else { return Ok(None) };
         if !stat.is_directory {
             return Err(place.cannot("read")(Error::is_file()));
         }
+        ownership::refresh(&place, &mut prior.state).await?;
         Ok(Some(Object { state: prior.state.with("url", place.url), ..prior }))
     }
 
-    async fn plan(&self, prior: Object, mut state: Value, config: &Value, notes: &Diagnostics) -> Result<Plan> {
-        ownership::warn_if_unsupported(config, notes);
+    async fn plan(&self, prior: Object, mut state: Value, _: &Value, notes: &Diagnostics) -> Result<Plan> {
         let Object { state: prior, private } = prior;
+        ownership::plan(&self.endpoints, &prior, &mut state, notes);
         let mut replace = Vec::new();
         if !prior.is_null() {
             endpoint::keep_spelling(&prior, &mut state)?;
@@ -58,9 +59,11 @@ impl Resource for Directory {
 
     async fn apply(&self, Change { planned, .. }: Change, _: &Diagnostics) -> Result<Object> {
         let place = self.endpoints.place(&planned.state)?;
+        let wanted = ownership::wanted(&place, &planned.state).await?;
         let mut turn = self.ledger.turn(&place.url).await;
         place.remote.create_directory(&place.path).await.map_err(place.cannot("create"))?;
         turn.mark_written();
+        ownership::apply(&place, wanted).await?;
         Ok(Object { state: planned.state.with("url", place.url), ..planned })
     }
 

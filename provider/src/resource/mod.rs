@@ -22,7 +22,7 @@ use crate::framework::{Attribute, Diagnostic, Diagnostics, Kind, Result, Value};
 use crate::remote::RemotePath;
 
 /// The attributes that say where a resource is.
-const PLACE: [&str; 2] = ["path", "webdav"];
+const PLACE: [&str; 3] = ["path", "webdav", "sftp"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Difference {

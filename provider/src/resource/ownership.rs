@@ -1,6 +1,8 @@
-//! `permissions`, `owner` and `group`.
+//! `permissions`, `owner` and `group`. Refresh writes what the host has into state, so that the plan shows the drift.
 
-use crate::framework::{Attribute, Diagnostic, Diagnostics, Kind, Value};
+use crate::endpoint::{Endpoints, Place};
+use crate::framework::{Attribute, Diagnostic, Diagnostics, Kind, Result, Value};
+use crate::remote::{Account, Error, Owners, Ownership};
 
 const NAMES: [&str; 3] = ["permissions", "owner", "group"];
 
@@ -8,8 +10,12 @@ pub(super) fn attributes() -> Vec<Attribute> {
     let account = |name, number, description| {
         let inner = vec![
             Attribute::optional("name", Kind::String, "Looked up in the host's `/etc/passwd` or `/etc/group`."),
-            Attribute::optional(number, Kind::Number, "The number, which needs no look-up.")
-                .checked(|it| it.number::<u32>().map(drop).ok_or("It must be a whole number from 0.".into())),
+            Attribute::optional(
+                number,
+                Kind::Number,
+                "The number, which needs no look-up, and counts if both are set.",
+            )
+            .checked(|it| it.number::<u32>().map(drop).ok_or("It must be a whole number from 0.".into())),
         ];
         Attribute::optional(name, Kind::Object(inner), description)
     };
@@ -23,10 +29,63 @@ pub(super) fn attributes() -> Vec<Attribute> {
     ]
 }
 
-pub(super) fn warn_if_unsupported(config: &Value, notes: &Diagnostics) {
-    for name in NAMES.into_iter().filter(|name| config[name].is_set()) {
+/// Keeps the prior spelling of an equal mode, and warns where none of this has an effect.
+pub(super) fn plan(endpoints: &Endpoints, prior: &Value, proposed: &mut Value, notes: &Diagnostics) {
+    if mode(&prior["permissions"]).is_some_and(|old| Some(old) == mode(&proposed["permissions"])) {
+        proposed.set("permissions", prior["permissions"].clone());
+    }
+    for name in NAMES.into_iter().filter(|name| proposed[name].is_set() && endpoints.is_webdav(proposed)) {
         let detail = "WebDAV has no modes or owners. Remove it, or use SFTP.";
         notes.add(Diagnostic::warning(format!("{name} has no effect over WebDAV"), detail).at(name));
+    }
+}
+
+pub(super) async fn refresh(place: &Place, state: &mut Value) -> Result<()> {
+    let wanted = wanted(place, state).await?;
+    if wanted == Ownership::default() {
+        return Ok(());
+    }
+    let Some(found) = place.remote.stat(&place.path).await.map_err(place.cannot("read"))? else { return Ok(()) };
+    let drifted =
+        |wanted: Option<u32>, found: Option<u32>| found.filter(|found| wanted.is_some_and(|wanted| wanted != *found));
+    if let Some(mode) = drifted(wanted.mode, found.ownership.mode) {
+        state.set("permissions", format!("{mode:04o}"));
+    }
+    for (name, key, number) in [
+        ("owner", "uid", drifted(wanted.uid, found.ownership.uid)),
+        ("group", "gid", drifted(wanted.gid, found.ownership.gid)),
+    ] {
+        if let Some(number) = number {
+            state.set(name, Value::object([(key, i64::from(number).into())]));
+        }
+    }
+    Ok(())
+}
+
+/// What `state` asks for, in numbers. Nothing, where the protocol has no owners.
+pub(super) async fn wanted(place: &Place, state: &Value) -> Result<Ownership> {
+    let Some(owners) = place.remote.owners() else { return Ok(Ownership::default()) };
+    let uid =
+        number(owners, Account::User, &state["owner"], "uid").await.map_err(place.cannot("find the owner for"))?;
+    let gid =
+        number(owners, Account::Group, &state["group"], "gid").await.map_err(place.cannot("find the group for"))?;
+    Ok(Ownership { mode: mode(&state["permissions"]), uid, gid })
+}
+
+pub(super) async fn apply(place: &Place, wanted: Ownership) -> Result<()> {
+    let Some(owners) = place.remote.owners().filter(|_| wanted != Ownership::default()) else { return Ok(()) };
+    owners.set(&place.path, wanted).await.map_err(place.cannot("set the mode and owner of"))
+}
+
+async fn number(
+    owners: &dyn Owners,
+    account: Account,
+    value: &Value,
+    key: &str,
+) -> std::result::Result<Option<u32>, Error> {
+    match (value[key].number(), value["name"].str()) {
+        (None, Some(name)) => owners.number(account, name).await.map(Some),
+        (number, _) => Ok(number),
     }
 }
 

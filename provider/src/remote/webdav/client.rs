@@ -13,6 +13,7 @@ use tokio::sync::Notify;
 use url::Url;
 
 use super::explain;
+use crate::remote::content::CHUNK;
 use crate::remote::{Content, Error, Patience, Result, Sink};
 
 const MOST_REDIRECTS: usize = 5;
@@ -89,7 +90,7 @@ impl Client {
         if let Some(content) = request.body {
             // Some servers store a chunked upload as an empty file.
             let progress = Arc::clone(&progress);
-            let chunks = content.chunks().inspect_ok(move |_| progress.notify_one());
+            let chunks = content.chunks(CHUNK).inspect_ok(move |_| progress.notify_one());
             builder = builder.header(CONTENT_LENGTH, content.len()).body(Body::wrap_stream(chunks));
         }
         let stalled = async { while tokio::time::timeout(self.patience.idle, progress.notified()).await.is_ok() {} };

@@ -34,7 +34,7 @@ impl Webdav {
                 }
             }
         };
-        Ok(Some(Stat { is_directory }))
+        Ok(Some(Stat { is_directory, ownership: Default::default() }))
     }
 
     pub(super) async fn list_once(&self, path: &RemotePath) -> Result<Option<Vec<Member>>> {

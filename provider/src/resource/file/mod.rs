@@ -12,6 +12,7 @@ use async_trait::async_trait;
 
 use self::record::Record;
 use super::ledger::Ledger;
+use super::ownership;
 use crate::digest::{Digest, Salt};
 use crate::endpoint::{self, Endpoints, Place};
 use crate::framework::{Block, Change, Diagnostic, Diagnostics, Object, Plan, Resource, Result, Schema, Value};
@@ -61,14 +62,15 @@ impl Resource for File {
         if let Some(Digest::Plain(content)) = record.digest {
             record.digest = Some(Digest::of(&content, salt_for(&state, None).as_ref()).await);
         }
+        ownership::refresh(&place, &mut state).await?;
         if state["revision"].is_null() {
             state.set("revision", new_revision());
         }
         Ok(Some(Object { state: state.with("url", place.url).with("drifted", drifted), private: record.encode() }))
     }
 
-    async fn plan(&self, prior: Object, proposed: Value, config: &Value, notes: &Diagnostics) -> Result<Plan> {
-        super::ownership::warn_if_unsupported(config, notes);
+    async fn plan(&self, prior: Object, mut proposed: Value, config: &Value, notes: &Diagnostics) -> Result<Plan> {
+        ownership::plan(&self.endpoints, &prior.state, &mut proposed, notes);
         if prior.state.is_null() {
             return self.plan_create(&prior.private, proposed, config, notes);
         }
@@ -79,12 +81,25 @@ impl Resource for File {
         let Change { prior, planned: Object { mut state, private }, config } = change;
         let mut record = Record::decode(&private)?;
         let place = self.endpoints.place(&state)?;
+        let mut ownership = ownership::wanted(&place, &state).await?;
+        // From then on a rewrite keeps the mode that it finds, as does an import.
+        if is_secret(&state) && !is_secret(&prior) && !record.imported {
+            ownership.mode.get_or_insert(0o600);
+        }
         if record.write {
             let config = config.with("file_content", state["file_content"].clone());
             let create_only = prior.is_null() && state["overwrite"].bool() == Some(false);
-            self.write(&place, &state, &config, &mut record, create_only).await?;
+            self.write(
+                &place,
+                &state,
+                &config,
+                &mut record,
+                &WriteOptions { create_only, ownership, is_secret: is_secret(&state) },
+            )
+            .await?;
             state = state.with("revision", new_revision()).with("drifted", false);
         } else {
+            ownership::apply(&place, ownership).await?;
             move_digest(&place, &prior, &state, &mut record).await?;
             for name in ["revision", "drifted"].into_iter().filter(|name| state[name].is_unknown()).collect::<Vec<_>>()
             {
@@ -140,16 +155,12 @@ impl File {
         state: &Value,
         config: &Value,
         record: &mut Record,
-        create_only: bool,
+        options: &WriteOptions,
     ) -> Result<()> {
         let content = source::load(config).await?;
         let digest = Digest::of(&content.sha512(), salt_for(state, None).as_ref()).await;
         let mut turn = self.ledger.turn(&place.url).await;
-        let etag = place
-            .remote
-            .write(&place.path, &content, &WriteOptions { create_only })
-            .await
-            .map_err(place.cannot("write"))?;
+        let etag = place.remote.write(&place.path, &content, options).await.map_err(place.cannot("write"))?;
         turn.mark_written();
         record.digest = Some(digest);
         record.set_etag(&place.url, etag);
@@ -210,6 +221,10 @@ fn configured_salt(state: &Value) -> Option<Salt> {
 
 fn is_pinned(state: &Value) -> bool {
     state["keepers"].is_set() || state["content_version"].is_set()
+}
+
+fn is_secret(state: &Value) -> bool {
+    is_pinned(state) || state["hash_salt"].is_set()
 }
 
 fn is_drifted(state: &Value) -> bool {

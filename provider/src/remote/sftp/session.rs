@@ -1,0 +1,195 @@
+//! One SFTP session, and the steps that the operations are made of. No shell is ever asked for.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use russh::ChannelMsg;
+use russh::client::Handle;
+use russh_sftp::client::RawSftpSession;
+use russh_sftp::protocol::{FileAttributes, OpenFlags};
+use tokio::sync::Semaphore;
+
+use super::connection::Gate;
+use super::explain::{self, before_end, present};
+use crate::remote::{Error, Member, RemotePath, Result, Sink};
+
+/// What every server takes in one request, and the most that we ask of one that takes more.
+const SMALL_CHUNK: usize = 32 << 10;
+const LARGE_CHUNK: usize = 252 << 10;
+/// Requests in flight. It bounds the memory of all uploads together.
+pub(super) const PIPELINE: usize = 32;
+
+pub(super) struct Session {
+    pub(super) raw: RawSftpSession,
+    pub(super) chunk: usize,
+    pub(super) in_flight: Semaphore,
+    extensions: HashMap<String, String>,
+    abandoned: AtomicBool,
+    ssh: Handle<Gate>,
+    _jump: Option<Handle<Gate>>,
+}
+
+impl Session {
+    pub(super) async fn start(ssh: Handle<Gate>, jump: Option<Handle<Gate>>, idle: Duration) -> Result<Self> {
+        let mut channel = ssh.channel_open_session().await.map_err(explain::ssh)?;
+        channel.request_subsystem(true, "sftp").await.map_err(explain::ssh)?;
+        loop {
+            match channel.wait().await.ok_or(russh::Error::Disconnect).map_err(explain::ssh)? {
+                ChannelMsg::Success => break,
+                ChannelMsg::Failure => {
+                    return Err(Error::new(
+                        "the host does not offer SFTP",
+                        "Add `Subsystem sftp internal-sftp` to its sshd_config.",
+                    ));
+                }
+                _ => {}
+            }
+        }
+        let raw = RawSftpSession::new(channel.into_stream());
+        raw.set_timeout(idle.as_secs().max(1));
+        let extensions = raw.init().await.map_err(explain::sftp)?.extensions;
+        let mut chunk = SMALL_CHUNK;
+        if extensions.contains_key("limits@openssh.com") {
+            let limits = raw.limits().await.map_err(explain::sftp)?;
+            chunk = [limits.max_read_len, limits.max_write_len]
+                .into_iter()
+                .filter(|it| *it > 0)
+                .fold(LARGE_CHUNK as u64, u64::min) as usize;
+        }
+        Ok(Self {
+            raw,
+            chunk,
+            in_flight: Semaphore::new(PIPELINE),
+            extensions,
+            abandoned: false.into(),
+            ssh,
+            _jump: jump,
+        })
+    }
+
+    pub(super) fn is_alive(&self) -> bool {
+        !self.ssh.is_closed() && !self.abandoned.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn abandon(&self) {
+        self.abandoned.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn supports(&self, extension: &str) -> bool {
+        self.extensions.contains_key(extension)
+    }
+
+    /// Follows symbolic links.
+    pub(super) async fn stat(&self, path: &RemotePath) -> Result<Option<FileAttributes>> {
+        Ok(present(self.raw.stat(path.to_string()).await)?.map(|found| found.attrs))
+    }
+
+    /// [`stat`](Self::stat), which refuses all but a regular file. Opening a pipe would hang the whole session.
+    pub(super) async fn stat_file(&self, path: &RemotePath) -> Result<Option<FileAttributes>> {
+        match self.stat(path).await? {
+            Some(found) if is_directory(&found) => Err(Error::is_directory()),
+            Some(found) if !matches!(file_type(&found), 0 | 0o100_000) => {
+                Err(Error::new("it is not a regular file", "Choose another path."))
+            }
+            found => Ok(found),
+        }
+    }
+
+    /// False if there is no such file.
+    pub(super) async fn download(&self, path: &RemotePath, sink: &mut dyn Sink) -> Result<bool> {
+        let Some(found) = self.stat_file(path).await? else { return Ok(false) };
+        let Some(file) = present(self.raw.open(path.to_string(), OpenFlags::READ, FileAttributes::default()).await)?
+        else {
+            return Ok(false);
+        };
+        sink.restart();
+        let copied = async {
+            // As many requests at once as the size calls for, and on to the end in case it has grown.
+            let ahead = (found.size.unwrap_or_default() / self.chunk as u64 + 1).min(PIPELINE as u64 / 2) as usize;
+            let mut chunks = stream::iter((0..).step_by(self.chunk))
+                .map(|offset| self.read_chunk(&file.handle, offset))
+                .buffered(ahead);
+            while let Some(chunk) = chunks.try_next().await? {
+                sink.write(&chunk).map_err(|cause| Error::new(cause, ""))?;
+                if chunk.len() < self.chunk {
+                    break;
+                }
+            }
+            Ok(true)
+        };
+        self.closing(&file.handle, copied.await).await
+    }
+
+    pub(super) async fn list(&self, path: &RemotePath) -> Result<Option<Vec<Member>>> {
+        match self.stat(path).await? {
+            None => return Ok(None),
+            Some(found) if !is_directory(&found) => return Err(Error::is_file()),
+            Some(_) => {}
+        }
+        let directory = self.raw.opendir(path.to_string()).await.map_err(explain::sftp)?;
+        let listed = async {
+            let mut members = Vec::new();
+            while let Some(batch) = before_end(self.raw.readdir(&directory.handle).await)? {
+                members.extend(batch.files.into_iter().filter(|it| !matches!(&*it.filename, "." | "..")).map(|it| {
+                    let is_directory = is_directory(&it.attrs);
+                    Member { name: it.filename, is_directory, size: it.attrs.size.filter(|_| !is_directory) }
+                }));
+            }
+            members.sort_by(|one, other| one.name.cmp(&other.name));
+            Ok(Some(members))
+        };
+        self.closing(&directory.handle, listed.await).await
+    }
+
+    pub(super) async fn create_directory(&self, path: &RemotePath) -> Result<()> {
+        let mut missing = Vec::new();
+        for ancestor in std::iter::successors(Some(path.clone()), RemotePath::parent) {
+            match self.stat(&ancestor).await? {
+                Some(found) if is_directory(&found) => break,
+                Some(_) => return Err(Error::is_file()),
+                None => missing.push(ancestor),
+            }
+        }
+        for directory in missing.iter().rev() {
+            // Someone else may have been quicker.
+            if let Err(error) = self.raw.mkdir(directory.to_string(), FileAttributes::default()).await
+                && !self.stat(directory).await?.is_some_and(|found| is_directory(&found))
+            {
+                return Err(explain::sftp(error));
+            }
+        }
+        Ok(())
+    }
+
+    /// Closes a handle, whatever the outcome of the work on it. A write may fail only now.
+    pub(super) async fn closing<T>(&self, handle: &str, outcome: Result<T>) -> Result<T> {
+        if outcome.as_ref().is_err_and(|error| error.retry != crate::remote::error::Retry::Never) {
+            return outcome;
+        }
+        let closed = self.raw.close(handle).await.map_err(explain::sftp);
+        outcome.and_then(|value| closed.map(|_| value))
+    }
+
+    /// A whole chunk, unless the file ends inside it. A server may answer with less than was asked.
+    async fn read_chunk(&self, handle: &str, offset: u64) -> Result<Vec<u8>> {
+        let mut chunk = Vec::new();
+        while chunk.len() < self.chunk
+            && let Some(piece) =
+                before_end(self.raw.read(handle, offset + chunk.len() as u64, (self.chunk - chunk.len()) as u32).await)?
+            && !piece.data.is_empty()
+        {
+            chunk.extend(piece.data);
+        }
+        Ok(chunk)
+    }
+}
+
+pub(super) fn is_directory(attributes: &FileAttributes) -> bool {
+    file_type(attributes) == 0o040_000
+}
+
+fn file_type(attributes: &FileAttributes) -> u32 {
+    attributes.permissions.unwrap_or_default() & 0o170_000
+}
