@@ -18,6 +18,13 @@ pub(crate) enum Listings {
     Unsupported,
 }
 
+/// What a provider block's first request meets: nothing, or an error with its advice.
+pub(crate) fn reach(provider: &Value) -> std::result::Result<(), String> {
+    let remote = remote::connect(provider.clone())?;
+    let found = tokio::runtime::Runtime::new().unwrap().block_on(remote.stat(&at("/")));
+    found.map(drop).map_err(|error| format!("{}\n{}", error.cause, error.advice))
+}
+
 /// A host, as a test reaches it behind Terraform's back.
 pub(crate) struct Host {
     remote: Arc<dyn Remote>,
@@ -50,6 +57,10 @@ impl Host {
     pub(crate) fn read(&self, path: &str) -> remote::Result<Option<Vec<u8>>> {
         let mut bytes = Vec::new();
         Ok((self.run(self.remote.read(&at(path), None, &mut bytes))? != Read::Absent).then_some(bytes))
+    }
+
+    pub(crate) fn names(&self, path: &str) -> Vec<String> {
+        self.run(self.remote.list(&at(path))).unwrap().unwrap().into_iter().map(|member| member.name).collect()
     }
 
     fn is_directory(&self, path: &str) -> Option<bool> {

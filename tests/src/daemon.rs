@@ -68,6 +68,12 @@ impl Daemon {
         self.until(|| TcpStream::connect(("127.0.0.1", port)).is_ok())
     }
 
+    #[track_caller]
+    pub fn until_logged(self, text: &str) -> Self {
+        let log = self.log.path().to_owned();
+        self.until(|| fs::read_to_string(&log).is_ok_and(|log| log.contains(text)))
+    }
+
     pub fn id(&self) -> u32 {
         self.child.id()
     }

@@ -4,11 +4,13 @@ mod client;
 mod daemon;
 mod peer;
 mod programs;
+mod sshd;
 
 pub use client::{Client, Reply};
 pub use daemon::{Daemon, Davkeep, free_port};
 pub use peer::Peer;
 pub use programs::{binary, repository, run, system, tools};
+pub use sshd::Sshd;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};

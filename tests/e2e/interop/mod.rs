@@ -3,7 +3,10 @@
 mod acme;
 mod browser;
 mod clients;
+mod host_keys;
 mod ignition;
 mod keys;
 mod pebble;
 mod servers;
+mod sftp;
+mod sshfp;

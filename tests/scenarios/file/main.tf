@@ -12,4 +12,5 @@ resource "remotefs_file" "it" {
   owner                 = var.owner
   group                 = var.group
   webdav                = var.webdav
+  sftp                  = var.sftp
 }

@@ -76,3 +76,8 @@ variable "credentials" {
   default   = null
   ephemeral = true
 }
+
+variable "sftp" {
+  type    = any
+  default = null
+}

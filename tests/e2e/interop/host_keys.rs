@@ -1,0 +1,172 @@
+//! Our verdict on a host key, beside that of OpenSSH's own client.
+
+use davkeep_testkit::Result;
+use davkeep_tests::{Sshd, assert_contains};
+use serde_json::{Value, json};
+
+use crate::conformance::{bed_for, reach};
+
+/// Each case is a known_hosts text and the verdict that both must reach.
+fn assert_verdicts(sshd: &Sshd, cases: &[(&str, bool)]) {
+    for (case, expected) in cases {
+        let mut text =
+            case.replace("HOST", &format!("[localhost]:{}", sshd.port)).replace("PORT", &sshd.port.to_string());
+        for name in ["ed25519", "ecdsa", "rsa", "ca", "stranger"] {
+            text = text.replace(&format!("<{name}>"), &sshd.public(name));
+        }
+        std::fs::write(sshd.path("known_hosts"), text.replace("#hash\n", "") + "\n").unwrap();
+        if text.starts_with("#hash") {
+            sshd.shell("ssh-keygen -Hf known_hosts 2>&1; grep -q '^|1|' known_hosts");
+        }
+        let theirs = sshd.client("ssh").args(["-4", "localhost", "true"]).output().unwrap().status.success();
+        let ours =
+            reach(&sshd.provider(
+                &json!({ "host": "LocalHost", "host_key": null, "known_hosts_path": sshd.path("known_hosts") }),
+            ));
+        assert_eq!((theirs, ours.is_ok()), (*expected, *expected), "{case}\n{ours:?}");
+    }
+}
+
+fn with_other_keys() -> Sshd {
+    let sshd = Sshd::prepare();
+    sshd.shell("for name in ca stranger; do ssh-keygen -qN '' -t ed25519 -f $name; done");
+    sshd
+}
+
+#[test]
+#[ignore = "run by make interop"]
+fn known_hosts_means_to_us_what_it_means_to_ssh() {
+    assert_verdicts(
+        &with_other_keys().serve("", ""),
+        &[
+            ("", false),
+            ("HOST <ed25519>", true),
+            ("HOST <ecdsa>", true),
+            ("HOST <rsa>", true),
+            ("HOST <stranger>", false),
+            ("HOST <stranger>\nHOST <ed25519>", true),
+            ("HOST <stranger>\nHOST <rsa>", false),
+            ("#hash\nHOST <ed25519>", true),
+            ("#hash\nHOST <stranger>", false),
+            ("#hash\nother <ed25519>", false),
+            ("localhost <ed25519>", true),
+            ("localhost <stranger>\nHOST <ed25519>", true),
+            ("localhost <ed25519>\nHOST <stranger>", false),
+            ("[localhost]:1 <ed25519>", false),
+            ("127.0.0.1 <ed25519>", false),
+            ("a,[LOCALHOST]:PORT,b <ed25519>", true),
+            ("* <ed25519>", true),
+            ("[l?cal*]:* <ed25519>", true),
+            ("[a-z]* <stranger>\nlocalhost <ed25519>", true),
+            ("*,!HOST,!localhost <ed25519>", false),
+            ("*,!HOST <ed25519>", true),
+            ("!other <ed25519>", false),
+            ("# clé\r\n\r\n  HOST\t<ed25519> a comment é\r", true),
+            ("HOST <ed25519>\r", true),
+            ("# HOST <ed25519>", false),
+            ("nonsense\nHOST ssh-ed25519 AAAA\nlocalhost <ed25519>", true),
+            ("@unknown HOST <ed25519>", false),
+            ("HOST <ed25519>\n@revoked * <ed25519>", false),
+            ("@revoked HOST <ed25519>\nHOST <ed25519>\nHOST <rsa>", false),
+            ("@revoked localhost <ed25519>\nlocalhost <ed25519>", false),
+            ("@revoked other <ed25519>\nHOST <ed25519>", true),
+            ("@revoked * <rsa>\nHOST <ed25519>", true),
+            ("@cert-authority * <ed25519>", false),
+        ],
+    );
+}
+
+#[test]
+#[ignore = "run by make interop"]
+fn host_certificates_mean_to_us_what_they_mean_to_ssh() {
+    let mut sshd = with_other_keys();
+    let trusted = "@cert-authority * <ca>";
+    for (options, cases) in [
+        (
+            "-h -n other,localhost",
+            &[
+                (trusted, true),
+                ("@cert-authority HOST <ca>", true),
+                ("@cert-authority localhost <ca>", true),
+                ("@cert-authority other <ca>", false),
+                ("@cert-authority * <stranger>", false),
+                ("@cert-authority * <stranger>\nHOST <ed25519>", true),
+                ("@cert-authority * <ca>\nHOST <stranger>", true),
+                ("HOST <ca>", false),
+                ("@cert-authority * <ca>\n@revoked * <ca>", false),
+                ("@cert-authority * <ca>\n@revoked * <ca>\nHOST <ed25519>", false),
+                ("@cert-authority * <ca>\n@revoked * <ed25519>", false),
+            ][..],
+        ),
+        ("-h -n other", &[(trusted, false), ("@cert-authority * <ca>\nHOST <ed25519>", true)]),
+        ("-h -n 'local*'", &[(trusted, true)]),
+        ("-h -n localhost -V -2d:-1d", &[(trusted, false)]),
+        ("-h -n localhost -V +1d:+2d", &[(trusted, false)]),
+        ("-h -n localhost -O critical:unknown=1", &[(trusted, false)]),
+        ("-n localhost", &[(trusted, false)]),
+    ] {
+        sshd.shell(&format!("ssh-keygen -qs ca -I host {options} ed25519.pub"));
+        sshd = sshd.serve("HostCertificate {folder}/ed25519-cert.pub", "");
+        assert_verdicts(&sshd, cases);
+    }
+}
+
+#[test]
+#[ignore = "run by make interop"]
+fn a_pinned_key_of_any_type_is_found_and_a_wrong_one_sends_no_credential() {
+    let sshd = with_other_keys().serve("", "");
+    let fingerprint = |name: &str| sshd.shell(&format!("ssh-keygen -lf {name}")).split(' ').nth(1).unwrap().to_owned();
+    let pinned = |pin: String, known_hosts: Value| {
+        reach(&sshd.provider(&json!({ "host_key": pin, "known_hosts": known_hosts })))
+    };
+    for pin in [sshd.public("stranger"), fingerprint("stranger")] {
+        let error = pinned(pin, Value::Null).unwrap_err();
+        assert_contains(&error, &format!("has changed (ssh-ed25519 {})", fingerprint("ed25519")));
+        assert_contains(&error, &format!("[127.0.0.1]:{} {}", sshd.port, sshd.public("ed25519")));
+    }
+    for pattern in ["*", "127.0.0.1"] {
+        let revoked = format!("\u{feff}@revoked {pattern} {}\r\n", sshd.public("ed25519"));
+        assert_contains(pinned(sshd.public("ed25519"), revoked.into()).unwrap_err(), "is revoked");
+    }
+    assert!(!sshd.log().contains("publickey") && !sshd.log().contains("authenticating"), "{}", sshd.log());
+
+    for name in ["ed25519", "ecdsa", "rsa"] {
+        pinned(fingerprint(name), Value::Null).unwrap();
+        pinned(format!("{} a comment\r\n", sshd.public(name)), Value::Null).unwrap();
+    }
+}
+
+#[test]
+#[ignore = "run by make interop"]
+fn the_users_known_hosts_is_the_default_and_always_revokes() -> Result {
+    let sshd = Sshd::start();
+    let bed = bed_for("file", &sshd.provider(&json!({ "host_key": null })))?;
+    bed.set_var("content", "x")
+        .set_env("HOME", sshd.path(""))
+        .step([])
+        .failing()
+        .apply()?
+        .assert_error("is unknown (ssh-ed25519 SHA256:");
+    sshd.shell("mkdir .ssh; echo \"127.0.0.1 $(cat ed25519.pub)\" >.ssh/known_hosts");
+    bed.apply([])?;
+
+    sshd.shell("echo \"@revoked * $(cat ed25519.pub)\" >.ssh/known_hosts");
+    bed.write("provider.tf.json", json!({ "provider": { "remotefs": sshd.provider(&json!({})) } }).to_string())?;
+    bed.step([]).failing().plan()?.assert_error("is revoked");
+    Ok(())
+}
+
+#[test]
+#[ignore = "run by make interop"]
+fn a_jump_host_is_verified_just_as_strictly() {
+    let (jump, target) = (Sshd::start(), Sshd::start());
+    let through = |jump_key: String, target_key: String| {
+        let jump = json!({ "host": "127.0.0.1", "port": jump.port, "private_key_path": jump.path("client"), "host_key": jump_key });
+        reach(&target.provider(&json!({ "jump": jump, "host_key": target_key })))
+    };
+    let (ours, theirs) = (jump.public("ed25519"), target.public("ed25519"));
+    assert_contains(through(theirs.clone(), theirs.clone()).unwrap_err(), &format!("{} has changed", jump.port));
+    assert!(!jump.log().contains("publickey") && !target.log().contains("Connection from"));
+    assert_contains(through(ours.clone(), ours.clone()).unwrap_err(), &format!("{} has changed", target.port));
+    through(ours, theirs).unwrap();
+}

@@ -1,0 +1,128 @@
+//! A real OpenSSH server on loopback, with keys and a configuration of its own.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::process::Command;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::{Daemon, free_port, run, system};
+
+/// Its folder has the host keys `ed25519`, `ecdsa` and `rsa`, the client's key `client`, and the folder `root`.
+pub struct Sshd {
+    pub port: u16,
+    pub user: String,
+    daemon: Option<Daemon>,
+    folder: TempDir,
+}
+
+impl Sshd {
+    pub fn start() -> Self {
+        Self::prepare().serve("", "")
+    }
+
+    /// Keys and a port, for [`serve`](Self::serve).
+    pub fn prepare() -> Self {
+        let user = run(Command::new("id").arg("-un")).trim().to_owned();
+        let sshd = Self {
+            port: free_port(),
+            user,
+            daemon: None,
+            folder: TempDir::new().expect("a temporary folder can be made"),
+        };
+        fs::set_permissions(sshd.path(""), fs::Permissions::from_mode(0o755)).expect("the folder is ours");
+        sshd.shell(
+            "for type in ed25519 ecdsa; do ssh-keygen -qN '' -t $type -f $type; done; ssh-keygen -qN '' -t rsa -b 2048 -f rsa
+             ssh-keygen -qN '' -t ed25519 -f client; cp client.pub authorized_keys; mkdir root",
+        );
+        sshd
+    }
+
+    /// Starts it, or starts it again, with `config` ahead of the defaults. `mounts` needs root, and only sshd sees them.
+    pub fn serve(mut self, config: &str, mounts: &str) -> Self {
+        let folder = self.folder.path().display();
+        let subsystem = if config.contains("Subsystem") { "" } else { "Subsystem sftp internal-sftp" };
+        let defaults = format!(
+            "ListenAddress 127.0.0.1:{}\nPidFile none\nStrictModes no\nLogLevel VERBOSE\nAuthorizedKeysFile {folder}/authorized_keys\n\
+             HostKey {folder}/ed25519\nHostKey {folder}/ecdsa\nHostKey {folder}/rsa\n{subsystem}\n",
+            self.port
+        );
+        fs::write(self.path("sshd_config"), format!("{}\n{defaults}", config.replace("{folder}", &folder.to_string())))
+            .expect("the folder is ours");
+
+        let mut command = system("sshd");
+        if !mounts.is_empty() {
+            assert!(
+                rustix::process::geteuid().is_root(),
+                "this test needs root, for accounts of its own: run it in a container"
+            );
+            let sshd = command.get_program().to_owned();
+            command = Command::new("unshare");
+            command.args(["-m", "sh", "-ec", &format!("{mounts}; exec \"$@\""), "sh"]).arg(sshd);
+        }
+        self.daemon = None;
+        let daemon =
+            Daemon::spawn(command.args(["-D", "-e", "-f"]).arg(self.path("sshd_config")).current_dir(self.path("")));
+        self.daemon = Some(daemon.until_logged("Server listening"));
+        self
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// Runs a script in its folder.
+    #[track_caller]
+    pub fn shell(&self, script: &str) -> String {
+        run(Command::new("sh").args(["-ec", script]).current_dir(self.path("")))
+    }
+
+    /// The type and base64 of the key `name`.
+    pub fn public(&self, name: &str) -> String {
+        let line = fs::read_to_string(self.path(&format!("{name}.pub"))).expect("the key is there");
+        line.split(' ').take(2).collect::<Vec<_>>().join(" ")
+    }
+
+    /// The `sftp` block that reaches it, with `changes`.
+    pub fn block(&self, changes: &Value) -> Value {
+        let mut block = json!({
+            "host": "127.0.0.1", "port": self.port, "username": self.user, "base_path": self.path("root"),
+            "private_key_path": self.path("client"), "host_key": self.public("ed25519"), "max_retries": 2,
+        });
+        changes.as_object().into_iter().flatten().for_each(|(name, value)| block[name] = value.clone());
+        block
+    }
+
+    pub fn provider(&self, changes: &Value) -> Value {
+        json!({ "sftp": self.block(changes) })
+    }
+
+    /// Kills the process of each connection, and leaves the listener.
+    pub fn drop_connections(&self) {
+        let listener = self.daemon.as_ref().map(Daemon::id).unwrap_or_default();
+        self.shell(&format!("kill -9 $(cat /proc/{listener}/task/{listener}/children)"));
+    }
+
+    pub fn log(&self) -> String {
+        self.daemon.as_ref().map(Daemon::log).unwrap_or_default()
+    }
+
+    /// The options with which OpenSSH's own clients reach it, trusting the file `known_hosts` alone.
+    pub fn client(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(self.path("")).args(["-F", "none", "-i", "client", "-o", &format!("Port={}", self.port)]);
+        for option in [
+            "BatchMode=yes",
+            "StrictHostKeyChecking=yes",
+            "UpdateHostKeys=no",
+            "GlobalKnownHostsFile=none",
+            "UserKnownHostsFile=known_hosts",
+            "IdentityAgent=none",
+        ] {
+            command.args(["-o", option]);
+        }
+        command
+    }
+}
