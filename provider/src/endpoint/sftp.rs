@@ -4,7 +4,6 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use hickory_resolver::proto::dnssec::TrustAnchors;
 use russh::keys::ssh_key::Certificate;
 use russh::keys::{Error as KeyError, PrivateKey};
 
@@ -12,7 +11,7 @@ use super::Address;
 use super::settings::{self, CERTIFICATE, Owner, PATIENCE, PRIVATE_KEY, has_any, inherit, local_path, text_or_file};
 use crate::framework::{Attribute, Diagnostic, Kind, Result, Value};
 use crate::remote::RemotePath;
-use crate::remote::sftp::{Connection, Dns, Hop, KnownHosts, Login, Pin, Trust};
+use crate::remote::sftp::{Anchors, Connection, Dns, Hop, KnownHosts, Login, Pin, Trust};
 
 const KNOWN_HOSTS: &[&str] = &["known_hosts", "known_hosts_path"];
 const KEYS: [&[&str]; 4] = [CERTIFICATE, PRIVATE_KEY, &["private_key_passphrase"], &["use_agent"]];
@@ -114,10 +113,12 @@ fn hop(settings: &Value) -> Result<Hop> {
         .map(str::parse)
         .transpose()
         .map_err(|reason| Diagnostic::error("invalid host_key", reason))?;
-    let sshfp = (settings["sshfp"].bool() == Some(true)).then(|| Dns {
-        server: dns_server(&settings["dns_server"]),
-        anchors: anchors(&settings["trust_anchor"]).map(Arc::new),
-    });
+    let anchors = anchors(&settings["trust_anchor"]);
+    if anchors.is_none() && settings["trust_anchor"].is_set() {
+        return Err(Diagnostic::error("invalid trust_anchor", "It must be DNSKEY records."));
+    }
+    let sshfp =
+        (settings["sshfp"].bool() == Some(true)).then(|| Dns { server: dns_server(&settings["dns_server"]), anchors });
     let known_hosts_vouch = has_any(settings, KNOWN_HOSTS) || (pin.is_none() && sshfp.is_none());
     let login = login(settings, &host)?;
     Ok(Hop {
@@ -218,6 +219,6 @@ fn dns_server(value: &Value) -> Option<SocketAddr> {
     value.str()?.parse().ok().or_else(|| Some((value.str()?.parse::<IpAddr>().ok()?, 53).into()))
 }
 
-fn anchors(value: &Value) -> Option<TrustAnchors> {
+fn anchors(value: &Value) -> Option<Anchors> {
     tidy(value.str()?.as_bytes()).parse().ok()
 }

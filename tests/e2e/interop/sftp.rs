@@ -14,7 +14,7 @@ use crate::provider::{IT, SALT};
 /// An account `deploy` with the password `open sesame`, which only sshd sees.
 const ACCOUNTS: &str = "for name in passwd group; do cp /etc/$name $name; done
     echo 'deploy:x:4242:4242::/:/bin/false' >>passwd; echo 'app:x:4343:' >>group
-    echo \"deploy:$(echo 'open sesame' | openssl passwd -6 -stdin):20000::::::\" >shadow
+    echo \"deploy:$(echo 'open sesame' | openssl passwd -6 -stdin):20000::::::\" >shadow; echo 'root:*:20000::::::' >>shadow
     for name in passwd group shadow; do mount --bind $name /etc/$name; done";
 
 fn attributes(sshd: &Sshd, path: &str) -> (u32, u32, u32) {

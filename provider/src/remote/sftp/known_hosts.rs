@@ -63,6 +63,6 @@ impl Entry {
 }
 
 /// `*` is any text and `?` any character. Brackets are only brackets.
-pub(super) fn matches(pattern: &str, name: &str) -> bool {
+fn matches(pattern: &str, name: &str) -> bool {
     wildmatch::WildMatch::new(pattern).matches(name)
 }

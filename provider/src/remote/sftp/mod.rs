@@ -1,5 +1,6 @@
 //! The SFTP back end.
 
+mod anchors;
 mod connection;
 mod explain;
 mod known_hosts;
@@ -9,6 +10,7 @@ mod sshfp;
 mod trust;
 mod upload;
 
+pub(crate) use anchors::Anchors;
 pub(crate) use connection::{Connection, Hop};
 pub(crate) use known_hosts::KnownHosts;
 pub(crate) use login::Login;

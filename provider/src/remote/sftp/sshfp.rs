@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use hickory_resolver::config::{NameServerConfig, ResolveHosts, ResolverConfig};
 use hickory_resolver::net::runtime::TokioRuntimeProvider;
-use hickory_resolver::proto::dnssec::TrustAnchors;
 use hickory_resolver::proto::rr::{RData, RecordType};
+use hickory_resolver::system_conf::read_system_conf;
 use hickory_resolver::{Resolver, TokioResolver};
 use russh::keys::{Algorithm, HashAlg, PublicKey};
+
+use super::Anchors;
 
 /// SSHFP's number for SHA-256. Records with SHA-1 are ignored.
 const SHA256: u8 = 2;
@@ -17,7 +19,7 @@ pub(crate) struct Dns {
     /// The default is the system's.
     pub(crate) server: Option<SocketAddr>,
     /// The default is the root zone's.
-    pub(crate) anchors: Option<Arc<TrustAnchors>>,
+    pub(crate) anchors: Option<Anchors>,
 }
 
 /// A host's validated records, as algorithm and SHA-256, or why there are none.
@@ -38,15 +40,19 @@ impl Dns {
     /// The host's addresses, if a DNS server is set and has any. They need no validation, since the key gets it.
     pub(super) async fn addresses(&self, host: &str) -> Option<Vec<IpAddr>> {
         self.server?;
-        Some(self.resolver(false).ok()?.lookup_ip(absolute(host)).await.ok()?.iter().collect())
+        Some(self.resolver(false).await.ok()?.lookup_ip(absolute(host)).await.ok()?.iter().collect())
     }
 
     async fn records(&self, host: &str) -> Result<Vec<(u8, Vec<u8>)>, String> {
         if host.parse::<IpAddr>().is_ok() {
             return Err("the host is an address, not a name".to_owned());
         }
-        let lookup =
-            self.resolver(true)?.lookup(absolute(host), RecordType::SSHFP).await.map_err(|error| error.to_string())?;
+        let lookup = self
+            .resolver(true)
+            .await?
+            .lookup(absolute(host), RecordType::SSHFP)
+            .await
+            .map_err(|error| error.to_string())?;
         let answers: Vec<_> =
             lookup.answers().iter().filter(|record| record.record_type() != RecordType::RRSIG).collect();
         if let Some(record) = answers.iter().find(|record| !record.proof.is_secure()) {
@@ -71,20 +77,19 @@ impl Dns {
             .ok_or("there is no record with SHA-256".to_owned())
     }
 
-    fn resolver(&self, validate: bool) -> Result<TokioResolver, String> {
-        let mut builder = match self.server {
-            None => Resolver::builder_tokio().map_err(|error| error.to_string())?,
+    async fn resolver(&self, validate: bool) -> Result<TokioResolver, String> {
+        let servers = match self.server {
+            None => read_system_conf().map_err(|error| error.to_string())?.0,
             Some(address) => {
                 let mut server = NameServerConfig::udp_and_tcp(address.ip());
                 server.connections.iter_mut().for_each(|connection| connection.port = address.port());
-                Resolver::builder_with_config(
-                    ResolverConfig::from_name_servers(vec![server]),
-                    TokioRuntimeProvider::default(),
-                )
+                ResolverConfig::from_name_servers(vec![server])
             }
         };
+        let mut builder = Resolver::builder_with_config(servers.clone(), TokioRuntimeProvider::default());
         if let Some(anchors) = self.anchors.as_ref().filter(|_| validate) {
-            builder = builder.with_trust_anchor(Arc::clone(anchors));
+            builder =
+                builder.with_trust_anchor(Arc::new(anchors.expand(&servers).await.map_err(|error| error.to_string())?));
         }
         let options = builder.options_mut();
         (options.validate, options.edns0, options.use_hosts_file) = (validate, true, ResolveHosts::Never);

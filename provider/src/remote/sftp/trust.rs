@@ -5,7 +5,7 @@ use std::str::FromStr;
 use russh::keys::ssh_key::{Certificate, Fingerprint};
 use russh::keys::{Algorithm, EcdsaCurve, HashAlg, PublicKey, PublicKeyOrCertificate};
 
-use super::known_hosts::{Entry, KnownHosts, Marker, matches};
+use super::known_hosts::{Entry, KnownHosts, Marker};
 use super::sshfp::{Dns, Published};
 use crate::remote::Error;
 
@@ -63,20 +63,21 @@ impl FromStr for Pin {
 }
 
 impl Trust {
-    /// The algorithms for keys, those that we have a record for first; and those for certificates.
+    /// The algorithms for keys and for certificates. As with OpenSSH, types that we have a record for come first.
     pub(super) fn algorithms(&self, published: &Published) -> (Vec<Algorithm>, Vec<Algorithm>) {
-        let entries = self.names().map(|name| self.vouching(&name));
-        let rank = |algorithm: &Algorithm| {
+        let entries = self.vouching(&self.names()[0]);
+        let is_revoked = |entry: &Entry| entries.iter().any(|it| it.marker == Marker::Revoked && it.key == entry.key);
+        let is_recorded = |algorithm: &Algorithm| {
             let kind = kind(algorithm);
-            let is_in =
-                |entries: &[&Entry]| entries.iter().any(|entry| entry.marker == Marker::None && entry.kind == kind);
-            let is_pinned = self.pin.as_ref().is_some_and(|pin| pin.kind.as_ref() == Some(&kind));
-            [is_pinned, is_in(&entries[0]), published.has(algorithm), is_in(&entries[1])].map(|is_known| !is_known)
+            entries.iter().any(|entry| entry.marker == Marker::None && entry.kind == kind && !is_revoked(entry))
+                || self.pin.as_ref().is_some_and(|pin| pin.kind.as_ref() == Some(&kind))
+                || published.has(algorithm)
         };
-        let mut keys = ALGORITHMS.to_vec();
-        keys.sort_by_key(rank);
-        let has_authority = entries.iter().flatten().any(|entry| entry.marker == Marker::CertAuthority);
-        (keys, if has_authority { ALGORITHMS.to_vec() } else { Vec::new() })
+        let (recorded, others): (Vec<_>, Vec<_>) = ALGORITHMS.into_iter().partition(is_recorded);
+        let keys = [&recorded[..], &others].concat();
+        // A certificate is asked for even without a CA to trust, since its CA may be revoked.
+        let any_will_do = recorded.is_empty() || entries.iter().any(|entry| entry.marker == Marker::CertAuthority);
+        (keys.clone(), if any_will_do { keys } else { recorded })
     }
 
     /// Whether the host should be asked for its other keys, since any of them may be the pinned one.
@@ -154,7 +155,7 @@ impl Trust {
             && certificate.validate([&certificate.signature_key().fingerprint(HashAlg::Sha256)]).is_ok()
             && certificate.signature().algorithm() != (Algorithm::Rsa { hash: None })
             && certificate.critical_options().is_empty()
-            && (principals.is_empty() || principals.iter().any(|principal| matches(principal, &self.host)))
+            && (principals.is_empty() || principals.contains(&self.host))
     }
 }
 
