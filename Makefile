@@ -1,4 +1,4 @@
-.PHONY: demo test interop tools
+.PHONY: demo test interop soak tools
 
 # Applies examples/secrets to a throwaway server.
 demo:
@@ -15,6 +15,12 @@ interop: tools
 	scripts/system-packages
 	scripts/tools rclone weed caddy
 	cargo test --locked --workspace --test e2e -- --ignored
+
+# The model-based test for longer, from a new seed each time. Give SEED to repeat a run.
+CASES ?= 200
+SEED ?= $(shell date +%s)
+soak: tools
+	DAVKEEP_CASES=$(CASES) DAVKEEP_SEED=$(SEED) cargo test --locked --workspace --test e2e model::
 
 tools:
 	scripts/tools

@@ -4,4 +4,5 @@ mod conformance;
 mod interop;
 mod provider;
 mod server;
+mod testkit;
 mod tools;

@@ -4,7 +4,7 @@ mod forms;
 mod search;
 
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use self::forms::Forms;
 use self::search::Search;
@@ -26,6 +26,8 @@ use crate::{Error, Result};
 pub struct Secret {
     bytes: Vec<u8>,
     digests: bool,
+    /// The file that it came from, which is no leak.
+    source: Option<PathBuf>,
 }
 
 /// A place where a secret was found. No field holds the secret.
@@ -41,6 +43,17 @@ pub struct Leak {
 }
 
 impl Secret {
+    /// The content of a file, such as one [on the server](crate::TestServer::path). That file is not searched.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let bytes = std::fs::read(path).map_err(Error::file("read", path))?;
+        // Searched for as it is, it would be found nowhere, and the scan would pass.
+        if matches!(bytes[..], [0xff, 0xfe, _, 0, ..] | [0xfe, 0xff, 0, ..]) {
+            return Err(Error::Missing(format!("{} is UTF-16; save the secret as UTF-8", path.display())));
+        }
+        Ok(Self { source: path.canonicalize().ok(), ..Self::from(bytes) })
+    }
+
     /// Also looks for its unsalted MD5, SHA-1, SHA-256 and SHA-512, from which a weak secret can be guessed.
     #[must_use]
     pub fn with_digests(self) -> Self {
@@ -61,6 +74,9 @@ impl Secret {
                     error.into_io_error().unwrap_or(std::io::ErrorKind::Other.into()),
                 )
             })?;
+            if self.source.is_some() && entry.path().canonicalize().ok() == self.source {
+                continue;
+            }
             search
                 .entry(entry.path())
                 .map_err(Error::file("read", Path::new(&forms.hide(&entry.path().to_string_lossy()))))?;
@@ -71,7 +87,7 @@ impl Secret {
 
 impl<T: AsRef<[u8]>> From<T> for Secret {
     fn from(bytes: T) -> Self {
-        Self { bytes: bytes.as_ref().to_vec(), digests: false }
+        Self { bytes: bytes.as_ref().to_vec(), digests: false, source: None }
     }
 }
 

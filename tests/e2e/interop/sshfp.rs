@@ -11,7 +11,7 @@ use crate::conformance::reach;
 fn knot(sshd: &Sshd, zone: &str, signs: bool) -> (Daemon, String) {
     let (port, folder) = (free_port(), sshd.path("").display().to_string());
     let config = format!(
-        "server:\n  listen: 127.0.0.1@{port}\n  rundir: {folder}\ncontrol:\n  listen: {folder}/{port}.sock\n\
+        "server:\n  listen: 127.0.0.1@{port}\n  pidfile: {folder}/{port}.pid\n  rundir: {folder}\ncontrol:\n  listen: {folder}/{port}.sock\n\
          log:\n  - target: stderr\n    any: info\ndatabase:\n  storage: {folder}\n\
          zone:\n  - domain: example.test\n    file: {folder}/{zone}\n    dnssec-signing: {signs}\n    journal-content: none\n"
     );

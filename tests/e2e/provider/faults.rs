@@ -1,0 +1,99 @@
+//! Each fault against each operation: success or a clear error, no lost file, and the next apply converges.
+
+use std::time::Duration;
+
+use davkeep_testkit::{Bed, Fault, Outcome, Result, Step, every_cli};
+use davkeep_tests::{builder, names};
+
+use super::IT;
+
+every_cli!(an_apply_that_is_killed_after_its_write_converges);
+
+type Command = fn(Step) -> Result<Outcome>;
+
+fn content(bed: &Bed) -> Option<String> {
+    bed.server().read_text("/file").ok()
+}
+
+fn survives(fault: &Fault) -> Result {
+    let (apply, refresh, destroy): (Command, Command, Command) =
+        (|it| it.apply(), |it| it.refresh(), |it| it.destroy());
+    let bed = builder("file").intercept().start()?;
+    bed.set_env("REMOTEFS_IDLE_TIMEOUT", "1s");
+    // With a retry the fault is absorbed, and without one it is an error.
+    for retries in ["1", "0"] {
+        for (command, method, text, round) in [
+            (apply, "PUT", "created", None),
+            (apply, "PUT", "updated", None),
+            (refresh, "GET", "updated", None),
+            (apply, "DELETE", "replaced", Some("1")),
+            (refresh, "GET", "replaced", Some("1")),
+            (apply, "PUT", "replaced again", Some("2")),
+            (destroy, "DELETE", "", Some("2")),
+        ] {
+            let (before, text) = (content(&bed), text.repeat(2000));
+            let step = || bed.step(round.map(|round| ("round", round))).var("content", &text);
+            let after = Some(text.clone()).filter(|text| !text.is_empty());
+            bed.wire().inject(fault.clone().on(method));
+            let outcome = command(step().env("REMOTEFS_MAX_RETRIES", retries).may_fail().without_empty_plan_check())?;
+            assert!(outcome.requests().iter().any(|request| request.faulted), "{outcome}");
+            assert_eq!(outcome.succeeded(), retries == "1", "{outcome}");
+
+            if !outcome.succeeded() {
+                outcome.assert_error(&format!("{}/file: ", bed.server().url()));
+                // Terraform's replacement deletes first, so only that may leave no file.
+                let is_between =
+                    content(&bed).is_none() && outcome.action(IT) == Some(davkeep_testkit::Action::Replace);
+                assert!(is_between || [&before, &after].contains(&&content(&bed)), "{outcome}");
+                if after.is_some() {
+                    step().apply()?
+                } else {
+                    step().destroy()?
+                };
+            }
+            assert!(content(&bed) == after, "{outcome}");
+            assert_eq!(names(bed.server().path("/")).len(), usize::from(after.is_some()));
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_failing_status_is_survived() -> Result {
+    survives(&Fault::status(503))
+}
+
+#[test]
+fn a_delay_is_survived() -> Result {
+    survives(&Fault::delay(Duration::from_secs(600)))
+}
+
+#[test]
+fn a_cut_connection_is_survived() -> Result {
+    survives(&Fault::cut_mid_body())
+}
+
+#[test]
+fn a_lost_reply_is_survived() -> Result {
+    survives(&Fault::lost_reply())
+}
+
+#[test]
+fn a_restart_of_the_server_is_survived() -> Result {
+    survives(&Fault::restart())
+}
+
+fn an_apply_that_is_killed_after_its_write_converges() -> Result {
+    let bed = builder("file").intercept().start()?;
+    for edition in ["1", "2"] {
+        bed.set_var("edition", edition).wire().inject(Fault::delayed_reply(Duration::from_secs(600)).on("PUT"));
+        let running = bed.step([("content", "never recorded")]).start_apply()?;
+        bed.wire().wait_for_fault()?;
+        assert_eq!(running.kill()?.code, None);
+        assert_eq!(content(&bed).unwrap(), "never recorded");
+
+        bed.apply([("content", "recorded")])?;
+        assert_eq!(content(&bed).unwrap(), "recorded");
+    }
+    Ok(())
+}
