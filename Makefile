@@ -1,4 +1,4 @@
-.PHONY: demo test interop soak tools
+.PHONY: demo test interop soak bench dist release-check tools
 
 # Applies examples/secrets to a throwaway server.
 demo:
@@ -21,6 +21,20 @@ CASES ?= 200
 SEED ?= $(shell date +%s)
 soak: tools
 	DAVKEEP_CASES=$(CASES) DAVKEEP_SEED=$(SEED) cargo test --locked --workspace --test e2e model::
+
+# ONLY="GET PUT" runs the rows whose names hold one of those words, and leaves the docs alone.
+bench: tools
+	scripts/system-packages
+	scripts/tools rclone
+	cargo build --locked --release --workspace
+	cargo run --locked --release --bin davkeep-bench -- $(ONLY)
+
+dist:
+	scripts/dist
+
+# Installs, archives and packages, and runs the main job with each. Too slow for CI.
+release-check: tools
+	scripts/release-check
 
 tools:
 	scripts/tools

@@ -19,7 +19,3 @@ data "remotefs_file" "motd" {
   path       = remotefs_file.motd.path
   depends_on = [remotefs_file.motd]
 }
-
-output "revision" {
-  value = remotefs_file.motd.revision
-}

@@ -3,6 +3,7 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use davkeep::{Connection, Server};
 use serde_json::json;
@@ -51,9 +52,17 @@ impl Peer {
     }
 
     pub fn davkeep(self, flags: &[&str]) -> Self {
-        let mut command = std::process::Command::new(binary("davkeep"));
-        command.args(["serve", "--root", "root", "--state", "state", "--listen", &self.address()]).args(flags);
+        let command = self.davkeep_command(flags);
         self.with(command)
+    }
+
+    pub fn davkeep_command(&self, flags: &[&str]) -> Command {
+        let mut command = Command::new(binary("davkeep"));
+        command
+            .args(["serve", "--root", "root", "--state", "state", "--listen", &self.address()])
+            .args(flags)
+            .current_dir(self.folder.path());
+        command
     }
 
     pub fn apache(self) -> Self {
@@ -63,6 +72,11 @@ impl Peer {
     }
 
     pub fn nginx(self, dav_ext: bool) -> Self {
+        let command = self.nginx_command(dav_ext);
+        self.with(command)
+    }
+
+    pub fn nginx_command(&self, dav_ext: bool) -> Command {
         let module = format!(
             "load_module {}/.tools/debian/usr/lib/nginx/modules/ngx_http_dav_ext_module.so;",
             repository().display()
@@ -71,7 +85,7 @@ impl Peer {
         let mut command = system("nginx");
         command.args(["-e", "stderr", "-p"]).arg(self.folder.path());
         command.arg("-c").arg(self.configure("nginx.conf", &[("{modules}", modules), ("{methods}", methods)]));
-        self.with(command)
+        command
     }
 
     pub fn rclone(self) -> Self {
@@ -123,7 +137,7 @@ impl Peer {
         peer
     }
 
-    fn with(mut self, mut command: std::process::Command) -> Self {
+    fn with(mut self, mut command: Command) -> Self {
         self.daemons.push(Daemon::spawn(command.current_dir(self.folder.path())).until_listening(self.port));
         self
     }

@@ -1,0 +1,60 @@
+//! What Linux says about other processes.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::Result;
+
+/// What the processes of one program used, together.
+#[derive(Default)]
+pub(crate) struct Usage {
+    pub(crate) cpu_seconds: f64,
+    pub(crate) peak_mib: f64,
+}
+
+/// The memory of a process group in MiB, with each shared page counted in shares (PSS).
+pub(crate) fn memory_of_group(group: u32) -> f64 {
+    let members = all().filter(|pid| stat(*pid).is_some_and(|fields| fields[2] == f64::from(group)));
+    members.filter_map(|pid| mib(pid, "smaps_rollup", "Pss:")).sum()
+}
+
+/// Watches every process of `program` while `work` runs.
+pub(crate) fn watch<T>(program: &Path, work: impl FnOnce() -> Result<T>) -> Result<Usage> {
+    let (program, done) = (program.canonicalize()?, AtomicBool::new(false));
+    let sample = || {
+        let (mut cpu, mut peak_mib) = (HashMap::new(), 0f64);
+        while !done.load(Ordering::Relaxed) {
+            for pid in all().filter(|pid| fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|exe| exe == program)) {
+                cpu.extend(stat(pid).map(|fields| (pid, (fields[11] + fields[12]) / 100.0)));
+                peak_mib = peak_mib.max(mib(pid, "status", "VmHWM:").unwrap_or_default());
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        Usage { cpu_seconds: cpu.values().sum(), peak_mib }
+    };
+    std::thread::scope(|scope| {
+        let (sampler, outcome) = (scope.spawn(sample), work());
+        done.store(true, Ordering::Relaxed);
+        outcome.map(|_| sampler.join().unwrap_or_default())
+    })
+}
+
+fn all() -> impl Iterator<Item = u32> {
+    fs::read_dir("/proc").into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+}
+
+/// The fields that follow the name.
+fn stat(pid: u32) -> Option<Vec<f64>> {
+    let text = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    Some(text.rsplit_once(") ")?.1.split(' ').map(|field| field.parse().unwrap_or_default()).collect())
+}
+
+fn mib(pid: u32, file: &str, key: &str) -> Option<f64> {
+    let text = fs::read_to_string(format!("/proc/{pid}/{file}")).ok()?;
+    Some(
+        text.lines().find_map(|line| line.strip_prefix(key)?.trim().strip_suffix(" kB")?.parse::<f64>().ok())? / 1024.0,
+    )
+}

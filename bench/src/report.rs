@@ -1,0 +1,157 @@
+//! Runs the contestants of a row in turn, and writes down what they did.
+
+use std::fmt::Write;
+use std::fs;
+
+use anyhow::{Context, Result};
+use davkeep_tests::repository;
+
+const START: &str = "<!-- make bench writes from here -->";
+const END: &str = "<!-- to here -->";
+
+/// What our median must be, over that of the peer.
+#[derive(Clone, Copy)]
+pub(crate) enum Target {
+    AtLeast(f64),
+    AtMost(f64),
+}
+
+pub(crate) struct Row {
+    pub(crate) name: &'static str,
+    pub(crate) unit: &'static str,
+    pub(crate) target: Target,
+    pub(crate) rounds: usize,
+}
+
+/// Ours comes first, and the one that the target is about comes second.
+pub(crate) type Contestants<'a> = Vec<(&'static str, Box<dyn FnMut() -> Result<f64> + 'a>)>;
+
+pub(crate) struct Report {
+    filters: Vec<String>,
+    table: String,
+    /// Each row's name, how many times better than its peer we are, and whether that meets the target.
+    bars: Vec<(String, f64, bool)>,
+}
+
+impl Report {
+    pub(crate) fn new(filters: Vec<String>) -> Self {
+        let table =
+            "| Measure | davkeep | Against | Ratio | Target | Others |\n| --- | --- | --- | --- | --- | --- |\n"
+                .to_owned();
+        print!("{table}");
+        Self { filters, table, bars: Vec::new() }
+    }
+
+    pub(crate) fn wants(&self, name: &str) -> bool {
+        self.filters.is_empty() || self.filters.iter().any(|filter| name.contains(filter))
+    }
+
+    /// Each round starts with another contestant, so that none always inherits the same one's dirty pages.
+    pub(crate) fn run(&mut self, row: Row, mut contestants: Contestants) -> Result<()> {
+        if !self.wants(row.name) {
+            return Ok(());
+        }
+        let mut samples = vec![Vec::new(); contestants.len()];
+        for round in 0..row.rounds {
+            for index in (0..contestants.len()).map(|index| (index + round) % samples.len()).collect::<Vec<_>>() {
+                let (name, measure) = &mut contestants[index];
+                samples[index].push(measure().with_context(|| format!("{}: {name}", row.name))?);
+            }
+        }
+        samples.iter_mut().for_each(|values| values.sort_by(f64::total_cmp));
+        let median = |index: usize| samples[index][row.rounds / 2];
+        let figure = |index: usize| match &samples[index][..] {
+            [low, .., high] if low != high => format!("{} ({}–{})", short(median(index)), short(*low), short(*high)),
+            _ => short(median(index)),
+        };
+        let ratio = median(0) / median(1);
+        let (is_met, target, advantage) = match row.target {
+            Target::AtLeast(least) => (ratio >= least, format!("≥ {least}"), ratio),
+            Target::AtMost(most) => (ratio <= most, format!("≤ {most}"), 1.0 / ratio),
+        };
+        let others: Vec<String> =
+            (2..samples.len()).map(|index| format!("{} {}", contestants[index].0, short(median(index)))).collect();
+        let (peer, verdict) = (contestants[1].0, if is_met { "met" } else { "**missed**" });
+        let line = format!(
+            "| {}, {} | {} | {peer} {} | {ratio:.2} | {target}, {verdict} | {} |\n",
+            row.name,
+            row.unit,
+            figure(0),
+            figure(1),
+            others.join(", ")
+        );
+        print!("{line}");
+        self.table += &line;
+        if ["nginx", "Apache", "local_file", "sftp"].contains(&peer) {
+            self.bars.push((format!("{} / {peer}", row.name), advantage, is_met));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn publish(self) -> Result<()> {
+        if !self.filters.is_empty() {
+            return Ok(());
+        }
+        let (path, cores) = (repository().join("docs/performance.md"), std::thread::available_parallelism()?);
+        let page = fs::read_to_string(&path)?;
+        let (before, after) = page
+            .split_once(START)
+            .and_then(|(before, rest)| Some((before, rest.split_once(END)?.1)))
+            .context("the page has lost its markers")?;
+        let cpu = fs::read_to_string("/proc/cpuinfo")?
+            .lines()
+            .find_map(|line| Some(line.strip_prefix("model name")?.trim_start_matches(['\t', ':', ' ']).to_owned()));
+        fs::write(
+            path,
+            format!(
+                "{before}{START}\n\nOn {cores} cores of {}, under Linux.\n\n{}\n{END}{after}",
+                cpu.unwrap_or_default(),
+                self.table
+            ),
+        )?;
+        Ok(fs::write(repository().join("docs/performance.svg"), self.chart()?)?)
+    }
+
+    /// Bars from parity, on a logarithmic scale.
+    fn chart(&self) -> Result<String> {
+        let (height, x) =
+            (self.bars.len() * 26 + 70, |advantage: f64| 500.0 + 70.0 * advantage.clamp(0.25, 16.0).log2());
+        let mut svg = format!(
+            "<svg xmlns=\"http://www.w3.org/2000/svg\" viewBox=\"0 0 860 {height}\" font-family=\"sans-serif\" font-size=\"13\">\n\
+             <rect width=\"100%\" height=\"100%\" fill=\"white\"/>\n\
+             <text x=\"500\" y=\"20\" text-anchor=\"middle\">Times better than the peer; orange misses its target</text>\n"
+        );
+        for tick in [0.5, 1.0, 2.0, 4.0, 8.0, 16.0] {
+            let (at, colour) = (x(tick), if tick == 1.0 { "#333" } else { "#ddd" });
+            writeln!(
+                svg,
+                "<path d=\"M{at} 32V{}\" stroke=\"{colour}\"/><text x=\"{at}\" y=\"{}\" text-anchor=\"middle\">{tick}×</text>",
+                height - 28,
+                height - 10
+            )?;
+        }
+        for ((name, advantage, is_met), y) in self.bars.iter().zip((48..).step_by(26)) {
+            let (end, colour) = (x(*advantage), if *is_met { "#2a7ab0" } else { "#d9822b" });
+            writeln!(
+                svg,
+                "<text x=\"8\" y=\"{}\">{name}</text><path d=\"M500 {y}H{end:.0}\" stroke=\"{colour}\" stroke-width=\"16\"/>",
+                y + 4
+            )?;
+            writeln!(svg, "<text x=\"{:.0}\" y=\"{}\">{advantage:.2}</text>", end.max(500.0) + 6.0, y + 4)?;
+        }
+        Ok(svg + "</svg>\n")
+    }
+}
+
+fn short(value: f64) -> String {
+    format!(
+        "{value:.*}",
+        if value >= 100.0 {
+            0
+        } else if value >= 10.0 {
+            1
+        } else {
+            2
+        }
+    )
+}

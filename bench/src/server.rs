@@ -1,0 +1,184 @@
+//! The server, beside nginx, Apache and rclone.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use davkeep_tests::Peer;
+
+use crate::load::{Stream, Target, block_on, rate, timed};
+use crate::processes::memory_of_group;
+use crate::report::Target::{AtLeast, AtMost};
+use crate::report::{Contestants, Report, Row};
+
+const SMALL: &[u8] = &[b'x'; 4096];
+const MIB: &[u8] = &[b'y'; 1 << 20];
+const NO_BODY: (&[u8], usize) = (&[], 1);
+const AS_THE_PEERS: &[&str] = &["--no-access-log", "--no-fsync"];
+const LISTING: &[u8] =
+    br#"<propfind xmlns="DAV:"><prop><resourcetype/><getcontentlength/><getlastmodified/></prop></propfind>"#;
+
+pub(crate) fn measure(report: &mut Report) -> Result<()> {
+    let peers = [
+        ("davkeep", Peer::prepare().davkeep(AS_THE_PEERS)),
+        ("nginx", Peer::prepare().nginx(true)),
+        ("Apache", Peer::prepare().apache()),
+        ("rclone", Peer::prepare().rclone()),
+    ];
+    for (_, peer) in &peers {
+        fs::write(peer.root().join("small"), SMALL)?;
+        for count in [10_000, 100_000] {
+            fs::create_dir(peer.root().join(count.to_string()))?;
+            if report.wants("PROPFIND") && (count == 10_000 || std::ptr::eq(peer, &peers[0].1)) {
+                (0..count).try_for_each(|index| fs::write(peer.root().join(format!("{count}/file-{index}")), ""))?;
+            }
+        }
+    }
+    let each = |order: &[usize], measure: fn(&Peer) -> Result<f64>| -> Contestants {
+        order
+            .iter()
+            .map(|index| &peers[*index])
+            .map(|(name, peer)| (*name, Box::new(move || measure(peer)) as _))
+            .collect()
+    };
+    let (all, row) = (&[0, 1, 2, 3], |name, unit, target| Row { name, unit, target, rounds: 5 });
+
+    report.run(row("4 KiB GET on 64 connections", "per s", AtLeast(1.0)), each(all, small_gets))?;
+    report.run(Row { rounds: 3, ..row("Memory under that load", "MiB", AtMost(1.0)) }, each(all, memory))?;
+    report.run(row("A handshake per request", "per s", AtLeast(1.0)), each(all, handshakes))?;
+    report.run(row("4 KiB PUT", "per s", AtLeast(1.2)), each(all, small_puts))?;
+    report.run(row("1 GiB PUT", "MiB/s", AtLeast(1.2)), each(all, large_put))?;
+    report.run(row("1 GiB GET", "MiB/s", AtLeast(1.0)), each(all, large_get))?;
+    report.run(row("PROPFIND of 10,000", "ms", AtMost(0.5)), each(&[0, 2, 3, 1], |peer| listing(peer, 10_000)))?;
+    let ours = &peers[0].1;
+    let sizes: Contestants =
+        vec![("", Box::new(|| listing(ours, 100_000))), ("10,000:", Box::new(|| listing(ours, 10_000)))];
+    report.run(row("PROPFIND of 100,000", "ms", AtMost(12.0)), sizes)?;
+    drop(peers);
+
+    let durable = Peer::prepare().davkeep(&["--no-access-log"]);
+    let disk: Contestants =
+        vec![("", Box::new(|| small_puts(&durable))), ("a bare loop", Box::new(|| bare_durable_writes(&durable)))];
+    report.run(row("Durable 4 KiB PUT, 32 at once", "per s", AtLeast(0.8)), disk)?;
+    let starts: Contestants = vec![("", Box::new(|| start(true))), ("nginx", Box::new(|| start(false)))];
+    report.run(Row { rounds: 15, ..row("Start to first reply", "ms", AtMost(1.0)) }, starts)
+}
+
+async fn get_small(stream: &mut Stream) -> Result<()> {
+    let mut body = Vec::with_capacity(SMALL.len());
+    stream.exchange("GET /small HTTP/1.1", NO_BODY, |piece| body.extend_from_slice(piece)).await?;
+    ensure!(body == SMALL, "the body is wrong");
+    Ok(())
+}
+
+fn small_gets(peer: &Peer) -> Result<f64> {
+    rate(&Target::new(&peer.connection)?, 64, async |stream, _| get_small(stream).await)
+}
+
+fn memory(peer: &Peer) -> Result<f64> {
+    std::thread::scope(|scope| {
+        let sample = scope.spawn(|| {
+            std::thread::sleep(Duration::from_millis(700));
+            memory_of_group(peer.daemons[0].id())
+        });
+        small_gets(peer).map(|_| sample.join().unwrap_or_default())
+    })
+}
+
+fn handshakes(peer: &Peer) -> Result<f64> {
+    let target = Target::new(&peer.connection)?;
+    rate(&target, 8, async |_, _| get_small(&mut target.connect(8 << 10).await?).await)
+}
+
+fn small_puts(peer: &Peer) -> Result<f64> {
+    let put = async |stream: &mut Stream, worker: usize| {
+        stream.exchange(&format!("PUT /put-{worker} HTTP/1.1"), (SMALL, 1), |_| {}).await
+    };
+    let rate = rate(&Target::new(&peer.connection)?, 32, put)?;
+    ensure!(fs::read(peer.root().join("put-31"))? == SMALL, "the stored file is wrong");
+    Ok(rate)
+}
+
+/// Write, fsync, rename, fsync, on 32 threads.
+fn bare_durable_writes(peer: &Peer) -> Result<f64> {
+    let (root, start) = (&peer.root(), Instant::now());
+    let work = |worker: usize| -> std::io::Result<u32> {
+        let (temporary, name, folder, mut done) =
+            (root.join(format!(".bare-{worker}")), root.join(format!("bare-{worker}")), File::open(root)?, 0);
+        while start.elapsed() < Duration::from_secs(1) {
+            let mut file = File::create(&temporary)?;
+            file.write_all(SMALL)?;
+            file.sync_all()?;
+            fs::rename(&temporary, &name)?;
+            folder.sync_all()?;
+            done += 1;
+        }
+        Ok(done)
+    };
+    let done: std::io::Result<u32> = std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..32).map(|worker| scope.spawn(move || work(worker))).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap_or(Ok(0))).sum()
+    });
+    Ok(f64::from(done?) / start.elapsed().as_secs_f64())
+}
+
+/// Into a new name, which is removed at once, so that no contestant pays for another's pages.
+fn large_put(peer: &Peer) -> Result<f64> {
+    let target = Target::new(&peer.connection)?;
+    let seconds = timed(|| {
+        block_on(async { target.connect(8 << 10).await?.exchange("PUT /uploaded HTTP/1.1", (MIB, 1024), |_| {}).await })
+    })?;
+    ensure!(fs::metadata(peer.root().join("uploaded"))?.len() == 1 << 30, "the stored file is wrong");
+    peer.client().send("DELETE", "/uploaded", &[], "").is(204);
+    Ok(1024.0 / seconds)
+}
+
+fn large_get(peer: &Peer) -> Result<f64> {
+    let (target, path, mut received) = (Target::new(&peer.connection)?, peer.root().join("large"), 0);
+    if !path.exists() {
+        block_on(async { target.connect(8 << 10).await?.exchange("PUT /large HTTP/1.1", (MIB, 1024), |_| {}).await })?;
+        File::open(&path)?.sync_all()?;
+    }
+    let count = |piece: &[u8]| received += if piece[0] == MIB[0] { piece.len() } else { 0 };
+    let seconds = timed(|| {
+        block_on(async { target.connect(256 << 10).await?.exchange("GET /large HTTP/1.1", NO_BODY, count).await })
+    })?;
+    ensure!(received == 1 << 30, "the body is wrong");
+    Ok(1024.0 / seconds)
+}
+
+fn listing(peer: &Peer, count: usize) -> Result<f64> {
+    let (target, head, mut body) = (
+        Target::new(&peer.connection)?,
+        format!("PROPFIND /{count}/ HTTP/1.1\r\nDepth: 1"),
+        Vec::with_capacity(count * 400),
+    );
+    let seconds = timed(|| {
+        block_on(async {
+            target.connect(256 << 10).await?.exchange(&head, (LISTING, 1), |piece| body.extend_from_slice(piece)).await
+        })
+    })?;
+    ensure!(String::from_utf8(body)?.matches("/file-").count() == count, "the listing is incomplete");
+    Ok(seconds * 1000.0)
+}
+
+/// davkeep starts with no state folder, and nginx with its certificates ready.
+fn start(is_ours: bool) -> Result<f64> {
+    let peer = Peer::prepare();
+    fs::write(peer.root().join("small"), SMALL)?;
+    if is_ours {
+        fs::remove_dir_all(peer.connection.ca.parent().unwrap_or(&peer.connection.ca))?;
+    }
+    let mut command = if is_ours { peer.davkeep_command(AS_THE_PEERS) } else { peer.nginx_command(true) };
+    let start = Instant::now();
+    let _daemon = davkeep_tests::Daemon::spawn(&mut command);
+    while Target::new(&peer.connection)
+        .and_then(|target| block_on(async { get_small(&mut target.connect(8 << 10).await?).await }))
+        .is_err()
+    {
+        ensure!(start.elapsed() < Duration::from_secs(10), "the server does not answer");
+        std::thread::sleep(Duration::from_micros(300));
+    }
+    Ok(start.elapsed().as_secs_f64() * 1000.0)
+}
