@@ -19,8 +19,9 @@ pub struct Summary {
     pub not_before: SystemTime,
     pub not_after: SystemTime,
     pub(crate) public_key: Vec<u8>,
-    pub(crate) subject: Vec<u8>,
-    pub(crate) issuer: Vec<u8>,
+    /// Its whole name, and that of its CA, as hex DER.
+    pub subject: String,
+    pub issuer: String,
 }
 
 impl Summary {
@@ -45,8 +46,8 @@ impl Summary {
             not_before: parsed.validity().not_before.to_datetime().into(),
             not_after: parsed.validity().not_after.to_datetime().into(),
             public_key: parsed.public_key().raw.to_vec(),
-            subject: parsed.subject().as_raw().to_vec(),
-            issuer: parsed.issuer().as_raw().to_vec(),
+            subject: hex::encode(parsed.subject().as_raw()),
+            issuer: hex::encode(parsed.issuer().as_raw()),
         })
     }
 

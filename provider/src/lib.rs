@@ -4,6 +4,7 @@
 
 #![doc(hidden)]
 
+mod arguments;
 mod command;
 mod digest;
 mod endpoint;

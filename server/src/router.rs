@@ -95,8 +95,8 @@ async fn route(site: Arc<Site>, visitor: Visitor, rights: Arc<Rights>, request: 
         ("health", "GET" | "HEAD") => Ok(site.status.health(rights.caller.is_admin())),
         ("metrics", "GET" | "HEAD") => Ok(site.status.metrics(site.connections.len())),
         _ if own == "links" || own.starts_with("links/") => {
-            let serial = visitor.identity.and_then(|identity| identity.serial.clone());
-            Box::pin(boot::Api { site, settings: visitor.settings, rights, serial }.handle(request)).await
+            let certificate = visitor.identity.and_then(|identity| identity.own.clone());
+            Box::pin(boot::Api { site, settings: visitor.settings, rights, certificate }.handle(request)).await
         }
         (_, "GET" | "HEAD") => Err(Refusal::not_found()),
         _ => Err(Refusal::forbidden("/.davkeep/ is reserved")),

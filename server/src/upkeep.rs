@@ -117,7 +117,7 @@ impl Upkeep {
         let mut changed = false;
         for (part, outcome) in outcomes.iter().filter_map(|(part, outcome)| Some((part, outcome.as_ref()?))) {
             site.status.report(part, outcome);
-            changed |= outcome.is_ok();
+            changed |= outcome.is_ok() || *part == "certificates";
         }
         if changed {
             let applied =
@@ -150,6 +150,8 @@ impl Own {
             return None;
         }
         (self.edition, self.due) = (edition, SystemTime::now() + RETRY);
+        // First, and apart: a damaged key or a full disk must not hold up a revocation.
+        self.trust.revoked.extend(self.pki.revoked().unwrap_or_default());
         Some(self.pki.load(&self.hosts, self.lifetimes.server).map(|trust| self.trust = trust).map_err(Into::into))
     }
 }

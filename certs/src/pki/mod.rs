@@ -200,7 +200,8 @@ impl Pki {
         numbers.into_iter().map(|number| Ok((number, Authority::load(&self.authority_folder(number))?))).collect()
     }
 
-    fn revoked(&self) -> Result<HashSet<String>> {
+    /// The serials that are revoked. Reading them needs no key.
+    pub fn revoked(&self) -> Result<HashSet<String>> {
         Ok(durable::names(&self.revoked_folder())?.into_iter().collect())
     }
 

@@ -105,9 +105,11 @@ pub(super) fn text_or_file(settings: &Value, group: &[&str]) -> Result<Option<(V
         return Ok(Some((text.into(), group[0].to_owned())));
     }
     let Some(path) = settings[group[1]].str().map(local_path) else { return Ok(None) };
-    if settings[group[1]].str().is_some_and(|path| path.contains("-----BEGIN")) {
+    if settings[group[1]].str().is_some_and(|path| {
+        path.contains("-----BEGIN") || path.contains('\n') || (path.len() > 150 && !local_path(path).exists())
+    }) {
         return Err(Diagnostic::error(
-            format!("{} holds PEM text, not a path", group[1]),
+            format!("{} seems to hold the text itself, not a path", group[1]),
             format!("Use {}.", group[0]),
         ));
     }

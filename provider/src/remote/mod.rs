@@ -8,6 +8,7 @@ pub(crate) mod webdav;
 
 pub(crate) use content::Hasher;
 pub use content::{Content, Sha512, Sink};
+pub(crate) use error::Retry;
 pub use error::{Error, Result};
 pub use path::RemotePath;
 

@@ -2,7 +2,7 @@
 
 use crate::endpoint::{Endpoints, Place};
 use crate::framework::{Attribute, Diagnostic, Diagnostics, Kind, Result, Value};
-use crate::remote::{Account, Error, Owners, Ownership};
+use crate::remote::{Account, Error, Owners, Ownership, Retry};
 
 const NAMES: [&str; 3] = ["permissions", "owner", "group"];
 
@@ -41,7 +41,17 @@ pub(super) fn plan(endpoints: &Endpoints, prior: &Value, proposed: &mut Value, n
 }
 
 pub(super) async fn refresh(place: &Place, state: &mut Value) -> Result<()> {
-    let wanted = wanted(place, state).await?;
+    // An account that is gone from the host is drift. As an error, it would block even a destroy.
+    let mut wanted = Ownership { mode: mode(&state["permissions"]), ..Ownership::default() };
+    let Some(owners) = place.remote.owners() else { return Ok(()) };
+    for (slot, account, name, key) in
+        [(&mut wanted.uid, Account::User, "owner", "uid"), (&mut wanted.gid, Account::Group, "group", "gid")]
+    {
+        *slot = match number(owners, account, &state[name], key).await {
+            Err(error) if error.retry == Retry::Never => Some(u32::MAX),
+            found => found.map_err(place.cannot("read"))?,
+        };
+    }
     if wanted == Ownership::default() {
         return Ok(());
     }

@@ -12,6 +12,8 @@ use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, RootCertStore, SignatureScheme};
 
+use serde::{Deserialize, Serialize};
+
 use super::{CERT, Caller, Rights, Rule};
 
 const MOST_REMEMBERED: usize = 1024;
@@ -25,6 +27,7 @@ pub(crate) struct Verifier {
     realms: Vec<(String, Arc<dyn ClientCertVerifier>)>,
     hints: Vec<DistinguishedName>,
     revoked: HashSet<String>,
+    issuers: Vec<String>,
     rules: Vec<Rule>,
     is_mandatory: bool,
     /// Chains that have passed. Each handshake still has to prove that it holds the key.
@@ -34,9 +37,15 @@ pub(crate) struct Verifier {
 #[derive(Debug)]
 pub(crate) struct Identity {
     pub(crate) rights: Arc<Rights>,
-    /// Set for a certificate of our own CA.
-    pub(crate) serial: Option<String>,
+    pub(crate) own: Option<OwnCertificate>,
     valid: Range<SystemTime>,
+}
+
+/// Names a certificate of our own CA.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct OwnCertificate {
+    serial: String,
+    issuer: String,
 }
 
 impl Verifier {
@@ -61,6 +70,7 @@ impl Verifier {
             realms,
             hints,
             revoked: own.revoked.clone(),
+            issuers: own.authorities.iter().filter_map(|it| Some(Summary::of(it).ok()?.subject)).collect(),
             rules: rules.to_vec(),
             is_mandatory,
             remembered: Mutex::default(),
@@ -81,8 +91,9 @@ impl Verifier {
         Ok(identity)
     }
 
-    pub(crate) fn is_revoked(&self, serial: &str) -> bool {
-        self.revoked.contains(serial)
+    /// Whether it is neither revoked nor from a CA that has retired.
+    pub(crate) fn stands(&self, certificate: &OwnCertificate) -> bool {
+        !self.revoked.contains(&certificate.serial) && self.issuers.contains(&certificate.issuer)
     }
 
     fn verify(&self, chain: &[CertificateDer<'static>]) -> Result<Identity, Error> {
@@ -102,7 +113,8 @@ impl Verifier {
         let chain: Vec<Summary> =
             chain.iter().map(Summary::of).collect::<Result<_, _>>().map_err(|_| CertificateError::BadEncoding)?;
         let leaf = &chain[0];
-        if realm == CERT && self.is_revoked(&leaf.serial) {
+        let own = (realm == CERT).then(|| OwnCertificate { serial: leaf.serial.clone(), issuer: leaf.issuer.clone() });
+        if own.as_ref().is_some_and(|own| !self.stands(own)) {
             return Err(CertificateError::Revoked.into());
         }
         let caller = Caller {
@@ -117,7 +129,7 @@ impl Verifier {
             .fold(leaf.not_after, SystemTime::min);
         Ok(Identity {
             rights: Arc::new(Rights::of(caller, &self.rules)),
-            serial: (realm == CERT).then(|| leaf.serial.clone()),
+            own,
             valid: leaf.not_before..until + Duration::from_secs(1),
         })
     }

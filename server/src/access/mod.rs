@@ -5,7 +5,7 @@ mod passwords;
 mod rules;
 mod throttle;
 
-pub(crate) use certificates::{Identity, Verifier};
+pub(crate) use certificates::{Identity, OwnCertificate, Verifier};
 pub(crate) use passwords::Passwords;
 pub(crate) use rules::{Rights, Rule};
 pub(crate) use throttle::Throttle;

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::LINKS;
 use super::links::{Link, hash};
-use crate::access::Rights;
+use crate::access::{OwnCertificate, Rights};
 use crate::body::LimitedBody;
 use crate::config::parse_duration;
 use crate::ignition;
@@ -36,7 +36,7 @@ pub(crate) struct Api {
     pub(crate) site: Arc<Site>,
     pub(crate) settings: Arc<Settings>,
     pub(crate) rights: Arc<Rights>,
-    pub(crate) serial: Option<String>,
+    pub(crate) certificate: Option<OwnCertificate>,
 }
 
 impl Api {
@@ -88,7 +88,7 @@ impl Api {
             id: davkeep_certs::random_hex::<12>(),
             path,
             creator: self.rights.caller.clone(),
-            creator_serial: self.serial.clone(),
+            certificate: self.certificate.clone(),
             token_sha256: hash(token.as_bytes()),
             uses_left,
             created,

@@ -9,7 +9,7 @@ use http::StatusCode;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::access::{Caller, Rights, USER};
+use crate::access::{Caller, OwnCertificate, Rights, USER};
 use crate::reply::Refusal;
 use crate::site::Settings;
 use crate::state::State;
@@ -23,8 +23,8 @@ pub(super) struct Link {
     pub(super) id: String,
     pub(super) path: StorePath,
     pub(super) creator: Caller,
-    /// Of the certificate with which it was made, if that is one of ours.
-    pub(super) creator_serial: Option<String>,
+    /// The certificate with which it was made, if that is one of ours.
+    pub(super) certificate: Option<OwnCertificate>,
     pub(super) token_sha256: String,
     pub(super) uses_left: u32,
     #[serde(with = "humantime_serde")]
@@ -107,8 +107,8 @@ impl Links {
 impl Link {
     /// Whether its creator could make it now.
     pub(super) fn is_backed(&self, settings: &Settings) -> bool {
-        let is_known = match &self.creator_serial {
-            Some(serial) => !settings.verifier.is_revoked(serial),
+        let is_known = match &self.certificate {
+            Some(certificate) => settings.verifier.stands(certificate),
             None => {
                 self.creator.realm != USER || settings.passwords.as_ref().is_some_and(|it| it.has(&self.creator.name))
             }

@@ -24,11 +24,9 @@ pub(crate) fn is_cached(headers: &HeaderMap, entry: &Entry) -> Result<bool, Refu
         .unwrap_or_else(|| date(headers, &IF_MODIFIED_SINCE).is_some_and(|since| seconds(entry.modified) <= since)))
 }
 
-/// Whether a `Range` header is about this version.
+/// Whether a `Range` header is about this version. A date cannot say, since two versions may share a second.
 pub(crate) fn range_applies(headers: &HeaderMap, entry: &Entry) -> bool {
-    headers.get(IF_RANGE).is_none_or(|validator| {
-        validator == entry.etag().as_str() || date(headers, &IF_RANGE) == Some(seconds(entry.modified))
-    })
+    headers.get(IF_RANGE).is_none_or(|validator| validator == entry.etag().as_str())
 }
 
 fn check_expected(headers: &HeaderMap, entry: Option<&Entry>) -> Result<(), Refusal> {

@@ -24,7 +24,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for NoFragments<'_, S> {
             let mut words = buffer.filled_mut()[start..].splitn_mut(3, |byte| *byte == b' ');
             if let (Some(b"DELETE" | b"MOVE" | b"COPY" | b"PUT" | b"MKCOL"), Some(target)) =
                 (words.next().as_deref(), words.next())
-                && target.starts_with(b"/")
+                && (target.starts_with(b"/") || target.starts_with(b"http"))
                 && let Some(hash) = target.iter_mut().take_while(|byte| **byte != b'\n').find(|byte| **byte == b'#')
             {
                 *hash = 0;

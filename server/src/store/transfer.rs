@@ -25,6 +25,10 @@ impl Store {
         let ((source, name), properties) = (self.parent(from)?, self.properties(from)?);
         match self.put_in_place(&source, name, to) {
             Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {
+                // A copy leaves links and pipes out, and removing the source would then destroy them.
+                if !is_all_served(&source, name)? {
+                    return Err(io::ErrorKind::PermissionDenied.into());
+                }
                 return self.copy(from, to, true).and_then(|()| self.remove(from));
             }
             placed => placed?,
@@ -51,7 +55,10 @@ impl Store {
             return Err(error.into());
         }
         self.sync(&target)?;
-        erase(&target, aside.as_bytes())
+        if let Err(error) = erase(&target, aside.as_bytes()) {
+            tracing::warn!("cannot remove all that {to} held before; the next start tries again: {error}");
+        }
+        Ok(())
     }
 
     fn copy_member(&self, from: (&OwnedFd, &[u8]), to: (&OwnedFd, &[u8]), with_members: bool) -> io::Result<()> {
@@ -76,4 +83,13 @@ impl Store {
             }
         }
     }
+}
+
+fn is_all_served(folder: &OwnedFd, name: &[u8]) -> io::Result<bool> {
+    let Some(entry) = stat(folder, name)?.as_ref().and_then(Entry::of) else { return Ok(false) };
+    if !entry.is_folder {
+        return Ok(true);
+    }
+    let below = subfolder(folder, name)?;
+    members(&below)?.iter().try_fold(true, |so_far, (member, _)| Ok(so_far && is_all_served(&below, member)?))
 }

@@ -30,8 +30,12 @@ impl Store {
         let hidden = self.temporary_name();
         rustix::fs::renameat(&folder, name, &folder, &hidden)?;
         self.sync(&folder)?;
-        self.forget_properties(&folder, name)?;
-        erase(&folder, hidden.as_bytes())
+        if let Err(error) = erase(&folder, hidden.as_bytes()) {
+            // What cannot be removed must not stay hidden.
+            rustix::fs::renameat(&folder, &hidden, &folder, name)?;
+            return self.sync(&folder).and(Err(error));
+        }
+        self.forget_properties(&folder, name)
     }
 
     /// Removes a folder only if nothing is in it.

@@ -82,6 +82,11 @@ fn mode_and_owner_are_applied_repaired_and_kept() -> Result {
     bed.apply([("salt", SALT), ("owner", "{ uid = 7 }")])?;
     assert_eq!(attributes(&sshd, "root/file"), (0o600, 7, 4343));
     bed.step([("owner", r#"{ name = "nobody-here" }"#)]).failing().apply()?.assert_error("owner = { uid");
+
+    bed.apply(wanted)?;
+    sshd.shell("cat /etc/passwd >passwd");
+    bed.destroy([])?;
+    assert!(!sshd.path("root/file").exists());
     Ok(())
 }
 

@@ -30,6 +30,7 @@ fn each_fault_of_tls_names_its_cause_and_its_fix() -> Result {
         ),
         (json!({ "private_key_path": theirs.client_key }), "does not match the certificate; use the key"),
         (json!({ "ca_file": ours.ca }), "For a file, use the one that ends in _path"),
+        (json!({ "private_key_path": "QUJD".repeat(60) }), "private_key_path seems to hold the text itself"),
         (json!({ "certificate_path": "absent.crt" }), "cannot read certificate_path (absent.crt)"),
         (
             json!({ "authentication_method": "basic", "username": "a", "password": "b" }),

@@ -75,6 +75,7 @@ fn replace_rewrites_a_pinned_file_that_drifted() -> Result {
     bed.set_var("content", "ours").set_var("edition", "1").apply([])?;
     bed.server().write("/file", "theirs")?;
 
+    bed.step([("round", "1"), ("overwrite", "false")]).failing().plan()?.assert_error("set overwrite = true");
     bed.step([]).arg(format!("-replace={IT}")).apply()?.assert_replaces(IT);
     assert_eq!(bed.server().read_text("/file")?, "ours");
     bed.state()?.assert_attribute(IT, "drifted", false);

@@ -154,8 +154,14 @@ fn a_link_is_its_creators_and_lasts_no_longer_than_their_right() {
         server.reload(config);
         eventually("the rules apply", || fetch(&machine, "HEAD", &third).status == status);
     }
+    let admins = link(&server, &["/a/secret"]);
     server.run(&["cert", "revoke", "a"]);
     eventually("the revocation applies", || fetch(&machine, "HEAD", &third).status == 404);
+
+    server.run(&["ca", "rotate"]);
+    fetch(&machine, "HEAD", &admins).is(200);
+    server.run(&["ca", "retire"]);
+    fetch(&self::machine(&server), "HEAD", &admins).is(404);
 }
 
 #[test]

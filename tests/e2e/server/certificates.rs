@@ -93,6 +93,15 @@ fn revocation_bites_open_connections_downloads_and_resumed_sessions() {
 }
 
 #[test]
+fn a_damaged_server_key_holds_up_no_revocation() {
+    let server = Davkeep::start(&[]);
+    let host = server.issue("host", &[]);
+    server.write("state/server.key", "damaged");
+    server.run(&["cert", "revoke", "host"]);
+    eventually("the certificate is refused", || !host.is_admitted());
+}
+
+#[test]
 fn revoking_admin_gives_it_a_new_key() {
     let server = Davkeep::start(&[]);
     let (old, key) = (server.admin(), fs::read(server.path("state/admin.key")).unwrap());

@@ -26,9 +26,13 @@ fn ranges_are_served() {
     }
     assert_eq!(get("bytes=10-", &etag).is(416).header("content-range"), "bytes */10");
     assert_contains(get("bytes=0-1,8-9", &etag).is(206).body, "Content-Range: bytes 8-9/10\r\n\r\n89\r\n--");
-    for (range, validator) in
-        [("bytes=2-4", "\"stale\""), ("bytes=4-2", &*etag), ("lines=1-2", &*etag), ("bytes=0-,0-", &*etag)]
-    {
+    for (range, validator) in [
+        ("bytes=2-4", "\"stale\""),
+        ("bytes=2-4", client.get("/file.txt").header("last-modified")),
+        ("bytes=4-2", &*etag),
+        ("lines=1-2", &*etag),
+        ("bytes=0-,0-", &*etag),
+    ] {
         assert_eq!(get(range, validator).is(200).text(), "0123456789");
     }
 }

@@ -57,6 +57,14 @@ impl<'a> Upload<'a> {
         if self.may_be_littered.load(Relaxed) {
             present(session.raw.remove(&self.temporary).await)?;
         }
+        if self.may_have_landed.load(Relaxed) && !session.supports(POSIX_RENAME) {
+            // The last try may have broken off with the old file set aside.
+            let aside = format!("{}.old", self.temporary);
+            match session.stat(&self.path).await? {
+                None => present(session.raw.rename(aside, self.path.to_string()).await)?,
+                Some(_) => present(session.raw.remove(aside).await)?,
+            };
+        }
         let old = session.stat_file(&self.path).await?;
         if old.is_some() && self.options.create_only {
             let mut found = Hasher::default();

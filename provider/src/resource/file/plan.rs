@@ -50,6 +50,19 @@ impl File {
             notes.add(drift_warning(&prior, pinned));
         }
 
+        // The delete would leave the stranger's content, and the create would then refuse it.
+        if decision == Decision::Replace
+            && situation.place == Difference::Same
+            && situation.drifted
+            && state["overwrite"].bool() == Some(false)
+        {
+            let summary = format!(
+                "{} was changed outside Terraform, and overwrite is false",
+                prior["url"].str().unwrap_or("the file")
+            );
+            return Err(Diagnostic::error(summary, "To replace it, set overwrite = true, or remove the file."));
+        }
+
         let mut replace = Vec::new();
         match decision {
             Decision::Nothing | Decision::UpdatePinned => {}
@@ -82,9 +95,12 @@ async fn compare_content(record: &Record, config: &Value) -> Result<Option<Diffe
 }
 
 fn drift_warning(state: &Value, pinned: bool) -> Diagnostic {
+    let also = if state["overwrite"].bool() == Some(false) { "set overwrite = true, and " } else { "" };
     let why = if pinned { "It is pinned by keepers or content_version" } else { "Its content is ignored or not set" };
     Diagnostic::warning(
         format!("{} was changed outside Terraform", state["url"].str().unwrap_or("the file")),
-        format!("{why}, so it is left as it is. To write it again, apply with -replace and this resource's address."),
+        format!(
+            "{why}, so it is left as it is. To write it again, {also}apply with -replace and this resource's address."
+        ),
     )
 }

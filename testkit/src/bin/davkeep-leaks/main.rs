@@ -1,31 +1,14 @@
 //! The leak scan, for any Terraform folder.
 
+mod arguments;
+
 use std::io::Write;
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
 use davkeep_testkit::{Leak, Secret};
 
-const MORE: &str = "\
-Exits with 0 when clean, 1 on a leak and 2 on an error. The secret is never printed.
-
-Example:
-  davkeep-leaks . --secret-file /run/secrets/db-password --digests";
-
-/// Search a Terraform folder's state, backups, saved plans and logs for a secret, however it is encoded.
-#[derive(Parser)]
-#[command(name = "davkeep-leaks", version, after_help = MORE)]
-struct Arguments {
-    /// The folder to search, with all that is below it
-    dir: PathBuf,
-    /// A file that holds the secret; give it again for more. It may be in DIR, and is no leak itself
-    #[arg(long, value_name = "FILE", required = true)]
-    secret_file: Vec<PathBuf>,
-    /// Also look for its unsalted MD5, SHA-1, SHA-256 and SHA-512
-    #[arg(long)]
-    digests: bool,
-}
+use crate::arguments::Arguments;
 
 fn main() -> ExitCode {
     match search(&Arguments::parse()) {

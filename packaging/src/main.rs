@@ -1,0 +1,32 @@
+//! Writes the man pages and shell completions of all three programs into the folder that it is given.
+//!
+//! It compiles their command lines in, so that the programs themselves carry no generator.
+
+#![allow(dead_code, reason = "only the programs read their arguments")]
+
+#[path = "../../testkit/src/bin/davkeep-leaks/arguments.rs"]
+mod leaks;
+#[path = "../../provider/src/arguments.rs"]
+mod provider;
+#[path = "../../server/src/bin/davkeep/arguments.rs"]
+mod server;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::CommandFactory;
+use clap_complete::Shell;
+
+fn main() -> Result<()> {
+    let folder = PathBuf::from(std::env::args_os().nth(1).context("give the folder to write to")?);
+    let (man, completions) = (folder.join("man"), folder.join("completions"));
+    [&man, &completions].into_iter().try_for_each(std::fs::create_dir_all)?;
+    for mut command in [server::Arguments::command(), provider::Command::command(), leaks::Arguments::command()] {
+        let name = command.get_name().to_owned();
+        clap_mangen::generate_to(command.clone(), &man)?;
+        for shell in [Shell::Bash, Shell::Fish, Shell::Zsh] {
+            clap_complete::generate_to(shell, &mut command, &name, &completions)?;
+        }
+    }
+    Ok(())
+}
