@@ -1,6 +1,7 @@
 //! Every end-to-end scenario, in one test binary.
 
 mod conformance;
+mod formats;
 mod interop;
 mod provider;
 mod server;

@@ -6,6 +6,7 @@ mod clients;
 mod host_keys;
 mod ignition;
 mod keys;
+mod manual;
 mod pebble;
 mod servers;
 mod sftp;
