@@ -79,7 +79,7 @@ pub(crate) fn measure(report: &mut Report) -> Result<()> {
         ("", Box::new(|| our_sftp(&sshd, &sftp, &noting_memory))),
         ("sftp", Box::new(|| openssh_sftp(&sshd, &sftp))),
     ];
-    report.run(row("Upload of 256 MiB over SFTP", "MiB/s", AtLeast(0.8), 5), speeds)?;
+    report.run(row("Upload of 256 MiB over SFTP", "MiB/s", AtLeast(0.8), 3), speeds)?;
     report.run(row("Provider memory for 256 MiB over SFTP", "MiB", AtMost(1.0), 1), memory(64.0))
 }
 

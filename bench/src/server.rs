@@ -20,6 +20,10 @@ const LISTING: &[u8] =
     br#"<propfind xmlns="DAV:"><prop><resourcetype/><getcontentlength/><getlastmodified/></prop></propfind>"#;
 
 pub(crate) fn measure(report: &mut Report) -> Result<()> {
+    // First, while the disk is quiet.
+    let starts: Contestants = vec![("", Box::new(|| start(true))), ("nginx", Box::new(|| start(false)))];
+    report.run(Row { name: "Start to first reply", unit: "ms", target: AtMost(1.0), rounds: 15 }, starts)?;
+
     let peers = [
         ("davkeep", Peer::prepare().davkeep(AS_THE_PEERS)),
         ("nginx", Peer::prepare().nginx(true)),
@@ -42,10 +46,10 @@ pub(crate) fn measure(report: &mut Report) -> Result<()> {
             .map(|(name, peer)| (*name, Box::new(move || measure(peer)) as _))
             .collect()
     };
-    let (all, row) = (&[0, 1, 2, 3], |name, unit, target| Row { name, unit, target, rounds: 5 });
+    let (all, row) = (&[0, 1, 2, 3], |name, unit, target| Row { name, unit, target, rounds: 3 });
 
     report.run(row("4 KiB GET on 64 connections", "per s", AtLeast(1.0)), each(all, small_gets))?;
-    report.run(Row { rounds: 3, ..row("Memory under that load", "MiB", AtMost(1.0)) }, each(all, memory))?;
+    report.run(Row { rounds: 1, ..row("Memory under that load", "MiB", AtMost(1.0)) }, each(all, memory))?;
     report.run(row("A handshake per request", "per s", AtLeast(1.0)), each(all, handshakes))?;
     report.run(row("4 KiB PUT", "per s", AtLeast(1.2)), each(all, small_puts))?;
     report.run(row("1 GiB PUT", "MiB/s", AtLeast(1.2)), each(all, large_put))?;
@@ -60,9 +64,7 @@ pub(crate) fn measure(report: &mut Report) -> Result<()> {
     let durable = Peer::prepare().davkeep(&["--no-access-log"]);
     let disk: Contestants =
         vec![("", Box::new(|| small_puts(&durable))), ("a bare loop", Box::new(|| bare_durable_writes(&durable)))];
-    report.run(row("Durable 4 KiB PUT, 32 at once", "per s", AtLeast(0.8)), disk)?;
-    let starts: Contestants = vec![("", Box::new(|| start(true))), ("nginx", Box::new(|| start(false)))];
-    report.run(Row { rounds: 15, ..row("Start to first reply", "ms", AtMost(1.0)) }, starts)
+    report.run(row("Durable 4 KiB PUT, 32 at once", "per s", AtLeast(0.8)), disk)
 }
 
 async fn get_small(stream: &mut Stream) -> Result<()> {

@@ -127,7 +127,7 @@ mod tests {
             include_str!("../testdata/digests.tsv").lines().skip(1).map(|row| row.split('\t').collect()).collect();
         assert_eq!(rows.len(), 9);
         for row in rows {
-            let content = Content::from(hex::decode(row[0]).unwrap()).sha512();
+            let content = Content::from(hex::decode(row[0]).unwrap()).sha512().await.unwrap();
             let digest = Digest::of(&content, row[1].parse().ok().as_ref()).await;
             assert_eq!(String::from(digest), row[2]);
 

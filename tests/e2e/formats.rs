@@ -13,7 +13,9 @@ every_cli!(a_terraform_state_of_format_1_plans_nothing);
 fn bed_on_frozen_state() -> Result<Bed> {
     let bed = builder("migration").intercept().start()?;
     fs::copy(repository().join("tests/fixtures/format-1/state.json"), bed.path("terraform.tfstate"))?;
-    ["plain", "salted", "kept"].iter().try_for_each(|name| bed.server().write(&format!("/conf/{name}.txt"), "hello\n"))?;
+    ["plain", "salted", "kept"]
+        .iter()
+        .try_for_each(|name| bed.server().write(&format!("/conf/{name}.txt"), "hello\n"))?;
     Ok(bed)
 }
 
@@ -21,7 +23,10 @@ fn a_terraform_state_of_format_1_plans_nothing() -> Result {
     let bed = bed_on_frozen_state()?;
     bed.apply([])?.assert_empty().assert_no_warnings().assert_sent_no("PUT");
     bed.server().write("/conf/kept.txt", "edited")?;
-    bed.plan([("content", "new")])?.assert_updates("remotefs_file.plain").assert_updates("remotefs_file.salted").assert_warning("kept.txt");
+    bed.plan([("content", "new")])?
+        .assert_updates("remotefs_file.plain")
+        .assert_updates("remotefs_file.salted")
+        .assert_warning("kept.txt");
     Ok(())
 }
 
@@ -30,9 +35,16 @@ fn newer_private_state_is_refused_by_name_and_left_untouched() -> Result {
     let bed = bed_on_frozen_state()?;
     let ours = STANDARD.encode(&bed.state()?.resources["remotefs_file.plain"].private);
     let newer = br#"{"format": 2, "digest": {"of": "another shape"}}"#;
-    bed.write("terraform.tfstate", fs::read_to_string(bed.path("terraform.tfstate"))?.replace(&ours, &STANDARD.encode(newer)))?;
+    bed.write(
+        "terraform.tfstate",
+        fs::read_to_string(bed.path("terraform.tfstate"))?.replace(&ours, &STANDARD.encode(newer)),
+    )?;
 
-    bed.step([]).failing().apply()?.assert_error("has format 2, and this provider knows format 1").assert_sent_no("PUT");
+    bed.step([])
+        .failing()
+        .apply()?
+        .assert_error("has format 2, and this provider knows format 1")
+        .assert_sent_no("PUT");
     assert_eq!(bed.state()?.resources["remotefs_file.plain"].private, newer);
     Ok(())
 }
@@ -44,7 +56,10 @@ fn a_state_folder_and_a_root_of_format_1_open_whole() {
     run(Command::new("cp").arg("-R").arg(repository().join("tests/fixtures/format-1/server/.")).arg(folder.path()));
     let mut server = Davkeep::start_in(folder, &["--config", "davkeep.toml", "--boot-listen", "127.0.0.1:0"]);
     let (admin, listed) = (server.admin(), server.run(&["cert", "list"]));
-    assert!(listed.lines().any(|line| line.starts_with("gone ") && line.ends_with("revoked")) && listed.contains("web1 "), "{listed}");
+    assert!(
+        listed.lines().any(|line| line.starts_with("gone ") && line.ends_with("revoked")) && listed.contains("web1 "),
+        "{listed}"
+    );
     assert_contains(admin.send("PROPFIND", "/docs/note", &[("depth", "0")], "").body, ">blue</");
     admin.put("/docs/note", "x").is(423);
     assert_eq!(admin.get("/.davkeep/links").text().matches("/docs/note").count(), 2);
@@ -64,7 +79,10 @@ fn a_backup_of_a_running_server_is_restored_elsewhere() {
     let host = server.issue("web1", &[]);
     host.put("/web1", "kept").is(201);
     let elsewhere = Davkeep::folder();
-    run(Command::new("sh").args(["-ec", "tar -c files state davkeep.toml | tar -xC \"$0\""]).arg(elsewhere.path()).current_dir(server.path("")));
+    run(Command::new("sh")
+        .args(["-ec", "tar -c files state davkeep.toml | tar -xC \"$0\""])
+        .arg(elsewhere.path())
+        .current_dir(server.path("")));
     drop(server);
 
     let restored = Davkeep::start_in(elsewhere, &["--config", "davkeep.toml"]);

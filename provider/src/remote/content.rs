@@ -1,7 +1,7 @@
 //! What gets written, and where a download goes.
 
 use std::fs::{File, Metadata};
-use std::io::{self, Read};
+use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::sync::Arc;
@@ -16,12 +16,11 @@ pub(super) const CHUNK: usize = 256 << 10;
 /// A SHA-512.
 pub type Sha512 = [u8; 64];
 
-/// Bytes of a known length and digest, which can be sent more than once.
+/// Bytes of a known length, which can be sent more than once.
 #[derive(Clone)]
 pub struct Content {
     source: Source,
     len: u64,
-    sha512: Sha512,
 }
 
 #[derive(Clone)]
@@ -46,35 +45,52 @@ pub trait Sink: Send {
 pub(crate) struct Hasher(sha2::Sha512);
 
 impl Content {
-    /// Reads the file once, for its digest, in constant memory.
-    pub async fn from_file(path: &Path) -> io::Result<Self> {
-        let (path, abandoned) = (path.to_owned(), CancellationToken::new());
-        let _until_dropped = abandoned.clone().drop_guard();
-        let read = move || {
-            if !path.metadata()?.is_file() {
-                return Err(io::Error::other("it is not a regular file"));
-            }
-            let mut file = File::open(path)?;
-            let before = stamp(&file.metadata()?);
-            let (mut hasher, mut buffer, mut len) = (sha2::Sha512::new(), vec![0; CHUNK], 0);
-            while !abandoned.is_cancelled()
-                && let count @ 1.. = file.read(&mut buffer)?
-            {
-                hasher.update(&buffer[..count]);
-                len += count as u64;
-            }
-            unchanged(&file, before)?;
-            Ok(Self { len, sha512: hasher.finalize().into(), source: Source::File(Arc::new(file), before) })
-        };
-        tokio::task::spawn_blocking(read).await?
+    /// Opens the file, and reads nothing yet.
+    pub fn from_file(path: &Path) -> io::Result<Self> {
+        if !path.metadata()?.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        let file = File::open(path)?;
+        let stamp = stamp(&file.metadata()?);
+        Ok(Self { len: stamp.0, source: Source::File(Arc::new(file), stamp) })
     }
 
     pub(crate) fn len(&self) -> u64 {
         self.len
     }
 
-    pub(crate) fn sha512(&self) -> Sha512 {
-        self.sha512
+    pub(crate) async fn sha512(&self) -> io::Result<Sha512> {
+        Ok(self.hash::<sha2::Sha512>().await?.finalize().into())
+    }
+
+    /// For `Content-Digest`, which both sides must compute. Most processors have it in hardware.
+    pub(crate) async fn sha256(&self) -> io::Result<[u8; 32]> {
+        Ok(self.hash::<sha2::Sha256>().await?.finalize().into())
+    }
+
+    /// A file gets a thread of its own, so that its digests are taken while it is sent.
+    async fn hash<D: Digest + Send + 'static>(&self) -> io::Result<D> {
+        let (file, len, abandoned) = match &self.source {
+            Source::Memory(bytes) => return Ok(D::new_with_prefix(bytes)),
+            Source::File(file, _) => (Arc::clone(file), self.len, CancellationToken::new()),
+        };
+        let _until_dropped = abandoned.clone().drop_guard();
+        let read = move || {
+            let (mut hasher, mut buffer, mut offset) = (D::new(), vec![0; CHUNK], 0);
+            while !abandoned.is_cancelled()
+                && let count @ 1.. = file.read_at(&mut buffer, offset)?
+            {
+                hasher.update(&buffer[..count]);
+                offset += count as u64;
+            }
+            if offset == len {
+                Ok(hasher)
+            } else {
+                Err(io::Error::other("the local file is not the size that it had when it was opened"))
+            }
+        };
+        let hasher = tokio::task::spawn_blocking(read).await??;
+        self.verify().map(|()| hasher)
     }
 
     /// The bytes. If a file was edited meanwhile, an error takes the last chunk's place, so no host keeps a mix.
@@ -85,7 +101,7 @@ impl Content {
         })
     }
 
-    /// Fails if a file was edited since its digest was taken.
+    /// Fails if a file was edited since it was opened.
     pub(crate) fn verify(&self) -> io::Result<()> {
         match &self.source {
             Source::Memory(_) => Ok(()),
@@ -110,11 +126,7 @@ impl Content {
 
 impl From<Vec<u8>> for Content {
     fn from(bytes: Vec<u8>) -> Self {
-        Self {
-            len: bytes.len() as u64,
-            sha512: sha2::Sha512::digest(&bytes).into(),
-            source: Source::Memory(bytes.into()),
-        }
+        Self { len: bytes.len() as u64, source: Source::Memory(bytes.into()) }
     }
 }
 

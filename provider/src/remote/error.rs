@@ -47,6 +47,10 @@ impl Error {
         )
     }
 
+    pub(crate) fn local(cause: std::io::Error) -> Self {
+        Self::new(cause, "Apply again when nothing is writing to the local file.")
+    }
+
     pub(crate) fn exists() -> Self {
         Self::new(
             "a file is already there, and overwrite is false",

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use http::StatusCode;
 use http::header::{CONTENT_ENCODING, CONTENT_RANGE, ETAG, EXPECT};
 
@@ -14,7 +13,7 @@ use crate::reply::{self, Refusal, Response, header};
 use crate::store::{Entry, Upload};
 
 /// How much is gathered for one trip to the blocking pool. An upload holds two batches at most.
-const BATCH: usize = 512 << 10;
+const BATCH: usize = 1 << 20;
 
 pub(super) async fn put(call: Arc<Call>, body: RequestBody) -> Result<Response, Refusal> {
     let headers = &call.head.headers;
@@ -31,10 +30,11 @@ pub(super) async fn put(call: Arc<Call>, body: RequestBody) -> Result<Response, 
     if worth_checking_first {
         writer = call.on_disk(move |call| check(call).and_then(|_| writer.write(call, &[]))).await?;
     }
-    let mut batch = gather(&mut body).await?;
-    while !batch.is_last {
-        let writing = call.on_disk(move |call| writer.write(call, &batch.pieces));
-        (writer, batch) = tokio::try_join!(writing, gather(&mut body))?;
+    // Two buffers take turns: one is written while the other fills.
+    let ((mut batch, mut is_last), mut spare) = (gather(&mut body, Vec::new()).await?, Vec::new());
+    while !is_last {
+        let writing = call.on_disk(move |call| Ok((writer.write(call, &batch)?, batch)));
+        ((writer, spare), (batch, is_last)) = tokio::try_join!(writing, gather(&mut body, spare))?;
     }
 
     let claim = call.site.store.claims.claim(vec![call.path.clone()]).await;
@@ -43,7 +43,7 @@ pub(super) async fn put(call: Arc<Call>, body: RequestBody) -> Result<Response, 
             // Held here and not by the request, which a client can abandon half-way through the commit.
             let _claim = claim;
             let old = check(call)?;
-            Ok((old, writer.write(call, &batch.pieces)?.commit(call, old.is_none())?))
+            Ok((old, writer.write(call, &batch)?.commit(call, old.is_none())?))
         })
         .await?;
     let mut response = reply::empty(if old.is_some() { StatusCode::NO_CONTENT } else { StatusCode::CREATED });
@@ -67,12 +67,10 @@ struct Writer {
 }
 
 impl Writer {
-    fn write(mut self, call: &Call, pieces: &[Bytes]) -> Result<Self, Refusal> {
+    fn write(mut self, call: &Call, bytes: &[u8]) -> Result<Self, Refusal> {
         let mut upload = self.upload.take().map_or_else(|| call.site.store.begin(&call.path), Ok)?;
-        for piece in pieces {
-            self.digests.update(piece);
-            upload.write(piece)?;
-        }
+        self.digests.update(bytes);
+        upload.write(bytes)?;
         Ok(Self { upload: Some(upload), ..self })
     }
 
@@ -84,18 +82,12 @@ impl Writer {
     }
 }
 
-struct Batch {
-    pieces: Vec<Bytes>,
-    is_last: bool,
-}
-
-async fn gather(body: &mut LimitedBody) -> Result<Batch, Refusal> {
-    let (mut pieces, mut len) = (Vec::new(), 0);
-    // Each piece can keep a whole read buffer alive, so many small ones end a batch too.
-    while len <= BATCH && pieces.len() < 64 {
-        let Some(piece) = body.next().await? else { return Ok(Batch { pieces, is_last: true }) };
-        len += piece.len();
-        pieces.push(piece);
+/// Fills `batch`, and says whether the body has ended. One large write is much cheaper than one per TLS record.
+async fn gather(body: &mut LimitedBody, mut batch: Vec<u8>) -> Result<(Vec<u8>, bool), Refusal> {
+    batch.clear();
+    while batch.len() < BATCH {
+        let Some(piece) = body.next().await? else { return Ok((batch, true)) };
+        batch.extend_from_slice(&piece);
     }
-    Ok(Batch { pieces, is_last: false })
+    Ok((batch, false))
 }

@@ -30,18 +30,34 @@ fn blocks(page: &str, language: &str) -> Vec<String> {
 fn follow(page: &str, files: &[(&str, String)], setup: &str) -> String {
     let home = tempfile::tempdir().unwrap();
     files.iter().for_each(|(name, content)| fs::write(home.path().join(name), content).unwrap());
-    let mut commands: String = blocks(page, "sh").into_iter().filter(|block| !ELSEWHERE.iter().any(|word| block.contains(word))).collect();
+    let mut commands: String =
+        blocks(page, "sh").into_iter().filter(|block| !ELSEWHERE.iter().any(|word| block.contains(word))).collect();
     let ports = [free_port().to_string(), free_port().to_string()];
-    for (theirs, ours) in [("0.0.0.0", "127.0.0.1"), ("boot.example.test", "localhost"), ("8443", &ports[0]), ("8444", &ports[1]), ("/run/secrets/", "")] {
+    for (theirs, ours) in [
+        ("0.0.0.0", "127.0.0.1"),
+        ("boot.example.test", "localhost"),
+        ("8443", &ports[0]),
+        ("8444", &ports[1]),
+        ("/run/secrets/", ""),
+    ] {
         commands = commands.replace(theirs, ours);
     }
     // This page gives one command in its prose.
-    let commands = commands.replace("export REMOTEFS_BASE_URL", "davkeep cert issue deploy --out certs; export REMOTEFS_BASE_URL");
+    let commands =
+        commands.replace("export REMOTEFS_BASE_URL", "davkeep cert issue deploy --out certs; export REMOTEFS_BASE_URL");
 
-    let path = format!("{}:{}:/usr/bin:/bin", binary("davkeep").parent().unwrap().display(), tools().join("bin").display());
+    let path =
+        format!("{}:{}:/usr/bin:/bin", binary("davkeep").parent().unwrap().display(), tools().join("bin").display());
     let mut shell = Command::new("sh");
-    shell.args(["-exc", &format!("{PRELUDE}{setup}\n{commands}echo the page is done")]).current_dir(&home).env_clear().env("PATH", path);
-    shell.env("HOME", home.path()).env("TOOLS", tools()).envs([("TF_CLI_ARGS_apply", "-auto-approve"), ("CHECKPOINT_DISABLE", "1")]);
+    shell
+        .args(["-exc", &format!("{PRELUDE}{setup}\n{commands}echo the page is done")])
+        .current_dir(&home)
+        .env_clear()
+        .env("PATH", path);
+    shell
+        .env("HOME", home.path())
+        .env("TOOLS", tools())
+        .envs([("TF_CLI_ARGS_apply", "-auto-approve"), ("CHECKPOINT_DISABLE", "1")]);
     let mut shell = Daemon::spawn(&mut shell);
     eventually("the commands have ended", || !shell.is_running());
     assert!(shell.log().contains("+ echo the page is done"), "{page}");
@@ -53,12 +69,25 @@ fn follow(page: &str, files: &[(&str, String)], setup: &str) -> String {
 fn the_commands_of_each_page_work() {
     let read = |name: &str| fs::read_to_string(repository().join(name)).unwrap();
     let install = "terraform-provider-remotefs install";
-    assert_contains(follow("README.md", &[("main.tf", blocks("README.md", "terraform").remove(0))], ""), "+ cat files/app/token\nopen-sesame");
-    assert_contains(follow("docs/server.md", &[("main.tf", read("examples/secrets/main.tf"))], &format!("{install}; terraform init")), "1 added");
+    assert_contains(
+        follow("README.md", &[("main.tf", blocks("README.md", "terraform").remove(0))], ""),
+        "+ cat files/app/token\nopen-sesame",
+    );
+    assert_contains(
+        follow(
+            "docs/server.md",
+            &[("main.tf", read("examples/secrets/main.tf"))],
+            &format!("{install}; terraform init"),
+        ),
+        "1 added",
+    );
     assert_contains(follow("docs/certificates.md", &[], ""), "Revoked web1");
     follow("docs/testkit.md", &[("db-password", "not in this folder".into())], "");
 
-    let files = [("main.tf", read("examples/ignition/main.tf")), ("davkeep.toml", blocks("docs/ignition.md", "toml").remove(0))];
+    let files = [
+        ("main.tf", read("examples/ignition/main.tf")),
+        ("davkeep.toml", blocks("docs/ignition.md", "toml").remove(0)),
+    ];
     assert_contains(follow("docs/ignition.md", &files, install), "2 added");
 
     let files = [
@@ -78,9 +107,15 @@ fn the_server_accepts_every_configuration_in_the_manual() {
         server.write(name, fs::read(server.path("state").join(source)).unwrap());
     }
     server.write("users", "");
-    for config in ["docs/server.md", "docs/certificates.md", "docs/ignition.md"].iter().flat_map(|page| blocks(page, "toml")) {
+    for config in
+        ["docs/server.md", "docs/certificates.md", "docs/ignition.md"].iter().flat_map(|page| blocks(page, "toml"))
+    {
         // A reload checks these too, but does not act on them, so no CA is asked and no port is opened.
-        let verdict = if config.contains("[acme]") || config.contains("http_listen") { "needs a restart" } else { "was reloaded" };
+        let verdict = if config.contains("[acme]") || config.contains("http_listen") {
+            "needs a restart"
+        } else {
+            "was reloaded"
+        };
         server.reload("");
         server.reload(&config);
         assert_contains(server.daemon.log().lines().last().unwrap(), verdict);

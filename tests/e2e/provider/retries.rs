@@ -20,7 +20,9 @@ fn an_upload_has_its_length_and_digest_and_a_refresh_moves_no_body() -> Result {
     let bed = intercepted()?;
     let upload = bed.apply([])?.requests()[0].clone();
     assert_eq!((upload.header("content-length"), upload.header("transfer-encoding")), (Some("6"), None));
-    assert!(upload.header("content-digest").unwrap().starts_with("sha-512=:58IrmUxZ2c8rSOVJseJGZmNgRZMNPafBrLKZ"));
+    assert!(
+        upload.header("content-digest").unwrap().starts_with("sha-256=:WJG1tSLV3whtD/CxEPvZ0hu0/HFjrzTQgoai6Eb2vgM=:")
+    );
     bed.plan([])?.assert_empty().assert_sent("GET", 1).assert_moved_no_body();
     Ok(())
 }

@@ -70,7 +70,7 @@ impl<'a> Upload<'a> {
             let mut found = Hasher::default();
             let is_ours = self.may_have_landed.load(Relaxed)
                 && session.download(&self.path, &mut found).await?
-                && found.finish() == self.content.sha512();
+                && found.finish() == self.content.sha512().await.map_err(Error::local)?;
             return if is_ours { Ok(()) } else { Err(Error::exists()) };
         }
         if old.is_none() {
@@ -93,10 +93,7 @@ impl<'a> Upload<'a> {
 
     async fn fill(&self, session: &Session, handle: &str, old: Option<&FileAttributes>) -> Result<()> {
         let mut next = 0;
-        let chunks = self
-            .content
-            .chunks(session.chunk)
-            .map_err(|cause| Error::new(cause, "Apply again when nothing is writing to it."));
+        let chunks = self.content.chunks(session.chunk).map_err(Error::local);
         // The turn is taken before the next chunk is read, so that waiting uploads hold no memory.
         let chunks = chunks.and_then(|chunk| {
             let offset = next;

@@ -99,7 +99,7 @@ impl Client {
             () = stalled => Err(explain::idle(self.patience.idle)),
         };
         match request.body.filter(|_| sent.is_err()).map(Content::verify) {
-            Some(Err(cause)) => Err(Error::new(cause, "Apply again when nothing is writing to it.")),
+            Some(Err(cause)) => Err(Error::local(cause)),
             _ => sent,
         }
     }

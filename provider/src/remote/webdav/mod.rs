@@ -52,7 +52,7 @@ impl Remote for Webdav {
                 let mut found = Hasher::default();
                 let is_ours = may_have_landed.load(Ordering::Relaxed)
                     && self.read_once(&path, None, &mut found).await? != Read::Absent
-                    && found.finish() == content.sha512();
+                    && found.finish() == content.sha512().await.map_err(Error::local)?;
                 return if is_ours { Ok(None) } else { Err(Error::exists()) };
             }
             may_have_landed.store(true, Ordering::Relaxed);
@@ -115,7 +115,7 @@ impl Webdav {
     }
 
     async fn write_once(&self, path: &RemotePath, content: &Content, options: &WriteOptions) -> Result<Option<String>> {
-        let digest = format!("sha-512=:{}:", STANDARD.encode(content.sha512()));
+        let digest = format!("sha-256=:{}:", STANDARD.encode(content.sha256().await.map_err(Error::local)?));
         let mut request = Request::new("PUT", self.url(path)).header("content-digest", &digest).body(content);
         if options.create_only {
             request = request.header("if-none-match", "*");

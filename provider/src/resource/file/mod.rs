@@ -16,7 +16,7 @@ use super::ownership;
 use crate::digest::{Digest, Salt};
 use crate::endpoint::{self, Endpoints, Place};
 use crate::framework::{Block, Change, Diagnostic, Diagnostics, Object, Plan, Resource, Result, Schema, Value};
-use crate::remote::{Hasher, Read, Sha512, WriteOptions};
+use crate::remote::{Error, Hasher, Read, Sha512, WriteOptions};
 
 pub(crate) struct File {
     pub(crate) endpoints: Arc<Endpoints>,
@@ -157,12 +157,14 @@ impl File {
         record: &mut Record,
         options: &WriteOptions,
     ) -> Result<()> {
-        let content = source::load(config).await?;
-        let digest = Digest::of(&content.sha512(), salt_for(state, None).as_ref()).await;
+        let content = source::load(config)?;
         let mut turn = self.ledger.turn(&place.url).await;
-        let etag = place.remote.write(&place.path, &content, options).await.map_err(place.cannot("write"))?;
+        let (etag, sha512) = tokio::join!(place.remote.write(&place.path, &content, options), content.sha512());
+        let etag = etag.map_err(place.cannot("write"))?;
         turn.mark_written();
-        record.digest = Some(digest);
+        drop(turn);
+        let sha512 = sha512.map_err(Error::local).map_err(place.cannot("write"))?;
+        record.digest = Some(Digest::of(&sha512, salt_for(state, None).as_ref()).await);
         record.set_etag(&place.url, etag);
         Ok(())
     }

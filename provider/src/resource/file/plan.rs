@@ -89,7 +89,7 @@ async fn compare_content(record: &Record, config: &Value) -> Result<Option<Diffe
     }
     Ok(Some(match (source::at_plan(config).await?, &record.digest) {
         (None, _) => Difference::Unknown,
-        (Some(content), Some(digest)) if digest.matches(&content.sha512()).await => Difference::Same,
+        (Some(content), Some(digest)) if digest.matches(&content).await => Difference::Same,
         (Some(_), _) => Difference::Changed,
     }))
 }

@@ -5,7 +5,7 @@ use base64::engine::general_purpose::STANDARD;
 
 use crate::endpoint::local_path;
 use crate::framework::{Diagnostic, Result, Value};
-use crate::remote::Content;
+use crate::remote::{Content, Sha512};
 
 const SOURCES: [&str; 3] = ["inline_content", "inline_content_base64", "file_content"];
 
@@ -28,17 +28,17 @@ pub(super) fn missing() -> Diagnostic {
     Diagnostic::error("the file has to be written, but has no content", detail)
 }
 
-/// The content as far as a plan can know it. A local file that is not there yet may be by the apply.
-pub(super) async fn at_plan(config: &Value) -> Result<Option<Content>> {
+/// The content's digest, if a plan can know it. A local file that is not there yet may be by the apply.
+pub(super) async fn at_plan(config: &Value) -> Result<Option<Sha512>> {
     let awaited = config["file_content"].str().is_some_and(|path| !local_path(path).try_exists().unwrap_or(true));
     if awaited || SOURCES.iter().any(|name| config[name].is_unknown()) {
-        Ok(None)
-    } else {
-        load(config).await.map(Some)
+        return Ok(None);
     }
+    let unreadable = |cause| Diagnostic::error(format!("cannot read file_content: {cause}"), "").at("file_content");
+    load(config)?.sha512().await.map(Some).map_err(unreadable)
 }
 
-pub(super) async fn load(config: &Value) -> Result<Content> {
+pub(super) fn load(config: &Value) -> Result<Content> {
     validate(config)?;
     if let Some(text) = config["inline_content"].str() {
         return Ok(text.as_bytes().to_vec().into());
@@ -49,7 +49,7 @@ pub(super) async fn load(config: &Value) -> Result<Content> {
         return decode_base64(&config["inline_content_base64"]).map(Content::from).map_err(invalid);
     }
     let path = local_path(config["file_content"].str().ok_or_else(missing)?);
-    Content::from_file(&path).await.map_err(|cause| {
+    Content::from_file(&path).map_err(|cause| {
         // Someone who took the attribute at its name has put the content itself there.
         let is_text = path.as_os_str().len() > 1024 || path.to_string_lossy().contains('\n');
         let name = if is_text { "file_content".into() } else { path.to_string_lossy() };
