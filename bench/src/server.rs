@@ -48,13 +48,17 @@ pub(crate) fn measure(report: &mut Report) -> Result<()> {
     };
     let (all, row) = (&[0, 1, 2, 3], |name, unit, target| Row { name, unit, target, rounds: 3 });
 
-    report.run(row("4 KiB GET on 64 connections", "per s", AtLeast(1.0)), each(all, small_gets))?;
+    report
+        .run(Row { rounds: 7, ..row("4 KiB GET on 64 connections", "per s", AtLeast(1.0)) }, each(all, small_gets))?;
     report.run(Row { rounds: 1, ..row("Memory under that load", "MiB", AtMost(1.0)) }, each(all, memory))?;
     report.run(row("A handshake per request", "per s", AtLeast(1.0)), each(all, handshakes))?;
     report.run(row("4 KiB PUT", "per s", AtLeast(1.2)), each(all, small_puts))?;
     report.run(row("1 GiB PUT", "MiB/s", AtLeast(1.2)), each(all, large_put))?;
     report.run(row("1 GiB GET", "MiB/s", AtLeast(1.0)), each(all, large_get))?;
-    report.run(row("PROPFIND of 10,000", "ms", AtMost(0.5)), each(&[0, 2, 3, 1], |peer| listing(peer, 10_000)))?;
+    report.run(
+        Row { rounds: 9, ..row("PROPFIND of 10,000", "ms", AtMost(0.5)) },
+        each(&[0, 2, 3, 1], |peer| listing(peer, 10_000)),
+    )?;
     let ours = &peers[0].1;
     let sizes: Contestants =
         vec![("", Box::new(|| listing(ours, 100_000))), ("10,000:", Box::new(|| listing(ours, 10_000)))];
@@ -125,8 +129,12 @@ fn bare_durable_writes(peer: &Peer) -> Result<f64> {
     Ok(f64::from(done?) / start.elapsed().as_secs_f64())
 }
 
-/// Into a new name, which is removed at once, so that no contestant pays for another's pages.
+/// The second of two. A virtual machine pays for each page's first touch, and would spare only whoever came next.
 fn large_put(peer: &Peer) -> Result<f64> {
+    upload_and_remove(peer).and_then(|_| upload_and_remove(peer))
+}
+
+fn upload_and_remove(peer: &Peer) -> Result<f64> {
     let target = Target::new(&peer.connection)?;
     let seconds = timed(|| {
         block_on(async { target.connect(8 << 10).await?.exchange("PUT /uploaded HTTP/1.1", (MIB, 1024), |_| {}).await })
