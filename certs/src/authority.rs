@@ -10,7 +10,7 @@ use rcgen::{
 };
 use rustls::pki_types::CertificateDer;
 
-use crate::{Error, Result, Summary, durable, pem, random_hex};
+use crate::{Error, Result, Summary, durable, new_key, pem, random_hex};
 
 const LIFETIME: Duration = Duration::from_secs(20 * 365 * 86_400);
 /// How far a new certificate is dated back, for peers whose clocks run behind.
@@ -32,7 +32,7 @@ pub(crate) enum Purpose<'a> {
 impl Authority {
     /// Makes a CA in `folder`, which appears with both of its files or not at all.
     pub(crate) fn create(folder: &Path) -> Result<()> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         // A name of its own keeps this CA apart from others in one trust store.
         let mut params = params(&format!("davkeep CA {}", random_hex::<4>()), Vec::new(), LIFETIME)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));

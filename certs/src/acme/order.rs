@@ -6,11 +6,11 @@ use instant_acme::{
     Account, AuthorizationHandle, AuthorizationStatus, Authorizations, CertificateIdentifier, ChallengeType,
     Identifier, NewOrder, Order, RetryPolicy,
 };
-use rcgen::{CertificateParams, DistinguishedName, KeyPair};
+use rcgen::{CertificateParams, DistinguishedName};
 
 use super::proofs::run_hook;
 use super::{Acme, Challenge, Failure};
-use crate::{durable, pem};
+use crate::{durable, new_key, pem};
 
 const POLLING: RetryPolicy =
     RetryPolicy::new().initial_delay(Duration::from_millis(100)).backoff(1.5).timeout(Duration::from_secs(180));
@@ -33,7 +33,7 @@ impl Acme {
         }
         order.poll_ready(&POLLING).await?;
 
-        let (key, mut params) = (KeyPair::generate()?, CertificateParams::new(self.names.clone())?);
+        let (key, mut params) = (new_key()?, CertificateParams::new(self.names.clone())?);
         params.distinguished_name = DistinguishedName::new();
         order.finalize_csr(params.serialize_request(&key)?.der()).await?;
         let pair = format!("{}\n{}", order.poll_certificate(&POLLING).await?, key.serialize_pem());

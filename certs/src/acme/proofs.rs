@@ -6,12 +6,13 @@ use std::process::Stdio;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use rcgen::{CertificateParams, CustomExtension, KeyPair};
+use rcgen::{CertificateParams, CustomExtension};
 use rustls::ServerConfig;
 use rustls::server::ClientHello;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 
 use super::Failure;
+use crate::new_key;
 
 /// The protocol that a TLS-ALPN-01 validator offers. No HTTP may be served on such a connection.
 pub const ALPN: &[u8] = b"acme-tls/1";
@@ -39,7 +40,7 @@ impl Proofs {
     }
 
     pub(super) fn offer_tls(&self, name: &str, digest: &[u8]) -> Result<(), Failure> {
-        let (key, mut params) = (KeyPair::generate()?, CertificateParams::new([name.to_owned()])?);
+        let (key, mut params) = (new_key()?, CertificateParams::new([name.to_owned()])?);
         params.custom_extensions = vec![CustomExtension::new_acme_identifier(digest)];
         let (certificate, crypto) = (params.self_signed(&key)?, crate::crypto());
         let pair = CertifiedKey::new(vec![certificate.into()], crypto.key_provider.load_private_key(key.into())?);

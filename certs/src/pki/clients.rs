@@ -3,12 +3,12 @@
 use std::time::{Duration, SystemTime};
 
 use p12_keystore::{Certificate, KeyStore, KeyStoreEntry, PrivateKey, PrivateKeyChain};
-use rcgen::{KeyPair, SubjectPublicKeyInfo};
+use rcgen::SubjectPublicKeyInfo;
 use x509_parser::prelude::{FromDer, X509CertificationRequest};
 
 use super::{Pki, bundle, newest};
 use crate::authority::{Purpose, read_certificate};
-use crate::{Error, Result, Summary, durable, pem};
+use crate::{Error, Result, Summary, durable, new_key, pem};
 
 /// The longest common name that X.509 allows.
 const LONGEST_NAME: usize = 64;
@@ -55,7 +55,7 @@ impl Pki {
         let ((certificate, summary), key) = match requested {
             Some(public) => (self.sign(authority, &public, purpose, lifetime)?, None),
             None => {
-                let key = KeyPair::generate()?;
+                let key = new_key()?;
                 (self.sign(authority, &key, purpose, lifetime)?, Some(key.serialize_pem()))
             }
         };

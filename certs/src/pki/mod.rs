@@ -20,12 +20,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use rcgen::{KeyPair, PublicKeyData};
+use rcgen::PublicKeyData;
 use rustls::pki_types::CertificateDer;
 use rustls::sign::CertifiedKey;
 
 use crate::authority::{Authority, Purpose, read_certificate, read_key};
-use crate::{Error, Result, Summary, durable, pem};
+use crate::{Error, Result, Summary, durable, new_key, pem};
 
 /// The name of the client certificate that may do everything.
 pub const ADMIN: &str = "admin";
@@ -155,7 +155,7 @@ impl Pki {
                 key
             }
             _ => {
-                let key = KeyPair::generate()?;
+                let key = new_key()?;
                 durable::write(&key_path, key.serialize_pem())?;
                 key
             }

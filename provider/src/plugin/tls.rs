@@ -30,12 +30,12 @@ impl Tls {
                 .remove(0),
             algorithms: crypto.signature_verification_algorithms,
         };
-        let own = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
-        let certificate = own.cert.der().clone();
+        let key = davkeep_certs::new_key()?;
+        let certificate = rcgen::CertificateParams::new(["localhost".to_owned()])?.self_signed(&key)?.der().clone();
         let mut config = ServerConfig::builder_with_provider(crypto)
             .with_safe_default_protocol_versions()?
             .with_client_cert_verifier(Arc::new(cli))
-            .with_single_cert(vec![certificate.clone()], own.signing_key.into())?;
+            .with_single_cert(vec![certificate.clone()], key.into())?;
         config.alpn_protocols = vec![b"h2".to_vec()];
         Ok(Some(Self { acceptor: Arc::new(config).into(), certificate }))
     }

@@ -33,6 +33,16 @@ fn signed(ca: &CertifiedIssuer<KeyPair>, name: &str, hosts: &[&str]) -> String {
 }
 
 #[test]
+fn every_key_that_we_make_is_on_p256() {
+    let server = Davkeep::start(&[]);
+    server.run(&["cert", "issue", "web1", "--out", "out"]);
+    for name in ["state/ca/1/ca.key", "state/server.key", "state/admin.key", "out/web1.key"] {
+        let key = KeyPair::from_pem(&fs::read_to_string(server.path(name)).unwrap()).unwrap();
+        assert_eq!(key.algorithm(), &rcgen::PKCS_ECDSA_P256_SHA256, "{name}");
+    }
+}
+
+#[test]
 fn issue_prints_a_rule_that_works_and_refuses_unsafe_names() {
     let server = Davkeep::configured("", &[]);
     server.write("files/hosts/web1/token", "x");
