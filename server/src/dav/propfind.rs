@@ -70,7 +70,9 @@ pub(super) async fn propfind(call: Arc<Call>, body: Vec<u8>) -> Result<Response,
     let mut response = reply::whole(StatusCode::MULTI_STATUS, XML, first.clone());
     if rest.is_some() {
         let rest = stream::try_unfold(rest, async |writer: Option<Writer>| match writer {
-            Some(writer) => tokio::task::spawn_blocking(move || writer.slice(String::new())).await?.map(Some),
+            Some(writer) => tokio::task::spawn_blocking(move || writer.slice(String::with_capacity(SLICE + SLICE / 8)))
+                .await?
+                .map(Some),
             None => Ok(None),
         });
         *response.body_mut() = Body::streamed(stream::iter([Ok(first)]).chain(rest));

@@ -5,6 +5,7 @@
 
 mod claims;
 mod entry;
+mod list;
 mod path;
 mod properties;
 mod read;
@@ -73,20 +74,6 @@ impl Store {
         };
         let Some(folder) = present(self.folder(&folder))? else { return Ok(None) };
         settled(|| Ok(stat(&folder, name)?.as_ref().and_then(Entry::of)))
-    }
-
-    /// The members of a folder, in no order.
-    pub(crate) fn list(&self, path: &StorePath) -> io::Result<Vec<(StorePath, Entry)>> {
-        let folder = self.folder(path)?;
-        let mut listed = Vec::new();
-        for (name, _) in members(&folder)? {
-            if let Ok(member) = path.join(&name)
-                && let Some(entry) = settled(|| Ok(stat(&folder, &name)?.as_ref().and_then(Entry::of)))?
-            {
-                listed.push((member, entry));
-            }
-        }
-        Ok(listed)
     }
 
     fn folder(&self, path: &StorePath) -> io::Result<OwnedFd> {

@@ -42,7 +42,8 @@ impl StorePath {
     }
 
     pub(crate) fn join(&self, name: &[u8]) -> Result<Self, PathError> {
-        let mut child = self.clone();
+        let mut child = Self(Vec::with_capacity(self.0.len() + 1 + name.len()));
+        child.0.extend_from_slice(&self.0);
         child.push(name)?;
         Ok(child)
     }

@@ -8,12 +8,16 @@ use rustix::fs::{AtFlags, Gid, Mode, OFlags, Stat, Uid};
 
 use super::{Entry, Store, StorePath, stat};
 
+const WRITE_BEHIND: u64 = 16 << 20;
+
 /// A new version of a file, which nobody sees before [`Store::commit`]. Dropping it removes it.
 pub(crate) struct Upload {
     file: File,
     folder: OwnedFd,
     /// The temporary name, until the rename.
     name: Option<String>,
+    /// How much has been written, if the commit is going to wait for the disk.
+    to_sync: Option<u64>,
 }
 
 impl Store {
@@ -40,7 +44,7 @@ impl Store {
     pub(super) fn begin_in(&self, folder: OwnedFd, like: Option<&Stat>) -> io::Result<Upload> {
         let name = self.temporary_name();
         let file = create_like(&folder, name.as_bytes(), like)?;
-        Ok(Upload { file, folder, name: Some(name) })
+        Ok(Upload { file, folder, name: Some(name), to_sync: self.fsync.then_some(0) })
     }
 
     pub(super) fn commit_in(&self, mut upload: Upload, folder: impl AsFd, name: &[u8]) -> io::Result<Entry> {
@@ -60,7 +64,14 @@ impl Upload {
     }
 
     pub(crate) fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.file.write_all(bytes)
+        self.file.write_all(bytes)?;
+        if let Some(total) = &mut self.to_sync {
+            let before = std::mem::replace(total, *total + bytes.len() as u64);
+            if before / WRITE_BEHIND != *total / WRITE_BEHIND {
+                write_behind(&self.file);
+            }
+        }
+        Ok(())
     }
 }
 
@@ -87,6 +98,17 @@ pub(super) fn create_like(folder: impl AsFd, name: &[u8], like: Option<&Stat>) -
     }
     Ok(file.into())
 }
+
+/// Starts the disk on what has arrived, and frees what it has finished. So the final sync is short, and a large
+/// upload does not push the served files out of the cache.
+#[cfg(target_os = "linux")]
+fn write_behind(file: &File) {
+    // Only advice: a write that fails shows in the final sync.
+    let _ = rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed);
+}
+
+#[cfg(not(target_os = "linux"))]
+fn write_behind(_: &File) {}
 
 /// Now, but never the same twice: inodes are reused, and the kernel's own stamps are coarse.
 pub(super) fn unique_time() -> SystemTime {
