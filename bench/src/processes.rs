@@ -17,8 +17,12 @@ pub(crate) struct Usage {
 
 /// The memory of a process group in MiB, with each shared page counted in shares (PSS).
 pub(crate) fn memory_of_group(group: u32) -> f64 {
-    let members = all().filter(|pid| stat(*pid).is_some_and(|fields| fields[2] == f64::from(group)));
-    members.filter_map(|pid| mib(pid, "smaps_rollup", "Pss:")).sum()
+    members(group).filter_map(|pid| mib(pid, "smaps_rollup", "Pss:")).sum()
+}
+
+/// The CPU time that a process group has used so far, in seconds.
+pub(crate) fn cpu_of_group(group: u32) -> f64 {
+    members(group).filter_map(cpu_seconds).sum()
 }
 
 /// Watches every process of `program` while `work` runs.
@@ -28,7 +32,7 @@ pub(crate) fn watch<T>(program: &Path, work: impl FnOnce() -> Result<T>) -> Resu
         let (mut cpu, mut peak_mib) = (HashMap::new(), 0f64);
         while !done.load(Ordering::Relaxed) {
             for pid in all().filter(|pid| fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|exe| exe == program)) {
-                cpu.extend(stat(pid).map(|fields| (pid, (fields[11] + fields[12]) / 100.0)));
+                cpu.extend(cpu_seconds(pid).map(|seconds| (pid, seconds)));
                 peak_mib = peak_mib.max(mib(pid, "status", "VmHWM:").unwrap_or_default());
             }
             std::thread::sleep(Duration::from_millis(10));
@@ -44,6 +48,14 @@ pub(crate) fn watch<T>(program: &Path, work: impl FnOnce() -> Result<T>) -> Resu
 
 fn all() -> impl Iterator<Item = u32> {
     fs::read_dir("/proc").into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+}
+
+fn members(group: u32) -> impl Iterator<Item = u32> {
+    all().filter(move |pid| stat(*pid).is_some_and(|fields| fields[2] == f64::from(group)))
+}
+
+fn cpu_seconds(pid: u32) -> Option<f64> {
+    stat(pid).map(|fields| (fields[11] + fields[12]) / 100.0)
 }
 
 /// The fields that follow the name.

@@ -10,6 +10,7 @@ use anyhow::{Result, anyhow, ensure};
 use davkeep_testkit::{Bed, Outcome};
 use davkeep_tests::{Sshd, binary, builder, run};
 use serde_json::json;
+use sha2::{Digest, Sha512};
 
 use crate::load::timed;
 use crate::processes::{Usage, watch};
@@ -26,7 +27,7 @@ pub(crate) fn measure(report: &mut Report) -> Result<()> {
             ("local_file", Box::new(move || measure("bench-local"))),
         ]
     };
-    report.run(row("Apply of 500 files", "s", AtMost(0.85), 3), both(apply_files))?;
+    report.run(row("Apply of 500 files", "s", AtMost(0.85), 5), both(apply_files))?;
     report.run(row("Plan of 500 unchanged files", "s", AtMost(0.65), 3), both(plan_files))?;
     let cpu = |files: &'static str| {
         Box::new(move || Ok(usage(|| apply(bed("bench-remotefs")?.set_var("files", files)))?.cpu_seconds))
@@ -70,8 +71,10 @@ pub(crate) fn measure(report: &mut Report) -> Result<()> {
             }),
         ),
         ("curl or SHA-512", Box::new(|| Ok(curl_upload(&webdav)?.max(sha512_pass(&webdav)?)))),
+        ("curl", Box::new(|| curl_upload(&webdav))),
+        ("SHA-512", Box::new(|| sha512_pass(&webdav))),
     ];
-    report.run(row("Apply of a 1 GiB file_content", "s", AtMost(1.5), 3), upload)?;
+    report.run(row("Apply of a 1 GiB file_content", "s", AtMost(1.5), 5), upload)?;
     report.run(row("Provider memory for a 1 GiB file_content", "MiB", AtMost(1.0), 1), memory(64.0))?;
 
     let sshd = Sshd::start();
@@ -157,12 +160,11 @@ fn curl_upload(path: &Path) -> Result<f64> {
 
 fn sha512_pass(path: &Path) -> Result<f64> {
     timed(|| {
-        let (mut file, mut hasher, mut buffer) =
-            (File::open(path)?, aws_lc_rs::digest::Context::new(&aws_lc_rs::digest::SHA512), vec![0; 256 << 10]);
+        let (mut file, mut hasher, mut buffer) = (File::open(path)?, Sha512::new(), vec![0; 256 << 10]);
         while let len @ 1.. = file.read(&mut buffer)? {
             hasher.update(&buffer[..len]);
         }
-        Ok(hasher.finish())
+        Ok(hasher.finalize())
     })
 }
 

@@ -1,5 +1,6 @@
 //! The server, beside nginx, Apache and rclone.
 
+use std::cell::{Cell, OnceCell};
 use std::fs::{self, File};
 use std::io::Write;
 use std::time::{Duration, Instant};
@@ -8,7 +9,7 @@ use anyhow::{Result, ensure};
 use davkeep_tests::Peer;
 
 use crate::load::{Stream, Target, block_on, rate, timed};
-use crate::processes::memory_of_group;
+use crate::processes::{cpu_of_group, memory_of_group};
 use crate::report::Target::{AtLeast, AtMost};
 use crate::report::{Contestants, Report, Row};
 
@@ -16,6 +17,7 @@ const SMALL: &[u8] = &[b'x'; 4096];
 const MIB: &[u8] = &[b'y'; 1 << 20];
 const NO_BODY: (&[u8], usize) = (&[], 1);
 const AS_THE_PEERS: &[&str] = &["--no-access-log", "--no-fsync"];
+const LISTINGS: [&str; 2] = ["PROPFIND of 10,000", "PROPFIND of 100,000"];
 const LISTING: &[u8] =
     br#"<propfind xmlns="DAV:"><prop><resourcetype/><getcontentlength/><getlastmodified/></prop></propfind>"#;
 
@@ -34,7 +36,7 @@ pub(crate) fn measure(report: &mut Report) -> Result<()> {
         fs::write(peer.root().join("small"), SMALL)?;
         for count in [10_000, 100_000] {
             fs::create_dir(peer.root().join(count.to_string()))?;
-            if report.wants("PROPFIND") && (count == 10_000 || std::ptr::eq(peer, &peers[0].1)) {
+            if LISTINGS.iter().any(|name| report.wants(name)) && (count == 10_000 || std::ptr::eq(peer, &peers[0].1)) {
                 (0..count).try_for_each(|index| fs::write(peer.root().join(format!("{count}/file-{index}")), ""))?;
             }
         }
@@ -49,20 +51,21 @@ pub(crate) fn measure(report: &mut Report) -> Result<()> {
     let (all, row) = (&[0, 1, 2, 3], |name, unit, target| Row { name, unit, target, rounds: 3 });
 
     report
-        .run(Row { rounds: 7, ..row("4 KiB GET on 64 connections", "per s", AtLeast(1.0)) }, each(all, small_gets))?;
+        .run(Row { rounds: 11, ..row("4 KiB GET on 64 connections", "per s", AtLeast(1.0)) }, each(all, small_gets))?;
+    report.run(Row { rounds: 5, ..row("Server CPU per GET", "µs", AtMost(1.0)) }, each(all, cpu_per_get))?;
     report.run(Row { rounds: 1, ..row("Memory under that load", "MiB", AtMost(1.0)) }, each(all, memory))?;
     report.run(row("A handshake per request", "per s", AtLeast(1.0)), each(all, handshakes))?;
-    report.run(row("4 KiB PUT", "per s", AtLeast(1.2)), each(all, small_puts))?;
-    report.run(row("1 GiB PUT", "MiB/s", AtLeast(1.2)), each(all, large_put))?;
+    report.run(Row { rounds: 7, ..row("4 KiB PUT", "per s", AtLeast(1.2)) }, each(all, small_puts))?;
+    report.run(Row { rounds: 5, ..row("1 GiB PUT", "MiB/s", AtLeast(1.2)) }, each(all, large_put))?;
     report.run(row("1 GiB GET", "MiB/s", AtLeast(1.0)), each(all, large_get))?;
     report.run(
-        Row { rounds: 9, ..row("PROPFIND of 10,000", "ms", AtMost(0.5)) },
+        Row { rounds: 9, ..row(LISTINGS[0], "ms", AtMost(0.5)) },
         each(&[0, 2, 3, 1], |peer| listing(peer, 10_000)),
     )?;
     let ours = &peers[0].1;
     let sizes: Contestants =
         vec![("", Box::new(|| listing(ours, 100_000))), ("10,000:", Box::new(|| listing(ours, 10_000)))];
-    report.run(row("PROPFIND of 100,000", "ms", AtMost(12.0)), sizes)?;
+    report.run(Row { rounds: 9, ..row(LISTINGS[1], "ms", AtMost(12.0)) }, sizes)?;
     drop(peers);
 
     let durable = Peer::prepare().davkeep(&["--no-access-log"]);
@@ -80,6 +83,17 @@ async fn get_small(stream: &mut Stream) -> Result<()> {
 
 fn small_gets(peer: &Peer) -> Result<f64> {
     rate(&Target::new(&peer.connection)?, 64, async |stream, _| get_small(stream).await)
+}
+
+/// The client shares the cores, so the rate of GETs understates a difference between servers. This does not.
+fn cpu_per_get(peer: &Peer) -> Result<f64> {
+    let (group, before, requests) = (peer.daemons[0].id(), OnceCell::new(), Cell::new(0u32));
+    rate(&Target::new(&peer.connection)?, 64, async |stream, _| {
+        before.get_or_init(|| cpu_of_group(group));
+        requests.set(requests.get() + 1);
+        get_small(stream).await
+    })?;
+    Ok((cpu_of_group(group) - before.get().unwrap_or(&0.0)) * 1e6 / f64::from(requests.get()))
 }
 
 fn memory(peer: &Peer) -> Result<f64> {
