@@ -29,12 +29,13 @@ pub(crate) fn measure(report: &mut Report) -> Result<()> {
     };
     report.run(row("Apply of 500 files", "s", AtMost(0.85), 5), both(apply_files))?;
     report.run(row("Plan of 500 unchanged files", "s", AtMost(0.65), 3), both(plan_files))?;
-    let cpu = |files: &'static str| {
-        Box::new(move || Ok(usage(|| apply(bed("bench-remotefs")?.set_var("files", files)))?.cpu_seconds))
+    // The small case is noisy and quick, so it gets the mean of several runs.
+    let cpu = |files: &'static str, runs: u32| {
+        Box::new(move || (0..runs).map(|_| Ok(cpu_to_apply(files)? / f64::from(runs))).sum())
     };
     report.run(
         row("Provider CPU for 5,000 files", "s", AtMost(11.0), 1),
-        vec![("", cpu("5000")), ("500 files:", cpu("500"))],
+        vec![("", cpu("5000", 1)), ("500 files:", cpu("500", 7))],
     )?;
 
     let peak = Cell::new(0f64);
@@ -102,6 +103,11 @@ fn apply(bed: &Bed) -> Result<Outcome> {
 
 fn usage<T>(work: impl FnOnce() -> Result<T>) -> Result<Usage> {
     watch(&binary("terraform-provider-remotefs"), work)
+}
+
+fn cpu_to_apply(files: &str) -> Result<f64> {
+    let bed = bed("bench-remotefs")?;
+    Ok(usage(|| apply(bed.set_var("files", files)))?.cpu_seconds)
 }
 
 fn apply_files(scenario: &str) -> Result<f64> {

@@ -56,7 +56,7 @@ pub(crate) fn measure(report: &mut Report) -> Result<()> {
     report.run(Row { rounds: 1, ..row("Memory under that load", "MiB", AtMost(1.0)) }, each(all, memory))?;
     report.run(row("A handshake per request", "per s", AtLeast(1.0)), each(all, handshakes))?;
     report.run(Row { rounds: 7, ..row("4 KiB PUT", "per s", AtLeast(1.2)) }, each(all, small_puts))?;
-    report.run(Row { rounds: 5, ..row("1 GiB PUT", "MiB/s", AtLeast(1.2)) }, each(all, large_put))?;
+    report.run(Row { rounds: 7, ..row("1 GiB PUT", "MiB/s", AtLeast(1.2)) }, each(all, large_put))?;
     report.run(row("1 GiB GET", "MiB/s", AtLeast(1.0)), each(all, large_get))?;
     report.run(
         Row { rounds: 9, ..row(LISTINGS[0], "ms", AtMost(0.5)) },

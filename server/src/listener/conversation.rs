@@ -44,7 +44,7 @@ impl Conversation {
     pub(super) async fn run(self, mut stream: TcpStream) {
         let _ = stream.set_nodelay(true);
         let whole = async {
-            let socket = Socket { stream: &mut stream, activity: &self.ticket.activity };
+            let socket = Socket::new(&mut stream, &self.ticket.activity);
             match self.door {
                 Door::Dav | Door::Boot => self.secure(socket).await,
                 Door::Public | Door::Challenge => Box::pin(self.converse(socket, None, false)).await,
