@@ -5,6 +5,8 @@ use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
+use tempfile::NamedTempFile;
+
 use crate::{Error, Result};
 
 /// What the name of an unfinished file or folder starts with.
@@ -12,15 +14,19 @@ pub(crate) const UNFINISHED: &str = ".unfinished-";
 
 /// Replaces `path` in one step with a file that only its owner can read.
 pub fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
-    let folder = folder_of(path);
     let steps = || -> io::Result<()> {
-        let mut file = tempfile::Builder::new().prefix(UNFINISHED).tempfile_in(folder)?;
-        file.write_all(content.as_ref())?;
+        let file = unfinished(path, content.as_ref())?;
         file.as_file().sync_all()?;
         file.persist(path)?;
-        File::open(folder)?.sync_all()
+        File::open(folder_of(path))?.sync_all()
     };
     steps().map_err(Error::file("write", path))
+}
+
+/// [`write`] without the wait for the disk, for a file that means nothing after a crash.
+pub fn write_unsynced(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
+    let written = unfinished(path, content.as_ref()).and_then(|file| Ok(file.persist(path)?));
+    written.map(drop).map_err(Error::file("write", path))
 }
 
 /// Removes a file for good. One that is already gone is no error.
@@ -70,6 +76,11 @@ pub fn sweep(folder: &Path) -> Result<()> {
 pub(crate) fn sync_name(path: &Path) -> Result<()> {
     let folder = folder_of(path);
     File::open(folder).and_then(|folder| folder.sync_all()).map_err(Error::file("sync", folder))
+}
+
+fn unfinished(path: &Path, content: &[u8]) -> io::Result<NamedTempFile> {
+    let mut file = tempfile::Builder::new().prefix(UNFINISHED).tempfile_in(folder_of(path))?;
+    file.write_all(content).map(|()| file)
 }
 
 fn all_names(folder: &Path) -> Result<Vec<String>> {

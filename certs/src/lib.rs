@@ -1,4 +1,6 @@
-//! Keys and certificates for davkeep: a private CA kept in a folder, ACME, and reading PEM.
+//! Keys and certificates for davkeep: a private CA kept in a folder, ACME, TLS settings, and reading PEM.
+//!
+//! It serves davkeep's other packages, which name its exact version. It promises nothing to anyone else.
 
 pub mod acme;
 mod authority;
@@ -7,19 +9,12 @@ mod error;
 pub mod pem;
 mod pki;
 mod summary;
+pub mod text;
+pub mod tls;
 
 pub use error::{Error, Result};
 pub use pki::{ADMIN, Issued, Lifetimes, Pki, Record, Trust, is_valid_name};
 pub use summary::Summary;
-
-use std::sync::Arc;
-
-use rustls::crypto::CryptoProvider;
-
-/// The one crypto provider that every TLS configuration uses.
-pub fn crypto() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::aws_lc_rs::default_provider())
-}
 
 /// A new key on P-256. rcgen's own default is P-384, which makes a handshake several times slower.
 pub fn new_key() -> std::result::Result<rcgen::KeyPair, rcgen::Error> {

@@ -1,6 +1,6 @@
 //! Certificates and private keys from PEM, as people store it.
 //!
-//! Text around the blocks, a byte-order mark, CRLF and indentation are all accepted.
+//! Text around the blocks, a byte-order mark, UTF-16, CRLF and indentation are all accepted.
 
 use std::fs;
 use std::path::Path;
@@ -9,7 +9,7 @@ use pkcs8::EncryptedPrivateKeyInfoRef;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs1KeyDer, PrivatePkcs8KeyDer, PrivateSec1KeyDer};
 use rustls::sign::CertifiedKey;
 
-use crate::{Error, Summary};
+use crate::{Error, Summary, tls};
 
 /// What is wrong with a piece of PEM. No variant quotes the input, which may be a key.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -17,9 +17,9 @@ use crate::{Error, Summary};
 pub enum PemError {
     #[error("a PEM block is cut short or damaged")]
     Malformed,
-    #[error("it holds no PEM certificate (no \"BEGIN CERTIFICATE\" block in UTF-8 text)")]
+    #[error("it holds no PEM certificate (no \"BEGIN CERTIFICATE\" block)")]
     NoCertificate,
-    #[error("it holds no PEM private key (no \"BEGIN PRIVATE KEY\" block in UTF-8 text)")]
+    #[error("it holds no PEM private key (no \"BEGIN PRIVATE KEY\" block)")]
     NoKey,
     #[error("it holds several private keys; keep only the one to use")]
     SeveralKeys,
@@ -79,7 +79,7 @@ pub fn certified_key(
     mut chain: Vec<CertificateDer<'static>>,
     key: PrivateKeyDer<'static>,
 ) -> Result<CertifiedKey, PemError> {
-    let key = crate::crypto().key_provider.load_private_key(key).map_err(|_| PemError::UnusableKey)?;
+    let key = tls::crypto().key_provider.load_private_key(key).map_err(|_| PemError::UnusableKey)?;
     let public = key.public_key().ok_or(PemError::UnusableKey)?;
     let own = chain
         .iter()
@@ -113,7 +113,7 @@ fn read_with<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T, PemError>) -
 
 pub(crate) fn blocks(text: &[u8]) -> Result<Vec<pem::Pem>, PemError> {
     // The parser takes a blank line for the end of a block's headers, so only headers keep theirs.
-    let text = String::from_utf8_lossy(text);
+    let text = crate::text::decode_lossy(text);
     let mut tidy = String::new();
     for line in text.lines().map(str::trim).filter(|line| !line.is_empty()) {
         tidy.extend([line, if line.starts_with("DEK-Info:") { "\n\n" } else { "\n" }]);
@@ -148,6 +148,13 @@ mod tests {
         ] {
             assert_eq!(encode(&join(&text, &text).unwrap().cert[0]), certificate);
         }
+    }
+
+    #[test]
+    fn utf16_reads_like_utf8() {
+        let (certificate, _) = pair();
+        let text: Vec<u8> = format!("\u{feff}{certificate}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        assert_eq!(encode(&certificates(&text).unwrap()[0]), certificate);
     }
 
     #[test]

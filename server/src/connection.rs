@@ -1,7 +1,8 @@
 use std::ffi::OsString;
-use std::io::{self, Write};
+
 use std::path::{Path, PathBuf};
 
+use davkeep_certs::durable;
 use serde::{Deserialize, Serialize};
 
 use crate::state::State;
@@ -40,16 +41,9 @@ impl Connection {
         ]
     }
 
-    /// Makes the file appear whole. It means nothing after a crash, so it is not synced.
+    /// Makes the file appear whole.
     pub(crate) fn write(&self, path: &Path) -> Result<()> {
-        let steps = || -> io::Result<()> {
-            let path = std::path::absolute(path)?;
-            let mut file =
-                tempfile::Builder::new().prefix(".unfinished-").tempfile_in(path.parent().unwrap_or(&path))?;
-            file.write_all(format!("{}\n", serde_json::to_string_pretty(self)?).as_bytes())?;
-            file.persist(path)?;
-            Ok(())
-        };
-        steps().map_err(Error::file("write", path))
+        let json = serde_json::to_string_pretty(self).map_err(|error| Error::file("write", path)(error.into()))?;
+        Ok(durable::write_unsynced(path, json + "\n")?)
     }
 }

@@ -25,10 +25,9 @@ pub enum Error {
     Invalid(String),
     #[error("cannot start the server's threads: {0}")]
     Threads(io::Error),
-    #[error("cannot set up TLS: {0}")]
-    Tls(#[from] rustls::Error),
-    #[error(transparent)]
-    Certificates(#[from] davkeep_certs::Error),
+    /// A key or a certificate that cannot be read or made.
+    #[error("{0}")]
+    Certificate(String),
 }
 
 impl Error {
@@ -38,5 +37,15 @@ impl Error {
 
     pub(crate) fn file(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::File { action, path: path.to_owned(), cause }
+    }
+}
+
+impl From<davkeep_certs::Error> for Error {
+    fn from(error: davkeep_certs::Error) -> Self {
+        match error {
+            davkeep_certs::Error::File { action, path, cause } => Self::File { action, path, cause },
+            davkeep_certs::Error::Refused(reason) => Self::Invalid(reason),
+            other => Self::Certificate(other.to_string()),
+        }
     }
 }

@@ -35,8 +35,7 @@ mod upkeep;
 
 pub use administration::Certificates;
 pub use builder::Builder;
-#[doc(hidden)]
-pub use config::parse_duration;
+
 pub use connection::Connection;
 pub use davkeep_certs::{Issued, Record, Summary};
 pub use error::{Error, Result};

@@ -8,7 +8,6 @@ use rustls::pki_types::ServerName;
 use rustls::server::{ClientHello, ParsedCertificate};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 
-use crate::Result;
 use crate::access::Verifier;
 use crate::doors::Door;
 
@@ -25,10 +24,9 @@ struct Face {
 }
 
 impl Tls {
-    pub(crate) fn new(certificates: Vec<Arc<CertifiedKey>>, verifier: &Arc<Verifier>) -> Result<Self> {
+    pub(crate) fn new(certificates: Vec<Arc<CertifiedKey>>, verifier: &Arc<Verifier>) -> Self {
         let face = |certificate: Arc<CertifiedKey>| {
-            let builder =
-                ServerConfig::builder_with_provider(davkeep_certs::crypto()).with_safe_default_protocol_versions()?;
+            let builder = davkeep_certs::tls::server();
             let resolver = Arc::new(SingleCertAndKey::from(Arc::clone(&certificate)));
             let mut mutual = builder
                 .clone()
@@ -38,9 +36,9 @@ impl Tls {
             mutual.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec(), b"http/1.0".to_vec()];
             // Strangers get no HTTP/2, whose pings would keep an idle connection open.
             anonymous.alpn_protocols = mutual.alpn_protocols[1..].to_vec();
-            Ok(Face { certificate, mutual: Arc::new(mutual), anonymous: Arc::new(anonymous) })
+            Face { certificate, mutual: Arc::new(mutual), anonymous: Arc::new(anonymous) }
         };
-        Ok(Self { faces: certificates.into_iter().map(face).collect::<Result<_>>()? })
+        Self { faces: certificates.into_iter().map(face).collect() }
     }
 
     /// A client that connects by address sends no name, so `local` stands in for it.

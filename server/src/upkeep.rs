@@ -107,6 +107,7 @@ impl Upkeep {
 
     fn tick(&mut self, site: &Site) {
         let Files { config, passwords, client_cas, certificate, acme, .. } = &mut self.files;
+        let revocations = self.own.trust.revoked.len();
         let outcomes = [
             ("certificates", self.own.refresh()),
             ("passwords", passwords.refresh(config)),
@@ -114,10 +115,11 @@ impl Upkeep {
             ("tls", certificate.refresh(config)),
             ("acme certificate", acme.refresh(config)),
         ];
-        let mut changed = false;
+        // A revocation counts even when the rest of the state folder cannot be loaded.
+        let mut changed = self.own.trust.revoked.len() != revocations;
         for (part, outcome) in outcomes.iter().filter_map(|(part, outcome)| Some((part, outcome.as_ref()?))) {
             site.status.report(part, outcome);
-            changed |= outcome.is_ok() || *part == "certificates";
+            changed |= outcome.is_ok();
         }
         if changed {
             let applied =
@@ -205,11 +207,13 @@ impl Files {
 
     fn settings(&self, own: &Trust) -> Result<Arc<Settings>> {
         let passwords = self.passwords.value.clone();
-        let verifier = Arc::new(Verifier::new(own, &self.client_cas.value, &self.config.allow, passwords.is_none())?);
+        let verifier = Verifier::new(own, &self.client_cas.value, &self.config.allow, passwords.is_none())
+            .map_err(|error| Error::Certificate(format!("cannot use a CA for clients: {error}")))?;
+        let verifier = Arc::new(verifier);
         let tls = Tls::new(
             self.certificate.value.iter().chain(&self.acme.value).chain([&own.server]).cloned().collect(),
             &verifier,
-        )?;
+        );
         Ok(Arc::new(Settings {
             config: self.config.clone(),
             passwords,

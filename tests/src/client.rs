@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use davkeep::Connection;
-use davkeep_certs::pem;
+use davkeep_certs::tls;
 use reqwest::blocking::{Body, RequestBuilder};
 use reqwest::header::HeaderMap;
-use rustls::sign::SingleCertAndKey;
-use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
+
+use rustls::{ClientConfig, ClientConnection, StreamOwned};
 
 /// An HTTPS client for one server. It keeps its connections and TLS sessions.
 #[derive(Clone)]
@@ -33,20 +33,7 @@ impl Client {
     }
 
     pub fn new(url: &str, ca: &Path, pair: Option<(&Path, &Path)>) -> Self {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(pem::read_certificates(ca).expect("the CA file is good"));
-        let builder =
-            ClientConfig::builder_with_provider(davkeep_certs::crypto()).with_safe_default_protocol_versions();
-        let builder = builder.expect("the defaults work").with_root_certificates(roots);
-        let pair = pair
-            .map(|(chain, key)| SingleCertAndKey::from(pem::read_certified_key(chain, key).expect("the pair is good")));
-        Self::with_tls(
-            url,
-            match pair {
-                Some(pair) => builder.with_client_cert_resolver(Arc::new(pair)),
-                None => builder.with_no_client_auth(),
-            },
-        )
+        Self::with_tls(url, tls::client_from_files(ca, pair).expect("the files are good"))
     }
 
     pub fn http2(&self) -> Self {

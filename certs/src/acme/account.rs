@@ -11,11 +11,11 @@ use http_body_util::BodyExt;
 use instant_acme::{
     Account, AccountCredentials, BodyWrapper, BytesResponse, ExternalAccountKey, HttpClient, NewAccount,
 };
-use rustls::{ClientConfig, RootCertStore};
+
 use serde::{Deserialize, Serialize};
 
 use super::{Config, Failure};
-use crate::{Error, Result, durable, pem};
+use crate::{Error, Result, durable, pem, text, tls};
 
 const FORMAT: u32 = 1;
 
@@ -42,21 +42,13 @@ impl Login {
             .external_account
             .as_ref()
             .map(|it| Ok::<_, Error>(ExternalAccountKey::new(it.key_id.clone(), &mac_key(&it.key_file)?)));
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(match &config.directory_ca {
-            Some(path) => pem::read_certificates(path)?,
-            None => rustls_native_certs::load_native_certs().certs,
-        });
-        let client = || -> std::result::Result<reqwest::Client, Failure> {
-            let tls = ClientConfig::builder_with_provider(crate::crypto()).with_safe_default_protocol_versions()?;
-            let builder = reqwest::Client::builder()
-                .tls_backend_preconfigured(tls.with_root_certificates(roots).with_no_client_auth());
-            Ok(builder
-                .user_agent(concat!("davkeep/", env!("CARGO_PKG_VERSION")))
-                .timeout(Duration::from_secs(30))
-                .build()?)
-        };
-        let http = Http(client().map_err(|error| Error::Refused(format!("cannot set up the ACME client: {error}")))?);
+        let authorities = config.directory_ca.as_deref().map(pem::read_certificates).transpose()?;
+        let client = reqwest::Client::builder()
+            .tls_backend_preconfigured(tls::client(authorities, None))
+            .user_agent(concat!("davkeep/", env!("CARGO_PKG_VERSION")))
+            .timeout(Duration::from_secs(30))
+            .build();
+        let http = Http(client.map_err(|error| Error::Refused(format!("cannot set up the ACME client: {error}")))?);
         let login = Self { path, http, external: external.transpose()? };
         login.stored()?;
         Ok(login)
@@ -110,11 +102,7 @@ impl HttpClient for Http {
 }
 
 fn mac_key(path: &Path) -> Result<Vec<u8>> {
-    let text = std::fs::read_to_string(path).map_err(Error::file("read", path))?;
-    let key = URL_SAFE_NO_PAD
-        .decode(text.trim_start_matches('\u{feff}').trim().trim_end_matches('='))
-        .ok()
-        .filter(|key| !key.is_empty());
+    let key = URL_SAFE_NO_PAD.decode(text::read(path)?.trim().trim_end_matches('=')).ok().filter(|key| !key.is_empty());
     key.ok_or_else(|| {
         Error::Refused(format!("{} must hold the CA's MAC key as base64url, and nothing else", path.display()))
     })

@@ -24,14 +24,12 @@ pub struct Config {
 
 /// How the server proves that it has its names.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
 #[non_exhaustive]
 pub enum Challenge {
     #[default]
-    #[serde(rename = "tls-alpn-01")]
     TlsAlpn01,
-    #[serde(rename = "http-01")]
     Http01,
-    #[serde(rename = "dns-01")]
     Dns01,
 }
 
@@ -88,5 +86,18 @@ impl Config {
     pub fn certificate_path(&self, state: &Path) -> PathBuf {
         let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, self.directory.as_bytes());
         state.join("acme").join(hex::encode(&digest.as_ref()[..8])).join("certificate.pem")
+    }
+}
+
+impl TryFrom<String> for Challenge {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        match text.to_ascii_lowercase().as_str() {
+            "tls-alpn-01" => Ok(Self::TlsAlpn01),
+            "http-01" => Ok(Self::Http01),
+            "dns-01" => Ok(Self::Dns01),
+            _ => Err(format!("{text:?} is no challenge; expected `tls-alpn-01`, `http-01` or `dns-01`")),
+        }
     }
 }

@@ -12,7 +12,7 @@ use rustls::server::ClientHello;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 
 use super::Failure;
-use crate::new_key;
+use crate::{new_key, tls};
 
 /// The protocol that a TLS-ALPN-01 validator offers. No HTTP may be served on such a connection.
 pub const ALPN: &[u8] = b"acme-tls/1";
@@ -42,12 +42,10 @@ impl Proofs {
     pub(super) fn offer_tls(&self, name: &str, digest: &[u8]) -> Result<(), Failure> {
         let (key, mut params) = (new_key()?, CertificateParams::new([name.to_owned()])?);
         params.custom_extensions = vec![CustomExtension::new_acme_identifier(digest)];
-        let (certificate, crypto) = (params.self_signed(&key)?, crate::crypto());
-        let pair = CertifiedKey::new(vec![certificate.into()], crypto.key_provider.load_private_key(key.into())?);
-        let mut config = ServerConfig::builder_with_provider(crypto)
-            .with_safe_default_protocol_versions()?
-            .with_no_client_auth()
-            .with_cert_resolver(Arc::new(SingleCertAndKey::from(pair)));
+        let certificate = params.self_signed(&key)?;
+        let pair =
+            CertifiedKey::new(vec![certificate.into()], tls::crypto().key_provider.load_private_key(key.into())?);
+        let mut config = tls::server().with_no_client_auth().with_cert_resolver(Arc::new(SingleCertAndKey::from(pair)));
         config.alpn_protocols = vec![ALPN.to_vec()];
         self.open().by_name.insert(name.to_owned(), Arc::new(config));
         Ok(())

@@ -137,9 +137,6 @@ pub(super) fn patience(settings: &Value) -> Patience {
 }
 
 pub(crate) fn duration(value: &Value) -> std::result::Result<Duration, String> {
-    let parsed = value.str().and_then(|text| humantime::parse_duration(text).ok());
-    let possible = Duration::from_millis(1)..Duration::from_secs(100 * 365 * 86_400);
-    parsed
-        .filter(|it| possible.contains(it))
-        .ok_or_else(|| "It must be a duration above zero, such as \"30s\" or \"2h\".".to_owned())
+    let parsed = value.str().and_then(|text| davkeep_certs::text::duration(text).ok());
+    parsed.ok_or_else(|| "It must be a duration above zero, such as \"30s\" or \"2h\".".to_owned())
 }

@@ -4,6 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use davkeep_certs::text::decode_lossy;
 use russh::keys::ssh_key::Certificate;
 use russh::keys::{Error as KeyError, PrivateKey};
 
@@ -151,7 +152,7 @@ fn known_hosts(settings: &Value) -> Result<KnownHosts> {
             )
         };
         let text = std::fs::read(&path).map_err(|cause| unreadable(cause.to_string()))?;
-        // Passed over in silence, its revocations would be lost.
+        // ssh cannot read such a file, and would append to it in UTF-8. Its revocations must not be lost in silence.
         if text.contains(&0) {
             return Err(unreadable("it is not UTF-8 text, and may have been saved as UTF-16".into()));
         }
@@ -208,7 +209,7 @@ fn private_key(text: &[u8], name: &str, passphrase: Option<&str>) -> Result<Priv
 
 /// Without a byte-order mark, CRLF or indentation.
 fn tidy(text: &[u8]) -> String {
-    String::from_utf8_lossy(text).trim_start_matches('\u{feff}').lines().flat_map(|line| [line.trim(), "\n"]).collect()
+    decode_lossy(text).lines().flat_map(|line| [line.trim(), "\n"]).collect()
 }
 
 fn port(block: &Value) -> u16 {

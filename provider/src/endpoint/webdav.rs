@@ -1,10 +1,9 @@
 //! The `webdav` block: its attributes, what it inherits, and the client that it describes.
 
-use std::sync::Arc;
-
 use davkeep_certs::pem::{self, PemError};
-use rustls::sign::SingleCertAndKey;
-use rustls::{ClientConfig, RootCertStore};
+use davkeep_certs::tls;
+use rustls::pki_types::CertificateDer;
+use rustls::sign::CertifiedKey;
 
 use super::Address;
 use super::settings::{self, CERTIFICATE, Owner, PATIENCE, PRIVATE_KEY, has_any, inherit, text_or_file};
@@ -103,15 +102,7 @@ pub(super) fn connect(settings: &Value, base: &Address) -> Result<Webdav> {
         return Err(Diagnostic::error(format!("refusing to send a password to {base} without TLS"), detail));
     }
 
-    let builder = ClientConfig::builder_with_provider(davkeep_certs::crypto())
-        .with_safe_default_protocol_versions()
-        .map_err(|error| Diagnostic::error("cannot set up TLS", error.to_string()))?
-        .with_root_certificates(roots(settings)?);
-    let tls = if wants_certificate {
-        builder.with_client_cert_resolver(key_pair(settings)?)
-    } else {
-        builder.with_no_client_auth()
-    };
+    let tls = tls::client(authorities(settings)?, wants_certificate.then(|| key_pair(settings)).transpose()?);
     // A proxy would carry that password off this machine.
     let client = Settings { tls, password, patience: settings::patience(settings), use_proxy: !in_the_clear };
     Webdav::new(base.origin.clone(), base.path.clone(), client).map_err(|error| error.about("reach", base))
@@ -148,16 +139,12 @@ fn environment() -> Result<Value> {
     Ok(block)
 }
 
-fn roots(settings: &Value) -> Result<RootCertStore> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(match text_or_file(settings, CA)? {
-        Some((text, name)) => pem::certificates(&text).map_err(|cause| unusable(&name, &cause))?,
-        None => rustls_native_certs::load_native_certs().certs,
-    });
-    Ok(roots)
+fn authorities(settings: &Value) -> Result<Option<Vec<CertificateDer<'static>>>> {
+    let parse = |(text, name): (Vec<u8>, String)| pem::certificates(&text).map_err(|cause| unusable(&name, &cause));
+    text_or_file(settings, CA)?.map(parse).transpose()
 }
 
-fn key_pair(settings: &Value) -> Result<Arc<SingleCertAndKey>> {
+fn key_pair(settings: &Value) -> Result<CertifiedKey> {
     let (Some((chain, chain_name)), Some((key, key_name))) =
         (text_or_file(settings, CERTIFICATE)?, text_or_file(settings, PRIVATE_KEY)?)
     else {
@@ -167,7 +154,7 @@ fn key_pair(settings: &Value) -> Result<Arc<SingleCertAndKey>> {
     let chain = pem::certificates(&chain).map_err(|cause| unusable(&chain_name, &cause))?;
     let pair =
         pem::private_key(&key, settings["private_key_passphrase"].str()).and_then(|key| pem::certified_key(chain, key));
-    Ok(Arc::new(pair.map_err(|cause| unusable(&key_name, &cause))?.into()))
+    pair.map_err(|cause| unusable(&key_name, &cause))
 }
 
 fn unusable(name: &str, cause: &PemError) -> Diagnostic {

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use davkeep_certs::pem;
+use davkeep_certs::{pem, tls};
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
-use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, ServerConfig, SignatureScheme};
+use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
 use tokio_rustls::TlsAcceptor;
 
 pub(super) struct Tls {
@@ -23,17 +23,16 @@ impl Tls {
         let Some(text) = std::env::var_os("PLUGIN_CLIENT_CERT").filter(|text| !text.is_empty()) else {
             return Ok(None);
         };
-        let crypto = davkeep_certs::crypto();
+
         let cli = OneCertificate {
             certificate: pem::certificates(text.as_encoded_bytes())
                 .context("cannot read PLUGIN_CLIENT_CERT")?
                 .remove(0),
-            algorithms: crypto.signature_verification_algorithms,
+            algorithms: tls::crypto().signature_verification_algorithms,
         };
         let key = davkeep_certs::new_key()?;
         let certificate = rcgen::CertificateParams::new(["localhost".to_owned()])?.self_signed(&key)?.der().clone();
-        let mut config = ServerConfig::builder_with_provider(crypto)
-            .with_safe_default_protocol_versions()?
+        let mut config = tls::server()
             .with_client_cert_verifier(Arc::new(cli))
             .with_single_cert(vec![certificate.clone()], key.into())?;
         config.alpn_protocols = vec![b"h2".to_vec()];

@@ -41,32 +41,22 @@ pub(super) fn plan(endpoints: &Endpoints, prior: &Value, proposed: &mut Value, n
 }
 
 pub(super) async fn refresh(place: &Place, state: &mut Value) -> Result<()> {
-    // An account that is gone from the host is drift. As an error, it would block even a destroy.
-    let mut wanted = Ownership { mode: mode(&state["permissions"]), ..Ownership::default() };
-    let Some(owners) = place.remote.owners() else { return Ok(()) };
-    for (slot, account, name, key) in
-        [(&mut wanted.uid, Account::User, "owner", "uid"), (&mut wanted.gid, Account::Group, "group", "gid")]
-    {
-        *slot = match number(owners, account, &state[name], key).await {
-            Err(error) if error.retry == Retry::Never => Some(u32::MAX),
-            found => found.map_err(place.cannot("read"))?,
-        };
-    }
-    if wanted == Ownership::default() {
+    let Some(owners) = place.remote.owners().filter(|_| NAMES.iter().any(|name| state[name].is_set())) else {
         return Ok(());
-    }
+    };
     let Some(found) = place.remote.stat(&place.path).await.map_err(place.cannot("read"))? else { return Ok(()) };
-    let drifted =
-        |wanted: Option<u32>, found: Option<u32>| found.filter(|found| wanted.is_some_and(|wanted| wanted != *found));
-    if let Some(mode) = drifted(wanted.mode, found.ownership.mode) {
-        state.set("permissions", format!("{mode:04o}"));
+    let Ownership { mode: found_mode, uid, gid } = found.ownership;
+    if let Some(found) = found_mode.filter(|found| mode(&state["permissions"]).is_some_and(|it| it != *found)) {
+        state.set("permissions", format!("{found:04o}"));
     }
-    for (name, key, number) in [
-        ("owner", "uid", drifted(wanted.uid, found.ownership.uid)),
-        ("group", "gid", drifted(wanted.gid, found.ownership.gid)),
-    ] {
-        if let Some(number) = number {
-            state.set(name, Value::object([(key, i64::from(number).into())]));
+    for (account, name, key, found) in [(Account::User, "owner", "uid", uid), (Account::Group, "group", "gid", gid)] {
+        let has_drifted = match number(owners, account, &state[name], key).await {
+            // An account that is gone from the host. As an error, it would block even a destroy.
+            Err(error) if error.retry == Retry::Never => true,
+            wanted => wanted.map_err(place.cannot("read"))?.is_some_and(|wanted| Some(wanted) != found),
+        };
+        if let Some(found) = found.filter(|_| has_drifted) {
+            state.set(name, Value::object([(key, i64::from(found).into())]));
         }
     }
     Ok(())

@@ -62,7 +62,7 @@ impl Verifier {
             let mut roots = RootCertStore::empty();
             certificates.iter().try_for_each(|certificate| roots.add(certificate.clone()))?;
             let verifier =
-                WebPkiClientVerifier::builder_with_provider(Arc::new(roots), davkeep_certs::crypto()).build();
+                WebPkiClientVerifier::builder_with_provider(Arc::new(roots), davkeep_certs::tls::crypto()).build();
             realms.push((name.to_owned(), verifier.map_err(|error| Error::General(error.to_string()))?));
         }
         let hints = realms.iter().flat_map(|(_, verifier)| verifier.root_hint_subjects().to_vec()).collect();

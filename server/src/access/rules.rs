@@ -29,7 +29,7 @@ struct Who {
 struct Template(String);
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(try_from = "String")]
 enum Access {
     Read,
     Write,
@@ -115,6 +115,18 @@ impl TryFrom<String> for Who {
             ));
         }
         Ok(Self { realm: realm.to_owned(), name: name.map(str::to_owned) })
+    }
+}
+
+impl TryFrom<String> for Access {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        match text.to_ascii_lowercase().as_str() {
+            "read" => Ok(Self::Read),
+            "write" => Ok(Self::Write),
+            _ => Err(format!("{text:?} is no kind of access; expected `read` or `write`")),
+        }
     }
 }
 

@@ -12,7 +12,7 @@ use super::LINKS;
 use super::links::{Link, hash};
 use crate::access::{OwnCertificate, Rights};
 use crate::body::LimitedBody;
-use crate::config::parse_duration;
+
 use crate::ignition;
 use crate::reply::{self, JSON, Refusal, Request, Response};
 use crate::site::{Settings, Site};
@@ -144,7 +144,7 @@ impl Api {
 
     fn ttl(&self, wish: &Wish) -> Result<Duration, Refusal> {
         let cap = self.settings.config.boot.max_link_ttl.unwrap_or(Duration::MAX);
-        match wish.ttl.as_deref().map(parse_duration).transpose().map_err(Refusal::bad_request)? {
+        match wish.ttl.as_deref().map(davkeep_certs::text::duration).transpose().map_err(Refusal::bad_request)? {
             Some(ttl) if ttl > cap => {
                 Err(Refusal::bad_request(format!("a link may live at most {} here", humantime::format_duration(cap))))
             }

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use davkeep_certs::acme;
+use davkeep_certs::{acme, text};
 use serde::{Deserialize, Deserializer};
 
 use crate::access::{CERT, Rule, USER};
@@ -45,7 +45,7 @@ pub(crate) struct Tls {
 
 impl Config {
     pub(crate) fn load(path: &Path, root: &Path) -> Result<Self> {
-        let text = std::fs::read_to_string(path).map_err(Error::file("read", path))?;
+        let text = text::read(path)?;
         let mut config: Self = toml::from_str(&text).map_err(|error| {
             // The parser's own message quotes the line, which may hold a key.
             let line = error
@@ -100,12 +100,5 @@ impl Config {
 
 /// Such as `"90s"` or `"1h 30m"`.
 fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Duration, D::Error> {
-    parse_duration(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
-}
-
-/// Reads a duration such as `90s`, `1h` or `30d`: above zero, and below a century.
-pub fn parse_duration(text: &str) -> std::result::Result<Duration, String> {
-    let possible = Duration::from_millis(1)..Duration::from_secs(100 * 365 * 86_400);
-    let parsed = humantime::parse_duration(text).ok().filter(|duration| possible.contains(duration));
-    parsed.ok_or_else(|| format!("{text:?} is not a duration above zero, such as 90s, 1h or 30d"))
+    text::duration(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
 }

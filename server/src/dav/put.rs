@@ -43,7 +43,7 @@ pub(super) async fn put(call: Arc<Call>, body: RequestBody) -> Result<Response, 
             // Held here and not by the request, which a client can abandon half-way through the commit.
             let _claim = claim;
             let old = check(call)?;
-            Ok((old, writer.write(call, &batch)?.commit(call, old.is_none())?))
+            Ok((old, writer.commit(call, &batch, old.is_none())?))
         })
         .await?;
     let mut response = reply::empty(if old.is_some() { StatusCode::NO_CONTENT } else { StatusCode::CREATED });
@@ -68,17 +68,23 @@ struct Writer {
 
 impl Writer {
     fn write(mut self, call: &Call, bytes: &[u8]) -> Result<Self, Refusal> {
-        let mut upload = self.upload.take().map_or_else(|| call.site.store.begin(&call.path), Ok)?;
-        self.digests.update(bytes);
-        upload.write(bytes)?;
+        let upload = self.append(call, bytes)?;
         Ok(Self { upload: Some(upload), ..self })
     }
 
-    fn commit(self, call: &Call, is_new: bool) -> Result<Entry, Refusal> {
+    fn commit(mut self, call: &Call, last: &[u8], is_new: bool) -> Result<Entry, Refusal> {
+        let upload = self.append(call, last)?;
         self.digests.verify()?;
-        let upload = self.upload.map_or_else(|| call.site.store.begin(&call.path), Ok)?;
         call.check_bootable(&call.path, || upload.file().try_clone())?;
         Ok(call.site.store.commit(upload, &call.path, is_new)?)
+    }
+
+    /// The first call makes the temporary file, so a small upload takes one trip to the blocking pool.
+    fn append(&mut self, call: &Call, bytes: &[u8]) -> Result<Upload, Refusal> {
+        let mut upload = self.upload.take().map_or_else(|| call.site.store.begin(&call.path), Ok)?;
+        self.digests.update(bytes);
+        upload.write(bytes)?;
+        Ok(upload)
     }
 }
 

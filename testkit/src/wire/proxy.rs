@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use davkeep_certs::{Pki, pem};
+use davkeep_certs::{Pki, pem, tls};
 use futures_util::{StreamExt, stream};
 use http::{Request, Response};
 use http_body_util::combinators::UnsyncBoxBody;
@@ -13,9 +13,9 @@ use http_body_util::{BodyExt, Empty, StreamBody};
 use hyper::body::{Body as _, Frame, Incoming};
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
+use rustls::RootCertStore;
 use rustls::server::WebPkiClientVerifier;
 use rustls::sign::SingleCertAndKey;
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
@@ -35,22 +35,14 @@ pub(super) struct Proxy {
 
 impl Proxy {
     pub(super) fn new(server: Arc<Instance>, state: &Path, log: Log) -> Result<Self, Failure> {
-        let (pki, crypto) = (Pki::new(state), davkeep_certs::crypto());
-        let pair = |(chain, key): (std::path::PathBuf, std::path::PathBuf)| {
-            pem::read_certified_key(&chain, &key).map(|pair| Arc::new(SingleCertAndKey::from(pair)))
-        };
+        let pki = Pki::new(state);
+        let ((server_chain, server_key), (admin_chain, admin_key)) = (pki.server_paths(), pki.admin_paths());
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(pem::read_certificates(&pki.ca_path())?);
-        let clients =
-            WebPkiClientVerifier::builder_with_provider(Arc::new(roots.clone()), Arc::clone(&crypto)).build()?;
-        let front = ServerConfig::builder_with_provider(Arc::clone(&crypto))
-            .with_safe_default_protocol_versions()?
-            .with_client_cert_verifier(clients)
-            .with_cert_resolver(pair(pki.server_paths())?);
-        let back = ClientConfig::builder_with_provider(crypto)
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots)
-            .with_client_cert_resolver(pair(pki.admin_paths())?);
+        let clients = WebPkiClientVerifier::builder_with_provider(Arc::new(roots), tls::crypto()).build()?;
+        let shown = SingleCertAndKey::from(pem::read_certified_key(&server_chain, &server_key)?);
+        let front = tls::server().with_client_cert_verifier(clients).with_cert_resolver(Arc::new(shown));
+        let back = tls::client_from_files(&pki.ca_path(), Some((&admin_chain, &admin_key)))?;
         Ok(Self { server, acceptor: Arc::new(front).into(), connector: Arc::new(back).into(), log })
     }
 

@@ -1,6 +1,6 @@
 //! The configuration file, the log, health and metrics.
 
-use davkeep_tests::{Davkeep, assert_contains};
+use davkeep_tests::{Client, Davkeep, assert_contains};
 
 use super::allow;
 
@@ -9,7 +9,7 @@ fn sighup_reloads_and_a_bad_file_keeps_the_old_rules() {
     let server = Davkeep::configured("", &[]);
     let client = server.issue("host", &[]);
     client.get("/").is(403);
-    server.reload(&format!("\u{feff}# réglages\n\n{}", allow("cert:host", "/", "read")).replace('\n', "\r\n"));
+    server.reload(&format!("\u{feff}# réglages\n\n{}", allow("cert:host", "/", "Read")).replace('\n', "\r\n"));
     davkeep_tests::eventually("the open connection has the new rule", || client.get("/").status == 200);
 
     server.reload("[[allow]]\nwho = \"cert:host\"\npath = \"/\"\nacess = \"read\"\n");
@@ -20,6 +20,23 @@ fn sighup_reloads_and_a_bad_file_keeps_the_old_rules() {
         client.get("/.davkeep/health").body,
         r#"{"problems":{"configuration":"see the log"},"status":"degraded"}"#,
     );
+}
+
+#[test]
+fn files_that_powershell_wrote_work_and_other_encodings_are_refused_by_name() {
+    let utf16 = |text: &str| -> Vec<u8> {
+        format!("\u{feff}{text}").replace('\n', "\r\n").encode_utf16().flat_map(u16::to_le_bytes).collect()
+    };
+    let folder = Davkeep::folder();
+    let write = |name: &str, bytes: &[u8]| std::fs::write(folder.path().join(name), bytes).unwrap();
+    write("davkeep.toml", b"# r\xe9glages\n");
+    assert_contains(Davkeep::refusal(folder.path(), &["--config", "davkeep.toml"]), "save it as UTF-8");
+
+    write("users", &utf16(&format!("zoë:{}\n", bcrypt::hash("secret", 4).unwrap())));
+    write("davkeep.toml", &utf16(&(allow("user:zoë", "/", "read") + "[passwords]\nhtpasswd = \"users\"\n")));
+    let server = Davkeep::start_in(folder, &["--config", "davkeep.toml"]);
+    let client = Client::new(&server.admin().url, &server.path("state/ca.crt"), None);
+    assert_eq!(client.request("GET", "/", &[]).basic_auth("zoë", Some("secret")).send().unwrap().status(), 200);
 }
 
 #[test]

@@ -25,7 +25,7 @@ pub(crate) struct KnownHosts(Vec<Entry>);
 
 impl KnownHosts {
     pub(crate) fn add(&mut self, text: &[u8]) {
-        self.0.extend(String::from_utf8_lossy(text).trim_start_matches('\u{feff}').lines().filter_map(Entry::parse));
+        self.0.extend(davkeep_certs::text::decode_lossy(text).lines().filter_map(Entry::parse));
     }
 
     /// The entries for `name`, which is a host or `[host]:port`, in lower case.

@@ -81,7 +81,7 @@ pub(crate) struct LinkFlags {
     #[command(flatten)]
     pub(crate) state: StateFlag,
     /// How long the link is good for [default: 1h]
-    #[arg(long, value_parser = davkeep::parse_duration)]
+    #[arg(long, value_parser = davkeep_certs::text::duration)]
     pub(crate) ttl: Option<Duration>,
     /// How often the file can be fetched
     #[arg(long, default_value_t = 1)]
@@ -129,7 +129,7 @@ pub(crate) struct IssueFlags {
     #[arg(long, value_name = "DIR")]
     pub(crate) out: PathBuf,
     /// How long it is good for
-    #[arg(long, default_value = "365d", value_parser = davkeep::parse_duration)]
+    #[arg(long, default_value = "365d", value_parser = davkeep_certs::text::duration)]
     pub(crate) ttl: Duration,
     /// Also write NAME.p12, with an empty password, for browsers
     #[arg(long, conflicts_with = "csr")]

@@ -2,14 +2,12 @@
 
 use std::io::{Write, stdout};
 use std::path::Path;
-use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use davkeep::Connection;
-use davkeep_certs::pem;
+use davkeep_certs::tls;
 use reqwest::Method;
-use rustls::sign::SingleCertAndKey;
-use rustls::{ClientConfig, RootCertStore};
+
 use serde_json::{Value, json};
 
 use crate::arguments::{LinkFlags, LinksCommand};
@@ -48,15 +46,7 @@ pub(crate) fn links(command: LinksCommand, state: &Path) -> Result<()> {
 #[tokio::main(flavor = "current_thread")]
 async fn call(state: &Path, method: Method, suffix: &str, body: String) -> Result<String> {
     let server = Connection::to_running(state)?;
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(pem::read_certificates(&server.ca)?);
-    let tls = ClientConfig::builder_with_provider(davkeep_certs::crypto())
-        .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots)
-        .with_client_cert_resolver(Arc::new(SingleCertAndKey::from(pem::read_certified_key(
-            &server.client_cert,
-            &server.client_key,
-        )?)));
+    let tls = tls::client_from_files(&server.ca, Some((&server.client_cert, &server.client_key)))?;
     let client = reqwest::Client::builder()
         .tls_backend_preconfigured(tls)
         .no_proxy()
