@@ -102,7 +102,6 @@ fn host_certificates_mean_to_us_what_they_mean_to_ssh() {
             ][..],
         ),
         ("-h -n other", &[(trusted, false), ("@cert-authority * <ca>\nHOST <ed25519>", true)]),
-        ("-h", &[(trusted, true)]),
         ("-h -n 'local*'", &[(trusted, false)]),
         ("-h -n localhost -V -2d:-1d", &[(trusted, false)]),
         ("-h -n localhost -V +1d:+2d", &[(trusted, false)]),
@@ -113,6 +112,17 @@ fn host_certificates_mean_to_us_what_they_mean_to_ssh() {
         sshd = sshd.serve("HostCertificate {folder}/ed25519-cert.pub", "");
         assert_verdicts(&sshd, cases);
     }
+}
+
+/// Debian 12's ssh takes it for any host. Current OpenSSH does not.
+#[test]
+#[ignore = "run by make interop"]
+fn a_host_certificate_that_names_no_host_vouches_for_none() {
+    let sshd = with_other_keys();
+    sshd.shell("ssh-keygen -qs ca -I host -h ed25519.pub");
+    let sshd = sshd.serve("HostCertificate {folder}/ed25519-cert.pub", "");
+    let trusted = json!({ "host_key": null, "known_hosts": format!("@cert-authority * {}", sshd.public("ca")) });
+    assert_contains(reach(&sshd.provider(&trusted)).unwrap_err(), "certificate is not valid for this name");
 }
 
 #[test]

@@ -10,4 +10,5 @@ mod manual;
 mod pebble;
 mod servers;
 mod sftp;
+mod sftp_hosts;
 mod sshfp;

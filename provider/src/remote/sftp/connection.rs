@@ -6,10 +6,10 @@ use std::time::Instant;
 
 use russh::client::{Config, Handle, Handler};
 use russh::keys::PublicKeyOrCertificate;
-use russh::{Preferred, cipher};
+use russh::{Preferred, cipher, kex};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Semaphore};
 
 use super::session::Session;
 use super::sshfp::Published;
@@ -17,6 +17,9 @@ use super::trust::{Refusal, key_of, kind};
 use super::{Login, Trust, explain};
 use crate::remote::error::{Retry, retrying};
 use crate::remote::{Error, Patience, Result};
+
+/// Each operation holds one handle at most. russh-sftp takes handles for UTF-8, and OpenSSH's 129th is not.
+const MOST_AT_ONCE: usize = 100;
 
 /// One host, and who we are to it.
 pub(crate) struct Hop {
@@ -28,6 +31,7 @@ pub(crate) struct Connection {
     target: Hop,
     jump: Option<Hop>,
     patience: Patience,
+    turns: Semaphore,
     /// The last attempt, and when it ended.
     state: Mutex<Option<(Result<Arc<Session>>, Instant)>>,
 }
@@ -45,14 +49,15 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
 
 impl Connection {
     pub(crate) fn new(target: Hop, jump: Option<Hop>, patience: Patience) -> Self {
-        Self { target, jump, patience, state: Mutex::new(None) }
+        Self { target, jump, patience, turns: Semaphore::new(MOST_AT_ONCE), state: Mutex::new(None) }
     }
 
     /// Does `work` on a live session, and again on a new one if that breaks.
     pub(super) async fn with<T, F: Future<Output = Result<T>>>(&self, work: impl Fn(Arc<Session>) -> F) -> Result<T> {
         retrying(self.patience.retries, || async {
+            let _turn = self.turns.acquire().await;
             let session = self.session().await?;
-            work(Arc::clone(&session)).await.inspect_err(|error| {
+            session.unless_silent(work(Arc::clone(&session))).await.inspect_err(|error| {
                 if error.retry != Retry::Never {
                     session.abandon();
                 }
@@ -101,6 +106,13 @@ impl Connection {
             let preferred = Preferred {
                 key: keys.clone().into(),
                 host_key_certificates: std::mem::take(&mut certificates).into(),
+                // Hosts that keep to FIPS have no other curves.
+                kex: [
+                    &Preferred::DEFAULT.kex,
+                    &[kex::ECDH_SHA2_NISTP256, kex::ECDH_SHA2_NISTP384, kex::ECDH_SHA2_NISTP521][..],
+                ]
+                .concat()
+                .into(),
                 // GCM first: it runs in hardware.
                 cipher: vec![
                     cipher::AES_128_GCM,
@@ -144,8 +156,7 @@ impl Connection {
     }
 
     async fn within_idle_timeout<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let timed_out = || Err(explain::sftp(russh_sftp::client::error::Error::Timeout));
-        tokio::time::timeout(self.patience.idle, work).await.unwrap_or_else(|_| timed_out())
+        tokio::time::timeout(self.patience.idle, work).await.unwrap_or_else(|_| Err(explain::silence()))
     }
 }
 

@@ -32,14 +32,15 @@ pub(super) fn sftp(error: SftpError) -> Error {
             ),
             other => Error::new(format!("the host answers: {other}"), "Look at the host's log."),
         },
-        SftpError::Timeout => {
-            Error::new("timed out waiting for the host", "Check the host and the network, or raise idle_timeout.")
-                .transient()
-        }
+
         other => {
             Error::new(format!("the SFTP session broke: {other}"), "Check the network and the host's log.").transient()
         }
     }
+}
+
+pub(super) fn silence() -> Error {
+    Error::new("timed out waiting for the host", "Check the host and the network, or raise idle_timeout.").transient()
 }
 
 /// `None` where the host says that there is no such file.

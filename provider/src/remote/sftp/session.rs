@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -10,6 +11,8 @@ use russh::client::Handle;
 use russh_sftp::client::RawSftpSession;
 use russh_sftp::protocol::{FileAttributes, OpenFlags};
 use tokio::sync::Semaphore;
+use tokio::time::Instant;
+use tokio_util::io::InspectReader;
 
 use super::connection::Gate;
 use super::explain::{self, before_end, present};
@@ -26,6 +29,8 @@ pub(super) struct Session {
     pub(super) chunk: usize,
     pub(super) in_flight: Semaphore,
     extensions: HashMap<String, String>,
+    idle: Duration,
+    last_heard: Arc<Mutex<Instant>>,
     abandoned: AtomicBool,
     ssh: Handle<Gate>,
     _jump: Option<Handle<Gate>>,
@@ -47,8 +52,12 @@ impl Session {
                 _ => {}
             }
         }
-        let raw = RawSftpSession::new(channel.into_stream());
-        raw.set_timeout(idle.as_secs().max(1));
+        let last_heard = Arc::new(Mutex::new(Instant::now()));
+        let heard = Arc::clone(&last_heard);
+        let note = move |_: &[u8]| *heard.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
+        let raw = RawSftpSession::new(InspectReader::new(channel.into_stream(), note));
+        // The library's own limit counts from when a request is queued, which would end every slow transfer.
+        raw.set_timeout(u32::MAX.into());
         let extensions = raw.init().await.map_err(explain::sftp)?.extensions;
         let mut chunk = SMALL_CHUNK;
         if extensions.contains_key("limits@openssh.com") {
@@ -63,10 +72,27 @@ impl Session {
             chunk,
             in_flight: Semaphore::new(PIPELINE),
             extensions,
+            idle,
+            last_heard,
             abandoned: false.into(),
             ssh,
             _jump: jump,
         })
+    }
+
+    /// Does `work`, unless the host sends nothing for the idle timeout. All work on a session goes through here.
+    pub(super) async fn unless_silent<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let silence = async {
+            let mut since = Instant::now();
+            while since.elapsed() < self.idle {
+                tokio::time::sleep_until(since + self.idle).await;
+                since = since.max(*self.last_heard.lock().unwrap_or_else(PoisonError::into_inner));
+            }
+        };
+        tokio::select! {
+            outcome = work => outcome,
+            () = silence => Err(explain::silence()),
+        }
     }
 
     pub(super) fn is_alive(&self) -> bool {

@@ -150,12 +150,11 @@ impl Trust {
 
     /// All but whether its signer is trusted.
     fn is_valid(&self, certificate: &Certificate) -> bool {
-        let principals = certificate.valid_principals();
         certificate.cert_type().is_host()
             && certificate.validate([&certificate.signature_key().fingerprint(HashAlg::Sha256)]).is_ok()
             && certificate.signature().algorithm() != (Algorithm::Rsa { hash: None })
             && certificate.critical_options().is_empty()
-            && (principals.is_empty() || principals.contains(&self.host))
+            && certificate.valid_principals().contains(&self.host)
     }
 }
 

@@ -13,6 +13,7 @@ use crate::remote::{Content, Error, Hasher, Ownership, RemotePath, Result, Write
 
 const POSIX_RENAME: &str = "posix-rename@openssh.com";
 const FSYNC: &str = "fsync@openssh.com";
+const PRIVATE: u32 = 0o600;
 
 pub(super) struct Upload<'a> {
     connection: &'a Arc<Connection>,
@@ -78,11 +79,8 @@ impl<'a> Upload<'a> {
         }
 
         self.may_be_littered.store(true, Relaxed);
-        let (flags, private) = (
-            OpenFlags::WRITE | OpenFlags::CREATE | OpenFlags::EXCLUDE,
-            FileAttributes { permissions: Some(0o600), ..Default::default() },
-        );
-        let file = session.raw.open(&self.temporary, flags, private).await.map_err(explain::sftp)?;
+        let flags = OpenFlags::WRITE | OpenFlags::CREATE | OpenFlags::EXCLUDE;
+        let file = session.raw.open(&self.temporary, flags, private()).await.map_err(explain::sftp)?;
         session.closing(&file.handle, self.fill(&session, &file.handle, old.as_ref()).await).await?;
 
         self.may_have_landed.store(true, Relaxed);
@@ -92,6 +90,13 @@ impl<'a> Upload<'a> {
     }
 
     async fn fill(&self, session: &Session, handle: &str, old: Option<&FileAttributes>) -> Result<()> {
+        // Some servers ignore the mode that a file is created with.
+        let mut present = session.raw.fstat(handle).await.map_err(explain::sftp)?.attrs;
+        if present.permissions.is_some_and(|mode| mode & 0o077 != 0) {
+            session.raw.fsetstat(handle, private()).await.map_err(explain::sftp)?;
+            present.permissions = Some(PRIVATE);
+        }
+
         let mut next = 0;
         let chunks = self.content.chunks(session.chunk).map_err(Error::local);
         // The turn is taken before the next chunk is read, so that waiting uploads hold no memory.
@@ -108,13 +113,12 @@ impl<'a> Upload<'a> {
         chunks.try_for_each_concurrent(PIPELINE, write).await?;
 
         let (wanted, kept) = (self.options.ownership, old.map(super::ownership).unwrap_or_default());
-        let fallback = if self.options.is_secret { 0o600 } else { 0o644 };
+        let fallback = if self.options.is_secret { PRIVATE } else { 0o644 };
         let target = Ownership {
             mode: wanted.mode.or(kept.mode).or(Some(fallback)),
             uid: wanted.uid.or(kept.uid),
             gid: wanted.gid.or(kept.gid),
         };
-        let present = session.raw.fstat(handle).await.map_err(explain::sftp)?.attrs;
         for change in super::changes(&present, target) {
             session.raw.fsetstat(handle, change).await.map_err(explain::sftp)?;
         }
@@ -166,9 +170,13 @@ impl Drop for Upload<'_> {
     }
 }
 
+fn private() -> FileAttributes {
+    FileAttributes { permissions: Some(PRIVATE), ..Default::default() }
+}
+
 /// The write has failed already, and that is the error to report.
 async fn clear(connection: &Connection, temporary: &str) {
     if let Ok(session) = connection.session().await {
-        let _ = session.raw.remove(temporary).await;
+        let _ = session.unless_silent(async { session.raw.remove(temporary).await.map_err(explain::sftp) }).await;
     }
 }
