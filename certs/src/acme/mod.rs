@@ -4,6 +4,7 @@ mod account;
 mod config;
 mod order;
 mod proofs;
+mod schedule;
 
 pub use config::{Challenge, Config, ExternalAccount};
 pub use proofs::{ALPN, Proofs};
@@ -17,10 +18,8 @@ use instant_acme::CertificateIdentifier;
 use rustls::pki_types::CertificateDer;
 
 use self::account::Login;
+use self::schedule::Advice;
 use crate::{Result, Summary, durable, pem};
-
-/// How often a CA is asked whether it wants an early renewal (RFC 9773).
-const RENEWAL_INFO_EVERY: Duration = Duration::from_secs(6 * 3600);
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
@@ -86,16 +85,19 @@ impl Acme {
         let account = self.login.account(&self.config).await?;
         let mut replaces = None;
         if let Some((certificate, summary)) = &current {
-            let mut due = summary.renew_at();
-            if let Ok(id) = CertificateIdentifier::try_from(certificate)
-                && let Ok((info, _)) = account.renewal_info(&id).await
-            {
-                due = due.min(info.suggested_window.start.into());
-                // A CA may refuse to hear of one replacement twice.
-                replaces = is_first_try.then_some(id);
-            }
-            if now < due {
-                return Ok(Some(due.min(now + RENEWAL_INFO_EVERY)));
+            let id = CertificateIdentifier::try_from(certificate).ok().filter(|_| now < summary.not_after);
+            let advice = match &id {
+                Some(id) => account.renewal_info(id).await.ok(),
+                None => None,
+            };
+            // A CA may refuse to hear of one replacement twice.
+            replaces = id.filter(|_| advice.is_some() && is_first_try);
+            let advice = advice.map(|(info, ask_again_in)| Advice {
+                window: info.suggested_window.start.into()..info.suggested_window.end.into(),
+                ask_again_in,
+            });
+            if let Some(next) = schedule::next_look(summary.renew_at(), advice, now) {
+                return Ok(Some(next));
             }
         }
         let ordered = self.order(&account, replaces).await;

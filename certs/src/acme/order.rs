@@ -37,7 +37,8 @@ impl Acme {
         params.distinguished_name = DistinguishedName::new();
         order.finalize_csr(params.serialize_request(&key)?.der()).await?;
         let pair = format!("{}\n{}", order.poll_certificate(&POLLING).await?, key.serialize_pem());
-        pem::certified_key(pem::certificates(pair.as_bytes())?, key.into())?;
+        // Read as the server will read it, which also refuses a chain that brings a key of its own.
+        pem::certified_key(pem::certificates(pair.as_bytes())?, pem::private_key(pair.as_bytes(), None)?)?;
         // In one file, so that no crash parts the certificate from its key.
         Ok(durable::write(&self.certificate_path, pair)?)
     }
