@@ -44,8 +44,10 @@ struct Sections {
     _passwd: Option<BTreeMap<String, Option<Vec<IgnoredAny>>>>,
 }
 
+/// macOS keeps the attributes of `a.ign` in `._a.ign`.
 pub(crate) fn is_config(path: &StorePath) -> bool {
-    path.name().last_chunk::<4>().is_some_and(|end| end.eq_ignore_ascii_case(b".ign"))
+    !path.name().starts_with(b"._")
+        && path.name().last_chunk::<4>().is_some_and(|end| end.eq_ignore_ascii_case(b".ign"))
 }
 
 /// Why a machine could not boot from this file, if there is a reason. Blocks.
@@ -63,11 +65,12 @@ pub(crate) fn fault(mut file: &File) -> io::Result<Option<String>> {
         Ok(_) => return Ok(Some("it is JSON, but has no ignition.version".to_owned())),
         Err(error) => return explain(error, "its ignition.version is missing, or is not a string"),
     };
-    let numbers: Option<Vec<u64>> =
-        version.split('-').next().unwrap_or_default().split('.').map(|it| it.parse().ok()).collect();
+    // Ignition knows each spec by its exact version.
+    let bare = version.strip_suffix("-experimental").unwrap_or(&version);
+    let numbers: Option<Vec<u64>> = bare.split('.').map(|it| it.parse().ok()).collect();
     match numbers.as_deref() {
         Some(&[major, minor, _]) if (major, minor) > NEWEST_KNOWN => Ok(None),
-        Some([2 | 3, _, _]) => {
+        Some([2, 0..=4, 0] | [3, _, 0]) => {
             file.rewind()?;
             let sections = serde_json::from_reader::<_, Sections>(BufReader::new(file.take(len)));
             sections.map_or_else(

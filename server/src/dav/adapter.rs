@@ -14,7 +14,7 @@ use futures_util::{FutureExt, StreamExt, TryFutureExt, future, stream};
 use http::StatusCode;
 
 use super::locks::Lock;
-use super::{Call, Depth};
+use super::{Call, Depth, FILE_METHODS, FOLDER_METHODS};
 use crate::reply::Refusal;
 use crate::store::Entry;
 
@@ -82,9 +82,10 @@ impl DavFileSystem for Adapter {
     }
 
     fn create_dir<'a>(&'a self, _: &'a DavPath) -> FsFuture<'a, ()> {
-        self.run(|call| match call.site.store.create_folder(&call.path) {
+        let allowed = if self.entry.is_some_and(|it| !it.is_folder) { FILE_METHODS } else { FOLDER_METHODS };
+        self.run(move |call| match call.site.store.create_folder(&call.path) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                Err(Refusal::method_not_allowed("something is already there", super::FOLDER_METHODS))
+                Err(Refusal::method_not_allowed("something is already there", allowed))
             }
             created => Ok(created?),
         })

@@ -29,7 +29,8 @@ pub(crate) fn range_applies(headers: &HeaderMap, entry: &Entry) -> bool {
     headers.get(IF_RANGE).is_none_or(|validator| validator == entry.etag().as_str())
 }
 
-fn check_expected(headers: &HeaderMap, entry: Option<&Entry>) -> Result<(), Refusal> {
+/// Refuses unless `entry` is the version that the client expects.
+pub(super) fn check_expected(headers: &HeaderMap, entry: Option<&Entry>) -> Result<(), Refusal> {
     match (names(headers, &IF_MATCH, entry, Comparison::Strong), date(headers, &IF_UNMODIFIED_SINCE), entry) {
         (Some(false), ..) => Err(failed("If-Match: the file has changed, or is not there")),
         (None, Some(since), Some(entry)) if seconds(entry.modified) > since => {

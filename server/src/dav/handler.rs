@@ -5,28 +5,29 @@ use std::sync::{Arc, PoisonError};
 
 use bytes::Bytes;
 use dav_server::DavHandler;
-use http::StatusCode;
+
 use http_body_util::{BodyExt, Full};
 
 use super::adapter::Adapter;
 use super::if_header::If;
+use super::lockinfo::Lockinfo;
 use super::locks::Reach;
 use super::{Call, xml};
 use crate::reply::{self, Refusal, Response, XML};
 use crate::store::Entry;
 
-/// Each lock is stored with its owner, and repeated in every listing below it.
-const LARGEST_OWNER: usize = 4096;
+pub(super) async fn handle(call: Arc<Call>, body: String) -> Result<Response, Refusal> {
+    let asks_for_lock = call.head.method == "LOCK" && !body.is_empty();
+    let lockinfo = asks_for_lock.then(|| Lockinfo::parse(&body, call.limits().xml_depth)).transpose()?;
+    let body = lockinfo.as_ref().map_or(body, Lockinfo::bare_xml);
+    let (entry, request) = call.on_disk(move |call| prepare(call, body)).await?;
+    if let Some(lockinfo) = &lockinfo
+        && let Some(response) = lockinfo.blocked_by_member(&call)?
+    {
+        return Ok(response);
+    }
 
-/// What the checks have found out.
-struct Prepared {
-    entry: Option<Entry>,
-    owner: String,
-    request: http::Request<Full<Bytes>>,
-}
-
-pub(super) async fn handle(call: Arc<Call>, body: Vec<u8>) -> Result<Response, Refusal> {
-    let Prepared { entry, owner, request } = call.on_disk(move |call| prepare(call, body)).await?;
+    let owner = lockinfo.map(|it| it.owner).unwrap_or_default();
     let adapter = Adapter { call, entry, owner, report: Arc::default() };
     let handler = DavHandler::builder()
         .filesystem(Box::new(adapter.clone()))
@@ -59,17 +60,19 @@ pub(super) async fn handle(call: Arc<Call>, body: Vec<u8>) -> Result<Response, R
 }
 
 /// Makes the checks, and a request for the handler that holds only what is left for it to judge.
-fn prepare(call: &Call, body: Vec<u8>) -> Result<Prepared, Refusal> {
+fn prepare(call: &Call, body: String) -> Result<(Option<Entry>, http::Request<Full<Bytes>>), Refusal> {
     let (entry, method) = (call.site.store.entry(&call.path)?, call.head.method.as_str());
     let mut request = http::Request::builder().method(method).uri(call.path.to_string());
+    // A file has no members, so its DELETE ignores `Depth`.
+    let has_depth = method != "DELETE" || entry.is_some_and(|entry| entry.is_folder);
     for name in ["depth", "lock-token"] {
-        if let Some(value) = call.head.headers.get(name) {
+        if let Some(value) = call.head.headers.get(name).filter(|_| name != "depth" || has_depth) {
             request = request.header(name, value);
         }
     }
     call.depth()?;
 
-    let (mut owner, mut changes_name) = (String::new(), false);
+    let mut changes_name = false;
     match method {
         "DELETE" => changes_name = call.visible_entry().map(|_| true)?,
         "MKCOL" if entry.is_some() => call.rights.require_write(&call.path)?,
@@ -82,20 +85,10 @@ fn prepare(call: &Call, body: Vec<u8>) -> Result<Prepared, Refusal> {
             };
             request = request.header("if", format!("(<{token}>)"));
         }
-        "LOCK" => {
-            let document = xml::parse(&body, "lockinfo", call.limits().xml_depth)?;
-            owner = xml::child(document.root_element(), "owner").map(xml::detach).unwrap_or_default();
-            if owner.len() > LARGEST_OWNER {
-                return Err(Refusal::new(
-                    StatusCode::PAYLOAD_TOO_LARGE,
-                    format!("a lock's owner may take {LARGEST_OWNER} bytes"),
-                ));
-            }
-            changes_name = entry.is_none();
-        }
+        "LOCK" => changes_name = entry.is_none(),
         _ => {}
     }
     call.check_change(entry.as_ref(), &[(&call.path, Reach::Name)][..usize::from(changes_name)])?;
     let request = request.body(body.into()).map_err(|error| Refusal::bad_request(error.to_string()))?;
-    Ok(Prepared { entry, owner, request })
+    Ok((entry, request))
 }

@@ -28,12 +28,13 @@ impl<'a> If<'a> {
         ))
     }
 
-    /// The lock tokens that the client has shown.
+    /// The lock tokens that the client has shown, also after a `Not`.
     pub(super) fn tokens(&self) -> Vec<&'a str> {
-        let conditions = self.0.iter().flat_map(|list| &list.conditions);
-        conditions
-            .filter_map(|condition| if let (true, Condition::Token(token)) = condition { Some(*token) } else { None })
-            .collect()
+        let token = |(_, condition): &(bool, Condition<'a>)| match condition {
+            Condition::Token(token) if *token != "DAV:no-lock" => Some(*token),
+            _ => None,
+        };
+        self.0.iter().flat_map(|list| &list.conditions).filter_map(token).collect()
     }
 
     /// Blocks.

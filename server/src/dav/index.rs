@@ -4,7 +4,7 @@ use http::header::{CONTENT_SECURITY_POLICY, LOCATION};
 use http::{HeaderValue, StatusCode};
 use quick_xml::escape::escape;
 
-use super::Call;
+use super::{Call, conditions};
 use crate::reply::{self, Refusal, Response, header};
 use crate::store::StorePath;
 
@@ -13,7 +13,8 @@ const STYLE: &str = ":root{color-scheme:light dark}body{font:16px/1.5 system-ui,
     h1,td:first-child{overflow-wrap:anywhere;white-space:pre-wrap}tr>*+*{text-align:right;white-space:nowrap;font-variant-numeric:tabular-nums}";
 
 pub(super) fn index(call: &Call) -> Result<Response, Refusal> {
-    if !call.visible_entry()?.is_folder {
+    let entry = call.visible_entry()?;
+    if !entry.is_folder {
         return Err(Refusal::not_found());
     }
     if !call.names_folder() {
@@ -21,6 +22,7 @@ pub(super) fn index(call: &Call) -> Result<Response, Refusal> {
         response.headers_mut().insert(LOCATION, header(call.path.href(true)));
         return Ok(response);
     }
+    conditions::check_expected(&call.head.headers, Some(&entry).filter(|_| call.rights.may_read(&call.path)))?;
     let mut members = call.visible_members()?;
     members.sort_by_cached_key(|(path, entry)| (!entry.is_folder, text(path.name()).to_lowercase()));
 

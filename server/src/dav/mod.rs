@@ -7,6 +7,7 @@ mod digest;
 mod handler;
 mod if_header;
 mod index;
+mod lockinfo;
 mod locks;
 mod propfind;
 mod proppatch;
@@ -19,6 +20,7 @@ pub(crate) use locks::Locks;
 use std::io;
 use std::sync::Arc;
 
+use davkeep_certs::text;
 use http::{HeaderValue, StatusCode};
 
 use self::call::{Call, Depth};
@@ -30,6 +32,7 @@ use crate::reply::{self, Refusal, Request, Response};
 use crate::site::{Settings, Site};
 
 const METHODS: &str = "OPTIONS, GET, HEAD, PUT, DELETE, MKCOL, COPY, MOVE, PROPFIND, PROPPATCH, LOCK, UNLOCK";
+const FILE_METHODS: &str = "OPTIONS, GET, HEAD, PUT, DELETE, COPY, MOVE, PROPFIND, PROPPATCH, LOCK, UNLOCK";
 const FOLDER_METHODS: &str = "OPTIONS, GET, HEAD, DELETE, COPY, MOVE, PROPFIND, PROPPATCH, LOCK, UNLOCK";
 
 pub(crate) async fn handle(
@@ -76,6 +79,8 @@ async fn with_xml(call: Arc<Call>, body: RequestBody) -> Result<Response, Refusa
     let destination =
         matches!(call.head.method.as_str(), "COPY" | "MOVE").then(|| transfer::destination(&call)).transpose()?;
     let body = LimitedBody::new(body, call.limits().xml_size.0, call.limits().stall_timeout)?.collect().await?;
+    let body =
+        text::decode(&body).ok_or_else(|| Refusal::bad_request("the body must be UTF-8 or UTF-16"))?.into_owned();
     if call.head.method == "PROPFIND" {
         return propfind::propfind(call, body).await;
     }

@@ -43,7 +43,7 @@ struct Writer {
     resources: std::vec::IntoIter<(StorePath, Entry)>,
 }
 
-pub(super) async fn propfind(call: Arc<Call>, body: Vec<u8>) -> Result<Response, Refusal> {
+pub(super) async fn propfind(call: Arc<Call>, body: String) -> Result<Response, Refusal> {
     let shared = Arc::clone(&call);
     let first = call.on_disk(move |call| {
         let (query, depth) = (Query::parse(&body, call.limits().xml_depth)?, call.depth()?);
@@ -81,7 +81,7 @@ pub(super) async fn propfind(call: Arc<Call>, body: Vec<u8>) -> Result<Response,
 }
 
 impl Query {
-    fn parse(body: &[u8], deepest: usize) -> Result<Self, Refusal> {
+    fn parse(body: &str, deepest: usize) -> Result<Self, Refusal> {
         if body.trim_ascii().is_empty() {
             return Ok(Self::All);
         }

@@ -11,7 +11,7 @@ use super::xml::{self, DAV, Name};
 use crate::reply::{self, Refusal, Response, XML};
 use crate::store::Property;
 
-pub(super) fn proppatch(call: &Call, body: &[u8]) -> Result<Response, Refusal> {
+pub(super) fn proppatch(call: &Call, body: &str) -> Result<Response, Refusal> {
     let (store, limits) = (&call.site.store, call.limits());
     let document = xml::parse(body, "propertyupdate", limits.xml_depth)?;
     let entry = call.visible_entry()?;

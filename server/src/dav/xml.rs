@@ -20,8 +20,7 @@ pub(super) struct Name {
 }
 
 /// Parses a body whose root must be `DAV:<root>`. No DTD is read, and no recursion starts before the depth is known.
-pub(super) fn parse<'a>(body: &'a [u8], root: &str, deepest: usize) -> Result<Document<'a>, Refusal> {
-    let text = str::from_utf8(body).map_err(|_| Refusal::bad_request("the XML must be UTF-8"))?;
+pub(super) fn parse<'a>(text: &'a str, root: &str, deepest: usize) -> Result<Document<'a>, Refusal> {
     let malformed = |error: &dyn std::error::Error| Refusal::bad_request(format!("the XML is malformed: {error}"));
     let (mut reader, mut depth) = (quick_xml::Reader::from_str(text), 0usize);
     loop {

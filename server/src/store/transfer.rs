@@ -23,6 +23,13 @@ impl Store {
 
     pub(crate) fn rename(&self, from: &StorePath, to: &StorePath) -> io::Result<()> {
         let ((source, name), properties) = (self.parent(from)?, self.properties(from)?);
+        if let (Some(new), Some(old)) = (self.entry(from)?, self.entry(to)?)
+            && !new.is_folder
+            && new.modified <= old.modified
+        {
+            // Or a client that asks by date would keep what it has. Only a file's owner may set its time.
+            let _ = open_member(&source, name).and_then(|file| file.set_modified(unique_time()));
+        }
         match self.put_in_place(&source, name, to) {
             Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {
                 // A copy leaves links and pipes out, and removing the source would then destroy them.

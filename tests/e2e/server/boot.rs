@@ -180,12 +180,16 @@ fn a_file_that_would_break_a_boot_is_refused_with_the_reason() {
         (r#"{"hunter2": 1}"#, "no ignition.version"),
         (r#"{"ignition": "hunter2"}"#, "is missing, or is not a string"),
         (r#"{"ignition": {"version": "hunter2"}}"#, "not the version of a spec"),
+        (r#"{"ignition": {"version": "3.4.1"}}"#, "not the version of a spec"),
+        (r#"{"ignition": {"version": "3.3.0-hunter2"}}"#, "not the version of a spec"),
+        (r#"{"ignition": {"version": "2.9.0"}}"#, "not the version of a spec"),
         (r#"{"ignition": {"version": "3.3.0"}, "storage": "hunter2"}"#, "objects of lists"),
         (r#"[{"version": "3.3.0"}]"#, "not a JSON object"),
     ] {
         let refusal = client.put("/a.ign", content.to_owned()).is(422).text();
         assert!(refusal.contains(reason) && !refusal.contains("hunter2"), "{refusal}");
     }
+    client.put("/._a.ign", "what macOS keeps beside a file").is(201);
     client.put("/text", "hello").is(201);
     assert_eq!(["COPY", "MOVE"].map(|method| client.status(method, "/text", &[("destination", "/A.IGN")])), [422; 2]);
     assert_eq!(machine(&server).get("/a.ign").text(), CONFIG);

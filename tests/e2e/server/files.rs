@@ -68,6 +68,7 @@ fn conditional_requests_are_obeyed_by_every_method() {
         }
     }
     assert_eq!(client.status("PUT", "/absent", &[("if-match", "*")]), 412);
+    assert_eq!(client.status("GET", "/", &[("if-match", "\"other\"")]), 412);
     assert_eq!(client.get("/file").text(), "old");
     client.send("PUT", "/file", &[("if-match", &etag)], "new").is(204);
 }
@@ -243,4 +244,26 @@ fn a_listing_keeps_names_as_text_and_nothing_served_may_run_script() {
 
     let file = client.get("/%3Ci%3E/%22%3E%3Cscript%3E.html").is(200);
     assert_eq!((file.header("content-security-policy"), file.header("x-content-type-options")), ("sandbox", "nosniff"));
+}
+
+#[test]
+fn moving_an_older_file_over_a_newer_one_does_not_turn_the_date_back() {
+    let (server, client) = start();
+    let day = |number: u64| std::time::UNIX_EPOCH + std::time::Duration::from_secs(number * 86_400);
+    for (name, modified) in [("older", day(1)), ("newer", day(2))] {
+        fs::File::create(server.root().join(name)).unwrap().set_modified(modified).unwrap();
+    }
+    let seen = client.get("/newer").header("last-modified").to_owned();
+    assert_eq!(client.status("MOVE", "/older", &[("destination", "/renamed")]), 201);
+    assert_eq!(client.get("/renamed").header("last-modified"), "Fri, 02 Jan 1970 00:00:00 GMT");
+    assert_eq!(client.status("MOVE", "/renamed", &[("destination", "/newer")]), 204);
+    assert_eq!(client.status("GET", "/newer", &[("if-modified-since", &seen)]), 200);
+}
+
+#[test]
+fn a_file_allows_put_and_ignores_depth() {
+    let (_server, client) = start();
+    client.put("/file", "x");
+    assert_contains(client.send("MKCOL", "/file", &[], "").is(405).header("allow"), "PUT");
+    assert_eq!(client.status("DELETE", "/file", &[("depth", "1")]), 204);
 }

@@ -62,7 +62,11 @@ fn a_lock_guards_the_folders_around_it() {
     assert_eq!(client.status("UNLOCK", "/d/", &[("lock-token", shallow.header("lock-token"))]), 204);
 
     lock(&client, "/d/member", "shared", &[]).is(200);
-    lock(&client, "/", "exclusive", &[]).is(423);
+    let blocked = lock(&client, "/", "exclusive", &[]).is(207);
+    assert_contains(&blocked.body, "<D:href>/d/member</D:href><D:status>HTTP/1.1 423");
+    assert_contains(&blocked.body, "<D:href>/</D:href><D:status>HTTP/1.1 424");
+    assert_eq!(blocked.header("lock-token"), "");
+    lock(&client, "/d/member", "exclusive", &[]).is(423);
     assert_eq!(["DELETE", "MOVE"].map(|method| client.status(method, "/d", &[("destination", "/e")])), [423; 2]);
     lock(&client, "/absent/file", "exclusive", &[]).is(409);
     assert_eq!(client.status("MKCOL", "/absent", &[]), 201);
@@ -79,4 +83,22 @@ fn a_token_is_of_no_use_to_another_caller() {
     assert_eq!(other.status("UNLOCK", "/file", &token), 403);
     assert_eq!(holder.status("LOCK", "/file", &[("if", &condition)]), 200);
     assert_eq!(server.admin().status("UNLOCK", "/file", &token), 204);
+}
+
+#[test]
+fn a_lock_may_come_as_utf16_and_with_unknown_elements() {
+    let (_server, client) = start();
+    let body = r#"<?xml version="1.0" encoding="utf-16"?><lockinfo xmlns="DAV:"><hint xmlns="urn:x"/>
+        <lockscope><exclusive/></lockscope><locktype><write/></locktype><owner>zoë</owner></lockinfo>"#;
+    let body: Vec<u8> = format!("\u{feff}{body}").encode_utf16().flat_map(u16::to_be_bytes).collect();
+    assert_contains(client.send("LOCK", "/file", &[], body).is(201).body, ">zoë</owner>");
+    lock(&client, "/other", "sideways", &[]).is(400);
+}
+
+#[test]
+fn a_token_counts_wherever_it_stands_in_the_header() {
+    let (_server, client) = start();
+    let token = lock(&client, "/file", "exclusive", &[]).is(201).header("lock-token").to_owned();
+    client.send("PUT", "/file", &[("if", &format!("(Not {token}) (Not <DAV:no-lock>)"))], "x").is(204);
+    client.send("LOCK", "/file", &[("if", &format!("({token}) (Not <DAV:no-lock>)"))], "").is(200);
 }

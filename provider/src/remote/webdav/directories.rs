@@ -132,7 +132,12 @@ impl Webdav {
             reply = self.client.send(&request(self.directory_url(path))).await?;
         }
         match reply.status().as_u16() {
-            207 => Ok(Found::Listing { from_davkeep: reply.is_from_davkeep(), listing: read_listing(reply).await? }),
+            207 => {
+                let from_davkeep = reply.is_from_davkeep();
+                Ok(read_listing(reply)
+                    .await?
+                    .map_or(Found::Nothing, |listing| Found::Listing { listing, from_davkeep }))
+            }
             404 | 410 => Ok(Found::Nothing),
             405 | 501 => Ok(Found::Unsupported),
             _ => Err(explain::status(reply).await),
@@ -140,7 +145,7 @@ impl Webdav {
     }
 }
 
-async fn read_listing(mut reply: Reply) -> Result<Listing> {
+async fn read_listing(mut reply: Reply) -> Result<Option<Listing>> {
     let mut xml = Vec::new();
     while let Some(chunk) = reply.chunk().await? {
         xml.extend_from_slice(&chunk);

@@ -23,6 +23,8 @@ struct Multistatus {
 #[derive(Deserialize)]
 struct Response {
     href: String,
+    /// In place of properties, for a resource that the server cannot describe.
+    status: Option<String>,
     #[serde(default)]
     propstat: Vec<Propstat>,
 }
@@ -44,18 +46,36 @@ struct ResourceType {
 }
 
 impl Listing {
-    pub(super) fn parse(xml: &[u8]) -> Result<Self> {
+    /// `None` if the answer says that the target is not there.
+    pub(super) fn parse(xml: &[u8]) -> Result<Option<Self>> {
         let malformed = || Error::new("the server's listing is not WebDAV", "Check that base_url is a WebDAV folder.");
         let parsed: Multistatus = quick_xml::de::from_reader(xml).map_err(|_| malformed())?;
-        let mut entries: Vec<(usize, Member)> = parsed.response.iter().map(Response::entry).collect();
+        let mut entries: Vec<_> = parsed.response.iter().map(|it| (it.entry(), it.status())).collect();
         // A proxy may change the start of each path, so the target is known by being the shortest.
-        entries.sort_by(|(depth, one), (other_depth, other)| (depth, &one.name).cmp(&(other_depth, &other.name)));
-        let mut entries = entries.into_iter().map(|(_, member)| member);
-        Ok(Self { is_directory: entries.next().ok_or_else(malformed)?.is_directory, members: entries.collect() })
+        entries.sort_by(|((depth, one), _), ((other_depth, other), _)| {
+            (depth, &one.name).cmp(&(other_depth, &other.name))
+        });
+        let mut entries = entries.into_iter().map(|((_, member), status)| (member, status));
+        let is_directory = match entries.next().ok_or_else(malformed)? {
+            (target, 200..300) => target.is_directory,
+            (_, 404 | 410) => return Ok(None),
+            (_, status) => {
+                return Err(Error::new(
+                    format!("the server's listing reports {status} for it"),
+                    "Look at the server's log.",
+                ));
+            }
+        };
+        let members = entries.filter(|(_, status)| !matches!(status, 404 | 410)).map(|(member, _)| member).collect();
+        Ok(Some(Self { is_directory, members }))
     }
 }
 
 impl Response {
+    fn status(&self) -> u16 {
+        self.status.as_ref().and_then(|line| line.split_whitespace().nth(1)?.parse().ok()).unwrap_or(200)
+    }
+
     /// How deep it lies, and what it is. An `href` is a path or a whole URL.
     fn entry(&self) -> (usize, Member) {
         let href = self.href.trim();
@@ -70,5 +90,29 @@ impl Response {
             props().find_map(|prop| prop.getcontentlength.as_ref()?.trim().parse().ok()).filter(|_| !is_directory);
         let name = percent_decode_str(names.last().unwrap_or(&"")).decode_utf8_lossy().into_owned();
         (names.len(), Member { name, is_directory, size })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(responses: &[(&str, u16)]) -> Result<Option<Vec<String>>> {
+        let response = |(href, status): &(&str, u16)| match status {
+            200 => format!("<response><href>{href}</href><propstat><prop/></propstat></response>"),
+            _ => format!("<response><href>{href}</href><status>HTTP/1.1 {status} Reason</status></response>"),
+        };
+        let xml = format!(
+            r#"<multistatus xmlns="DAV:">{}</multistatus>"#,
+            responses.iter().map(response).collect::<String>()
+        );
+        Ok(Listing::parse(xml.as_bytes())?.map(|listing| listing.members.into_iter().map(|it| it.name).collect()))
+    }
+
+    #[test]
+    fn a_status_in_place_of_properties_is_heeded() {
+        assert_eq!(parse(&[("/d", 404)]).unwrap(), None);
+        assert!(parse(&[("/d", 403)]).unwrap_err().cause.contains("403"));
+        assert_eq!(parse(&[("/d", 200), ("/d/gone", 404), ("/d/hidden", 403)]).unwrap().unwrap(), ["hidden"]);
     }
 }
