@@ -20,6 +20,11 @@ pub(crate) struct Address {
 }
 
 pub(crate) fn bind(address: &str) -> Result<(TcpListener, SocketAddr)> {
+    if address.rsplit_once(':').is_none_or(|(host, port)| host.is_empty() || port.parse::<u16>().is_err()) {
+        return Err(Error::Invalid(format!(
+            "{address:?} is no address to listen on; write HOST:PORT, such as 127.0.0.1:8443"
+        )));
+    }
     let steps = || {
         // `localhost` is both families, and IPv4 is the one that every machine has.
         let resolved = address.to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6);

@@ -29,12 +29,12 @@ impl Certificates {
                 state.display()
             ))
         };
-        State::existing(state)?.map(Self).ok_or_else(missing)
+        State::existing(state)?.ok_or_else(missing)?.owned_by_this_user().map(Self)
     }
 
     /// Opens a state folder, and creates it if need be.
     pub fn create(state: &Path) -> Result<Self> {
-        State::create(state).map(Self)
+        State::create(state)?.owned_by_this_user().map(Self)
     }
 
     /// Issues a client certificate for a new key, or for the key of a PEM signing request.

@@ -20,6 +20,7 @@ mod dav;
 mod doors;
 mod download;
 mod error;
+mod folders;
 
 mod ignition;
 mod listener;

@@ -16,6 +16,7 @@ use crate::boot::Links;
 use crate::config::Config;
 use crate::dav::Locks;
 use crate::doors::{Door, Doors};
+use crate::folders::Folders;
 use crate::site::Site;
 use crate::state::{State, Tenancy};
 use crate::store::Store;
@@ -85,7 +86,7 @@ impl Server {
     }
 
     pub(crate) fn launch(settings: Builder) -> Result<Self> {
-        let (root, state, scratch) = folders(&settings)?;
+        let Folders { root, state, scratch } = Folders::prepare(&settings)?;
         let tenancy = state.occupy()?;
         if let Some(stale) = &settings.ready_file {
             durable::remove(stale)?;
@@ -182,30 +183,6 @@ impl std::fmt::Debug for Server {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         out.debug_struct("Server").field("url", &self.url()).field("root", &self.root).finish_non_exhaustive()
     }
-}
-
-/// The root, the state folder, and the temporary folder that holds those that were not given.
-fn folders(settings: &Builder) -> Result<(PathBuf, State, Option<TempDir>)> {
-    let (root, state, scratch) = match (settings.root.clone(), settings.state.clone()) {
-        (Some(root), Some(state)) => (root, state, None),
-        (root, state) => {
-            let scratch = TempDir::with_prefix("davkeep-").map_err(Error::file("write in", &std::env::temp_dir()))?;
-            let inside = |name: &str| scratch.path().join(name);
-            (root.unwrap_or_else(|| inside("files")), state.unwrap_or_else(|| inside("state")), Some(scratch))
-        }
-    };
-    durable::create_folder(&root)?;
-    durable::create_folder(&state)?;
-    let root = root.canonicalize().map_err(Error::file("open", &root))?;
-    let state = state.canonicalize().map_err(Error::file("open", &state))?;
-    if state.starts_with(&root) {
-        return Err(Error::Invalid(format!(
-            "the state folder {} is inside the root {}, where clients could read its keys; choose another --state",
-            state.display(),
-            root.display()
-        )));
-    }
-    Ok((root, State::create(&state)?, scratch))
 }
 
 /// Starts the sweep. The receiver is disconnected when it ends.

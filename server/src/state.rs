@@ -1,7 +1,7 @@
 //! The state folder: its format version, and the lock that gives it to one server.
 
 use std::fs::{self, File, Permissions, TryLockError};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -38,7 +38,10 @@ impl State {
         durable::create_folder(folder)?;
         let state = Self::at(folder)?;
         if !state.has_format()? {
-            fs::set_permissions(folder, Permissions::from_mode(0o700)).map_err(Error::file("protect", folder))?;
+            // A folder with other things in it is not ours to close. What we put there is private anyway.
+            if fs::read_dir(folder).map_err(Error::file("list", folder))?.next().is_none() {
+                fs::set_permissions(folder, Permissions::from_mode(0o700)).map_err(Error::file("protect", folder))?;
+            }
             durable::write(&state.path("format"), format!("{FORMAT}\n"))?;
         }
         Ok(state)
@@ -63,6 +66,19 @@ impl State {
 
     pub(crate) fn pki(&self) -> Pki {
         Pki::new(&self.folder)
+    }
+
+    /// Our files are private to their owner, so the server could not read what another user wrote, such as a revocation.
+    pub(crate) fn owned_by_this_user(self) -> Result<Self> {
+        let format = self.path("format");
+        let owner = fs::metadata(&format).map_err(Error::file("read", &format))?.uid();
+        if owner == rustix::process::geteuid().as_raw() {
+            return Ok(self);
+        }
+        Err(Error::Invalid(format!(
+            "the state folder {} is another user's, whose server could not read what this writes; run this with sudo -u '#{owner}'",
+            self.folder.display()
+        )))
     }
 
     pub(crate) fn occupy(&self) -> Result<Tenancy> {

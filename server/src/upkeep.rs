@@ -33,7 +33,8 @@ struct Own {
     pki: Pki,
     hosts: Vec<String>,
     lifetimes: Lifetimes,
-    edition: Vec<String>,
+    /// `None` while it cannot be read, which counts as a change, so that the load reports why.
+    edition: Option<Vec<String>>,
     trust: Trust,
     due: SystemTime,
 }
@@ -76,7 +77,7 @@ impl Upkeep {
     ) -> Result<Self> {
         let (pki, state) = (state.pki(), state.folder().to_owned());
         let (files, edition, trust) =
-            (Files::load(config, &state)?, pki.edition()?, pki.load(&hosts, lifetimes.server)?);
+            (Files::load(config, &state)?, pki.edition().ok(), pki.load(&hosts, lifetimes.server)?);
         Ok(Self {
             own: Own { pki, hosts, lifetimes, edition, trust, due: SystemTime::now() },
             config_file,
@@ -147,7 +148,7 @@ impl Upkeep {
 impl Own {
     /// `None` if nothing was due.
     fn refresh(&mut self) -> Option<Result<()>> {
-        let edition = self.pki.edition().unwrap_or_else(|_| self.edition.clone());
+        let edition = self.pki.edition().ok();
         if edition == self.edition && SystemTime::now() < self.due {
             return None;
         }

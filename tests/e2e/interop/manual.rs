@@ -5,8 +5,8 @@ use std::process::Command;
 
 use davkeep_tests::{Daemon, Davkeep, assert_contains, binary, eventually, free_port, repository, tools};
 
-/// Blocks with these change the machine or build a release. `.ci/run`, `make release-check` and other tests cover them.
-const ELSEWHERE: [&str; 4] = ["sudo ", "cargo ", "make ", "weed "];
+/// `.ci/run`, `make release-check` and other tests run the blocks with these.
+const ELSEWHERE: [&str; 3] = ["cargo ", "make ", "weed "];
 
 /// `davkeep serve` goes to the background, as into another shell.
 const PRELUDE: &str = r#"
@@ -18,6 +18,24 @@ davkeep() {
   until [ -e ready.json ]; do sleep 0.05; done
 }
 mkdir -p .terraform.d .ssh; cp -R "$TOOLS/plugins" .terraform.d/; echo ssh-ed25519 AAAA >.ssh/id_ed25519.pub
+"#;
+
+/// A machine of the page's own, as far as its mounts go. There is no systemd in a container, so `systemctl` runs the
+/// unit's command as the unit's user. `disable` also wipes the machine, so that the restore has to bring all back.
+const MACHINE: &str = r#"
+cp -a /etc etc; mount --bind etc /etc; mkdir -p /etc/systemd/system; ln -s "$(which davkeep)" davkeep
+mount -t tmpfs -o mode=755 none /var; mkdir /var/lib; mount -t tmpfs -o mode=755 none /usr/local/bin
+PATH=$PATH:/usr/sbin USER=root
+sudo() { if [ "$1" = -u ]; then user=$2; shift 2; runuser -u "$user" -- "$@"; else "$@"; fi; }
+systemctl() {
+  if [ "$1" = disable ]; then kill $service; wait $service; rm -r /etc/davkeep /var/lib/davkeep; return; fi
+  install -do davkeep -m 700 /var/lib/davkeep
+  DAVKEEP_FLAGS=$(sed -n 's/^DAVKEEP_FLAGS=//p' /etc/davkeep/flags)
+  start=$(sed -n 's/^ExecStart=//p' /etc/systemd/system/davkeep.service)
+  eval "setpriv --reuid davkeep --regid davkeep --clear-groups $start" '>serve.out &'
+  service=$!; trap 'kill $service' EXIT
+  until [ -s serve.out ]; do sleep 0.05; done; rm serve.out
+}
 "#;
 
 fn blocks(page: &str, language: &str) -> Vec<String> {
@@ -48,9 +66,9 @@ fn follow(page: &str, files: &[(&str, String)], setup: &str) -> String {
 
     let path =
         format!("{}:{}:/usr/bin:/bin", binary("davkeep").parent().unwrap().display(), tools().join("bin").display());
-    let mut shell = Command::new("sh");
+    let mut shell = Command::new("unshare");
     shell
-        .args(["-exc", &format!("{PRELUDE}{setup}\n{commands}echo the page is done")])
+        .args(["-m", "sh", "-exc", &format!("{PRELUDE}{setup}\n{commands}echo the page is done")])
         .current_dir(&home)
         .env_clear()
         .env("PATH", path);
@@ -97,6 +115,15 @@ fn the_commands_of_each_page_work() {
     let setup = "mkdir -p files/conf; for name in plain salted kept; do echo hello >files/conf/$name.txt; done
         davkeep serve; eval \"$(davkeep env)\"; export TF_CLI_ARGS_state_replace_provider=-auto-approve";
     assert_contains(follow("docs/guides/migration.md", &files, &format!("{install}; {setup}")), "0 added, 0 changed");
+}
+
+#[test]
+#[ignore = "run by make interop"]
+fn an_operator_installs_backs_up_restores_and_replaces_the_ca() {
+    let unit = fs::read_to_string(repository().join("packaging/davkeep.service")).unwrap();
+    let said = follow("docs/service.md", &[("davkeep.service", unit)], MACHINE);
+    assert_eq!(said.matches(r#""status":"ok""#).count(), 3, "{said}");
+    assert!(said.contains("Retired the old CA") && !said.contains("needs one now"), "{said}");
 }
 
 #[test]

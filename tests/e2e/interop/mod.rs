@@ -9,6 +9,7 @@ mod keys;
 mod manual;
 mod pebble;
 mod servers;
+mod service;
 mod sftp;
 mod sftp_hosts;
 mod sshfp;

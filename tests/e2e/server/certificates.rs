@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{Read, Write};
 
 use davkeep_certs::{Summary, pem};
-use davkeep_tests::{Client, Davkeep, assert_contains, eventually, names};
+use davkeep_tests::{Client, Davkeep, assert_contains, binary, eventually, names, run};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
 use super::allow;
@@ -204,4 +204,23 @@ fn the_public_url_goes_into_the_certificate() {
     assert_eq!(server.connection.url, "https://files.example.test:9");
     let hosts = Summary::of(&pem::read_certificates(&server.path("state/server.crt")).unwrap()[0]).unwrap().hosts;
     assert_eq!(hosts, ["127.0.0.1", "::1", "files.example.test", "localhost"]);
+}
+
+#[test]
+fn issue_says_when_it_had_to_make_a_ca() {
+    let folder = Davkeep::folder();
+    let issue = || {
+        let arguments = ["cert", "issue", "web1", "--out", "out", "--state", "typo"];
+        run(std::process::Command::new(binary("davkeep")).args(arguments).current_dir(folder.path()))
+    };
+    assert_contains(issue(), "Made a new CA in typo");
+    assert!(!issue().contains("new CA"));
+}
+
+#[test]
+fn revocations_that_cannot_be_read_are_reported() {
+    let server = Davkeep::start(&[]);
+    server.write("state/revoked", "not a folder");
+    server.assert_logs("cannot list");
+    assert_contains(server.admin().get("/.davkeep/health").body, "degraded");
 }

@@ -12,6 +12,44 @@ use davkeep_tests::{Client, Daemon, Davkeep, assert_contains, binary, eventually
 use rustix::process::Signal;
 
 #[test]
+fn a_bad_start_gets_one_sentence_that_says_what_to_change() {
+    let folder = Davkeep::folder();
+    fs::write(folder.path().join("plain"), "").unwrap();
+    for (flags, sentence) in [
+        (["--root", "plain"], "cannot use plain as the root: it is not a folder; choose another --root"),
+        (["--state", "plain/below"], "cannot use plain/below as the state folder: Not a directory"),
+        (["--listen", "8443"], "\"8443\" is no address to listen on; write HOST:PORT"),
+        (["--boot-listen", ":8444"], "write HOST:PORT"),
+    ] {
+        let mut command = Command::new(binary("davkeep"));
+        let said = command.arg("run").args(flags).arg("true").current_dir(folder.path()).output().unwrap().stderr;
+        assert_contains(&said, sentence);
+        assert_eq!(said.iter().filter(|byte| **byte == b'\n').count(), 1);
+    }
+}
+
+#[test]
+fn a_state_folder_that_holds_other_things_keeps_its_mode() {
+    for (is_shared, expected) in [(true, 0o755), (false, 0o700)] {
+        let state = tempfile::tempdir().unwrap();
+        fs::set_permissions(&state, PermissionsExt::from_mode(0o755)).unwrap();
+        if is_shared {
+            fs::write(state.path().join("notes"), "").unwrap();
+        }
+        Server::builder().state(state.path()).start().unwrap();
+        assert_eq!(state.path().metadata().unwrap().permissions().mode() & 0o777, expected);
+    }
+}
+
+#[test]
+fn a_root_that_cannot_be_written_is_served_with_a_warning() {
+    let script = "mkdir files; mount -t tmpfs -o ro none files; exec \"$@\"";
+    let server = Davkeep::under(&["unshare", "-Urm"], script);
+    server.assert_logs("so every upload there will be refused");
+    server.admin().put("/file", "x").is(403);
+}
+
+#[test]
 fn the_first_start_makes_private_keys_and_later_starts_reuse_them() {
     let server = Davkeep::start(&[]);
     let mode = |name: &str| fs::metadata(server.path(name)).unwrap().permissions().mode() & 0o777;
@@ -135,7 +173,7 @@ fn a_start_that_cannot_work_says_why() {
         (["--state", "state", "--listen", "127.0.0.1:0"], "another davkeep server is using the state folder"),
         (["--state", "other", "--listen", &taken], "Address already in use"),
         (["--state", "files/inside", "--listen", "127.0.0.1:0"], "is inside the root"),
-        (["--state", "ready.json/state", "--listen", "127.0.0.1:0"], "cannot create ready.json/state"),
+        (["--state", "ready.json/state", "--listen", "127.0.0.1:0"], "cannot use ready.json/state as the state folder"),
         (["--state", "newer", "--listen", "127.0.0.1:0"], "has format \"99\""),
     ] {
         let output =

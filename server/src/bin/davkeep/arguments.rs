@@ -13,6 +13,12 @@ Examples:
   eval \"$(davkeep env)\"               point the remotefs provider at that server
   davkeep run -- terraform apply      a throwaway server for one command";
 
+const SERVE_EXAMPLES: &str = "\
+Examples:
+  davkeep serve --root site
+  davkeep serve --listen 127.0.0.1:0 --ready-file ready.json
+  davkeep serve --config davkeep.toml --listen 0.0.0.0:8443 --url https://files.example.test:8443";
+
 /// A WebDAV server behind mutual TLS that makes its own certificates.
 #[derive(Parser)]
 #[command(name = "davkeep", version, after_help = EXAMPLES)]
@@ -24,6 +30,7 @@ pub(crate) struct Arguments {
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Serve a folder until SIGTERM or Ctrl-C
+    #[command(after_help = SERVE_EXAMPLES)]
     Serve(ServeFlags),
     /// Run a command against a throwaway server, and exit with its status
     ///
@@ -34,7 +41,7 @@ pub(crate) enum Command {
         #[command(flatten)]
         flags: ServeFlags,
         /// The command and its arguments
-        #[arg(last = true, required = true)]
+        #[arg(trailing_var_arg = true, required = true)]
         command: Vec<OsString>,
     },
     /// Print the REMOTEFS_* exports for a running server
@@ -66,6 +73,7 @@ pub(crate) enum Command {
     )]
     Link(LinkFlags),
     /// List and revoke links
+    #[command(after_help = "Examples:\n  davkeep links list\n  davkeep links revoke 5f0c2e9a41b7d3866a1e04cd")]
     Links {
         #[command(flatten)]
         state: StateFlag,

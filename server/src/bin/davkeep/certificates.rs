@@ -51,11 +51,12 @@ fn issue(flags: &IssueFlags, state: &Path) -> Result<()> {
         .as_ref()
         .map(|path| std::fs::read(path).with_context(|| format!("cannot read {}", path.display())))
         .transpose()?;
+    let is_new = Certificates::open(state).is_err();
     let certificates = Certificates::create(state)?;
     durable::create_folder(out)?;
-    let (folder, state) = (out.canonicalize()?, state.canonicalize()?);
+    let (folder, own) = (out.canonicalize()?, state.canonicalize()?);
     ensure!(
-        folder != state && !folder.starts_with(state.join("ca")),
+        folder != own && !folder.starts_with(own.join("ca")),
         "--out would overwrite the server's own files; choose another folder"
     );
 
@@ -66,7 +67,14 @@ fn issue(flags: &IssueFlags, state: &Path) -> Result<()> {
     files.extend(p12.then(|| issued.pkcs12().map(|bytes| (format!("{name}.p12"), bytes))).transpose()?);
     files.extend((name != "ca").then(|| ("ca.crt".to_owned(), issued.authorities.clone().into())));
 
-    let mut text = format!("Issued {name}, good until {}:\n", date(issued.summary.not_after));
+    let mut text = String::new();
+    if is_new {
+        text += &format!(
+            "Made a new CA in {}. If your server has another state folder, give that with --state.\n",
+            state.display()
+        );
+    }
+    text += &format!("Issued {name}, good until {}:\n", date(issued.summary.not_after));
     for (file, content) in files {
         durable::write(&out.join(&file), content)?;
         text += &format!("  {}\n", out.join(file).display());
