@@ -1,4 +1,4 @@
-.PHONY: demo test interop soak bench dist release-check tools
+.PHONY: demo test interop soak bench dist macos-check release-check tools
 
 # Applies examples/secrets to a throwaway server.
 demo:
@@ -31,6 +31,9 @@ bench: tools
 
 dist:
 	scripts/dist
+
+macos-check:
+	scripts/macos-check
 
 # Installs, archives and packages, and runs the main job with each. Too slow for CI.
 release-check: tools

@@ -23,7 +23,7 @@ pub fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     steps().map_err(Error::file("write", path))
 }
 
-/// [`write`] without the wait for the disk, for a file that means nothing after a crash.
+/// [`write()`] without the wait for the disk, for a file that means nothing after a crash.
 pub fn write_unsynced(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     let written = unfinished(path, content.as_ref()).and_then(|file| Ok(file.persist(path)?));
     written.map(drop).map_err(Error::file("write", path))

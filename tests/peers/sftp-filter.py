@@ -1,19 +1,22 @@
-"""Stands before OpenSSH's sftp-server, and gives it the traits of other hosts that its argument lists.
+"""Stands before OpenSSH's sftp-server, and gives it the traits of other hosts that its first argument lists.
 
 slow      requests arrive at 1 MB/s
 careless  the mode in an OPEN is ignored, as SFTPGo does
+brittle   the first session that renames a file aside ends right after it
 stuck     nothing from the first WRITE on is answered
 """
 
 import subprocess
 import sys
 import time
+from pathlib import Path
 
-OPEN, WRITE = 3, 6
+OPEN, WRITE, RENAME = 3, 6, 18
 
 
-def relay(traits: list[str]) -> None:
-    server = subprocess.Popen(["/usr/lib/openssh/sftp-server", "-u", "022"], stdin=subprocess.PIPE)
+def relay(traits: list[str], marker: Path) -> None:
+    old = ["-P", "posix-rename"] if "brittle" in traits else []
+    server = subprocess.Popen(["/usr/lib/openssh/sftp-server", "-u", "022", *old], stdin=subprocess.PIPE)
     assert server.stdin
     is_stuck = False
     while size := sys.stdin.buffer.read(4):
@@ -26,6 +29,11 @@ def relay(traits: list[str]) -> None:
         if not is_stuck:
             server.stdin.write(size + packet)
             server.stdin.flush()
+        if "brittle" in traits and packet[0] == RENAME and packet.endswith(b".old") and not marker.exists():
+            marker.touch()
+            break
+    server.stdin.close()
+    server.wait()
 
 
-relay(sys.argv[1].split(","))
+relay(sys.argv[1].split(","), Path(sys.argv[2]))

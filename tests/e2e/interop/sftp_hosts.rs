@@ -1,4 +1,4 @@
-//! SFTP hosts that are slow, careless, stuck, busy or strict.
+//! SFTP hosts that are slow, careless, stuck, brittle, busy or strict.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -10,7 +10,8 @@ use crate::conformance::{Host, reach};
 
 fn host_that_is(traits: &str) -> Sshd {
     let filter = repository().join("tests/peers/sftp-filter.py");
-    Sshd::prepare().serve(&format!("Subsystem sftp /usr/bin/python3 {} {traits}", filter.display()), "")
+    Sshd::prepare()
+        .serve(&format!("Subsystem sftp /usr/bin/python3 {} {traits} {{folder}}/broke", filter.display()), "")
 }
 
 #[test]
@@ -66,4 +67,13 @@ fn three_hundred_uploads_at_once_all_arrive() {
 fn a_host_that_allows_only_nist_curves_is_reached() {
     let sshd = Sshd::prepare().serve("KexAlgorithms ecdh-sha2-nistp256", "");
     reach(&sshd.provider(&json!({}))).unwrap();
+}
+
+#[test]
+#[ignore = "run by make interop"]
+fn a_rewrite_that_breaks_off_with_the_old_file_aside_is_finished_by_the_retry() {
+    let sshd = host_that_is("brittle");
+    sshd.shell("echo old >root/file; chmod 640 root/file");
+    Host::new(&sshd.provider(&json!({}))).write("/file", "new").unwrap();
+    assert_eq!(sshd.shell("test -e broke; ls -A root; stat -c %a root/file; cat root/file"), "file\n640\nnew");
 }

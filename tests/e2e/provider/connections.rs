@@ -58,6 +58,17 @@ fn an_expired_client_certificate_is_named() -> Result {
 }
 
 #[test]
+fn an_expired_server_certificate_is_named() -> Result {
+    let (bed, mut params) = (bed("file")?, rcgen::CertificateParams::new(["127.0.0.1".to_owned()]).unwrap());
+    params.not_after = rcgen::date_time_ymd(2001, 1, 1);
+    let key = rcgen::KeyPair::generate().unwrap();
+    bed.write("expired.pem", params.self_signed(&key).unwrap().pem() + &key.serialize_pem())?;
+    bed.write("davkeep.toml", "[tls]\ncertificate = \"expired.pem\"\nkey = \"expired.pem\"")?;
+    let server = Server::builder().config(bed.path("davkeep.toml")).start()?;
+    assert_fails(&bed, json!({ "base_url": server.url() }), "the server's certificate has expired Renew it")
+}
+
+#[test]
 fn pem_may_be_untidy_and_paths_may_start_at_home() -> Result {
     let bed = bed("file")?;
     let connection = bed.server().connection();

@@ -7,6 +7,7 @@ mod files;
 mod lifecycle;
 mod limits;
 mod locks;
+mod mounts;
 mod properties;
 
 use davkeep::Server;
