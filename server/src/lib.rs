@@ -31,6 +31,7 @@ mod site;
 mod state;
 mod status;
 mod store;
+mod threads;
 mod tls;
 mod upkeep;
 

@@ -10,7 +10,6 @@ use davkeep_certs::durable;
 use tempfile::TempDir;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 
 use crate::boot::Links;
 use crate::config::Config;
@@ -20,11 +19,10 @@ use crate::folders::Folders;
 use crate::site::Site;
 use crate::state::{State, Tenancy};
 use crate::store::Store;
+use crate::threads::Threads;
 use crate::upkeep::{self, Upkeep};
 use crate::{Builder, Connection, Error, Result, listener};
 
-/// How long requests in flight get to finish when the server stops.
-const GRACE: Duration = Duration::from_secs(3);
 /// How long the start waits for a crash's leftovers to be swept. On a huge tree, the rest goes on behind.
 const SWEEP_WAIT: Duration = Duration::from_secs(1);
 
@@ -121,17 +119,17 @@ impl Server {
 
         let (stop, upkeep) = (CancellationToken::new(), Arc::new(Mutex::new(upkeep)));
         let shared = (Arc::clone(&site), Arc::clone(&upkeep));
-        let thread = spawn(stop.clone(), move |tasks, stop| {
+        let thread = Threads::start(stop.clone(), move |threads, stop| {
             let (site, upkeep) = shared;
             for (door, socket, address) in doors.sockets {
                 if door == Door::Public {
                     tracing::info!("serving the public folders at http://{address}");
                 }
-                tasks.spawn(listener::accept(
+                threads.spawn_here(listener::accept(
                     tokio::net::TcpListener::from_std(socket)?,
                     door,
                     Arc::clone(&site),
-                    tasks.clone(),
+                    threads.clone(),
                     stop.clone(),
                 ));
             }
@@ -196,28 +194,4 @@ fn sweep(store: Arc<Store>) -> Result<mpsc::Receiver<()>> {
     };
     thread::Builder::new().spawn(work).map_err(Error::Threads)?;
     Ok(ended)
-}
-
-/// Runs a runtime on a thread of its own, so that a caller may start and drop us inside another one.
-fn spawn(
-    stop: CancellationToken,
-    begin: impl FnOnce(&TaskTracker, CancellationToken) -> std::io::Result<()> + Send + 'static,
-) -> Result<JoinHandle<()>> {
-    let (report, began) = mpsc::channel();
-    let run = move || {
-        let tasks = TaskTracker::new();
-        let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_name("davkeep").build();
-        let runtime = match runtime.and_then(|it| it.block_on(async { begin(&tasks, stop.clone()) }).map(|()| it)) {
-            Ok(runtime) => runtime,
-            Err(error) => return drop(report.send(error)),
-        };
-        drop(report);
-        runtime.block_on(async {
-            stop.cancelled().await;
-            tasks.close();
-            let _ = tokio::time::timeout(GRACE, tasks.wait()).await;
-        });
-    };
-    let thread = thread::Builder::new().name("davkeep".to_owned()).spawn(run).map_err(Error::Threads)?;
-    began.recv().map_or(Ok(thread), |error| Err(Error::Threads(error)))
 }

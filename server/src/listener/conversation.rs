@@ -41,7 +41,8 @@ pub(super) struct Conversation {
 }
 
 impl Conversation {
-    pub(super) async fn run(self, mut stream: TcpStream) {
+    pub(super) async fn run(self, stream: std::net::TcpStream) {
+        let Ok(mut stream) = TcpStream::from_std(stream) else { return };
         let _ = stream.set_nodelay(true);
         let whole = async {
             let socket = Socket::new(&mut stream, &self.ticket.activity);
