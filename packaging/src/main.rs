@@ -1,14 +1,12 @@
 //! Writes the man pages and shell completions of all three programs into the folder that it is given.
 //!
-//! It compiles their command lines in, so that the programs themselves carry no generator.
+//! It compiles their command lines in, so that the programs themselves carry no generator. The three modules are
+//! symbolic links, which `cargo package` follows; it would leave a `#[path]` pointing outside the package.
 
 #![allow(dead_code, reason = "only the programs read their arguments")]
 
-#[path = "../../testkit/src/bin/davkeep-leaks/arguments.rs"]
 mod leaks;
-#[path = "../../provider/src/arguments.rs"]
 mod provider;
-#[path = "../../server/src/bin/davkeep/arguments.rs"]
 mod server;
 
 use std::path::PathBuf;

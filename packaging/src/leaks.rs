@@ -1,0 +1,1 @@
+../../testkit/src/bin/davkeep-leaks/arguments.rs
