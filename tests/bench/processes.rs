@@ -54,8 +54,16 @@ fn members(group: u32) -> impl Iterator<Item = u32> {
     all().filter(move |pid| stat(*pid).is_some_and(|fields| fields[2] == f64::from(group)))
 }
 
+/// From the process's own clock. `/proc` rounds down to ticks of 10 ms, which is much of a short process.
+#[cfg(target_os = "linux")]
 fn cpu_seconds(pid: u32) -> Option<f64> {
-    stat(pid).map(|fields| (fields[11] + fields[12]) / 100.0)
+    let clock = nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(pid.try_into().ok()?)).ok()?;
+    Some(Duration::from(clock.now().ok()?).as_secs_f64())
+}
+
+#[cfg(not(target_os = "linux"))]
+fn cpu_seconds(_: u32) -> Option<f64> {
+    None
 }
 
 /// The fields that follow the name.
