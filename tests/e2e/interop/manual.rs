@@ -78,7 +78,8 @@ fn follow(page: &str, files: &[(&str, String)], setup: &str) -> String {
         .envs([("TF_CLI_ARGS_apply", "-auto-approve"), ("CHECKPOINT_DISABLE", "1")]);
     let mut shell = Daemon::spawn(&mut shell);
     eventually("the commands have ended", || !shell.is_running());
-    assert!(shell.log().contains("+ echo the page is done"), "{page}");
+    // The shell writes a line of its trace in pieces, and a server's log can come between them.
+    assert!(shell.log().contains("the page is done"), "{page}");
     shell.log()
 }
 
