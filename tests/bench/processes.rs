@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
+use nix::unistd::{Pid, getpgid};
 
 /// What the processes of one program used, together.
 #[derive(Default)]
@@ -46,33 +47,28 @@ pub(crate) fn watch<T>(program: &Path, work: impl FnOnce() -> Result<T>) -> Resu
     })
 }
 
-fn all() -> impl Iterator<Item = u32> {
-    fs::read_dir("/proc").into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+fn all() -> impl Iterator<Item = Pid> {
+    let entries = fs::read_dir("/proc").into_iter().flatten();
+    entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).map(Pid::from_raw)
 }
 
-fn members(group: u32) -> impl Iterator<Item = u32> {
-    all().filter(move |pid| stat(*pid).is_some_and(|fields| fields[2] == f64::from(group)))
+fn members(group: u32) -> impl Iterator<Item = Pid> {
+    all().filter(move |pid| getpgid(Some(*pid)) == Ok(Pid::from_raw(group.cast_signed())))
 }
 
 /// From the process's own clock. `/proc` rounds down to ticks of 10 ms, which is much of a short process.
 #[cfg(target_os = "linux")]
-fn cpu_seconds(pid: u32) -> Option<f64> {
-    let clock = nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(pid.try_into().ok()?)).ok()?;
+fn cpu_seconds(pid: Pid) -> Option<f64> {
+    let clock = nix::time::clock_getcpuclockid(pid).ok()?;
     Some(Duration::from(clock.now().ok()?).as_secs_f64())
 }
 
 #[cfg(not(target_os = "linux"))]
-fn cpu_seconds(_: u32) -> Option<f64> {
+fn cpu_seconds(_: Pid) -> Option<f64> {
     None
 }
 
-/// The fields that follow the name.
-fn stat(pid: u32) -> Option<Vec<f64>> {
-    let text = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    Some(text.rsplit_once(") ")?.1.split(' ').map(|field| field.parse().unwrap_or_default()).collect())
-}
-
-fn mib(pid: u32, file: &str, key: &str) -> Option<f64> {
+fn mib(pid: Pid, file: &str, key: &str) -> Option<f64> {
     let text = fs::read_to_string(format!("/proc/{pid}/{file}")).ok()?;
     Some(
         text.lines().find_map(|line| line.strip_prefix(key)?.trim().strip_suffix(" kB")?.parse::<f64>().ok())? / 1024.0,
