@@ -10,11 +10,14 @@ use rcgen::{
 };
 use rustls::pki_types::CertificateDer;
 
+use crate::serial::{self, Millis};
 use crate::{Error, Result, Summary, durable, new_key, pem, random_hex};
 
 const LIFETIME: Duration = Duration::from_secs(20 * 365 * 86_400);
-/// How far a new certificate is dated back, for peers whose clocks run behind.
-const CLOCK_SKEW: Duration = Duration::from_secs(3600);
+/// How far a new certificate is dated back. A machine that keeps local time in its clock is up to 12 hours behind.
+pub(crate) const CLOCK_SKEW: Duration = Duration::from_secs(86_400);
+/// How the name of each of our CAs starts.
+pub(crate) const NAME: &str = "davkeep CA ";
 
 pub(crate) struct Authority {
     pub(crate) certificate: CertificateDer<'static>,
@@ -34,33 +37,43 @@ impl Authority {
     pub(crate) fn create(folder: &Path) -> Result<()> {
         let key = new_key()?;
         // A name of its own keeps this CA apart from others in one trust store.
-        let mut params = params(&format!("davkeep CA {}", random_hex::<4>()), Vec::new(), LIFETIME)?;
+        let mut params = params(&format!("{NAME}{}", random_hex::<4>()), Vec::new(), serial::now(), LIFETIME)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
 
         let staged = folder.with_file_name(format!("{}{}", durable::UNFINISHED, random_hex::<4>()));
-        durable::create_folder(&staged)?;
-        durable::write(&staged.join("ca.key"), key.serialize_pem())?;
-        durable::write(&staged.join("ca.crt"), params.self_signed(&key)?.pem())?;
-        fs::rename(&staged, folder).map_err(Error::file("create", folder))?;
+        let stage = || {
+            durable::create_subfolder(&staged)?;
+            durable::write(&staged.join("ca.key"), key.serialize_pem())?;
+            durable::write(&staged.join("ca.crt"), params.self_signed(&key)?.pem())?;
+            fs::rename(&staged, folder).map_err(Error::file("create", folder))
+        };
+        stage().inspect_err(|_| drop(fs::remove_dir_all(&staged)))?;
         durable::sync_name(folder)
     }
 
     pub(crate) fn load(folder: &Path) -> Result<Self> {
-        let (certificate_path, key_path) = (folder.join("ca.crt"), folder.join("ca.key"));
-        let missing = |path: &Path| Error::damaged(path, "it is missing");
-        let (certificate, summary) = read_certificate(&certificate_path)?.ok_or_else(|| missing(&certificate_path))?;
-        let key = read_key(&key_path)?.ok_or_else(|| missing(&key_path))?;
+        let (certificate, summary) = Self::certificate(folder)?;
+        let key_path = folder.join("ca.key");
+        let key = read_key(&key_path)?.ok_or_else(|| Error::damaged(&key_path, "it is missing"))?;
         if key.subject_public_key_info() != summary.public_key {
             return Err(Error::damaged(&key_path, "it is not the key of ca.crt beside it"));
         }
         Ok(Self { issuer: Issuer::from_ca_cert_der(&certificate, key)?, certificate, summary })
     }
 
+    /// The part that needs no key.
+    pub(crate) fn certificate(folder: &Path) -> Result<(CertificateDer<'static>, Summary)> {
+        let path = folder.join("ca.crt");
+        read_certificate(&path)?.ok_or_else(|| Error::damaged(&path, "it is missing"))
+    }
+
+    /// `issued` goes into the serial.
     pub(crate) fn sign(
         &self,
         key: &impl PublicKeyData,
         purpose: Purpose,
+        issued: Millis,
         lifetime: Duration,
     ) -> Result<CertificateDer<'static>> {
         let (name, hosts, usage) = match purpose {
@@ -70,7 +83,7 @@ impl Authority {
         let left = self.summary.not_after.duration_since(SystemTime::now()).map_err(|_| {
             Error::Refused("the CA has expired; replace it with `davkeep ca rotate` and `davkeep ca retire`".into())
         })?;
-        let mut params = params(name, hosts, lifetime.min(left))?;
+        let mut params = params(name, hosts, issued, lifetime.min(left))?;
         params.is_ca = IsCa::ExplicitNoCa;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![usage];
@@ -98,14 +111,13 @@ pub(crate) fn read_certificate(path: &Path) -> Result<Option<(CertificateDer<'st
     Ok(Some((certificate, summary)))
 }
 
-fn params(name: &str, hosts: Vec<String>, lifetime: Duration) -> Result<CertificateParams> {
+fn params(name: &str, hosts: Vec<String>, issued: Millis, lifetime: Duration) -> Result<CertificateParams> {
     let mut params = CertificateParams::new(hosts)?;
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, name);
-    // The leading byte keeps the number positive and its length fixed.
-    params.serial_number = Some(SerialNumber::from([&[0x44][..], &crate::random::<15>()].concat()));
+    params.serial_number = Some(SerialNumber::from(serial::new(issued)));
     let now = SystemTime::now();
-    params.not_before = (now - CLOCK_SKEW.min(lifetime / 10)).into();
+    params.not_before = (now - CLOCK_SKEW).into();
     params.not_after = (now + lifetime).into();
     Ok(params)
 }

@@ -2,25 +2,38 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
+use std::os::fd::AsFd;
 use std::os::unix::fs::DirBuilderExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use rustix::fs::StatVfsMountFlags;
+use rustix::io::Errno;
 use tempfile::NamedTempFile;
 
 use crate::{Error, Result};
 
 /// What the name of an unfinished file or folder starts with.
 pub(crate) const UNFINISHED: &str = ".unfinished-";
+/// A file system refuses small files some time before its last block is taken.
+const LEAST_ROOM: u64 = 16 << 10;
 
 /// Replaces `path` in one step with a file that only its owner can read.
 pub fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
-    let steps = || -> io::Result<()> {
-        let file = unfinished(path, content.as_ref())?;
-        file.as_file().sync_all()?;
-        file.persist(path)?;
-        File::open(folder_of(path))?.sync_all()
-    };
-    steps().map_err(Error::file("write", path))
+    write_all([(path.to_owned(), content.as_ref().to_vec())])
+}
+
+/// [`write()`] for files that belong together. None is replaced until the disk has taken all of them.
+pub fn write_all(files: impl IntoIterator<Item = (PathBuf, Vec<u8>)>) -> Result<()> {
+    let mut staged = Vec::new();
+    for (path, content) in files {
+        let file = unfinished(&path, &content).and_then(|file| file.as_file().sync_all().map(|()| file));
+        staged.push((file.map_err(Error::file("write", &path))?, path));
+    }
+    for (file, path) in staged {
+        file.persist(&path).map_err(|failure| Error::file("write", &path)(failure.error))?;
+        sync_name(&path)?;
+    }
+    Ok(())
 }
 
 /// [`write()`] without the wait for the disk, for a file that means nothing after a crash.
@@ -31,10 +44,20 @@ pub fn write_unsynced(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
 
 /// Removes a file for good. One that is already gone is no error.
 pub fn remove(path: &Path) -> Result<()> {
-    match fs::remove_file(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        removed => removed.map_err(Error::file("remove", path)).and_then(|()| sync_name(path)),
+    remove_all([path.to_owned()])
+}
+
+/// [`remove`] for files of one folder, with one wait for the disk.
+pub fn remove_all(paths: impl IntoIterator<Item = PathBuf>) -> Result<()> {
+    let mut last = None;
+    for path in paths {
+        match fs::remove_file(&path) {
+            Ok(()) => last = Some(path),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) => return Err(Error::file("remove", &path)(error)),
+        }
     }
+    last.map_or(Ok(()), |path| sync_name(&path))
 }
 
 /// Reads a file that may not exist yet.
@@ -47,11 +70,46 @@ pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
 
 /// Creates a folder, and its parents, that only the owner can enter.
 pub fn create_folder(path: &Path) -> Result<()> {
+    if !folder_of(path).exists() && path != folder_of(path) {
+        create_folder(folder_of(path))?;
+    }
+    create_subfolder(path)
+}
+
+/// [`create_folder`] without the parents. So a state folder that was moved away is not made anew.
+pub fn create_subfolder(path: &Path) -> Result<()> {
     if path.is_dir() {
         return Ok(());
     }
-    DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(Error::file("create", path))?;
+    match DirBuilder::new().mode(0o700).create(path) {
+        // Another process was quicker.
+        Err(_) if path.is_dir() => {}
+        created => created.map_err(Error::file("create", path))?,
+    }
     sync_name(path)
+}
+
+/// Takes the outcome of syncing a folder. Some file systems cannot do that, and have nothing to wait for.
+pub fn if_supported(synced: io::Result<()>) -> io::Result<()> {
+    match synced {
+        Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::INVAL | Errno::NOTSUP)) => Ok(()),
+        synced => synced,
+    }
+}
+
+/// Whether a write failed because the disk, or the user's quota, is full.
+pub fn lacks_room(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+}
+
+/// Whether the disk under `folder` can be written, but has no room for one more small file.
+pub fn is_full(folder: impl AsFd) -> bool {
+    rustix::fs::fstatvfs(folder).is_ok_and(|disk| {
+        // A file system without a limit reports a total of zero.
+        let lacks_blocks = disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < LEAST_ROOM;
+        let lacks_inodes = disk.f_files > 0 && disk.f_ffree == 0;
+        !disk.f_flag.contains(StatVfsMountFlags::RDONLY) && (lacks_blocks || lacks_inodes)
+    })
 }
 
 /// The finished entries of a folder, sorted. A missing folder has none.
@@ -75,7 +133,7 @@ pub fn sweep(folder: &Path) -> Result<()> {
 /// Makes the appearance or disappearance of `path` durable.
 pub(crate) fn sync_name(path: &Path) -> Result<()> {
     let folder = folder_of(path);
-    File::open(folder).and_then(|folder| folder.sync_all()).map_err(Error::file("sync", folder))
+    File::open(folder).and_then(|folder| if_supported(folder.sync_all())).map_err(Error::file("sync", folder))
 }
 
 fn unfinished(path: &Path, content: &[u8]) -> io::Result<NamedTempFile> {

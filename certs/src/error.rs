@@ -28,6 +28,11 @@ impl Error {
         move |cause| Self::File { action, path: path.to_owned(), cause }
     }
 
+    /// Whether a file could not be written because there is no room.
+    pub fn is_disk_full(&self) -> bool {
+        matches!(self, Self::File { cause, .. } if crate::durable::lacks_room(cause))
+    }
+
     pub(crate) fn damaged(path: &Path, reason: impl ToString) -> Self {
         Self::Damaged { path: path.to_owned(), reason: reason.to_string() }
     }

@@ -19,12 +19,15 @@ pub(crate) struct Address {
     pub(crate) host: String,
 }
 
-pub(crate) fn bind(address: &str) -> Result<(TcpListener, SocketAddr)> {
+pub(crate) fn check(address: &str) -> std::result::Result<(), String> {
     if address.rsplit_once(':').is_none_or(|(host, port)| host.is_empty() || port.parse::<u16>().is_err()) {
-        return Err(Error::Invalid(format!(
-            "{address:?} is no address to listen on; write HOST:PORT, such as 127.0.0.1:8443"
-        )));
+        return Err(format!("{address:?} is no address to listen on; write HOST:PORT, such as 127.0.0.1:8443"));
     }
+    Ok(())
+}
+
+pub(crate) fn bind(address: &str) -> Result<(TcpListener, SocketAddr)> {
+    check(address).map_err(Error::Invalid)?;
     let steps = || {
         // `localhost` is both families, and IPv4 is the one that every machine has.
         let resolved = address.to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6);

@@ -1,14 +1,15 @@
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use davkeep_certs::{Issued, Lifetimes, Record};
 
 use crate::state::State;
+use crate::tenancy::Request;
 use crate::{Error, Result};
 
-const LONGEST_WAIT: Duration = Duration::from_secs(5);
-
 /// The certificates of a state folder, whether or not a server runs on it.
+///
+/// A revocation, a rotation and a retirement return once a running server acts on them.
 ///
 /// ```
 /// # use std::time::Duration;
@@ -32,9 +33,10 @@ impl Certificates {
         State::existing(state)?.ok_or_else(missing)?.owned_by_this_user().map(Self)
     }
 
-    /// Opens a state folder, and creates it if need be.
+    /// Opens a state folder, and creates it and its CA if need be.
     pub fn create(state: &Path) -> Result<Self> {
-        State::create(state)?.owned_by_this_user().map(Self)
+        let state = State::create(state)?.owned_by_this_user()?;
+        state.create_ca(false).map(|()| Self(state))
     }
 
     /// Issues a client certificate for a new key, or for the key of a PEM signing request.
@@ -47,9 +49,15 @@ impl Certificates {
         Ok(self.0.pki().list()?)
     }
 
-    /// Revokes every certificate with this name. The state folder's own `admin` gets a new key.
+    /// Revokes every certificate that was issued to this name until now. Returns those that the state folder has a
+    /// record of, which after a restore may be none. The state folder's own `admin` gets a new key.
     pub fn revoke(&self, name: &str) -> Result<Vec<Record>> {
         self.settled(self.0.pki().revoke(name)?)
+    }
+
+    /// Revokes the one certificate with this serial, in hex. Returns it, if the state folder has a record of it.
+    pub fn revoke_serial(&self, serial: &str) -> Result<Option<Record>> {
+        self.settled(self.0.pki().revoke_serial(serial)?)
     }
 
     /// Makes a new CA beside the old one, and returns its number.
@@ -62,13 +70,15 @@ impl Certificates {
         self.settled(self.0.pki().retire()?)
     }
 
-    /// Waits for a running server to update `ca.crt` and `admin`'s files, or else does so itself.
+    /// Waits for a running server to act on the change, and sees that `ca.crt` and `admin`'s files are current.
     fn settled<T>(&self, outcome: T) -> Result<T> {
-        let (pki, start) = (self.0.pki(), Instant::now());
-        while self.0.is_occupied()? && !pki.is_published()? && start.elapsed() < LONGEST_WAIT {
-            std::thread::sleep(Duration::from_millis(20));
+        Request::send(&self.0)?;
+        if let Err(error) = self.0.pki().publish(Lifetimes::default().admin) {
+            tracing::warn!(
+                "the change is made, but ca.crt or admin's files in the state folder are out of date: {error}. \
+                 The server updates them as soon as it can"
+            );
         }
-        pki.publish(Lifetimes::default().admin)?;
         Ok(outcome)
     }
 }

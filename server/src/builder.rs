@@ -2,8 +2,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use davkeep_certs::Lifetimes;
+use davkeep_certs::acme::Acme;
 
-use crate::{Result, Server};
+use crate::budget::Budget;
+use crate::config::Config;
+use crate::upkeep::Files;
+use crate::{Error, Result, Server, connection};
 
 /// The settings of a server that has not started yet. See [`Server::builder`].
 #[derive(Clone, Debug)]
@@ -90,5 +94,26 @@ impl Builder {
     /// Starts the server on threads of its own. It accepts connections by the time this returns.
     pub fn start(self) -> Result<Server> {
         Server::launch(self)
+    }
+
+    /// Reads the configuration and the files that it names, as a start would. It changes nothing and opens no port.
+    pub fn check(&self) -> Result<()> {
+        self.checked_config().map(drop)
+    }
+
+    /// [`check`](Self::check), and that the server which runs on the state folder could reload that configuration.
+    pub fn check_reload(&self) -> Result<()> {
+        let config = self.checked_config()?;
+        let state = self.state.as_ref().ok_or_else(|| Error::Invalid("no state folder is set".to_owned()))?;
+        connection::running_on(state)?.fixed_at_start.map_or(Ok(()), |fixed| config.check_reloadable(&fixed))
+    }
+
+    fn checked_config(&self) -> Result<Config> {
+        let root = self.root.as_ref().and_then(|root| root.canonicalize().ok());
+        let config = self.config.as_ref().map(|path| Config::load(path, root.as_deref())).transpose()?;
+        let config = Files::load(config.unwrap_or_default())?.config;
+        config.acme.iter().try_for_each(Acme::check)?;
+        Budget::of_this_process(config.limits.threads)?;
+        Ok(config)
     }
 }

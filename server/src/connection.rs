@@ -6,6 +6,7 @@ use davkeep_certs::durable;
 use serde::{Deserialize, Serialize};
 
 use crate::state::State;
+use crate::tenancy::Running;
 use crate::{Error, Result};
 
 /// How to reach a server as `admin`. As JSON, this is the ready file.
@@ -27,8 +28,7 @@ pub struct Connection {
 impl Connection {
     /// Finds the server that is running on a state folder. The `url` is the one by which this machine reaches it.
     pub fn to_running(state: &Path) -> Result<Self> {
-        let running = State::existing(state)?.map(|state| state.running()).transpose()?;
-        running.flatten().ok_or_else(|| Error::NotRunning(state.to_owned()))
+        Ok(running_on(state)?.connection)
     }
 
     /// The `REMOTEFS_*` variables that point the provider at this server.
@@ -40,10 +40,15 @@ impl Connection {
             ("REMOTEFS_PRIVATE_KEY_PATH", self.client_key.clone().into()),
         ]
     }
+}
 
-    /// Makes the file appear whole.
-    pub(crate) fn write(&self, path: &Path) -> Result<()> {
-        let json = serde_json::to_string_pretty(self).map_err(|error| Error::file("write", path)(error.into()))?;
-        Ok(durable::write_unsynced(path, json + "\n")?)
-    }
+pub(crate) fn running_on(state: &Path) -> Result<Running> {
+    let running = State::existing(state)?.as_ref().map(Running::find).transpose()?;
+    running.flatten().ok_or_else(|| Error::NotRunning(state.to_owned()))
+}
+
+/// Makes the file appear whole.
+pub(crate) fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
+    let json = serde_json::to_string_pretty(value).map_err(|error| Error::file("write", path)(error.into()))?;
+    Ok(durable::write_unsynced(path, json + "\n")?)
 }

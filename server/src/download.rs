@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::ops::Range;
-use std::time::SystemTime;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use http::header::{ACCEPT_RANGES, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, ETAG, LAST_MODIFIED, RANGE};
@@ -12,7 +12,7 @@ use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use crate::dav::conditions;
 use crate::ignition;
 use crate::reply::{self, Body, Refusal, Response, header};
-use crate::store::{OpenFile, StorePath};
+use crate::store::{OpenFile, Store, StorePath};
 
 const CHUNK: u64 = 256 << 10;
 /// A request for more ranges gets the whole file, as RFC 9110 allows.
@@ -24,6 +24,7 @@ enum Part {
 }
 
 pub(crate) async fn send(
+    store: &Arc<Store>,
     method: &Method,
     headers: &HeaderMap,
     path: &StorePath,
@@ -33,7 +34,7 @@ pub(crate) async fn send(
     let mut response = reply::empty(StatusCode::OK);
     response.headers_mut().reserve(8);
     response.headers_mut().insert(ETAG, header(entry.etag()));
-    if conditions::is_cached(headers, &entry)? {
+    if conditions::is_cached(store, headers, path, &entry).await? {
         *response.status_mut() = StatusCode::NOT_MODIFIED;
         return Ok(response);
     }
@@ -47,7 +48,7 @@ pub(crate) async fn send(
         *response.status_mut() = StatusCode::PARTIAL_CONTENT;
     }
     let out = response.headers_mut();
-    out.insert(LAST_MODIFIED, header(httpdate::fmt_http_date(entry.modified.min(SystemTime::now()))));
+    out.insert(LAST_MODIFIED, header(httpdate::fmt_http_date(entry.last_modified())));
     out.insert(ACCEPT_RANGES, HeaderValue::from_static("bytes"));
     out.insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
     let parts = match ranges.as_deref() {
@@ -127,14 +128,17 @@ fn ranges(header: &str, len: u64) -> Option<Vec<Range<u64>>> {
     let (_, list) = header.split_once('=').filter(|(unit, _)| unit.eq_ignore_ascii_case("bytes"))?;
     let number = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit()).then(|| text.parse().unwrap_or(u64::MAX));
     let mut ranges = Vec::new();
-    for range in list.split(',') {
-        ranges.push(match range.trim().split_once('-')? {
+    for range in list.split(',').map(str::trim).filter(|range| !range.is_empty()) {
+        ranges.push(match range.split_once('-')? {
             ("", "") => return None,
             ("", tail) => len.saturating_sub(number(tail)?)..len,
             (first, "") => number(first)?..len,
             (first, last) if number(first)? > number(last)? => return None,
             (first, last) => number(first)?..len.min(number(last)?.saturating_add(1)),
         });
+    }
+    if ranges.is_empty() {
+        return None;
     }
     ranges.retain(|range| !range.is_empty());
     let total = ranges.iter().fold(0u64, |total, range| total.saturating_add(range.end - range.start));
@@ -143,4 +147,37 @@ fn ranges(header: &str, len: u64) -> Option<Vec<Range<u64>>> {
 
 fn content_range(range: &Range<u64>, len: u64) -> String {
     format!("bytes {}-{}/{len}", range.start, range.end - 1)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn a_range_selects_the_bytes_that_the_rfc_says(first in 0..30u64, count in 1..30u64, len in 1..30u64, gap in "( ?, ?){0,2}") {
+            let last = first + count - 1;
+            let forms: [(String, &dyn Fn(&u64) -> bool); 3] = [
+                (format!("{first}-{last}"), &|at| (first..=last).contains(at)),
+                (format!("{first}-"), &|at| *at >= first),
+                (format!("-{first}"), &|at| at + first >= len),
+            ];
+            for (form, is_selected) in forms {
+                let found = ranges(&format!("bytes={form}{gap}"), len).unwrap();
+                prop_assert!(found.into_iter().flatten().eq((0..len).filter(is_selected)), "{}", form);
+            }
+        }
+
+        #[test]
+        fn no_header_asks_for_more_than_the_file(list in "(-|,| |0|7|99999999999999999999|x){0,10}", len in 0..100u64) {
+            let found = ranges(&format!("bytes={list}"), len).unwrap_or_default();
+            prop_assert!(found.iter().all(|range| range.start < range.end && range.end <= len));
+            prop_assert!(found.iter().map(|range| range.end - range.start).sum::<u64>() <= len);
+        }
+    }
 }

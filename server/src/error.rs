@@ -31,6 +31,10 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) fn is_disk_full(&self) -> bool {
+        matches!(self, Self::File { cause, .. } if davkeep_certs::durable::lacks_room(cause))
+    }
+
     pub(crate) fn malformed(path: &Path, reason: impl ToString) -> Self {
         Self::Malformed { path: path.to_owned(), reason: reason.to_string() }
     }

@@ -16,7 +16,9 @@ use crate::store::StorePath;
 
 pub(crate) const MEDIA_TYPE: &str = "application/vnd.coreos.ignition+json";
 /// Ignition holds a config in memory, and each fetch reads it once more to check it.
-const LARGEST: u64 = 64 << 20;
+pub(crate) const LARGEST: u64 = 64 << 20;
+pub(crate) const TOO_LARGE: &str =
+    "it is larger than 64 MiB; put large files in a public folder, and refer to them by URL";
 /// The oldest spec with `httpHeaders`, so that every Ignition which can send the token can read the pointer.
 const POINTER_SPEC: &str = "3.1.0";
 /// Newer specs may change the shape of anything but the version.
@@ -103,9 +105,7 @@ fn obvious_fault(start: &[u8], len: u64) -> Option<&'static str> {
     let has_line = |key: &[u8]| start.split(|&byte| byte == b'\n').any(|line| line.trim_ascii_start().starts_with(key));
     match text {
         [] if len == start.len() as u64 => Some("it is empty, and a machine would boot with no configuration"),
-        _ if len > LARGEST => {
-            Some("it is larger than 64 MiB; put large files in a public folder, and refer to them by URL")
-        }
+        _ if len > LARGEST => Some(TOO_LARGE),
         [] | [b'{', ..] => None,
         _ if has_line(b"variant:") || text.starts_with(b"\xef\xbb\xbfvariant:") => Some(BUTANE),
         [0xef, 0xbb, 0xbf, ..] | [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => {

@@ -8,11 +8,15 @@
 //! # Ok::<(), davkeep::Error>(())
 //! ```
 
+#![forbid(unsafe_code)]
+
 mod access;
+mod access_log;
 mod address;
 mod administration;
 mod body;
 mod boot;
+mod budget;
 mod builder;
 mod config;
 mod connection;
@@ -31,6 +35,7 @@ mod site;
 mod state;
 mod status;
 mod store;
+mod tenancy;
 mod threads;
 mod tls;
 mod upkeep;

@@ -12,7 +12,7 @@ use http::header::{CONTENT_TYPE, HeaderName, HeaderValue};
 use http_body::{Frame, SizeHint};
 use rustix::io::Errno;
 
-use crate::store::PathError;
+use crate::store::{PartlyDone, PathError};
 
 pub(crate) type Request = http::Request<crate::body::RequestBody>;
 pub(crate) type Response = http::Response<Body>;
@@ -97,6 +97,11 @@ impl Refusal {
         Self::new(StatusCode::METHOD_NOT_ALLOWED, reason).with(http::header::ALLOW, HeaderValue::from_static(allowed))
     }
 
+    /// `setting` is a key of `[limits]`.
+    pub(crate) fn too_many(what: &str, setting: &str) -> Self {
+        Self::new(StatusCode::INSUFFICIENT_STORAGE, format!("{what} as the server allows ({setting})"))
+    }
+
     pub(crate) fn not_found() -> Self {
         Self::new(StatusCode::NOT_FOUND, "not found")
     }
@@ -126,7 +131,7 @@ impl From<davkeep_certs::Error> for Refusal {
     fn from(error: davkeep_certs::Error) -> Self {
         tracing::error!("{error}");
         match error {
-            davkeep_certs::Error::File { cause, .. } if cause.kind() == io::ErrorKind::StorageFull => cause.into(),
+            _ if error.is_disk_full() => Self::new(StatusCode::INSUFFICIENT_STORAGE, "the server's state disk is full"),
             _ => {
                 Self::new(StatusCode::INTERNAL_SERVER_ERROR, "the server cannot write its state; its log has the cause")
             }
@@ -137,11 +142,18 @@ impl From<davkeep_certs::Error> for Refusal {
 impl From<io::Error> for Refusal {
     fn from(error: io::Error) -> Self {
         use io::ErrorKind as Kind;
+        if let Some(change) = error.get_ref().and_then(|inner| inner.downcast_ref::<PartlyDone>()) {
+            tracing::error!("{change}");
+            return Self::new(
+                StatusCode::INTERNAL_SERVER_ERROR,
+                format!("{}; the server's log has the cause", change.what),
+            );
+        }
         let (status, reason) = match error.kind() {
             // Readers ask whether a file is there, so this is a change whose folder is not.
             Kind::NotFound | Kind::NotADirectory => (StatusCode::CONFLICT, "the parent folder does not exist"),
             Kind::IsADirectory | Kind::DirectoryNotEmpty => (StatusCode::CONFLICT, "a folder is in the way"),
-            Kind::PermissionDenied | Kind::ReadOnlyFilesystem => {
+            Kind::PermissionDenied | Kind::ReadOnlyFilesystem | Kind::ResourceBusy => {
                 (StatusCode::FORBIDDEN, "the server's file system does not allow that here")
             }
             Kind::InvalidFilename => (StatusCode::URI_TOO_LONG, "a name is too long for the server's file system"),

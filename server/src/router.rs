@@ -1,21 +1,22 @@
-//! From a request on a connection to its response, and the line in the access log.
+//! From a request on a connection to its response.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
 
-use http::header::{CONNECTION, CONTENT_LENGTH, CONTENT_SECURITY_POLICY, SERVER, X_CONTENT_TYPE_OPTIONS};
+use http::header::{CONNECTION, CONTENT_SECURITY_POLICY, SERVER, X_CONTENT_TYPE_OPTIONS};
 use http::request::Parts;
 use http::{HeaderValue, StatusCode, Version};
 use http_body::Body;
 use hyper::body::Incoming;
 
 use crate::access::{Identity, Rights};
+use crate::access_log::{Line, LoggedBody};
 use crate::body::RequestBody;
 use crate::doors::Door;
 use crate::reply::{self, Refusal, Request, Response};
 use crate::site::{Settings, Site};
+use crate::status::Status;
 use crate::{boot, dav};
 
 /// A connection's peer, under the settings of the moment.
@@ -28,16 +29,27 @@ pub(crate) struct Visitor {
     pub(crate) identity: Option<Arc<Identity>>,
 }
 
-pub(crate) async fn respond(site: Arc<Site>, visitor: Visitor, request: http::Request<Incoming>) -> Response {
+pub(crate) async fn respond(
+    site: Arc<Site>,
+    visitor: Visitor,
+    request: http::Request<Incoming>,
+) -> http::Response<LoggedBody> {
     let was_read =
         (request.version() <= Version::HTTP_11 && !request.body().is_end_stream()).then(Arc::<AtomicBool>::default);
     let request = request.map(|incoming| RequestBody { incoming, was_read: was_read.clone() });
-    let logged = tracing::enabled!(target: "access", tracing::Level::INFO);
-    let logged = logged.then(|| (request.method().clone(), request.uri().clone(), Instant::now()));
-    let (client, mut rights) = (visitor.address.ip(), None);
+    let mut line = Line::begin(visitor.address.ip(), &request);
+    if let Some((line, identity)) = line.as_mut().zip(visitor.identity.as_ref()) {
+        line.caller = Some(identity.rights.caller.clone());
+        line.serial = Some(identity.serial.clone());
+    }
     let outcome = match visitor.door {
         Door::Dav => match authenticate(&site, &visitor, request.headers()).await {
-            Ok(known) => route(Arc::clone(&site), visitor, Arc::clone(rights.insert(known)), request).await,
+            Ok(rights) => {
+                if let Some(line) = &mut line {
+                    line.caller.get_or_insert_with(|| rights.caller.clone());
+                }
+                route(Arc::clone(&site), visitor, rights, request).await
+            }
             Err(refusal) => Err(refusal),
         },
         _ => Box::pin(route_stranger(&site, &visitor, request.into_parts().0)).await,
@@ -56,24 +68,7 @@ pub(crate) async fn respond(site: Arc<Site>, visitor: Visitor, request: http::Re
     }
 
     site.status.count_response(response.status());
-    if let Some((method, uri, start)) = logged {
-        let declared = || response.headers().get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok();
-        // The query and the headers are left out: they are where tokens travel.
-        tracing::info!(
-            target: "access",
-            {
-                client = %client,
-                caller = %rights.map_or("-".to_owned(), |rights| rights.caller.to_string()),
-                method = %method,
-                path = uri.path(),
-                status = response.status().as_u16(),
-                bytes = response.body().size_hint().exact().or_else(declared),
-                ms = start.elapsed().as_millis() as u64,
-            },
-            "request"
-        );
-    }
-    response
+    LoggedBody::wrap(response, line)
 }
 
 async fn authenticate(site: &Site, visitor: &Visitor, headers: &http::HeaderMap) -> Result<Arc<Rights>, Refusal> {
@@ -81,7 +76,7 @@ async fn authenticate(site: &Site, visitor: &Visitor, headers: &http::HeaderMap)
         (Some(identity), _) if identity.is_valid() => Ok(Arc::clone(&identity.rights)),
         (None, Some(passwords)) => {
             let caller = Box::pin(passwords.authenticate(headers, visitor.address.ip(), &site.throttle)).await?;
-            Ok(Arc::new(Rights::of(caller, &visitor.settings.config.allow)))
+            Ok(visitor.settings.config.allow.rights(caller))
         }
         _ => Err(Refusal::forbidden("the client certificate has expired")),
     }
@@ -92,8 +87,8 @@ async fn route(site: Arc<Site>, visitor: Visitor, rights: Arc<Rights>, request: 
         return dav::handle(site, visitor.settings, rights, request).await;
     };
     match (own, request.method().as_str()) {
-        ("health", "GET" | "HEAD") => Ok(site.status.health(rights.caller.is_admin())),
-        ("metrics", "GET" | "HEAD") => Ok(site.status.metrics(site.connections.len())),
+        ("health", "GET" | "HEAD") => Ok(current_status(&site).await.health(rights.caller.is_admin())),
+        ("metrics", "GET" | "HEAD") => Ok(current_status(&site).await.metrics(site.connections.len())),
         _ if own == "links" || own.starts_with("links/") => {
             let certificate = visitor.identity.and_then(|identity| identity.own.clone());
             Box::pin(boot::Api { site, settings: visitor.settings, rights, certificate }.handle(request)).await
@@ -101,6 +96,12 @@ async fn route(site: Arc<Site>, visitor: Visitor, rights: Arc<Rights>, request: 
         (_, "GET" | "HEAD") => Err(Refusal::not_found()),
         _ => Err(Refusal::forbidden("/.davkeep/ is reserved")),
     }
+}
+
+async fn current_status(site: &Arc<Site>) -> &Status {
+    let shared = Arc::clone(site);
+    let _ = tokio::task::spawn_blocking(move || shared.check_disks()).await;
+    &site.status
 }
 
 async fn route_stranger(site: &Arc<Site>, visitor: &Visitor, head: Parts) -> Result<Response, Refusal> {

@@ -12,16 +12,18 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::boot::Links;
+use crate::budget::Budget;
 use crate::config::Config;
 use crate::dav::Locks;
 use crate::doors::{Door, Doors};
 use crate::folders::Folders;
 use crate::site::Site;
-use crate::state::{State, Tenancy};
-use crate::store::Store;
+use crate::state::State;
+use crate::store::{Store, StorePath};
+use crate::tenancy::{Running, Tenancy};
 use crate::threads::Threads;
-use crate::upkeep::{self, Upkeep};
-use crate::{Builder, Connection, Error, Result, listener};
+use crate::upkeep::{self, Files, Upkeep};
+use crate::{Builder, Connection, Error, Result, connection, listener};
 
 /// How long the start waits for a crash's leftovers to be swept. On a huge tree, the rest goes on behind.
 const SWEEP_WAIT: Duration = Duration::from_secs(1);
@@ -38,7 +40,6 @@ pub struct Server {
     upkeep: Arc<Mutex<Upkeep>>,
     stop: CancellationToken,
     thread: Option<JoinHandle<()>>,
-    tenancy: Tenancy,
     _scratch: Option<TempDir>,
 }
 
@@ -85,14 +86,18 @@ impl Server {
 
     pub(crate) fn launch(settings: Builder) -> Result<Self> {
         let Folders { root, state, scratch } = Folders::prepare(&settings)?;
-        let tenancy = state.occupy()?;
+        let mut tenancy = Tenancy::take(&state)?;
         if let Some(stale) = &settings.ready_file {
             durable::remove(stale)?;
         }
-        let config = settings.config.as_ref().map(|path| Config::load(path, &root)).transpose()?.unwrap_or_default();
-        let doors = Doors::open(&settings, &config)?;
+        let config = settings.config.as_ref().map(|path| Config::load(path, Some(&root))).transpose()?;
+        let files = Files::load(config.unwrap_or_default())?;
+        let budget = Budget::of_this_process(files.config.limits.threads)?;
+        let doors = Doors::open(&settings, &files.config)?;
         let store = Arc::new(Store::open(&root, settings.fsync).map_err(Error::file("open", &root))?);
         let swept = sweep(Arc::clone(&store))?;
+        state.create_ca(settings.state.is_none())?;
+        state.pki().sweep()?;
 
         let (address, (client_cert, client_key)) = (doors.sockets[0].2, state.pki().admin_paths());
         let boot_address = doors.sockets.iter().find(|(door, ..)| *door == Door::Boot).map(|(.., address)| *address);
@@ -100,12 +105,17 @@ impl Server {
         let connection =
             Connection { url: doors.public.url.clone(), boot_url, ca: state.pki().ca_path(), client_cert, client_key };
         // The public name may not resolve here, or may be served with another CA's certificate.
-        let for_env = Connection { url: doors.local.url.clone(), ..connection.clone() };
+        let for_commands = Connection { url: doors.local.url.clone(), ..connection.clone() };
+        tenancy.describe(Running { connection: for_commands, fixed_at_start: Some(files.config.fixed_at_start()) });
         let proofs = Arc::<Proofs>::default();
-        let acme = config.acme.clone().map(|acme| Acme::new(acme, state.folder(), Arc::clone(&proofs))).transpose()?;
-        let mut upkeep = Upkeep::new(&state, doors.hosts(), settings.lifetimes, config, settings.config, root.clone())?;
+        let acme =
+            files.config.acme.clone().map(|acme| Acme::new(acme, state.folder(), Arc::clone(&proofs))).transpose()?;
+        let mut upkeep =
+            Upkeep::new(&settings, &doors, tenancy, files, acme.as_ref().map(Acme::certificate), root.clone())?;
         let site = Arc::new(Site {
             store,
+            state: state.clone(),
+            budget,
             locks: Locks::load(&state)?,
             links: Links::load(&state)?,
             boot: doors.boot,
@@ -115,11 +125,15 @@ impl Server {
             status: Default::default(),
             settings: watch::Sender::new(upkeep.settings()?),
         });
-        upkeep.publish(&site)?;
+        upkeep.begin(&site)?;
+        site.check_disks();
+        let _ = swept.recv_timeout(SWEEP_WAIT);
+        // A crash may have come between a change and the end of its locks.
+        site.locks.release_missing(&site.store, &StorePath::default());
 
         let (stop, upkeep) = (CancellationToken::new(), Arc::new(Mutex::new(upkeep)));
         let shared = (Arc::clone(&site), Arc::clone(&upkeep));
-        let thread = Threads::start(stop.clone(), move |threads, stop| {
+        let thread = Threads::start(budget, stop.clone(), move |threads, stop| {
             let (site, upkeep) = shared;
             for (door, socket, address) in doors.sockets {
                 if door == Door::Public {
@@ -152,14 +166,10 @@ impl Server {
             upkeep,
             stop,
             thread,
-            tenancy,
             _scratch: scratch,
         };
-
-        let _ = swept.recv_timeout(SWEEP_WAIT);
-        server.tenancy.announce(&for_env)?;
         if let Some(path) = &server.ready_file {
-            server.connection.write(path)?;
+            connection::write_json(path, &server.connection)?;
         }
         Ok(server)
     }
@@ -188,7 +198,7 @@ fn sweep(store: Arc<Store>) -> Result<mpsc::Receiver<()>> {
     let (running, ended) = mpsc::channel();
     let work = move || {
         if let Err(error) = store.sweep() {
-            tracing::warn!("cannot remove all temporary files of an earlier run: {error}");
+            tracing::warn!("cannot clear up all that an earlier run left in the root: {error}");
         }
         drop(running);
     };

@@ -9,16 +9,20 @@ use tokio::sync::watch;
 use crate::access::{Passwords, Throttle, Verifier};
 use crate::address::Address;
 use crate::boot::Links;
+use crate::budget::Budget;
 use crate::config::Config;
 use crate::dav::Locks;
 use crate::listener::Registry;
 use crate::reply::Refusal;
+use crate::state::State;
 use crate::status::Status;
 use crate::store::{Store, StorePath};
 use crate::tls::Tls;
 
 pub(crate) struct Site {
     pub(crate) store: Arc<Store>,
+    pub(crate) state: State,
+    pub(crate) budget: Budget,
     pub(crate) locks: Locks,
     pub(crate) links: Links,
     /// `None` without a boot listener.
@@ -42,6 +46,19 @@ pub(crate) struct Settings {
     pub(crate) public_ca: Option<String>,
 }
 
+impl Site {
+    pub(crate) fn connection_limit(&self) -> usize {
+        self.settings.borrow().config.limits.connections.get().min(self.budget.connections)
+    }
+
+    /// Tells health whether the disks have room. Blocks.
+    pub(crate) fn check_disks(&self) {
+        for (part, is_full) in [("root", self.store.is_full()), ("state", self.state.is_full())] {
+            self.status.report(part, &if is_full { Err("its disk is full") } else { Ok(()) });
+        }
+    }
+}
+
 impl Settings {
     /// The CA that a booting machine needs in order to trust `host`, if it needs one.
     pub(crate) fn pointer_ca(&self, host: &str) -> Option<String> {
@@ -53,13 +70,18 @@ impl Settings {
     }
 
     pub(crate) fn parse_path(&self, url_path: &str) -> Result<StorePath, Refusal> {
-        let (path, longest) = (StorePath::from_url(url_path)?, self.config.limits.path_length);
-        if path.as_bytes().len() >= longest {
-            return Err(Refusal::new(
-                StatusCode::URI_TOO_LONG,
-                format!("the path is longer than the server's limit of {longest} bytes"),
-            ));
-        }
+        let path = StorePath::from_url(url_path)?;
+        self.check_path_length(path.as_bytes().len())?;
         Ok(path)
+    }
+
+    /// `len` leaves out the first slash.
+    pub(crate) fn check_path_length(&self, len: usize) -> Result<(), Refusal> {
+        let longest = self.config.limits.path_length;
+        if len < longest {
+            return Ok(());
+        }
+        let reason = format!("a path would be longer than the server's limit of {longest} bytes (path_length)");
+        Err(Refusal::new(StatusCode::URI_TOO_LONG, reason))
     }
 }

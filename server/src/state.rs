@@ -1,15 +1,14 @@
-//! The state folder: its format version, and the lock that gives it to one server.
+//! The state folder, and the versions of its formats.
 
-use std::fs::{self, File, Permissions, TryLockError};
+use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use davkeep_certs::{Pki, durable};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Connection, Error, Result};
+use crate::{Error, Result};
 
 const FORMAT: u32 = 1;
 
@@ -17,12 +16,6 @@ const FORMAT: u32 = 1;
 #[derive(Clone, Debug)]
 pub(crate) struct State {
     folder: PathBuf,
-}
-
-/// The running server's hold on its state folder. The system lets go of it when the process dies.
-pub(crate) struct Tenancy {
-    state: State,
-    _lock: File,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -68,6 +61,21 @@ impl State {
         Pki::new(&self.folder)
     }
 
+    /// Makes the first CA, if there is none. In a folder that is meant to stay, that may be a sign of a lost one.
+    pub(crate) fn create_ca(&self, is_temporary: bool) -> Result<()> {
+        match (self.pki().create()?, is_temporary) {
+            (false, _) => {}
+            (true, true) => tracing::info!("made a new CA in {}", self.folder.display()),
+            (true, false) => {
+                tracing::warn!(
+                    "made a new CA in {}; certificates of any earlier one do not work with it",
+                    self.folder.display()
+                );
+            }
+        }
+        Ok(())
+    }
+
     /// Our files are private to their owner, so the server could not read what another user wrote, such as a revocation.
     pub(crate) fn owned_by_this_user(self) -> Result<Self> {
         let format = self.path("format");
@@ -81,29 +89,9 @@ impl State {
         )))
     }
 
-    pub(crate) fn occupy(&self) -> Result<Tenancy> {
-        let lock = self.lock_file()?;
-        // `running` holds the lock for an instant to test it, and must not pass for a server.
-        for _ in 0..10 {
-            match lock.try_lock() {
-                Ok(()) => {
-                    durable::remove(&self.path("running.json"))?;
-                    self.pki().sweep()?;
-                    return Ok(Tenancy { state: self.clone(), _lock: lock });
-                }
-                Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(20)),
-                Err(TryLockError::Error(error)) => return Err(Error::file("lock", &self.folder)(error)),
-            }
-        }
-        Err(Error::StateInUse(self.folder.clone()))
-    }
-
-    /// How to reach the server that runs on this folder, if one does.
-    pub(crate) fn running(&self) -> Result<Option<Connection>> {
-        if !self.is_occupied()? {
-            return Ok(None);
-        }
-        Ok(durable::read(&self.path("running.json"))?.and_then(|json| serde_json::from_slice(&json).ok()))
+    /// Whether its disk has no room for one more small file.
+    pub(crate) fn is_full(&self) -> bool {
+        File::open(&self.folder).is_ok_and(durable::is_full)
     }
 
     /// Reads a JSON file that carries its own `format`.
@@ -119,15 +107,33 @@ impl State {
         }
     }
 
-    pub(crate) fn save(&self, name: &str, entries: &impl Serialize) -> davkeep_certs::Result<()> {
-        durable::write(
-            &self.path(name),
-            serde_json::to_vec(&Stored { format: FORMAT, entries }).expect("it is plain data"),
-        )
+    /// Reads each `ID.json` in a subfolder. Only the server that holds the state folder may.
+    pub(crate) fn load_each<T: DeserializeOwned>(&self, folder: &str) -> Result<Vec<T>> {
+        durable::sweep(&self.path(folder))?;
+        let mut entries = Vec::new();
+        for name in durable::names(&self.path(folder))?.iter().filter(|name| name.ends_with(".json")) {
+            entries.extend(self.load::<Option<T>>(&format!("{folder}/{name}"))?);
+        }
+        Ok(entries)
     }
 
-    pub(crate) fn is_occupied(&self) -> Result<bool> {
-        Ok(self.lock_file()?.try_lock_shared().is_err())
+    pub(crate) fn save_in(&self, folder: &str, id: &str, entries: &impl Serialize) -> davkeep_certs::Result<()> {
+        durable::create_subfolder(&self.path(folder))?;
+        let json = serde_json::to_vec(&Stored { format: FORMAT, entries }).expect("it is plain data");
+        durable::write(&self.entry_path(folder, id), json)
+    }
+
+    /// It needs no room on the disk.
+    pub(crate) fn remove_each<'a>(
+        &self,
+        folder: &str,
+        ids: impl IntoIterator<Item = &'a str>,
+    ) -> davkeep_certs::Result<()> {
+        durable::remove_all(ids.into_iter().map(|id| self.entry_path(folder, id)))
+    }
+
+    fn entry_path(&self, folder: &str, id: &str) -> PathBuf {
+        self.path(&format!("{folder}/{id}.json"))
     }
 
     fn at(folder: &Path) -> Result<Self> {
@@ -141,22 +147,5 @@ impl State {
             return Ok(true);
         }
         Err(Error::NewerFormat { path: self.folder.clone(), found, known: FORMAT })
-    }
-
-    fn lock_file(&self) -> Result<File> {
-        File::open(&self.folder).map_err(Error::file("open", &self.folder))
-    }
-}
-
-impl Tenancy {
-    pub(crate) fn announce(&self, connection: &Connection) -> Result<()> {
-        connection.write(&self.state.path("running.json"))
-    }
-}
-
-impl Drop for Tenancy {
-    fn drop(&mut self) {
-        // Harmless if it stays: without the lock, nobody believes it.
-        let _ = fs::remove_file(self.state.path("running.json"));
     }
 }

@@ -10,6 +10,7 @@ use tokio::runtime::{Builder, Handle, Runtime};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::budget::Budget;
 use crate::{Error, Result};
 
 /// How long requests in flight get to finish when the server stops.
@@ -17,7 +18,7 @@ const GRACE: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 pub(crate) struct Threads {
-    /// One per core, and never none.
+    /// Never none.
     runtimes: Arc<[Handle]>,
     tasks: TaskTracker,
 }
@@ -26,13 +27,14 @@ impl Threads {
     /// Calls `begin` inside a runtime. One more thread owns the runtimes, so that a caller may start and drop us inside
     /// its own. That thread ends soon after `stop`.
     pub(crate) fn start(
+        budget: Budget,
         stop: CancellationToken,
         begin: impl FnOnce(&Self, CancellationToken) -> io::Result<()> + Send + 'static,
     ) -> Result<JoinHandle<()>> {
         let (report, began) = mpsc::channel();
         let run = move || {
             let tasks = TaskTracker::new();
-            let started = runtimes().and_then(|runtimes| {
+            let started = runtimes(budget).and_then(|runtimes| {
                 let threads =
                     Self { runtimes: runtimes.iter().map(|it| it.handle().clone()).collect(), tasks: tasks.clone() };
                 runtimes[0].block_on(async { begin(&threads, stop.clone()) }).map(|()| runtimes)
@@ -64,8 +66,8 @@ impl Threads {
     }
 }
 
-fn runtimes() -> io::Result<Vec<Runtime>> {
-    (0..thread::available_parallelism().map_or(1, usize::from))
-        .map(|_| Builder::new_multi_thread().worker_threads(1).enable_all().thread_name("davkeep").build())
-        .collect()
+fn runtimes(budget: Budget) -> io::Result<Vec<Runtime>> {
+    let mut builder = Builder::new_multi_thread();
+    builder.worker_threads(1).max_blocking_threads(budget.disk_threads).enable_all().thread_name("davkeep");
+    (0..budget.threads).map(|_| builder.build()).collect()
 }

@@ -13,19 +13,28 @@ use crate::doors::Door;
 
 /// Each is made anew with its session cache whenever trust changes, so no session outlives a revocation.
 pub(crate) struct Tls {
-    /// The operator's and the ACME certificate, where there are any, and last of all that of our own CA.
-    faces: Vec<Face>,
+    /// The operator's and the ACME certificate, where there are any.
+    public: Vec<Face>,
+    /// That of our own CA.
+    own: Face,
+}
+
+/// A certificate from another CA than ours.
+pub(crate) struct Public {
+    pub(crate) certificate: Arc<CertifiedKey>,
+    pub(crate) boot_only: bool,
 }
 
 struct Face {
     certificate: Arc<CertifiedKey>,
+    boot_only: bool,
     mutual: Arc<ServerConfig>,
     anonymous: Arc<ServerConfig>,
 }
 
 impl Tls {
-    pub(crate) fn new(certificates: Vec<Arc<CertifiedKey>>, verifier: &Arc<Verifier>) -> Self {
-        let face = |certificate: Arc<CertifiedKey>| {
+    pub(crate) fn new(public: Vec<Public>, own: Arc<CertifiedKey>, verifier: &Arc<Verifier>) -> Self {
+        let face = |certificate: Arc<CertifiedKey>, boot_only: bool| {
             let builder = davkeep_certs::tls::server();
             let resolver = Arc::new(SingleCertAndKey::from(Arc::clone(&certificate)));
             let mut mutual = builder
@@ -36,9 +45,12 @@ impl Tls {
             mutual.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec(), b"http/1.0".to_vec()];
             // Strangers get no HTTP/2, whose pings would keep an idle connection open.
             anonymous.alpn_protocols = mutual.alpn_protocols[1..].to_vec();
-            Face { certificate, mutual: Arc::new(mutual), anonymous: Arc::new(anonymous) }
+            Face { certificate, boot_only, mutual: Arc::new(mutual), anonymous: Arc::new(anonymous) }
         };
-        Self { faces: certificates.into_iter().map(face).collect() }
+        Self {
+            public: public.into_iter().map(|it| face(it.certificate, it.boot_only)).collect(),
+            own: face(own, false),
+        }
     }
 
     /// A client that connects by address sends no name, so `local` stands in for it.
@@ -48,27 +60,24 @@ impl Tls {
         hello: &ClientHello,
         local: impl FnOnce() -> Option<IpAddr>,
     ) -> Arc<ServerConfig> {
-        let face = match &self.faces[..] {
-            [only] => only,
-            _ => self.face_for(
-                hello.server_name().map_or_else(|| local().map(ServerName::from), |name| name.try_into().ok()),
-            ),
-        };
+        let name = || hello.server_name().map_or_else(|| local().map(ServerName::from), |name| name.try_into().ok());
+        let name = (!self.public.is_empty()).then(name).flatten();
+        let mut shown = self.public.iter().filter(|face| door != Door::Dav || !face.boot_only);
+        let face = name.and_then(|name| shown.find(|face| covers(&face.certificate, &name))).unwrap_or(&self.own);
         Arc::clone(if door == Door::Dav { &face.mutual } else { &face.anonymous })
     }
 
-    /// Whether a client that asks for `host` is shown another certificate than that of our own CA.
+    /// Whether a machine that asks the boot listener for `host` is shown another certificate than that of our own CA.
     pub(crate) fn is_public(&self, host: &str) -> bool {
-        !std::ptr::eq(self.face_for(host.try_into().ok()), &self.faces[self.faces.len() - 1])
+        self.public.iter().any(|face| covers_host(&face.certificate, host))
     }
+}
 
-    fn face_for(&self, name: Option<ServerName>) -> &Face {
-        let covers = |face: &&Face| {
-            let certificate = ParsedCertificate::try_from(&face.certificate.cert[0]).ok();
-            certificate
-                .zip(name.as_ref())
-                .is_some_and(|(it, name)| rustls::client::verify_server_name(&it, name).is_ok())
-        };
-        self.faces.iter().find(covers).unwrap_or(&self.faces[self.faces.len() - 1])
-    }
+pub(crate) fn covers_host(certificate: &CertifiedKey, host: &str) -> bool {
+    host.try_into().is_ok_and(|name| covers(certificate, &name))
+}
+
+fn covers(certificate: &CertifiedKey, name: &ServerName) -> bool {
+    ParsedCertificate::try_from(&certificate.cert[0])
+        .is_ok_and(|it| rustls::client::verify_server_name(&it, name).is_ok())
 }

@@ -54,13 +54,18 @@ fn newer_private_state_is_refused_by_name_and_left_untouched() -> Result {
 fn a_state_folder_and_a_root_of_format_1_open_whole() {
     let folder = Davkeep::folder();
     run(Command::new("cp").arg("-R").arg(repository().join("tests/fixtures/format-1/server/.")).arg(folder.path()));
-    let mut server = Davkeep::start_in(folder, &["--config", "davkeep.toml", "--boot-listen", "127.0.0.1:0"]);
+    let flags = ["--config", "davkeep.toml", "--boot-listen", "127.0.0.1:0"];
+    let mut server = Davkeep::start_in(folder, &flags);
     let (admin, listed) = (server.admin(), server.run(&["cert", "list"]));
     assert!(
         listed.lines().any(|line| line.starts_with("gone ") && line.ends_with("revoked")) && listed.contains("web1 "),
         "{listed}"
     );
     assert_contains(admin.send("PROPFIND", "/docs/note", &[("depth", "0")], "").body, ">blue</");
+    admin.put("/docs/note", "x").is(423);
+    assert!(!server.path("state/locks.json").exists());
+    server = server.restart(rustix::process::Signal::KILL, &flags);
+    let admin = server.admin();
     admin.put("/docs/note", "x").is(423);
     assert_eq!(admin.get("/.davkeep/links").text().matches("/docs/note").count(), 2);
 
@@ -71,6 +76,18 @@ fn a_state_folder_and_a_root_of_format_1_open_whole() {
     server.write("state/locks.json", r#"{"format": 2}"#);
     assert_contains(Davkeep::refusal(server.folder.path(), &[]), "locks.json has format \"2\"");
     assert_eq!(fs::read(server.path("state/locks.json")).unwrap(), br#"{"format": 2}"#);
+}
+
+#[test]
+fn a_file_for_each_lock_and_a_revoked_name_open_whole() {
+    let folder = Davkeep::folder();
+    run(Command::new("cp").arg("-R").arg(repository().join("tests/fixtures/locks-and-names/.")).arg(folder.path()));
+    let server = Davkeep::start_in(folder, &[]);
+    server.admin().put("/note", "x").is(423);
+    let listed = server.run(&["cert", "list"]);
+    let states: Vec<&str> =
+        listed.lines().filter(|it| it.starts_with("web1 ")).filter_map(|it| it.rsplit(' ').next()).collect();
+    assert_eq!(states, ["revoked", "retired"]);
 }
 
 #[test]

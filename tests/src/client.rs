@@ -19,6 +19,8 @@ pub struct Client {
     http: reqwest::blocking::Client,
 }
 
+pub type Stream = StreamOwned<ClientConnection, TcpStream>;
+
 #[derive(Debug)]
 pub struct Reply {
     pub status: u16,
@@ -96,7 +98,7 @@ impl Client {
     }
 
     /// A TLS connection, for requests that a well-behaved client cannot make.
-    pub fn connect(&self) -> io::Result<StreamOwned<ClientConnection, TcpStream>> {
+    pub fn connect(&self) -> io::Result<Stream> {
         let address = self.url.trim_start_matches("https://");
         let host = address.rsplit_once(':').unwrap_or_default().0.to_owned();
         let session = ClientConnection::new(Arc::new(self.tls.clone()), host.try_into().map_err(io::Error::other)?);
@@ -105,6 +107,14 @@ impl Client {
         let mut stream = StreamOwned::new(session.map_err(io::Error::other)?, socket);
         stream.conn.complete_io(&mut stream.sock)?;
         Ok(stream)
+    }
+
+    /// A new connection on which `bytes` have been sent as they are.
+    #[track_caller]
+    pub fn begin(&self, bytes: impl AsRef<[u8]>) -> Stream {
+        let mut stream = self.connect().expect("the server lets it in");
+        stream.write_all(bytes.as_ref()).and_then(|()| stream.flush()).expect("the server takes the bytes");
+        stream
     }
 
     /// Sends bytes as they are, and returns what comes until the server hangs up.
@@ -126,6 +136,13 @@ impl Client {
             .timeout(Duration::from_secs(300));
         Self { url: url.to_owned(), tls, http: http.build().expect("the client can be built") }
     }
+}
+
+/// What comes until the server hangs up, however it does that.
+pub fn rest_of(mut stream: Stream) -> String {
+    let mut answer = Vec::new();
+    let _ = stream.read_to_end(&mut answer);
+    String::from_utf8_lossy(&answer).into_owned()
 }
 
 impl Reply {

@@ -93,11 +93,18 @@ impl Daemon {
 
     /// The most memory that it has had resident, in bytes. Linux only.
     pub fn peak_memory(&self) -> u64 {
+        self.kibibytes("VmHWM:") * 1024
+    }
+
+    /// The memory that it has resident now, in bytes. Linux only.
+    pub fn memory(&self) -> u64 {
+        self.kibibytes("VmRSS:") * 1024
+    }
+
+    fn kibibytes(&self, key: &str) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.id())).expect("the process is there");
-        let peak = status
-            .lines()
-            .find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<u64>().ok());
-        peak.expect("Linux reports it") * 1024
+        let value = status.lines().find_map(|line| line.strip_prefix(key)?.trim().strip_suffix(" kB")?.parse().ok());
+        value.expect("Linux reports it")
     }
 
     /// All that it has printed.
@@ -175,7 +182,10 @@ impl Davkeep {
 
     /// [`serve`](Self::serve), started by a shell line that ends in `exec "$@"`.
     pub fn under(wrapper: &[&str], line: &str) -> Self {
-        let folder = Self::folder();
+        Self::under_in(Self::folder(), wrapper, line)
+    }
+
+    pub fn under_in(folder: Arc<TempDir>, wrapper: &[&str], line: &str) -> Self {
         let (serve, mut command) = (Self::serve(folder.path()), Command::new("env"));
         command.current_dir(folder.path()).args(wrapper).args(["sh", "-ec", line, "sh"]);
         command.arg(serve.get_program()).args(serve.get_args()).args(["--listen", "127.0.0.1:0"]);
@@ -251,6 +261,11 @@ impl Davkeep {
     #[track_caller]
     pub fn assert_logs(&self, text: &str) {
         eventually(&format!("the log has {text:?}"), || self.daemon.log().contains(text));
+    }
+
+    /// What `admin` is told by `/.davkeep/health`.
+    pub fn health(&self) -> String {
+        self.admin().get("/.davkeep/health").text()
     }
 
     pub fn admin(&self) -> Client {

@@ -6,7 +6,7 @@ mod peer;
 mod programs;
 mod sshd;
 
-pub use client::{Client, Reply};
+pub use client::{Client, Reply, Stream, rest_of};
 pub use daemon::{Daemon, Davkeep, free_port};
 pub use peer::Peer;
 pub use programs::{binary, repository, run, system, tools};

@@ -8,7 +8,12 @@ pub fn repository() -> &'static Path {
 }
 
 /// One of our binaries. Cargo builds no other package's binary for a test, so this does, once.
+///
+/// `DAVKEEP_BINARIES` names a folder of others, such as those of a release in which a new test should fail.
 pub fn binary(name: &str) -> PathBuf {
+    if let Some(folder) = std::env::var_os("DAVKEEP_BINARIES") {
+        return Path::new(&folder).join(name);
+    }
     static BUILT: LazyLock<HashMap<String, PathBuf>> = LazyLock::new(|| {
         let mut cargo = Command::new(env!("CARGO"));
         // The whole workspace, so that features resolve as they did for the tests and nothing is built twice.

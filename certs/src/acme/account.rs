@@ -1,8 +1,9 @@
 //! The account at the CA, and the way there.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::pin::Pin;
-use std::time::Duration;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, SystemTime};
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
@@ -14,13 +15,14 @@ use instant_acme::{
 
 use serde::{Deserialize, Serialize};
 
+use super::files::Files;
 use super::{Config, Failure};
-use crate::{Error, Result, durable, pem, text, tls};
+use crate::{Error, Result, pem, text, tls};
 
 const FORMAT: u32 = 1;
+pub(super) const FILE: &str = "account.json";
 
 pub(super) struct Login {
-    path: PathBuf,
     http: Http,
     external: Option<ExternalAccountKey>,
 }
@@ -33,11 +35,15 @@ struct Stored {
 
 /// With timeouts, and the proxy variables.
 #[derive(Clone)]
-struct Http(reqwest::Client);
+struct Http {
+    client: reqwest::Client,
+    /// From the last answer, if that was an error. `instant-acme` does not pass it on.
+    retry_after: Arc<Mutex<Option<Duration>>>,
+}
 
 impl Login {
     /// Reads every file that it will need, so that a bad one stops the start.
-    pub(super) fn new(config: &Config, path: PathBuf) -> Result<Self> {
+    pub(super) fn new(config: &Config) -> Result<Self> {
         let external = config
             .external_account
             .as_ref()
@@ -48,16 +54,19 @@ impl Login {
             .user_agent(concat!("davkeep/", env!("CARGO_PKG_VERSION")))
             .timeout(Duration::from_secs(30))
             .build();
-        let http = Http(client.map_err(|error| Error::Refused(format!("cannot set up the ACME client: {error}")))?);
-        let login = Self { path, http, external: external.transpose()? };
-        login.stored()?;
-        Ok(login)
+        let client = client.map_err(|error| Error::Refused(format!("cannot set up the ACME client: {error}")))?;
+        Ok(Self { http: Http { client, retry_after: Arc::default() }, external: external.transpose()? })
+    }
+
+    /// The pause that the CA asked for with its last error.
+    pub(super) fn take_retry_after(&self) -> Option<Duration> {
+        self.http.retry_after.lock().unwrap_or_else(PoisonError::into_inner).take()
     }
 
     /// The stored account, or else a new one.
-    pub(super) async fn account(&self, config: &Config) -> std::result::Result<Account, Failure> {
+    pub(super) async fn account(&self, config: &Config, files: &Files) -> std::result::Result<Account, Failure> {
         let builder = Account::builder_with_http(Box::new(self.http.clone()));
-        if let Some(credentials) = self.stored()? {
+        if let Some(credentials) = stored(files)? {
             return Ok(builder.from_credentials(credentials).await?);
         }
         let contact = config.email.as_ref().map(|address| format!("mailto:{address}"));
@@ -68,21 +77,16 @@ impl Login {
             only_return_existing: false,
         };
         let (account, credentials) = builder.create(&wish, config.directory.clone(), self.external.as_ref()).await?;
-        durable::write(&self.path, serde_json::to_vec(&Stored { format: FORMAT, credentials })?)?;
+        files.write(FILE, serde_json::to_vec(&Stored { format: FORMAT, credentials })?);
         Ok(account)
     }
+}
 
-    /// For an account that the CA no longer knows. Its key is kept under another name.
-    pub(super) fn set_aside(&self) -> Result<()> {
-        std::fs::rename(&self.path, self.path.with_extension("json.old")).map_err(Error::file("rename", &self.path))
-    }
-
-    fn stored(&self) -> Result<Option<AccountCredentials>> {
-        let Some(json) = durable::read(&self.path)? else { return Ok(None) };
-        match serde_json::from_slice(&json) {
-            Ok(Stored { format: FORMAT, credentials }) => Ok(Some(credentials)),
-            _ => Err(Error::damaged(&self.path, format!("it is not an ACME account of format {FORMAT}"))),
-        }
+pub(super) fn stored(files: &Files) -> Result<Option<AccountCredentials>> {
+    let Some(json) = files.read(FILE)? else { return Ok(None) };
+    match serde_json::from_slice(&json) {
+        Ok(Stored { format: FORMAT, credentials }) => Ok(Some(credentials)),
+        _ => Err(Error::damaged(&files.path(FILE), format!("it is not an ACME account of format {FORMAT}"))),
     }
 }
 
@@ -91,14 +95,23 @@ impl HttpClient for Http {
         &self,
         request: http::Request<BodyWrapper<Bytes>>,
     ) -> Pin<Box<dyn Future<Output = std::result::Result<BytesResponse, instant_acme::Error>> + Send>> {
-        let client = self.0.clone();
+        let Self { client, retry_after } = self.clone();
         let exchange = async move {
             let (head, body) = request.into_parts();
             let request = http::Request::from_parts(head, body.collect().await?.to_bytes());
-            Ok::<_, Failure>(http::Response::from(client.execute(request.try_into()?).await?).into())
+            let response = client.execute(request.try_into()?).await?;
+            *retry_after.lock().unwrap_or_else(PoisonError::into_inner) = requested_pause(&response);
+            Ok::<_, Failure>(http::Response::from(response).into())
         };
         Box::pin(async { exchange.await.map_err(instant_acme::Error::Other) })
     }
+}
+
+fn requested_pause(response: &reqwest::Response) -> Option<Duration> {
+    let header = response.headers().get(http::header::RETRY_AFTER).filter(|_| !response.status().is_success());
+    let text = header?.to_str().ok()?;
+    let until_date = || httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
+    text.parse().ok().map(Duration::from_secs).or_else(until_date)
 }
 
 fn mac_key(path: &Path) -> Result<Vec<u8>> {

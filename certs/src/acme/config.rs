@@ -20,6 +20,9 @@ pub struct Config {
     pub agree_to_terms: bool,
     pub email: Option<String>,
     pub external_account: Option<ExternalAccount>,
+    /// The mTLS listener keeps showing the certificate of our own CA.
+    #[serde(default)]
+    pub boot_only: bool,
 }
 
 /// How the server proves that it has its names.
@@ -82,10 +85,17 @@ impl Config {
             .chain(self.external_account.iter_mut().map(|it| &mut it.key_file))
     }
 
-    /// The file of the certificate and its key. Each directory has its own, so a staging one never stands in for a real one.
-    pub fn certificate_path(&self, state: &Path) -> PathBuf {
+    /// Whether its certificate will be good for `host`.
+    pub fn covers(&self, host: &str) -> bool {
+        let wildcard = host.split_once('.').map(|(_, parent)| format!("*.{parent}")).unwrap_or_default();
+        self.names.iter().any(|name| name.eq_ignore_ascii_case(host) || name.eq_ignore_ascii_case(&wildcard))
+    }
+
+    /// Where the account and the certificate are kept. Each directory has its own, so a staging certificate never
+    /// stands in for a real one.
+    pub(super) fn folder(&self, state: &Path) -> PathBuf {
         let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, self.directory.as_bytes());
-        state.join("acme").join(hex::encode(&digest.as_ref()[..8])).join("certificate.pem")
+        state.join("acme").join(hex::encode(&digest.as_ref()[..8]))
     }
 }
 

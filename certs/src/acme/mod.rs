@@ -2,32 +2,45 @@
 
 mod account;
 mod config;
+mod files;
 mod order;
 mod proofs;
+mod retry;
 mod schedule;
 
 pub use config::{Challenge, Config, ExternalAccount};
 pub use proofs::{ALPN, Proofs};
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use instant_acme::CertificateIdentifier;
 use rustls::pki_types::CertificateDer;
+use rustls::sign::CertifiedKey;
+use tokio::sync::watch;
 
 use self::account::Login;
+use self::files::Files;
+use self::retry::{Attempt, Failures};
 use self::schedule::Advice;
-use crate::{Result, Summary, durable, pem};
+use crate::pem::{self, PemError};
+use crate::{Error, Result, Summary};
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
-/// Keeps the file at [`Config::certificate_path`] current.
+/// The certificate and its key are in one file, so that no crash parts them.
+const CERTIFICATE: &str = "certificate.pem";
+/// How often a waiting task looks at the clock, and tries to store what is only in memory.
+const LOOK: Duration = Duration::from_secs(5);
+
+/// Keeps a certificate current.
 pub struct Acme {
     config: Config,
     names: Vec<String>,
-    certificate_path: PathBuf,
+    files: Files,
+    certificate: watch::Sender<Option<Arc<CertifiedKey>>>,
     login: Login,
     proofs: Arc<Proofs>,
 }
@@ -35,54 +48,77 @@ pub struct Acme {
 impl Acme {
     /// Checks the files that it needs, and asks the CA nothing yet.
     pub fn new(config: Config, state: &Path, proofs: Arc<Proofs>) -> Result<Self> {
-        let certificate_path = config.certificate_path(state);
-        let folder = certificate_path.parent().unwrap_or(state);
-        durable::create_folder(folder)?;
-        durable::sweep(folder)?;
+        let login = Login::new(&config)?;
+        let files = Files::open(config.folder(state))?;
+        account::stored(&files)?;
+        let stored = files.read(CERTIFICATE)?.map(|text| read_pair(&text)).transpose();
+        let stored = stored.map_err(|cause| Error::Pem { path: files.path(CERTIFICATE), cause })?;
         let names: BTreeSet<String> = config.names.iter().map(|name| name.to_ascii_lowercase()).collect();
         Ok(Self {
-            login: Login::new(&config, folder.join("account.json"))?,
             names: names.into_iter().collect(),
+            certificate: watch::Sender::new(stored),
+            login,
             config,
-            certificate_path,
+            files,
             proofs,
         })
     }
 
-    /// Runs for ever, and tells `report` how each round went.
+    /// Reads the files that `config` names, as [`new`](Self::new) would.
+    pub fn check(config: &Config) -> Result<()> {
+        Login::new(config).map(drop)
+    }
+
+    /// The certificate to show, once there is one.
+    pub fn certificate(&self) -> watch::Receiver<Option<Arc<CertifiedKey>>> {
+        self.certificate.subscribe()
+    }
+
+    /// Runs for ever, and tells `report` how things stand.
     pub async fn run(self, report: impl Fn(std::result::Result<(), String>)) {
-        let (mut failures, mut just_ordered) = (0, false);
+        let mut failures = Failures::default();
+        let mut just_ordered = false;
         loop {
-            let outcome = self.round(failures == 0).await;
-            let until = match outcome {
+            let outcome = self.round(failures.is_empty()).await;
+            let until = match &outcome {
                 Ok(next) => {
-                    report(Ok(()));
                     // A CA that hands out certificates which are due at once must not be asked in a loop.
                     let pause = Duration::from_secs(if just_ordered { 3600 } else { 0 });
-                    (failures, just_ordered) = (0, next.is_none());
+                    failures = Failures::default();
+                    just_ordered = next.is_none();
                     next.unwrap_or(SystemTime::now() + pause)
                 }
-                Err(failure) => {
-                    report(Err(format!(
-                        "cannot get a certificate from {}: {}",
-                        self.config.directory,
-                        describe(&*failure)
-                    )));
-                    failures += 1;
-                    SystemTime::now() + backoff(&failure, failures)
-                }
+                Err(failure) => SystemTime::now() + failures.add(&self.attempt(failure)),
             };
-            // By the wall clock, since a timer stands still while the machine sleeps.
-            while let Ok(left) = until.duration_since(SystemTime::now()) {
-                tokio::time::sleep(left.min(Duration::from_secs(60))).await;
+            let directory = &self.config.directory;
+            let outcome = outcome
+                .map(drop)
+                .map_err(|failure| format!("cannot get a certificate from {directory}: {}", describe(&*failure)));
+            loop {
+                let saved = self.files.save().map_err(|error| format!("{error}; it is kept in memory meanwhile"));
+                report(outcome.clone().and(saved));
+                // By the wall clock, since a timer stands still while the machine sleeps.
+                let Ok(left) = until.duration_since(SystemTime::now()) else { break };
+                tokio::time::sleep(left.min(LOOK)).await;
             }
+        }
+    }
+
+    fn attempt(&self, failure: &Failure) -> Attempt {
+        let is_temporary =
+            |kind: &str| [":badNonce", ":serverInternal", ":accountDoesNotExist"].iter().any(|it| kind.ends_with(it));
+        let end = self.current().map(|(_, summary)| summary.not_after);
+        Attempt {
+            was_refused: !problem(failure).is_none_or(is_temporary),
+            requested: self.login.take_retry_after(),
+            life_left: end.map(|end| end.duration_since(SystemTime::now()).unwrap_or_default()),
         }
     }
 
     /// Orders a certificate if one is due, and otherwise returns when to look again.
     async fn round(&self, is_first_try: bool) -> std::result::Result<Option<SystemTime>, Failure> {
-        let (current, now) = (self.current()?, SystemTime::now());
-        let account = self.login.account(&self.config).await?;
+        let (current, now) = (self.current(), SystemTime::now());
+        let account = self.login.account(&self.config, &self.files).await?;
         let mut replaces = None;
         if let Some((certificate, summary)) = &current {
             let id = CertificateIdentifier::try_from(certificate).ok().filter(|_| now < summary.not_after);
@@ -105,20 +141,24 @@ impl Acme {
             .as_ref()
             .is_err_and(|failure| problem(failure).is_some_and(|kind| kind.ends_with(":accountDoesNotExist")))
         {
-            self.login.set_aside()?;
+            self.files.set_aside(account::FILE)?;
         }
         ordered?;
         tracing::info!("got a certificate for {} from {}", self.names.join(", "), self.config.directory);
         Ok(None)
     }
 
-    /// The stored certificate, if it has all the names.
-    fn current(&self) -> std::result::Result<Option<(CertificateDer<'static>, Summary)>, Failure> {
-        let Some(text) = durable::read(&self.certificate_path)? else { return Ok(None) };
-        let certificate = pem::certificates(&text)?.remove(0);
-        let summary = Summary::of(&certificate)?;
-        Ok(self.names.iter().all(|name| summary.hosts.contains(name)).then_some((certificate, summary)))
+    /// The certificate that we have, if it has all the names.
+    fn current(&self) -> Option<(CertificateDer<'static>, Summary)> {
+        let certificate = self.certificate.borrow().as_ref()?.cert[0].clone();
+        let summary = Summary::of(&certificate).ok()?;
+        self.names.iter().all(|name| summary.hosts.contains(name)).then_some((certificate, summary))
     }
+}
+
+/// It refuses a chain that brings a key of its own.
+fn read_pair(text: &[u8]) -> std::result::Result<Arc<CertifiedKey>, PemError> {
+    pem::certified_key(pem::certificates(text)?, pem::private_key(text, None)?).map(Arc::new)
 }
 
 /// The type of the problem, if the CA itself has refused.
@@ -127,15 +167,6 @@ fn problem(failure: &Failure) -> Option<&str> {
         instant_acme::Error::Api(problem) => problem.r#type.as_deref(),
         _ => None,
     }
-}
-
-/// A CA that is down is tried again soon. Failed validations count against a limit, often five an hour.
-fn backoff(failure: &Failure, failures: u32) -> Duration {
-    let is_passing =
-        |kind: &str| [":badNonce", ":serverInternal", ":accountDoesNotExist"].iter().any(|it| kind.ends_with(it));
-    let (first, factor, longest) =
-        if problem(failure).is_none_or(is_passing) { (1u64, 2u64, 600) } else { (15, 4, 6 * 3600) };
-    Duration::from_secs(first.saturating_mul(factor.saturating_pow(failures - 1)).min(longest))
 }
 
 /// The error and its causes, on one line, since part of it is the CA's text.

@@ -9,11 +9,14 @@ use instant_acme::{
 use rcgen::{CertificateParams, DistinguishedName};
 
 use super::proofs::run_hook;
-use super::{Acme, Challenge, Failure};
-use crate::{durable, new_key, pem};
+use super::{Acme, CERTIFICATE, Challenge, Failure, read_pair};
+use crate::new_key;
 
 const POLLING: RetryPolicy =
     RetryPolicy::new().initial_delay(Duration::from_millis(100)).backoff(1.5).timeout(Duration::from_secs(180));
+
+/// A TXT record that the hook was asked to add: the name that it proves, and its value.
+type Record = (String, String);
 
 impl Acme {
     pub(super) async fn order(
@@ -25,29 +28,45 @@ impl Acme {
         let wish = NewOrder::new(&identifiers);
         let mut order = account.new_order(&if let Some(old) = replaces { wish.replaces(old) } else { wish }).await?;
 
-        // One at a time: a name and its wildcard share one DNS record.
-        for index in 0..order.state().authorizations.len() {
-            let proved = self.prove(&mut order, index).await;
-            self.proofs.withdraw();
-            proved?;
-        }
+        let mut records = Vec::new();
+        let proved = self.prove(&mut order, &mut records).await;
+        self.withdraw(&records).await;
+        proved?;
         order.poll_ready(&POLLING).await?;
 
         let (key, mut params) = (new_key()?, CertificateParams::new(self.names.clone())?);
         params.distinguished_name = DistinguishedName::new();
         order.finalize_csr(params.serialize_request(&key)?.der()).await?;
         let pair = format!("{}\n{}", order.poll_certificate(&POLLING).await?, key.serialize_pem());
-        // Read as the server will read it, which also refuses a chain that brings a key of its own.
-        pem::certified_key(pem::certificates(pair.as_bytes())?, pem::private_key(pair.as_bytes(), None)?)?;
-        // In one file, so that no crash parts the certificate from its key.
-        Ok(durable::write(&self.certificate_path, pair)?)
+        self.certificate.send_replace(Some(read_pair(pair.as_bytes())?));
+        self.files.write(CERTIFICATE, pair.into());
+        Ok(())
     }
 
-    async fn prove(&self, order: &mut Order, index: usize) -> Result<(), Failure> {
+    /// Every proof is in place before the CA looks at any. A name and its wildcard share one DNS record, and a
+    /// resolver would keep answering with the first value alone.
+    async fn prove(&self, order: &mut Order, records: &mut Vec<Record>) -> Result<(), Failure> {
+        let mut pending = Vec::new();
+        for index in 0..order.state().authorizations.len() {
+            if self.offer(order, index, records).await? {
+                pending.push(index);
+            }
+        }
+        for index in pending {
+            let mut authorizations = order.authorizations();
+            let mut authorization = nth(&mut authorizations, index).await?;
+            authorization.challenge(self.kind()).ok_or("the CA has dropped a challenge")?.set_ready().await?;
+            verdict(order, index).await?;
+        }
+        Ok(())
+    }
+
+    /// Puts one proof in place. Returns whether the CA needs it.
+    async fn offer(&self, order: &mut Order, index: usize, records: &mut Vec<Record>) -> Result<bool, Failure> {
         let mut authorizations = order.authorizations();
         let mut authorization = nth(&mut authorizations, index).await?;
         if authorization.status == AuthorizationStatus::Valid {
-            return Ok(());
+            return Ok(false);
         }
 
         let Identifier::Dns(name) = authorization.identifier().identifier.clone() else {
@@ -56,31 +75,38 @@ impl Acme {
         if !self.names.iter().any(|own| own.trim_start_matches("*.") == name) {
             return Err("the CA asks for proof of a name that was not ordered".into());
         }
-        let kind = match self.config.challenge {
-            Challenge::TlsAlpn01 => ChallengeType::TlsAlpn01,
-            Challenge::Http01 => ChallengeType::Http01,
-            Challenge::Dns01 => ChallengeType::Dns01,
-        };
-        let mut challenge =
-            authorization.challenge(kind).ok_or_else(|| format!("the CA does not offer that challenge for {name}"))?;
+        let challenge = authorization.challenge(self.kind());
+        let challenge = challenge.ok_or_else(|| format!("the CA does not offer that challenge for {name}"))?;
         let proof = challenge.key_authorization();
         match &self.config.dns_hook {
-            Some(hook) => run_hook(hook, "add", &name, &proof.dns_value()).await?,
+            Some(hook) => {
+                run_hook(hook, "add", &name, &proof.dns_value()).await?;
+                records.push((name, proof.dns_value()));
+            }
             None if self.config.challenge == Challenge::Http01 => {
                 self.proofs.offer_http(&challenge.token, proof.as_str())
             }
             None => self.proofs.offer_tls(&name, proof.digest().as_ref())?,
         }
-        let verdict = match challenge.set_ready().await {
-            Ok(()) => verdict(order, index).await,
-            Err(error) => Err(error.into()),
-        };
-        if let Some(hook) = &self.config.dns_hook
-            && let Err(error) = run_hook(hook, "remove", &name, &proof.dns_value()).await
-        {
-            tracing::warn!("{error}");
+        Ok(true)
+    }
+
+    async fn withdraw(&self, records: &[Record]) {
+        self.proofs.withdraw();
+        let Some(hook) = &self.config.dns_hook else { return };
+        for (name, value) in records {
+            if let Err(error) = run_hook(hook, "remove", name, value).await {
+                tracing::warn!("{error}");
+            }
         }
-        verdict
+    }
+
+    fn kind(&self) -> ChallengeType {
+        match self.config.challenge {
+            Challenge::TlsAlpn01 => ChallengeType::TlsAlpn01,
+            Challenge::Http01 => ChallengeType::Http01,
+            Challenge::Dns01 => ChallengeType::Dns01,
+        }
     }
 }
 

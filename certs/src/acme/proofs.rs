@@ -71,7 +71,11 @@ pub(super) async fn run_hook(hook: &Path, action: &str, name: &str, value: &str)
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true);
     let problem = match tokio::time::timeout(HOOK_LIMIT, command.status()).await {
         Ok(Ok(status)) if status.success() => return Ok(()),
-        Ok(Ok(status)) => status.to_string(),
+        // A shell that wraps the program reports a signal as a status above 128.
+        Ok(Ok(status)) if status.code().is_none_or(|code| code > 128) => format!(
+            "{status}. Under davkeep's systemd unit, Node and other runtimes that compile code need MemoryDenyWriteExecute=no"
+        ),
+        Ok(Ok(status)) => format!("{status}. Its output is not kept, so run it by hand to see why"),
         Ok(Err(error)) => error.to_string(),
         Err(_) => "it took more than 15 minutes".to_owned(),
     };

@@ -1,4 +1,4 @@
-//! Issuing, listing and revoking client certificates.
+//! Issuing and listing client certificates.
 
 use std::time::{Duration, SystemTime};
 
@@ -7,8 +7,8 @@ use rcgen::SubjectPublicKeyInfo;
 use x509_parser::prelude::{FromDer, X509CertificationRequest};
 
 use super::{Pki, bundle, newest};
-use crate::authority::{Purpose, read_certificate};
-use crate::{Error, Result, Summary, durable, new_key, pem};
+use crate::authority::{Authority, Purpose, read_certificate};
+use crate::{Error, Result, Summary, durable, new_key, pem, tls};
 
 /// The longest common name that X.509 allows.
 const LONGEST_NAME: usize = 64;
@@ -40,14 +40,19 @@ pub fn is_valid_name(name: &str) -> bool {
     name.starts_with(is_plain) && name.chars().all(|it| is_plain(it) || "._@-".contains(it))
 }
 
+pub(super) fn check_name(name: &str) -> Result<()> {
+    if is_valid_name(name) && name.len() <= LONGEST_NAME {
+        return Ok(());
+    }
+    Err(Error::Refused(format!(
+        "{name:?} is not a valid name: use up to {LONGEST_NAME} lower-case letters, digits and . _ @ -, starting with a letter or a digit"
+    )))
+}
+
 impl Pki {
     /// Issues a certificate for a new key, or for the public key of a signing request and nothing else of it.
     pub fn issue(&self, name: &str, lifetime: Duration, request: Option<&[u8]>) -> Result<Issued> {
-        if !is_valid_name(name) || name.len() > LONGEST_NAME {
-            return Err(Error::Refused(format!(
-                "{name:?} is not a valid name: use up to {LONGEST_NAME} lower-case letters, digits and . _ @ -, starting with a letter or a digit"
-            )));
-        }
+        check_name(name)?;
         let requested = request.map(requested_key).transpose()?;
         let _lock = self.lock()?;
         let authorities = self.authorities()?;
@@ -68,34 +73,23 @@ impl Pki {
         self.records()
     }
 
-    /// Revokes every certificate with this name, by serial, so that the name can be issued again.
-    pub fn revoke(&self, name: &str) -> Result<Vec<Record>> {
-        let _lock = self.lock()?;
-        let mut records = self.records()?;
-        records.retain(|record| record.summary.name.as_deref() == Some(name));
-        if records.is_empty() {
-            return Err(Error::Refused(format!(
-                "no certificate was issued to {name:?}; `davkeep cert list` shows the names"
-            )));
-        }
-        durable::create_folder(&self.revoked_folder())?;
-        records
-            .iter()
-            .try_for_each(|record| durable::write(&self.revoked_folder().join(&record.summary.serial), ""))?;
-        Ok(records)
-    }
-
+    /// A record that is damaged is logged and left out.
     pub(super) fn records(&self) -> Result<Vec<Record>> {
-        let (authorities, revoked, folder) = (self.authorities()?, self.revoked()?, self.folder.join("issued"));
+        let authorities = self.each_authority(Authority::certificate)?;
+        let revocations = self.revocations()?;
+        let folder = self.folder.join("issued");
         let mut records = Vec::new();
         for name in durable::names(&folder)?.iter().filter(|name| name.ends_with(".crt")) {
-            records.extend(read_certificate(&folder.join(name))?.map(|(_, summary)| Record {
-                authority: authorities.iter().find(|(_, it)| it.issued(&summary)).map(|(number, _)| *number),
-                revoked: revoked.contains(&summary.serial),
+            let read = read_certificate(&folder.join(name)).inspect_err(|error| tracing::warn!("{error}"));
+            records.extend(read.ok().flatten().map(|(_, summary)| Record {
+                authority:
+                    authorities.iter().find(|(_, (_, ca))| ca.subject == summary.issuer).map(|(number, _)| *number),
+                revoked: revocations.contains(summary.name.as_deref().unwrap_or_default(), &summary.serial),
                 summary,
             }));
         }
-        records.sort_by_key(|record| (record.summary.name.clone(), record.summary.not_before));
+        // Files are named by serials, which start with the time of issue. So those of one second stay in order.
+        records.sort_by_cached_key(|record| (record.summary.name.clone(), record.summary.issued));
         Ok(records)
     }
 }
@@ -103,6 +97,11 @@ impl Pki {
 impl Issued {
     /// The certificate and its key as PKCS#12 with an empty password, for browsers.
     pub fn pkcs12(&self) -> Result<Vec<u8>> {
+        self.pkcs12_with_password("")
+    }
+
+    /// The same with a password, which macOS insists on.
+    pub fn pkcs12_with_password(&self, password: &str) -> Result<Vec<u8>> {
         let steps = || -> std::result::Result<Vec<u8>, Box<dyn std::error::Error>> {
             let key = pem::private_key(self.key.as_ref().ok_or("PKCS#12 needs the private key")?.as_bytes(), None)?;
             let certificate = Certificate::from_der(&pem::certificates(self.certificate.as_bytes())?[0])?;
@@ -113,7 +112,7 @@ impl Issued {
             );
             let mut store = KeyStore::new();
             store.add_entry(self.summary.name.as_deref().unwrap_or_default(), KeyStoreEntry::PrivateKeyChain(chain));
-            Ok(store.writer("").write()?)
+            Ok(store.writer(password).write()?)
         };
         steps().map_err(|cause| Error::Signing(cause.to_string()))
     }
@@ -132,7 +131,19 @@ fn requested_key(text: &[u8]) -> Result<SubjectPublicKeyInfo> {
     let block = blocks.iter().find(|block| block.tag().ends_with("CERTIFICATE REQUEST"));
     let block = block.ok_or_else(|| refused("it has no \"BEGIN CERTIFICATE REQUEST\" block"))?;
     let (_, request) = X509CertificationRequest::from_der(block.contents()).map_err(|_| refused("it is damaged"))?;
-    request.verify_signature().map_err(|_| refused("its signature is wrong, or its key is too weak"))?;
-    SubjectPublicKeyInfo::from_der(request.certification_request_info.subject_pki.raw)
-        .map_err(|_| refused("its key is not RSA, ECDSA or Ed25519"))
+    let content = &request.certification_request_info;
+    let key = SubjectPublicKeyInfo::from_der(content.subject_pki.raw)
+        .map_err(|_| refused("its key is not RSA, Ed25519, or ECDSA on P-256, P-384 or P-521"))?;
+    // A key that TLS cannot use would get a useless certificate.
+    let is_signed = tls::crypto().signature_verification_algorithms.all.iter().any(|algorithm| {
+        algorithm
+            .verify_signature(&content.subject_pki.subject_public_key.data, content.raw, &request.signature_value.data)
+            .is_ok()
+    });
+    if is_signed
+        || (request.verify_signature().is_ok() && content.subject_pki.parsed().is_ok_and(|it| it.key_size() >= 2048))
+    {
+        return Ok(key);
+    }
+    Err(refused("its signature is wrong or not made with SHA-2, or its RSA key has fewer than 2048 bits"))
 }

@@ -1,5 +1,6 @@
 //! Replacing the CA. Between the two steps, certificates of both CAs are good.
 
+use std::collections::HashSet;
 use std::fs;
 
 use super::{Pki, Record};
@@ -11,7 +12,11 @@ impl Pki {
     pub fn rotate(&self) -> Result<u32> {
         let _lock = self.lock()?;
         let [(old, _)] = self.authorities()?[..] else {
-            return Err(Error::Refused("a rotation is already under way; finish it with `davkeep ca retire`".into()));
+            return Err(Error::Refused(
+                "a rotation is already under way. Give every client a new certificate and the new ca.crt; \
+                 `davkeep cert list` shows who is still on the old CA, which must retire before the next rotation"
+                    .into(),
+            ));
         };
         Authority::create(&self.authority_folder(old + 1))?;
         Ok(old + 1)
@@ -27,13 +32,16 @@ impl Pki {
         };
         let (mut stranded, renewed): (Vec<_>, Vec<_>) =
             self.records()?.into_iter().filter(Record::is_valid).partition(|record| record.authority == Some(old));
-        stranded.retain(|record| !renewed.iter().any(|newer| newer.summary.name == record.summary.name));
+        let renewed: HashSet<_> = renewed.iter().map(|record| &record.summary.name).collect();
+        stranded.retain(|record| !renewed.contains(&record.summary.name));
 
         // Renamed first, so that a crash cannot leave half a CA.
         let folder = self.authority_folder(old);
         fs::rename(&folder, folder.with_file_name(durable::UNFINISHED)).map_err(Error::file("remove", &folder))?;
         durable::sync_name(&folder)?;
-        durable::sweep(&self.folder.join("ca"))?;
+        if let Err(error) = durable::sweep(&self.folder.join("ca")) {
+            tracing::warn!("the old CA is retired, but its key is still on the disk: {error}");
+        }
         Ok(stranded)
     }
 }

@@ -1,20 +1,20 @@
 //! From a client's certificate chain to its name.
 
-use std::collections::{HashMap, HashSet};
+use std::cell::Cell;
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
-use davkeep_certs::{Summary, Trust};
+use davkeep_certs::{Revocations, Summary};
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::pki_types::{CertificateDer, UnixTime};
-use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
-use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, RootCertStore, SignatureScheme};
-
+use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
 use serde::{Deserialize, Serialize};
 
-use super::{CERT, Caller, Rights, Rule};
+use super::realms::{self, Described};
+use super::{CERT, Caller, Realm, Rights, Rules};
 
 const MOST_REMEMBERED: usize = 1024;
 
@@ -23,12 +23,11 @@ type Chain = Vec<CertificateDer<'static>>;
 /// Judges client certificates under one edition of the CAs, revocations and rules.
 #[derive(Debug)]
 pub(crate) struct Verifier {
-    /// Ours comes first, and each has its own roots, so no outside CA can pass for another.
-    realms: Vec<(String, Arc<dyn ClientCertVerifier>)>,
+    /// Ours comes first.
+    realms: Vec<Realm>,
     hints: Vec<DistinguishedName>,
-    revoked: HashSet<String>,
-    issuers: Vec<String>,
-    rules: Vec<Rule>,
+    revocations: Arc<Revocations>,
+    rules: Rules,
     is_mandatory: bool,
     /// Chains that have passed. Each handshake still has to prove that it holds the key.
     remembered: Mutex<HashMap<Chain, Arc<Identity>>>,
@@ -38,7 +37,21 @@ pub(crate) struct Verifier {
 pub(crate) struct Identity {
     pub(crate) rights: Arc<Rights>,
     pub(crate) own: Option<OwnCertificate>,
+    pub(crate) serial: String,
     valid: Range<SystemTime>,
+}
+
+/// What a certificate that was refused says about itself, for the log. None of it is proved.
+pub(crate) struct Refused {
+    pub(crate) name: Option<String>,
+    pub(crate) serial: String,
+    /// Where rustls's own words would not name the cause.
+    pub(crate) reason: Option<&'static str>,
+}
+
+tokio::task_local! {
+    /// rustls hands back only an error, whose kind chooses the alert that the client gets.
+    static REFUSED: Cell<Option<Refused>>;
 }
 
 /// Names a certificate of our own CA.
@@ -50,28 +63,19 @@ pub(crate) struct OwnCertificate {
 
 impl Verifier {
     pub(crate) fn new(
-        own: &Trust,
-        outside: &[(String, Chain)],
-        rules: &[Rule],
+        own: &[CertificateDer<'static>],
+        revocations: &Arc<Revocations>,
+        outside: &[Realm],
+        rules: &Rules,
         is_mandatory: bool,
-    ) -> Result<Self, Error> {
-        let mut realms = Vec::new();
-        for (name, certificates) in
-            [(CERT, &own.authorities)].into_iter().chain(outside.iter().map(|(name, it)| (&**name, it)))
-        {
-            let mut roots = RootCertStore::empty();
-            certificates.iter().try_for_each(|certificate| roots.add(certificate.clone()))?;
-            let verifier =
-                WebPkiClientVerifier::builder_with_provider(Arc::new(roots), davkeep_certs::tls::crypto()).build();
-            realms.push((name.to_owned(), verifier.map_err(|error| Error::General(error.to_string()))?));
-        }
-        let hints = realms.iter().flat_map(|(_, verifier)| verifier.root_hint_subjects().to_vec()).collect();
+    ) -> crate::Result<Self> {
+        let own = realms::describe(own).map_err(|error| crate::Error::Certificate(error.to_string()))?;
+        let realms = [&[Realm::new(CERT, own)?], outside].concat();
         Ok(Self {
+            hints: realms.iter().flat_map(|realm| realm.verifier.root_hint_subjects().to_vec()).collect(),
             realms,
-            hints,
-            revoked: own.revoked.clone(),
-            issuers: own.authorities.iter().filter_map(|it| Some(Summary::of(it).ok()?.subject)).collect(),
-            rules: rules.to_vec(),
+            revocations: Arc::clone(revocations),
+            rules: rules.clone(),
             is_mandatory,
             remembered: Mutex::default(),
         })
@@ -91,47 +95,63 @@ impl Verifier {
         Ok(identity)
     }
 
-    /// Whether it is neither revoked nor from a CA that has retired.
-    pub(crate) fn stands(&self, certificate: &OwnCertificate) -> bool {
-        !self.revoked.contains(&certificate.serial) && self.issuers.contains(&certificate.issuer)
+    /// `name` is the one that it was issued to.
+    pub(crate) fn is_revoked(&self, name: &str, certificate: &OwnCertificate) -> bool {
+        self.revocations.contains(name, &certificate.serial)
+    }
+
+    pub(crate) fn is_retired(&self, certificate: &OwnCertificate) -> bool {
+        !self.realms[0].authorities.iter().any(|ca| ca.subject == certificate.issuer)
     }
 
     fn verify(&self, chain: &[CertificateDer<'static>]) -> Result<Identity, Error> {
-        let (leaf, intermediates) = chain.split_first().ok_or(Error::NoCertificatesPresented)?;
-        let mut refusal: Error = CertificateError::UnknownIssuer.into();
-        for (realm, verifier) in &self.realms {
-            match verifier.verify_client_cert(leaf, intermediates, UnixTime::now()) {
-                Ok(_) => return self.name(realm, chain),
-                Err(Error::InvalidCertificate(CertificateError::UnknownIssuer)) => {}
-                Err(other) => refusal = other,
-            }
-        }
-        Err(refusal)
+        let chain = realms::describe(chain)?;
+        self.name(&Realm::find(&self.realms, &chain)?.name, &chain)
     }
 
-    fn name(&self, realm: &str, chain: &[CertificateDer]) -> Result<Identity, Error> {
-        let chain: Vec<Summary> =
-            chain.iter().map(Summary::of).collect::<Result<_, _>>().map_err(|_| CertificateError::BadEncoding)?;
-        let leaf = &chain[0];
-        let own = (realm == CERT).then(|| OwnCertificate { serial: leaf.serial.clone(), issuer: leaf.issuer.clone() });
-        if own.as_ref().is_some_and(|own| !self.stands(own)) {
-            return Err(CertificateError::Revoked.into());
-        }
+    fn name(&self, realm: &str, chain: &[Described]) -> Result<Identity, Error> {
+        let leaf = &chain[0].1;
         let caller = Caller {
             realm: realm.to_owned(),
             name: leaf.name.clone().ok_or(CertificateError::ApplicationVerificationFailure)?,
         };
+        let own = (realm == CERT).then(|| OwnCertificate { serial: leaf.serial.clone(), issuer: leaf.issuer.clone() });
+        if own.as_ref().is_some_and(|own| self.is_revoked(&caller.name, own)) {
+            return Err(CertificateError::Revoked.into());
+        }
         // Any that have expired already were not on the path that passed.
         let until = chain
             .iter()
-            .map(|it| it.not_after)
+            .map(|(_, it)| it.not_after)
             .filter(|end| *end >= SystemTime::now())
             .fold(leaf.not_after, SystemTime::min);
         Ok(Identity {
-            rights: Arc::new(Rights::of(caller, &self.rules)),
+            rights: self.rules.rights(caller),
+            serial: leaf.serial.clone(),
             own,
             valid: leaf.not_before..until + Duration::from_secs(1),
         })
+    }
+}
+
+impl Refused {
+    /// Runs a handshake, and also returns the client's certificate if that was refused.
+    pub(crate) async fn during<T>(handshake: impl Future<Output = T>) -> (T, Option<Self>) {
+        REFUSED.scope(Cell::new(None), async { (handshake.await, REFUSED.with(Cell::take)) }).await
+    }
+
+    fn note(certificate: &CertificateDer, error: &Error) {
+        let Ok(Summary { name, serial, is_version_1, .. }) = Summary::of(certificate) else { return };
+        let reason = match error {
+            _ if is_version_1 => Some(
+                "the certificate is of X.509 version 1; issue it again with an extension, such as extendedKeyUsage=clientAuth",
+            ),
+            Error::InvalidCertificate(CertificateError::ApplicationVerificationFailure) => {
+                Some("the certificate must have exactly one common name (CN), or else none and exactly one DNS name")
+            }
+            _ => None,
+        };
+        let _ = REFUSED.try_with(|refused| refused.set(Some(Self { name, serial, reason })));
     }
 }
 
@@ -157,7 +177,7 @@ impl ClientCertVerifier for Verifier {
         _: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
         let chain: Chain = [leaf].into_iter().chain(rest).map(|certificate| certificate.clone().into_owned()).collect();
-        self.identify(&chain).map(|_| ClientCertVerified::assertion())
+        self.identify(&chain).map(|_| ClientCertVerified::assertion()).inspect_err(|error| Refused::note(leaf, error))
     }
 
     fn verify_tls12_signature(
@@ -166,7 +186,7 @@ impl ClientCertVerifier for Verifier {
         leaf: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.realms[0].1.verify_tls12_signature(message, leaf, signature)
+        self.realms[0].verifier.verify_tls12_signature(message, leaf, signature)
     }
 
     fn verify_tls13_signature(
@@ -175,10 +195,10 @@ impl ClientCertVerifier for Verifier {
         leaf: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.realms[0].1.verify_tls13_signature(message, leaf, signature)
+        self.realms[0].verifier.verify_tls13_signature(message, leaf, signature)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.realms[0].1.supported_verify_schemes()
+        self.realms[0].verifier.supported_verify_schemes()
     }
 }

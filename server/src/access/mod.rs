@@ -2,12 +2,14 @@
 
 mod certificates;
 mod passwords;
+mod realms;
 mod rules;
 mod throttle;
 
-pub(crate) use certificates::{Identity, OwnCertificate, Verifier};
+pub(crate) use certificates::{Identity, OwnCertificate, Refused, Verifier};
 pub(crate) use passwords::Passwords;
-pub(crate) use rules::{Rights, Rule};
+pub(crate) use realms::Realm;
+pub(crate) use rules::{Rights, Rules};
 pub(crate) use throttle::Throttle;
 
 use std::fmt;
@@ -20,7 +22,7 @@ pub(crate) const CERT: &str = "cert";
 pub(crate) const USER: &str = "user";
 
 /// Someone who has proved who they are. Equal names in two realms are strangers.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Caller {
     /// [`CERT`], [`USER`], or the name of an outside CA.
     pub(crate) realm: String,

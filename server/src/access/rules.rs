@@ -1,22 +1,35 @@
 //! The `[[allow]]` rules.
 
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
 use serde::Deserialize;
 
 use super::{CERT, Caller};
 use crate::reply::Refusal;
-use crate::store::StorePath;
+use crate::store::{PathMap, StorePath};
 
 const NAME: &str = "{name}";
+const MOST_REMEMBERED: usize = 1024;
+
+/// All rules, by whom they are for. Clones share them.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(from = "Vec<Rule>")]
+pub(crate) struct Rules {
+    by_who: Arc<HashMap<Who, Vec<Rule>>>,
+    /// A password is shown with each request, and its rights must not be worked out each time.
+    remembered: Arc<Mutex<HashMap<Caller, Arc<Rights>>>>,
+}
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Rule {
+struct Rule {
     who: Who,
     path: Template,
     access: Access,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
 #[serde(try_from = "String")]
 struct Who {
     realm: String,
@@ -39,47 +52,82 @@ enum Access {
 #[derive(Debug)]
 pub(crate) struct Rights {
     pub(crate) caller: Caller,
-    grants: Vec<(StorePath, Access)>,
+    readable: PathMap<()>,
+    writable: PathMap<()>,
+}
+
+impl Rules {
+    pub(crate) fn realms(&self) -> impl Iterator<Item = &str> {
+        self.by_who.keys().map(|who| who.realm.as_str())
+    }
+
+    pub(crate) fn rights(&self, caller: Caller) -> Arc<Rights> {
+        let remembered = || self.remembered.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(rights) = remembered().get(&caller) {
+            return Arc::clone(rights);
+        }
+        let rights = Arc::new(self.work_out(caller.clone()));
+        let mut remembered = remembered();
+        if remembered.len() >= MOST_REMEMBERED {
+            remembered.clear();
+        }
+        remembered.insert(caller, Arc::clone(&rights));
+        rights
+    }
+
+    fn work_out(&self, caller: Caller) -> Rights {
+        let everything = caller.is_admin().then(|| (StorePath::default(), Access::Write));
+        let whos = [None, Some(caller.name.clone())].map(|name| Who { realm: caller.realm.clone(), name });
+        let rules = whos.iter().filter_map(|who| self.by_who.get(who)).flatten();
+
+        let mut readable = PathMap::default();
+        let mut writable = PathMap::default();
+        for (path, access) in rules.filter_map(|rule| rule.grant(&caller.name)).chain(everything) {
+            readable.entry(&path);
+            if access == Access::Write {
+                writable.entry(&path);
+            }
+        }
+        Rights { caller, readable, writable }
+    }
+}
+
+impl From<Vec<Rule>> for Rules {
+    fn from(rules: Vec<Rule>) -> Self {
+        let mut by_who: HashMap<Who, Vec<Rule>> = HashMap::new();
+        for rule in rules {
+            by_who.entry(rule.who.clone()).or_default().push(rule);
+        }
+        Self { by_who: Arc::new(by_who), remembered: Arc::default() }
+    }
 }
 
 impl Rule {
-    pub(crate) fn realm(&self) -> &str {
-        &self.who.realm
-    }
-
-    fn grant(&self, caller: &Caller) -> Option<(StorePath, Access)> {
-        let applies = self.who.realm == caller.realm
-            && self.who.name.as_ref().is_none_or(|name| *name == caller.name)
-            && (!self.path.0.contains(NAME) || davkeep_certs::is_valid_name(&caller.name));
-        Some((StorePath::from_text(&self.path.0.replace(NAME, &caller.name)).ok().filter(|_| applies)?, self.access))
+    fn grant(&self, name: &str) -> Option<(StorePath, Access)> {
+        if self.path.0.contains(NAME) && !davkeep_certs::is_valid_name(name) {
+            return None;
+        }
+        Some((StorePath::from_text(&self.path.0.replace(NAME, name)).ok()?, self.access))
     }
 }
 
 impl Rights {
-    pub(crate) fn of(caller: Caller, rules: &[Rule]) -> Self {
-        let everything = caller.is_admin().then(|| (StorePath::default(), Access::Write));
-        Self {
-            grants: everything.into_iter().chain(rules.iter().filter_map(|rule| rule.grant(&caller))).collect(),
-            caller,
-        }
-    }
-
     pub(crate) fn may_read(&self, path: &StorePath) -> bool {
-        self.grants.iter().any(|(granted, _)| granted.contains(path))
+        self.readable.at_and_above(path).next().is_some()
     }
 
     pub(crate) fn may_write(&self, path: &StorePath) -> bool {
-        self.grants.iter().any(|(granted, access)| *access == Access::Write && granted.contains(path))
+        self.writable.at_and_above(path).next().is_some()
     }
 
     /// Whether a listing shows it: it is readable, or a folder on the way to something that is.
     pub(crate) fn may_see(&self, path: &StorePath, is_folder: bool) -> bool {
-        self.may_read(path) || (is_folder && self.grants.iter().any(|(granted, _)| path.contains(granted)))
+        self.may_read(path) || (is_folder && self.readable.at_and_below(path).next().is_some())
     }
 
     /// Whether it is a folder on the way to something writable, which the caller may then create.
     pub(crate) fn leads_to_writable(&self, path: &StorePath) -> bool {
-        self.grants.iter().any(|(granted, access)| *access == Access::Write && path.contains(granted))
+        self.writable.at_and_below(path).next().is_some()
     }
 
     pub(crate) fn require_read(&self, path: &StorePath) -> Result<(), Refusal> {
@@ -156,8 +204,8 @@ mod tests {
         Rule { who: who.to_owned().try_into().unwrap(), path: path.to_owned().try_into().unwrap(), access }
     }
 
-    fn rights(realm: &str, name: &str, rules: &[Rule]) -> Rights {
-        Rights::of(Caller { realm: realm.to_owned(), name: name.to_owned() }, rules)
+    fn rights(realm: &str, name: &str, rules: &[Rule]) -> Arc<Rights> {
+        Rules::from(rules.to_vec()).rights(Caller { realm: realm.to_owned(), name: name.to_owned() })
     }
 
     proptest! {

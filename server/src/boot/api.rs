@@ -46,7 +46,7 @@ impl Api {
         if head.headers.contains_key(ORIGIN) {
             return Err(Refusal::forbidden("links cannot be managed from a web page"));
         }
-        let body = LimitedBody::new(body, limits.xml_size.0, limits.stall_timeout)?.collect().await?;
+        let body = LimitedBody::xml(body, limits)?.collect().await?;
         let store = Arc::clone(&self.site.store);
         let work = move |_: &_| {
             let wish = || {
@@ -95,7 +95,7 @@ impl Api {
             expires: created + self.ttl(&wish)?,
         };
         self.site.links.add(link.clone(), self.settings.config.limits.links_per_caller)?;
-        tracing::info!({ link = %link.id, path = %link.path, creator = %link.creator }, "link made");
+        tracing::info!({ link = %link.id, path = link.path.to_text(), creator = %link.creator }, "link made");
 
         let url = format!(
             "{}{LINKS}/{}{}",
@@ -153,12 +153,15 @@ impl Api {
     }
 
     fn describe(&self, link: &Link) -> Value {
+        let reason = link.why_dead(&self.settings);
         json!({
             "id": link.id,
             "url": self.site.boot.as_ref().map(|boot| format!("{}{LINKS}/{}", boot.url, link.id)),
             "path": format!("/{}", String::from_utf8_lossy(link.path.as_bytes())),
             "creator": link.creator.to_string(),
             "uses": link.uses_left,
+            "status": if reason.is_some() { "dead" } else { "live" },
+            "reason": reason,
             "expires": humantime::format_rfc3339_seconds(link.expires).to_string(),
         })
     }

@@ -1,15 +1,13 @@
 //! The links, each in a file of its own in the state folder. Calls that change one block.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
-use davkeep_certs::durable;
-use http::StatusCode;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::access::{Caller, OwnCertificate, Rights, USER};
+use crate::access::{Caller, OwnCertificate, USER};
 use crate::reply::Refusal;
 use crate::site::Settings;
 use crate::state::State;
@@ -35,42 +33,42 @@ pub(super) struct Link {
 
 pub(crate) struct Links {
     state: State,
-    table: Mutex<HashMap<String, Link>>,
+    table: Mutex<Table>,
     /// Held across the write to disk, which lookups do not wait for.
     changing: Mutex<()>,
 }
 
+#[derive(Default)]
+struct Table {
+    by_id: HashMap<String, Link>,
+    by_expiry: BTreeSet<(SystemTime, String)>,
+    /// How many links of each creator have a use left.
+    unspent: HashMap<Caller, usize>,
+}
+
 impl Links {
     pub(crate) fn load(state: &State) -> crate::Result<Self> {
-        durable::sweep(&state.path(FOLDER))?;
-        let mut table = HashMap::new();
-        for name in durable::names(&state.path(FOLDER))?.iter().filter(|name| name.ends_with(".json")) {
-            table.extend(state.load::<Option<Link>>(&format!("{FOLDER}/{name}"))?.map(|link| (link.id.clone(), link)));
-        }
+        let mut table = Table::default();
+        state.load_each(FOLDER)?.into_iter().for_each(|link| table.insert(link));
         Ok(Self { state: state.clone(), table: table.into(), changing: Mutex::default() })
     }
 
     pub(super) fn get(&self, id: &str) -> Option<Link> {
-        lock(&self.table).get(id).filter(|link| link.is_live()).cloned()
+        lock(&self.table).by_id.get(id).filter(|link| link.is_live()).cloned()
     }
 
     pub(super) fn all(&self) -> Vec<Link> {
-        lock(&self.table).values().filter(|link| link.is_live()).cloned().collect()
+        lock(&self.table).by_id.values().filter(|link| link.is_live()).cloned().collect()
     }
 
     /// Also clears away the links that have expired.
     pub(super) fn add(&self, link: Link, most_per_caller: usize) -> Result<(), Refusal> {
         let _alone = lock(&self.changing);
-        let expired: Vec<String> =
-            lock(&self.table).values().filter(|it| !it.is_live()).map(|it| it.id.clone()).collect();
-        expired.iter().try_for_each(|id| self.delete(id))?;
-        if lock(&self.table).values().filter(|it| it.creator == link.creator).count() >= most_per_caller {
-            return Err(Refusal::new(
-                StatusCode::INSUFFICIENT_STORAGE,
-                "this caller has as many links as the server allows",
-            ));
+        let expired = lock(&self.table).expired();
+        self.delete(&expired)?;
+        if lock(&self.table).unspent.get(&link.creator).copied().unwrap_or_default() >= most_per_caller {
+            return Err(Refusal::too_many("this caller has as many unspent links", "links_per_caller"));
         }
-        durable::create_folder(&self.state.path(FOLDER))?;
         self.save(link)
     }
 
@@ -88,32 +86,64 @@ impl Links {
 
     pub(super) fn remove(&self, id: &str) -> Result<(), Refusal> {
         let _alone = lock(&self.changing);
-        self.delete(id)
+        self.delete(&[id.to_owned()])
     }
 
     fn save(&self, link: Link) -> Result<(), Refusal> {
-        self.state.save(&file(&link.id), &link)?;
-        lock(&self.table).insert(link.id.clone(), link);
+        self.state.save_in(FOLDER, &link.id, &link)?;
+        lock(&self.table).insert(link);
         Ok(())
     }
 
-    fn delete(&self, id: &str) -> Result<(), Refusal> {
-        durable::remove(&self.state.path(&file(id)))?;
-        lock(&self.table).remove(id);
+    fn delete(&self, ids: &[String]) -> Result<(), Refusal> {
+        self.state.remove_each(FOLDER, ids.iter().map(String::as_str))?;
+        let mut table = lock(&self.table);
+        ids.iter().for_each(|id| table.remove(id));
         Ok(())
     }
 }
 
+impl Table {
+    fn insert(&mut self, link: Link) {
+        self.remove(&link.id);
+        *self.unspent.entry(link.creator.clone()).or_default() += usize::from(link.uses_left > 0);
+        self.by_expiry.insert((link.expires, link.id.clone()));
+        self.by_id.insert(link.id.clone(), link);
+    }
+
+    fn remove(&mut self, id: &str) {
+        if let Some(link) = self.by_id.remove(id) {
+            self.by_expiry.remove(&(link.expires, link.id));
+            self.unspent.entry(link.creator).and_modify(|count| *count -= usize::from(link.uses_left > 0));
+        }
+    }
+
+    fn expired(&self) -> Vec<String> {
+        let now = SystemTime::now();
+        self.by_expiry.iter().take_while(|(expires, _)| *expires <= now).map(|(_, id)| id.clone()).collect()
+    }
+}
+
 impl Link {
-    /// Whether its creator could make it now.
-    pub(super) fn is_backed(&self, settings: &Settings) -> bool {
-        let is_known = match &self.certificate {
-            Some(certificate) => settings.verifier.stands(certificate),
-            None => {
-                self.creator.realm != USER || settings.passwords.as_ref().is_some_and(|it| it.has(&self.creator.name))
+    /// Why its token opens nothing; `None` if it does. A link lasts only while its creator could make it again.
+    pub(super) fn why_dead(&self, settings: &Settings) -> Option<&'static str> {
+        let creator = &self.creator;
+        if self.uses_left == 0 {
+            return Some("it is used up");
+        }
+        if let Some(certificate) = &self.certificate {
+            if settings.verifier.is_revoked(&creator.name, certificate) {
+                return Some("the certificate that made it is revoked");
             }
-        };
-        is_known && Rights::of(self.creator.clone(), &settings.config.allow).may_write(&self.path)
+            if settings.verifier.is_retired(certificate) {
+                return Some("the CA of the certificate that made it is retired");
+            }
+        }
+        if creator.realm == USER && !settings.passwords.as_ref().is_some_and(|it| it.has(&creator.name)) {
+            return Some("its creator no longer has a password");
+        }
+        let may_write = settings.config.allow.rights(creator.clone()).may_write(&self.path);
+        (!may_write).then_some("its creator has lost the right to write the file")
     }
 
     fn is_live(&self) -> bool {
@@ -124,10 +154,6 @@ impl Link {
 /// A token has 256 random bits, so its hash needs no salt, and comparing hashes gives nothing away.
 pub(super) fn hash(token: &[u8]) -> String {
     hex::encode(Sha256::digest(token))
-}
-
-fn file(id: &str) -> String {
-    format!("{FOLDER}/{id}.json")
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

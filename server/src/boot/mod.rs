@@ -25,7 +25,10 @@ pub(crate) const LINKS: &str = "/.davkeep/links";
 
 /// A file in one of the public folders.
 pub(crate) async fn public(site: &Site, settings: &Settings, head: &Parts) -> Result<Response, Refusal> {
-    let path = settings.parse_path(head.uri.path()).ok().filter(|_| is_read(head) && !head.uri.path().ends_with('/'));
+    let path = settings
+        .parse_path(head.uri.path())
+        .ok()
+        .filter(|_| is_read(head) && !StorePath::names_folder(head.uri.path()));
     let path = path
         .filter(|path| settings.config.boot.public.iter().any(|folder| folder.0.contains(path)))
         .ok_or_else(Refusal::not_found)?;
@@ -34,7 +37,7 @@ pub(crate) async fn public(site: &Site, settings: &Settings, head: &Parts) -> Re
         Err(refusal) if !refusal.status.is_server_error() => None,
         opened => opened?,
     };
-    download::send(&head.method, &head.headers, &path, file.ok_or_else(Refusal::not_found)?).await
+    download::send(&site.store, &head.method, &head.headers, &path, file.ok_or_else(Refusal::not_found)?).await
 }
 
 /// The file behind a link, for the holder of its token.
@@ -45,14 +48,13 @@ pub(crate) async fn fetch(
     client: IpAddr,
 ) -> Result<Response, Refusal> {
     let link = presented(site, head).ok_or_else(Refusal::not_found)?;
-    if link.uses_left == 0 || !link.is_backed(settings) {
-        let reason = if link.uses_left == 0 { "it is used up" } else { "its creator has lost the right" };
-        tracing::warn!({ link = %link.id, path = %link.path, client = %client, reason }, "link refused, though its token is right");
+    if let Some(reason) = link.why_dead(settings) {
+        tracing::warn!({ link = %link.id, path = link.path.to_text(), client = %client, reason }, "link refused, though its token is right");
         return Err(Refusal::not_found());
     }
     let file = open(site, &link.path).await?.ok_or_else(|| not_yet("the file is not there yet"))?;
     // No ranges and no conditions: one use is the whole file.
-    let mut response = download::send(&head.method, &HeaderMap::new(), &link.path, file).await?;
+    let mut response = download::send(&site.store, &head.method, &HeaderMap::new(), &link.path, file).await?;
     response.headers_mut().insert(ACCEPT_RANGES, HeaderValue::from_static("none"));
     response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
 
@@ -62,7 +64,7 @@ pub(crate) async fn fetch(
         };
         let shared = Arc::clone(site);
         let link = site.store.run(move |_| shared.links.change(&link.id, spend)).await?;
-        tracing::info!({ link = %link.id, path = %link.path, creator = %link.creator, client = %client, uses_left = link.uses_left }, "link fetched");
+        tracing::info!({ link = %link.id, path = link.path.to_text(), creator = %link.creator, client = %client, uses_left = link.uses_left }, "link fetched");
     }
     Ok(response)
 }

@@ -24,6 +24,8 @@ pub(crate) struct Limits {
     #[serde(deserialize_with = "super::duration")]
     pub(crate) lock_timeout: Duration,
     pub(crate) connections: NonZeroUsize,
+    /// `None` for one per core.
+    pub(crate) threads: Option<NonZeroUsize>,
     #[serde(deserialize_with = "super::duration")]
     pub(crate) handshake_timeout: Duration,
     #[serde(deserialize_with = "super::duration")]
@@ -45,6 +47,7 @@ impl Default for Limits {
             links_per_caller: 10_000,
             lock_timeout: Duration::from_secs(3600),
             connections: NonZeroUsize::new(4096).expect("it is not zero"),
+            threads: None,
             handshake_timeout: Duration::from_secs(10),
             stall_timeout: Duration::from_secs(30),
         }

@@ -68,7 +68,7 @@ impl Adapter {
 impl DavFileSystem for Adapter {
     /// Only LOCK opens a file: an empty one, for a name that had none.
     fn open<'a>(&'a self, _: &'a DavPath, _: OpenOptions) -> FsFuture<'a, Box<dyn DavFile>> {
-        let create = |call: &Call| Ok(call.site.store.commit(call.site.store.begin(&call.path)?, &call.path, true)?);
+        let create = |call: &Call| Ok(call.site.store.commit(call.site.store.begin(&call.path)?, &call.path)?);
         self.run(create).map_ok(|entry| Box::new(entry) as _).boxed()
     }
 
@@ -99,13 +99,13 @@ impl DavFileSystem for Adapter {
                 io::ErrorKind::DirectoryNotEmpty => Refusal::new(StatusCode::CONFLICT, "the folder is not empty"),
                 _ => error.into(),
             }),
-            _ => Ok(call.site.store.remove(&call.path)?),
+            _ => remove(call),
         })
         .boxed()
     }
 
     fn remove_file<'a>(&'a self, _: &'a DavPath) -> FsFuture<'a, ()> {
-        self.run(|call| Ok(call.site.store.remove(&call.path)?)).boxed()
+        self.run(remove).boxed()
     }
 }
 
@@ -156,7 +156,11 @@ impl DavLockSystem for Adapter {
     }
 
     fn delete(&self, _: &DavPath) -> LsFuture<'_, Result<(), ()>> {
-        self.run(|call| call.site.locks.release(|lock| call.path.contains(&lock.path))).map_err(drop).boxed()
+        let release = |call: &Call| {
+            call.site.locks.release_missing(&call.site.store, &call.path);
+            Ok(())
+        };
+        self.run(release).map_err(drop).boxed()
     }
 }
 
@@ -205,6 +209,12 @@ impl DavFile for Entry {
     fn flush(&mut self) -> FsFuture<'_, ()> {
         future::ok(()).boxed()
     }
+}
+
+/// The handler drops locks only after a success, and a failure may have removed some members.
+fn remove(call: &Call) -> Result<(), Refusal> {
+    let store = &call.site.store;
+    Ok(store.remove(&call.path).inspect_err(|_| call.site.locks.release_missing(store, &call.path))?)
 }
 
 /// The client's first wish, within the server's limit.

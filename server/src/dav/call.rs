@@ -39,7 +39,7 @@ impl Call {
 
     /// Whether the address ends with a slash, as only a folder's does.
     pub(super) fn names_folder(&self) -> bool {
-        self.head.uri.path().ends_with('/')
+        StorePath::names_folder(self.head.uri.path())
     }
 
     pub(super) fn depth(&self) -> Result<Depth, Refusal> {
@@ -63,6 +63,7 @@ impl Call {
     /// What is at the request's path, as far as the caller may know.
     pub(super) fn visible_entry(&self) -> Result<Entry, Refusal> {
         let entry = self.site.store.entry(&self.path)?;
+        let entry = entry.filter(|entry| entry.is_folder || !self.names_folder());
         entry.filter(|entry| self.rights.may_see(&self.path, entry.is_folder)).ok_or_else(Refusal::not_found)
     }
 
@@ -72,21 +73,21 @@ impl Call {
         Ok(members)
     }
 
-    /// On a server that machines boot from, refuses a `.ign` file that is no Ignition config.
+    /// Whether machines boot from this server, and `path` is a `.ign` file.
+    pub(super) fn must_be_bootable(&self, path: &StorePath) -> bool {
+        (self.site.boot.is_some() || self.settings.config.boot.http_listen.is_some()) && ignition::is_config(path)
+    }
+
+    /// Refuses a file that [must be bootable](Self::must_be_bootable), and is no Ignition config.
     pub(super) fn check_bootable(
         &self,
         path: &StorePath,
         content: impl FnOnce() -> io::Result<File>,
     ) -> Result<(), Refusal> {
-        let is_booted_from = self.site.boot.is_some() || self.settings.config.boot.http_listen.is_some();
-        if is_booted_from
-            && ignition::is_config(path)
+        if self.must_be_bootable(path)
             && let Some(reason) = ignition::fault(&content()?)?
         {
-            return Err(Refusal::new(
-                StatusCode::UNPROCESSABLE_ENTITY,
-                format!("a .ign file must be an Ignition config, but {reason}"),
-            ));
+            return Err(not_bootable(&reason));
         }
         Ok(())
     }
@@ -101,4 +102,8 @@ impl Call {
             .iter()
             .try_for_each(|(path, reach)| self.site.locks.check(path, *reach, &self.rights.caller, &header.tokens()))
     }
+}
+
+pub(super) fn not_bootable(reason: &str) -> Refusal {
+    Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, format!("a .ign file must be an Ignition config, but {reason}"))
 }

@@ -1,12 +1,13 @@
 //! The conditional requests of RFC 9110, section 13.
 
+use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use http::header::{IF_MATCH, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, IF_UNMODIFIED_SINCE};
 use http::{HeaderMap, HeaderName, StatusCode};
 
 use crate::reply::Refusal;
-use crate::store::Entry;
+use crate::store::{Entry, Store, StorePath};
 
 /// Refuses a change whose conditions `entry` does not meet.
 pub(crate) fn check_write(headers: &HeaderMap, entry: Option<&Entry>) -> Result<(), Refusal> {
@@ -18,10 +19,26 @@ pub(crate) fn check_write(headers: &HeaderMap, entry: Option<&Entry>) -> Result<
 }
 
 /// Whether the client's copy is current, so that 304 is the answer.
-pub(crate) fn is_cached(headers: &HeaderMap, entry: &Entry) -> Result<bool, Refusal> {
+pub(crate) async fn is_cached(
+    store: &Arc<Store>,
+    headers: &HeaderMap,
+    path: &StorePath,
+    entry: &Entry,
+) -> Result<bool, Refusal> {
     check_expected(headers, Some(entry))?;
-    Ok(names(headers, &IF_NONE_MATCH, Some(entry), Comparison::Weak)
-        .unwrap_or_else(|| date(headers, &IF_MODIFIED_SINCE).is_some_and(|since| seconds(entry.modified) <= since)))
+    if let Some(is_listed) = names(headers, &IF_NONE_MATCH, Some(entry), Comparison::Weak) {
+        return Ok(is_listed);
+    }
+    let Some(since) = date(headers, &IF_MODIFIED_SINCE) else { return Ok(false) };
+    if since == seconds(entry.modified) {
+        return Ok(entry.last_modified() == entry.modified);
+    }
+    if since < seconds(entry.modified) || since <= seconds(entry.changed) {
+        return Ok(false);
+    }
+    // The client's date is later than the file's. It may be that of another file, which had this path before.
+    let path = path.clone();
+    Ok(since > seconds(store.run(move |store| store.last_change_above(&path)).await?))
 }
 
 /// Whether a `Range` header is about this version. A date cannot say, since two versions may share a second.

@@ -6,6 +6,7 @@ use std::sync::{Arc, PoisonError};
 use bytes::Bytes;
 use dav_server::DavHandler;
 
+use http::StatusCode;
 use http_body_util::{BodyExt, Full};
 
 use super::adapter::Adapter;
@@ -71,6 +72,12 @@ fn prepare(call: &Call, body: String) -> Result<(Option<Entry>, http::Request<Fu
         }
     }
     call.depth()?;
+    if call.names_folder() && method != "MKCOL" && !entry.is_some_and(|entry| entry.is_folder) {
+        return Err(match (method, entry) {
+            ("LOCK", None) => Refusal::new(StatusCode::CONFLICT, "no folder is there, and LOCK creates only files"),
+            _ => Refusal::not_found(),
+        });
+    }
 
     let mut changes_name = false;
     match method {

@@ -41,9 +41,8 @@ impl Lockinfo {
 
     /// The answer that section 9.10.3 asks for, if a member's lock is in the way of a folder's.
     pub(super) fn blocked_by_member(&self, call: &Call) -> Result<Option<Response>, Refusal> {
-        let locks = if call.depth()? == Depth::Infinity { call.site.locks.overlapping(&call.path) } else { Vec::new() };
-        let mut below = locks.iter().filter(|it| !it.path.contains(&call.path));
-        let blocker = below.find(|it| !(it.shared && self.shared));
+        let is_deep = call.depth()? == Depth::Infinity;
+        let blocker = is_deep.then(|| call.site.locks.blocker_below(&call.path, self.shared)).flatten();
         Ok(blocker.map(|blocker| {
             let mut out = [xml::PROLOGUE, xml::MULTISTATUS].concat();
             for (href, status) in

@@ -1,19 +1,22 @@
-//! WebDAV locks. They expire, and are kept in the state folder.
+//! WebDAV locks. They expire, and each is kept in a file of its own in the state folder.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::{Duration, SystemTime};
 
-use arc_swap::ArcSwap;
+use davkeep_certs::durable;
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
+use super::lock_table::LockTable;
 use crate::access::Caller;
 use crate::config::Limits;
 use crate::reply::Refusal;
 use crate::state::State;
-use crate::store::StorePath;
+use crate::store::{Store, StorePath};
 
-const FILE: &str = "locks.json";
+const FOLDER: &str = "locks";
+/// Version 0.1.0 kept all locks in this one file.
+const OLD_FILE: &str = "locks.json";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Lock {
@@ -38,22 +41,36 @@ pub(super) enum Reach {
     Name,
 }
 
-/// Calls that change something block.
+/// Calls that change something block. A change counts only once it is on disk.
 pub(crate) struct Locks {
     state: State,
-    /// Read without waiting for a write to the disk.
-    table: ArcSwap<Vec<Lock>>,
-    changing: Mutex<()>,
+    /// Never held across a write to the disk.
+    table: RwLock<LockTable>,
+    /// Held for a whole change. It is true while [`OLD_FILE`] has yet to be migrated.
+    changing: Mutex<bool>,
 }
 
 impl Locks {
     pub(crate) fn load(state: &State) -> crate::Result<Self> {
-        Ok(Self { table: ArcSwap::from_pointee(state.load(FILE)?), state: state.clone(), changing: Mutex::default() })
+        let mut table = LockTable::default();
+        for lock in state.load::<Vec<Lock>>(OLD_FILE)?.into_iter().chain(state.load_each(FOLDER)?) {
+            table.insert(Arc::new(lock));
+        }
+        let has_old_file = state.path(OLD_FILE).exists();
+        let locks = Self { state: state.clone(), table: table.into(), changing: has_old_file.into() };
+        // On a full disk, the next change tries again.
+        drop(locks.begin_change());
+        Ok(locks)
     }
 
-    /// The locks on `path`, above it and below it.
-    pub(super) fn overlapping(&self, path: &StorePath) -> Vec<Lock> {
-        self.table.load().iter().filter(|lock| lock.path.overlaps(path) && lock.is_live()).cloned().collect()
+    /// The locks that protect `path`.
+    pub(super) fn covering(&self, path: &StorePath) -> Vec<Arc<Lock>> {
+        self.table().covering(path).cloned().collect()
+    }
+
+    /// A lock below `path` that is in the way of a deep lock on it.
+    pub(super) fn blocker_below(&self, path: &StorePath, shared: bool) -> Option<Arc<Lock>> {
+        self.table().inside(path).find(|lock| lock.path != *path && !(lock.shared && shared)).cloned()
     }
 
     /// Refuses a change unless, for each locked thing that it touches, the caller holds a lock and has shown its token.
@@ -64,13 +81,13 @@ impl Locks {
         caller: &Caller,
         tokens: &[&str],
     ) -> Result<(), Refusal> {
-        let locks = self.overlapping(path);
+        let table = self.table();
         let parent = path.parent().filter(|_| reach == Reach::Name);
-        let below = locks.iter().map(|lock| &lock.path).filter(|locked| reach == Reach::Name && path.contains(locked));
+        let below = (reach == Reach::Name).then(|| table.inside(path)).into_iter().flatten().map(|lock| &lock.path);
         for touched in [path].into_iter().chain(&parent).chain(below) {
-            let covering: Vec<&Lock> = locks.iter().filter(|lock| lock.covers(touched)).collect();
-            if !covering.is_empty()
-                && !covering.iter().any(|lock| lock.holder == *caller && tokens.contains(&&*lock.token))
+            let mut covering = table.covering(touched).peekable();
+            if covering.peek().is_some()
+                && !covering.any(|lock| lock.holder == *caller && tokens.contains(&&*lock.token))
             {
                 return Err(locked("it is locked; the lock's holder must send its token in an If header"));
             }
@@ -79,21 +96,23 @@ impl Locks {
     }
 
     pub(super) fn add(&self, new: Lock, limits: &Limits) -> Result<Lock, Refusal> {
-        self.change(|table| {
-            if table.iter().any(|old| (old.covers(&new.path) || new.covers(&old.path)) && !(old.shared && new.shared)) {
-                return Err(locked("another lock is in the way"));
-            }
-            if table.iter().filter(|old| old.path == new.path).count() >= limits.locks_per_resource
-                || table.iter().filter(|old| old.holder == new.holder).count() >= limits.locks_per_caller
-            {
-                return Err(Refusal::new(
-                    StatusCode::INSUFFICIENT_STORAGE,
-                    "this resource or caller has as many locks as the server allows",
-                ));
-            }
-            table.push(new.clone());
-            Ok(new)
-        })
+        let _alone = self.begin_change()?;
+        let expired: Vec<Arc<Lock>> = self.table().expired().cloned().collect();
+        self.forget(&expired);
+
+        let table = self.table();
+        let below = new.deep.then(|| table.inside(&new.path)).into_iter().flatten();
+        if table.covering(&new.path).chain(below).any(|old| !(old.shared && new.shared)) {
+            return Err(locked("another lock is in the way"));
+        }
+        if table.covering(&new.path).filter(|old| old.path == new.path).count() >= limits.locks_per_resource {
+            return Err(Refusal::too_many("this resource has as many locks", "locks_per_resource"));
+        }
+        if table.held_by(&new.holder) >= limits.locks_per_caller {
+            return Err(Refusal::too_many("this caller has as many locks", "locks_per_caller"));
+        }
+        drop(table);
+        self.save(new)
     }
 
     pub(super) fn refresh(
@@ -103,46 +122,83 @@ impl Locks {
         caller: &Caller,
         timeout: Duration,
     ) -> Result<Lock, Refusal> {
-        self.change(|table| {
-            let lock = table.iter_mut().find(|lock| lock.token == token && lock.covers(path) && lock.holder == *caller);
-            let lock =
-                lock.ok_or_else(|| Refusal::new(StatusCode::PRECONDITION_FAILED, "this caller has no such lock here"))?;
-            lock.expires = SystemTime::now() + timeout;
-            Ok(lock.clone())
-        })
+        let _alone = self.begin_change()?;
+        let lock = self.find(path, token).filter(|lock| lock.holder == *caller);
+        let lock =
+            lock.ok_or_else(|| Refusal::new(StatusCode::PRECONDITION_FAILED, "this caller has no such lock here"))?;
+        self.save(Lock { expires: SystemTime::now() + timeout, ..Lock::clone(&lock) })
     }
 
     /// `admin` may break anyone's lock.
     pub(super) fn unlock(&self, path: &StorePath, token: &str, caller: &Caller) -> Result<(), Refusal> {
-        self.change(|table| match table.iter().position(|lock| lock.token == token && lock.covers(path)) {
-            None => Err(Refusal::new(StatusCode::CONFLICT, "no lock with that token is on this resource")),
-            Some(index) if table[index].holder == *caller || caller.is_admin() => {
-                table.remove(index);
-                Ok(())
-            }
-            Some(_) => Err(Refusal::forbidden("that lock is someone else's")),
-        })
-    }
-
-    /// Drops the locks on what is gone.
-    pub(super) fn release(&self, is_gone: impl Fn(&Lock) -> bool) -> Result<(), Refusal> {
-        if !self.table.load().iter().any(&is_gone) {
-            return Ok(());
+        let _alone = self.begin_change()?;
+        let lock = self.find(path, token);
+        let lock =
+            lock.ok_or_else(|| Refusal::new(StatusCode::CONFLICT, "no lock with that token is on this resource"))?;
+        if lock.holder != *caller && !caller.is_admin() {
+            return Err(Refusal::forbidden("that lock is someone else's"));
         }
-        self.change(|table| {
-            table.retain(|lock| !is_gone(lock));
-            Ok(())
-        })
+        self.state.remove_each(FOLDER, [lock.id()])?;
+        self.table_mut().remove(&lock);
+        Ok(())
     }
 
-    /// A change counts only once it is on disk.
-    fn change<T>(&self, edit: impl FnOnce(&mut Vec<Lock>) -> Result<T, Refusal>) -> Result<T, Refusal> {
-        let _alone = self.changing.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut table: Vec<Lock> = self.table.load().iter().filter(|lock| lock.is_live()).cloned().collect();
-        let outcome = edit(&mut table)?;
-        self.state.save(FILE, &table)?;
-        self.table.store(Arc::new(table));
-        Ok(outcome)
+    /// Drops the locks at and below `path` whose files are gone. That cannot fail, since the files are gone anyway.
+    pub(crate) fn release_missing(&self, store: &Store, path: &StorePath) {
+        self.release(path, |lock| matches!(store.entry(&lock.path), Ok(None)));
+    }
+
+    /// Drops the locks below a folder that was replaced. A lock on `path` itself takes in what has arrived.
+    pub(super) fn release_below(&self, path: &StorePath) {
+        self.release(path, |lock| lock.path != *path);
+    }
+
+    fn release(&self, path: &StorePath, is_over: impl Fn(&Lock) -> bool) {
+        let mut locks: Vec<Arc<Lock>> = self.table().inside(path).cloned().collect();
+        locks.retain(|lock| is_over(lock));
+        if !locks.is_empty() {
+            let _alone = self.changing.lock().unwrap_or_else(PoisonError::into_inner);
+            self.forget(&locks);
+        }
+    }
+
+    /// For locks that the next start would drop too, if their files stay.
+    fn forget(&self, locks: &[Arc<Lock>]) {
+        if let Err(error) = self.state.remove_each(FOLDER, locks.iter().map(|lock| lock.id())) {
+            tracing::warn!("{error}");
+        }
+        let mut table = self.table_mut();
+        locks.iter().for_each(|lock| table.remove(lock));
+    }
+
+    fn find(&self, path: &StorePath, token: &str) -> Option<Arc<Lock>> {
+        self.table().covering(path).find(|lock| lock.token == token).cloned()
+    }
+
+    fn save(&self, lock: Lock) -> Result<Lock, Refusal> {
+        self.state.save_in(FOLDER, lock.id(), &lock)?;
+        self.table_mut().insert(Arc::new(lock.clone()));
+        Ok(lock)
+    }
+
+    /// Keeps other changes out, and first migrates [`OLD_FILE`], whose locks would otherwise come back at a start.
+    fn begin_change(&self) -> Result<MutexGuard<'_, bool>, Refusal> {
+        let mut has_old_file = self.changing.lock().unwrap_or_else(PoisonError::into_inner);
+        if *has_old_file {
+            let all: Vec<Arc<Lock>> = self.table().inside(&StorePath::default()).cloned().collect();
+            all.iter().try_for_each(|lock| self.state.save_in(FOLDER, lock.id(), &**lock))?;
+            durable::remove(&self.state.path(OLD_FILE))?;
+            *has_old_file = false;
+        }
+        Ok(has_old_file)
+    }
+
+    fn table(&self) -> RwLockReadGuard<'_, LockTable> {
+        self.table.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn table_mut(&self) -> RwLockWriteGuard<'_, LockTable> {
+        self.table.write().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -164,8 +220,13 @@ impl Lock {
         )
     }
 
-    fn is_live(&self) -> bool {
+    pub(super) fn is_live(&self) -> bool {
         self.expires > SystemTime::now()
+    }
+
+    /// The UUID in its token, which names its file.
+    fn id(&self) -> &str {
+        self.token.trim_start_matches("urn:uuid:")
     }
 }
 

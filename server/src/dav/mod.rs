@@ -7,6 +7,7 @@ mod digest;
 mod handler;
 mod if_header;
 mod index;
+mod lock_table;
 mod lockinfo;
 mod locks;
 mod propfind;
@@ -24,6 +25,7 @@ use davkeep_certs::text;
 use http::{HeaderValue, StatusCode};
 
 use self::call::{Call, Depth};
+use self::digest::Digests;
 use self::if_header::If;
 use crate::access::Rights;
 use crate::body::{LimitedBody, RequestBody};
@@ -69,7 +71,7 @@ async fn get(call: Arc<Call>) -> Result<Response, Refusal> {
     if call.rights.may_read(&call.path) && !call.names_folder() {
         let file = call.site.store.read(&call.path).await?.ok_or_else(Refusal::not_found)?;
         if !file.entry.is_folder {
-            return download::send(&call.head.method, &call.head.headers, &call.path, file).await;
+            return download::send(&call.site.store, &call.head.method, &call.head.headers, &call.path, file).await;
         }
     }
     call.on_disk(index::index).await
@@ -78,14 +80,19 @@ async fn get(call: Arc<Call>) -> Result<Response, Refusal> {
 async fn with_xml(call: Arc<Call>, body: RequestBody) -> Result<Response, Refusal> {
     let destination =
         matches!(call.head.method.as_str(), "COPY" | "MOVE").then(|| transfer::destination(&call)).transpose()?;
-    let body = LimitedBody::new(body, call.limits().xml_size.0, call.limits().stall_timeout)?.collect().await?;
+    let mut digests = Digests::announced(&call.head.headers)?;
+    let mut limited = LimitedBody::xml(body, call.limits())?;
+    let body = limited.collect().await?;
+    digests.update(&body);
+    digests.verify()?;
+    Digests::announced(limited.trailers())?.verify_all(&body[..])?;
     let body =
         text::decode(&body).ok_or_else(|| Refusal::bad_request("the body must be UTF-8 or UTF-16"))?.into_owned();
     if call.head.method == "PROPFIND" {
         return propfind::propfind(call, body).await;
     }
-    let claim =
-        call.site.store.claims.claim([call.path.clone()].into_iter().chain(destination.clone()).collect()).await;
+    let paths = [&call.path].into_iter().chain(destination.as_ref().map(|to| &to.path));
+    let claim = call.site.store.claims.claim(paths.cloned().collect()).await;
     // A task of its own, so that a client that hangs up cannot stop a change half-way or free its claim early.
     let change = tokio::spawn(async move {
         let _claim = claim;

@@ -8,16 +8,15 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::StatusCode;
 
-use super::locks::Lock;
 use super::xml::{self, DAV, Name};
 use super::{Call, Depth};
 use crate::download::media_type;
 use crate::reply::{self, Body, Refusal, Response, XML};
-use crate::store::{Entry, Property, StorePath};
+use crate::store::{Entry, Property, Sidecars, StorePath};
 
 const SLICE: usize = 256 << 10;
 /// The properties that the server computes, and nobody can set.
-pub(super) const LIVE: [&str; 7] = [
+const LIVE: [&str; 7] = [
     "resourcetype",
     "getcontentlength",
     "getcontenttype",
@@ -35,11 +34,19 @@ enum Query {
     Some(Vec<Name>),
 }
 
+/// The properties of one resource, as XML, by the status that they get.
+#[derive(Default)]
+struct Described {
+    found: String,
+    missing: String,
+    unreadable: String,
+}
+
 struct Writer {
     call: Arc<Call>,
     query: Query,
-    locks: Vec<Lock>,
-    members_have_properties: bool,
+    /// Where the members' dead properties are, if they have any that are asked for.
+    sidecars: io::Result<Option<Sidecars>>,
     resources: std::vec::IntoIter<(StorePath, Entry)>,
 }
 
@@ -49,18 +56,20 @@ pub(super) async fn propfind(call: Arc<Call>, body: String) -> Result<Response, 
         let (query, depth) = (Query::parse(&body, call.limits().xml_depth)?, call.depth()?);
         let entry = call.visible_entry()?;
         call.check_change(Some(&entry), &[])?;
-        let (mut resources, mut members_have_properties) = (vec![(call.path.clone(), entry)], false);
+        let mut resources = vec![(call.path.clone(), entry)];
+        let mut sidecars = Ok(None);
         match depth {
             Depth::Infinity if entry.is_folder => return Ok(None),
             Depth::One if entry.is_folder => {
                 resources.extend(call.visible_members()?);
-                members_have_properties = call.site.store.members_have_properties(&call.path)?;
+                if query.wants_dead() {
+                    sidecars = call.site.store.sidecars(&call.path);
+                }
             }
             _ => {}
         }
-        let locks = call.site.locks.overlapping(&call.path);
-        let writer = Writer { call: shared, query, locks, members_have_properties, resources: resources.into_iter() };
-        Ok(Some(writer.slice([xml::PROLOGUE, xml::MULTISTATUS].concat())?))
+        let writer = Writer { call: shared, query, sidecars, resources: resources.into_iter() };
+        Ok(Some(writer.slice([xml::PROLOGUE, xml::MULTISTATUS].concat())))
     });
     let Some((first, rest)) = first.await? else {
         let error =
@@ -70,9 +79,10 @@ pub(super) async fn propfind(call: Arc<Call>, body: String) -> Result<Response, 
     let mut response = reply::whole(StatusCode::MULTI_STATUS, XML, first.clone());
     if rest.is_some() {
         let rest = stream::try_unfold(rest, async |writer: Option<Writer>| match writer {
-            Some(writer) => tokio::task::spawn_blocking(move || writer.slice(String::with_capacity(SLICE + SLICE / 8)))
-                .await?
-                .map(Some),
+            Some(writer) => {
+                let slice = move || writer.slice(String::with_capacity(SLICE + SLICE / 8));
+                Ok(Some(tokio::task::spawn_blocking(slice).await?))
+            }
             None => Ok(None),
         });
         *response.body_mut() = Body::streamed(stream::iter([Ok(first)]).chain(rest));
@@ -96,31 +106,58 @@ impl Query {
             _ => Err(Refusal::bad_request("a propfind holds exactly one of allprop, propname and prop")),
         }
     }
+
+    fn wants_dead(&self) -> bool {
+        !matches!(self, Self::Some(names) if names.iter().all(is_live))
+    }
 }
 
 impl Writer {
     /// The next part of the answer, and the writer again if more is to come.
-    fn slice(mut self, mut out: String) -> io::Result<(Bytes, Option<Self>)> {
-        let (mut found, mut missing) = (String::new(), String::new());
+    fn slice(mut self, mut out: String) -> (Bytes, Option<Self>) {
+        let mut described = Described::default();
         while out.len() < SLICE {
-            let Some((path, entry)) = self.resources.next() else { return Ok(((out + xml::END).into(), None)) };
-            found.clear();
-            missing.clear();
-            self.describe(&path, &entry, &mut found, &mut missing)?;
-            out.extend(["<D:response><D:href>", &path.href(entry.is_folder), "</D:href>"]);
+            let Some((path, entry)) = self.resources.next() else { return ((out + xml::END).into(), None) };
+            self.describe(&path, &entry, &mut described);
+            let Described { found, missing, unreadable } = &mut described;
             // A response must hold a propstat, even to an empty request.
-            xml::propstat(&mut out, "200 OK", if found.is_empty() && missing.is_empty() { " " } else { &found });
-            xml::propstat(&mut out, "404 Not Found", &missing);
+            if found.is_empty() && missing.is_empty() && unreadable.is_empty() {
+                found.push(' ');
+            }
+            out.extend(["<D:response><D:href>", &path.href(entry.is_folder), "</D:href>"]);
+            for (status, properties) in
+                [("200 OK", found), ("404 Not Found", missing), ("500 Internal Server Error", unreadable)]
+            {
+                xml::propstat(&mut out, status, properties);
+                properties.clear();
+            }
             out.push_str("</D:response>\n");
         }
-        Ok((out.into(), Some(self)))
+        (out.into(), Some(self))
     }
 
-    fn describe(&self, path: &StorePath, entry: &Entry, found: &mut String, missing: &mut String) -> io::Result<()> {
+    /// `None` if they cannot be read, which is logged.
+    fn dead(&self, path: &StorePath, entry: &Entry) -> Option<Vec<Property>> {
+        let read = match &self.sidecars {
+            _ if *path == self.call.path => self.call.site.store.properties(path, entry),
+            Ok(Some(sidecars)) => sidecars.properties(path.name(), entry),
+            Ok(None) => Ok(Vec::new()),
+            Err(error) => Err(error.kind().into()),
+        };
+        read.inspect_err(|error| tracing::error!("cannot read the properties of {path}: {error}")).ok()
+    }
+
+    fn describe(&self, path: &StorePath, entry: &Entry, described: &mut Described) {
+        let Described { found, missing, unreadable } = described;
         // Of a folder that is only on the way, the caller learns that it is a folder.
         let is_readable = self.call.rights.may_read(path);
-        let has_own = is_readable && (self.members_have_properties || *path == self.call.path);
-        let dead: Vec<Property> = if has_own { self.call.site.store.properties(path)? } else { Vec::new() };
+        let dead = if is_readable && self.query.wants_dead() { self.dead(path, entry) } else { Some(Vec::new()) };
+        let is_damaged = dead.is_none();
+        let dead = dead.unwrap_or_default();
+        if is_damaged && !matches!(self.query, Query::Some(_)) {
+            // Their names are unknown.
+            unreadable.push(' ');
+        }
         let live =
             |name: &str, out: &mut String| (is_readable || name == "resourcetype") && self.live(name, path, entry, out);
         match &self.query {
@@ -142,12 +179,12 @@ impl Writer {
                 {
                     match dead.iter().find(|property| name.is(property)) {
                         Some(property) => found.push_str(&property.xml),
+                        None if is_damaged && !is_live(name) => unreadable.push_str(&name.empty_element()),
                         None => missing.push_str(&name.empty_element()),
                     }
                 }
             }
         }
-        Ok(())
     }
 
     /// Appends a live property, if the resource has one of that name.
@@ -159,8 +196,8 @@ impl Writer {
             "getcontentlength" if !entry.is_folder => _ = write!(out, "{}", entry.len),
             "getcontenttype" if !entry.is_folder => out.push_str(media_type(path)),
             "getetag" => out.push_str(&entry.etag()),
-            "getlastmodified" => _ = write!(out, "{}", httpdate::HttpDate::from(entry.modified)),
-            "lockdiscovery" => out.extend(self.locks.iter().filter(|lock| lock.covers(path)).map(Lock::xml)),
+            "getlastmodified" => _ = write!(out, "{}", httpdate::HttpDate::from(entry.last_modified())),
+            "lockdiscovery" => out.extend(self.call.site.locks.covering(path).iter().map(|lock| lock.xml())),
             "supportedlock" => out.push_str(SUPPORTED_LOCKS),
             _ => {
                 out.truncate(start);
@@ -170,4 +207,8 @@ impl Writer {
         out.extend(["</D:", name, ">"]);
         true
     }
+}
+
+pub(super) fn is_live(name: &Name) -> bool {
+    name.namespace == DAV && LIVE.contains(&&*name.local)
 }

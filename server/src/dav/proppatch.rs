@@ -6,7 +6,7 @@ use http::StatusCode;
 
 use super::Call;
 use super::locks::Reach;
-use super::propfind::LIVE;
+use super::propfind::is_live;
 use super::xml::{self, DAV, Name};
 use crate::reply::{self, Refusal, Response, XML};
 use crate::store::Property;
@@ -17,7 +17,7 @@ pub(super) fn proppatch(call: &Call, body: &str) -> Result<Response, Refusal> {
     let entry = call.visible_entry()?;
     call.check_change(Some(&entry), &[(&call.path, Reach::Itself)])?;
 
-    let (mut properties, mut named, mut written) = (store.properties(&call.path)?, BTreeSet::new(), 0);
+    let (mut properties, mut named, mut written) = (store.properties(&call.path, &entry)?, BTreeSet::new(), 0);
     for instruction in xml::elements(document.root_element()) {
         let sets = instruction.has_tag_name((DAV, "set"));
         let prop = xml::child(instruction, "prop").filter(|_| sets || instruction.has_tag_name((DAV, "remove")));
@@ -40,8 +40,7 @@ pub(super) fn proppatch(call: &Call, body: &str) -> Result<Response, Refusal> {
     let size = written.max(properties.iter().map(|property| property.xml.len() as u64).sum());
     let is_too_much =
         written > 0 && (properties.len() > limits.properties_per_resource || size > limits.property_size.0);
-    let (protected, others): (Vec<&Name>, Vec<&Name>) =
-        named.iter().partition(|it| it.namespace == DAV && LIVE.contains(&&*it.local));
+    let (protected, others): (Vec<&Name>, Vec<&Name>) = named.iter().partition(|name| is_live(name));
     let status = match (protected.is_empty(), is_too_much) {
         (false, _) => "424 Failed Dependency",
         (true, true) => "507 Insufficient Storage",

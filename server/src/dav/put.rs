@@ -1,14 +1,17 @@
 //! PUT: the body goes to a temporary file, which replaces the old one only when it is whole and right.
 
+use std::io::Seek;
 use std::sync::Arc;
 
 use http::StatusCode;
 use http::header::{CONTENT_ENCODING, CONTENT_RANGE, ETAG, EXPECT};
 
+use super::call::not_bootable;
 use super::digest::Digests;
 use super::locks::Reach;
 use super::{Call, FOLDER_METHODS};
 use crate::body::{LimitedBody, RequestBody};
+use crate::ignition;
 use crate::reply::{self, Refusal, Response, header};
 use crate::store::{Entry, Upload};
 
@@ -23,7 +26,8 @@ pub(super) async fn put(call: Arc<Call>, body: RequestBody) -> Result<Response, 
     if headers.get(CONTENT_ENCODING).is_some_and(|coding| coding != "identity") {
         return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "send the file without a Content-Encoding"));
     }
-    let mut body = LimitedBody::new(body, call.limits().upload_size.0, call.limits().stall_timeout)?;
+    let mut body = LimitedBody::upload(body, call.limits())?;
+    check_size(&call, &body)?;
     let mut writer = Writer { upload: None, digests: Digests::announced(headers)? };
     let worth_checking_first = headers.contains_key(EXPECT) || body.declared_len().is_none_or(|len| len > BATCH as u64);
 
@@ -35,7 +39,9 @@ pub(super) async fn put(call: Arc<Call>, body: RequestBody) -> Result<Response, 
     while !is_last {
         let writing = call.on_disk(move |call| Ok((writer.write(call, &batch)?, batch)));
         ((writer, spare), (batch, is_last)) = tokio::try_join!(writing, gather(&mut body, spare))?;
+        check_size(&call, &body)?;
     }
+    let late_digests = Digests::announced(body.trailers())?;
 
     let claim = call.site.store.claims.claim(vec![call.path.clone()]).await;
     let (old, new) = call
@@ -43,12 +49,19 @@ pub(super) async fn put(call: Arc<Call>, body: RequestBody) -> Result<Response, 
             // Held here and not by the request, which a client can abandon half-way through the commit.
             let _claim = claim;
             let old = check(call)?;
-            Ok((old, writer.commit(call, &batch, old.is_none())?))
+            Ok((old, writer.commit(call, &batch, late_digests)?))
         })
         .await?;
     let mut response = reply::empty(if old.is_some() { StatusCode::NO_CONTENT } else { StatusCode::CREATED });
     response.headers_mut().insert(ETAG, header(new.etag()));
     Ok(response)
+}
+
+fn check_size(call: &Call, body: &LimitedBody) -> Result<(), Refusal> {
+    if body.known_len() > ignition::LARGEST && call.must_be_bootable(&call.path) {
+        return Err(not_bootable(ignition::TOO_LARGE));
+    }
+    Ok(())
 }
 
 /// Whether the write may go ahead, and what it replaces.
@@ -72,11 +85,13 @@ impl Writer {
         Ok(Self { upload: Some(upload), ..self })
     }
 
-    fn commit(mut self, call: &Call, last: &[u8], is_new: bool) -> Result<Entry, Refusal> {
+    fn commit(mut self, call: &Call, last: &[u8], late_digests: Digests) -> Result<Entry, Refusal> {
         let upload = self.append(call, last)?;
         self.digests.verify()?;
+        upload.file().rewind()?;
+        late_digests.verify_all(upload.file())?;
         call.check_bootable(&call.path, || upload.file().try_clone())?;
-        Ok(call.site.store.commit(upload, &call.path, is_new)?)
+        Ok(call.site.store.commit(upload, &call.path)?)
     }
 
     /// The first call makes the temporary file, so a small upload takes one trip to the blocking pool.

@@ -8,8 +8,14 @@ use super::{Call, Depth};
 use crate::reply::{self, Refusal, Response, header};
 use crate::store::StorePath;
 
+pub(super) struct Destination {
+    pub(super) path: StorePath,
+    /// Its URL ends with a slash.
+    names_folder: bool,
+}
+
 /// Where it is to go, once the caller is known to have the right.
-pub(super) fn destination(call: &Call) -> Result<StorePath, Refusal> {
+pub(super) fn destination(call: &Call) -> Result<Destination, Refusal> {
     let text = call
         .head
         .headers
@@ -21,10 +27,12 @@ pub(super) fn destination(call: &Call) -> Result<StorePath, Refusal> {
     if path.overlaps(&call.path) {
         return Err(Refusal::forbidden("the source and the destination are the same, or one is inside the other"));
     }
-    Ok(path)
+    let names_folder = Uri::try_from(text.as_bytes()).is_ok_and(|url| StorePath::names_folder(url.path()));
+    Ok(Destination { path, names_folder })
 }
 
-pub(super) fn transfer(call: &Call, to: &StorePath) -> Result<Response, Refusal> {
+pub(super) fn transfer(call: &Call, destination: &Destination) -> Result<Response, Refusal> {
+    let to = &destination.path;
     let (store, moves) = (&call.site.store, call.head.method == "MOVE");
     let overwrite = match call.head.headers.get("overwrite").map(|value| value.as_bytes()) {
         None | Some(b"T" | b"t") => true,
@@ -41,18 +49,27 @@ pub(super) fn transfer(call: &Call, to: &StorePath) -> Result<Response, Refusal>
     if old.is_some() && !overwrite {
         return Err(Refusal::new(StatusCode::PRECONDITION_FAILED, "the destination exists, and Overwrite is F"));
     }
+    if destination.names_folder && !old.unwrap_or(source).is_folder {
+        return Err(Refusal::new(StatusCode::CONFLICT, "the destination ends with a slash, but it would be a file"));
+    }
     let changes = [(to, Reach::Name), (&call.path, Reach::Name)];
     call.check_change(Some(&source), &changes[..if moves { 2 } else { 1 }])?;
 
     if !source.is_folder {
         call.check_bootable(to, || store.open_file(&call.path))?;
     }
+    if source.is_folder && depth == Depth::Infinity && to.as_bytes().len() > call.path.as_bytes().len() {
+        call.settings.check_path_length(to.as_bytes().len() + store.longest_below(&call.path)?)?;
+    }
 
-    if moves { store.rename(&call.path, to) } else { store.copy(&call.path, to, depth == Depth::Infinity) }?;
-    // A lock on the destination itself takes in what arrives there. None follows a move.
-    call.site
-        .locks
-        .release(|lock| (moves && call.path.contains(&lock.path)) || (to.contains(&lock.path) && lock.path != *to))?;
+    let outcome =
+        if moves { store.rename(&call.path, to) } else { store.copy(&call.path, to, depth == Depth::Infinity) };
+    // No lock follows a move.
+    if moves {
+        call.site.locks.release_missing(store, &call.path);
+    }
+    outcome.inspect_err(|_| call.site.locks.release_missing(store, to))?;
+    call.site.locks.release_below(to);
     if old.is_some() {
         return Ok(reply::empty(StatusCode::NO_CONTENT));
     }

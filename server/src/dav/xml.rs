@@ -73,10 +73,15 @@ pub(super) fn detach(element: Node) -> String {
     let additions: String = inherited
         .chain(language.map(|language| ("xml:lang".to_owned(), language)))
         .filter(|(name, _)| matches!(tag.try_get_attribute(name.as_str()), Ok(None)))
-        .map(|(name, value)| format!(" {name}=\"{}\"", quick_xml::escape::escape(value)))
+        .map(|(name, value)| format!(" {name}=\"{}\"", attribute_value(value)))
         .collect();
     let (start, rest) = text.split_at(1 + tag.name().as_ref().len());
     [start, &additions, rest].concat()
+}
+
+/// A parser would read a bare tab or line break as a space.
+fn attribute_value(text: &str) -> String {
+    quick_xml::escape::escape(text).replace('\t', "&#9;").replace('\n', "&#10;").replace('\r', "&#13;")
 }
 
 /// Appends a `propstat`, unless it would be empty.
@@ -106,7 +111,65 @@ impl Name {
         match self.namespace.as_str() {
             DAV => format!("<D:{}/>", self.local),
             roxmltree::NS_XML_URI => format!("<xml:{}/>", self.local),
-            other => format!("<{} xmlns=\"{}\"/>", self.local, quick_xml::escape::escape(other)),
+            other => format!("<{} xmlns=\"{}\"/>", self.local, attribute_value(other)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn element() -> impl Strategy<Value = String> {
+        let text = r"(a|é| |&amp;|&#10;|<!--c-->|<!\[CDATA\[<x>\]\]>){0,3}";
+        let wrap = |inner: BoxedStrategy<String>| {
+            let attributes = r#"( xmlns="urn:own"| xmlns="")?( xmlns:p='urn:near')?( q:k="v&lt;")?( xml:lang="de")?"#;
+            ("(p:|q:|D:)?(a|é)", attributes, prop::collection::vec(inner, 0..3))
+                .prop_map(|(name, attributes, inner)| format!("<{name}{attributes}>{}</{name}>", inner.concat()))
+        };
+        wrap(text.prop_recursive(3, 12, 3, wrap).boxed())
+    }
+
+    /// What each node means, whatever its prefixes.
+    fn meaning(element: Node) -> Vec<String> {
+        let language = element.ancestors().find_map(|it| it.attribute((roxmltree::NS_XML_URI, "lang")));
+        let describe = |node: Node| {
+            let name = Name::of(node);
+            let attributes = node.attributes().filter(|it| it.name() != "lang");
+            let attributes: Vec<_> = attributes.map(|it| (it.namespace(), it.name(), it.value())).collect();
+            format!("{} {} {attributes:?} {:?} {language:?}", name.namespace, name.local, node.text())
+        };
+        element.descendants().map(describe).collect()
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn a_stored_element_means_what_it_meant_in_the_request(
+            element in element(),
+            namespace in "urn:(x|&amp;|&quot;|&#9;|&#10;|é){1,3}",
+            outer in r#"( xmlns="urn:far")?( xml:lang="fr")?"#,
+        ) {
+            let body = format!(r#"<D:prop xmlns:D="DAV:" xmlns:p="{namespace}" xmlns:q="urn:q"{outer}>{element}</D:prop>"#);
+            let request = parse(&body, "prop", 32).unwrap();
+            let sent = elements(request.root_element()).next().unwrap();
+            let answer = format!("{MULTISTATUS}{}{}{END}", detach(sent), Name::of(sent).empty_element());
+            let answer = Document::parse(&answer).unwrap();
+            let found: Vec<Node> = elements(answer.root_element()).collect();
+            prop_assert_eq!(meaning(found[0]), meaning(sent));
+            prop_assert!(Name::of(found[1]) == Name::of(sent));
+        }
+
+        #[test]
+        fn what_passes_is_within_the_depth_limit(inner in r"(<a>|</a>|<a/>|<!--|-->|<!\[CDATA\[|\]\]>|<\?p |\?>|<a b='>'>){0,10}") {
+            let body = format!(r#"<prop xmlns="DAV:">{inner}</prop>"#);
+            if let Ok(document) = parse(&body, "prop", 2) {
+                prop_assert!(document.descendants().all(|node| node.ancestors().filter(Node::is_element).count() <= 2));
+            }
         }
     }
 }

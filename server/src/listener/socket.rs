@@ -3,6 +3,7 @@ use std::pin::Pin;
 use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, ready};
 
+use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_util::io::poll_read_buf;
@@ -11,6 +12,9 @@ use super::registry::Activity;
 
 /// rustls asks for one record at a time, and a system call for each would be a third of an upload's cost.
 const READ_AHEAD: usize = 128 << 10;
+/// The kernel would take megabytes for a slow reader, and the connection would look idle long before they had left.
+#[cfg(target_os = "linux")]
+const MOST_UNSENT: u32 = 512 << 10;
 
 /// A TCP stream whose writes count as progress. Reads do not, or a trickle of header bytes would hold it open.
 pub(super) struct Socket<'a> {
@@ -23,10 +27,19 @@ pub(super) struct Socket<'a> {
 
 impl<'a> Socket<'a> {
     pub(super) fn new(stream: &'a mut TcpStream, activity: &'a Activity) -> Self {
+        #[cfg(target_os = "linux")]
+        let _ = SockRef::from(&*stream).set_tcp_notsent_lowat(MOST_UNSENT);
         Self { stream, activity, ahead: Vec::new(), taken: 0 }
     }
 
-    fn note(&self, written: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
+    fn note(&self, mut written: Poll<io::Result<usize>>, slices: &[IoSlice]) -> Poll<io::Result<usize>> {
+        // The kernel wakes a writer only when much has left, but takes more as soon as the client has read anything.
+        if written.is_pending()
+            && self.activity.needs_probe.swap(false, Ordering::Relaxed)
+            && let Ok(len) = SockRef::from(&*self.stream).send_vectored(slices)
+        {
+            written = Poll::Ready(Ok(len));
+        }
         if written.is_ready() {
             self.activity.progressed.store(true, Ordering::Relaxed);
         }
@@ -61,7 +74,7 @@ impl AsyncRead for Socket<'_> {
 impl AsyncWrite for Socket<'_> {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut *self.stream).poll_write(context, bytes);
-        self.note(written)
+        self.note(written, &[IoSlice::new(bytes)])
     }
 
     fn poll_write_vectored(
@@ -70,7 +83,7 @@ impl AsyncWrite for Socket<'_> {
         slices: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut *self.stream).poll_write_vectored(context, slices);
-        self.note(written)
+        self.note(written, slices)
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -5,6 +5,9 @@ use sha2::{Digest, Sha256};
 
 /// The longest that a kernel's coarse file clock stands still.
 const CLOCK_TICK: Duration = Duration::from_millis(11);
+const SECOND: Duration = Duration::from_secs(1);
+/// How long after a file's date another version could still get the same second.
+const OPEN_DATE: Duration = Duration::from_millis(1050);
 
 /// What the store knows about a file or folder without reading it.
 #[derive(Clone, Copy, Debug)]
@@ -12,8 +15,8 @@ pub(crate) struct Entry {
     pub(crate) is_folder: bool,
     pub(crate) len: u64,
     pub(crate) modified: SystemTime,
-    changed: SystemTime,
-    inode: u64,
+    pub(crate) changed: SystemTime,
+    pub(super) inode: u64,
 }
 
 impl Entry {
@@ -46,14 +49,30 @@ impl Entry {
         ["\"", &hex::encode(&digest[..12]), "\""].concat()
     }
 
-    /// How long a further edit on disk could still get this one's timestamps, and so its ETag.
+    /// The date that clients are told. HTTP dates have whole seconds, and two versions must never share one.
+    /// So a file that was written a moment ago is dated a second back, which matches no later request.
+    pub(crate) fn last_modified(&self) -> SystemTime {
+        self.modified.min(SystemTime::now() - OPEN_DATE)
+    }
+
+    /// Whether a client can tell by their dates that this is the newer one.
+    pub(super) fn is_dated_after(&self, other: &Self) -> bool {
+        self.modified >= other.modified + SECOND
+    }
+
+    /// How long a further write could still get this one's timestamps, and so its ETag.
     ///
-    /// Our own writes need no such wait: each sets a modification time that no other has.
+    /// Our own writes need no such wait, where the file system keeps fractions of a second: each sets a modification
+    /// time that no other has.
     pub(super) fn unsettled_for(&self) -> Option<Duration> {
-        if self.is_folder || self.modified != self.changed {
-            return None;
-        }
-        CLOCK_TICK.checked_sub(self.changed.elapsed().ok()?)
+        let is_whole = |time: SystemTime| time.duration_since(UNIX_EPOCH).is_ok_and(|it| it.subsec_nanos() == 0);
+        let tick = match self {
+            Self { is_folder: true, .. } => return None,
+            _ if is_whole(self.modified) && is_whole(self.changed) => SECOND + CLOCK_TICK,
+            _ if self.modified == self.changed => CLOCK_TICK,
+            _ => return None,
+        };
+        tick.checked_sub(self.changed.elapsed().ok()?)
     }
 }
 

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::os::fd::OwnedFd;
 use std::{io, thread};
 
-use super::{Entry, Store, StorePath, members, settled, stat, subfolder};
+use super::{Entry, Store, StorePath, members, served, settled, subfolder};
 
 /// Fewer members than this are not worth a thread.
 const SMALLEST_SHARE: usize = 1024;
@@ -43,7 +43,7 @@ fn look_at(folder: &OwnedFd, path: &StorePath, names: &[(Vec<u8>, bool)]) -> io:
     let mut listed = Vec::with_capacity(names.len());
     for (name, _) in names {
         if let Ok(member) = path.join(name)
-            && let Some(entry) = settled(|| Ok(stat(folder, name)?.as_ref().and_then(Entry::of)))?
+            && let Some(entry) = settled(|| served(folder, name))?
         {
             listed.push((member, entry));
         }

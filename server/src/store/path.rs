@@ -88,6 +88,28 @@ impl StorePath {
         format!("{self}{}", if is_folder && !self.is_root() { "/" } else { "" })
     }
 
+    /// As a person would type it. Control characters, and bytes that are not UTF-8, stay percent-encoded.
+    pub(crate) fn to_text(&self) -> String {
+        let mut text = String::from("/");
+        for chunk in self.0.utf8_chunks() {
+            for character in chunk.valid().chars() {
+                if character.is_control() {
+                    text.extend(percent_encode(character.to_string().as_bytes(), ESCAPED));
+                } else {
+                    text.push(character);
+                }
+            }
+            text.extend(percent_encode(chunk.invalid(), ESCAPED));
+        }
+        text
+    }
+
+    /// Whether the path of a URL ends as only a folder's may: with a slash, or with a dot after one.
+    pub(crate) fn names_folder(url_path: &str) -> bool {
+        let last = url_path.rsplit('/').next().unwrap_or_default();
+        last.is_empty() || percent_decode_str(last).eq(*b".")
+    }
+
     pub(crate) fn as_bytes(&self) -> &[u8] {
         &self.0
     }
@@ -109,7 +131,7 @@ impl StorePath {
 }
 
 /// Letter case is ignored, because some file systems ignore it.
-fn is_reserved(name: &[u8]) -> bool {
+pub(super) fn is_reserved(name: &[u8]) -> bool {
     name.split_at_checked(RESERVED.len())
         .is_some_and(|(start, rest)| start.eq_ignore_ascii_case(RESERVED) && matches!(rest, [] | [b'-', ..]))
 }
@@ -178,6 +200,14 @@ mod tests {
             if let Ok(path) = names.iter().try_fold(StorePath::default(), |path, name| path.join(name)) {
                 prop_assert_eq!(StorePath::from_url(&path.to_string()), Ok(path));
             }
+        }
+
+        #[test]
+        fn every_spelling_of_a_path_gives_one_text(names in prop::collection::vec("[a é%#?+-]{1,4}", 1..4), gap in r"/|//|/\./") {
+            let encode = |name: &String| percent_encode(name.as_bytes(), NON_ALPHANUMERIC).to_string();
+            let url = names.iter().map(|name| gap.clone() + &encode(name)).collect::<String>();
+            prop_assert_eq!(StorePath::from_url(&url).unwrap().to_text(), format!("/{}", names.join("/")));
+            prop_assert!(!StorePath::names_folder(&url) && StorePath::names_folder(&(url + &gap)));
         }
 
         #[test]

@@ -1,102 +1,153 @@
 //! Copies and moves. What they replace stays until its successor is whole.
 
 use std::io;
-use std::os::fd::OwnedFd;
 
-use rustix::fs::Mode;
+use rustix::fs::{AtFlags, Mode};
+use rustix::io::Errno;
 
+use super::copy::Copying;
+use super::permissions::Permissions;
+use super::properties::Sidecars;
 use super::read::open_member;
-use super::tree::{erase, is_folder};
-use super::upload::{create_like, unique_time};
-use super::{Entry, Store, StorePath, TEMPORARY, members, stat, subfolder};
+use super::recovery::work_in;
+use super::tree::{PARTLY_DELETED, check_removable, erase};
+use super::upload::unique_time;
+use super::{ASIDE, Entry, PartlyDone, Place, Store, StorePath, is_same_file, is_temporary};
+use super::{members, served, stat, subfolder, tidied};
 
 impl Store {
     /// Copies a file, or a folder with or without its members.
     pub(crate) fn copy(&self, from: &StorePath, to: &StorePath, with_members: bool) -> io::Result<()> {
-        let ((source, name), (target, _)) = (self.parent(from)?, self.parent(to)?);
-        let (properties, staged) = (self.properties(from)?, self.temporary_name());
-        let copied = self.copy_member((&source, name), (&target, staged.as_bytes()), with_members);
-        let placed = copied.and_then(|()| self.put_in_place(&target, staged.as_bytes(), to));
-        placed.and(erase(&target, staged.as_bytes()))?;
-        self.set_properties(to, properties)
+        let (source, name) = self.parent(from)?;
+        let (target, new_name) = self.parent(to)?;
+        work_in(&target);
+        let copying = if with_members { Copying::Deep } else { Copying::Shallow };
+        self.place_copy(Place { folder: &source, name }, Place { folder: &target, name: new_name }, copying)
     }
 
     pub(crate) fn rename(&self, from: &StorePath, to: &StorePath) -> io::Result<()> {
-        let ((source, name), properties) = (self.parent(from)?, self.properties(from)?);
-        if let (Some(new), Some(old)) = (self.entry(from)?, self.entry(to)?)
-            && !new.is_folder
-            && new.modified <= old.modified
-        {
-            // Or a client that asks by date would keep what it has. Only a file's owner may set its time.
-            let _ = open_member(&source, name).and_then(|file| file.set_modified(unique_time()));
-        }
-        match self.put_in_place(&source, name, to) {
+        let (source, name) = self.parent(from)?;
+        let (target, new_name) = self.parent(to)?;
+        work_in(&target);
+        self.settle_properties(&source, name)?;
+        let old = Place { folder: &source, name };
+        let new = Place { folder: &target, name: new_name };
+
+        match self.put_in_place(old, new, stored_properties(old)?.as_deref()) {
+            // Another file system, or a folder in a lower layer of overlayfs.
             Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {
-                // A copy leaves links and pipes out, and removing the source would then destroy them.
-                if !is_all_served(&source, name)? {
-                    return Err(io::ErrorKind::PermissionDenied.into());
-                }
-                return self.copy(from, to, true).and_then(|()| self.remove(from));
+                check_removable(&source, name)?;
+                self.place_copy(old, new, Copying::ToMove)?;
+                return self.remove(from).map_err(PartlyDone::because("it was copied, but the source is still there"));
             }
             placed => placed?,
         }
-        self.set_properties(to, properties)?;
-        self.forget_properties(&source, name)?;
-        self.sync(&source)
-    }
-
-    /// File over file is one step. A rename cannot replace a folder, so that steps aside first.
-    fn put_in_place(&self, source: &OwnedFd, name: &[u8], to: &StorePath) -> io::Result<()> {
-        let (target, new_name) = self.parent(to)?;
-        let old =
-            stat(&target, new_name)?.map(|old| Entry::of(&old).ok_or(io::ErrorKind::PermissionDenied)).transpose()?;
-        let moves_folder = is_folder(source, name)?;
-        if !old.is_some_and(|old| old.is_folder || moves_folder) {
-            rustix::fs::renameat(source, name, &target, new_name)?;
-            return self.sync(&target);
-        }
-        let aside = self.temporary_name();
-        rustix::fs::renameat(&target, new_name, &target, &aside)?;
-        if let Err(error) = rustix::fs::renameat(source, name, &target, new_name) {
-            rustix::fs::renameat(&target, &aside, &target, new_name)?;
-            return Err(error.into());
-        }
-        self.sync(&target)?;
-        if let Err(error) = erase(&target, aside.as_bytes()) {
-            tracing::warn!("cannot remove all that {to} held before; the next start tries again: {error}");
+        self.sync_change(&source)?;
+        // Where the file system ignores letter case, the old name may be the new one.
+        if matches!(stat(&source, name), Ok(None)) {
+            tidied(self.forget_properties(&source, name));
         }
         Ok(())
     }
 
-    fn copy_member(&self, from: (&OwnedFd, &[u8]), to: (&OwnedFd, &[u8]), with_members: bool) -> io::Result<()> {
-        let Some(original) = stat(from.0, from.1)? else { return Ok(()) };
-        match Entry::of(&original) {
-            None => Ok(()),
-            Some(entry) if !entry.is_folder => {
-                let mut copy = create_like(to.0, to.1, Some(&original))?;
-                io::copy(&mut open_member(from.0, from.1)?, &mut copy)?;
-                copy.set_modified(unique_time())?;
-                self.sync(copy)
-            }
-            Some(_) => {
-                rustix::fs::mkdirat(to.0, to.1, Mode::from_raw_mode(original.st_mode & 0o777) | Mode::RWXU)?;
-                let (source, target) = (subfolder(from.0, from.1)?, subfolder(to.0, to.1)?);
-                for (name, _) in if with_members { members(&source)? } else { Vec::new() } {
-                    if !name.starts_with(TEMPORARY.as_bytes()) {
-                        self.copy_member((&source, &name), (&target, &name), true)?;
-                    }
-                }
-                self.sync(target)
-            }
+    fn place_copy(&self, from: Place, to: Place, copying: Copying) -> io::Result<()> {
+        let is_file =
+            |place: Place| Ok::<_, io::Error>(served(place.folder, place.name)?.is_some_and(|it| !it.is_folder));
+        let rewrites = copying != Copying::ToMove && is_file(from)? && is_file(to)?;
+        let replaced = if rewrites { Permissions::of(to.folder, to.name)? } else { None };
+        let properties = stored_properties(from)?;
+
+        let name = self.temporary_name();
+        let staged = Place { folder: to.folder, name: name.as_bytes() };
+        self.copy_tree(from, staged, copying, replaced)
+            .and_then(|()| self.put_in_place(staged, to, properties.as_deref()))
+            .inspect_err(|_| tidied(erase(staged.folder, staged.name)))
+    }
+
+    /// Gives `from` the name `to`, and the properties. After an error that is not [`PartlyDone`], nothing has changed.
+    fn put_in_place(&self, from: Place, to: Place, properties: Option<&[u8]>) -> io::Result<()> {
+        let new = served(from.folder, from.name)?.ok_or(io::ErrorKind::NotFound)?;
+        let old = stat(to.folder, to.name)?.map(|old| Entry::of(&old).ok_or(io::ErrorKind::PermissionDenied));
+        let old = old.transpose()?;
+        if old.is_some_and(|old| old.is_folder) {
+            check_removable(to.folder, to.name)?;
         }
+        let has_sent = self.send_properties_ahead(to.folder, to.name, &new, properties)?;
+
+        // Or a client that asks by date would keep what it has. Only a file's owner may set its time.
+        let needs_new_date = old.is_some_and(|old| !new.is_folder && !new.is_dated_after(&old));
+        let set_date = |date| drop(open_member(from.folder, from.name).and_then(|file| file.set_modified(date)));
+        if needs_new_date {
+            set_date(unique_time());
+        }
+        let needs_room = old.is_some_and(|old| old.is_folder || new.is_folder);
+        let replaced = if needs_room { self.replace_folder(from, to) } else { replace_file(from, to).map(|()| None) };
+        let aside = replaced.inspect_err(|_| {
+            if needs_new_date {
+                set_date(new.modified);
+            }
+            tidied(self.recall_properties(to.folder, to.name, &new));
+        })?;
+
+        self.sync_change(to.folder)?;
+        if has_sent {
+            tidied(self.receive_properties(to.folder, to.name, &new));
+        }
+        if let Some(aside) = aside {
+            // Renamed first, so that no sweep puts half of it back.
+            let doomed = self.temporary_name();
+            let renamed = rustix::fs::renameat(to.folder, &aside, to.folder, &doomed);
+            tidied(erase(to.folder, if renamed.is_ok() { doomed.as_bytes() } else { aside.as_bytes() }));
+        }
+        Ok(())
+    }
+
+    /// A rename cannot replace a folder, or replace a file with one. So the old one first moves into a folder of its
+    /// own, from which a sweep puts it back if a crash comes between the two renames. Returns that folder's name.
+    fn replace_folder(&self, from: Place, to: Place) -> io::Result<Option<String>> {
+        let aside = format!("{ASIDE}{}", davkeep_certs::random_hex::<8>());
+        rustix::fs::mkdirat(to.folder, &aside, Mode::RWXU)?;
+        let swap = || {
+            match rustix::fs::renameat(to.folder, to.name, subfolder(to.folder, aside.as_bytes())?, to.name) {
+                // overlayfs renames no folder of a lower layer. Only our own copy is sure to go in its place.
+                Err(Errno::XDEV) if is_temporary(from.name) => {
+                    erase(to.folder, to.name).map_err(PartlyDone::because(PARTLY_DELETED))?;
+                    return rename(from, to).map_err(PartlyDone::because("the destination was only deleted"));
+                }
+                renamed => renamed?,
+            }
+            rename(from, to)
+        };
+        if let Err(error) = swap() {
+            self.put_back(to.folder, aside.as_bytes())
+                .map_err(PartlyDone::because("the destination is hidden until the server starts again"))?;
+            tidied(erase(to.folder, aside.as_bytes()));
+            return Err(error);
+        }
+        Ok(Some(aside))
     }
 }
 
-fn is_all_served(folder: &OwnedFd, name: &[u8]) -> io::Result<bool> {
-    let Some(entry) = stat(folder, name)?.as_ref().and_then(Entry::of) else { return Ok(false) };
-    if !entry.is_folder {
-        return Ok(true);
+fn replace_file(from: Place, to: Place) -> io::Result<()> {
+    let is_one_file = match (stat(from.folder, from.name)?, stat(to.folder, to.name)?) {
+        (Some(new), Some(old)) => is_same_file(&new, &old),
+        _ => false,
+    };
+    rename(from, to)?;
+    // Between two hard links, a rename does nothing. The listing tells those from one name in two letter cases.
+    if is_one_file && members(from.folder)?.iter().any(|(name, _)| name == from.name) {
+        rustix::fs::unlinkat(from.folder, from.name, AtFlags::empty())?;
     }
-    let below = subfolder(folder, name)?;
-    members(&below)?.iter().try_fold(true, |so_far, (member, _)| Ok(so_far && is_all_served(&below, member)?))
+    Ok(())
+}
+
+fn rename(from: Place, to: Place) -> io::Result<()> {
+    Ok(rustix::fs::renameat(from.folder, from.name, to.folder, to.name)?)
+}
+
+fn stored_properties(of: Place) -> io::Result<Option<Vec<u8>>> {
+    match (Sidecars::of(of.folder)?, served(of.folder, of.name)?) {
+        (Some(sidecars), Some(entry)) => sidecars.stored(of.name, &entry),
+        _ => Ok(None),
+    }
 }

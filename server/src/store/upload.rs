@@ -4,11 +4,14 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use rustix::fs::{AtFlags, Gid, Mode, OFlags, Stat, Uid};
+use rustix::fs::{AtFlags, Mode, OFlags};
 
+use super::permissions::Permissions;
+use super::recovery::work_in;
 use super::{Entry, Store, StorePath, stat};
 
 const WRITE_BEHIND: u64 = 16 << 20;
+const SLOW_SYNC: Duration = Duration::from_millis(40);
 
 /// A new version of a file, which nobody sees before [`Store::commit`]. Dropping it removes it.
 pub(crate) struct Upload {
@@ -21,39 +24,49 @@ pub(crate) struct Upload {
 }
 
 impl Store {
-    /// Starts a new version of `path`, with the owner and mode of the present one.
+    /// Starts a new version of `path`.
     pub(crate) fn begin(&self, path: &StorePath) -> io::Result<Upload> {
         let (folder, name) = self.parent(path)?;
         let old = stat(&folder, name)?;
         if old.as_ref().is_some_and(|old| Entry::of(old).is_none()) {
             return Err(io::ErrorKind::PermissionDenied.into());
         }
-        self.begin_in(folder, old.as_ref())
+        self.begin_in(folder, old.is_some())
     }
 
-    /// Makes `upload` the file at `path`. Once this returns, a crash cannot undo it.
-    pub(crate) fn commit(&self, upload: Upload, path: &StorePath, is_new: bool) -> io::Result<Entry> {
+    /// Makes `upload` the file at `path`, with the old one's permissions. Once this returns, a crash cannot undo it.
+    pub(crate) fn commit(&self, upload: Upload, path: &StorePath) -> io::Result<Entry> {
         // Looked up anew: the folder in which the upload began may have been moved since.
         let (folder, name) = self.parent(path)?;
-        if is_new {
-            self.forget_properties(&folder, name)?;
+        match Permissions::of(&folder, name)? {
+            Some(permissions) => {
+                permissions.give_to(&upload.file)?;
+                self.settle_properties(&folder, name)?;
+            }
+            None => self.forget_properties(&folder, name)?,
         }
         self.commit_in(upload, folder, name)
     }
 
-    pub(super) fn begin_in(&self, folder: OwnedFd, like: Option<&Stat>) -> io::Result<Upload> {
+    pub(super) fn begin_in(&self, folder: OwnedFd, is_private: bool) -> io::Result<Upload> {
+        work_in(&folder);
         let name = self.temporary_name();
-        let file = create_like(&folder, name.as_bytes(), like)?;
+        let file = create(&folder, name.as_bytes(), is_private)?;
         Ok(Upload { file, folder, name: Some(name), to_sync: self.fsync.then_some(0) })
     }
 
     pub(super) fn commit_in(&self, mut upload: Upload, folder: impl AsFd, name: &[u8]) -> io::Result<Entry> {
-        upload.file.set_modified(unique_time())?;
-        self.sync(&upload.file)?;
+        let date = unique_time();
+        upload.file.set_modified(date)?;
+        self.sync_file(&upload.file)?;
+        // Meanwhile a client may have been told the old version's date, which may lie in the same second.
+        if date.elapsed().is_ok_and(|wait| wait > SLOW_SYNC) {
+            upload.file.set_modified(unique_time())?;
+        }
         rustix::fs::renameat(&upload.folder, upload.name.as_deref().unwrap_or_default(), &folder, name)?;
         upload.name = None;
         let written = rustix::fs::fstat(&upload.file)?;
-        self.sync(&folder)?;
+        self.sync_change(&folder)?;
         Entry::of(&written).ok_or_else(|| io::ErrorKind::InvalidData.into())
     }
 }
@@ -84,19 +97,11 @@ impl Drop for Upload {
     }
 }
 
-/// Creates a file that is never more readable than `like`, not even for a moment.
-pub(super) fn create_like(folder: impl AsFd, name: &[u8], like: Option<&Stat>) -> io::Result<File> {
+/// A file that will get another's permissions is private until then. Any other has the server's umask.
+pub(super) fn create(folder: impl AsFd, name: &[u8], is_private: bool) -> io::Result<File> {
     let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-    let mode = Mode::from_raw_mode(if like.is_some() { 0o600 } else { 0o666 });
-    let file = rustix::fs::openat(folder, name, flags, mode)?;
-    if let Some(like) = like {
-        // Only root may give a file away, and some file systems have no modes; the file then stays private.
-        let (owner, group) = (Some(Uid::from_raw(like.st_uid)), Some(Gid::from_raw(like.st_gid)));
-        let grouped = rustix::fs::fchown(&file, owner, group).or_else(|_| rustix::fs::fchown(&file, None, group));
-        let _ =
-            rustix::fs::fchmod(&file, Mode::from_raw_mode(like.st_mode & if grouped.is_ok() { 0o777 } else { 0o707 }));
-    }
-    Ok(file.into())
+    let mode = Mode::from_raw_mode(if is_private { 0o600 } else { 0o666 });
+    Ok(rustix::fs::openat(folder, name, flags, mode)?.into())
 }
 
 /// Starts the disk on what has arrived, and frees what it has finished. So the final sync is short, and a large

@@ -28,9 +28,14 @@ mount -t tmpfs -o mode=755 none /var; mkdir /var/lib; mount -t tmpfs -o mode=755
 PATH=$PATH:/usr/sbin USER=root
 sudo() { if [ "$1" = -u ]; then user=$2; shift 2; runuser -u "$user" -- "$@"; else "$@"; fi; }
 systemctl() {
+  DAVKEEP_FLAGS=$(sed -n 's/^DAVKEEP_FLAGS=//p' /etc/davkeep/flags)
+  if [ "$1" = reload ]; then
+    sed -n 's/^ExecReload=//p' /etc/systemd/system/davkeep.service >reload.sh
+    MAINPID=$service DAVKEEP_FLAGS=$DAVKEEP_FLAGS setpriv --reuid davkeep --regid davkeep --clear-groups sh -e <reload.sh
+    return
+  fi
   if [ "$1" = disable ]; then kill $service; wait $service; rm -r /etc/davkeep /var/lib/davkeep; return; fi
   install -do davkeep -m 700 /var/lib/davkeep
-  DAVKEEP_FLAGS=$(sed -n 's/^DAVKEEP_FLAGS=//p' /etc/davkeep/flags)
   start=$(sed -n 's/^ExecStart=//p' /etc/systemd/system/davkeep.service)
   eval "setpriv --reuid davkeep --regid davkeep --clear-groups $start" '>serve.out &'
   service=$!; trap 'kill $service' EXIT
@@ -124,6 +129,7 @@ fn an_operator_installs_backs_up_restores_and_replaces_the_ca() {
     let unit = fs::read_to_string(repository().join("packaging/davkeep.service")).unwrap();
     let said = follow("docs/service.md", &[("davkeep.service", unit)], MACHINE);
     assert_eq!(said.matches(r#""status":"ok""#).count(), 3, "{said}");
+    assert_contains(&said, "the configuration was reloaded");
     assert!(said.contains("Retired the old CA") && !said.contains("needs one now"), "{said}");
 }
 

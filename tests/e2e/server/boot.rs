@@ -93,7 +93,7 @@ fn a_link_waits_for_its_file_survives_a_restart_and_works_once() {
     let fetched = fetch(&machine(&server), "GET", &link).is(200);
     assert_eq!((&*fetched.text(), fetched.header("content-type")), (CONFIG, "application/vnd.coreos.ignition+json"));
     server.assert_logs("link fetched link=");
-    server.assert_logs("path=/a%20b.ign creator=cert:admin client=127.0.0.1");
+    server.assert_logs("path=\"/a b.ign\" creator=cert:admin client=127.0.0.1");
 
     let server = server.restart(Signal::KILL, &BOOT);
     assert_eq!(["GET", "HEAD"].map(|method| fetch(&machine(&server), method, &link).status), [404; 2]);
@@ -203,4 +203,39 @@ fn a_file_that_would_break_a_boot_is_refused_with_the_reason() {
     server.write("files/a.ign", "");
     machine(&server).get("/a.ign").is(503);
     Davkeep::start(&[]).admin().put("/a.ign", "without a boot listener").is(201);
+}
+
+#[test]
+fn spent_links_do_not_count_and_the_limit_names_its_setting() {
+    let server = Davkeep::configured("[limits]\nlinks_per_caller = 1", &BOOT);
+    server.write("files/secret", "x");
+    for _ in 0..3 {
+        let link = link(&server, &["/secret"]);
+        assert_contains(server.command(&["link", "/secret"]).stderr, "links_per_caller");
+        fetch(&machine(&server), "GET", &link).is(200);
+    }
+}
+
+#[test]
+fn a_config_that_declares_too_much_is_refused_before_its_body() {
+    let head = "PUT /a.ign HTTP/1.1\r\nHost: a\r\nContent-Length: 1073741824\r\nExpect: 100-continue\r\n\r\n";
+    let server = Davkeep::start(&BOOT);
+    let answer = server.admin().raw(head);
+    assert!(answer.starts_with("HTTP/1.1 422") && answer.contains("64 MiB"), "{answer}");
+}
+
+#[test]
+fn a_link_that_opens_nothing_is_listed_as_dead_with_the_reason() {
+    let rule = allow("cert:*", "/", "write");
+    let server = Davkeep::configured(&rule, &BOOT);
+    post(&server.issue("a", &[]), &json!({ "path": "/secret" })).is(201);
+    let listed = || {
+        let links: Value = serde_json::from_str(&server.run(&["links", "list"])).unwrap();
+        format!("{} {}", links[0]["status"], links[0]["reason"])
+    };
+    assert_eq!(listed(), r#""live" null"#);
+    server.reload("");
+    assert_eq!(listed(), r#""dead" "its creator has lost the right to write the file""#);
+    server.run(&["cert", "revoke", "a"]);
+    assert_eq!(listed(), r#""dead" "the certificate that made it is revoked""#);
 }

@@ -9,7 +9,7 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 
 use super::allow;
 
-fn params(name: &str, hosts: &[&str]) -> CertificateParams {
+pub(super) fn params(name: &str, hosts: &[&str]) -> CertificateParams {
     let mut params = CertificateParams::new(hosts.iter().map(ToString::to_string).collect::<Vec<_>>()).unwrap();
     params.distinguished_name = rcgen::DistinguishedName::new();
     if !name.is_empty() {
@@ -18,7 +18,7 @@ fn params(name: &str, hosts: &[&str]) -> CertificateParams {
     params
 }
 
-fn outside_ca(server: &Davkeep, file: &str) -> CertifiedIssuer<'static, KeyPair> {
+pub(super) fn outside_ca(server: &Davkeep, file: &str) -> CertifiedIssuer<'static, KeyPair> {
     let mut params = params(file, &[]);
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     let ca = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
@@ -27,7 +27,7 @@ fn outside_ca(server: &Davkeep, file: &str) -> CertifiedIssuer<'static, KeyPair>
 }
 
 /// A certificate and its key, as one PEM text.
-fn signed(ca: &CertifiedIssuer<KeyPair>, name: &str, hosts: &[&str]) -> String {
+pub(super) fn signed(ca: &CertifiedIssuer<KeyPair>, name: &str, hosts: &[&str]) -> String {
     let key = KeyPair::generate().unwrap();
     params(name, hosts).signed_by(&key, ca).unwrap().pem() + &key.serialize_pem()
 }
@@ -52,7 +52,9 @@ fn issue_prints_a_rule_that_works_and_refuses_unsafe_names() {
     server.issue("web1", &[]).get("/hosts/web1/token").is(200);
 
     let summary = Summary::of(&pem::read_certificates(&server.path("out/web1.crt")).unwrap()[0]).unwrap();
-    assert_eq!(summary.not_after.duration_since(summary.not_before).unwrap().as_secs() / 86_400, 2);
+    // Two days of life, and one that it is dated back.
+    assert_eq!(summary.not_after.duration_since(summary.not_before).unwrap().as_secs(), 3 * 86_400);
+    assert!(said.contains("cert:*") && !said.contains("no access"), "{said}");
     for name in ["../x", "Web1", "a b", ".a", "é", ""] {
         assert_contains(server.command(&["cert", "issue", name, "--out", "out"]).stderr, "is not a valid name");
     }

@@ -91,3 +91,48 @@ fn metrics_count_responses_and_show_expiry() {
         &format!("davkeep_certificate_expiry_timestamp_seconds{{certificate=\"server\"}} {expiry}\n"),
     );
 }
+
+#[test]
+fn a_bad_value_is_answered_with_a_good_one() {
+    let folder = Davkeep::folder();
+    for (config, example) in [
+        ("[limits]\nupload_size = \"1 gig\"", "upload_size = \"16 GiB\""),
+        ("[limits]\nconnections = \"10\"", "connections = 4096"),
+        ("[limits]\nstall_timeout=30", "stall_timeout = \"30s\""),
+        ("limits = { xml_depth = 3, path_length = -1 }", "path_length = 2048"),
+        ("boot.public = \"/pub\"", "public = [\"/pub\"]"),
+    ] {
+        std::fs::write(folder.path().join("davkeep.toml"), config).unwrap();
+        assert_contains(
+            Davkeep::refusal(folder.path(), &["--config", "davkeep.toml"]),
+            &format!("for example: {example}"),
+        );
+    }
+    Davkeep::configured(&(allow("cert:*", "/", "READ") + "[limits]\nupload_size = 4"), &[])
+        .admin()
+        .put("/a", "12345")
+        .is(413);
+}
+
+#[test]
+fn check_gives_the_verdict_that_a_start_or_a_reload_would() {
+    let server = Davkeep::configured("", &[]);
+    server.write("files/users", "");
+    let check = |config: &str, flags: &[&str]| {
+        server.write("new.toml", config);
+        let output = server.command(&[&["check", "--config", "new.toml"], flags].concat());
+        (output.status.code().unwrap(), String::from_utf8(output.stderr).unwrap())
+    };
+    assert_eq!(check(&allow("cert:*", "/", "read"), &["--for-reload"]), (0, String::new()));
+    assert_eq!(check("limits.threads = 1", &[]), (0, String::new()));
+    for (config, flags, reason) in [
+        ("acess = 1", &[][..], "line 1: unknown field `acess`"),
+        ("client_cas.corp = \"absent.pem\"", &[], "absent.pem"),
+        ("boot.http_listen = \"8080\"", &[], "HOST:PORT"),
+        ("passwords.htpasswd = \"files/users\"", &["--root", "files"], "inside the root"),
+        ("limits.threads = 1", &["--for-reload"], "needs a restart"),
+    ] {
+        let (code, said) = check(config, flags);
+        assert!(code == 1 && said.contains(reason), "{config}: {said}");
+    }
+}

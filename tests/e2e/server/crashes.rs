@@ -1,59 +1,37 @@
 //! kill -9, and damage to the state folder.
 
+use std::io::Write;
 use std::time::Duration;
 use std::{fs, thread};
 
-use davkeep_tests::{Client, Daemon, Davkeep, assert_contains, names};
+use davkeep_tests::{Daemon, Davkeep, assert_contains, binary, eventually, names, rest_of, run};
 use rustix::process::Signal;
 
 /// Seeded, so that a failure comes back.
-fn moments(longest: Duration) -> impl Iterator<Item = Duration> {
+pub(super) fn moments(longest: Duration) -> impl Iterator<Item = Duration> {
     let next = |seed: &u64| Some(seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1));
     std::iter::successors(Some(1), next).map(move |seed| longest.mul_f64((seed >> 11) as f64 / (1u64 << 53) as f64))
 }
 
-/// Some fit one write of the server's, and some take several.
-fn content(version: u64) -> Vec<u8> {
-    version.to_le_bytes().repeat([1, 500, 40_000, 160_000][version as usize % 4])
-}
-
-/// Writes ever newer versions until the server is gone, and returns the last that was acknowledged.
-fn upload(client: &Client, path: &str, mut version: u64) -> u64 {
-    while let Ok(reply) = client.try_send("PUT", path, &[], content(version + 1)) {
-        reply.is(204);
-        version += 1;
-    }
-    version
-}
-
 #[test]
-fn a_hundred_kills_during_uploads_lose_nothing_and_leave_nothing() {
-    let mut server = Davkeep::start(&[]);
-    let (files, mut versions) = (["a", "b", "c", "d"], [0; 4]);
-    files.iter().for_each(|name| server.write(&format!("files/deep/{name}"), content(0)));
-    let mut rounds_with_leftovers = 0;
-    for moment in moments(Duration::from_millis(120)).take(100) {
-        let client = server.admin();
-        let acknowledged = thread::scope(|scope| {
-            let client = &client;
-            let writers = [0, 1, 2, 3]
-                .map(|index| scope.spawn(move || upload(client, &format!("/deep/{}", files[index]), versions[index])));
-            thread::sleep(moment);
-            server.daemon.stop(Signal::KILL);
-            writers.map(|writer| writer.join().unwrap())
-        });
-        rounds_with_leftovers += usize::from(names(server.path("files/deep")) != files);
-        server = Davkeep::start_in(server.folder, &[]);
+fn a_second_server_on_a_root_leaves_the_uploads_of_the_first_alone() {
+    let server = Davkeep::start(&[]);
+    server.write("files/inner/.davkeep-tmp-dead-0", "left by a crash");
+    server.write("files/inner/busy/other", "");
+    let half = "x".repeat(2 << 20);
+    let head =
+        format!("PUT /inner/busy/file HTTP/1.1\r\nHost: a\r\nConnection: close\r\nContent-Length: {}\r\n\r\n", 4 << 20);
+    let mut upload = server.admin().begin(head + &half);
+    eventually("the upload has begun", || names(server.path("files/inner/busy")).len() == 2);
 
-        assert_eq!(names(server.path("files/deep")), files);
-        for (index, name) in files.iter().enumerate() {
-            let found = fs::read(server.path(&format!("files/deep/{name}"))).unwrap();
-            let version =
-                [acknowledged[index], acknowledged[index] + 1].into_iter().find(|version| found == content(*version));
-            versions[index] = version.expect("the file is the acknowledged version, or the one in flight");
-        }
+    for root in ["files", "files/inner"] {
+        run(std::process::Command::new(binary("davkeep"))
+            .args(["run", "--root", root, "true"])
+            .current_dir(server.path("")));
     }
-    assert!(rounds_with_leftovers > 0 && versions.iter().all(|version| *version > 0), "no kill met a write");
+    upload.write_all(half.as_bytes()).unwrap();
+    assert_contains(rest_of(upload), "HTTP/1.1 201");
+    assert_eq!(names(server.path("files/inner")), ["busy"]);
 }
 
 #[test]

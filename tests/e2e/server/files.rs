@@ -42,7 +42,11 @@ fn conditional_requests_are_obeyed_by_every_method() {
     let (_server, client) = start();
     let etag = client.put("/file", "old").is(201).header("etag").to_owned();
     let (weak, listed) = (format!("W/{etag}"), format!("\"other\", {etag}"));
-    let modified = client.get("/file").header("last-modified").to_owned();
+    let mut modified = String::new();
+    eventually("no other version can get the file's date", || {
+        modified = client.get("/file").header("last-modified").to_owned();
+        client.status("GET", "/file", &[("if-modified-since", &modified)]) == 304
+    });
     let past = "Sat, 01 Jan 2000 00:00:00 GMT";
     for (name, value, status) in [
         ("if-none-match", &*weak, 304),
@@ -51,6 +55,7 @@ fn conditional_requests_are_obeyed_by_every_method() {
         ("if-match", &*weak, 412),
         ("if-modified-since", &*modified, 304),
         ("if-modified-since", past, 200),
+        ("if-modified-since", "Fri, 01 Jan 2500 00:00:00 GMT", 304),
         ("if-unmodified-since", past, 412),
         ("if", "([\"other\"])", 412),
     ] {

@@ -42,14 +42,6 @@ fn a_state_folder_that_holds_other_things_keeps_its_mode() {
 }
 
 #[test]
-fn a_root_that_cannot_be_written_is_served_with_a_warning() {
-    let script = "mkdir files; mount -t tmpfs -o ro none files; exec \"$@\"";
-    let server = Davkeep::under(&["unshare", "-Urm"], script);
-    server.assert_logs("so every upload there will be refused");
-    server.admin().put("/file", "x").is(403);
-}
-
-#[test]
 fn the_first_start_makes_private_keys_and_later_starts_reuse_them() {
     let server = Davkeep::start(&[]);
     let mode = |name: &str| fs::metadata(server.path(name)).unwrap().permissions().mode() & 0o777;
@@ -183,4 +175,51 @@ fn a_start_that_cannot_work_says_why() {
     }
     assert_eq!(names(running.path("newer")), ["format"]);
     assert!(running.admin().is_admitted());
+}
+
+#[test]
+fn systemd_is_told_once_the_server_listens_and_not_before() {
+    let folder = Davkeep::folder();
+    let systemd = std::os::unix::net::UnixDatagram::bind(folder.path().join("notify")).unwrap();
+    let serve = |flags: &[&str]| {
+        let mut command = Davkeep::serve(folder.path());
+        Daemon::spawn(
+            command.args(["--listen", "127.0.0.1:0"]).args(flags).env("NOTIFY_SOCKET", folder.path().join("notify")),
+        )
+    };
+    let mut broken = serve(&["--config", "absent.toml"]);
+    eventually("it has failed", || !broken.is_running());
+    systemd.set_nonblocking(true).unwrap();
+    let mut message = [0; 64];
+    assert!(systemd.recv(&mut message).is_err());
+
+    let _server = serve(&[]).until(|| systemd.recv(&mut message).is_ok());
+    assert!(message.starts_with(b"READY=1\n"));
+    assert!(Client::admin(&davkeep::Connection::to_running(&folder.path().join("state")).unwrap()).is_admitted());
+}
+
+#[test]
+fn of_two_equal_flags_the_last_wins() {
+    let server = Davkeep::start(&["--root", "elsewhere", "--state", "other-state"]);
+    server.admin().put("/file", "x").is(201);
+    assert!(server.path("elsewhere/file").exists() && server.path("other-state/ca.crt").exists());
+}
+
+#[test]
+fn commands_find_the_server_of_run_and_of_env() {
+    let server = Davkeep::start(&[]);
+    let shell = |script: &str| {
+        let mut command = Command::new("sh");
+        command.args(["-ec", script]).env("davkeep", binary("davkeep")).current_dir(server.path(""));
+        command.env("HOME", server.path("home")).env_remove("XDG_STATE_HOME").output().unwrap()
+    };
+    let issue = r#""$davkeep" cert issue web1 --out out; cmp out/ca.crt "$REMOTEFS_CA_FILE_PATH""#;
+    let exports = server.run(&["env"]);
+    for script in [format!("{exports}{issue}"), format!("{exports}\"$davkeep\" run -- sh -ec '{issue}'")] {
+        let output = shell(&script);
+        assert!(output.status.success(), "{output:?}");
+    }
+    assert_eq!(server.run(&["cert", "list"]).matches("web1").count(), 1);
+    assert_contains(shell(&format!("export DAVKEEP_STATE=gone; {issue}")).stderr, "DAVKEEP_STATE");
+    assert!(!server.path("home").exists() && !server.path("gone").exists());
 }

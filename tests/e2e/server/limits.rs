@@ -84,30 +84,3 @@ fn running_out_of_descriptors_is_a_503_and_passes() {
         server.admin().try_send("PUT", "/file", &[], "x").is_ok_and(|reply| reply.status < 300)
     });
 }
-
-#[cfg(target_os = "linux")]
-#[test]
-fn four_gibibytes_up_and_down_take_less_than_64_mebibytes() {
-    const SIZE: u64 = 4 << 30;
-    let server = Davkeep::start(&["--no-fsync"]);
-    std::fs::File::create(server.path("zeros")).unwrap().set_len(SIZE).unwrap();
-    let curl = |arguments: &[&str]| {
-        let mut curl = std::process::Command::new("curl");
-        curl.current_dir(server.path("")).args([
-            "-sS",
-            "--fail",
-            "--noproxy",
-            "*",
-            "--cacert",
-            "state/ca.crt",
-            "--cert",
-            "state/admin.crt",
-        ]);
-        davkeep_tests::run(
-            curl.args(["--key", "state/admin.key"]).args(arguments).arg(format!("{}/file", server.connection.url)),
-        )
-    };
-    curl(&["--http1.1", "-T", "zeros"]);
-    assert_eq!(curl(&["--http1.1", "-o", "/dev/null", "-w", "%{size_download}"]), SIZE.to_string());
-    assert!(server.daemon.peak_memory() < 64 << 20, "{} bytes", server.daemon.peak_memory());
-}

@@ -5,14 +5,14 @@ use rustix::process::Signal;
 
 use super::{allow, start};
 
-pub(super) fn lock(client: &Client, path: &str, scope: &str, headers: &[(&str, &str)]) -> Reply {
+pub(crate) fn lock(client: &Client, path: &str, scope: &str, headers: &[(&str, &str)]) -> Reply {
     let body = format!(
         r#"<lockinfo xmlns="DAV:"><lockscope><{scope}/></lockscope><locktype><write/></locktype><owner>me</owner></lockinfo>"#
     );
     client.send("LOCK", path, headers, body)
 }
 
-fn condition(reply: &Reply) -> String {
+pub(crate) fn condition(reply: &Reply) -> String {
     format!("({})", reply.header("lock-token"))
 }
 
@@ -101,4 +101,22 @@ fn a_token_counts_wherever_it_stands_in_the_header() {
     let token = lock(&client, "/file", "exclusive", &[]).is(201).header("lock-token").to_owned();
     client.send("PUT", "/file", &[("if", &format!("(Not {token}) (Not <DAV:no-lock>)"))], "x").is(204);
     client.send("LOCK", "/file", &[("if", &format!("({token}) (Not <DAV:no-lock>)"))], "").is(200);
+}
+
+#[test]
+fn a_lock_whose_file_went_during_a_crash_is_gone_at_the_next_start() {
+    let mut server = Davkeep::start(&[]);
+    lock(&server.admin(), "/file", "exclusive", &[]).is(201);
+    server.daemon.stop(Signal::KILL);
+    std::fs::remove_file(server.path("files/file")).unwrap();
+    Davkeep::start_in(server.folder, &[]).admin().put("/file", "x").is(201);
+}
+
+#[test]
+fn one_lock_writes_no_more_for_the_others() {
+    let server = Davkeep::start(&[]);
+    let client = server.admin();
+    (0..50).for_each(|index| drop(lock(&client, &format!("/{index}"), "exclusive", &[]).is(201)));
+    let mut find = std::process::Command::new("find");
+    assert_eq!(davkeep_tests::run(find.arg(server.path("state")).args(["-type", "f", "-size", "+2048c"])), "");
 }

@@ -5,12 +5,12 @@ use rustix::process::Signal;
 
 use super::start;
 
-pub(super) fn patch(client: &Client, path: &str, instructions: &str) -> String {
+pub(crate) fn patch(client: &Client, path: &str, instructions: &str) -> String {
     let body = format!(r#"<propertyupdate xmlns="DAV:" xmlns:x="urn:x" xml:lang="fr">{instructions}</propertyupdate>"#);
     client.send("PROPPATCH", path, &[], body).is(207).text()
 }
 
-fn all(client: &Client, path: &str) -> String {
+pub(crate) fn all(client: &Client, path: &str) -> String {
     client.send("PROPFIND", path, &[("depth", "1")], "").is(207).text()
 }
 
@@ -101,4 +101,27 @@ fn hostile_xml_is_refused_and_the_server_lives() {
             assert_contains(client.send(method, "/", &[("depth", "0")], body.to_owned()).is(status).body, reason);
         }
     }
+}
+
+#[test]
+fn damaged_properties_are_an_error_of_their_own_file_alone() {
+    let server = Davkeep::start(&[]);
+    let client = server.admin();
+    for name in ["/good", "/bad"] {
+        client.put(name, "x").is(201);
+        patch(&client, name, "<set><prop><x:note>blue</x:note></prop></set>");
+    }
+    server.write("files/.davkeep-props/bad", "{");
+    let query = r#"<propfind xmlns="DAV:"><prop><getcontentlength/><note xmlns="urn:x"/></prop></propfind>"#;
+    let check = |bad: &str| {
+        for listing in [all(&client, "/"), client.send("PROPFIND", "/", &[("depth", "1")], query).is(207).text()] {
+            let of = |href: &str| listing.lines().find(|line| line.contains(&format!(">{href}<"))).unwrap();
+            assert!(of("/good").contains(">blue<") && !of("/good").contains("HTTP/1.1 500"), "{listing}");
+            assert!(of(bad).contains("HTTP/1.1 500") && of(bad).contains("getcontentlength>1<"), "{listing}");
+        }
+    };
+    check("/bad");
+    assert_eq!(client.status("MOVE", "/bad", &[("destination", "/moved")]), 201);
+    check("/moved");
+    assert_eq!(std::fs::read(server.path("files/.davkeep-props/moved")).unwrap(), b"{");
 }

@@ -7,6 +7,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+/// `env` and `run` set it, so that other commands find their server.
+pub(crate) const STATE_VARIABLE: &str = "DAVKEEP_STATE";
+
 const EXAMPLES: &str = "\
 Examples:
   davkeep serve                       serve ./files on https://127.0.0.1:8443
@@ -21,7 +24,7 @@ Examples:
 
 /// A WebDAV server behind mutual TLS that makes its own certificates.
 #[derive(Parser)]
-#[command(name = "davkeep", version, after_help = EXAMPLES)]
+#[command(name = "davkeep", version, args_override_self = true, after_help = EXAMPLES)]
 pub(crate) struct Arguments {
     #[command(subcommand)]
     pub(crate) command: Command,
@@ -34,7 +37,7 @@ pub(crate) enum Command {
     Serve(ServeFlags),
     /// Run a command against a throwaway server, and exit with its status
     ///
-    /// The command gets the REMOTEFS_* variables. Unless flags say otherwise, the server's folders
+    /// The command gets the REMOTEFS_* variables and DAVKEEP_STATE. Unless flags say otherwise, the server's folders
     /// are temporary and its port is a free one.
     #[command(after_help = "Example:\n  davkeep run -- terraform test")]
     Run {
@@ -44,7 +47,18 @@ pub(crate) enum Command {
         #[arg(trailing_var_arg = true, required = true)]
         command: Vec<OsString>,
     },
-    /// Print the REMOTEFS_* exports for a running server
+    /// Check a configuration file and the files that it names; exit 1 with the reason if a server could not use them
+    ///
+    /// It takes the flags of `serve`, so that a service can check with its own command line. It starts nothing.
+    #[command(after_help = "Example:\n  davkeep check --config davkeep.toml")]
+    Check {
+        #[command(flatten)]
+        flags: ServeFlags,
+        /// Also refuse a change that the running server cannot take without a restart
+        #[arg(long)]
+        for_reload: bool,
+    },
+    /// Print the REMOTEFS_* and DAVKEEP_STATE exports for a running server
     #[command(after_help = "Example:\n  eval \"$(davkeep env)\"")]
     Env(StateFlag),
     /// Issue, list and revoke client certificates
@@ -122,10 +136,14 @@ pub(crate) enum CertCommand {
     Issue(IssueFlags),
     /// Show every certificate that was issued
     List,
-    /// Revoke every certificate with this name; a running server notices within a second
+    /// Revoke all that was issued to a name until now, or one certificate; it returns when a running server knows
     Revoke {
         /// The name, as `cert list` shows it
-        name: String,
+        #[arg(required_unless_present = "serial")]
+        name: Option<String>,
+        /// The serial of one certificate, in place of a name
+        #[arg(long, value_name = "HEX", conflicts_with = "name")]
+        serial: Option<String>,
     },
 }
 
@@ -139,9 +157,12 @@ pub(crate) struct IssueFlags {
     /// How long it is good for
     #[arg(long, default_value = "365d", value_parser = davkeep_certs::text::duration)]
     pub(crate) ttl: Duration,
-    /// Also write NAME.p12, with an empty password, for browsers
+    /// Also write NAME.p12, for browsers; its password is empty unless you give one
     #[arg(long, conflicts_with = "csr")]
     pub(crate) p12: bool,
+    /// Also write NAME.p12, with the password on the first line of this file; macOS needs one
+    #[arg(long, value_name = "FILE", conflicts_with = "csr")]
+    pub(crate) p12_password_file: Option<PathBuf>,
     /// Sign the public key of this PEM request, so that the private key never leaves its host
     #[arg(long, value_name = "FILE")]
     pub(crate) csr: Option<PathBuf>,
@@ -199,17 +220,26 @@ pub(crate) struct ServeFlags {
 
 #[derive(Args)]
 pub(crate) struct StateFlag {
-    /// The folder of keys, locks and links [default: ~/.local/state/davkeep]
+    /// The folder of keys, locks and links [default: $DAVKEEP_STATE, or else ~/.local/state/davkeep]
     #[arg(long, value_name = "DIR", global = true)]
     pub(crate) state: Option<PathBuf>,
 }
 
 impl StateFlag {
+    /// The folder that the environment names, where no flag does.
+    pub(crate) fn inherited(&self) -> Option<PathBuf> {
+        std::env::var_os(STATE_VARIABLE).filter(|value| self.state.is_none() && !value.is_empty()).map(PathBuf::from)
+    }
+
     pub(crate) fn folder(&self) -> Result<PathBuf> {
         let default = || {
             let xdg = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
             Some(xdg.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("davkeep"))
         };
-        self.state.clone().or_else(default).context("this user has no home folder; give --state")
+        self.state
+            .clone()
+            .or_else(|| self.inherited())
+            .or_else(default)
+            .context("this user has no home folder; give --state")
     }
 }

@@ -6,21 +6,41 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use davkeep::{Certificates, Record};
-use davkeep_certs::{ADMIN, durable};
+use davkeep_certs::{ADMIN, durable, text};
 
-use crate::arguments::{CaCommand, CertCommand, IssueFlags};
+use crate::arguments::{CaCommand, CertCommand, IssueFlags, STATE_VARIABLE, StateFlag};
 
-pub(crate) fn cert(command: CertCommand, state: &Path) -> Result<()> {
+pub(crate) fn cert(command: CertCommand, flag: &StateFlag) -> Result<()> {
+    let state = &flag.folder()?;
+    // The variable is about a server that exists. Once that is gone, a new CA in its place helps nobody.
+    if flag.inherited().is_some() {
+        Certificates::open(state).with_context(|| format!("cannot use the folder that {STATE_VARIABLE} names"))?;
+    }
     match command {
         CertCommand::Issue(flags) => issue(&flags, state),
         CertCommand::List => list(&Certificates::open(state)?.list()?),
-        CertCommand::Revoke { name } => {
-            for record in Certificates::open(state)?.revoke(&name)? {
-                writeln!(stdout(), "Revoked {name}, serial {}", record.summary.serial)?;
-            }
-            Ok(())
+        CertCommand::Revoke { serial: Some(serial), .. } => report_revoked(
+            Certificates::open(state)?.revoke_serial(&serial)?.as_slice(),
+            &format!("with the serial {serial}"),
+        ),
+        CertCommand::Revoke { name, .. } => {
+            let name = name.unwrap_or_default();
+            report_revoked(&Certificates::open(state)?.revoke(&name)?, &format!("to {name:?}"))
         }
     }
+}
+
+fn report_revoked(records: &[Record], which: &str) -> Result<()> {
+    if records.is_empty() {
+        tracing::warn!(
+            "by the state folder's records, no certificate was issued {which}; check the spelling with `davkeep cert list`. \
+             If a restore from a backup has lost the record, that certificate is refused from now on"
+        );
+    }
+    for record in records {
+        writeln!(stdout(), "Revoked {}, serial {}", name(record), record.summary.serial)?;
+    }
+    Ok(())
 }
 
 pub(crate) fn ca(command: CaCommand, state: &Path) -> Result<()> {
@@ -46,7 +66,8 @@ pub(crate) fn ca(command: CaCommand, state: &Path) -> Result<()> {
 }
 
 fn issue(flags: &IssueFlags, state: &Path) -> Result<()> {
-    let IssueFlags { name, out, ttl, p12, csr } = flags;
+    let IssueFlags { name, out, ttl, p12, p12_password_file, csr } = flags;
+    let password = p12_password_file.as_deref().map(read_password).transpose()?.or_else(|| p12.then(String::new));
     let request = csr
         .as_ref()
         .map(|path| std::fs::read(path).with_context(|| format!("cannot read {}", path.display())))
@@ -64,7 +85,11 @@ fn issue(flags: &IssueFlags, state: &Path) -> Result<()> {
     let mut files: Vec<(String, Vec<u8>)> = Vec::new();
     files.extend(issued.key.clone().map(|key| (format!("{name}.key"), key.into())));
     files.push((format!("{name}.crt"), issued.certificate.clone().into()));
-    files.extend(p12.then(|| issued.pkcs12().map(|bytes| (format!("{name}.p12"), bytes))).transpose()?);
+    files.extend(
+        password
+            .map(|password| issued.pkcs12_with_password(&password).map(|bytes| (format!("{name}.p12"), bytes)))
+            .transpose()?,
+    );
     files.extend((name != "ca").then(|| ("ca.crt".to_owned(), issued.authorities.clone().into())));
 
     let mut text = String::new();
@@ -75,17 +100,24 @@ fn issue(flags: &IssueFlags, state: &Path) -> Result<()> {
         );
     }
     text += &format!("Issued {name}, good until {}:\n", date(issued.summary.not_after));
-    for (file, content) in files {
-        durable::write(&out.join(&file), content)?;
-        text += &format!("  {}\n", out.join(file).display());
-    }
+    text.extend(files.iter().map(|(file, _)| format!("  {}\n", out.join(file).display())));
+    // Together, or a full disk could leave a new key beside an old certificate.
+    durable::write_all(files.into_iter().map(|(file, content)| (out.join(file), content)))
+        .context("the certificate was signed and is listed, but nobody has it; issue it again")?;
     if name != ADMIN {
         text += &format!(
-            "\nIt has no access until a rule grants it. Put one like this in the server's --config file, and send SIGHUP:\n\n\
+            "\nIt may do what the rules in the server's --config file grant to cert:{name} or to cert:*.\n\
+             If no rule covers it yet, add one like this, and send SIGHUP:\n\n\
              [[allow]]\nwho = \"cert:{name}\"\npath = \"/hosts/{name}\"\naccess = \"read\"\n"
         );
     }
     Ok(stdout().write_all(text.as_bytes())?)
+}
+
+fn read_password(path: &Path) -> Result<String> {
+    let password = text::read(path)?.lines().next().unwrap_or_default().to_owned();
+    ensure!(!password.is_empty(), "the first line of {} is empty; write the password there", path.display());
+    Ok(password)
 }
 
 fn list(records: &[Record]) -> Result<()> {

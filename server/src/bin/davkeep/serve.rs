@@ -1,19 +1,19 @@
-//! `davkeep serve` and `davkeep run`.
+//! `davkeep serve`, `davkeep run` and `davkeep check`.
 
 use std::ffi::OsString;
 use std::io::{ErrorKind, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use davkeep::{Builder, Server};
 use rustix::process::{Pid, Resource, Rlimit, Signal};
+use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
-
 use tracing::level_filters::LevelFilter;
 
-use crate::arguments::ServeFlags;
-use crate::log;
+use crate::arguments::{STATE_VARIABLE, ServeFlags};
+use crate::{log, memory};
 
 #[tokio::main(flavor = "current_thread")]
 pub(crate) async fn serve(flags: ServeFlags) -> Result<ExitCode> {
@@ -24,8 +24,12 @@ pub(crate) async fn serve(flags: ServeFlags) -> Result<ExitCode> {
     raise_descriptor_limit();
     let defaults = Server::builder().root("files").state(flags.state.folder()?).listen("127.0.0.1:8443");
     let server = apply(&flags, defaults).start()?;
+    if let Err(error) = sd_notify::notify(&[NotifyState::Ready]) {
+        tracing::warn!("cannot tell systemd that the server is ready: {error}");
+    }
+    tokio::spawn(memory::give_back());
 
-    let state = match flags.state.state {
+    let state = match flags.state.state.clone().or_else(|| flags.state.inherited()) {
         Some(_) => format!(" --state {}", shlex::try_quote(&server.state().to_string_lossy())?),
         None => String::new(),
     };
@@ -54,21 +58,23 @@ pub(crate) async fn run(flags: ServeFlags, command: &[OsString]) -> Result<ExitC
     let mut hangup = signal(SignalKind::hangup())?;
     let _log = log::start(flags.log_format, LevelFilter::WARN, false);
     let server = apply(&flags, Server::builder()).start()?;
+    tokio::spawn(memory::give_back());
 
     let mut child = tokio::process::Command::new(&command[0]);
     // Credentials for some other server would clash with ours.
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"REMOTEFS_")) {
         child.env_remove(name);
     }
-    let mut child = match child.args(&command[1..]).envs(server.connection().env()).spawn() {
-        Ok(child) => child,
-        Err(error) => {
-            let missing = error.kind() == ErrorKind::NotFound;
-            let cause = if missing { "it is not installed, or not on PATH".to_owned() } else { error.to_string() };
-            eprintln!("davkeep: cannot run {}: {cause}", command[0].display());
-            return Ok(ExitCode::from(if missing { 127 } else { 126 }));
-        }
-    };
+    let mut child =
+        match child.args(&command[1..]).envs(server.connection().env()).env(STATE_VARIABLE, server.state()).spawn() {
+            Ok(child) => child,
+            Err(error) => {
+                let missing = error.kind() == ErrorKind::NotFound;
+                let cause = if missing { "it is not installed, or not on PATH".to_owned() } else { error.to_string() };
+                eprintln!("davkeep: cannot run {}: {cause}", command[0].display());
+                return Ok(ExitCode::from(if missing { 127 } else { 126 }));
+            }
+        };
     let status = loop {
         let received = tokio::select! {
             status = child.wait() => break status?,
@@ -85,6 +91,17 @@ pub(crate) async fn run(flags: ServeFlags, command: &[OsString]) -> Result<ExitC
     };
     let code = status.code().or(status.signal().map(|signal| 128 + signal));
     Ok(code.and_then(|code| u8::try_from(code).ok()).map_or(ExitCode::FAILURE, ExitCode::from))
+}
+
+pub(crate) fn check(flags: &ServeFlags, for_reload: bool) -> Result<()> {
+    let config = flags.config.as_ref().context("name the file to check, with --config FILE")?;
+    raise_descriptor_limit();
+    if for_reload {
+        apply(flags, Server::builder().state(flags.state.folder()?)).check_reload()?;
+    } else {
+        apply(flags, Server::builder()).check()?;
+    }
+    Ok(writeln!(std::io::stdout(), "{} is good", config.display())?)
 }
 
 fn apply(flags: &ServeFlags, mut builder: Builder) -> Builder {

@@ -1,0 +1,161 @@
+//! Trust changes only when the operator says so, and at once.
+
+use std::process::Command;
+use std::time::{Duration, SystemTime};
+
+use davkeep_certs::{Summary, pem};
+use davkeep_tests::{Client, Davkeep, assert_contains, eventually, run};
+use rcgen::{BasicConstraints, CertifiedIssuer, IsCa, KeyPair};
+use rustix::process::Signal;
+
+use super::allow;
+use super::certificates::{outside_ca, params, signed};
+use super::locks::lock;
+
+fn shell(server: &Davkeep, script: &str) {
+    run(Command::new("sh").args(["-ec", script]).current_dir(server.path("")));
+}
+
+fn is_let_in(client: &Client) -> bool {
+    client.at(&client.url).is_admitted()
+}
+
+fn summary(server: &Davkeep, file: &str) -> Summary {
+    Summary::of(&pem::read_certificates(&server.path(file)).unwrap()[0]).unwrap()
+}
+
+#[test]
+fn a_server_whose_state_folder_is_lost_keeps_its_ca_and_says_so() {
+    let server = Davkeep::start(&[]);
+    server.assert_logs("made a new CA");
+    let (admin, host, revoked) = (server.admin(), server.issue("host", &[]), server.issue("revoked", &[]));
+    server.run(&["cert", "revoke", "revoked"]);
+    let health_has = |text: &str| eventually(text, || admin.get("/.davkeep/health").text().contains(text));
+
+    shell(&server, "mv state away");
+    health_has("the CA is missing");
+    server.assert_logs("the CA is missing");
+    lock(&admin, "/file", "shared", &[]).is(500);
+    assert!(is_let_in(&host) && !is_let_in(&revoked) && !server.path("state").exists());
+
+    let stranger = server.issue("stranger", &[]);
+    health_has("another CA");
+    assert!(is_let_in(&host) && !is_let_in(&stranger));
+
+    shell(&server, "rm -r state away/revoked; cp -Rp away state");
+    health_has("\"ok\"");
+    assert!(is_let_in(&host) && !is_let_in(&revoked));
+    server.run(&["env"]);
+    server.run(&["cert", "revoke", "host"]);
+    assert!(!is_let_in(&host));
+}
+
+#[test]
+fn revoking_a_name_ends_certificates_that_a_restore_has_forgotten() {
+    let mut server = Davkeep::start(&[]);
+    let first = server.issue("h1", &[]);
+    shell(&server, "cp -Rp state backup");
+    let forgotten = [server.issue("h1", &[]), server.issue("h2", &[])];
+    server.daemon.stop(Signal::TERM);
+    shell(&server, "rm -r state; mv backup state");
+    let server = Davkeep::start_in(server.folder, &[]);
+    let works = |client: &Client| client.at(&server.connection.url).is_admitted();
+    assert!(forgotten.iter().all(works));
+
+    server.run(&["cert", "revoke", "h1"]);
+    assert_contains(server.command(&["cert", "revoke", "h2"]).stderr, "check the spelling");
+    assert!(!forgotten.iter().chain([&first]).any(works));
+    assert!(works(&server.issue("h1", &[])) && works(&server.issue("h2", &[])));
+}
+
+#[test]
+fn one_certificate_of_a_name_is_revoked_by_its_serial() {
+    let server = Davkeep::start(&[]);
+    let first = server.issue("h1", &[]);
+    let serial = summary(&server, "certs/h1.crt").serial;
+    let second = server.issue("h1", &[]);
+    let as_openssl_prints_it = serial.to_uppercase().as_bytes().chunks(2).collect::<Vec<_>>().join(&b':');
+    assert_contains(
+        server.run(&["cert", "revoke", "--serial", str::from_utf8(&as_openssl_prints_it).unwrap()]),
+        &serial,
+    );
+    assert!(!is_let_in(&first) && is_let_in(&second));
+    assert_contains(server.command(&["cert", "revoke", "--serial", "../ca.crt"]).stderr, "is not a serial");
+}
+
+#[test]
+fn a_revocation_is_in_force_when_the_command_returns() {
+    let server = Davkeep::start(&[]);
+    server.write("state/issued/damaged.crt", "holds up nothing");
+    for _ in 0..10 {
+        let host = server.issue("host", &[]);
+        assert!(host.is_admitted());
+        server.run(&["cert", "revoke", "host"]);
+        assert!(!host.is_admitted() && !is_let_in(&host));
+    }
+}
+
+#[test]
+fn a_revocation_that_the_server_does_not_confirm_is_no_success() {
+    let server = Davkeep::start(&[]);
+    server.issue("host", &[]);
+    server.daemon.signal(Signal::STOP);
+    let output = server.command(&["cert", "revoke", "host"]);
+    assert!(!output.status.success() && output.stdout.is_empty());
+    assert_contains(output.stderr, "is stored, but the running server has not confirmed it");
+}
+
+#[test]
+fn a_client_belongs_to_the_ca_that_issued_it() {
+    let server = Davkeep::configured("", &[]);
+    let root = outside_ca(&server, "root.pem");
+    let [a, b] = ["a", "b"].map(|name| {
+        let mut params = params(name, &[]);
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let ca = CertifiedIssuer::signed_by(params, KeyPair::generate().unwrap(), &root).unwrap();
+        server.write(&format!("{name}.pem"), ca.pem() + &root.pem());
+        ca
+    });
+    let known_as = |ca: &CertifiedIssuer<KeyPair>| {
+        server.write("client.pem", signed(ca, "x", &[]) + &ca.pem() + &root.pem());
+        let file = server.path("client.pem");
+        let reply = Client::new(&server.connection.url, &server.connection.ca, Some((&file, &file))).try_send(
+            "GET",
+            "/",
+            &[],
+            "",
+        );
+        reply.map_or("nobody".to_owned(), |reply| reply.text().split([' ', ',']).nth(5).unwrap().to_owned())
+    };
+    server.reload("[client_cas]\na = \"a.pem\"\nb = \"b.pem\"");
+    assert_eq!([&a, &b, &root].map(known_as), ["a:x", "b:x", "nobody"]);
+    server.reload("[client_cas]\nall = \"root.pem\"\nb = \"b.pem\"");
+    assert_eq!([&a, &b, &root].map(known_as), ["all:x", "b:x", "all:x"]);
+
+    server.reload("[client_cas]\none = \"a.pem\"\ntwo = \"a.pem\"");
+    server.assert_logs("[client_cas] one and two both name the CA \"a\"");
+}
+
+#[test]
+fn the_operator_is_told_of_a_certificate_that_cuts_clients_off_and_can_keep_ours() {
+    let server = Davkeep::configured(&allow("cert:*", "/", "read"), &["--boot-listen", "127.0.0.1:0"]);
+    server.write("site.pem", signed(&outside_ca(&server, "public.pem"), "site", &["127.0.0.1"]));
+    let (host, section) = (server.issue("host", &[]), "[tls]\ncertificate = \"site.pem\"\nkey = \"site.pem\"\n");
+    server.reload(section);
+    server.assert_logs("those that trust only ca.crt cannot connect");
+
+    server.reload(&format!("{section}boot_only = true"));
+    assert!(is_let_in(&host));
+    Client::new(server.connection.boot_url.as_ref().unwrap(), &server.path("public.pem"), None).get("/").is(404);
+}
+
+#[test]
+fn certificates_are_dated_back_a_day_and_renewed_by_their_true_age() {
+    let server = Davkeep::start(&[]);
+    server.issue("host", &["--ttl", "3h"]);
+    for file in ["state/ca.crt", "state/server.crt", "state/admin.crt", "certs/host.crt"] {
+        assert!(summary(&server, file).not_before <= SystemTime::now() - Duration::from_secs(86_400), "{file}");
+    }
+    let host = summary(&server, "certs/host.crt");
+    assert_eq!(host.not_after.duration_since(host.renew_at()).unwrap(), Duration::from_secs(3600));
+}
