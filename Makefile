@@ -6,28 +6,30 @@ demo:
 	cargo build --locked --workspace
 	scripts/demo
 
-# Every test that needs no system package.
+# Every test that needs neither root nor a system package.
 test: tools
 	cargo test --locked --workspace
 
-# The tests against other people's programs. They are the ignored ones.
+# The tests that need other people's programs, root, or gigabytes of disk. They are the ignored ones.
 interop: tools
 	scripts/system-packages
 	scripts/tools rclone weed caddy
 	cargo test --locked --workspace --test e2e -- --ignored
 
-# The model-based test for longer, from a new seed each time. Give SEED to repeat a run.
+# The crash test and the model-based test for longer, from a new seed each time. Give SEED to repeat a run.
+KILLS ?= 10000
 CASES ?= 200
 SEED ?= $(shell date +%s)
 soak: tools
-	DAVKEEP_CASES=$(CASES) DAVKEEP_SEED=$(SEED) cargo test --locked --workspace --test e2e model::
+	DAVKEEP_KILLS=$(KILLS) DAVKEEP_SEED=$(SEED) cargo test --locked --workspace --test e2e -- --nocapture server::crash_model::
+	DAVKEEP_CASES=$(CASES) DAVKEEP_SEED=$(SEED) cargo test --locked --workspace --test e2e provider::model::
 
-# ONLY="GET PUT" runs the rows whose names hold one of those words, and leaves the docs alone.
+# ONLY="GET PUT" runs the rows whose names hold one of those words, and leaves the docs alone. WRITE=1 updates those rows.
 bench: tools
 	scripts/system-packages
 	scripts/tools rclone
 	cargo build --locked --release --workspace
-	cargo run --locked --release --bin davkeep-bench -- $(ONLY)
+	cargo run --locked --release --bin davkeep-bench -- $(if $(WRITE),--write) $(ONLY)
 
 dist:
 	scripts/dist

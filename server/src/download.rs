@@ -162,14 +162,14 @@ mod tests {
         #[test]
         fn a_range_selects_the_bytes_that_the_rfc_says(first in 0..30u64, count in 1..30u64, len in 1..30u64, gap in "( ?, ?){0,2}") {
             let last = first + count - 1;
-            let forms: [(String, &dyn Fn(&u64) -> bool); 3] = [
-                (format!("{first}-{last}"), &|at| (first..=last).contains(at)),
-                (format!("{first}-"), &|at| *at >= first),
-                (format!("-{first}"), &|at| at + first >= len),
-            ];
-            for (form, is_selected) in forms {
+            let select = |is_selected: &dyn Fn(&u64) -> bool| (0..len).filter(is_selected).collect::<Vec<u64>>();
+            for (form, selected) in [
+                (format!("{first}-{last}"), select(&|at| (first..=last).contains(at))),
+                (format!("{first}-"), select(&|at| *at >= first)),
+                (format!("-{first}"), select(&|at| at + first >= len)),
+            ] {
                 let found = ranges(&format!("bytes={form}{gap}"), len).unwrap();
-                prop_assert!(found.into_iter().flatten().eq((0..len).filter(is_selected)), "{}", form);
+                prop_assert!(found.into_iter().flatten().eq(selected), "{}", form);
             }
         }
 

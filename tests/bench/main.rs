@@ -1,8 +1,9 @@
 //! `make bench`: every figure is a ratio to a peer in the same run.
 //!
 //! Words on the command line pick the rows whose names hold one of them. With none, all rows run, and
-//! `docs/performance.md` and its chart are rewritten.
+//! `docs/performance.md` and its chart are rewritten. With words and `--write`, only those rows of the table are.
 
+mod growth;
 mod load;
 mod processes;
 mod provider;
@@ -17,6 +18,7 @@ fn main() -> Result<()> {
     ensure!(!cfg!(debug_assertions), "a debug build measures nothing; run `make bench`");
     let mut report = Report::new(std::env::args().skip(1).collect());
     server::measure(&mut report)?;
+    growth::measure(&mut report)?;
     provider::measure(&mut report)?;
     report.publish()
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use nix::unistd::{Pid, getpgid};
 
 /// What the processes of one program used, together.
@@ -24,6 +24,12 @@ pub(crate) fn memory_of_group(group: u32) -> f64 {
 /// The CPU time that a process group has used so far, in seconds.
 pub(crate) fn cpu_of_group(group: u32) -> f64 {
     members(group).filter_map(cpu_seconds).sum()
+}
+
+/// All that a process has written so far, to files and to sockets.
+pub(crate) fn bytes_written(pid: u32) -> Result<f64> {
+    let counters = fs::read_to_string(format!("/proc/{pid}/io"))?;
+    Ok(counters.lines().find_map(|line| line.strip_prefix("wchar: ")).context("Linux does not report it")?.parse()?)
 }
 
 /// Watches every process of `program` while `work` runs.

@@ -28,18 +28,20 @@ pub(crate) type Contestants<'a> = Vec<(&'static str, Box<dyn FnMut() -> Result<f
 
 pub(crate) struct Report {
     filters: Vec<String>,
+    writes_rows: bool,
     table: String,
     /// Each row's name, how many times better than its peer we are, and whether that meets the target.
     bars: Vec<(String, f64, bool)>,
 }
 
 impl Report {
-    pub(crate) fn new(filters: Vec<String>) -> Self {
+    pub(crate) fn new(mut filters: Vec<String>) -> Self {
+        let writes_rows = filters.extract_if(.., |word| word == "--write").count() > 0;
         let table =
             "| Measure | davkeep | Against | Ratio | Target | Others |\n| --- | --- | --- | --- | --- | --- |\n"
                 .to_owned();
         print!("{table}");
-        Self { filters, table, bars: Vec::new() }
+        Self { filters, writes_rows, table, bars: Vec::new() }
     }
 
     pub(crate) fn wants(&self, name: &str) -> bool {
@@ -89,15 +91,15 @@ impl Report {
     }
 
     pub(crate) fn publish(self) -> Result<()> {
-        if !self.filters.is_empty() {
-            return Ok(());
-        }
         let (path, cores) = (repository().join("docs/performance.md"), std::thread::available_parallelism()?);
         let page = fs::read_to_string(&path)?;
         let (before, after) = page
             .split_once(START)
             .and_then(|(before, rest)| Some((before, rest.split_once(END)?.1)))
             .context("the page has lost its markers")?;
+        if !self.filters.is_empty() {
+            return if self.writes_rows { Ok(fs::write(path, self.with_new_rows(&page))?) } else { Ok(()) };
+        }
         let cpu = fs::read_to_string("/proc/cpuinfo")?
             .lines()
             .find_map(|line| Some(line.strip_prefix("model name")?.trim_start_matches(['\t', ':', ' ']).to_owned()));
@@ -110,6 +112,18 @@ impl Report {
             ),
         )?;
         Ok(fs::write(repository().join("docs/performance.svg"), self.chart()?)?)
+    }
+
+    /// A row replaces the one of its name, or else ends the table.
+    fn with_new_rows(&self, page: &str) -> String {
+        let mut lines: Vec<&str> = page.lines().collect();
+        for row in self.table.lines() {
+            match lines.iter().position(|line| line.split('|').nth(1) == row.split('|').nth(1)) {
+                Some(index) => lines[index] = row,
+                None => lines.insert(lines.iter().position(|line| *line == END).unwrap_or(1) - 1, row),
+            }
+        }
+        lines.join("\n") + "\n"
     }
 
     /// Bars from parity, on a logarithmic scale.

@@ -1,4 +1,4 @@
-//! Tests against other people's programs. They are ignored unless `make interop`, which installs those, runs them.
+//! Tests that need other people's programs, root, or gigabytes of disk. They are ignored unless `make interop` runs them.
 
 mod acme;
 mod browser;
