@@ -15,8 +15,10 @@ pub struct Error {
     /// What to do about it, in whole sentences.
     pub advice: String,
     pub(crate) retry: Retry,
-    /// The HTTP status behind it, if there is one.
+    /// The HTTP status behind it, or the one that means the same.
     pub(crate) status: Option<u16>,
+    /// The write failed, but the host may have taken it.
+    pub(crate) may_have_landed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -28,12 +30,23 @@ pub(crate) enum Retry {
 
 impl Error {
     pub(crate) fn new(cause: impl ToString, advice: impl Into<String>) -> Self {
-        Self { cause: cause.to_string(), advice: advice.into(), retry: Retry::Never, status: None }
+        Self {
+            cause: cause.to_string(),
+            advice: advice.into(),
+            retry: Retry::Never,
+            status: None,
+            may_have_landed: false,
+        }
     }
 
     /// One that another try may not meet.
     pub(crate) fn transient(self) -> Self {
         Self { retry: Retry::Soon, ..self }
+    }
+
+    /// The host does not let this client do that.
+    pub(crate) fn forbidden(self) -> Self {
+        Self { status: Some(403), ..self }
     }
 
     pub(crate) fn is_forbidden(&self) -> bool {

@@ -25,7 +25,8 @@ pub(super) fn sftp(error: SftpError) -> Error {
             StatusCode::PermissionDenied => Error::new(
                 "permission denied",
                 "Check what this user may do there. A write needs a writable directory, and only root may give a file to another user.",
-            ),
+            )
+            .forbidden(),
             StatusCode::Failure => Error::new(
                 "the host reports a failure",
                 "SFTP does not say which. Often the disk is full or read-only.",

@@ -51,7 +51,8 @@ impl<'a> Upload<'a> {
         if upload.may_be_littered.swap(false, Relaxed) {
             clear(connection, &upload.temporary).await;
         }
-        outcome
+        let may_have_landed = upload.may_have_landed.load(Relaxed);
+        outcome.map_err(|error| Error { may_have_landed, ..error })
     }
 
     async fn attempt(&self, session: Arc<Session>) -> Result<()> {

@@ -47,6 +47,7 @@ pub(super) async fn status(mut reply: Reply) -> Error {
         advice: format!("{reason}{advice}").trim_end().to_owned(),
         retry,
         status: Some(status.as_u16()),
+        may_have_landed: false,
     }
 }
 
