@@ -8,6 +8,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 /// It also keeps the number positive and its length fixed.
 const TIMED: u8 = 0x45;
+const UNTIMED: u8 = 0x44;
 const LEN: usize = 16;
 
 /// Unix time in milliseconds.
@@ -30,5 +31,6 @@ pub(crate) fn issued(serial: &str) -> Option<Millis> {
 
 /// As `cert list` spells it, from hex in either case, with or without colons.
 pub(crate) fn parse(text: &str) -> Option<String> {
-    hex::decode(text.trim().replace(':', "")).ok().filter(|bytes| bytes.len() == LEN).map(hex::encode)
+    let bytes: [u8; LEN] = hex::decode(text.trim().replace(':', "")).ok()?.try_into().ok()?;
+    matches!(bytes[0], UNTIMED | TIMED).then(|| hex::encode(bytes))
 }

@@ -14,6 +14,8 @@ const PER_THREAD: usize = 4;
 const PER_DISK_THREAD: usize = 8;
 /// The socket, and an upload's temporary file and its folder.
 const PER_CONNECTION: usize = 3;
+/// By default, so that one long copy does not hold up all other work.
+const FEWEST_DISK_THREADS: usize = 4;
 const MOST_DISK_THREADS: usize = 512;
 const MOST_SPARE: usize = 64;
 
@@ -39,7 +41,7 @@ impl Budget {
     fn new(descriptors: usize, cores: usize, chosen: Option<NonZeroUsize>) -> Result<Self> {
         // A quarter is for work on the disk.
         let most_threads = (descriptors / 4 / PER_DISK_THREAD).max(1);
-        let threads = chosen.map_or(cores.min(most_threads), usize::from);
+        let threads = chosen.map_or(cores.min(most_threads / FEWEST_DISK_THREADS).max(1), usize::from);
         if threads > most_threads {
             return Err(Error::Invalid(format!(
                 "threads = {threads} needs more than the {descriptors} file descriptors that this process may have; \
@@ -68,6 +70,7 @@ mod tests {
                 assert!(disk_threads >= 1 && connections >= 5);
             }
         }
+        assert_eq!(Budget::new(1024, 64, None).unwrap().disk_threads, 4);
         assert_eq!(Budget::new(65_536, 13, None).unwrap().threads, 13);
     }
 }

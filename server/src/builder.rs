@@ -105,7 +105,12 @@ impl Builder {
     pub fn check_reload(&self) -> Result<()> {
         let config = self.checked_config()?;
         let state = self.state.as_ref().ok_or_else(|| Error::Invalid("no state folder is set".to_owned()))?;
-        connection::running_on(state)?.fixed_at_start.map_or(Ok(()), |fixed| config.check_reloadable(&fixed))
+        let fixed = match connection::running_on(state) {
+            // The server makes the same comparison when it reloads.
+            Err(Error::Invalid(_)) if std::fs::File::open(state).is_ok_and(davkeep_certs::durable::is_full) => None,
+            running => running?.fixed_at_start,
+        };
+        fixed.map_or(Ok(()), |fixed| config.check_reloadable(&fixed))
     }
 
     fn checked_config(&self) -> Result<Config> {

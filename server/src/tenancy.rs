@@ -127,6 +127,12 @@ impl Request {
         if !is_occupied(state)? {
             return Ok(());
         }
+        // Version 0.1.0 confirms nothing, but reads the folder several times a second.
+        let running = durable::read(&state.path(RUNNING))?.and_then(|json| serde_json::from_slice(&json).ok());
+        if running.is_some_and(|running: Running| running.fixed_at_start.is_none()) {
+            std::thread::sleep(Duration::from_secs(1));
+            return Ok(());
+        }
         let unconfirmed = |cause: &str| {
             Error::Invalid(format!(
                 "the change is stored, but the running server has not confirmed it ({cause}); \

@@ -78,6 +78,7 @@ impl Pki {
         let was_published = self.ca_path().exists();
         durable::create_subfolder(&self.folder.join("ca"))?;
         let _lock = self.lock()?;
+        self.make_room_for_revocations();
         if !self.numbers()?.is_empty() {
             return Ok(false);
         }

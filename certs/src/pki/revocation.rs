@@ -9,6 +9,8 @@ use crate::{Error, Result, durable};
 
 /// Stands between the name and the time in a file's name. No client's name has one.
 const UNTIL: char = '+';
+/// An empty folder that the first revocation takes over, since a full disk has no room for a new one.
+const SPARE: &str = "spare";
 
 /// What has been revoked.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -72,11 +74,32 @@ impl Pki {
     /// Revokes one certificate. Returns it, if the state folder has a record of it.
     pub fn revoke_serial(&self, text: &str) -> Result<Option<Record>> {
         let serial = serial::parse(text).ok_or_else(|| {
-            Error::Refused(format!("{text:?} is not a serial: give the 32 hex digits that `davkeep cert list` shows"))
+            Error::Refused(format!(
+                "{text:?} is not a serial of this CA: give the 32 hex digits that `davkeep cert list` shows"
+            ))
         })?;
         let _lock = self.lock()?;
         let record = self.records_to_revoke(|record| record.summary.serial == serial).pop();
         self.mark(&serial).map(|()| record)
+    }
+
+    /// Stores those of `known` that the state folder has lost, as it does when a backup is put back.
+    pub fn keep_revocations(&self, known: &Revocations) -> Result<()> {
+        let stored = self.revocations()?;
+        for serial in known.serials.difference(&stored.serials) {
+            self.mark(serial)?;
+        }
+        for (name, until) in known.names.iter().filter(|(name, until)| stored.names.get(*name) < Some(until)) {
+            self.mark(&format!("{name}{UNTIL}{until}"))?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn make_room_for_revocations(&self) {
+        if !self.revoked_folder().exists() {
+            // Without it, only a revocation on a full disk fails, and says so.
+            let _ = durable::create_subfolder(&self.folder.join(SPARE));
+        }
     }
 
     /// Damage elsewhere in the state folder must not hold up a revocation.
@@ -86,6 +109,9 @@ impl Pki {
     }
 
     fn mark(&self, file: &str) -> Result<()> {
+        if !self.revoked_folder().exists() && std::fs::rename(self.folder.join(SPARE), self.revoked_folder()).is_ok() {
+            durable::sync_name(&self.revoked_folder())?;
+        }
         durable::create_subfolder(&self.revoked_folder())?;
         durable::write(&self.revoked_folder().join(file), "")
     }

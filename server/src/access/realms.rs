@@ -57,6 +57,13 @@ impl Realm {
                         ca.name.as_deref().unwrap_or(&ca.serial)
                     )));
                 }
+                if !ends_chain(file, ca) {
+                    tracing::warn!(
+                        "[client_cas] {name} also admits the clients of every other CA below {:?}; \
+                         if you do not mean those, take that certificate out of its file",
+                        ca.name.as_deref().unwrap_or(&ca.serial)
+                    );
+                }
                 own.push((*certificate, ca.clone()));
             }
             realms.push(Self::new(name, own)?);

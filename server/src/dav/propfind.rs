@@ -196,7 +196,7 @@ impl Writer {
             "getcontentlength" if !entry.is_folder => _ = write!(out, "{}", entry.len),
             "getcontenttype" if !entry.is_folder => out.push_str(media_type(path)),
             "getetag" => out.push_str(&entry.etag()),
-            "getlastmodified" => _ = write!(out, "{}", httpdate::HttpDate::from(entry.last_modified())),
+            "getlastmodified" => _ = write!(out, "{}", httpdate::HttpDate::from(entry.modified)),
             "lockdiscovery" => out.extend(self.call.site.locks.covering(path).iter().map(|lock| lock.xml())),
             "supportedlock" => out.push_str(SUPPORTED_LOCKS),
             _ => {

@@ -4,7 +4,7 @@ use std::io;
 
 use rustix::fs::{AtFlags, Mode};
 
-use super::permissions::Permissions;
+use super::permissions::{Permissions, hands_down_acl};
 use super::read::open_member;
 use super::upload::{create, unique_time};
 use super::walk::{Cursor, Step, Walk};
@@ -44,7 +44,7 @@ impl Store {
             let copy = Place { folder: target.folder(), name: if source.is_at_start() { to.name } else { &name } };
             match served(original.folder, original.name)? {
                 Some(entry) if entry.is_folder => {
-                    let created = copy_folder(original, copy)?;
+                    let created = copy_folder(original, copy, copying)?;
                     if copying != Copying::Shallow && source.enter(&name)? {
                         target.down(created)?;
                     } else {
@@ -52,7 +52,7 @@ impl Store {
                     }
                 }
                 _ if copying == Copying::ToMove && link(original, copy) => {}
-                Some(_) => self.copy_file(original, copy, replaced.take())?,
+                Some(_) => self.copy_file(original, copy, copying, replaced.take())?,
                 None if copying == Copying::ToMove => return Err(io::ErrorKind::PermissionDenied.into()),
                 None => {}
             }
@@ -60,9 +60,9 @@ impl Store {
         Ok(())
     }
 
-    fn copy_file(&self, from: Place, to: Place, replaced: Option<Permissions>) -> io::Result<()> {
+    fn copy_file(&self, from: Place, to: Place, copying: Copying, replaced: Option<Permissions>) -> io::Result<()> {
         let Some(mut original) = present(open_member(from.folder, from.name))? else { return Ok(()) };
-        let permissions = permissions(from)?;
+        let permissions = permissions(from, copying)?;
         let mut copy = create(to.folder, to.name, true)?;
         io::copy(&mut original, &mut copy)?;
         copy.set_modified(unique_time())?;
@@ -72,10 +72,10 @@ impl Store {
 }
 
 /// Returns the new, empty folder.
-fn copy_folder(from: Place, to: Place) -> io::Result<std::os::fd::OwnedFd> {
+fn copy_folder(from: Place, to: Place, copying: Copying) -> io::Result<std::os::fd::OwnedFd> {
     rustix::fs::mkdirat(to.folder, to.name, Mode::RWXU)?;
     let created = subfolder(to.folder, to.name)?;
-    permissions(from)?.give_to(&created)?;
+    permissions(from, copying)?.give_to(&created)?;
     Ok(created)
 }
 
@@ -83,6 +83,8 @@ fn link(from: Place, to: Place) -> bool {
     rustix::fs::linkat(from.folder, from.name, to.folder, to.name, AtFlags::empty()).is_ok()
 }
 
-fn permissions(of: Place) -> io::Result<Permissions> {
-    Permissions::of(of.folder, of.name)?.ok_or_else(|| io::ErrorKind::NotFound.into())
+fn permissions(of: Place, copying: Copying) -> io::Result<Permissions> {
+    let permissions = Permissions::of(of.folder, of.name)?.ok_or(io::ErrorKind::NotFound)?;
+    // Where its own folder hands an ACL down, a file without one has had it taken away.
+    Ok(permissions.inheriting(copying != Copying::ToMove && !hands_down_acl(of.folder)))
 }

@@ -49,7 +49,7 @@ impl Entry {
         ["\"", &hex::encode(&digest[..12]), "\""].concat()
     }
 
-    /// The date that clients are told. HTTP dates have whole seconds, and two versions must never share one.
+    /// The date in `Last-Modified`. HTTP dates have whole seconds, and two versions must never share one.
     /// So a file that was written a moment ago is dated a second back, which matches no later request.
     pub(crate) fn last_modified(&self) -> SystemTime {
         self.modified.min(SystemTime::now() - OPEN_DATE)

@@ -21,6 +21,8 @@ pub(super) struct Permissions {
     stat: Stat,
     /// `None` if the server may not read the file, and so cannot know its ACL.
     file: Option<File>,
+    /// Whether the new file keeps the ACL that its folder handed down, unless this one has its own.
+    inherits: bool,
 }
 
 impl Permissions {
@@ -34,7 +36,12 @@ impl Permissions {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => None,
             opened => Some(opened?),
         };
-        Ok(Some(Self { stat, file }))
+        Ok(Some(Self { stat, file, inherits: false }))
+    }
+
+    /// For a copy that replaces nothing.
+    pub(super) fn inheriting(self, inherits: bool) -> Self {
+        Self { inherits, ..self }
     }
 
     /// Takes from the group and from others what `other` does not give them.
@@ -72,8 +79,10 @@ impl Permissions {
     /// Returns whether `new` now has the same ACL, which may be none.
     fn give_attributes(&self, new: impl AsFd, has_group: bool) -> io::Result<bool> {
         // What its folder handed down to it.
-        for acl in &ACLS[..if self.is_folder() { 2 } else { 1 }] {
-            let _ = rustix::fs::fremovexattr(&new, *acl);
+        if !self.inherits {
+            for acl in &ACLS[..if self.is_folder() { 2 } else { 1 }] {
+                let _ = rustix::fs::fremovexattr(&new, *acl);
+            }
         }
         let Some(old) = &self.file else { return Ok(false) };
         let list = attribute_names(old)?;
@@ -95,6 +104,11 @@ impl Permissions {
     fn is_folder(&self) -> bool {
         Entry::of(&self.stat).is_some_and(|entry| entry.is_folder)
     }
+}
+
+pub(super) fn hands_down_acl(folder: impl AsFd) -> bool {
+    let folder = open_member(folder, b".");
+    !folder.is_ok_and(|folder| rustix::fs::fgetxattr_query(folder, ACLS[1]).is_err())
 }
 
 /// Each name ends with a NUL.

@@ -129,16 +129,24 @@ impl Store {
 }
 
 fn replace_file(from: Place, to: Place) -> io::Result<()> {
-    let is_one_file = match (stat(from.folder, from.name)?, stat(to.folder, to.name)?) {
-        (Some(new), Some(old)) => is_same_file(&new, &old),
-        _ => false,
-    };
-    rename(from, to)?;
-    // Between two hard links, a rename does nothing. The listing tells those from one name in two letter cases.
-    if is_one_file && members(from.folder)?.iter().any(|(name, _)| name == from.name) {
-        rustix::fs::unlinkat(from.folder, from.name, AtFlags::empty())?;
+    // Between two hard links, a rename does nothing.
+    if are_hard_links(from, to)? {
+        return Ok(rustix::fs::unlinkat(from.folder, from.name, AtFlags::empty())?);
     }
-    Ok(())
+    rename(from, to)
+}
+
+/// False for one name in two spellings, as on a file system that ignores letter case.
+fn are_hard_links(one: Place, other: Place) -> io::Result<bool> {
+    let files = stat(one.folder, one.name)?.zip(stat(other.folder, other.name)?);
+    if !files.is_some_and(|(one, other)| is_same_file(&one, &other) && one.st_nlink > 1) {
+        return Ok(false);
+    }
+    if !is_same_file(&rustix::fs::fstat(one.folder)?, &rustix::fs::fstat(other.folder)?) {
+        return Ok(true);
+    }
+    let listed = members(one.folder)?;
+    Ok(listed.iter().filter(|(name, _)| name == one.name || name == other.name).count() == 2)
 }
 
 fn rename(from: Place, to: Place) -> io::Result<()> {

@@ -136,7 +136,8 @@ impl Upkeep {
             self.trust.has_changed = false;
         }
         followed?;
-        let published = self.publish(site);
+        let kept = self.tenancy.state().pki().keep_revocations(&self.trust.revocations);
+        let published = kept.map_err(Into::into).and(self.publish(site));
         let announced = self.tenancy.announce();
         requests.into_iter().for_each(Request::confirm);
         renewed.and(announced).and(published)

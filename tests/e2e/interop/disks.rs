@@ -168,3 +168,17 @@ fn a_full_disk_leaves_no_new_key_beside_an_old_certificate() {
     assert_contains(machine.davkeep("cert issue host --out out").stderr, "No space left");
     assert_eq!(machine.run("cat out/host.*"), before);
 }
+
+#[test]
+#[ignore = "run by make interop"]
+fn the_first_revocation_needs_no_room_where_a_folder_takes_a_block() {
+    let machine = Machine::new(
+        "truncate -s 8M image; mke2fs -qt ext4 -m 0 image; mount -o loop image state; rmdir state/lost+found",
+    );
+    let server = machine.serve(&[]);
+    assert!(machine.davkeep("cert issue host --out out").status.success());
+    let host = holder(&machine, &server, "out", "host");
+    machine.fill("state", 0);
+    machine.run("n=0; while mkdir state/full-$n 2>/dev/null; do n=$((n + 1)); done");
+    assert!(host.is_admitted() && machine.davkeep("cert revoke host").status.success() && !host.is_admitted());
+}

@@ -107,6 +107,19 @@ fn no_etag_repeats_where_times_have_whole_seconds() {
 
 #[test]
 #[ignore = "run by make interop"]
+fn a_new_copy_gets_the_acl_that_its_folder_hands_down() {
+    let machine = Machine::new(
+        "truncate -s 8M image; mke2fs -qt ext4 image; mount -o loop,acl image files
+         mkdir files/d files/shared; touch files/d/file; chmod 640 files/d/file; setfacl -dm u:4343:r files/shared",
+    );
+    let server = machine.serve(&[]);
+    assert_eq!(server.admin().status("COPY", "/d", &[("destination", "/shared/d")]), 201);
+    assert!(machine.run("getfacl -n files/shared/d/file").contains("user:4343:r--"));
+    assert!(machine.run("getfacl -n files/shared/d").contains("default:user:4343:r--"));
+}
+
+#[test]
+#[ignore = "run by make interop"]
 fn a_rewrite_or_a_copy_keeps_the_acl_and_the_extended_attributes() {
     let machine = Machine::new(
         "truncate -s 8M image; mke2fs -qt ext4 image; mount -o loop,acl image files; cd files; mkdir d; touch d/acl d/plain open

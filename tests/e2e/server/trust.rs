@@ -69,6 +69,19 @@ fn revoking_a_name_ends_certificates_that_a_restore_has_forgotten() {
 }
 
 #[test]
+fn a_restore_under_a_running_server_brings_no_revoked_certificate_back() {
+    let server = Davkeep::start(&[]);
+    server.issue("h1", &[]);
+    shell(&server, "cp -Rp state backup");
+    for name in ["h1", "admin"] {
+        server.run(&["cert", "revoke", name]);
+    }
+    shell(&server, "mv state lost; mv backup state");
+    eventually("admin has a new certificate", || server.admin().is_admitted());
+    assert_contains(server.run(&["cert", "list"]).lines().find(|it| it.starts_with("h1")).unwrap(), "revoked");
+}
+
+#[test]
 fn one_certificate_of_a_name_is_revoked_by_its_serial() {
     let server = Davkeep::start(&[]);
     let first = server.issue("h1", &[]);
@@ -80,7 +93,9 @@ fn one_certificate_of_a_name_is_revoked_by_its_serial() {
         &serial,
     );
     assert!(!is_let_in(&first) && is_let_in(&second));
-    assert_contains(server.command(&["cert", "revoke", "--serial", "../ca.crt"]).stderr, "is not a serial");
+    for foreign in ["../ca.crt", &"12".repeat(16)] {
+        assert_contains(server.command(&["cert", "revoke", "--serial", foreign]).stderr, "is not a serial of this CA");
+    }
 }
 
 #[test]

@@ -34,7 +34,8 @@ fn report_revoked(records: &[Record], which: &str) -> Result<()> {
     if records.is_empty() {
         tracing::warn!(
             "by the state folder's records, no certificate was issued {which}; check the spelling with `davkeep cert list`. \
-             If a restore from a backup has lost the record, that certificate is refused from now on"
+             If a restore from a backup has lost the record, that certificate is refused from now on. \
+             Clients of [client_cas] and password users are not affected"
         );
     }
     for record in records {
