@@ -13,7 +13,7 @@ test: tools
 # The tests that need other people's programs, root, or gigabytes of disk. They are the ignored ones.
 interop: tools
 	scripts/system-packages
-	scripts/tools rclone weed caddy
+	scripts/tools rclone weed caddy terraform-1.9
 	cargo test --locked --workspace --test e2e -- --ignored
 
 # The crash test and the model-based test for longer, from a new seed each time. Give SEED to repeat a run.

@@ -7,6 +7,7 @@ mod authority;
 pub mod durable;
 mod error;
 pub mod pem;
+mod pinned;
 mod pki;
 mod serial;
 mod summary;

@@ -1,6 +1,7 @@
 //! The command line: a plugin when Terraform starts it, and an installer when a person does.
 
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -29,11 +30,14 @@ pub fn main() -> ExitCode {
 
 fn serve() -> Result<()> {
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
-    let outcome = runtime.block_on(plugin::serve(provider::host()));
+    let host = Arc::new(provider::host());
+    let outcome = runtime.block_on(plugin::serve(Arc::clone(&host)));
     remote::CLEAN_UPS.close();
-    // The CLI kills a plugin that takes two seconds to end.
-    let _ =
-        runtime.block_on(async { tokio::time::timeout(Duration::from_millis(1200), remote::CLEAN_UPS.wait()).await });
+    runtime.block_on(async {
+        let clean_up = async { tokio::join!(host.close_leases(), remote::CLEAN_UPS.wait()) };
+        // The CLI kills a plugin that takes two seconds to end.
+        let _ = tokio::time::timeout(Duration::from_millis(1400), clean_up).await;
+    });
     runtime.shutdown_background();
     outcome
 }

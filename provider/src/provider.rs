@@ -2,10 +2,8 @@
 
 use std::sync::Arc;
 
-use tokio_util::sync::CancellationToken;
-
 use crate::endpoint::{self, Endpoints, Owner};
-use crate::framework::{Block, Host, Part, Provider, Result, Schema, Value};
+use crate::framework::{Block, Host, Part, Provider, Result, Schema, Stop, Value};
 use crate::resource::{BootLease, BootLink, Directory, DirectoryReader, File, FileReader, Ledger};
 
 struct Remotefs(Arc<Endpoints>);
@@ -15,7 +13,7 @@ pub(crate) fn host() -> Host {
     let file_reader = |owner: Owner| Box::new(FileReader { endpoints: endpoints.clone(), owner });
     Host {
         resources: vec![
-            Part::new(Box::new(File { endpoints: endpoints.clone(), ledger: ledger.clone() })),
+            Part::new(Box::new(File::new(endpoints.clone(), ledger.clone()))),
             Part::new(Box::new(Directory { endpoints: endpoints.clone(), ledger })),
             Part::new(Box::new(BootLink(endpoints.clone()))),
         ],
@@ -28,7 +26,7 @@ pub(crate) fn host() -> Host {
             Part::new(Box::new(BootLease::new(endpoints.clone()))),
         ],
         provider: Part::new(Box::new(Remotefs(endpoints))),
-        stop: CancellationToken::new(),
+        stop: Stop::default(),
     }
 }
 

@@ -66,8 +66,13 @@ impl Peer {
     }
 
     pub fn apache(self) -> Self {
+        self.apache_with(&[])
+    }
+
+    /// Each change replaces a piece of `tests/peers/apache.conf`.
+    pub fn apache_with(self, changes: &[(&str, &str)]) -> Self {
         let mut command = system("apache2");
-        command.args(["-DFOREGROUND", "-f"]).arg(self.configure("apache.conf", &[]));
+        command.args(["-DFOREGROUND", "-f"]).arg(self.configure("apache.conf", changes));
         self.with(command)
     }
 

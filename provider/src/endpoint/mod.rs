@@ -38,10 +38,15 @@ enum Protocol {
 }
 
 /// Where a resource is, and the way there.
+#[derive(Clone)]
 pub(crate) struct Place {
     pub(crate) remote: Arc<dyn Remote>,
     pub(crate) path: RemotePath,
     pub(crate) url: String,
+    /// Scheme, host and port.
+    pub(crate) origin: String,
+    /// It comes from a resource's own block in state, and not from the configuration.
+    is_stored: bool,
 }
 
 /// The endpoint attributes of a block.
@@ -56,9 +61,10 @@ pub(crate) fn attributes(owner: Owner) -> Vec<Attribute> {
             "An SFTP host other than the provider's. It inherits the provider's user, keys, known hosts and SSHFP settings, never its password.",
         ],
     };
+    let basepath = settings::misspelled!("basepath", "base_path");
     let mut attributes = vec![
         Attribute::optional("webdav", Kind::Object(webdav::attributes(owner)), webdav),
-        Attribute::optional("sftp", Kind::Object(sftp::attributes(owner)), sftp),
+        Attribute::optional("sftp", Kind::Object([sftp::attributes(owner), vec![basepath]].concat()), sftp),
     ];
     if owner == Owner::Provider {
         let mut entry = [webdav::trust_attributes(), owner.login(), vec![sftp::use_agent()]].concat();
@@ -154,16 +160,23 @@ impl Endpoints {
                 )))
             }
         })?;
-        Ok(Some(Place { remote, url: base.join(&path).to_string(), path }))
+        Ok(Some(Place { remote, url: base.join(&path).to_string(), path, origin: base.origin, is_stored: false }))
+    }
+
+    /// [`find`](Self::find), for a refresh or a delete. Terraform gives those the state, and no configuration.
+    pub(crate) fn find_stored(&self, state: &Value) -> Result<Option<Place>> {
+        let is_stored = has_own(state);
+        let place = self.find(state).map_err(|error| if is_stored { about_stored_block(error) } else { error })?;
+        Ok(place.map(|place| Place { is_stored, ..place }))
+    }
+
+    pub(crate) fn stored_place(&self, state: &Value) -> Result<Place> {
+        self.find_stored(state)?.ok_or_else(not_known)
     }
 
     /// [`find`](Self::find), for work that cannot wait.
     pub(crate) fn place(&self, resource: &Value) -> Result<Place> {
-        self.find(resource)?.ok_or_else(|| {
-            let detail = "The provider's configuration depends on something that does not exist yet. \
-                Add that to this block's depends_on, or apply it first with -target.";
-            Diagnostic::error("the endpoint is not known yet", detail)
-        })
+        self.find(resource)?.ok_or_else(not_known)
     }
 
     /// The state of a resource imported by its path, or by its URL.
@@ -250,8 +263,27 @@ impl Protocol {
 impl Place {
     /// For `map_err`: says what could not be done here.
     pub(crate) fn cannot(&self, action: &'static str) -> impl FnOnce(remote::Error) -> Diagnostic {
-        move |error| error.about(action, &self.url)
+        move |error| {
+            let diagnostic = error.about(action, &self.url);
+            if self.is_stored { about_stored_block(diagnostic) } else { diagnostic }
+        }
     }
+}
+
+fn about_stored_block(error: Diagnostic) -> Diagnostic {
+    let detail = format!(
+        "{}\n\nThis used the resource's webdav or sftp block as it is stored in state, not as it is in the configuration. \
+         If you have changed that block, apply once with -refresh=false. \
+         If the old host is gone, forget the resource with `terraform state rm`.",
+        error.detail
+    );
+    Diagnostic { detail: detail.trim_start().to_owned(), ..error }
+}
+
+fn not_known() -> Diagnostic {
+    let detail = "The provider's configuration depends on something that does not exist yet. \
+        Add that to this block's depends_on, or apply it first with -target.";
+    Diagnostic::error("the endpoint is not known yet", detail)
 }
 
 impl remote::Error {

@@ -10,6 +10,15 @@ pub(super) const PATIENCE: [&[&str]; 3] = [&["connect_timeout"], &["idle_timeout
 pub(super) const CERTIFICATE: &[&str] = &["certificate", "certificate_path"];
 pub(super) const PRIVATE_KEY: &[&str] = &["private_key", "private_key_path"];
 
+/// Declares a name that people write by mistake, so that it is refused. The CLI drops unknown keys of an object.
+macro_rules! misspelled {
+    ($wrong:literal, $right:literal) => {
+        Attribute::optional($wrong, Kind::String, concat!("Always an error. Use `", $right, "`."))
+            .checked(|_| Err(concat!("This attribute is called ", $right, ".").to_owned()))
+    };
+}
+pub(super) use misspelled;
+
 /// Where an endpoint's block stands, which decides what may be in it.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Owner {
@@ -46,6 +55,8 @@ impl Owner {
             text("private_key_path", "The file of the private key."),
             self.secret("private_key_passphrase", "The passphrase of an encrypted private key."),
             text("credentials", "The name of an entry in the provider's `credentials`."),
+            misspelled!("certificate_file", "certificate_path"),
+            misspelled!("private_key_file", "private_key_path"),
         ]
     }
 }
@@ -59,7 +70,7 @@ pub(super) fn patience_attributes() -> Vec<Attribute> {
         Attribute::optional(
             "max_retries",
             Kind::Number,
-            "How often to try again after a passing failure. The default is 4.",
+            "How often to try again after a temporary failure. The default is 4.",
         )
         .checked(|it| it.number::<u8>().map(drop).ok_or("It must be a whole number from 0 to 255.".to_owned())),
     ]

@@ -35,6 +35,7 @@ pub(super) fn trust_attributes() -> Vec<Attribute> {
     vec![
         text("ca_file", "The CAs to trust in place of the system's, as PEM text."),
         text("ca_file_path", "A PEM file of the CAs to trust in place of the system's."),
+        settings::misspelled!("ca_cert_file", "ca_file_path"),
         text(
             "authentication_method",
             "`basic` or `cert`, to use only that. By default, whatever is configured is used.",
@@ -104,8 +105,15 @@ pub(super) fn connect(settings: &Value, base: &Address) -> Result<Webdav> {
 
     let tls = tls::client(authorities(settings)?, wants_certificate.then(|| key_pair(settings)).transpose()?);
     // A proxy would carry that password off this machine.
-    let client = Settings { tls, password, patience: settings::patience(settings), use_proxy: !in_the_clear };
+    let client =
+        Settings { tls, password, patience: settings::patience(settings), use_proxy: !in_the_clear && !is_proxy_off() };
     Webdav::new(base.origin.clone(), base.path.clone(), client).map_err(|error| error.about("reach", base))
+}
+
+/// Our HTTP library takes `NO_PROXY=*` to cover only names, and not addresses.
+fn is_proxy_off() -> bool {
+    let list = std::env::var("NO_PROXY").or_else(|_| std::env::var("no_proxy")).unwrap_or_default();
+    list.split(',').any(|host| host.trim() == "*")
 }
 
 fn with_credentials(block: &Value, credentials: &Value) -> Value {

@@ -42,6 +42,10 @@ impl Diagnostics {
         result.map_err(|diagnostic| self.add(diagnostic)).ok()
     }
 
+    pub(crate) fn has_error(&self) -> bool {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).iter().any(|it| it.is_error)
+    }
+
     pub(crate) fn into_vec(self) -> Vec<Diagnostic> {
         self.0.into_inner().unwrap_or_else(PoisonError::into_inner)
     }

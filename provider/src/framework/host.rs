@@ -1,10 +1,10 @@
 //! Calls the resources, and keeps the rules that hold for all of them.
 
-use tokio_util::sync::CancellationToken;
+use futures_util::future::join_all;
 
 use super::{
     Block, Change, DataSource, Diagnostic, Diagnostics, Ephemeral, Object, Plan, Presence, Provider, Resource, Result,
-    Schema, Value,
+    Schema, Stop, Value,
 };
 
 /// The only version that our schemas have had. Attributes are added, and read as null from older states.
@@ -16,8 +16,7 @@ pub(crate) struct Host {
     pub(crate) resources: Vec<Part<dyn Resource>>,
     pub(crate) data_sources: Vec<Part<dyn DataSource>>,
     pub(crate) ephemerals: Vec<Part<dyn Ephemeral>>,
-    /// Cancelled by Ctrl-C.
-    pub(crate) stop: CancellationToken,
+    pub(crate) stop: Stop,
 }
 
 /// A block, with its schema made once.
@@ -27,10 +26,8 @@ pub(crate) struct Part<T: ?Sized> {
 }
 
 impl Host {
-    /// Runs `work` unless the user interrupts it.
-    pub(crate) async fn run<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let interrupted = || Err(Diagnostic::error("interrupted", "The transfer was stopped. Run the command again."));
-        self.stop.run_until_cancelled(work).await.unwrap_or_else(interrupted)
+    pub(crate) async fn close_leases(&self) {
+        join_all(self.ephemerals.iter().map(|it| it.block.close_all())).await;
     }
 }
 
@@ -58,7 +55,19 @@ impl Part<dyn Resource> {
                 format!("this {} was stored by a newer provider, with schema version {version}", self.schema.name);
             return Err(Diagnostic::error(summary, "The state was left as it is. Upgrade the provider."));
         }
+        self.block.notice(stored);
         Ok(self.schema.storable(stored))
+    }
+
+    /// For a CLI without write-only attributes, which would call the null that we store a bug in the provider.
+    pub(crate) fn refuse_write_only(&self, config: &Value) -> Result<()> {
+        let Some(attribute) = self.schema.attributes.iter().find(|it| it.write_only && !config[it.name].is_null())
+        else {
+            return Ok(());
+        };
+        let summary = format!("{} needs Terraform or OpenTofu 1.11 or later", attribute.name);
+        let detail = "Older versions have no write-only attributes, and would store the content. Upgrade the CLI.";
+        Err(Diagnostic::error(summary, detail).at(attribute.name))
     }
 
     pub(crate) async fn read(&self, prior: Object, notes: &Diagnostics) -> Result<Object> {
@@ -67,7 +76,8 @@ impl Part<dyn Resource> {
 
     pub(crate) async fn plan(&self, prior: Object, config: &Value, notes: &Diagnostics) -> Result<Plan> {
         if config.is_null() {
-            return Ok(Plan { object: Object { state: Value::Null, ..prior }, replace: Vec::new() });
+            let object = Object { state: Value::Null, private: self.block.plan_delete(prior)? };
+            return Ok(Plan { object, replace: Vec::new() });
         }
 
         let mut proposed = self.schema.storable(config);
@@ -83,7 +93,7 @@ impl Part<dyn Resource> {
 
     pub(crate) async fn apply(&self, change: Change, notes: &Diagnostics) -> Result<Object> {
         if change.planned.state.is_null() {
-            self.block.delete(Object { state: change.prior, ..change.planned }, notes).await?;
+            change.stop.run(self.block.delete(Object { state: change.prior, ..change.planned }, notes)).await?;
             return Ok(Object::default());
         }
         Ok(self.storable(self.block.apply(change, notes).await?))

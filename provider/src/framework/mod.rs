@@ -3,11 +3,13 @@
 mod diagnostic;
 mod host;
 mod schema;
+mod stop;
 mod value;
 
 pub(crate) use diagnostic::{Diagnostic, Diagnostics, Result};
 pub(crate) use host::{Host, Part};
 pub(crate) use schema::{Attribute, Kind, Presence, Schema};
+pub(crate) use stop::Stop;
 pub(crate) use value::Value;
 
 use std::time::SystemTime;
@@ -48,11 +50,16 @@ pub(crate) struct Change {
     pub(crate) planned: Object,
     /// Only for write-only values: `ignore_changes` has shaped the plan, but not this.
     pub(crate) config: Value,
+    /// An apply is not cut off from outside, so that it can return what it has already done.
+    pub(crate) stop: Stop,
 }
 
 /// A managed resource. It may return write-only values: the [`Host`] nulls them.
 #[async_trait]
 pub(crate) trait Resource: Block {
+    /// Hears of each stored object, before Terraform reads, plans or deletes it.
+    fn notice(&self, _stored: &Value) {}
+
     /// `None` if the object is gone.
     async fn read(&self, prior: Object, notes: &Diagnostics) -> Result<Option<Object>>;
 
@@ -63,7 +70,12 @@ pub(crate) trait Resource: Block {
     /// `proposed` is `config` without write-only values, and with the prior's computed ones.
     async fn plan(&self, prior: Object, proposed: Value, config: &Value, notes: &Diagnostics) -> Result<Plan>;
 
-    /// Creates or updates. On an error, the prior state stays.
+    /// Plans a delete that is no part of a replacement. Returns the private state for it.
+    fn plan_delete(&self, prior: Object) -> Result<Vec<u8>> {
+        Ok(prior.private)
+    }
+
+    /// Creates or updates. On an error, the prior state stays. A create that only notes its error is stored as tainted.
     async fn apply(&self, change: Change, notes: &Diagnostics) -> Result<Object>;
 
     async fn delete(&self, prior: Object, notes: &Diagnostics) -> Result<()>;
@@ -89,12 +101,15 @@ pub(crate) struct Lease {
 pub(crate) trait Ephemeral: Block {
     async fn open(&self, config: Value) -> Result<(Value, Option<Lease>)>;
 
-    /// Returns when to renew next.
-    async fn renew(&self, _key: &[u8]) -> Result<Option<SystemTime>> {
-        Ok(None)
+    /// Returns when to renew next. It cannot fail, because Terraform drops the error and never renews again.
+    async fn renew(&self, _key: &[u8]) -> Option<SystemTime> {
+        None
     }
 
     async fn close(&self, _key: &[u8]) -> Result<()> {
         Ok(())
     }
+
+    /// Called when the provider ends. After a failed or interrupted run, the CLI closes nothing.
+    async fn close_all(&self) {}
 }

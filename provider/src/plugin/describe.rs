@@ -16,7 +16,11 @@ pub(super) fn schemas(host: &Host) -> wire::Schemas {
         resources: by_name(&host.resources),
         data_sources: by_name(&host.data_sources),
         ephemeral_resources: by_name(&host.ephemerals),
-        capabilities: Some(wire::Capabilities { get_provider_schema_optional: true, move_resource_state: true }),
+        capabilities: Some(wire::Capabilities {
+            plan_destroy: true,
+            get_provider_schema_optional: true,
+            move_resource_state: true,
+        }),
     }
 }
 

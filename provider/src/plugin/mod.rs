@@ -33,8 +33,8 @@ mod wire {
 }
 
 const COOKIE: &str = "d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d6991ca9872b2";
-/// As much as providers written in Go accept.
-const LARGEST_MESSAGE: usize = 256 << 20;
+/// A plan's request holds the content twice. There is room to spare, so that the limit on content can name itself.
+const LARGEST_MESSAGE: usize = 1 << 30;
 /// Leaves room for our folder and socket in the 104 bytes that a socket's path may have.
 const LONGEST_TMPDIR: usize = 70;
 
@@ -44,7 +44,7 @@ pub(crate) fn is_launched() -> bool {
 }
 
 /// Serves until the CLI says to stop, or is gone.
-pub(crate) async fn serve(host: Host) -> Result<()> {
+pub(crate) async fn serve(host: Arc<Host>) -> Result<()> {
     let versions = std::env::var("PLUGIN_PROTOCOL_VERSIONS").unwrap_or_default();
     ensure!(
         versions.split(',').any(|version| version == "6"),
@@ -53,6 +53,7 @@ pub(crate) async fn serve(host: Host) -> Result<()> {
     // Ctrl-C reaches the whole process group. The CLI follows it with StopProvider, and then needs our answers.
     let _ignored = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
+    let mut hangup = signal(SignalKind::hangup())?;
 
     let parent =
         Some(std::env::temp_dir()).filter(|it| it.as_os_str().len() <= LONGEST_TMPDIR).unwrap_or("/tmp".into());
@@ -65,7 +66,7 @@ pub(crate) async fn serve(host: Host) -> Result<()> {
     writeln!(io::stdout(), "1|6|unix|{}|grpc|{certificate}", socket.display())?;
 
     let (done, connections) = (CancellationToken::new(), TaskTracker::new());
-    let provider = wire::provider_server::ProviderServer::new(Service(Arc::new(host)))
+    let provider = wire::provider_server::ProviderServer::new(Service(host))
         .max_decoding_message_size(LARGEST_MESSAGE)
         .max_encoding_message_size(LARGEST_MESSAGE);
     let controller = wire::controller::grpc_controller_server::GrpcControllerServer::new(Controller(done.clone()));
@@ -76,6 +77,7 @@ pub(crate) async fn serve(host: Host) -> Result<()> {
             accepted = listener.accept() => accepted?,
             () = done.cancelled() => break,
             _ = terminate.recv() => break,
+            _ = hangup.recv() => break,
             () = &mut orphaned => break,
         };
         let (routes, done, acceptor) = (routes.clone(), done.clone(), tls.as_ref().map(|tls| tls.acceptor.clone()));

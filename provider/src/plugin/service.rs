@@ -44,8 +44,17 @@ impl wire::provider_server::Provider for Service {
         })
     }
 
-    async fn validate_resource_config(&self, request: Request<wire::TypedConfig>) -> Reply<wire::Verdict> {
-        validate(&self.0.resources, request.into_inner()).await
+    async fn validate_resource_config(&self, request: Request<wire::ResourceConfig>) -> Reply<wire::Verdict> {
+        let request = request.into_inner();
+        reply!(Verdict, |notes| {
+            let resource = Part::find(&self.0.resources, &request.type_name)?;
+            let config = decode(request.config)?;
+            resource.validate(&config, &notes);
+            if !request.client.is_some_and(|client| client.write_only_attributes_allowed) {
+                resource.refuse_write_only(&config)?;
+            }
+            Default::default()
+        })
     }
 
     async fn validate_data_resource_config(&self, request: Request<wire::TypedConfig>) -> Reply<wire::Verdict> {
@@ -88,7 +97,7 @@ impl wire::provider_server::Provider for Service {
         reply!(ReadReply, |notes| {
             let resource = Part::find(&self.0.resources, &request.type_name)?;
             let prior = Object { state: decode(request.state)?, private: request.private };
-            let Object { state, private } = self.0.run(resource.read(prior, &notes)).await?;
+            let Object { state, private } = self.0.stop.run(resource.read(prior, &notes)).await?;
             wire::ReadReply {
                 identity: identity(resource.identity(&state)),
                 state: encode(state),
@@ -104,7 +113,7 @@ impl wire::provider_server::Provider for Service {
             let resource = Part::find(&self.0.resources, &request.type_name)?;
             let prior = Object { state: decode(request.prior_state)?, private: request.prior_private };
             let identity = request.prior_identity.filter(|_| !prior.state.is_null());
-            let plan = self.0.run(resource.plan(prior, &decode(request.config)?, &notes)).await?;
+            let plan = self.0.stop.run(resource.plan(prior, &decode(request.config)?, &notes)).await?;
             wire::PlanReply {
                 state: encode(plan.object.state),
                 private: plan.object.private,
@@ -121,9 +130,13 @@ impl wire::provider_server::Provider for Service {
             let resource = Part::find(&self.0.resources, &request.type_name)?;
             let prior = Object { state: decode(request.prior_state)?, private: request.planned_private };
             let planned = Object { state: decode(request.planned_state)?, private: prior.private.clone() };
-            let change = Change { prior: prior.state.clone(), planned, config: decode(request.config)? };
-            let Object { state, private } =
-                notes.note(self.0.run(resource.apply(change, &notes)).await).unwrap_or(prior);
+            let change = Change {
+                prior: prior.state.clone(),
+                planned,
+                config: decode(request.config)?,
+                stop: self.0.stop.clone(),
+            };
+            let Object { state, private } = notes.note(resource.apply(change, &notes).await).unwrap_or(prior);
             wire::ApplyReply {
                 identity: identity(resource.identity(&state)),
                 state: encode(state),
@@ -138,7 +151,7 @@ impl wire::provider_server::Provider for Service {
         reply!(ImportReply, |notes| {
             let resource = Part::find(&self.0.resources, &type_name)?;
             let given = decode(given.and_then(|given| given.data))?;
-            let Object { state, private } = self.0.run(resource.import(&id, &given)).await?;
+            let Object { state, private } = self.0.stop.run(resource.import(&id, &given)).await?;
             let imported = wire::Imported {
                 identity: identity(resource.identity(&state)),
                 state: encode(state),
@@ -168,7 +181,7 @@ impl wire::provider_server::Provider for Service {
         let request = request.into_inner();
         reply!(ValueReply, |notes| {
             let source = Part::find(&self.0.data_sources, &request.type_name)?;
-            let state = self.0.run(source.block.read(decode(request.config)?)).await?;
+            let state = self.0.stop.run(source.block.read(decode(request.config)?)).await?;
             wire::ValueReply { value: encode(source.schema.storable(&state)), ..Default::default() }
         })
     }
@@ -177,7 +190,7 @@ impl wire::provider_server::Provider for Service {
         let request = request.into_inner();
         reply!(OpenReply, |notes| {
             let ephemeral = Part::find(&self.0.ephemerals, &request.type_name)?;
-            let (result, lease) = self.0.run(ephemeral.block.open(decode(request.config)?)).await?;
+            let (result, lease) = self.0.stop.run(ephemeral.block.open(decode(request.config)?)).await?;
             let (renew_at, private) = lease.map(|lease| (timestamp(lease.renew_at), lease.key)).unzip();
             wire::OpenReply {
                 result: encode(ephemeral.schema.storable(&result)),
@@ -192,7 +205,7 @@ impl wire::provider_server::Provider for Service {
     async fn renew_ephemeral_resource(&self, request: Request<wire::LeaseRequest>) -> Reply<wire::RenewReply> {
         let request = request.into_inner();
         reply!(RenewReply, |notes| {
-            let next = Part::find(&self.0.ephemerals, &request.type_name)?.block.renew(request.private()).await?;
+            let next = Part::find(&self.0.ephemerals, &request.type_name)?.block.renew(request.private()).await;
             wire::RenewReply { renew_at: next.map(timestamp), private: request.private, ..Default::default() }
         })
     }
@@ -207,7 +220,7 @@ impl wire::provider_server::Provider for Service {
     }
 
     async fn stop_provider(&self, _: Request<wire::Empty>) -> Reply<wire::Empty> {
-        self.0.stop.cancel();
+        self.0.stop.request();
         Ok(Response::new(wire::Empty {}))
     }
 }

@@ -86,8 +86,8 @@ pub trait Links: Send + Sync {
     /// Makes the link last `ttl` from now. False if it has ended already.
     async fn extend(&self, id: &str, ttl: Option<&str>) -> Result<bool>;
 
-    /// One that has ended already is no error.
-    async fn revoke(&self, id: &str) -> Result<()>;
+    /// False if the server has no such link. With the token, it does not matter who made the link.
+    async fn revoke(&self, id: &str, token: &str) -> Result<bool>;
 }
 
 #[derive(serde::Deserialize)]
@@ -148,6 +148,8 @@ pub enum Removal {
     NotEmpty,
     /// The host cannot show that it is empty.
     Unverifiable,
+    /// It looks empty, but the host would not remove it.
+    Refused,
 }
 
 /// How long to wait for a host, and how often to try again.

@@ -1,12 +1,16 @@
 //! `remotefs_boot_link`: a link that state holds, and its attributes, which the ephemeral one shares.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use async_trait::async_trait;
+use serde_json::json;
 
 use super::{Difference, compare_place, file_path};
 use crate::endpoint::{self, Endpoints, Owner, Place};
-use crate::framework::{Attribute, Block, Change, Diagnostics, Kind, Object, Plan, Resource, Result, Schema, Value};
+use crate::framework::{
+    Attribute, Block, Change, Diagnostic, Diagnostics, Kind, Object, Plan, Resource, Result, Schema, Value,
+};
 use crate::remote::{Error, Links};
 
 pub(super) const COMPUTED: [&str; 5] = ["id", "url", "token", "pointer_config", "expires"];
@@ -49,19 +53,29 @@ impl Resource for BootLink {
         Ok(Plan { object: Object { state, private }, replace })
     }
 
-    async fn apply(&self, Change { prior, planned, .. }: Change, _: &Diagnostics) -> Result<Object> {
+    async fn apply(&self, Change { prior, planned, stop, .. }: Change, _: &Diagnostics) -> Result<Object> {
         if !prior.is_null() {
             return Ok(planned);
         }
-        Ok(Object { state: create(&self.0.place(&planned.state)?, planned.state).await?, ..planned })
+        let place = self.0.place(&planned.state)?;
+        let state = stop.run(create(&place, planned.state)).await?;
+        Ok(Object { state, private: json!({ "format": 1, "server": place.origin }).to_string().into() })
     }
 
     async fn delete(&self, prior: Object, _: &Diagnostics) -> Result<()> {
-        let place = self.0.place(&prior.state)?;
-        links(&place)?
-            .revoke(prior.state["id"].str().unwrap_or_default())
-            .await
-            .map_err(place.cannot("revoke the link to"))
+        let place = self.0.stored_place(&prior.state)?;
+        let expires = prior.state["expires"].str().and_then(|date| humantime::parse_rfc3339(date).ok());
+        if revoke(&place, &prior.state).await? || expires.is_some_and(|expires| expires < SystemTime::now()) {
+            return Ok(());
+        }
+        let private: serde_json::Value = serde_json::from_slice(&prior.private).unwrap_or_default();
+        match private["server"].as_str().filter(|server| *server != place.origin) {
+            None => Ok(()),
+            Some(server) => Err(Diagnostic::error(
+                format!("cannot revoke the link: it was made on {server}, and {} does not have it", place.origin),
+                "Point the provider at that server. If it is gone, forget the link with `terraform state rm`.",
+            )),
+        }
     }
 }
 
@@ -95,6 +109,12 @@ pub(super) async fn create(place: &Place, config: Value) -> Result<Value> {
         .map_err(place.cannot("link to"))?;
     let values = [link.id, link.url, link.token, link.pointer, link.expires];
     Ok(COMPUTED.into_iter().zip(values).fold(config, |config, (name, value)| config.with(name, value)))
+}
+
+/// False if the server has no such link.
+pub(super) async fn revoke(place: &Place, link: &Value) -> Result<bool> {
+    let [id, token] = ["id", "token"].map(|name| link[name].str().unwrap_or_default());
+    links(place)?.revoke(id, token).await.map_err(place.cannot("revoke the link to"))
 }
 
 pub(super) fn links(place: &Place) -> Result<&dyn Links> {

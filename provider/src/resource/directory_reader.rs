@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::directory_path;
+use super::{accent_hint, directory_path};
 use crate::endpoint::{self, Endpoints, Owner};
 use crate::framework::{Attribute, Block, DataSource, Kind, Result, Schema, Value};
 use crate::remote::{Error, Member};
@@ -34,8 +34,9 @@ impl Block for DirectoryReader {
 impl DataSource for DirectoryReader {
     async fn read(&self, config: Value) -> Result<Value> {
         let place = self.0.place(&config)?;
+        let advice = "If Terraform creates it in this run, add depends_on.";
         let absent =
-            || Error::new("there is no such directory", "If Terraform creates it in this run, add depends_on.");
+            || Error::new("there is no such directory", advice.to_owned() + accent_hint(&place.path.to_string()));
         let members =
             place.remote.list(&place.path).await.and_then(|it| it.ok_or_else(absent)).map_err(place.cannot("list"))?;
         let entry = |member: Member| {

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use super::file_path;
+use super::{accent_hint, file_path};
 use crate::endpoint::{self, Endpoints, Owner, Place};
 use crate::framework::{Attribute, Block, DataSource, Ephemeral, Kind, Lease, Result, Schema, Value};
 use crate::remote::{Error, Read};
@@ -62,7 +62,10 @@ async fn with_content(place: &Place, config: Value) -> Result<Value> {
     let mut bytes = Vec::new();
     if place.remote.read(&place.path, None, &mut bytes).await.map_err(place.cannot("read"))? == Read::Absent {
         let advice = "If Terraform writes it in this run, make this block wait: with revision for an ephemeral resource, or depends_on.";
-        return Err(place.cannot("read")(Error::new("there is no such file", advice)));
+        return Err(place.cannot("read")(Error::new(
+            "there is no such file",
+            advice.to_owned() + accent_hint(&place.path.to_string()),
+        )));
     }
     Ok(config.with("content_base64", STANDARD.encode(&bytes)).with("content", String::from_utf8(bytes).ok()))
 }

@@ -68,9 +68,33 @@ fn planned_url(endpoints: &Endpoints, proposed: &Value) -> Result<Value> {
     Ok(endpoints.url(proposed)?.map_or(Value::Unknown, Value::String))
 }
 
+/// Whether the apply may meet another host than the one that state describes.
+fn may_meet_another_host(endpoints: &Endpoints, prior: &Value, proposed: &Value) -> Result<bool> {
+    let has_new_url = prior["url"].is_set() && planned_url(endpoints, proposed)? != prior["url"];
+    Ok(has_new_url || prior["sftp"]["host_key"] != proposed["sftp"]["host_key"])
+}
+
+/// No shell expands `~` on the host.
+fn warn_of_tilde(prior: &Value, planned: &Value, notes: &Diagnostics) {
+    let Some(url) = planned["url"].str().filter(|_| planned["url"] != prior["url"]) else { return };
+    if url.split('/').any(|name| name == "~") {
+        let detail = "It does not stand for the home directory. Spell that out, as in /home/deploy.";
+        notes.add(Diagnostic::warning(format!("{url} lies in a directory that is named \"~\""), detail));
+    }
+}
+
+/// A sentence for the error about a name that was not found.
+fn accent_hint(name: &str) -> &'static str {
+    if name.is_ascii() {
+        return "";
+    }
+    " Terraform turns all text into Unicode's composed form (NFC), so it cannot name a file whose accents are \
+     decomposed (NFD). Rename such a file."
+}
+
 /// `None` if the provider's endpoint has changed since the last refresh: what is there now is not ours.
 fn place_to_delete(endpoints: &Endpoints, state: &Value, notes: &Diagnostics) -> Result<Option<Place>> {
-    let place = endpoints.place(state)?;
+    let place = endpoints.stored_place(state)?;
     let Some(stored) = state["url"].str().filter(|stored| *stored != place.url) else { return Ok(Some(place)) };
     notes.add(Diagnostic::warning(
         format!("{stored} was left in place"),

@@ -77,6 +77,43 @@ pub(super) async fn apply(place: &Place, wanted: Ownership) -> Result<()> {
     owners.set(&place.path, wanted).await.map_err(place.cannot("set the mode and owner of"))
 }
 
+/// Some hosts accept a mode or an owner, and ignore it.
+pub(super) async fn confirm(place: &Place, wanted: Ownership, notes: &Diagnostics) {
+    if wanted == Ownership::default() || place.remote.owners().is_none() {
+        return;
+    }
+    let found = match place.remote.stat(&place.path).await {
+        Ok(Some(found)) => found.ownership,
+        Ok(None) => return,
+        Err(error) => return notes.add(Diagnostic { is_error: false, ..place.cannot("check the mode of")(error) }),
+    };
+    let octal: fn(u32) -> String = |mode| format!("{mode:04o}");
+    let decimal: fn(u32) -> String = |number| number.to_string();
+    for (name, wanted, found, spell) in [
+        ("mode", wanted.mode, found.mode, octal),
+        ("owner", wanted.uid, found.uid, decimal),
+        ("group", wanted.gid, found.gid, decimal),
+    ] {
+        if let Some(wanted) = wanted.filter(|wanted| Some(*wanted) != found) {
+            let found = found.map_or("none".to_owned(), spell);
+            notes.add(Diagnostic::warning(
+                format!("the host reports the {name} {found} for {}, and not {}", place.url, spell(wanted)),
+                "It accepted the request and ignored it. Others may be able to read what is there. \
+                 Keep secrets in a directory that only their owner can enter.",
+            ));
+        }
+    }
+}
+
+/// Whether `permissions` takes from the owner the right to read.
+pub(super) fn lacks_read_bit(state: &Value) -> bool {
+    mode(&state["permissions"]).is_some_and(|mode| mode & 0o400 == 0)
+}
+
+pub(super) fn forbids_reading(place: &Place, state: &Value) -> bool {
+    place.remote.owners().is_some() && lacks_read_bit(state)
+}
+
 async fn number(
     owners: &dyn Owners,
     account: Account,

@@ -64,7 +64,7 @@ impl Api {
                 }
                 ("GET", id) => Ok(answer(StatusCode::OK, &self.describe(&self.own(id)?))),
                 ("PATCH", id) => Ok(answer(StatusCode::OK, &self.describe(&self.extend(id, &wish()?)?))),
-                ("DELETE", id) => self.revoke(id),
+                ("DELETE", id) => self.revoke(id, &serde_json::from_slice(&body).unwrap_or_default()),
                 _ => Err(Refusal::method_not_allowed("a link is read, extended or revoked", "GET, PATCH, DELETE")),
             }
         };
@@ -127,8 +127,11 @@ impl Api {
         })
     }
 
-    fn revoke(&self, id: &str) -> Result<Response, Refusal> {
-        self.site.links.remove(&self.own(id)?.id)?;
+    /// Whoever shows the token may revoke the link, since they could also use it up.
+    fn revoke(&self, id: &str, body: &Value) -> Result<Response, Refusal> {
+        let shown = body["token"].as_str().map(|token| hash(token.as_bytes()));
+        let held = self.site.links.get(id).filter(|link| Some(&link.token_sha256) == shown.as_ref());
+        self.site.links.remove(&held.map_or_else(|| self.own(id), Ok)?.id)?;
         tracing::info!({ link = %id, by = %self.rights.caller }, "link revoked");
         Ok(reply::empty(StatusCode::NO_CONTENT))
     }

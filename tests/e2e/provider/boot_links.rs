@@ -1,13 +1,19 @@
 //! `remotefs_boot_link`, stored and ephemeral.
 
 use std::fs;
+use std::time::Duration;
 
-use davkeep_testkit::{Bed, Result, State, every_cli};
+use davkeep_testkit::{Bed, Fault, Result, Running, State, every_cli};
 use davkeep_tests::{Client, bed, builder, eventually};
 
 const LINK: &str = "remotefs_boot_link.it";
 
-every_cli!(a_spent_link_plans_nothing_and_a_destroyed_one_is_revoked, a_lease_outlasts_its_ttl_and_ends_with_the_apply);
+every_cli!(
+    a_spent_link_plans_nothing_and_a_destroyed_one_is_revoked,
+    a_lease_outlasts_its_ttl_and_ends_with_the_apply,
+    a_lease_ends_with_an_apply_that_fails_or_is_interrupted,
+    a_lease_outlasts_a_failed_renewal_and_its_loss_is_reported
+);
 
 fn with_boot_listener(scenario: &str) -> Result<Bed> {
     builder(scenario).server(|server| server.boot_listen("127.0.0.1:0")).start()
@@ -52,6 +58,70 @@ fn a_lease_outlasts_its_ttl_and_ends_with_the_apply() -> Result {
     assert_eq!(fs::read_to_string(bed.path("../fetched"))?, "for the machine");
     assert_eq!(Client::admin(bed.server().connection()).get("/.davkeep/links").text(), "[]\n");
     bed.assert_nowhere_stored(fs::read(bed.path("../token"))?);
+    Ok(())
+}
+
+fn links(bed: &Bed) -> Vec<serde_json::Value> {
+    serde_json::from_str(&Client::admin(bed.server().connection()).get("/.davkeep/links").text()).unwrap()
+}
+
+/// Starts an apply of the scenario `lease-held`, and waits until it holds its link.
+fn hold(bed: &Bed) -> Result<Running<'_>> {
+    for name in ["begun", "end", "terraform.tfstate"] {
+        let _ = fs::remove_file(bed.path(name));
+    }
+    let running = bed.step([]).start_apply()?;
+    eventually("the machine boots", || bed.path("begun").exists());
+    Ok(running)
+}
+
+fn a_lease_ends_with_an_apply_that_fails_or_is_interrupted() -> Result {
+    let bed = with_boot_listener("lease-held")?;
+    let running = hold(&bed)?;
+    assert_eq!(links(&bed).len(), 1);
+    bed.write("end", "1")?;
+    assert!(!running.wait()?.succeeded() && links(&bed).is_empty());
+
+    assert!(!hold(&bed)?.interrupt()?.succeeded() && links(&bed).is_empty());
+    Ok(())
+}
+
+fn a_lease_outlasts_a_failed_renewal_and_its_loss_is_reported() -> Result {
+    let bed = builder("lease-held").server(|server| server.boot_listen("127.0.0.1:0")).intercept().start()?;
+    let renewals =
+        |status| bed.wire().requests().iter().filter(|it| it.method == "PATCH" && it.status == Some(status)).count();
+    bed.set_var("ttl", "9s").set_env("REMOTEFS_MAX_RETRIES", "0").wire().inject(Fault::status(503).on("PATCH"));
+    let running = hold(&bed)?;
+    eventually("the link is renewed after all", || renewals(200) > 0);
+
+    let path = format!("/.davkeep/links/{}", links(&bed)[0]["id"].as_str().unwrap());
+    assert_eq!(Client::admin(bed.server().connection()).status("DELETE", &path, &[]), 204);
+    eventually("a renewal finds it gone", || renewals(404) > 0);
+    bed.write("end", "0")?;
+    running.wait()?.assert_error("has ended before the run");
+    Ok(())
+}
+
+#[test]
+fn a_link_is_revoked_under_another_certificate_and_not_taken_for_revoked_on_another_server() -> Result {
+    let bed = with_boot_listener("boot-link")?;
+    bed.server().write("/hosts/a b.ign", r#"{"ignition": {"version": "3.3.0"}}"#)?;
+    bed.apply([])?;
+    let state = bed.state()?;
+
+    let other = davkeep::Server::builder().start()?;
+    let elsewhere =
+        other.connection().env().into_iter().fold(bed.step([]), |step, (name, value)| step.env(name, value));
+    elsewhere.failing().destroy()?.assert_error("cannot revoke the link: it was made on");
+    assert_eq!(fetch(&bed, "HEAD", &state), 200);
+
+    let issued =
+        davkeep::Certificates::open(&bed.path("../state"))?.issue("colleague", Duration::from_secs(600), None)?;
+    bed.write("colleague.crt", &issued.certificate)?;
+    bed.write("colleague.key", issued.key.as_ref().unwrap())?;
+    bed.set_env("REMOTEFS_CERTIFICATE_PATH", "colleague.crt").set_env("REMOTEFS_PRIVATE_KEY_PATH", "colleague.key");
+    bed.destroy([])?;
+    assert_eq!(fetch(&bed, "HEAD", &state), 404);
     Ok(())
 }
 

@@ -1,14 +1,15 @@
 //! TLS, credentials and proxies, and the errors that they give.
 
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::process::Command;
 use std::sync::mpsc;
 use std::time::{Duration, SystemTime};
 use std::{fs, thread};
 
-use davkeep::Server;
+use davkeep::{Connection, Server};
 use davkeep_testkit::{Bed, Result};
-use davkeep_tests::{bed, builder, eventually};
+use davkeep_tests::{assert_contains, bed, binary, builder, eventually, run};
 use serde_json::{Value, json};
 
 fn assert_fails(bed: &Bed, webdav: Value, reason: &str) -> Result {
@@ -127,6 +128,92 @@ fn the_proxy_variables_are_obeyed_and_the_host_name_is_checked() -> Result {
 }
 
 #[test]
+fn no_proxy_covers_addresses_and_run_exempts_its_own() -> Result {
+    let bed = bed("file")?;
+    let (proxy, asked) = proxy(None)?;
+    bed.set_env("HTTPS_PROXY", &proxy).set_env("NO_PROXY", "*").apply([("content", "x")])?;
+
+    let script = r#"echo "$NO_PROXY $no_proxy"; curl -fsS --cacert "$REMOTEFS_CA_FILE_PATH" \
+        --cert "$REMOTEFS_CERTIFICATE_PATH" --key "$REMOTEFS_PRIVATE_KEY_PATH" "$REMOTEFS_BASE_URL/.davkeep/health""#;
+    let mut davkeep = Command::new(binary("davkeep"));
+    davkeep.args(["run", "--", "sh", "-ec", script]).env_remove("no_proxy").env_remove("https_proxy");
+    let said = run(davkeep.env("HTTPS_PROXY", &proxy).env("NO_PROXY", "example.test"));
+    assert_contains(said, "example.test,127.0.0.1 example.test,127.0.0.1\n");
+    assert!(asked.try_recv().is_err());
+    Ok(())
+}
+
+#[test]
+fn a_socks_proxy_is_used() -> Result {
+    let bed = bed("file")?;
+    let (listener, target) = (TcpListener::bind("127.0.0.1:0")?, bed.server().url().replace("https://", ""));
+    bed.set_env("ALL_PROXY", format!("socks5://{}", listener.local_addr()?));
+    let (tell, asked) = mpsc::channel();
+    thread::spawn(move || {
+        for mut client in listener.incoming().flatten() {
+            // The greeting with one method, and then a request for an IPv4 address (RFC 1928).
+            client.read_exact(&mut [0; 3])?;
+            client.write_all(&[5, 0])?;
+            let mut request = [0; 10];
+            client.read_exact(&mut request)?;
+            let _ = tell.send(request);
+            client.write_all(&[5, 0, 0, 1, 0, 0, 0, 0, 0, 0])?;
+            tunnel(client, &target)?;
+        }
+        io::Result::Ok(())
+    });
+    bed.apply([("content", "x")])?;
+    assert_eq!(asked.try_recv().unwrap()[..8], [5, 1, 0, 1, 127, 0, 0, 1]);
+    Ok(())
+}
+
+#[test]
+fn a_self_signed_certificate_is_its_own_ca_if_its_name_and_dates_fit() -> Result {
+    let bed = bed("file")?;
+    let serve = |name: &str, change: fn(&mut rcgen::CertificateParams)| -> Result<Server> {
+        let mut params = rcgen::CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
+        params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+        change(&mut params);
+        let key = rcgen::KeyPair::generate().unwrap();
+        bed.write(format!("{name}.crt"), params.self_signed(&key).unwrap().pem())?;
+        bed.write(format!("{name}.key"), key.serialize_pem())?;
+        bed.write("davkeep.toml", format!("[tls]\ncertificate = \"{name}.crt\"\nkey = \"{name}.key\""))?;
+        Ok(Server::builder().config(bed.path("davkeep.toml")).start()?)
+    };
+    let trusting = |name: &str, server: &Server| {
+        let Connection { url, client_cert, client_key, .. } = server.connection();
+        json!({ "base_url": url, "ca_file_path": format!("{name}.crt"), "certificate_path": client_cert, "private_key_path": client_key })
+    };
+    let expired = serve("expired", |it| it.not_after = rcgen::date_time_ymd(2001, 1, 1))?;
+    assert_fails(&bed, trusting("expired", &expired), "has expired")?;
+    let good = serve("good", |_| {})?;
+    assert_fails(&bed, trusting("expired", &good), "unknown CA")?;
+    bed.apply([("content", "x"), ("provider_webdav", &*trusting("good", &good).to_string())])?;
+    assert!(good.root().join("file").exists());
+
+    let mut by_name = trusting("good", &good);
+    let (proxy, _asked) = proxy(Some(good.url().replace("https://", "")))?;
+    by_name["base_url"] = "https://other.example.test".into();
+    bed.set_env("HTTPS_PROXY", proxy);
+    assert_fails(&bed, by_name, "is for another host name")
+}
+
+#[test]
+fn names_from_the_go_providers_examples_are_refused_with_the_right_one() -> Result {
+    let bed = bed("file")?;
+    for (wrong, right) in [
+        ("ca_cert_file", "ca_file_path"),
+        ("certificate_file", "certificate_path"),
+        ("private_key_file", "private_key_path"),
+    ] {
+        assert_fails(&bed, json!({ wrong: "a.pem" }), &format!("is called {right}"))?;
+    }
+    let sftp = json!({ "host": "127.0.0.1", "basepath": "/srv" }).to_string();
+    bed.step([("sftp", &*sftp)]).failing().plan()?.assert_error("is called base_path");
+    Ok(())
+}
+
+#[test]
 fn a_server_that_is_down_or_silent_is_named() -> Result {
     let bed = bed("file")?;
     let silent = TcpListener::bind("127.0.0.1:0")?;
@@ -153,12 +240,17 @@ fn proxy(target: Option<String>) -> io::Result<(String, mpsc::Receiver<String>)>
                 let _ = io::copy(&mut client, &mut io::sink());
                 continue;
             };
-            let server = TcpStream::connect(target)?;
-            for (mut from, mut to) in [(client.try_clone()?, server.try_clone()?), (server, client)] {
-                thread::spawn(move || io::copy(&mut from, &mut to));
-            }
+            tunnel(client, target)?;
         }
         io::Result::Ok(())
     });
     Ok((url, asked))
+}
+
+fn tunnel(client: TcpStream, target: &str) -> io::Result<()> {
+    let server = TcpStream::connect(target)?;
+    for (mut from, mut to) in [(client.try_clone()?, server.try_clone()?), (server, client)] {
+        thread::spawn(move || io::copy(&mut from, &mut to));
+    }
+    Ok(())
 }

@@ -1,5 +1,6 @@
 mod boot_links;
 mod connections;
+mod convergence;
 mod directories;
 mod endpoints;
 mod faults;
@@ -7,6 +8,7 @@ mod import;
 mod install;
 mod lifecycle;
 mod model;
+mod odd_replies;
 mod paths;
 mod retries;
 mod secrets;

@@ -1,16 +1,28 @@
 //! Random histories through the real CLI, beside a model that is written from the planning table alone.
 
 use std::collections::BTreeMap;
+use std::fs;
+use std::time::Duration;
 
-use davkeep_testkit::{Action, Cli, Fault, Result};
-use davkeep_tests::{builder, names};
+use davkeep_testkit::{Action, Bed, Cli, Fault, Result};
+use davkeep_tests::{Sshd, builder, eventually, names};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
+use serde_json::json;
 
 use super::{IT, SALT};
 
 type Text = &'static str;
+
+/// Two directories, each of which stands for a host.
+const ENDPOINTS: [Text; 2] = ["one", "two"];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Protocol {
+    Webdav,
+    Sftp,
+}
 
 #[derive(Clone, Debug)]
 enum Event {
@@ -22,6 +34,10 @@ enum Event {
     Hiccup(Fault),
     /// Every upload of the next apply is refused.
     Outage,
+    /// Points the provider at one of the [`ENDPOINTS`].
+    Endpoint(Text),
+    /// Ctrl-C, this many milliseconds after the plan. Another apply follows.
+    Interrupt(u64),
 }
 
 #[derive(Default)]
@@ -29,7 +45,10 @@ struct Model {
     config: BTreeMap<Text, Text>,
     /// The configuration of the last apply that took effect, and the content that was last written.
     state: Option<(BTreeMap<Text, Text>, Text)>,
+    endpoint: Text,
+    /// The files of that endpoint, and those of the other one.
     host: BTreeMap<Text, Text>,
+    other_host: BTreeMap<Text, Text>,
 }
 
 struct Expected {
@@ -94,66 +113,102 @@ fn events() -> impl Strategy<Value = Event> {
         1 => Just(Event::RemoteDelete),
         2 => select(hiccups).prop_map(Event::Hiccup),
         1 => Just(Event::Outage),
+        2 => select(&ENDPOINTS[..]).prop_map(Event::Endpoint),
+        3 => (0..200u64).prop_map(Event::Interrupt),
     ]
 }
 
+/// Presses Ctrl-C in an apply, some time after its plan.
+fn interrupt(bed: &Bed, model: &Model, milliseconds: u64) -> Result {
+    let running = bed.step(model.config.clone()).start_apply()?;
+    let record = bed.path("../record");
+    let output = record.join(names(&record).iter().rfind(|name| name.ends_with(".stdout")).unwrap());
+    eventually("the plan is made", || fs::read_to_string(&output).unwrap().contains("change_summary"));
+    std::thread::sleep(Duration::from_millis(milliseconds));
+    running.interrupt().map(drop)
+}
+
 /// Each batch of events is followed by an apply.
-fn replay(cli: Cli, history: Vec<Vec<Event>>) -> Result {
+fn replay(cli: Cli, protocol: Protocol, history: Vec<Vec<Event>>) -> Result {
     let bed = builder("file").cli(cli).intercept().start()?;
-    let mut model = Model { config: [("path", "/a"), ("content", "one")].into(), ..Model::default() };
+    let sshd = (protocol == Protocol::Sftp).then(Sshd::start);
+    let root = sshd.as_ref().map_or(bed.server().path("/"), |sshd| sshd.path("root"));
+    ENDPOINTS.iter().try_for_each(|name| fs::create_dir(root.join(name)))?;
+    fs::remove_file(bed.path("provider.tf"))?;
+    let config = [("path", "/a"), ("content", "one")].into();
+    let mut model = Model { config, endpoint: ENDPOINTS[0], ..Model::default() };
     for batch in history {
-        let (mut outage, path) =
-            (false, model.state.as_ref().map_or(model.config["path"], |(applied, _)| applied["path"]));
+        let path = model.state.as_ref().map_or(model.config["path"], |(applied, _)| applied["path"]);
+        let (mut outage, mut ctrl_c) = (false, None);
         for event in batch {
+            let file = root.join(model.endpoint).join(&path[1..]);
             match event {
                 Event::Configure(name, Some(value)) => drop(model.config.insert(name, value)),
                 Event::Configure(name, None) => drop(model.config.remove(name)),
                 Event::RemoteEdit(content) => {
-                    bed.server().write(path, content)?;
+                    fs::write(file, content)?;
                     model.host.insert(path, content);
                 }
-                Event::RemoteDelete => model.host.remove(path).map_or(Ok(()), |_| bed.server().remove(path))?,
+                Event::RemoteDelete => model.host.remove(path).map_or(Ok(()), |_| fs::remove_file(file))?,
                 Event::Hiccup(fault) if !outage => drop(bed.wire().inject(fault)),
-                Event::Hiccup(_) => {}
-                Event::Outage => {
+                Event::Outage if protocol == Protocol::Webdav => {
                     outage = true;
                     bed.wire().heal();
                     bed.wire().inject(Fault::status(403).on("PUT").always());
                 }
+                Event::Endpoint(name) if name != model.endpoint => {
+                    model.endpoint = name;
+                    std::mem::swap(&mut model.host, &mut model.other_host);
+                }
+                Event::Interrupt(milliseconds) => ctrl_c = Some(milliseconds),
+                Event::Hiccup(_) | Event::Outage | Event::Endpoint(_) => {}
             }
         }
-        let revision = || {
-            Ok::<_, davkeep_testkit::Error>(bed.state()?.resources.get(IT).map(|it| it.attributes["revision"].clone()))
+        let provider = match &sshd {
+            Some(sshd) => sshd.provider(&json!({ "base_path": root.join(model.endpoint) })),
+            None => json!({ "webdav": { "base_url": format!("{}/{}", bed.server().url(), model.endpoint) } }),
         };
+        bed.write("provider.tf.json", json!({ "provider": { "remotefs": provider } }).to_string())?;
+
+        let revision =
+            || -> Result<_> { Ok(bed.state()?.resources.get(IT).map(|it| it.attributes["revision"].clone())) };
         let before = if bed.path("terraform.tfstate").exists() { revision()? } else { None };
         let expected = model.apply(outage);
-        let outcome = bed.step(model.config.clone()).may_fail().without_empty_plan_check().apply()?;
+        let step = bed.step(model.config.clone());
+        let outcome = match ctrl_c.filter(|_| !outage) {
+            Some(milliseconds) => {
+                interrupt(&bed, &model, milliseconds)?;
+                step.apply()?
+            }
+            None => {
+                let outcome = step.may_fail().without_empty_plan_check().apply()?;
+                outcome.assert_action(IT, expected.action);
+                let warns_of_drift = outcome.diagnostics.iter().any(|it| it.summary.contains("changed outside"));
+                assert_eq!(warns_of_drift, expected.warns_of_drift, "{outcome}");
+                outcome
+            }
+        };
         bed.wire().heal();
 
-        outcome.assert_action(IT, expected.action);
         assert_eq!(outcome.succeeded(), !(outage && expected.writes), "{outcome}");
-        assert_eq!(
-            outcome.diagnostics.iter().any(|it| it.summary.contains("changed outside")),
-            expected.warns_of_drift,
-            "{outcome}"
-        );
-        if outcome.succeeded() {
+        if outcome.succeeded() && ctrl_c.is_none() {
             assert_eq!(revision()? != before, expected.writes, "{outcome}");
         }
-        let host: Result<Vec<_>> = names(bed.server().path("/"))
-            .iter()
-            .map(|name| Ok((format!("/{name}"), bed.server().read_text(name)?)))
-            .collect();
-        assert_eq!(
-            host?,
-            model.host.iter().map(|(path, content)| (path.to_string(), content.to_string())).collect::<Vec<_>>(),
-            "{outcome}"
-        );
+        for endpoint in ENDPOINTS {
+            let folder = root.join(endpoint);
+            let read = |name: String| (format!("/{name}"), fs::read_to_string(folder.join(name)).unwrap());
+            let files = if endpoint == model.endpoint { &model.host } else { &model.other_host };
+            assert_eq!(
+                names(&folder).into_iter().map(read).collect::<Vec<_>>(),
+                files.iter().map(|(path, content)| (path.to_string(), content.to_string())).collect::<Vec<_>>(),
+                "{outcome}"
+            );
+        }
     }
     Ok(())
 }
 
-fn explore(cli: Cli, offset: u64) {
+fn explore(cli: Cli, protocol: Protocol, offset: u64) {
     let setting =
         |name: &str, default: u64| std::env::var(name).map_or(default, |text| text.parse().expect("it is a number"));
     let (cases, rng_seed) = (setting("DAVKEEP_CASES", 3) as u32, RngSeed::Fixed(setting("DAVKEEP_SEED", 1) + offset));
@@ -165,24 +220,36 @@ fn explore(cli: Cli, offset: u64) {
         ..Config::default()
     });
     let histories = prop::collection::vec(prop::collection::vec(events(), 0..4), 8..14);
-    if let Err(failure) = runner
-        .run(&histories, |history| replay(cli.clone(), history).map_err(|error| TestCaseError::fail(error.to_string())))
-    {
+    if let Err(failure) = runner.run(&histories, |history| {
+        replay(cli.clone(), protocol, history).map_err(|error| TestCaseError::fail(error.to_string()))
+    }) {
         panic!("{failure}");
     }
 }
 
 #[test]
 fn terraform_1_11_follows_the_model() {
-    explore(Cli::Terraform1_11, 0);
+    explore(Cli::Terraform1_11, Protocol::Webdav, 0);
 }
 
 #[test]
 fn terraform_follows_the_model() {
-    explore(Cli::Terraform, 1000);
+    explore(Cli::Terraform, Protocol::Webdav, 1000);
 }
 
 #[test]
 fn opentofu_follows_the_model() {
-    explore(Cli::OpenTofu, 2000);
+    explore(Cli::OpenTofu, Protocol::Webdav, 2000);
+}
+
+#[test]
+#[ignore = "run by make interop"]
+fn terraform_follows_the_model_over_sftp() {
+    explore(Cli::Terraform, Protocol::Sftp, 3000);
+}
+
+#[test]
+#[ignore = "run by make interop"]
+fn opentofu_follows_the_model_over_sftp() {
+    explore(Cli::OpenTofu, Protocol::Sftp, 4000);
 }

@@ -55,3 +55,18 @@ fn validate_points_at_each_bad_attribute() -> Result {
     }
     Ok(())
 }
+
+#[test]
+fn a_tilde_and_a_decomposed_accent_are_named() -> Result {
+    let bed = bed("file")?;
+    bed.plan([("content", "x"), ("path", "~/x")])?.assert_warning("does not stand for the home directory");
+    let sftp = json!({ "host": "127.0.0.1", "base_path": "~/app" }).to_string();
+    bed.plan([("content", "x"), ("sftp", &*sftp)])?.assert_warning("does not stand for the home directory");
+
+    bed.write("cle\u{301}", "x")?;
+    bed.step([("local_file", "cle\u{301}")]).failing().apply()?.assert_error("decomposed");
+    let readers = davkeep_tests::bed("readers")?;
+    readers.server().write("/cle\u{301}", "x")?;
+    readers.step([("path", "/cle\u{301}")]).failing().plan()?.assert_error("decomposed");
+    Ok(())
+}

@@ -94,15 +94,23 @@ fn a_full_disk_is_named_and_not_retried() -> Result {
 }
 
 #[test]
-fn a_redirect_is_followed_only_within_the_origin() -> Result {
+fn a_redirect_is_followed_only_to_another_spelling_of_the_same_url() -> Result {
     let bed = intercepted()?;
     let elsewhere = bed.server().url().replace("127.0.0.1", "localhost");
     bed.wire().inject(Fault::status(307).header("location", &format!("{elsewhere}/file")));
     bed.step([]).failing().apply()?.assert_error("redirects to another origin").assert_sent("PUT", 1);
 
-    bed.wire().inject(Fault::status(308).header("location", "/moved").at("/file").always());
-    bed.apply([])?;
-    assert_eq!(bed.server().read_text("/moved")?, "hello\n");
+    for (status, target) in [(302, "/login"), (303, "/login/"), (307, "/file?sign-in"), (308, "/moved")] {
+        bed.wire().inject(Fault::status(status).header("location", target));
+        bed.step([]).failing().apply()?.assert_error("redirects to another name").assert_sent("PUT", 1);
+    }
+    assert!(davkeep_tests::names(bed.server().path("/")).is_empty());
+
+    bed.wire().inject(Fault::status(308).header("location", "/%66ile"));
+    bed.apply([])?.assert_sent("PUT", 2);
+    bed.server().write("/login", "a page")?;
+    bed.wire().inject(Fault::status(302).header("location", "/login"));
+    bed.step([]).failing().plan()?.assert_error("sign-in page").assert_sent("GET", 1);
     Ok(())
 }
 

@@ -7,9 +7,14 @@ variable "fail" {
   default = false
 }
 
+variable "content" {
+  type    = string
+  default = null
+}
+
 resource "remotefs_file" "it" {
   path           = "/file"
-  inline_content = "round ${var.round}"
+  inline_content = coalesce(var.content, "round ${var.round}")
   keepers        = { round = var.round }
 
   lifecycle {

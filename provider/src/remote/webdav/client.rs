@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::TryStreamExt;
-use http::header::{CONTENT_LENGTH, LOCATION, SERVER};
+use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, LOCATION, SERVER};
 use http::{HeaderMap, Method, StatusCode};
 use reqwest::{Body, Response};
 use secrecy::{ExposeSecret, SecretString};
@@ -17,6 +17,10 @@ use crate::remote::content::CHUNK;
 use crate::remote::{Content, Error, Patience, Result, Sink};
 
 const MOST_REDIRECTS: usize = 5;
+/// The sockets take in this much of an upload at once, and nothing shows us how fast it leaves them.
+const SOCKET_BUFFERS: u64 = 4 << 20;
+/// So they get the time that they need at this many bytes per second, on top of the idle timeout.
+const SLOWEST_UPLOAD: u64 = 100_000;
 
 /// How to reach one WebDAV server, and who we are to it.
 pub(crate) struct Settings {
@@ -58,31 +62,40 @@ impl Client {
         Ok(Self { http, password: settings.password, patience: settings.patience })
     }
 
-    /// Follows redirects within the origin, keeping the method. No credential goes anywhere else.
+    /// Follows a redirect only to another spelling of the same URL. Anything else may be a sign-in page.
     pub(super) async fn send(&self, request: &Request<'_>) -> Result<Reply> {
         let mut url = Url::parse(&request.url).map_err(|error| Error::new(error, "Check base_url."))?;
         for _ in 0..=MOST_REDIRECTS {
             let response = self.send_once(request, url.clone()).await?;
             let target = response.headers().get(LOCATION).and_then(|target| url.join(target.to_str().ok()?).ok());
-            let target = target.filter(|_| matches!(response.status().as_u16(), 301 | 302 | 307 | 308));
-            let names_directory = target.as_ref().is_some_and(|it| it.path().ends_with('/') && same_names(it, &url))
-                && !url.path().ends_with('/');
-            match target {
-                Some(target) if !names_directory && target.origin() == url.origin() => url = target,
-                Some(target) if !names_directory => {
-                    return Err(Error::new(
-                        format!("the server redirects to another origin, {}", target.origin().ascii_serialization()),
-                        "Credentials and content never follow such a redirect. If you trust that host, put it in base_url.",
-                    ));
-                }
-                _ => return Ok(Reply { response, idle: self.patience.idle, names_directory }),
+            let Some(target) = target.filter(|_| matches!(response.status().as_u16(), 301..=303 | 307 | 308)) else {
+                return Ok(Reply { response, idle: self.patience.idle, names_directory: false });
+            };
+            let is_same = same_names(&target, &url) && target.query().is_none();
+            if is_same && target.path().ends_with('/') && !url.path().ends_with('/') {
+                return Ok(Reply { response, idle: self.patience.idle, names_directory: true });
             }
+            if target.origin() != url.origin() {
+                return Err(Error::new(
+                    format!("the server redirects to another origin, {}", target.origin().ascii_serialization()),
+                    "Credentials and content never follow such a redirect. If you trust that host, put it in base_url.",
+                ));
+            }
+            if !is_same {
+                return Err(Error::new(
+                    format!("the server redirects to another name, {}", target.path()),
+                    "That may be a sign-in page, so nothing was sent there. \
+                     Check the credentials. If the files have moved, put their new place in base_url.",
+                ));
+            }
+            url = target;
         }
         Err(Error::new("the server redirects in a circle", "Check base_url and the server's configuration."))
     }
 
     async fn send_once(&self, request: &Request<'_>, url: Url) -> Result<Response> {
-        let mut builder = self.http.request(request.method.clone(), url).headers(request.headers.clone());
+        let builder = self.http.request(request.method.clone(), url).header(ACCEPT_ENCODING, "identity");
+        let mut builder = builder.headers(request.headers.clone());
         if let Some((user, password)) = &self.password {
             builder = builder.basic_auth(user, Some(password.expose_secret()));
         }
@@ -93,10 +106,12 @@ impl Client {
             let chunks = content.chunks(CHUNK).inspect_ok(move |_| progress.notify_one());
             builder = builder.header(CONTENT_LENGTH, content.len()).body(Body::wrap_stream(chunks));
         }
-        let stalled = async { while tokio::time::timeout(self.patience.idle, progress.notified()).await.is_ok() {} };
+        let buffered = request.body.map_or(0, Content::len).min(SOCKET_BUFFERS);
+        let longest_silence = self.patience.idle + Duration::from_secs(buffered / SLOWEST_UPLOAD);
+        let stalled = async { while tokio::time::timeout(longest_silence, progress.notified()).await.is_ok() {} };
         let sent = tokio::select! {
             sent = builder.send() => sent.map_err(explain::transport),
-            () = stalled => Err(explain::idle(self.patience.idle)),
+            () = stalled => Err(explain::idle(longest_silence)),
         };
         match request.body.filter(|_| sent.is_err()).map(Content::verify) {
             Some(Err(cause)) => Err(Error::local(cause)),
@@ -133,16 +148,38 @@ impl Reply {
         self.response.headers().get(name)?.to_str().ok()
     }
 
+    pub(super) fn headers(&self) -> &HeaderMap {
+        self.response.headers()
+    }
+
+    pub(super) fn is_from_apache(&self) -> bool {
+        self.header(SERVER.as_str()).is_some_and(|name| name.starts_with("Apache"))
+    }
+
     pub(super) fn is_from_davkeep(&self) -> bool {
         self.header(SERVER.as_str()) == Some("davkeep")
     }
 
     pub(super) async fn download(&mut self, sink: &mut dyn Sink) -> Result<()> {
+        self.refuse_coding()?;
         sink.restart();
         while let Some(chunk) = self.chunk().await? {
             sink.write(&chunk).map_err(|cause| Error::new(cause, ""))?;
         }
         Ok(())
+    }
+
+    /// A compressed body is not the file, and we have asked for none.
+    pub(super) fn refuse_coding(&self) -> Result<()> {
+        let is_plain =
+            |coding: &http::HeaderValue| coding.is_empty() || coding.as_bytes().eq_ignore_ascii_case(b"identity");
+        match self.headers().get_all(CONTENT_ENCODING).iter().find(|coding| !is_plain(coding)) {
+            None => Ok(()),
+            Some(coding) => Err(Error::new(
+                format!("the server sent it with Content-Encoding {coding:?}, although none was accepted"),
+                "Turn compression off for this folder, on the server and on any proxy before it.",
+            )),
+        }
     }
 
     pub(super) async fn chunk(&mut self) -> Result<Option<Bytes>> {

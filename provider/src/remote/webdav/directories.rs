@@ -5,13 +5,16 @@ use super::listing::{Listing, QUERY};
 use super::{Webdav, explain};
 use crate::remote::{Content, Error, Member, RemotePath, Removal, Result, Stat, WriteOptions};
 
+const PROBE: &str = ".remotefs-probe";
 const LARGEST_LISTING: usize = 128 << 20;
 
 /// The answer to a PROPFIND.
 enum Found {
     Nothing,
-    /// The server has no PROPFIND, like nginx without dav-ext.
-    Unsupported,
+    /// The server has no PROPFIND there, like nginx without dav-ext.
+    Unsupported {
+        is_apache: bool,
+    },
     Listing {
         listing: Listing,
         from_davkeep: bool,
@@ -23,8 +26,8 @@ impl Webdav {
         let is_directory = match self.propfind(path, "0").await? {
             Found::Nothing => return Ok(None),
             Found::Listing { listing, .. } => listing.is_directory,
-            Found::Unsupported if path.is_root() => true,
-            Found::Unsupported => {
+            Found::Unsupported { .. } if path.is_root() => true,
+            Found::Unsupported { .. } => {
                 let reply = self.client.send(&Request::new("HEAD", self.url(path))).await?;
                 match reply.status().as_u16() {
                     404 | 410 => return Ok(None),
@@ -40,10 +43,20 @@ impl Webdav {
     pub(super) async fn list_once(&self, path: &RemotePath) -> Result<Option<Vec<Member>>> {
         match self.propfind(path, "1").await? {
             Found::Nothing => Ok(None),
+            Found::Listing { listing, .. } if !listing.is_complete => Err(Error::new(
+                "the server has cut its listing short (507)",
+                "List a smaller directory, or raise the server's limit.",
+            )),
             Found::Listing { listing, .. } if listing.is_directory => Ok(Some(listing.members)),
             Found::Listing { .. } => Err(Error::is_file()),
-            Found::Unsupported => {
-                Err(Error::new("the server does not support PROPFIND", "For listings, nginx needs its dav-ext module."))
+            Found::Unsupported { is_apache } => {
+                let advice = match is_apache {
+                    true => {
+                        "Apache needs `Dav On` there. If the directory holds an index.html, it also needs `DirectoryIndex disabled`."
+                    }
+                    false => "For listings, nginx needs its dav-ext module. Apache needs `DirectoryIndex disabled`.",
+                };
+                Err(Error::new("the server does not support PROPFIND there", advice))
             }
         }
     }
@@ -85,11 +98,15 @@ impl Webdav {
     async fn remove_once_shown_empty(&self, path: &RemotePath) -> Result<Removal> {
         match self.retrying(|| self.propfind(path, "1")).await? {
             Found::Nothing => Ok(Removal::Gone),
-            Found::Unsupported => {
+            Found::Unsupported { .. } => {
                 Ok(self.retrying(|| self.stat_once(path)).await?.map_or(Removal::Gone, |_| Removal::Unverifiable))
             }
             Found::Listing { listing, .. } if !listing.is_directory => Err(Error::is_file()),
-            Found::Listing { listing, .. } if !listing.members.is_empty() => Ok(Removal::NotEmpty),
+            // An interrupted run may have left its probe.
+            Found::Listing { listing, .. } if listing.members.iter().any(|it| it.name != PROBE) => {
+                Ok(Removal::NotEmpty)
+            }
+            Found::Listing { listing, .. } if !listing.is_complete => Ok(Removal::Unverifiable),
             Found::Listing { from_davkeep: true, .. } => self.retrying(|| self.remove_atomically(path)).await,
             Found::Listing { .. } => self.remove_after_probe(path).await,
         }
@@ -107,7 +124,6 @@ impl Webdav {
 
     /// nginx leaves dot files out of its listings. Writing one shows whether this server does.
     async fn remove_after_probe(&self, path: &RemotePath) -> Result<Removal> {
-        const PROBE: &str = ".remotefs-probe";
         let (probe, content, options) = (path.child(PROBE), Content::from(b"\n".to_vec()), WriteOptions::default());
         self.retrying(|| self.write_once(&probe, &content, &options)).await?;
         let members = self.retrying(|| self.list_once(path)).await;
@@ -116,7 +132,11 @@ impl Webdav {
             None => Ok(Removal::Gone),
             Some([]) => Ok(Removal::Unverifiable),
             Some([only]) if only.name == PROBE => {
-                self.retrying(|| self.delete_once(self.directory_url(path))).await.map(|()| Removal::Gone)
+                match self.retrying(|| self.delete_once(self.directory_url(path))).await {
+                    // What Apache and rclone answer if it holds something that they do not list.
+                    Err(error) if matches!(error.status, Some(207 | 405 | 409 | 424)) => Ok(Removal::Refused),
+                    deleted => deleted.map(|()| Removal::Gone),
+                }
             }
             Some(_) => Ok(Removal::NotEmpty),
         }
@@ -139,13 +159,14 @@ impl Webdav {
                     .map_or(Found::Nothing, |listing| Found::Listing { listing, from_davkeep }))
             }
             404 | 410 => Ok(Found::Nothing),
-            405 | 501 => Ok(Found::Unsupported),
+            405 | 501 => Ok(Found::Unsupported { is_apache: reply.is_from_apache() }),
             _ => Err(explain::status(reply).await),
         }
     }
 }
 
 async fn read_listing(mut reply: Reply) -> Result<Option<Listing>> {
+    reply.refuse_coding()?;
     let mut xml = Vec::new();
     while let Some(chunk) = reply.chunk().await? {
         xml.extend_from_slice(&chunk);

@@ -17,7 +17,15 @@ pub(super) async fn status(mut reply: Reply) -> Error {
     }
     let status = reply.status();
     let advice = match status.as_u16() {
+        401 if offers_only_digest(&reply) => {
+            "The server asks for Digest authentication, which is not supported. Use Basic or a client certificate."
+        }
         401 => "The server did not accept the credentials. Check username and password, or the client certificate.",
+        403 if reply.is_from_apache() => {
+            "The server does not let this client do that there. Check its access rules. \
+             SSLVerifyClient must stand in the virtual host: in a <Location> or <Directory>, Apache asks for the \
+             certificate after the handshake, which is not supported."
+        }
         403 => "The server does not let this client do that there. Check its access rules.",
         404 | 405 | 501 => "Check that base_url is a WebDAV folder, and that the server allows this method there.",
         409 => "A file may be where the path needs a directory.",
@@ -51,6 +59,13 @@ pub(super) async fn status(mut reply: Reply) -> Error {
     }
 }
 
+fn offers_only_digest(reply: &Reply) -> bool {
+    let challenges = reply.headers().get_all(http::header::WWW_AUTHENTICATE).iter().filter_map(|it| it.to_str().ok());
+    let parts: Vec<String> = challenges.flat_map(|it| it.split(',')).map(|it| it.trim().to_ascii_lowercase()).collect();
+    let offers = |scheme: &str| parts.iter().any(|part| part.starts_with(scheme));
+    offers("digest") && !offers("basic")
+}
+
 pub(super) fn idle(wait: Duration) -> Error {
     let cause = format!("timed out: nothing was sent or received for {}", humantime::format_duration(wait));
     Error::new(cause, "Check the server and the network, or raise idle_timeout.").transient()
@@ -69,7 +84,8 @@ pub(super) fn transport(error: reqwest::Error) -> Error {
         Error::new(format!("cannot connect: {root}"), advice)
     } else {
         let advice =
-            "Check the network and the server's log. Some servers hang up on a client certificate that they refuse.";
+            "Check the network and the server's log. Some servers hang up on a client certificate that they refuse. \
+             So does Apache with SSLVerifyClient in a <Location>.";
         Error::new(format!("the connection broke: {root}"), advice)
     }
     .transient()
@@ -116,6 +132,10 @@ fn tls(error: &rustls::Error) -> Error {
         ) => (
             "the server refused the client certificate",
             "Use one from a CA that this server trusts, with any intermediate certificates in the same file.",
+        ),
+        InvalidCertificate(Bad::Other(other)) if other.to_string().contains("CaUsedAsEndEntity") => (
+            "the server's certificate is from an unknown CA: it is marked as a CA itself",
+            "If it is self-signed, set ca_file_path or ca_file to that very certificate.",
         ),
         InvalidMessage(_) => ("the server does not speak TLS", "Check the scheme and the port of base_url."),
         other => return Error::new(format!("TLS failed: {other}"), "Check the certificates of both sides."),

@@ -29,8 +29,8 @@ impl Links for Webdav {
         self.change("PATCH", id, &json!({ "ttl": ttl })).await
     }
 
-    async fn revoke(&self, id: &str) -> Result<()> {
-        self.change("DELETE", id, &json!({})).await.map(drop)
+    async fn revoke(&self, id: &str, token: &str) -> Result<bool> {
+        self.change("DELETE", id, &json!({ "token": token })).await
     }
 }
 

@@ -1,8 +1,9 @@
 //! Reads the answer to a PROPFIND.
 
+use std::collections::BTreeMap;
+
 use percent_encoding::percent_decode_str;
-use serde::Deserialize;
-use serde::de::IgnoredAny;
+use roxmltree::{Document, Node};
 
 use crate::remote::{Error, Member, Result};
 
@@ -12,85 +13,104 @@ pub(super) const QUERY: &str = r#"<?xml version="1.0" encoding="utf-8"?><propfin
 pub(super) struct Listing {
     pub(super) is_directory: bool,
     pub(super) members: Vec<Member>,
+    /// False if the server has left members out (RFC 6578, section 3.6).
+    pub(super) is_complete: bool,
 }
 
-#[derive(Deserialize)]
-struct Multistatus {
-    #[serde(default)]
-    response: Vec<Response>,
-}
-
-#[derive(Deserialize)]
-struct Response {
-    href: String,
-    /// In place of properties, for a resource that the server cannot describe.
-    status: Option<String>,
-    #[serde(default)]
-    propstat: Vec<Propstat>,
-}
-
-#[derive(Deserialize)]
-struct Propstat {
-    prop: Prop,
-}
-
-#[derive(Deserialize)]
-struct Prop {
-    resourcetype: Option<ResourceType>,
-    getcontentlength: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct ResourceType {
-    collection: Option<IgnoredAny>,
+/// All that the responses say about one resource.
+#[derive(Default)]
+struct Entry {
+    /// The status that the server gave in place of properties.
+    failure: Option<u16>,
+    /// The status with which it withheld `resourcetype`.
+    type_failure: Option<u16>,
+    is_directory: Option<bool>,
+    ends_with_slash: bool,
+    size: Option<u64>,
 }
 
 impl Listing {
     /// `None` if the answer says that the target is not there.
     pub(super) fn parse(xml: &[u8]) -> Result<Option<Self>> {
         let malformed = || Error::new("the server's listing is not WebDAV", "Check that base_url is a WebDAV folder.");
-        let parsed: Multistatus = quick_xml::de::from_reader(xml).map_err(|_| malformed())?;
-        let mut entries: Vec<_> = parsed.response.iter().map(|it| (it.entry(), it.status())).collect();
+        let text = String::from_utf8_lossy(xml);
+        let document = Document::parse(text.trim_start()).map_err(|_| malformed())?;
         // A proxy may change the start of each path, so the target is known by being the shortest.
-        entries.sort_by(|((depth, one), _), ((other_depth, other), _)| {
-            (depth, &one.name).cmp(&(other_depth, &other.name))
-        });
-        let mut entries = entries.into_iter().map(|((_, member), status)| (member, status));
-        let is_directory = match entries.next().ok_or_else(malformed)? {
-            (target, 200..300) => target.is_directory,
-            (_, 404 | 410) => return Ok(None),
-            (_, status) => {
-                return Err(Error::new(
-                    format!("the server's listing reports {status} for it"),
-                    "Look at the server's log.",
-                ));
+        let mut entries: BTreeMap<(usize, String), Entry> = BTreeMap::new();
+        for response in children(document.root_element(), "response") {
+            for href in children(response, "href").map(text_of) {
+                entries.entry(depth_and_name(&href)).or_default().add(response, &href);
             }
-        };
-        let members = entries.filter(|(_, status)| !matches!(status, 404 | 410)).map(|(member, _)| member).collect();
-        Ok(Some(Self { is_directory, members }))
+        }
+
+        let (_, target) = entries.pop_first().ok_or_else(malformed)?;
+        let is_cut_short = target.failure == Some(507) && target.is_directory.is_some();
+        let hidden_type = target.type_failure.filter(|status| *status != 404 && !target.ends_with_slash);
+        match (target.failure.filter(|_| !is_cut_short), hidden_type) {
+            (None, None) => {}
+            (Some(404 | 410), _) => return Ok(None),
+            (Some(status), _) | (None, Some(status)) => {
+                let cause = format!("the server's listing reports {status} for it");
+                return Err(Error::new(cause, "Look at the server's log."));
+            }
+        }
+        let members = entries.into_iter().filter(|(_, entry)| !matches!(entry.failure, Some(404 | 410)));
+        let members = members.map(|((_, name), entry)| {
+            let is_directory = entry.is_directory();
+            Member { name, is_directory, size: entry.size.filter(|_| !is_directory) }
+        });
+        Ok(Some(Self { is_directory: target.is_directory(), members: members.collect(), is_complete: !is_cut_short }))
     }
 }
 
-impl Response {
-    fn status(&self) -> u16 {
-        self.status.as_ref().and_then(|line| line.split_whitespace().nth(1)?.parse().ok()).unwrap_or(200)
+impl Entry {
+    fn add(&mut self, response: Node, href: &str) {
+        self.ends_with_slash |= href.ends_with('/');
+        self.failure = self.failure.or(failure(response));
+        for propstat in children(response, "propstat") {
+            let property = |name| children(propstat, "prop").find_map(|prop| children(prop, name).next());
+            let resourcetype = property("resourcetype");
+            if let Some(status) = failure(propstat) {
+                self.type_failure = self.type_failure.or(resourcetype.map(|_| status));
+                continue;
+            }
+            let is_directory = resourcetype.map(|it| children(it, "collection").next().is_some());
+            self.is_directory = self.is_directory.or(is_directory);
+            self.size = self.size.or_else(|| text_of(property("getcontentlength")?).parse().ok());
+        }
     }
 
-    /// How deep it lies, and what it is. An `href` is a path or a whole URL.
-    fn entry(&self) -> (usize, Member) {
-        let href = self.href.trim();
-        let path = match href.split_once("://").filter(|_| !href.starts_with('/')) {
-            Some((_, rest)) => rest.split_once('/').unwrap_or_default().1,
-            None => href,
-        };
-        let names: Vec<&str> = path.split('/').filter(|name| !name.is_empty()).collect();
-        let props = || self.propstat.iter().map(|propstat| &propstat.prop);
-        let is_directory = props().any(|prop| prop.resourcetype.as_ref().is_some_and(|it| it.collection.is_some()));
-        let size =
-            props().find_map(|prop| prop.getcontentlength.as_ref()?.trim().parse().ok()).filter(|_| !is_directory);
-        let name = percent_decode_str(names.last().unwrap_or(&"")).decode_utf8_lossy().into_owned();
-        (names.len(), Member { name, is_directory, size })
+    fn is_directory(&self) -> bool {
+        self.is_directory.unwrap_or(self.ends_with_slash)
     }
+}
+
+/// The children of that name in WebDAV's namespace. A few servers use no namespace.
+fn children<'a, 'input>(parent: Node<'a, 'input>, name: &'static str) -> impl Iterator<Item = Node<'a, 'input>> {
+    parent.children().filter(move |child| {
+        child.tag_name().name() == name && child.tag_name().namespace().is_none_or(|namespace| namespace == "DAV:")
+    })
+}
+
+fn text_of(element: Node) -> String {
+    let text: String = element.children().filter(Node::is_text).filter_map(|piece| piece.text()).collect();
+    text.trim().to_owned()
+}
+
+/// The status of a `response` or a `propstat`, unless it is a success.
+fn failure(element: Node) -> Option<u16> {
+    let line = text_of(children(element, "status").next()?);
+    line.split_whitespace().nth(1)?.parse().ok().filter(|status| !(200..300).contains(status))
+}
+
+/// An `href` is a path or a whole URL.
+fn depth_and_name(href: &str) -> (usize, String) {
+    let path = match href.split_once("://").filter(|_| !href.starts_with('/')) {
+        Some((_, rest)) => rest.split_once('/').unwrap_or_default().1,
+        None => href,
+    };
+    let names: Vec<&str> = path.split('/').filter(|name| !name.is_empty()).collect();
+    (names.len(), percent_decode_str(names.last().unwrap_or(&"")).decode_utf8_lossy().into_owned())
 }
 
 #[cfg(test)]

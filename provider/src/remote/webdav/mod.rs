@@ -49,16 +49,14 @@ impl Remote for Webdav {
         self.retrying(|| async {
             // Asked first because nginx and rclone ignore If-None-Match.
             if options.create_only && self.stat_once(&path).await?.is_some() {
-                let mut found = Hasher::default();
-                let is_ours = may_have_landed.load(Ordering::Relaxed)
-                    && self.read_once(&path, None, &mut found).await? != Read::Absent
-                    && found.finish() == content.sha512().await.map_err(Error::local)?;
+                let is_ours = may_have_landed.load(Ordering::Relaxed) && self.holds(&path, content).await?;
                 return if is_ours { Ok(None) } else { Err(Error::exists()) };
             }
             may_have_landed.store(true, Ordering::Relaxed);
             self.write_once(&path, content, options).await
         })
         .await
+        .map_err(|error| Error { may_have_landed: may_have_landed.load(Ordering::Relaxed), ..error })
     }
 
     async fn delete(&self, path: &RemotePath) -> Result<()> {
@@ -134,10 +132,28 @@ impl Webdav {
             reply = self.client.send(&request).await?;
         }
         match reply.status().as_u16() {
-            200 | 201 | 204 => Ok(strong_etag(&reply)),
+            200 => self.confirm_write(path, content).await.map(|()| strong_etag(&reply)),
+            201 | 204 => Ok(strong_etag(&reply)),
             412 if options.create_only => Err(Error::exists()),
             _ => Err(self.refusal(path, reply).await),
         }
+    }
+
+    /// A few servers answer a PUT with 200, but so does a sign-in page, or a site that has no WebDAV.
+    async fn confirm_write(&self, path: &RemotePath, content: &Content) -> Result<()> {
+        if self.holds(path, content).await? {
+            return Ok(());
+        }
+        Err(Error::new(
+            "the server answered 200 OK, but does not have the file",
+            "Something else may have answered, such as a sign-in page. Check base_url and the credentials.",
+        ))
+    }
+
+    async fn holds(&self, path: &RemotePath, content: &Content) -> Result<bool> {
+        let mut found = Hasher::default();
+        let is_there = self.read_once(path, None, &mut found).await? != Read::Absent;
+        Ok(is_there && found.finish() == content.sha512().await.map_err(Error::local)?)
     }
 
     async fn delete_once(&self, url: String) -> Result<()> {

@@ -17,6 +17,8 @@ pub(super) struct Situation {
     pub(super) settings_changed: bool,
     pub(super) drifted: bool,
     pub(super) imported: bool,
+    /// No refresh has seen the host that the apply will meet.
+    pub(super) unverified: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -25,7 +27,7 @@ pub(super) enum Decision {
     Replace,
     /// An update that writes the file.
     Write,
-    /// An update that does not, though the plan made at apply may see other values and decide to.
+    /// An update that writes only if the apply sees other values, or finds the file missing.
     Update,
     /// An update that certainly does not, so `revision` stays known.
     UpdatePinned,
@@ -34,6 +36,13 @@ pub(super) enum Decision {
 }
 
 pub(super) fn decide(it: Situation) -> Decision {
+    match decide_for_known_host(it) {
+        Decision::Nothing | Decision::UpdatePinned if it.unverified => Decision::Update,
+        decision => decision,
+    }
+}
+
+fn decide_for_known_host(it: Situation) -> Decision {
     use Difference::{Changed, Same, Unknown};
     let content_differs = matches!(it.content, Some(Changed | Unknown));
 
@@ -78,6 +87,7 @@ mod tests {
         settings_changed: false,
         drifted: false,
         imported: false,
+        unverified: false,
     };
 
     #[test]
@@ -96,6 +106,8 @@ mod tests {
             (Situation { place: Changed, ..AT_REST }, Replace, Replace),
             (Situation { place: Unknown, ..AT_REST }, Replace, Replace),
             (Situation { settings_changed: true, ..AT_REST }, Update, UpdatePinned),
+            (Situation { unverified: true, ..AT_REST }, Update, Update),
+            (Situation { unverified: true, content: Some(Changed), ..AT_REST }, Write, Update),
             (Situation { imported: true, ..AT_REST }, Update, UpdatePinned),
             (Situation { imported: true, content: Some(Changed), ..AT_REST }, Write, UpdatePinned),
             (Situation { imported: true, place: Changed, ..AT_REST }, RefuseImport, RefuseImport),
@@ -106,8 +118,8 @@ mod tests {
 
     fn situations() -> impl Strategy<Value = Situation> {
         let difference = || prop_oneof![3 => Just(Same), 1 => Just(Changed), 1 => Just(Unknown)];
-        (difference(), difference(), difference(), prop::option::of(difference()), any::<[bool; 4]>()).prop_map(
-            |(place, keepers, version, content, [pinned, settings_changed, drifted, imported])| Situation {
+        (difference(), difference(), difference(), prop::option::of(difference()), any::<[bool; 5]>()).prop_map(
+            |(place, keepers, version, content, [pinned, settings_changed, drifted, imported, unverified])| Situation {
                 place,
                 keepers,
                 version,
@@ -116,6 +128,7 @@ mod tests {
                 settings_changed,
                 drifted,
                 imported,
+                unverified,
             },
         )
     }

@@ -1,34 +1,40 @@
 //! `remotefs_file`.
 
+mod apply;
 mod decide;
+mod fates;
+mod look;
 mod plan;
 mod record;
 mod schema;
 mod source;
 
-use std::sync::Arc;
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 
+use self::fates::{Fate, Fates};
+use self::look::{Found, look};
 use self::record::Record;
 use super::ledger::Ledger;
-use super::ownership;
+use super::{ownership, warn_of_tilde};
 use crate::digest::{Digest, Salt};
-use crate::endpoint::{self, Endpoints, Place};
+use crate::endpoint::{self, Endpoints};
 use crate::framework::{Block, Change, Diagnostic, Diagnostics, Object, Plan, Resource, Result, Schema, Value};
-use crate::remote::{Error, Hasher, Read, Sha512, WriteOptions};
 
 pub(crate) struct File {
-    pub(crate) endpoints: Arc<Endpoints>,
-    pub(crate) ledger: Arc<Ledger>,
+    endpoints: Arc<Endpoints>,
+    ledger: Arc<Ledger>,
+    fates: Fates,
+    /// The hosts that a plan has waited for in vain.
+    unreachable: Mutex<HashSet<String>>,
 }
 
-/// What a host has, against what we recorded.
-enum Found {
-    Nothing,
-    /// With the content's SHA-512, unless an ETag spared the download.
-    Ours(Option<Sha512>),
-    Other(Sha512),
+impl File {
+    pub(crate) fn new(endpoints: Arc<Endpoints>, ledger: Arc<Ledger>) -> Self {
+        Self { endpoints, ledger, fates: Fates::default(), unreachable: Mutex::default() }
+    }
 }
 
 impl Block for File {
@@ -43,14 +49,24 @@ impl Block for File {
 
 #[async_trait]
 impl Resource for File {
-    async fn read(&self, prior: Object, _: &Diagnostics) -> Result<Option<Object>> {
+    fn notice(&self, stored: &Value) {
+        self.fates.set(stored, Fate::Unplanned);
+    }
+
+    async fn read(&self, prior: Object, notes: &Diagnostics) -> Result<Option<Object>> {
         // A failed apply leaves its plan's marks behind.
         let mut record = Record::decode(&prior.private)?.unplanned();
-        let Some(place) = self.endpoints.find(&prior.state)? else { return Ok(Some(prior)) };
+        let place = self.endpoints.find_stored(&prior.state)?;
+        record.unverified = place.is_none();
+        let Some(place) = place else { return Ok(Some(Object { private: record.encode(), ..prior })) };
         let mut state = prior.state;
-        let drifted = match look(&place, &mut record).await? {
+        let drifted = match look(&place, &state, &mut record).await? {
             Found::Nothing => return Ok(None),
             Found::Ours(_) => false,
+            Found::Unreadable => {
+                notes.add(unreadable(&format!("{} cannot be read back with its mode", place.url)));
+                is_drifted(&state)
+            }
             // Nothing has been written yet, so whatever is there is the starting point.
             Found::Other(content) if record.imported || record.digest.is_none() => {
                 let salt = configured_salt(&state).unwrap_or_else(Salt::random);
@@ -71,52 +87,39 @@ impl Resource for File {
 
     async fn plan(&self, prior: Object, mut proposed: Value, config: &Value, notes: &Diagnostics) -> Result<Plan> {
         ownership::plan(&self.endpoints, &prior.state, &mut proposed, notes);
-        if prior.state.is_null() {
-            return self.plan_create(&prior.private, proposed, config, notes);
+        let old = prior.state.clone();
+        let is_new_mode = proposed["permissions"] != old["permissions"] && !self.endpoints.is_webdav(&proposed);
+        if is_new_mode && ownership::lacks_read_bit(&proposed) {
+            notes.add(unreadable("with this mode, only root can read the file back").at("permissions"));
         }
-        self.plan_change(prior, proposed, config, notes).await
+        let plan = match old.is_null() {
+            true => self.plan_create(&prior.private, proposed, config, notes).await?,
+            false => self.plan_change(prior, proposed, config, notes).await?,
+        };
+        warn_of_tilde(&old, &plan.object.state, notes);
+        Ok(plan)
     }
 
-    async fn apply(&self, change: Change, _: &Diagnostics) -> Result<Object> {
-        let Change { prior, planned: Object { mut state, private }, config } = change;
-        let mut record = Record::decode(&private)?;
-        let place = self.endpoints.place(&state)?;
-        let mut ownership = ownership::wanted(&place, &state).await?;
-        // From then on a rewrite keeps the mode that it finds, as does an import.
-        if is_secret(&state) && !is_secret(&prior) && !record.imported {
-            ownership.mode.get_or_insert(0o600);
-        }
-        if record.write {
-            let config = config.with("file_content", state["file_content"].clone());
-            let create_only = prior.is_null() && state["overwrite"].bool() == Some(false);
-            self.write(
-                &place,
-                &state,
-                &config,
-                &mut record,
-                &WriteOptions { create_only, ownership, is_secret: is_secret(&state) },
-            )
-            .await?;
-            state = state.with("revision", new_revision()).with("drifted", false);
-        } else {
-            ownership::apply(&place, ownership).await?;
-            move_digest(&place, &prior, &state, &mut record).await?;
-            for name in ["revision", "drifted"].into_iter().filter(|name| state[name].is_unknown()).collect::<Vec<_>>()
-            {
-                state.set(name, prior[name].clone());
-            }
-        }
-        let record = Record { imported: false, ..record.unplanned() };
-        Ok(Object { state: state.with("url", place.url), private: record.encode() })
+    fn plan_delete(&self, prior: Object) -> Result<Vec<u8>> {
+        self.fates.set(&prior.state, Fate::Goes);
+        Ok(Record::decode(&prior.private)?.unplanned().encode())
+    }
+
+    async fn apply(&self, change: Change, notes: &Diagnostics) -> Result<Object> {
+        self.carry_out(change, notes).await
     }
 
     async fn delete(&self, prior: Object, notes: &Diagnostics) -> Result<()> {
+        self.fates.set(&prior.state, Fate::Goes);
         if prior.state["keep_on_destroy"].bool() == Some(true) {
             return Ok(());
         }
         let mut record = Record::decode(&prior.private)?;
-        if record.lacks_content {
+        if record.plan.lacks_content {
             return Err(source::missing());
+        }
+        if record.plan.leave || self.fates.another_stays(&prior.state) {
+            return Ok(());
         }
         let Some(place) = super::place_to_delete(&self.endpoints, &prior.state, notes)? else { return Ok(()) };
         let turn = self.ledger.turn(&place.url).await;
@@ -124,9 +127,9 @@ impl Resource for File {
             return Ok(());
         }
         // Looked at again, since a saved plan's refresh may be long ago.
-        let is_ours = match look(&place, &mut record).await? {
+        let is_ours = match look(&place, &prior.state, &mut record).await? {
             Found::Nothing => return Ok(()),
-            Found::Ours(_) => true,
+            Found::Ours(_) | Found::Unreadable => true,
             // Terraform withholds the private state of a tainted object, so the refresh's word has to do.
             Found::Other(_) => record.digest.is_none() && !is_drifted(&prior.state),
         };
@@ -148,68 +151,8 @@ impl Resource for File {
     }
 }
 
-impl File {
-    async fn write(
-        &self,
-        place: &Place,
-        state: &Value,
-        config: &Value,
-        record: &mut Record,
-        options: &WriteOptions,
-    ) -> Result<()> {
-        let content = source::load(config)?;
-        let mut turn = self.ledger.turn(&place.url).await;
-        let (etag, sha512) = tokio::join!(place.remote.write(&place.path, &content, options), content.sha512());
-        let etag = etag.map_err(place.cannot("write"))?;
-        turn.mark_written();
-        drop(turn);
-        let sha512 = sha512.map_err(Error::local).map_err(place.cannot("write"))?;
-        record.digest = Some(Digest::of(&sha512, salt_for(state, None).as_ref()).await);
-        record.set_etag(&place.url, etag);
-        Ok(())
-    }
-}
-
-/// Compares the remote file with the record, and keeps the record's ETag current.
-async fn look(place: &Place, record: &mut Record) -> Result<Found> {
-    let mut hasher = Hasher::default();
-    let etag = match place
-        .remote
-        .read(&place.path, record.etag(&place.url), &mut hasher)
-        .await
-        .map_err(place.cannot("read"))?
-    {
-        Read::Absent => return Ok(Found::Nothing),
-        Read::Unchanged => return Ok(Found::Ours(None)),
-        Read::Downloaded(etag) => etag,
-    };
-    let content = hasher.finish();
-    let is_ours = match &record.digest {
-        Some(digest) => digest.matches(&content).await,
-        None => false,
-    };
-    record.set_etag(&place.url, etag.filter(|_| is_ours));
-    Ok(if is_ours { Found::Ours(Some(content)) } else { Found::Other(content) })
-}
-
-/// Brings the digest under the salt that `state` calls for, without a write.
-async fn move_digest(place: &Place, prior: &Value, state: &Value, record: &mut Record) -> Result<()> {
-    let Some(digest) = record.digest.clone() else { return Ok(()) };
-    // A salt that we drew stays until the next write; one that the user took away goes.
-    let salt = salt_for(state, digest.salt().filter(|_| is_pinned(state) || prior["hash_salt"].is_null()));
-    if salt.as_ref() == digest.salt() {
-        return Ok(());
-    }
-    let content = match digest {
-        Digest::Plain(content) => content,
-        Digest::Salted(..) => match look(place, record).await? {
-            Found::Ours(Some(content)) => content,
-            // What we wrote is gone, and its old digest is all that is left of it.
-            _ => return Ok(()),
-        },
-    };
-    record.digest = Some(Digest::of(&content, salt.as_ref()).await);
-    Ok(())
+fn unreadable(summary: &str) -> Diagnostic {
+    Diagnostic::warning(summary, "Where the provider may not read a file, it cannot notice a change of its content.")
 }
 
 /// The user's salt, or else the present one. A pinned file probably holds a secret, so it always gets one.
@@ -227,6 +170,10 @@ fn is_pinned(state: &Value) -> bool {
 
 fn is_secret(state: &Value) -> bool {
     is_pinned(state) || state["hash_salt"].is_set()
+}
+
+fn may_overwrite(state: &Value) -> bool {
+    state["overwrite"].bool() != Some(false)
 }
 
 fn is_drifted(state: &Value) -> bool {

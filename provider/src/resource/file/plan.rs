@@ -1,27 +1,64 @@
 //! Gathers the facts for [`decide`], and spells its decision as a plan.
 
+use std::sync::PoisonError;
+use std::time::Duration;
+
 use super::decide::{Decision, Situation, decide};
-use super::record::Record;
-use super::{File, is_drifted, is_pinned, source};
+use super::fates::Fate;
+use super::record::{Planned, Record};
+use super::{File, is_drifted, is_pinned, may_overwrite, source};
 use crate::endpoint;
 use crate::framework::{Diagnostic, Diagnostics, Object, Plan, Result, Value};
-use crate::resource::{Difference, PLACE, compare_place, import_mismatch, planned_url};
+use crate::remote::{Retry, Stat};
+use crate::resource::{Difference, PLACE, compare_place, import_mismatch, may_meet_another_host, planned_url};
+
+/// How long a plan waits for a host that the apply may have yet to make.
+const LONGEST_LOOK: Duration = Duration::from_secs(10);
 
 impl File {
-    pub(super) fn plan_create(
+    /// `private` is empty, unless this is the second half of a replacement.
+    pub(super) async fn plan_create(
         &self,
         private: &[u8],
         proposed: Value,
         config: &Value,
         notes: &Diagnostics,
     ) -> Result<Plan> {
-        let record = Record { write: true, lacks_content: source::is_null(config), ..Record::decode(private)? };
+        let record = Record::decode(private)?;
+        let same_place = record.plan.same_place;
+        let lacks_content = source::is_null(config);
         // No error yet: `destroy` starts with an ordinary plan, and must work without the secret.
-        if record.lacks_content {
+        if lacks_content {
             notes.add(Diagnostic { is_error: false, ..source::missing() });
         }
+        let leave = source::check(config, notes)? && same_place && may_overwrite(&proposed);
         let state = proposed.with("url", planned_url(&self.endpoints, config)?).with("drifted", false);
-        Ok(Plan { object: Object { state, private: record.encode() }, replace: Vec::new() })
+        let has_much_to_lose = is_pinned(&state) || !private.is_empty();
+        if has_much_to_lose
+            && !same_place
+            && let Some(found) = self.peek(&state).await
+        {
+            warn_of_occupant(&state, &found, notes);
+        }
+        let plan = Planned { write: true, lacks_content, leave, ..Planned::default() };
+        Ok(Plan { object: Object { state, private: Record { plan, ..record }.encode() }, replace: Vec::new() })
+    }
+
+    /// What is at a file's place now. A host that cannot be reached is no error, and is not asked twice.
+    async fn peek(&self, state: &Value) -> Option<Stat> {
+        let place = self.endpoints.find(state).ok()??;
+        let unreachable = || self.unreachable.lock().unwrap_or_else(PoisonError::into_inner);
+        if unreachable().contains(&place.origin) {
+            return None;
+        }
+        match tokio::time::timeout(LONGEST_LOOK, place.remote.stat(&place.path)).await {
+            Ok(Ok(found)) => found,
+            Ok(Err(error)) if error.retry == Retry::Never => None,
+            _ => {
+                unreachable().insert(place.origin);
+                None
+            }
+        }
     }
 
     pub(super) async fn plan_change(
@@ -31,7 +68,7 @@ impl File {
         config: &Value,
         notes: &Diagnostics,
     ) -> Result<Plan> {
-        let (mut record, prior) = (Record::decode(&prior.private)?, prior.state);
+        let (mut record, prior) = (Record::decode(&prior.private)?.unplanned(), prior.state);
         endpoint::keep_spelling(&prior, &mut state)?;
         let pinned = is_pinned(&state);
         let situation = Situation {
@@ -44,17 +81,19 @@ impl File {
             settings_changed: state != prior,
             drifted: is_drifted(&prior),
             imported: record.imported,
+            unverified: record.unverified || may_meet_another_host(&self.endpoints, &prior, &state)?,
         };
         let decision = decide(situation);
+        self.fates.set(&prior, if decision == Decision::Replace { Fate::Goes } else { Fate::Stays });
         if situation.drifted && matches!(decision, Decision::Nothing | Decision::UpdatePinned) {
-            notes.add(drift_warning(&prior, pinned));
+            notes.add(drift_warning(&prior));
         }
 
         // The delete would leave the stranger's content, and the create would then refuse it.
         if decision == Decision::Replace
             && situation.place == Difference::Same
             && situation.drifted
-            && state["overwrite"].bool() == Some(false)
+            && !may_overwrite(&state)
         {
             let summary = format!(
                 "{} was changed outside Terraform, and overwrite is false",
@@ -65,6 +104,7 @@ impl File {
 
         let mut replace = Vec::new();
         match decision {
+            Decision::Nothing if self.fates.another_goes(&prior).await => state.set("drifted", Value::Unknown),
             Decision::Nothing | Decision::UpdatePinned => {}
             Decision::RefuseImport => return Err(import_mismatch(&prior)),
             Decision::Replace if situation.place == Difference::Same => replace.push("keepers"),
@@ -72,13 +112,23 @@ impl File {
             Decision::Write | Decision::Update => {
                 state.set("revision", Value::Unknown);
                 let is_certain = decision == Decision::Write && situation.content != Some(Difference::Unknown);
-                state.set("drifted", if is_certain || !situation.drifted { false.into() } else { Value::Unknown });
+                let is_in_order = (is_certain || !situation.drifted) && !situation.unverified;
+                state.set("drifted", if is_in_order { false.into() } else { Value::Unknown });
             }
         }
         if decision != Decision::Nothing {
             state.set("url", planned_url(&self.endpoints, &state)?);
         }
-        record.write = decision == Decision::Write;
+        if decision == Decision::Write {
+            source::check(&state, notes)?;
+        }
+        record.plan = Planned {
+            write: decision == Decision::Write,
+            verify: decision == Decision::Update || situation.unverified,
+            repair: situation.content.is_some(),
+            same_place: situation.place == Difference::Same,
+            ..Planned::default()
+        };
         Ok(Plan { object: Object { state, private: record.encode() }, replace })
     }
 }
@@ -94,9 +144,34 @@ async fn compare_content(record: &Record, config: &Value) -> Result<Option<Diffe
     }))
 }
 
-fn drift_warning(state: &Value, pinned: bool) -> Diagnostic {
-    let also = if state["overwrite"].bool() == Some(false) { "set overwrite = true, and " } else { "" };
-    let why = if pinned { "It is pinned by keepers or content_version" } else { "Its content is ignored or not set" };
+fn warn_of_occupant(state: &Value, found: &Stat, notes: &Diagnostics) {
+    let url = state["url"].str().unwrap_or_default();
+    let (summary, detail) = if found.is_directory {
+        (format!("{url} is a directory"), "The apply fails, unless it removes that directory first.")
+    } else if !may_overwrite(state) {
+        (
+            format!("{url} is already there, and overwrite is false"),
+            "The apply fails, unless it removes that file first. To keep the file, import it.",
+        )
+    } else if is_pinned(state) {
+        (
+            format!("{url} is already there, and creating it overwrites it"),
+            "If it holds a secret that is in use, as after a lost state, import it: a pinned file then keeps its content. \
+             To make this an error, set overwrite = false.",
+        )
+    } else {
+        return;
+    };
+    notes.add(Diagnostic::warning(summary, detail));
+}
+
+pub(super) fn drift_warning(state: &Value) -> Diagnostic {
+    let also = if may_overwrite(state) { "" } else { "set overwrite = true, and " };
+    let why = if is_pinned(state) {
+        "It is pinned by keepers or content_version"
+    } else {
+        "Its content is ignored or not set"
+    };
     Diagnostic::warning(
         format!("{} was changed outside Terraform", state["url"].str().unwrap_or("the file")),
         format!(

@@ -22,12 +22,37 @@ pub(super) struct Record {
     /// Set from an import until the first apply.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(super) imported: bool,
-    /// What the plan decided, for the apply to obey. Each plan sets it anew.
+    /// The last refresh could not look, because the endpoint was not known yet.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) unverified: bool,
+    /// The endpoint has changed, and the new one has a file there that we did not write.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) foreign: bool,
+    #[serde(flatten)]
+    pub(super) plan: Planned,
+}
+
+/// What the plan decided, for the apply to obey. Each plan sets it anew.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Planned {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(super) write: bool,
+    /// Look at the host first, and write the file if it is missing.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) verify: bool,
+    /// Also write it if that look finds other content.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) repair: bool,
+    /// If the file is replaced, its successor has the same place.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) same_place: bool,
     /// The plan is a create that has no content. If it is half of a replacement, the delete must not go ahead.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(super) lacks_content: bool,
+    /// The successor's source may never appear. So the delete leaves the old file, for the create to overwrite.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) leave: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -81,7 +106,7 @@ impl Record {
     }
 
     pub(super) fn unplanned(self) -> Self {
-        Self { write: false, lacks_content: false, ..self }
+        Self { plan: Planned::default(), ..self }
     }
 
     /// The stored ETag, if it came from `url`.

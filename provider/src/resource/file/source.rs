@@ -4,12 +4,20 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 use crate::endpoint::local_path;
-use crate::framework::{Diagnostic, Result, Value};
+use crate::framework::{Diagnostic, Diagnostics, Result, Value};
 use crate::remote::{Content, Sha512};
+use crate::resource::accent_hint;
 
 const SOURCES: [&str; 3] = ["inline_content", "inline_content_base64", "file_content"];
+/// Terraform and the provider each hold several copies of inline content.
+const LARGEST_INLINE: usize = 128 << 20;
 
 pub(super) fn validate(config: &Value) -> Result<()> {
+    if let Some(name) = SOURCES.into_iter().find(|name| config[name].str().is_some_and(|it| it.len() > LARGEST_INLINE))
+    {
+        let detail = "Use file_content, which is streamed at any size.";
+        return Err(Diagnostic::error(format!("{name} is larger than 128 MiB"), detail).at(name));
+    }
     match SOURCES.into_iter().filter(|name| config[name].is_set()).collect::<Vec<_>>()[..] {
         [first, second, ..] => {
             Err(Diagnostic::error(format!("{first} and {second} are both set"), "A file has one source of content.")
@@ -28,10 +36,21 @@ pub(super) fn missing() -> Diagnostic {
     Diagnostic::error("the file has to be written, but has no content", detail)
 }
 
+/// Checks at plan the source of a write that is due. Returns whether it is a local file that has yet to appear.
+pub(super) fn check(config: &Value, notes: &Diagnostics) -> Result<bool> {
+    let Some(path) = config["file_content"].str() else { return Ok(false) };
+    match open(path) {
+        Err(error) if is_awaited(config) => {
+            notes.add(Diagnostic { is_error: false, ..error });
+            Ok(true)
+        }
+        opened => opened.map(|_| false),
+    }
+}
+
 /// The content's digest, if a plan can know it. A local file that is not there yet may be by the apply.
 pub(super) async fn at_plan(config: &Value) -> Result<Option<Sha512>> {
-    let awaited = config["file_content"].str().is_some_and(|path| !local_path(path).try_exists().unwrap_or(true));
-    if awaited || SOURCES.iter().any(|name| config[name].is_unknown()) {
+    if is_awaited(config) || SOURCES.iter().any(|name| config[name].is_unknown()) {
         return Ok(None);
     }
     let unreadable = |cause| Diagnostic::error(format!("cannot read file_content: {cause}"), "").at("file_content");
@@ -48,12 +67,21 @@ pub(super) fn load(config: &Value) -> Result<Content> {
             |reason: String| Diagnostic::error("invalid inline_content_base64", reason).at("inline_content_base64");
         return decode_base64(&config["inline_content_base64"]).map(Content::from).map_err(invalid);
     }
-    let path = local_path(config["file_content"].str().ok_or_else(missing)?);
+    open(config["file_content"].str().ok_or_else(missing)?)
+}
+
+fn is_awaited(config: &Value) -> bool {
+    config["file_content"].str().is_some_and(|path| !local_path(path).try_exists().unwrap_or(true))
+}
+
+fn open(path: &str) -> Result<Content> {
+    let path = local_path(path);
     Content::from_file(&path).map_err(|cause| {
         // Someone who took the attribute at its name has put the content itself there.
         let is_text = path.as_os_str().len() > 1024 || path.to_string_lossy().contains('\n');
         let name = if is_text { "file_content".into() } else { path.to_string_lossy() };
         let detail = "file_content is the path of a local file, which must exist by the time of the apply.";
+        let detail = detail.to_owned() + if path.exists() { "" } else { accent_hint(&name) };
         Diagnostic::error(format!("cannot read {name}: {cause}"), detail).at("file_content")
     })
 }

@@ -65,6 +65,7 @@ pub(crate) async fn run(flags: ServeFlags, command: &[OsString]) -> Result<ExitC
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"REMOTEFS_")) {
         child.env_remove(name);
     }
+    child.envs(proxy_exemptions(server.url()));
     let mut child =
         match child.args(&command[1..]).envs(server.connection().env()).env(STATE_VARIABLE, server.state()).spawn() {
             Ok(child) => child,
@@ -141,4 +142,16 @@ fn raise_descriptor_limit() {
 
 fn in_foreground() -> bool {
     std::fs::File::open("/dev/tty").is_ok_and(|tty| rustix::termios::tcgetpgrp(tty) == Ok(rustix::process::getpgrp()))
+}
+
+/// The two spellings of `NO_PROXY`, with the host of `url` added. Programs differ in which one they read first.
+fn proxy_exemptions(url: &str) -> [(&'static str, String); 2] {
+    let host = url.parse::<http::Uri>().ok().and_then(|url| Some(url.host()?.trim_matches(['[', ']']).to_owned()));
+    let host = host.unwrap_or_default();
+    let read = |name| std::env::var(name).ok().filter(|list| !list.is_empty());
+    [("NO_PROXY", "no_proxy"), ("no_proxy", "NO_PROXY")].map(|(name, other)| match read(name).or_else(|| read(other)) {
+        Some(all) if all == "*" => (name, all),
+        Some(list) => (name, format!("{list},{host}")),
+        None => (name, host.clone()),
+    })
 }
