@@ -6,7 +6,7 @@ use tempfile::TempDir;
 
 use crate::builder::copy_scenario;
 use crate::runner::Runner;
-use crate::{Builder, Cli, Error, Leak, Outcome, Plan, Result, Secret, State, Step, TestServer, Wire};
+use crate::{Builder, Cli, Error, Leak, Outcome, Plan, Result, Scan, Secret, State, Step, TestServer, Wire};
 
 /// A server, a throwaway working folder, and a real CLI to run in it. Dropping it cleans up all three.
 ///
@@ -108,11 +108,11 @@ impl Bed {
     }
 
     /// Searches the working folder, and every state, plan, output and log of this bed so far.
+    ///
+    /// It fails if it finds no leak and there is something that it cannot search.
     pub fn leaks(&self, secret: impl Into<Secret>) -> Result<Vec<Leak>> {
-        let secret = secret.into();
-        let found: Result<Vec<_>> =
-            ["work", "record", "home", "tmp"].iter().map(|it| secret.search(self.runner.folder.join(it))).collect();
-        Ok(found?.concat())
+        let folders = ["work", "record", "home", "tmp"].map(|name| self.runner.folder.join(name));
+        Scan::new([secret.into()]).search(folders)?.into_leaks()
     }
 
     /// Asserts that [`leaks`](Self::leaks) finds nothing. A failure names the places, never the secret.

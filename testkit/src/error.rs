@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
-use crate::Outcome;
+use crate::{Outcome, Skipped};
 
 /// What a scenario returns.
 pub type Result<T = ()> = std::result::Result<T, Error>;
@@ -16,6 +16,9 @@ pub enum Error {
     /// A program, a folder or a setting that the bed needs is not there.
     #[error("{0}")]
     Missing(String),
+    /// A leak scan found nothing, but could not search these.
+    #[error("the scan is incomplete:{}", .0.iter().map(|it| format!("\n  {it}")).collect::<String>())]
+    Unsearched(Vec<Skipped>),
     #[error("cannot {action} {}: {cause}", path.display())]
     File { action: &'static str, path: PathBuf, cause: io::Error },
     #[error(transparent)]

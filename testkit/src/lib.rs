@@ -36,7 +36,7 @@ pub use cli::Cli;
 /// The server on its own, for tests that need no Terraform.
 pub use davkeep::{Connection, Server};
 pub use error::{Error, Result};
-pub use leaks::{Leak, Secret};
+pub use leaks::{Leak, Report, Scan, Secret, Skipped};
 pub use outcome::{Action, Diagnostic, Outcome};
 pub use plan::{Change, Plan};
 pub use runner::Running;

@@ -17,6 +17,12 @@ pub struct Outcome {
     pub diagnostics: Vec<Diagnostic>,
     /// The planned action of each resource that has one.
     pub actions: Vec<(String, Action)>,
+    /// The outputs whose values are planned to change.
+    pub changed_outputs: Vec<String>,
+    /// How many of the actions read a data source in a `check` block. Every plan has those.
+    check_reads: usize,
+    /// Whether `-detailed-exitcode` said that there are changes.
+    cli_saw_changes: bool,
     pub(crate) requests: Option<Vec<Request>>,
     command: String,
     rerun_advice: String,
@@ -66,7 +72,10 @@ impl Outcome {
         stderr: String,
         rerun_advice: String,
     ) -> Self {
-        let (mut diagnostics, mut actions) = (Vec::new(), Vec::new());
+        let mut diagnostics = Vec::new();
+        let mut actions = Vec::new();
+        let mut changed_outputs = Vec::new();
+        let mut check_reads = 0;
         // Most commands print a message per line; `validate` prints one document.
         for message in serde_json::Deserializer::from_str(&stdout).into_iter::<Value>().map_while(Result::ok) {
             let listed = message["diagnostics"].as_array().into_iter().flatten();
@@ -77,9 +86,39 @@ impl Outcome {
             if message["type"] == "planned_change" {
                 let address = message["change"]["resource"]["addr"].as_str().map(str::to_owned);
                 actions.extend(address.zip(Action::deserialize(&message["change"]["action"]).ok()));
+                check_reads += usize::from(message["change"]["reason"] == "read_because_check_nested");
+            }
+            if message["type"] == "outputs" {
+                // Only a planned output has an action.
+                let outputs = message["outputs"].as_object().into_iter().flatten();
+                let changed = outputs.filter(|(_, it)| it["action"].as_str().is_some_and(|action| action != "noop"));
+                changed_outputs.extend(changed.map(|(name, _)| name.clone()));
             }
         }
-        Self { code, stdout, stderr, diagnostics, actions, requests: None, command, rerun_advice }
+        Self {
+            code,
+            stdout,
+            stderr,
+            diagnostics,
+            actions,
+            changed_outputs,
+            check_reads,
+            cli_saw_changes: false,
+            requests: None,
+            command,
+            rerun_advice,
+        }
+    }
+
+    /// Takes the 2 of `plan -detailed-exitcode` as what it is: a success, with changes.
+    pub(crate) fn with_detailed_exit_code(self) -> Self {
+        if self.code == Some(2) { Self { code: Some(0), cli_saw_changes: true, ..self } } else { self }
+    }
+
+    pub(crate) fn has_changes(&self) -> bool {
+        // The CLIs count the reads of a `check` block as changes, so with one their exit status is always 2.
+        let cli_saw_changes = self.cli_saw_changes && self.check_reads == 0;
+        cli_saw_changes || self.actions.len() > self.check_reads || !self.changed_outputs.is_empty()
     }
 
     pub(crate) fn into_error(self, problem: impl Into<String>) -> Error {
@@ -96,10 +135,10 @@ impl Outcome {
         self.actions.iter().find(|(planned, _)| planned == address).map(|(_, action)| *action)
     }
 
-    /// Asserts that nothing is planned.
+    /// Asserts that nothing is planned, for a resource or an output. Reading a `check` block's data source is no change.
     #[track_caller]
     pub fn assert_empty(&self) -> &Self {
-        self.check(self.actions.is_empty(), "expected no changes".to_owned())
+        self.check(!self.has_changes(), "expected no changes".to_owned())
     }
 
     /// Asserts that the resource is created.
@@ -201,6 +240,9 @@ impl fmt::Display for Outcome {
         writeln!(out, "$ {}\n{ending}", self.command)?;
         for (address, action) in &self.actions {
             writeln!(out, "planned: {action:?} {address}")?;
+        }
+        for name in &self.changed_outputs {
+            writeln!(out, "planned: a change of output.{name}")?;
         }
         for it in &self.diagnostics {
             let about = it.address.as_ref().map(|address| format!(" ({address})")).unwrap_or_default();

@@ -71,7 +71,7 @@ impl Plan {
         self
     }
 
-    /// A line for each attribute that the plan changes. Sensitive values are not shown.
+    /// A line for each attribute and output that the plan changes. Sensitive values are not shown.
     pub fn difference(&self) -> String {
         let mut lines = String::new();
         for (address, _) in &self.actions {
@@ -83,6 +83,13 @@ impl Plan {
                     lines += &format!("  {address}.{name}: {before} -> {}\n", change.show_after(name));
                 }
             }
+        }
+        for name in &self.changed_outputs {
+            let change = Change::deserialize(&self.json["output_changes"][name]).unwrap_or_default();
+            let before = show(&change.before, &change.before_sensitive);
+            let is_unknown = change.after_unknown == true;
+            let after = if is_unknown { "(unknown)".to_owned() } else { show(&change.after, &change.after_sensitive) };
+            lines += &format!("  output.{name}: {before} -> {after}\n");
         }
         lines
     }

@@ -67,7 +67,7 @@ impl<'bed> Step<'bed> {
     pub fn plan(self) -> Result<Plan> {
         let file = self.runner.next_stem("saved").with_extension("tfplan");
         let name = file.to_string_lossy();
-        let outcome = self.command(&["plan", "-json", &format!("-out={name}")], &[])?;
+        let outcome = self.plan_command(&[&format!("-out={name}")])?;
         let json = if outcome.succeeded() {
             self.follow_up().command(&["show", "-json"], &[&name])?.stdout
         } else {
@@ -118,7 +118,15 @@ impl<'bed> Step<'bed> {
     }
 
     fn command(&self, start: &[&str], operands: &[&str]) -> Result<Outcome> {
-        let outcome = self.spawn(start, operands)?.wait()?;
+        self.expect(self.spawn(start, operands)?.wait()?)
+    }
+
+    fn plan_command(&self, options: &[&str]) -> Result<Outcome> {
+        let start = [&["plan", "-json", "-detailed-exitcode"], options].concat();
+        self.expect(self.spawn(&start, &[])?.wait()?.with_detailed_exit_code())
+    }
+
+    fn expect(&self, outcome: Outcome) -> Result<Outcome> {
         match (self.expectation, outcome.succeeded()) {
             (Expectation::Success, false) => Err(outcome.into_error("the command failed")),
             (Expectation::Failure, true) => Err(outcome.into_error("the command succeeded, but had to fail")),
@@ -138,8 +146,8 @@ impl<'bed> Step<'bed> {
         let arguments =
             self.arguments.iter().filter(|it| it.starts_with("-var") || it.starts_with("-target")).cloned().collect();
         let again = Self { arguments, ..self.follow_up() };
-        let probe = again.command(&["plan", "-json"], &[])?;
-        if probe.actions.is_empty() {
+        let probe = again.plan_command(&[])?;
+        if !probe.has_changes() {
             return Ok(applied);
         }
         let difference = again.plan()?.difference();

@@ -1,13 +1,23 @@
 //! Searches what Terraform leaves behind for a secret, however it is wrapped.
 
+mod archive;
+mod decoder;
+mod escapes;
 mod forms;
+mod json;
+mod layout;
+mod msgpack;
+mod needles;
+mod parts;
+mod report;
+mod scan;
 mod search;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use self::forms::Forms;
-use self::search::Search;
+pub use self::report::{Leak, Report, Skipped};
+pub use self::scan::Scan;
 use crate::{Error, Result};
 
 /// Something that must be stored nowhere. Any text or bytes convert into one.
@@ -26,20 +36,9 @@ use crate::{Error, Result};
 pub struct Secret {
     bytes: Vec<u8>,
     digests: bool,
+    values: bool,
     /// The file that it came from, which is no leak.
     source: Option<PathBuf>,
-}
-
-/// A place where a secret was found. No field holds the secret.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Leak {
-    /// The file; a member of an archive follows a `!`.
-    pub place: String,
-    /// The attribute, or else the line, where the file's format tells it.
-    pub attribute: Option<String>,
-    /// How it is spelled there, such as `raw` or `SHA-256 as hex, inside base64`.
-    pub form: String,
 }
 
 impl Secret {
@@ -60,46 +59,38 @@ impl Secret {
         Self { digests: true, ..self }
     }
 
-    /// Searches a file, or a folder and all below it.
+    /// If it is JSON or `KEY=value` lines, also looks for each value of eight bytes or more.
+    #[must_use]
+    pub fn with_values(self) -> Self {
+        Self { values: true, ..self }
+    }
+
+    /// Whether it is only white space, which cannot be searched for.
+    pub fn is_empty(&self) -> bool {
+        self.bare().is_empty()
+    }
+
+    /// Searches a file, or a folder and all below it, as a [`Scan`] does.
     ///
-    /// Provider binaries under `.terraform/providers` are left out, and links to folders are not followed.
+    /// It fails if it finds no leak and there is something that it cannot search.
     pub fn search(&self, path: impl AsRef<Path>) -> Result<Vec<Leak>> {
-        let (path, forms) = (path.as_ref(), Forms::of(&self.bytes, self.digests)?);
-        let mut search = Search::new(&forms);
-        let walk = walkdir::WalkDir::new(path).sort_by_file_name().into_iter();
-        for entry in walk.filter_entry(|entry| !entry.path().ends_with(".terraform/providers")) {
-            let entry = entry.map_err(|error| {
-                let place = forms.hide(&error.path().unwrap_or(path).to_string_lossy());
-                Error::file("read", Path::new(&place))(
-                    error.into_io_error().unwrap_or(std::io::ErrorKind::Other.into()),
-                )
-            })?;
-            if self.source.is_some() && entry.path().canonicalize().ok() == self.source {
-                continue;
-            }
-            search
-                .entry(entry.path())
-                .map_err(Error::file("read", Path::new(&forms.hide(&entry.path().to_string_lossy()))))?;
-        }
-        Ok(search.into_leaks())
+        Scan::new([self.clone()]).search([path])?.into_leaks()
+    }
+
+    /// A file that holds a secret often has a byte-order mark or a final line break that the value lacks.
+    fn bare(&self) -> &[u8] {
+        self.bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.bytes).trim_ascii()
     }
 }
 
 impl<T: AsRef<[u8]>> From<T> for Secret {
     fn from(bytes: T) -> Self {
-        Self { bytes: bytes.as_ref().to_vec(), digests: false, source: None }
+        Self { bytes: bytes.as_ref().to_vec(), digests: false, values: false, source: None }
     }
 }
 
 impl fmt::Debug for Secret {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str("Secret(hidden)")
-    }
-}
-
-impl fmt::Display for Leak {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let attribute = self.attribute.as_ref().map(|attribute| format!(": {attribute}")).unwrap_or_default();
-        write!(out, "{}{attribute} ({})", self.place, self.form)
     }
 }

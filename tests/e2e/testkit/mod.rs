@@ -1,3 +1,7 @@
 mod bed;
+mod encodings;
 mod languages;
 mod leaks;
+mod scan;
+mod stacks;
+mod verdict;

@@ -1,0 +1,46 @@
+//! Finds many byte strings in one pass, in little memory however long they are.
+
+use std::collections::HashSet;
+use std::io;
+use std::ops::Range;
+
+use aho_corasick::AhoCorasick;
+use memchr::memmem;
+
+/// An automaton takes about a hundred bytes for each byte of a needle, so it gets only this many of each.
+const PREFIX: usize = 96;
+
+pub(super) struct Needles {
+    needles: Vec<Vec<u8>>,
+    prefixes: AhoCorasick,
+}
+
+impl Needles {
+    pub(super) fn new(needles: Vec<Vec<u8>>) -> io::Result<Self> {
+        let prefixes = needles.iter().map(|needle| &needle[..needle.len().min(PREFIX)]);
+        let prefixes = AhoCorasick::new(prefixes).map_err(io::Error::other)?;
+        Ok(Self { needles, prefixes })
+    }
+
+    /// Gives `accept` the index and the place of each needle in `text`, until it returns something.
+    pub(super) fn find_map<T>(
+        &self,
+        text: &[u8],
+        mut accept: impl FnMut(usize, Range<usize>) -> Option<T>,
+    ) -> Option<T> {
+        let mut searched = HashSet::new();
+        self.prefixes.find_overlapping_iter(text).find_map(|prefix| {
+            let index = prefix.pattern().as_usize();
+            let needle = &self.needles[index];
+            if needle.len() <= PREFIX {
+                return accept(index, prefix.range());
+            }
+            // One search of the rest keeps the time linear, however often the prefix repeats.
+            if !searched.insert(index) {
+                return None;
+            }
+            let mut starts = memmem::find_iter(&text[prefix.start()..], needle).map(|at| prefix.start() + at);
+            starts.find_map(|start| accept(index, start..start + needle.len()))
+        })
+    }
+}
