@@ -2,30 +2,52 @@
 
 slow      requests arrive at 1 MB/s
 careless  the mode in an OPEN is ignored, as SFTPGo does
+rigid     no mode or owner may be changed
+cramped   only 40 files may be open at once
 brittle   the first session that renames a file aside ends right after it
 stuck     nothing from the first WRITE on is answered
+late-N    the Nth RENAME waits for a second, with the marker file there
+
+A host that is brittle or late has no posix-rename.
 """
 
+import resource
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 OPEN, WRITE, RENAME = 3, 6, 18
+CREATE_NEW_WITH_MODE = bytes.fromhex("0000002a 00000004")
+
+
+def start_server(traits: list[str]) -> subprocess.Popen[bytes]:
+    denied = ["setstat", "fsetstat"] if "rigid" in traits else []
+    if any(trait.startswith(("brittle", "late-")) for trait in traits):
+        denied.append("posix-rename")
+    if "cramped" in traits:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (40, 40))
+    options = ["-P", ",".join(denied)] if denied else []
+    return subprocess.Popen(["/usr/lib/openssh/sftp-server", "-u", "022", *options], stdin=subprocess.PIPE)
 
 
 def relay(traits: list[str], marker: Path) -> None:
-    old = ["-P", "posix-rename"] if "brittle" in traits else []
-    server = subprocess.Popen(["/usr/lib/openssh/sftp-server", "-u", "022", *old], stdin=subprocess.PIPE)
+    server = start_server(traits)
     assert server.stdin
     is_stuck = False
+    renames = 0
     while size := sys.stdin.buffer.read(4):
         packet = sys.stdin.buffer.read(int.from_bytes(size, "big"))
         is_stuck |= "stuck" in traits and packet[0] == WRITE
-        if "careless" in traits and packet[0] == OPEN and packet.endswith((0o600).to_bytes(4, "big")):
+        if "careless" in traits and packet[0] == OPEN and packet[:-4].endswith(CREATE_NEW_WITH_MODE):
             packet = packet[:-4] + (0o666).to_bytes(4, "big")
         if "slow" in traits:
             time.sleep(len(packet) / 1e6)
+        if packet[0] == RENAME:
+            renames += 1
+            if f"late-{renames}" in traits:
+                marker.touch()
+                time.sleep(1)
         if not is_stuck:
             server.stdin.write(size + packet)
             server.stdin.flush()

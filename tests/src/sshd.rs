@@ -1,14 +1,14 @@
-//! A real OpenSSH server on loopback, with keys and a configuration of its own.
+//! A real SSH server on loopback, with keys and a configuration of its own. It is OpenSSH unless a test picks another.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::PathBuf;
 use std::process::Command;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{Daemon, free_port, run, system};
+use crate::{Daemon, free_port, repository, run, system};
 
 /// Its folder has the host keys `ed25519`, `ecdsa` and `rsa`, the client's key `client`, and the folder `root`.
 pub struct Sshd {
@@ -23,7 +23,7 @@ impl Sshd {
         Self::prepare().serve("", "")
     }
 
-    /// Keys and a port, for [`serve`](Self::serve).
+    /// Keys and a port, for [`serve`](Self::serve), [`asyncssh`](Self::asyncssh) or [`rclone`](Self::rclone).
     pub fn prepare() -> Self {
         let user = run(Command::new("id").arg("-un")).trim().to_owned();
         let sshd = Self {
@@ -66,6 +66,35 @@ impl Sshd {
         let daemon =
             Daemon::spawn(command.args(["-D", "-e", "-f"]).arg(self.path("sshd_config")).current_dir(self.path("")));
         self.daemon = Some(daemon.until_logged("Server listening"));
+        self
+    }
+
+    /// Starts asyncssh in place of OpenSSH.
+    pub fn asyncssh(self) -> Self {
+        // Debian's own Python, since another on the PATH does not see Debian's packages.
+        let mut command = Command::new("/usr/bin/python3");
+        command.arg(repository().join("tests/peers/asyncssh-server.py")).arg(self.port.to_string());
+        self.with(command)
+    }
+
+    /// Starts `rclone serve sftp` in place of OpenSSH. It accepts every mode and owner, and ignores them.
+    pub fn rclone(self) -> Self {
+        // rclone serves one folder as `/`, so the path in `block` must lead to `root` from there.
+        let top = self.path("top");
+        let base = top.join(self.path("root").strip_prefix("/").expect("the path is absolute"));
+        fs::create_dir_all(&base).expect("the folder is ours");
+        fs::remove_dir(self.path("root")).expect("it is still empty");
+        symlink(base, self.path("root")).expect("the folder is ours");
+
+        let mut command = system("rclone");
+        command.args(["serve", "sftp", "top", "--config=", "--cache-dir=cache"]);
+        command.args(["--key=ed25519", "--authorized-keys=authorized_keys"]);
+        command.arg(format!("--addr=127.0.0.1:{}", self.port));
+        self.with(command)
+    }
+
+    fn with(mut self, mut command: Command) -> Self {
+        self.daemon = Some(Daemon::spawn(command.current_dir(self.path(""))).until_listening(self.port));
         self
     }
 

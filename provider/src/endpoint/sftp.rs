@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use davkeep_certs::text::decode_lossy;
 use russh::keys::ssh_key::Certificate;
-use russh::keys::{Error as KeyError, PrivateKey};
+use russh::keys::{Algorithm, Error as KeyError, PrivateKey, decode_secret_key};
 
 use super::Address;
 use super::settings::{self, CERTIFICATE, Owner, PATIENCE, PRIVATE_KEY, has_any, inherit, local_path, text_or_file};
@@ -192,19 +192,49 @@ fn login(settings: &Value, host: &str) -> Result<Login> {
 }
 
 fn private_key(text: &[u8], name: &str, passphrase: Option<&str>) -> Result<PrivateKey> {
-    russh::keys::decode_secret_key(&tidy(text), passphrase).map_err(|error| match (error, passphrase) {
-        (KeyError::KeyIsEncrypted, _) => {
-            Diagnostic::error(format!("cannot use {name}: it is encrypted"), "Set private_key_passphrase.")
+    const KINDS: &str = "It must be RSA, ECDSA or Ed25519, in OpenSSH's, PuTTY's or a PEM format.";
+    const CONVERT: &str = "Convert a copy of it to OpenSSH's format with `ssh-keygen -p -f FILE`.";
+    let text = tidy(text);
+    // russh takes a PEM key for encrypted whenever it gets a passphrase, so it gets none at first.
+    let decoded = decode_secret_key(&text, None).or_else(|error| match passphrase {
+        Some(_) => decode_secret_key(&text, passphrase),
+        None => Err(error),
+    });
+    let (cause, advice) = match decoded {
+        Ok(key) if matches!(key.algorithm(), Algorithm::Rsa { .. } | Algorithm::Ecdsa { .. } | Algorithm::Ed25519) => {
+            return Ok(key);
         }
-        (_, Some(_)) => Diagnostic::error(
-            format!("cannot use {name}: it does not decrypt to a private key"),
-            "Check private_key_passphrase.",
-        ),
-        (_, None) => Diagnostic::error(
-            format!("cannot use {name}: it is not a private key"),
-            "It must be RSA, ECDSA or Ed25519, in OpenSSH's, PuTTY's or a PEM format.",
-        ),
-    })
+        Ok(_) => ("its type is not supported", "It must be RSA, ECDSA or Ed25519. A security key needs use_agent."),
+        Err(_) if has_unsupported_pem_encryption(&text) => {
+            ("it has legacy PEM encryption, which is supported only for RSA with AES-128", CONVERT)
+        }
+        Err(_) if !is_encrypted(&text) => ("it is not a private key", KINDS),
+        Err(_) if passphrase.is_none() => ("it is encrypted", "Set private_key_passphrase."),
+        Err(error) if has_unsupported_cipher(&text, &error) => ("its cipher is not supported", CONVERT),
+        Err(_) => ("it does not decrypt to a private key", "Check private_key_passphrase."),
+    };
+    Err(Diagnostic::error(format!("cannot use {name}: {cause}"), advice))
+}
+
+fn is_encrypted(text: &str) -> bool {
+    // The words are those of PEM and of PuTTY's format.
+    text.contains("ENCRYPTED")
+        || text.contains("Encryption: aes")
+        || matches!(decode_secret_key(text, None), Err(KeyError::KeyIsEncrypted))
+}
+
+fn has_unsupported_pem_encryption(text: &str) -> bool {
+    text.contains("DEK-Info:") && !(text.contains("BEGIN RSA PRIVATE KEY") && text.contains("DEK-Info: AES-128-CBC,"))
+}
+
+fn has_unsupported_cipher(text: &str, error: &KeyError) -> bool {
+    use pkcs8::pkcs5::Error::{NoPbes1CryptSupport, UnsupportedAlgorithm};
+    match error {
+        KeyError::Pkcs8(pkcs8::Error::EncryptedPrivateKey(UnsupportedAlgorithm { .. } | NoPbes1CryptSupport)) => true,
+        // The part that names the cipher is read before the passphrase is used.
+        KeyError::Der(_) => text.contains("BEGIN ENCRYPTED PRIVATE KEY"),
+        _ => PrivateKey::from_openssh(text).is_ok_and(|key| key.cipher().as_str() == "3des-cbc"),
+    }
 }
 
 /// Without a byte-order mark, CRLF or indentation.

@@ -17,5 +17,7 @@ mod servers;
 mod service;
 mod sftp;
 mod sftp_hosts;
+mod sftp_logins;
+mod sftp_servers;
 mod sshfp;
 mod syscalls;

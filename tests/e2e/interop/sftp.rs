@@ -119,6 +119,25 @@ fn a_chrooted_account_works_and_a_failed_write_leaves_the_old_file_alone() -> Re
 
 #[test]
 #[ignore = "run by make interop"]
+fn a_rewrite_says_when_it_cannot_keep_the_owner() {
+    let sshd = Sshd::prepare().serve("", ACCOUNTS);
+    sshd.shell(
+        "cd root; chmod 777 .; echo old | tee theirs their-group; chmod 664 *
+         chown 7:4242 theirs; chown 4242:4343 their-group",
+    );
+    let host = Host::new(
+        &sshd.provider(&json!({ "username": "deploy", "password": "open sesame", "private_key_path": null })),
+    );
+    assert_contains(host.write("/theirs", "new").unwrap_err().cause, "cannot keep the owner (uid 7, gid 4242)");
+    assert_contains(host.write("/their-group", "new").unwrap_err().cause, "cannot keep the owner (uid 4242, gid 4343)");
+    assert_eq!(sshd.shell("cd root; ls -A; cat *"), "their-group\ntheirs\nold\nold\n");
+
+    sshd.shell("chmod 200 root/their-group");
+    assert_contains(host.read("/their-group").unwrap_err().cause, "permission denied");
+}
+
+#[test]
+#[ignore = "run by make interop"]
 fn every_kind_of_key_logs_in() -> Result {
     let sshd = Sshd::prepare().serve("TrustedUserCAKeys {folder}/ca.pub", "");
     sshd.shell(&format!(

@@ -1,10 +1,13 @@
-//! SFTP hosts that are slow, careless, stuck, brittle, busy or strict.
+//! SFTP hosts that are slow, careless, rigid, stuck, brittle, busy or strict.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
 
 use davkeep_tests::{Sshd, assert_contains, eventually, names, repository};
 use serde_json::json;
+use terraform_provider_remotefs::remote::{self, Content, Ownership, WriteOptions};
+use tokio::runtime::Runtime;
 
 use crate::conformance::{Host, reach};
 
@@ -12,6 +15,18 @@ fn host_that_is(traits: &str) -> Sshd {
     let filter = repository().join("tests/peers/sftp-filter.py");
     Sshd::prepare()
         .serve(&format!("Subsystem sftp /usr/bin/python3 {} {traits} {{folder}}/broke", filter.display()), "")
+}
+
+fn write_with(sshd: &Sshd, path: &str, mode: Option<u32>, is_secret: bool) -> remote::Result<()> {
+    let remote = remote::connect(sshd.provider(&json!({}))).unwrap();
+    let options = WriteOptions { ownership: Ownership { mode, ..Default::default() }, is_secret, create_only: false };
+    let content = Content::from(b"new".to_vec());
+    Runtime::new().unwrap().block_on(remote.write(&path.parse().unwrap(), &content, &options)).map(drop)
+}
+
+/// The name, mode and content of every file, on one line each.
+fn files(sshd: &Sshd) -> String {
+    sshd.shell("cd root; for name in $(ls -A); do echo $(stat -c '%n %a' $name) $(cat $name); done")
 }
 
 #[test]
@@ -52,14 +67,16 @@ fn an_upload_is_private_on_a_host_that_ignores_the_mode_of_a_new_file() {
 #[test]
 #[ignore = "run by make interop"]
 fn three_hundred_uploads_at_once_all_arrive() {
-    let sshd = host_that_is("slow");
-    let host = &Host::new(&sshd.provider(&json!({ "max_retries": 0 })));
-    std::thread::scope(|scope| {
-        for index in 0..300 {
-            scope.spawn(move || host.write(&format!("/{index}"), vec![1; 4096]).unwrap());
-        }
-    });
-    assert_eq!(names(sshd.path("root")).len(), 300);
+    for traits in ["slow", "slow,cramped"] {
+        let sshd = host_that_is(traits);
+        let host = &Host::new(&sshd.provider(&json!({ "max_retries": 0 })));
+        std::thread::scope(|scope| {
+            for index in 0..300 {
+                scope.spawn(move || host.write(&format!("/{index}"), vec![1; 4096]).unwrap());
+            }
+        });
+        assert_eq!(names(sshd.path("root")).len(), 300, "{traits}");
+    }
 }
 
 #[test]
@@ -76,4 +93,67 @@ fn a_rewrite_that_breaks_off_with_the_old_file_aside_is_finished_by_the_retry() 
     sshd.shell("echo old >root/file; chmod 640 root/file");
     Host::new(&sshd.provider(&json!({}))).write("/file", "new").unwrap();
     assert_eq!(sshd.shell("test -e broke; ls -A root; stat -c %a root/file; cat root/file"), "file\n640\nnew");
+}
+
+#[test]
+#[ignore = "run by make interop"]
+fn a_rewrite_that_breaks_off_with_no_retry_left_puts_the_old_file_back() {
+    let sshd = host_that_is("brittle");
+    sshd.shell("echo old >root/file; chmod 640 root/file");
+    Host::new(&sshd.provider(&json!({ "max_retries": 0 }))).write("/file", "new").unwrap_err();
+    assert_eq!(files(&sshd), "file 640 old\n");
+}
+
+#[test]
+#[ignore = "run by make interop"]
+fn a_rewrite_that_is_interrupted_during_either_rename_leaves_one_whole_file() {
+    for (traits, expected) in [("late-1", "file 640 old\n"), ("late-2", "file 640 new\n")] {
+        let sshd = host_that_is(traits);
+        sshd.shell("echo old >root/file; chmod 640 root/file");
+        let remote = remote::connect(sshd.provider(&json!({}))).unwrap();
+        let (path, content, options) = ("/file".parse().unwrap(), b"new".to_vec().into(), WriteOptions::default());
+        let rename_is_under_way = async {
+            while !sshd.path("broke").exists() {
+                tokio::time::sleep(Duration::from_millis(5)).await;
+            }
+        };
+        let runtime = Runtime::new().unwrap();
+        runtime.block_on(async {
+            tokio::select! {
+                biased;
+                () = rename_is_under_way => {}
+                outcome = remote.write(&path, &content, &options) => panic!("the write has ended: {outcome:?}"),
+            }
+        });
+        eventually("only the file is left", || names(sshd.path("root")) == ["file"]);
+        assert_eq!(files(&sshd), expected);
+    }
+}
+
+#[test]
+#[ignore = "run by make interop"]
+fn a_host_that_denies_setstat_gets_each_mode_when_the_file_is_created() {
+    let sshd = host_that_is("rigid");
+    sshd.shell("echo old >root/kept; chmod 640 root/kept");
+    write_with(&sshd, "/plain", None, false).unwrap();
+    write_with(&sshd, "/kept", None, false).unwrap();
+    write_with(&sshd, "/asked", Some(0o750), false).unwrap();
+    write_with(&sshd, "/secret", None, true).unwrap();
+    assert_contains(write_with(&sshd, "/masked", Some(0o666), false).unwrap_err().cause, "cannot set the mode to 0666");
+    assert_eq!(files(&sshd), "asked 750 new\nkept 640 new\nplain 644 new\nsecret 600 new\n");
+}
+
+#[test]
+#[ignore = "run by make interop"]
+fn a_host_that_cannot_make_a_file_private_gets_no_secret() {
+    let sshd = host_that_is("rigid,careless");
+    sshd.shell("echo old >root/private; chmod 600 root/private");
+    for _ in 0..2 {
+        write_with(&sshd, "/plain", None, false).unwrap();
+    }
+    for (path, mode, is_secret) in [("/secret", None, true), ("/asked", Some(0o600), false), ("/private", None, false)]
+    {
+        assert_contains(write_with(&sshd, path, mode, is_secret).unwrap_err().cause, "would be open to others");
+    }
+    assert_eq!(files(&sshd), "plain 644 new\nprivate 600 old\n");
 }

@@ -1,11 +1,15 @@
 //! SSHFP, against a zone that Knot signs and serves.
 
 use std::fs;
+use std::net::UdpSocket;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use davkeep_tests::{Daemon, Sshd, assert_contains, free_port, run, system};
 use serde_json::json;
 
-use crate::conformance::reach;
+use crate::conformance::{Host, reach};
 
 /// Serves the zone file as it is, or signs it first. The signed zone is written back.
 fn knot(sshd: &Sshd, zone: &str, signs: bool) -> (Daemon, String) {
@@ -21,6 +25,65 @@ fn knot(sshd: &Sshd, zone: &str, signs: bool) -> (Daemon, String) {
         daemon.until_logged(if signs { "zone file updated" } else { "loaded, serial" }).until_listening(port),
         format!("127.0.0.1:{port}"),
     )
+}
+
+/// Passes queries on to `server`, but loses those for SSHFP while `is_lossy` is set. It ends when that is dropped.
+fn lossy_relay(server: String, is_lossy: &Arc<AtomicBool>) -> String {
+    const SSHFP_QUESTION: &[u8] = b"test\0\0\x2c";
+    let [front, back] = [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
+    front.set_read_timeout(Some(Duration::from_millis(100))).unwrap();
+    let address = front.local_addr().unwrap().to_string();
+    let is_lossy = Arc::downgrade(is_lossy);
+    std::thread::spawn(move || {
+        let mut packet = [0; 4096];
+        while let Some(is_lossy) = is_lossy.upgrade() {
+            let Ok((length, client)) = front.recv_from(&mut packet) else { continue };
+            let query = &packet[..length];
+            if is_lossy.load(Relaxed) && query.windows(SSHFP_QUESTION.len()).any(|it| it == SSHFP_QUESTION) {
+                continue;
+            }
+            back.send_to(query, &server).unwrap();
+            let length = back.recv(&mut packet).unwrap();
+            front.send_to(&packet[..length], client).unwrap();
+        }
+    });
+    address
+}
+
+#[test]
+#[ignore = "run by make interop"]
+fn a_query_that_times_out_is_a_temporary_failure_and_vouches_for_nothing() {
+    let sshd = Sshd::start();
+    sshd.shell(
+        "{ echo '$TTL 60\n@ SOA ns admin 1 60 60 60 60\n@ NS ns\nns A 127.0.0.1\nhost A 127.0.0.1'
+           ssh-keygen -r host -f ed25519.pub
+         } >signed.zone",
+    );
+    let (_knot, server) = knot(&sshd, "signed.zone", true);
+    let anchor = run(system("keymgr").arg("-c").arg(sshd.path("knot.conf")).args(["example.test", "dnskey"]));
+    let is_lossy = Arc::new(AtomicBool::new(true));
+    let relay = lossy_relay(server, &is_lossy);
+    let pinned_to = |key: Option<&str>| {
+        Host::new(&sshd.provider(&json!({
+            "host": "host.example.test", "host_key": key.map(|name| sshd.public(name)), "sshfp": true,
+            "dns_server": relay, "trust_anchor": anchor, "connect_timeout": "2s", "max_retries": 0,
+        })))
+    };
+
+    let (unpinned, wrongly_pinned) = (pinned_to(None), pinned_to(Some("client")));
+    for host in [&unpinned, &wrongly_pinned] {
+        assert_contains(
+            host.read("/file").unwrap_err().cause,
+            "SSHFP records of host.example.test: timed out after 2s",
+        );
+    }
+    assert!(!sshd.log().contains("publickey"), "{}", sshd.log());
+    assert_eq!(pinned_to(Some("ed25519")).read("/file").unwrap(), None);
+
+    is_lossy.store(false, Relaxed);
+    for host in [&unpinned, &wrongly_pinned] {
+        assert_eq!(host.read("/file").unwrap(), None);
+    }
 }
 
 #[test]

@@ -4,12 +4,12 @@ use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use russh::client::{Config, Handle, Handler};
+use russh::client::{Config, DisconnectReason, Handle, Handler};
 use russh::keys::PublicKeyOrCertificate;
 use russh::{Preferred, cipher, kex};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::Mutex;
 
 use super::session::Session;
 use super::sshfp::Published;
@@ -17,9 +17,6 @@ use super::trust::{Refusal, key_of, kind};
 use super::{Login, Trust, explain};
 use crate::remote::error::{Retry, retrying};
 use crate::remote::{Error, Patience, Result};
-
-/// Each operation holds one handle at most. russh-sftp takes handles for UTF-8, and OpenSSH's 129th is not.
-const MOST_AT_ONCE: usize = 100;
 
 /// One host, and who we are to it.
 pub(crate) struct Hop {
@@ -31,7 +28,6 @@ pub(crate) struct Connection {
     target: Hop,
     jump: Option<Hop>,
     patience: Patience,
-    turns: Semaphore,
     /// The last attempt, and when it ended.
     state: Mutex<Option<(Result<Arc<Session>>, Instant)>>,
 }
@@ -49,15 +45,18 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
 
 impl Connection {
     pub(crate) fn new(target: Hop, jump: Option<Hop>, patience: Patience) -> Self {
-        Self { target, jump, patience, turns: Semaphore::new(MOST_AT_ONCE), state: Mutex::new(None) }
+        Self { target, jump, patience, state: Mutex::new(None) }
     }
 
     /// Does `work` on a live session, and again on a new one if that breaks.
     pub(super) async fn with<T, F: Future<Output = Result<T>>>(&self, work: impl Fn(Arc<Session>) -> F) -> Result<T> {
         retrying(self.patience.retries, || async {
-            let _turn = self.turns.acquire().await;
             let session = self.session().await?;
-            session.unless_silent(work(Arc::clone(&session))).await.inspect_err(|error| {
+            let in_turn = async {
+                let _handle = session.handles.acquire().await;
+                work(Arc::clone(&session)).await
+            };
+            session.unless_silent(in_turn).await.inspect_err(|error| {
                 if error.retry != Retry::Never {
                     session.abandon();
                 }
@@ -96,9 +95,12 @@ impl Connection {
 
     async fn verify(&self, trust: &Arc<Trust>, via: Option<&Handle<Gate>>) -> Result<Handle<Gate>> {
         let published = match &trust.sshfp {
-            Some(dns) => dns.published(&trust.host).await,
+            Some(dns) => dns.published(&trust.host, self.patience.connect).await,
             None => Published::default(),
         };
+        if let Some(outage) = published.outage().filter(|_| trust.rests_on_sshfp_alone()) {
+            return Err(outage.clone());
+        }
         let ((mut keys, mut certificates), mut first_refusal) = (trust.algorithms(&published), None);
         loop {
             let refused = Arc::new(OnceLock::new());
@@ -126,9 +128,7 @@ impl Connection {
             };
             let config =
                 Arc::new(Config { preferred, keepalive_interval: Some(self.patience.idle), ..Config::default() });
-            let handshake = async {
-                russh::client::connect_stream(config, dial(trust, via).await?, gate).await.map_err(explain::ssh)
-            };
+            let handshake = async { russh::client::connect_stream(config, dial(trust, via).await?, gate).await };
             let timed_out = || {
                 Error::new(
                     format!("timed out while connecting to {}", trust.host),
@@ -161,12 +161,20 @@ impl Connection {
 }
 
 impl Handler for Gate {
-    type Error = russh::Error;
+    type Error = Error;
 
-    async fn check_server_key(&mut self, offered: &PublicKeyOrCertificate) -> std::result::Result<bool, Self::Error> {
+    async fn check_server_key(&mut self, offered: &PublicKeyOrCertificate) -> Result<bool> {
         let Err(refusal) = self.trust.judge(offered, &self.published) else { return Ok(true) };
         self.refused.get_or_init(|| (kind(&key_of(offered).0.algorithm()), refusal));
         Ok(false)
+    }
+
+    /// Awaiting the connection's `Handle` yields this error.
+    async fn disconnected(&mut self, reason: DisconnectReason<Error>) -> Result<()> {
+        Err(match reason {
+            DisconnectReason::ReceivedDisconnect(notice) => explain::disconnect(&notice),
+            DisconnectReason::Error(error) => error,
+        })
     }
 }
 

@@ -1,18 +1,44 @@
 //! Turns what went wrong in SSH or SFTP into a cause and a fix.
 
+use russh::Disconnect;
+use russh::client::RemoteDisconnectInfo;
 use russh_sftp::client::error::Error as SftpError;
 use russh_sftp::protocol::StatusCode;
 
 use crate::remote::Error;
 
-pub(super) fn ssh(error: russh::Error) -> Error {
-    match error {
-        russh::Error::NoCommonAlgo { kind, .. } => Error::new(
-            format!("the host has no {kind:?} algorithm in common with us"),
-            "Algorithms that rest on SHA-1 or CBC are not supported.",
-        ),
-        other => Error::new(format!("the SSH connection broke: {other}"), "Check the network and the host's log.")
-            .transient(),
+const CHECK_NETWORK: &str = "Check the network and the host's log.";
+pub(super) const CHECK_LOGIN: &str =
+    "Check username, the credentials, and the account's authorized_keys. The host's log has the reason.";
+
+impl From<russh::Error> for Error {
+    fn from(error: russh::Error) -> Self {
+        match error {
+            russh::Error::NoCommonAlgo { kind, .. } => Self::new(
+                format!("the host has no {kind:?} algorithm in common with us"),
+                "Algorithms that rest on SHA-1 or CBC are not supported.",
+            ),
+            russh::Error::NoAuthMethod => Self::new("the host offers no other way to log in", CHECK_LOGIN),
+            other => Self::new(format!("the SSH connection broke: {other}"), CHECK_NETWORK).transient(),
+        }
+    }
+}
+
+/// The host has closed the connection, and said why.
+pub(super) fn disconnect(notice: &RemoteDisconnectInfo) -> Error {
+    // Servers send this one under the code for a protocol error, so only its text tells.
+    const TOO_MANY: &str = "too many authentication failures";
+    if notice.message.to_lowercase().contains(TOO_MANY) {
+        let advice = "The host lets a client try only a few keys (MaxAuthTries). \
+                      Set private_key_path, or remove the other keys from the agent.";
+        return Error::new(TOO_MANY, advice);
+    }
+    let cause = format!("the host closed the connection with {:?}", notice.message);
+    match notice.reason_code {
+        Disconnect::HostNotAllowedToConnect | Disconnect::NoMoreAuthMethodsAvailable | Disconnect::IllegalUserName => {
+            Error::new(cause, CHECK_LOGIN)
+        }
+        _ => Error::new(cause, CHECK_NETWORK).transient(),
     }
 }
 
@@ -33,10 +59,7 @@ pub(super) fn sftp(error: SftpError) -> Error {
             ),
             other => Error::new(format!("the host answers: {other}"), "Look at the host's log."),
         },
-
-        other => {
-            Error::new(format!("the SFTP session broke: {other}"), "Check the network and the host's log.").transient()
-        }
+        other => Error::new(format!("the SFTP session broke: {other}"), CHECK_NETWORK).transient(),
     }
 }
 
@@ -49,6 +72,15 @@ pub(super) fn present<T>(outcome: Result<T, SftpError>) -> Result<Option<T>, Err
     match outcome {
         Err(SftpError::Status(status)) if status.status_code == StatusCode::NoSuchFile => Ok(None),
         other => other.map(Some).map_err(sftp),
+    }
+}
+
+/// The host's reason, if it has refused a request. Only a broken session is an error here.
+pub(super) fn refusal<T>(outcome: Result<T, SftpError>) -> Result<Option<Error>, Error> {
+    match outcome {
+        Ok(_) => Ok(None),
+        Err(refused @ SftpError::Status(_)) => Ok(Some(sftp(refused))),
+        Err(broken) => Err(sftp(broken)),
     }
 }
 

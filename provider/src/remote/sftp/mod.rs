@@ -1,12 +1,15 @@
 //! The SFTP back end.
 
 mod anchors;
+mod channel;
 mod connection;
 mod explain;
+mod handles;
 mod known_hosts;
 mod login;
 mod session;
 mod sshfp;
+mod temporary;
 mod trust;
 mod upload;
 
@@ -89,6 +92,10 @@ impl Remote for Sftp {
     async fn remove_directory(&self, path: &RemotePath) -> Result<Removal> {
         let path = &self.base.join(path);
         let remove = |session: Arc<session::Session>| async move {
+            // Some servers, such as rclone, would remove a file too.
+            if session.stat(path).await?.is_some_and(|found| !is_directory(&found)) {
+                return Err(Error::is_file());
+            }
             let Err(error) = session.raw.rmdir(path.to_string()).await else { return Ok(Removal::Gone) };
             // The protocol has no word for "not empty".
             match session.list(path).await? {
@@ -144,9 +151,12 @@ fn ownership(attributes: &FileAttributes) -> Ownership {
     Ownership { mode: attributes.permissions.map(|mode| mode & 0o7777), uid: attributes.uid, gid: attributes.gid }
 }
 
+fn chmod(mode: u32) -> FileAttributes {
+    FileAttributes { permissions: Some(mode), ..Default::default() }
+}
+
 /// The requests that turn `present` into `wanted`, such that nobody has access in between who has none at either end.
 fn changes(present: &FileAttributes, wanted: Ownership) -> Vec<FileAttributes> {
-    let chmod = |mode: u32| FileAttributes { permissions: Some(mode), ..Default::default() };
     let (present, mut changes) = (ownership(present), Vec::new());
     let (mode, uid, gid) = (wanted.mode.or(present.mode), wanted.uid.or(present.uid), wanted.gid.or(present.gid));
     let gives_away = (uid, gid) != (present.uid, present.gid);

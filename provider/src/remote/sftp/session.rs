@@ -5,18 +5,18 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use russh::ChannelMsg;
 use russh::client::Handle;
 use russh_sftp::client::RawSftpSession;
-use russh_sftp::protocol::{FileAttributes, OpenFlags};
+use russh_sftp::protocol::{File, FileAttributes, OpenFlags, Version};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
-use tokio_util::io::InspectReader;
 
+use super::channel;
 use super::connection::Gate;
 use super::explain::{self, before_end, present};
-use crate::remote::{Error, Member, RemotePath, Result, Sink};
+use crate::remote::{Error, Member, RemotePath, Result, Retry, Sink};
 
 /// What every server takes in one request, and the most that we ask of one that takes more.
 const SMALL_CHUNK: usize = 32 << 10;
@@ -24,10 +24,16 @@ const LARGE_CHUNK: usize = 252 << 10;
 /// Requests in flight. It bounds the memory of all uploads together.
 pub(super) const PIPELINE: usize = 32;
 
+const DIRECTORY: u32 = 0o040_000;
+const REGULAR_FILE: u32 = 0o100_000;
+const SYMBOLIC_LINK: u32 = 0o120_000;
+
 pub(super) struct Session {
     pub(super) raw: RawSftpSession,
     pub(super) chunk: usize,
     pub(super) in_flight: Semaphore,
+    /// As many as the server says may be open at once. An operation opens one at a time.
+    pub(super) handles: Semaphore,
     extensions: HashMap<String, String>,
     idle: Duration,
     last_heard: Arc<Mutex<Instant>>,
@@ -38,39 +44,22 @@ pub(super) struct Session {
 
 impl Session {
     pub(super) async fn start(ssh: Handle<Gate>, jump: Option<Handle<Gate>>, idle: Duration) -> Result<Self> {
-        let mut channel = ssh.channel_open_session().await.map_err(explain::ssh)?;
-        channel.request_subsystem(true, "sftp").await.map_err(explain::ssh)?;
-        loop {
-            match channel.wait().await.ok_or(russh::Error::Disconnect).map_err(explain::ssh)? {
-                ChannelMsg::Success => break,
-                ChannelMsg::Failure => {
-                    return Err(Error::new(
-                        "the host does not offer SFTP",
-                        "Add `Subsystem sftp internal-sftp` to its sshd_config.",
-                    ));
-                }
-                _ => {}
-            }
-        }
         let last_heard = Arc::new(Mutex::new(Instant::now()));
         let heard = Arc::clone(&last_heard);
-        let note = move |_: &[u8]| *heard.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
-        let raw = RawSftpSession::new(InspectReader::new(channel.into_stream(), note));
-        // The library's own limit counts from when a request is queued, which would end every slow transfer.
-        raw.set_timeout(u32::MAX.into());
-        let extensions = raw.init().await.map_err(explain::sftp)?.extensions;
+        let note = move || *heard.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
+        let (raw, Version { extensions, .. }) = channel::open(&ssh, note).await?;
         let mut chunk = SMALL_CHUNK;
+        let mut handles = Semaphore::MAX_PERMITS;
         if extensions.contains_key("limits@openssh.com") {
             let limits = raw.limits().await.map_err(explain::sftp)?;
-            chunk = [limits.max_read_len, limits.max_write_len]
-                .into_iter()
-                .filter(|it| *it > 0)
-                .fold(LARGE_CHUNK as u64, u64::min) as usize;
+            chunk = at_most(LARGE_CHUNK, &[limits.max_read_len, limits.max_write_len]);
+            handles = at_most(handles, &[limits.max_open_handles]);
         }
         Ok(Self {
             raw,
             chunk,
             in_flight: Semaphore::new(PIPELINE),
+            handles: Semaphore::new(handles),
             extensions,
             idle,
             last_heard,
@@ -116,7 +105,7 @@ impl Session {
     pub(super) async fn stat_file(&self, path: &RemotePath) -> Result<Option<FileAttributes>> {
         match self.stat(path).await? {
             Some(found) if is_directory(&found) => Err(Error::is_directory()),
-            Some(found) if !matches!(file_type(&found), 0 | 0o100_000) => {
+            Some(found) if !matches!(file_type(&found), 0 | REGULAR_FILE) => {
                 Err(Error::new("it is not a regular file", "Choose another path."))
             }
             found => Ok(found),
@@ -158,15 +147,26 @@ impl Session {
         let listed = async {
             let mut members = Vec::new();
             while let Some(batch) = before_end(self.raw.readdir(&directory.handle).await)? {
-                members.extend(batch.files.into_iter().filter(|it| !matches!(&*it.filename, "." | "..")).map(|it| {
-                    let is_directory = is_directory(&it.attrs);
-                    Member { name: it.filename, is_directory, size: it.attrs.size.filter(|_| !is_directory) }
-                }));
+                let entries = batch.files.into_iter().filter(|it| !matches!(&*it.filename, "." | ".."));
+                members.extend(try_join_all(entries.map(|entry| self.member(path, entry))).await?);
             }
             members.sort_by(|one, other| one.name.cmp(&other.name));
             Ok(Some(members))
         };
         self.closing(&directory.handle, listed.await).await
+    }
+
+    /// A symbolic link counts as what it points to. One that cannot be followed is a file without a size.
+    async fn member(&self, directory: &RemotePath, entry: File) -> Result<Member> {
+        let mut attributes = entry.attrs;
+        if file_type(&attributes) == SYMBOLIC_LINK {
+            attributes = match self.stat(&directory.child(&entry.filename)).await {
+                Err(error) if error.retry != Retry::Never => return Err(error),
+                followed => followed.ok().flatten().unwrap_or_default(),
+            };
+        }
+        let is_directory = is_directory(&attributes);
+        Ok(Member { name: entry.filename, is_directory, size: attributes.size.filter(|_| !is_directory) })
     }
 
     pub(super) async fn create_directory(&self, path: &RemotePath) -> Result<()> {
@@ -191,7 +191,7 @@ impl Session {
 
     /// Closes a handle, whatever the outcome of the work on it. A write may fail only now.
     pub(super) async fn closing<T>(&self, handle: &str, outcome: Result<T>) -> Result<T> {
-        if outcome.as_ref().is_err_and(|error| error.retry != crate::remote::error::Retry::Never) {
+        if outcome.as_ref().is_err_and(|error| error.retry != Retry::Never) {
             return outcome;
         }
         let closed = self.raw.close(handle).await.map_err(explain::sftp);
@@ -212,8 +212,13 @@ impl Session {
     }
 }
 
+/// The lowest of our limit and the server's. A server says 0 where it has none.
+fn at_most(ours: usize, theirs: &[u64]) -> usize {
+    theirs.iter().copied().filter(|limit| *limit > 0).fold(ours as u64, u64::min) as usize
+}
+
 pub(super) fn is_directory(attributes: &FileAttributes) -> bool {
-    file_type(attributes) == 0o040_000
+    file_type(attributes) == DIRECTORY
 }
 
 fn file_type(attributes: &FileAttributes) -> u32 {

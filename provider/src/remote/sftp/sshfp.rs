@@ -1,16 +1,21 @@
 //! Host keys published in DNS (RFC 4255). We validate DNSSEC ourselves, and believe no resolver's word for it.
 
+use std::fmt::Display;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
+use std::time::Duration;
 
 use hickory_resolver::config::{NameServerConfig, ResolveHosts, ResolverConfig};
 use hickory_resolver::net::runtime::TokioRuntimeProvider;
+use hickory_resolver::net::{DnsError, NetError};
+use hickory_resolver::proto::op::ResponseCode;
 use hickory_resolver::proto::rr::{RData, RecordType};
 use hickory_resolver::system_conf::read_system_conf;
 use hickory_resolver::{Resolver, TokioResolver};
 use russh::keys::{Algorithm, HashAlg, PublicKey};
 
 use super::Anchors;
+use crate::remote::{Error, Retry};
 
 /// SSHFP's number for SHA-256. Records with SHA-1 are ignored.
 const SHA256: u8 = 2;
@@ -26,12 +31,13 @@ pub(crate) struct Dns {
 #[derive(Clone, Default)]
 pub(super) struct Published {
     records: Vec<(u8, Vec<u8>)>,
-    problem: Option<String>,
+    problem: Option<Error>,
 }
 
 impl Dns {
-    pub(super) async fn published(&self, host: &str) -> Published {
-        match self.records(host).await {
+    pub(super) async fn published(&self, host: &str, timeout: Duration) -> Published {
+        let timed_out = || outage(host, format!("timed out after {}", humantime::format_duration(timeout)));
+        match tokio::time::timeout(timeout, self.records(host)).await.unwrap_or_else(|_| Err(timed_out())) {
             Ok(records) => Published { records, problem: None },
             Err(problem) => Published { records: Vec::new(), problem: Some(problem) },
         }
@@ -43,20 +49,19 @@ impl Dns {
         Some(self.resolver(false).await.ok()?.lookup_ip(absolute(host)).await.ok()?.iter().collect())
     }
 
-    async fn records(&self, host: &str) -> Result<Vec<(u8, Vec<u8>)>, String> {
+    async fn records(&self, host: &str) -> Result<Vec<(u8, Vec<u8>)>, Error> {
         if host.parse::<IpAddr>().is_ok() {
-            return Err("the host is an address, not a name".to_owned());
+            return Err(unproven("the host is an address, not a name"));
         }
-        let lookup = self
-            .resolver(true)
-            .await?
+        let resolver = self.resolver(true).await.map_err(unproven)?;
+        let lookup = resolver
             .lookup(absolute(host), RecordType::SSHFP)
             .await
-            .map_err(|error| error.to_string())?;
+            .map_err(|error| if is_temporary(&error) { outage(host, error) } else { unproven(error) })?;
         let answers: Vec<_> =
             lookup.answers().iter().filter(|record| record.record_type() != RecordType::RRSIG).collect();
         if let Some(record) = answers.iter().find(|record| !record.proof.is_secure()) {
-            return Err(format!("the answer is {}, not secure", record.proof.to_string().to_lowercase()));
+            return Err(unproven(format!("the answer is {}, not secure", record.proof.to_string().to_lowercase())));
         }
         // A signed record of some other name proves nothing, so only the chain of aliases is followed.
         let mut name = lookup.query().name().clone();
@@ -74,7 +79,7 @@ impl Dns {
         });
         Some(records.collect::<Vec<_>>())
             .filter(|it| !it.is_empty())
-            .ok_or("there is no record with SHA-256".to_owned())
+            .ok_or_else(|| unproven("there is no record with SHA-256"))
     }
 
     async fn resolver(&self, validate: bool) -> Result<TokioResolver, String> {
@@ -109,14 +114,42 @@ impl Published {
             .any(|(algorithm, hash)| Some(*algorithm) == number(&key.algorithm()) && hash == fingerprint.as_bytes())
     }
 
+    /// The error, if DNS gave no answer either way.
+    pub(super) fn outage(&self) -> Option<&Error> {
+        self.problem.as_ref().filter(|problem| problem.retry != Retry::Never)
+    }
+
     /// A sentence for an error, if DNS was asked.
     pub(super) fn complaint(&self) -> String {
         match &self.problem {
+            Some(outage) if outage.retry != Retry::Never => format!("{} ", outage.advice),
             Some(problem) => format!("No SSHFP record could be validated with DNSSEC: {problem}. "),
             None if self.records.is_empty() => String::new(),
             None => "Its SSHFP records name other keys. ".to_owned(),
         }
     }
+}
+
+fn is_temporary(error: &NetError) -> bool {
+    matches!(
+        error,
+        NetError::Timeout
+            | NetError::Busy
+            | NetError::Io(_)
+            | NetError::NoConnections
+            | NetError::ConnectionClosed
+            | NetError::Dns(DnsError::ResponseCode(ResponseCode::ServFail))
+    )
+}
+
+fn outage(host: &str, cause: impl Display) -> Error {
+    let advice = "Check dns_server or the system's resolver, or raise connect_timeout.";
+    Error::new(format!("cannot look up the SSHFP records of {host}: {cause}"), advice).transient()
+}
+
+/// DNS has answered, and the answer vouches for no key.
+fn unproven(cause: impl Display) -> Error {
+    Error::new(cause, "")
 }
 
 fn number(algorithm: &Algorithm) -> Option<u8> {

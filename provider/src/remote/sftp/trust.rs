@@ -85,6 +85,10 @@ impl Trust {
         self.pin.as_ref().is_some_and(|pin| pin.kind.is_none())
     }
 
+    pub(super) fn rests_on_sshfp_alone(&self) -> bool {
+        self.pin.is_none() && !self.known_hosts_vouch
+    }
+
     pub(super) fn judge(&self, offered: &PublicKeyOrCertificate, published: &Published) -> Result<(), Refusal> {
         let (key, certificate) = key_of(offered);
         let wire = |key: &PublicKey| key.to_bytes().unwrap_or_default();
@@ -136,7 +140,12 @@ impl Trust {
             ),
         };
         let advice = format!("No credential was sent. {warning}{}{how}", published.complaint());
-        Err(Refusal::Untrusted(Error::new(format!("the host key of {host} {state} ({shown})"), advice)))
+        let cause = format!("the host key of {host} {state} ({shown})");
+        Err(Refusal::Untrusted(match published.outage() {
+            // DNS may vouch for the key once it answers.
+            Some(outage) => Error::new(format!("{outage}; without them, {cause}"), advice).transient(),
+            None => Error::new(cause, advice),
+        }))
     }
 
     /// What known_hosts calls this host, and the bare name.

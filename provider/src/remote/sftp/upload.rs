@@ -3,17 +3,15 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use futures_util::TryStreamExt;
-use russh_sftp::protocol::{FileAttributes, OpenFlags, Packet, StatusCode};
+use russh_sftp::protocol::{Packet, StatusCode};
 
 use super::connection::Connection;
 use super::explain::{self, present};
-use super::session::{PIPELINE, Session};
-use crate::remote::{Content, Error, Hasher, Ownership, RemotePath, Result, WriteOptions};
+use super::session::Session;
+use super::temporary::{self, Target};
+use crate::remote::{Content, Error, Hasher, RemotePath, Result, WriteOptions};
 
 const POSIX_RENAME: &str = "posix-rename@openssh.com";
-const FSYNC: &str = "fsync@openssh.com";
-const PRIVATE: u32 = 0o600;
 
 pub(super) struct Upload<'a> {
     connection: &'a Arc<Connection>,
@@ -23,7 +21,16 @@ pub(super) struct Upload<'a> {
     content: &'a Content,
     options: &'a WriteOptions,
     may_be_littered: AtomicBool,
+    may_be_aside: AtomicBool,
     may_have_landed: AtomicBool,
+}
+
+/// What a try that broke off may have left on the host.
+struct Litter {
+    path: RemotePath,
+    temporary: String,
+    /// Where the old file is, if it was renamed.
+    aside: Option<String>,
 }
 
 impl<'a> Upload<'a> {
@@ -45,27 +52,21 @@ impl<'a> Upload<'a> {
             content,
             options,
             may_be_littered: false.into(),
+            may_be_aside: false.into(),
             may_have_landed: false.into(),
         };
         let outcome = connection.with(|session| upload.attempt(session)).await;
-        if upload.may_be_littered.swap(false, Relaxed) {
-            clear(connection, &upload.temporary).await;
+        if let Some(litter) = upload.litter() {
+            litter.clear_quietly(connection).await;
+            upload.may_be_littered.store(false, Relaxed);
         }
         let may_have_landed = upload.may_have_landed.load(Relaxed);
         outcome.map_err(|error| Error { may_have_landed, ..error })
     }
 
     async fn attempt(&self, session: Arc<Session>) -> Result<()> {
-        if self.may_be_littered.load(Relaxed) {
-            present(session.raw.remove(&self.temporary).await)?;
-        }
-        if self.may_have_landed.load(Relaxed) && !session.supports(POSIX_RENAME) {
-            // The last try may have broken off with the old file set aside.
-            let aside = format!("{}.old", self.temporary);
-            match session.stat(&self.path).await? {
-                None => present(session.raw.rename(aside, self.path.to_string()).await)?,
-                Some(_) => present(session.raw.remove(aside).await)?,
-            };
+        if let Some(litter) = self.litter() {
+            litter.clear(&session).await?;
         }
         let old = session.stat_file(&self.path).await?;
         if old.is_some() && self.options.create_only {
@@ -80,9 +81,7 @@ impl<'a> Upload<'a> {
         }
 
         self.may_be_littered.store(true, Relaxed);
-        let flags = OpenFlags::WRITE | OpenFlags::CREATE | OpenFlags::EXCLUDE;
-        let file = session.raw.open(&self.temporary, flags, private()).await.map_err(explain::sftp)?;
-        session.closing(&file.handle, self.fill(&session, &file.handle, old.as_ref()).await).await?;
+        temporary::write(&session, &self.temporary, self.content, &Target::new(self.options, old.as_ref())).await?;
 
         self.may_have_landed.store(true, Relaxed);
         self.rename(&session, old.is_some()).await?;
@@ -90,43 +89,18 @@ impl<'a> Upload<'a> {
         Ok(())
     }
 
-    async fn fill(&self, session: &Session, handle: &str, old: Option<&FileAttributes>) -> Result<()> {
-        // Some servers ignore the mode that a file is created with.
-        let mut present = session.raw.fstat(handle).await.map_err(explain::sftp)?.attrs;
-        if present.permissions.is_some_and(|mode| mode & 0o077 != 0) {
-            session.raw.fsetstat(handle, private()).await.map_err(explain::sftp)?;
-            present.permissions = Some(PRIVATE);
-        }
+    /// `None` if no try has left anything on the host.
+    fn litter(&self) -> Option<Litter> {
+        self.may_be_littered.load(Relaxed).then(|| Litter {
+            path: self.path.clone(),
+            temporary: self.temporary.clone(),
+            aside: self.may_be_aside.load(Relaxed).then(|| self.aside()),
+        })
+    }
 
-        let mut next = 0;
-        let chunks = self.content.chunks(session.chunk).map_err(Error::local);
-        // The turn is taken before the next chunk is read, so that waiting uploads hold no memory.
-        let chunks = chunks.and_then(|chunk| {
-            let offset = next;
-            next += chunk.len() as u64;
-            async move { Ok((offset, chunk, session.in_flight.acquire().await)) }
-        });
-        let write = |(offset, chunk, turn): (u64, bytes::Bytes, _)| async move {
-            let written = session.raw.write(handle, offset, chunk.into()).await;
-            drop(turn);
-            written.map(drop).map_err(explain::sftp)
-        };
-        chunks.try_for_each_concurrent(PIPELINE, write).await?;
-
-        let (wanted, kept) = (self.options.ownership, old.map(super::ownership).unwrap_or_default());
-        let fallback = if self.options.is_secret { PRIVATE } else { 0o644 };
-        let target = Ownership {
-            mode: wanted.mode.or(kept.mode).or(Some(fallback)),
-            uid: wanted.uid.or(kept.uid),
-            gid: wanted.gid.or(kept.gid),
-        };
-        for change in super::changes(&present, target) {
-            session.raw.fsetstat(handle, change).await.map_err(explain::sftp)?;
-        }
-        if session.supports(FSYNC) {
-            session.raw.fsync(handle).await.map_err(explain::sftp)?;
-        }
-        Ok(())
+    /// The old file's name while the new one takes its place, on a host without posix-rename.
+    fn aside(&self) -> String {
+        format!("{}.old", self.temporary)
     }
 
     /// The standard's rename never replaces a file, which is just what `create_only` needs.
@@ -152,7 +126,8 @@ impl<'a> Upload<'a> {
             };
         }
         // Not atomic, but the old file is never deleted before the new one has its name.
-        let aside = &format!("{from}.old");
+        let aside = &self.aside();
+        self.may_be_aside.store(true, Relaxed);
         rename(to, aside).await?;
         match rename(from, to).await {
             Ok(()) => session.raw.remove(aside).await.map(drop).map_err(explain::sftp),
@@ -164,20 +139,36 @@ impl<'a> Upload<'a> {
 /// Ctrl-C drops an upload in the middle.
 impl Drop for Upload<'_> {
     fn drop(&mut self) {
-        if self.may_be_littered.load(Relaxed) {
-            let (connection, temporary) = (Arc::clone(self.connection), self.temporary.clone());
-            crate::remote::CLEAN_UPS.spawn(async move { clear(&connection, &temporary).await });
+        if let Some(litter) = self.litter() {
+            let connection = Arc::clone(self.connection);
+            crate::remote::CLEAN_UPS.spawn(async move { litter.clear_quietly(&connection).await });
         }
     }
 }
 
-fn private() -> FileAttributes {
-    FileAttributes { permissions: Some(PRIVATE), ..Default::default() }
-}
+impl Litter {
+    /// Both requests go out at once, since after Ctrl-C the process may end before any reply comes.
+    async fn clear(&self, session: &Session) -> Result<()> {
+        let (restored, removed) =
+            tokio::join!(biased; self.restore_old_file(session), session.raw.remove(&self.temporary));
+        restored.and(present(removed).map(drop))
+    }
 
-/// The write has failed already, and that is the error to report.
-async fn clear(connection: &Connection, temporary: &str) {
-    if let Ok(session) = connection.session().await {
-        let _ = session.unless_silent(async { session.raw.remove(temporary).await.map_err(explain::sftp) }).await;
+    /// For a write that has failed already, since that is the error to report.
+    async fn clear_quietly(&self, connection: &Connection) {
+        if let Ok(session) = connection.session().await {
+            let _ = session.unless_silent(self.clear(&session)).await;
+        }
+    }
+
+    /// A server takes the requests for one file in order, so this comes after any rename that is still in flight.
+    async fn restore_old_file(&self, session: &Session) -> Result<()> {
+        let Some(aside) = &self.aside else { return Ok(()) };
+        let restored = session.raw.rename(aside, self.path.to_string()).await;
+        // A rename never replaces a file. If the new one is in place, the old one is no longer needed.
+        if restored.is_err() && session.stat(&self.path).await?.is_some() {
+            return present(session.raw.remove(aside).await).map(drop);
+        }
+        present(restored).map(drop)
     }
 }

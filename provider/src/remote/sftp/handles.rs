@@ -1,0 +1,54 @@
+//! Keeps the bytes of file handles.
+//!
+//! A handle is any bytes that the server likes, but russh-sftp reads it as UTF-8 and replaces what is not.
+//! So the library gets each handle in hex, and the server gets its own bytes back.
+
+const CLOSE: u8 = 4;
+const READ: u8 = 5;
+const WRITE: u8 = 6;
+const FSTAT: u8 = 8;
+const FSETSTAT: u8 = 10;
+const READDIR: u8 = 12;
+const HANDLE: u8 = 102;
+const EXTENDED: u8 = 200;
+
+/// The only extension that we use with a handle.
+pub(super) const FSYNC: &str = "fsync@openssh.com";
+
+/// A packet starts with its length, its type and the number of its request.
+const TYPE: usize = 4;
+const FIRST_FIELD: usize = 9;
+
+/// Turns the handle in a reply into hex. `None` if the packet is malformed.
+pub(super) fn encode(reply: Vec<u8>) -> Option<Vec<u8>> {
+    if *reply.get(TYPE)? != HANDLE {
+        return Some(reply);
+    }
+    let handle = hex::encode(string_at(&reply, FIRST_FIELD)?);
+    replace_string(&reply, FIRST_FIELD, handle.as_bytes())
+}
+
+/// Turns the handle in a request back into the server's bytes. `None` if the packet is malformed.
+pub(super) fn decode(request: Vec<u8>) -> Option<Vec<u8>> {
+    let offset = match *request.get(TYPE)? {
+        CLOSE | READ | WRITE | FSTAT | FSETSTAT | READDIR => FIRST_FIELD,
+        EXTENDED if string_at(&request, FIRST_FIELD)? == FSYNC.as_bytes() => FIRST_FIELD + 4 + FSYNC.len(),
+        _ => return Some(request),
+    };
+    let handle = hex::decode(string_at(&request, offset)?).ok()?;
+    replace_string(&request, offset, &handle)
+}
+
+/// A string is its length in four bytes, and then its bytes.
+fn string_at(packet: &[u8], offset: usize) -> Option<&[u8]> {
+    let (length, rest) = packet.get(offset..)?.split_first_chunk()?;
+    rest.get(..u32::from_be_bytes(*length) as usize)
+}
+
+fn replace_string(packet: &[u8], offset: usize, new: &[u8]) -> Option<Vec<u8>> {
+    let end = offset + 4 + string_at(packet, offset)?.len();
+    let mut changed = [&packet[..offset], &(new.len() as u32).to_be_bytes(), new, &packet[end..]].concat();
+    let length = (changed.len() - TYPE) as u32;
+    changed[..TYPE].copy_from_slice(&length.to_be_bytes());
+    Some(changed)
+}
