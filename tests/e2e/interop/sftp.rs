@@ -247,3 +247,17 @@ fn a_file_moves_between_webdav_and_sftp_with_named_credentials() -> Result {
     bed.assert_nowhere_stored(key.lines().nth(3).unwrap());
     Ok(())
 }
+
+#[test]
+#[ignore = "run by make interop"]
+fn a_mode_that_cannot_be_read_back_gives_a_warning_and_blocks_nothing() -> Result {
+    let sshd = Sshd::prepare().serve("ForceCommand internal-sftp", ACCOUNTS);
+    sshd.shell("chown 4242 root");
+    let login = json!({ "username": "deploy", "password": "open sesame", "private_key_path": null });
+    let bed = bed_for("file", &sshd.provider(&login))?;
+    bed.set_var("content", "x").set_var("permissions", "0200").apply([])?.assert_warning("only root can read");
+    bed.plan([])?.assert_empty().assert_warning("cannot be read back");
+    bed.destroy([])?;
+    assert!(names(sshd.path("root")).is_empty());
+    Ok(())
+}

@@ -193,7 +193,7 @@ fn a_self_signed_certificate_is_its_own_ca_if_its_name_and_dates_fit() -> Result
 
     let mut by_name = trusting("good", &good);
     let (proxy, _asked) = proxy(Some(good.url().replace("https://", "")))?;
-    by_name["base_url"] = "https://other.example.test".into();
+    by_name["base_url"] = "https://127.0.0.2".into();
     bed.set_env("HTTPS_PROXY", proxy);
     assert_fails(&bed, by_name, "is for another host name")
 }

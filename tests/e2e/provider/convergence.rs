@@ -140,6 +140,9 @@ fn a_pinned_file_over_an_existing_one_warns_at_plan() -> Result {
     bed.set_var("content", "a live password").apply([("round", "1")])?.assert_no_warnings();
     bed.apply([("round", "2")])?.assert_no_warnings();
 
+    bed.server().write("/taken", "another password")?;
+    bed.plan([("round", "2"), ("path", "/taken")])?.assert_warning("import it");
+
     fs::remove_file(bed.path("terraform.tfstate"))?;
     bed.plan([("round", "2")])?.assert_warning("import it").assert_warning("overwrite = false");
     bed.plan([("edition", "1"), ("overwrite", "false")])?.assert_warning("import it");
@@ -150,7 +153,6 @@ fn a_pinned_file_over_an_existing_one_warns_at_plan() -> Result {
     let bed = davkeep_tests::bed("create-before-destroy")?;
     bed.apply([("round", "1")])?;
     bed.plan([("round", "2")])?.assert_no_warnings();
-    bed.apply([("round", "2")])?.assert_no_warnings();
     Ok(())
 }
 

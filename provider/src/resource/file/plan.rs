@@ -16,7 +16,7 @@ use crate::resource::{Difference, PLACE, compare_place, import_mismatch, may_mee
 const LONGEST_LOOK: Duration = Duration::from_secs(10);
 
 impl File {
-    /// `private` is empty, unless this is the second half of a replacement.
+    /// `private` is empty, unless this is the second half of a replacement. Terraform drops the warnings of that half.
     pub(super) async fn plan_create(
         &self,
         private: &[u8],
@@ -25,23 +25,40 @@ impl File {
         notes: &Diagnostics,
     ) -> Result<Plan> {
         let record = Record::decode(private)?;
-        let same_place = record.plan.same_place;
         let lacks_content = source::is_null(config);
         // No error yet: `destroy` starts with an ordinary plan, and must work without the secret.
         if lacks_content {
             notes.add(Diagnostic { is_error: false, ..source::missing() });
         }
-        let leave = source::check(config, notes)? && same_place && may_overwrite(&proposed);
+        let leave = source::check(config, notes)? && record.plan.same_place && may_overwrite(&proposed);
         let state = proposed.with("url", planned_url(&self.endpoints, config)?).with("drifted", false);
-        let has_much_to_lose = is_pinned(&state) || !private.is_empty();
-        if has_much_to_lose
-            && !same_place
-            && let Some(found) = self.peek(&state).await
-        {
-            warn_of_occupant(&state, &found, notes);
+        if private.is_empty() && is_pinned(&state) {
+            self.warn_of_occupant(&state, notes).await;
         }
         let plan = Planned { write: true, lacks_content, leave, ..Planned::default() };
         Ok(Plan { object: Object { state, private: Record { plan, ..record }.encode() }, replace: Vec::new() })
+    }
+
+    async fn warn_of_occupant(&self, state: &Value, notes: &Diagnostics) {
+        let Some(found) = self.peek(state).await else { return };
+        let (problem, advice) = if found.is_directory {
+            ("is a directory", "The apply fails, unless it removes that directory first.")
+        } else if !may_overwrite(state) {
+            (
+                "is already there, and overwrite is false",
+                "The apply fails, unless it removes that file first. To keep the file, import it.",
+            )
+        } else if is_pinned(state) {
+            (
+                "is already there, and creating it overwrites it",
+                "If it holds a secret that is in use, as after a lost state, import it: a pinned file then keeps its content. \
+                 To make this an error, set overwrite = false. \
+                 In a replacement under create_before_destroy, the file is this resource's own, and all is well.",
+            )
+        } else {
+            return;
+        };
+        notes.add(Diagnostic::warning(format!("{} {problem}", state["url"].str().unwrap_or_default()), advice));
     }
 
     /// What is at a file's place now. A host that cannot be reached is no error, and is not asked twice.
@@ -119,8 +136,11 @@ impl File {
         if decision != Decision::Nothing {
             state.set("url", planned_url(&self.endpoints, &state)?);
         }
-        if decision == Decision::Write {
+        if matches!(decision, Decision::Write | Decision::Replace) {
             source::check(&state, notes)?;
+        }
+        if decision == Decision::Replace && situation.place == Difference::Changed {
+            self.warn_of_occupant(&state, notes).await;
         }
         record.plan = Planned {
             write: decision == Decision::Write,
@@ -142,27 +162,6 @@ async fn compare_content(record: &Record, config: &Value) -> Result<Option<Diffe
         (Some(content), Some(digest)) if digest.matches(&content).await => Difference::Same,
         (Some(_), _) => Difference::Changed,
     }))
-}
-
-fn warn_of_occupant(state: &Value, found: &Stat, notes: &Diagnostics) {
-    let url = state["url"].str().unwrap_or_default();
-    let (summary, detail) = if found.is_directory {
-        (format!("{url} is a directory"), "The apply fails, unless it removes that directory first.")
-    } else if !may_overwrite(state) {
-        (
-            format!("{url} is already there, and overwrite is false"),
-            "The apply fails, unless it removes that file first. To keep the file, import it.",
-        )
-    } else if is_pinned(state) {
-        (
-            format!("{url} is already there, and creating it overwrites it"),
-            "If it holds a secret that is in use, as after a lost state, import it: a pinned file then keeps its content. \
-             To make this an error, set overwrite = false.",
-        )
-    } else {
-        return;
-    };
-    notes.add(Diagnostic::warning(summary, detail));
 }
 
 pub(super) fn drift_warning(state: &Value) -> Diagnostic {
