@@ -71,7 +71,9 @@ fn planned_url(endpoints: &Endpoints, proposed: &Value) -> Result<Value> {
 /// Whether the apply may meet another host than the one that state describes.
 fn may_meet_another_host(endpoints: &Endpoints, prior: &Value, proposed: &Value) -> Result<bool> {
     let has_new_url = prior["url"].is_set() && planned_url(endpoints, proposed)? != prior["url"];
-    Ok(has_new_url || prior["sftp"]["host_key"] != proposed["sftp"]["host_key"])
+    let old_key = &prior["sftp"]["host_key"];
+    let new_key = &proposed["sftp"]["host_key"];
+    Ok(has_new_url || (old_key.is_set() && !new_key.is_null() && old_key != new_key))
 }
 
 /// No shell expands `~` on the host.

@@ -27,6 +27,9 @@ const SHORTEST_RUN: usize = 8;
 /// A line of base64 that is this long may go on in the next line.
 const SHORTEST_WRAPPED_LINE: usize = 32;
 
+/// The most bytes that are read as UTF-16 although they do not look like it.
+const LONGEST_GUESS: usize = 16 << 10;
+
 const LENIENT: GeneralPurpose = GeneralPurpose::new(
     &STANDARD,
     GeneralPurposeConfig::new()
@@ -127,11 +130,22 @@ impl<'a> Decoder<'a> {
             }
             match escapes::undo(&text) {
                 Some(plain) => text = Cow::Owned(plain),
-                None => return self.base64(&text, depth).map(|hit| hit.before_unescaping(bytes, level)),
+                None => {
+                    let hit = self.base64(&text, depth).map(|hit| hit.before_unescaping(bytes, level));
+                    return hit.or_else(|| self.beside_percent_signs(bytes));
+                }
             }
         }
         self.obstacles.insert(TOO_DEEP.to_owned());
         None
+    }
+
+    /// A `%` at the secret's edge can pass for URL encoding, and take two characters with it.
+    fn beside_percent_signs(&self, bytes: &[u8]) -> Option<Hit> {
+        memchr::memchr(b'%', bytes)?;
+        let levels = std::iter::successors(escapes::undo_backslashes(bytes), |text| escapes::undo_backslashes(text));
+        let form = levels.take(escapes::DEEPEST).find_map(|text| self.find_undecoded(&text))?;
+        Some(Hit { range: 0..bytes.len(), layers: vec![form.to_owned(), escapes::BACKSLASH.to_owned()] })
     }
 
     fn base64(&mut self, text: &[u8], depth: usize) -> Option<Hit> {
@@ -161,9 +175,12 @@ impl<'a> Decoder<'a> {
             rest = &rest[offset..];
             let start = bytes.len() - rest.len();
             let mut hit = None;
+            let mut is_real = start == 0;
             let opened = archive.open_first(&mut rest, &mut |_, member| {
                 let mut content = Vec::new();
                 let read = member.take(LARGEST as u64).read_to_end(&mut content);
+                // Machine code may look like a header by chance, but nothing comes out of it.
+                is_real |= content.len() >= SHORTEST_ARCHIVE;
                 // What came out before any damage is worth searching too.
                 hit = hit.take().or_else(|| self.layer(&content, depth + 1));
                 if read? < LARGEST { Ok(()) } else { Err(io::ErrorKind::FileTooLarge.into()) }
@@ -171,7 +188,7 @@ impl<'a> Decoder<'a> {
             if let Some(hit) = hit {
                 return Some(hit.inside(archive.name(), start..bytes.len()));
             }
-            if opened.is_err() {
+            if opened.is_err() && is_real {
                 self.obstacles.insert(archive.failure());
             }
         }
@@ -180,14 +197,18 @@ impl<'a> Decoder<'a> {
 
     fn utf16(&mut self, bytes: &[u8], depth: usize) -> Option<Hit> {
         let is_wide_ascii = |at| matches!(bytes[at..], [0, b' '..=b'~', 0, b' '..=b'~', 0, ..]);
-        if !memchr::memchr_iter(0, bytes).any(is_wide_ascii) {
+        // In other scripts, ASCII is too rare to tell by. So a short value that was decoded is tried in any case.
+        let is_short_value = depth > 0 && bytes.len() <= LONGEST_GUESS && bytes.contains(&0);
+        let looks_wide = memchr::memchr_iter(0, bytes).any(is_wide_ascii);
+        if !is_short_value && !looks_wide {
             return None;
         }
         // The zeros complete a first or last character that lost one to a separator.
         let units = [&[0], bytes, &[0]].concat();
         let readings = [(UTF_16LE, 0), (UTF_16BE, 0), (UTF_16LE, 1), (UTF_16BE, 1)];
         let hit = readings.into_iter().find_map(|(encoding, offset)| {
-            self.layer(encoding.decode_without_bom_handling(&units[offset..]).0.as_bytes(), depth + 1)
+            let (text, _) = encoding.decode_without_bom_handling(&units[offset..]);
+            if looks_wide { self.layer(text.as_bytes(), depth + 1) } else { self.text(text.as_bytes(), depth + 1) }
         });
         Some(hit?.inside("UTF-16", 0..bytes.len()))
     }

@@ -9,7 +9,7 @@ use std::ops::Range;
 /// The most levels that are undone.
 pub(super) const DEEPEST: usize = 24;
 
-const BACKSLASH: &str = "JSON-escaped";
+pub(super) const BACKSLASH: &str = "JSON-escaped";
 const URL: &str = "URL encoding";
 const XML: &str = "XML-escaped";
 
@@ -25,7 +25,16 @@ enum Meaning {
 
 /// `text` with one level undone, if it has any escape.
 pub(super) fn undo(text: &[u8]) -> Option<Vec<u8>> {
-    let mut escapes = escapes(text).peekable();
+    replace(text, escapes(text))
+}
+
+/// As [`undo`], but only for the escapes that start with a backslash.
+pub(super) fn undo_backslashes(text: &[u8]) -> Option<Vec<u8>> {
+    replace(text, escapes(text).filter(|escape| text[escape.at.start] == b'\\'))
+}
+
+fn replace(text: &[u8], escapes: impl Iterator<Item = Escape>) -> Option<Vec<u8>> {
+    let mut escapes = escapes.peekable();
     escapes.peek()?;
     let mut plain = Vec::with_capacity(text.len());
     let mut copied = 0;
@@ -115,7 +124,6 @@ fn after_backslash(rest: &[u8]) -> Option<(usize, Meaning)> {
         b't' => '\t',
         b'v' => '\x0b',
         b'N' => '\u{85}',
-        b'_' => '\u{a0}',
         b'L' => '\u{2028}',
         b'P' => '\u{2029}',
         itself => return numbered(rest).or(Some((1, Meaning::Byte(itself)))),

@@ -45,7 +45,9 @@ impl Forms {
                 if secret.digests {
                     exact.extend(digests(&text).chain(digests(&[&text, &b"\n"[..]].concat())));
                 }
-                texts.extend(parts::private_keys(&text).into_iter().chain(legacy_encodings(&text)));
+                texts.extend(
+                    parts::private_keys(&text).into_iter().chain(legacy_encodings(&text)).chain(after_yaml(&text)),
+                );
                 texts.push(text);
             }
             if secret.digests {
@@ -118,6 +120,18 @@ fn legacy_encodings(secret: &[u8]) -> Vec<Vec<u8>> {
         .map(|encoding| encoding.encode(text))
         .filter_map(|(bytes, _, is_lossy)| (!is_lossy).then(|| bytes.into_owned()))
         .collect()
+}
+
+/// What our reading of YAML's escapes makes of a secret. There `\xe9` is a character, and `\_` a no-break space.
+fn after_yaml(secret: &[u8]) -> Vec<Vec<u8>> {
+    let text = str::from_utf8(secret).ok().filter(|text| !text.is_ascii() && text.len() <= LONG);
+    let Some(text) = text.map(|text| text.replace('\u{a0}', "_")) else { return Vec::new() };
+    let with_bytes_below = |limit: u32| {
+        let spell = |it: char| if u32::from(it) < limit { vec![it as u8] } else { it.to_string().into_bytes() };
+        text.chars().flat_map(spell).collect()
+    };
+    // Terraform escapes only control characters that way, and PyYAML all of Latin-1.
+    vec![with_bytes_below(0xa0), with_bytes_below(0x100)]
 }
 
 fn encoded(bytes: &[u8]) -> Vec<(&'static str, Vec<u8>)> {

@@ -48,7 +48,7 @@ impl Scan {
     /// Searches files, pipes, and folders with all below them. `-` is standard input.
     ///
     /// It leaves out `.terraform/providers` and the files that the secrets came from.
-    /// It does not follow a link to a folder, unless that link is one of `paths`.
+    /// It does not follow a link to a folder, unless that link is one of `paths` or a module of `terraform init`.
     pub fn search(&self, paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Report> {
         if self.secrets.is_empty() {
             return Err(Error::Missing("no secret was given, so there is nothing to search for".to_owned()));
@@ -150,6 +150,10 @@ impl Walk<'_> {
         let target = path.canonicalize()?;
         if self.roots.iter().any(|root| target.starts_with(root)) {
             self.search.skip(place, "it links to a folder that is part of the scan");
+        } else if path.parent().is_some_and(|parent| parent.ends_with(".terraform/modules")) {
+            // `init` links to a module that has an absolute path.
+            self.roots.push(target);
+            self.tree(path);
         } else {
             self.search.fail(place, "it links to a folder; name it to have it searched".to_owned());
         }

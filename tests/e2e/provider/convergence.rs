@@ -54,7 +54,7 @@ fn a_replacement_whose_source_is_missing_keeps_the_old_file() -> Result {
 
     let mistyped = [("local_file", "sorce"), ("round", "2")];
     bed.plan(mistyped)?.assert_warning("cannot read sorce");
-    bed.step(mistyped).failing().apply()?.assert_error("cannot read sorce");
+    bed.step(mistyped).failing().apply()?.assert_error("cannot read sorce").assert_warning("was kept");
     assert_eq!(bed.server().read_text("/file")?, "old");
 
     bed.write("sorce", "new")?;

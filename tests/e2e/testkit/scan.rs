@@ -208,3 +208,29 @@ fn large_inputs_take_less_than_128_mib() {
         assert_eq!(scanned.leaks().lines().count(), leaks);
     }
 }
+
+#[test]
+fn neighbours_and_other_scripts_hide_no_secret() {
+    let utf16 = |text: &str| STANDARD.encode(text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+    for (secret, stored) in [
+        ("4fXk7pq&Zr9wLm2", r#"{"a":"100%4fXk7pq\u0026Zr9wLm2"}"#.to_owned()),
+        ("Xk7pq&Zr9wLm2%", r#"{"a":"Xk7pq\u0026Zr9wLm2%db"}"#.to_owned()),
+        ("пароль\nсекретный", utf16("пароль\n\nсекретный")),
+        ("Größe-9€-Xk7pq", r#""Gr\xF6\xDFe-9\u20AC-Xk7pq""#.to_owned()),
+        ("Xk7p\u{a0}é\u{9b}Zr9w", r#""Xk7p\_é\x9BZr9w""#.to_owned()),
+        ("Xk7pq_Zr9w&Lm2", r"Xk7pq\_Zr9w\&Lm2".to_owned()),
+    ] {
+        assert_contains(Folder::new().write("state", state(&[stored])).scan(secret, ".").leaks(), "a.b.s0");
+    }
+}
+
+#[test]
+fn a_linked_module_is_searched_and_machine_code_is_no_damaged_archive() -> Result {
+    let folder = Folder::new();
+    folder.write("program", b"\x7fELF\0\0\0\0\0\0\x1f\x8b\x08\0\0\0\0\0\0\x03\xff\xff\xff\xff\xff\xff\xff\xff");
+    folder.write("../module/main.tf", "").write(".terraform/modules/modules.json", "{}");
+    symlink(folder.path("../module"), folder.path(".terraform/modules/it"))?;
+    folder.scan(SECRET, ".").assert_clean();
+    assert_contains(folder.write("../module/main.tf", SECRET).scan(SECRET, ".").leaks(), "modules/it/main.tf");
+    Ok(())
+}

@@ -118,7 +118,18 @@ impl Resource for File {
         if record.plan.lacks_content {
             return Err(source::missing());
         }
-        if record.plan.leave || self.fates.another_stays(&prior.state) {
+        if record.plan.leave {
+            let summary = format!(
+                "{} was kept, because file_content was missing at plan",
+                prior.state["url"].str().unwrap_or("the file")
+            );
+            notes.add(Diagnostic::warning(
+                summary,
+                "The create overwrites it. If that fails, the old file stays, and is not in state.",
+            ));
+            return Ok(());
+        }
+        if self.fates.another_stays(&prior.state) {
             return Ok(());
         }
         let Some(place) = super::place_to_delete(&self.endpoints, &prior.state, notes)? else { return Ok(()) };
