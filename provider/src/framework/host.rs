@@ -76,7 +76,7 @@ impl Part<dyn Resource> {
 
     pub(crate) async fn plan(&self, prior: Object, config: &Value, notes: &Diagnostics) -> Result<Plan> {
         if config.is_null() {
-            let object = Object { state: Value::Null, private: self.block.plan_delete(prior)? };
+            let object = Object { state: Value::Null, private: self.block.plan_delete(prior).await? };
             return Ok(Plan { object, replace: Vec::new() });
         }
 

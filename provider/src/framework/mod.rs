@@ -71,7 +71,7 @@ pub(crate) trait Resource: Block {
     async fn plan(&self, prior: Object, proposed: Value, config: &Value, notes: &Diagnostics) -> Result<Plan>;
 
     /// Plans a delete that is no part of a replacement. Returns the private state for it.
-    fn plan_delete(&self, prior: Object) -> Result<Vec<u8>> {
+    async fn plan_delete(&self, prior: Object) -> Result<Vec<u8>> {
         Ok(prior.private)
     }
 

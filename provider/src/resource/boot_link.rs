@@ -1,13 +1,15 @@
 //! `remotefs_boot_link`: a link that state holds, and its attributes, which the ephemeral one shares.
 
+use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use async_trait::async_trait;
 use serde_json::json;
+use tokio::net::TcpStream;
 
 use super::{Difference, compare_place, file_path};
-use crate::endpoint::{self, Endpoints, Owner, Place};
+use crate::endpoint::{self, Address, Endpoints, Owner, Place};
 use crate::framework::{
     Attribute, Block, Change, Diagnostic, Diagnostics, Kind, Object, Plan, Resource, Result, Schema, Value,
 };
@@ -62,7 +64,7 @@ impl Resource for BootLink {
         Ok(Object { state, private: json!({ "format": 1, "server": place.origin }).to_string().into() })
     }
 
-    async fn delete(&self, prior: Object, _: &Diagnostics) -> Result<()> {
+    async fn delete(&self, prior: Object, notes: &Diagnostics) -> Result<()> {
         let place = self.0.stored_place(&prior.state)?;
         let expires = prior.state["expires"].str().and_then(|date| humantime::parse_rfc3339(date).ok());
         if revoke(&place, &prior.state).await? || expires.is_some_and(|expires| expires < SystemTime::now()) {
@@ -71,12 +73,26 @@ impl Resource for BootLink {
         let private: serde_json::Value = serde_json::from_slice(&prior.private).unwrap_or_default();
         match private["server"].as_str().filter(|server| *server != place.origin) {
             None => Ok(()),
+            Some(server) if was_local_and_has_ended(server).await => {
+                let detail = "If it starts again on the same state folder, the link works until it expires.";
+                notes.add(Diagnostic::warning(format!("the link was not revoked, because {server} has ended"), detail));
+                Ok(())
+            }
             Some(server) => Err(Diagnostic::error(
                 format!("cannot revoke the link: it was made on {server}, and {} does not have it", place.origin),
                 "Point the provider at that server. If it is gone, forget the link with `terraform state rm`.",
             )),
         }
     }
+}
+
+/// As is a server of `davkeep run`, which has a new port each time.
+async fn was_local_and_has_ended(origin: &str) -> bool {
+    if !Address::from_http_url(origin).is_ok_and(|address| address.is_loopback) {
+        return false;
+    }
+    let connected = TcpStream::connect(origin.split_once("://").unwrap_or_default().1).await;
+    connected.is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
 }
 
 pub(super) fn attributes(owner: Owner) -> Vec<Attribute> {

@@ -261,3 +261,15 @@ fn a_mode_that_cannot_be_read_back_gives_a_warning_and_blocks_nothing() -> Resul
     assert!(names(sshd.path("root")).is_empty());
     Ok(())
 }
+
+#[test]
+#[ignore = "run by make interop"]
+fn a_replacement_with_an_unknown_owner_keeps_the_old_file() -> Result {
+    let sshd = Sshd::start();
+    let bed = bed_for("file", &sshd.provider(&json!({})))?;
+    bed.set_var("content", "old").apply([("round", "1")])?;
+    let failed = bed.step([("round", "2"), ("owner", r#"{ name = "nobody-here" }"#)]).failing().apply()?;
+    failed.assert_warning("has no \"nobody-here\"");
+    assert_eq!(fs::read_to_string(sshd.path("root/file"))?, "old");
+    Ok(())
+}

@@ -122,6 +122,13 @@ fn a_link_is_revoked_under_another_certificate_and_not_taken_for_revoked_on_anot
     bed.set_env("REMOTEFS_CERTIFICATE_PATH", "colleague.crt").set_env("REMOTEFS_PRIVATE_KEY_PATH", "colleague.key");
     bed.destroy([])?;
     assert_eq!(fetch(&bed, "HEAD", &state), 404);
+
+    bed.set_env("REMOTEFS_CERTIFICATE_PATH", &bed.server().connection().client_cert);
+    bed.set_env("REMOTEFS_PRIVATE_KEY_PATH", &bed.server().connection().client_key).apply([])?;
+    bed.server().stop();
+    let elsewhere =
+        other.connection().env().into_iter().fold(bed.step([]), |step, (name, value)| step.env(name, value));
+    elsewhere.destroy()?.assert_warning("has ended");
     Ok(())
 }
 

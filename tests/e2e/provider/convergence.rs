@@ -90,7 +90,9 @@ fn a_create_whose_outcome_is_unknown_does_not_block_the_next() -> Result {
     bed.wire().inject(Fault::status(503).on("PUT"));
     bed.step([("content", "third")]).failing().apply()?;
     bed.server().write("/file", "theirs")?;
-    bed.step([("content", "third")]).failing().apply()?.assert_error("already there");
+    for refresh in ["-refresh=false", "-refresh=true"] {
+        bed.step([("content", "third")]).arg(refresh).failing().apply()?.assert_error("already there");
+    }
     assert_eq!(bed.server().read_text("/file")?, "theirs");
     Ok(())
 }
@@ -107,6 +109,33 @@ fn the_delete_of_a_deposed_object_leaves_a_file_with_equal_content() -> Result {
 
     bed.step([("round", "3"), ("fail", "true")]).failing().apply()?;
     bed.destroy([("round", "3")])?;
+    assert!(!bed.server().exists("/file"));
+    Ok(())
+}
+
+#[test]
+fn deposed_objects_leave_their_files_in_whatever_order_they_are_planned() -> Result {
+    let bed = bed("create-before-destroy")?;
+    let config = fs::read_to_string(bed.path("main.tf"))?
+        .replace(r#"path           = "/file""#, "count = 25\n path = \"/${count.index}\"")
+        .replace("remotefs_file.it.revision", "remotefs_file.it[*].revision");
+    bed.write("main.tf", config)?;
+    bed.set_var("content", "the same").set_var("round", "1").step([]).without_empty_plan_check().apply()?;
+    bed.set_var("round", "2").step([("fail", "true")]).failing().apply()?;
+    bed.step([]).arg("-parallelism=1").without_empty_plan_check().apply()?;
+    assert_eq!(names(bed.server().path("/")).len(), 25);
+    Ok(())
+}
+
+#[test]
+fn the_delete_of_a_resource_leaves_a_file_that_another_has_too() -> Result {
+    let bed = bed("many")?;
+    bed.write("main.tf", fs::read_to_string(bed.path("main.tf"))?.replace("each.key", "\"the same\""))?;
+    bed.apply([("paths", r#"{ a = "/file", b = "/file" }"#)])?;
+    bed.apply([("paths", r#"{ b = "/file" }"#)])?;
+    assert!(bed.server().exists("/file"));
+    bed.apply([("paths", r#"{ b = "/file", c = "/file" }"#)])?;
+    bed.destroy([("paths", r#"{ b = "/file", c = "/file" }"#)])?;
     assert!(!bed.server().exists("/file"));
     Ok(())
 }
@@ -131,6 +160,10 @@ fn destroy_needs_no_content_after_a_failed_replacement() -> Result {
     bed.apply([("content", "ours"), ("round", "1")])?;
     bed.step([("round", "2")]).failing().apply()?.assert_error("has no content");
     bed.step([("round", "2")]).arg("-refresh=false").destroy()?;
+    assert!(!bed.server().exists("/file"));
+
+    bed.apply([("content", "ours"), ("edition", "1")])?;
+    bed.destroy([("local_file", "."), ("edition", "2")])?;
     assert!(!bed.server().exists("/file"));
     Ok(())
 }

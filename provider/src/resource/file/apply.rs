@@ -71,7 +71,8 @@ impl File {
             record.digest = Some(Digest::of(&sha512, salt_for(&state, None).as_ref()).await);
             record.set_etag(&place.url, etag);
             record.foreign = false;
-            state = state.with("revision", new_revision()).with("drifted", false);
+            // An uncertain write counts as drift until a refresh has seen it, so that no delete takes a stranger's file.
+            state = state.with("revision", new_revision()).with("drifted", notes.has_error());
         } else {
             stop.run(update_settings(&place, &prior, &state, ownership, &mut record, notes)).await?;
             if state["revision"].is_unknown() {
@@ -88,7 +89,7 @@ impl File {
         if !notes.has_error() {
             stop.run_with_grace(GRACE, ownership::confirm(&place, ownership, notes)).await;
         }
-        let record = Record { imported: false, unverified: false, ..record.unplanned() };
+        let record = Record { imported: false, unverified: false, shared: false, ..record.unplanned() };
         Ok(Object { state, private: record.encode() })
     }
 }

@@ -3,6 +3,7 @@
 //! If an apply fails in the middle of a `create_before_destroy`, state holds two objects for one URL, and the next
 //! apply deletes the old one. With equal content, nothing on the host tells them apart. So the object that stays plans
 //! an update, which Terraform starts before that delete, and the delete then sees that the file is still wanted.
+//! If it was planned before we heard of the old one, the old one's refresh marks it as `shared` instead.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -34,11 +35,15 @@ impl Fates {
         }
     }
 
-    /// Whether another object for the same URL is going to be deleted. Waits for the plans of those objects.
-    pub(super) async fn another_goes(&self, state: &Value) -> bool {
+    /// Waits for the plans of the other objects for the same URL that we have heard of.
+    pub(super) async fn settle(&self, state: &Value) -> &Self {
         let mut changes = self.0.subscribe();
         let all_planned = changes.wait_for(|table| !has_another(table, state, Fate::Unplanned));
         drop(tokio::time::timeout(LONGEST_WAIT, all_planned).await);
+        self
+    }
+
+    pub(super) fn another_goes(&self, state: &Value) -> bool {
         has_another(&self.0.borrow(), state, Fate::Goes)
     }
 

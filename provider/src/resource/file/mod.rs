@@ -58,6 +58,7 @@ impl Resource for File {
         let mut record = Record::decode(&prior.private)?.unplanned();
         let place = self.endpoints.find_stored(&prior.state)?;
         record.unverified = place.is_none();
+        record.shared = self.fates.another_stays(&prior.state);
         let Some(place) = place else { return Ok(Some(Object { private: record.encode(), ..prior })) };
         let mut state = prior.state;
         let drifted = match look(&place, &state, &mut record).await? {
@@ -100,9 +101,11 @@ impl Resource for File {
         Ok(plan)
     }
 
-    fn plan_delete(&self, prior: Object) -> Result<Vec<u8>> {
+    async fn plan_delete(&self, prior: Object) -> Result<Vec<u8>> {
         self.fates.set(&prior.state, Fate::Goes);
-        Ok(Record::decode(&prior.private)?.unplanned().encode())
+        let mut record = Record::decode(&prior.private)?.unplanned();
+        record.shared |= self.fates.settle(&prior.state).await.another_stays(&prior.state);
+        Ok(record.encode())
     }
 
     async fn apply(&self, change: Change, notes: &Diagnostics) -> Result<Object> {
@@ -120,7 +123,7 @@ impl Resource for File {
         }
         if record.plan.leave {
             let summary = format!(
-                "{} was kept, because file_content was missing at plan",
+                "{} was kept, because its replacement may fail",
                 prior.state["url"].str().unwrap_or("the file")
             );
             notes.add(Diagnostic::warning(
@@ -129,7 +132,7 @@ impl Resource for File {
             ));
             return Ok(());
         }
-        if self.fates.another_stays(&prior.state) {
+        if record.shared || self.fates.another_stays(&prior.state) {
             return Ok(());
         }
         let Some(place) = super::place_to_delete(&self.endpoints, &prior.state, notes)? else { return Ok(()) };

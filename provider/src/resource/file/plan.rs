@@ -10,7 +10,9 @@ use super::{File, is_drifted, is_pinned, may_overwrite, source};
 use crate::endpoint;
 use crate::framework::{Diagnostic, Diagnostics, Object, Plan, Result, Value};
 use crate::remote::{Retry, Stat};
-use crate::resource::{Difference, PLACE, compare_place, import_mismatch, may_meet_another_host, planned_url};
+use crate::resource::{
+    Difference, PLACE, compare_place, import_mismatch, may_meet_another_host, ownership, planned_url,
+};
 
 /// How long a plan waits for a host that the apply may have yet to make.
 const LONGEST_LOOK: Duration = Duration::from_secs(10);
@@ -30,13 +32,25 @@ impl File {
         if lacks_content {
             notes.add(Diagnostic { is_error: false, ..source::missing() });
         }
-        let leave = source::check(config, notes)? && record.plan.same_place && may_overwrite(&proposed);
+        let lacks_source = source::check(config, notes)?;
+        let can_stay = record.plan.same_place && may_overwrite(&proposed);
+        let leave = can_stay && (lacks_source || self.lacks_account(&proposed, notes).await);
         let state = proposed.with("url", planned_url(&self.endpoints, config)?).with("drifted", false);
         if private.is_empty() && is_pinned(&state) {
             self.warn_of_occupant(&state, notes).await;
         }
         let plan = Planned { write: true, lacks_content, leave, ..Planned::default() };
         Ok(Plan { object: Object { state, private: Record { plan, ..record }.encode() }, replace: Vec::new() })
+    }
+
+    /// Warns if the owner or group cannot be found on the host. The apply may yet create it.
+    async fn lacks_account(&self, state: &Value, notes: &Diagnostics) -> bool {
+        let Ok(Some(place)) = self.endpoints.find(state) else { return false };
+        let Ok(Err(error)) = tokio::time::timeout(LONGEST_LOOK, ownership::wanted(&place, state)).await else {
+            return false;
+        };
+        notes.add(Diagnostic { is_error: false, ..error });
+        true
     }
 
     async fn warn_of_occupant(&self, state: &Value, notes: &Diagnostics) {
@@ -121,7 +135,9 @@ impl File {
 
         let mut replace = Vec::new();
         match decision {
-            Decision::Nothing if self.fates.another_goes(&prior).await => state.set("drifted", Value::Unknown),
+            Decision::Nothing if self.fates.settle(&prior).await.another_goes(&prior) => {
+                state.set("drifted", Value::Unknown)
+            }
             Decision::Nothing | Decision::UpdatePinned => {}
             Decision::RefuseImport => return Err(import_mismatch(&prior)),
             Decision::Replace if situation.place == Difference::Same => replace.push("keepers"),
@@ -136,8 +152,15 @@ impl File {
         if decision != Decision::Nothing {
             state.set("url", planned_url(&self.endpoints, &state)?);
         }
-        if matches!(decision, Decision::Write | Decision::Replace) {
+        if decision == Decision::Replace {
             source::check(&state, notes)?;
+            self.lacks_account(&state, notes).await;
+        }
+        // A failed write loses nothing, and an error here would also stop `destroy`.
+        if decision == Decision::Write
+            && let Err(error) = source::check(&state, notes)
+        {
+            notes.add(Diagnostic { is_error: false, ..error });
         }
         if decision == Decision::Replace && situation.place == Difference::Changed {
             self.warn_of_occupant(&state, notes).await;

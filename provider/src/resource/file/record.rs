@@ -28,6 +28,9 @@ pub(super) struct Record {
     /// The endpoint has changed, and the new one has a file there that we did not write.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(super) foreign: bool,
+    /// Another stored object keeps this file, so a delete of this one leaves it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) shared: bool,
     #[serde(flatten)]
     pub(super) plan: Planned,
 }
@@ -50,7 +53,7 @@ pub(super) struct Planned {
     /// The plan is a create that has no content. If it is half of a replacement, the delete must not go ahead.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(super) lacks_content: bool,
-    /// The successor's source may never appear. So the delete leaves the old file, for the create to overwrite.
+    /// The successor's create may well fail. So the delete leaves the old file, for the create to overwrite.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(super) leave: bool,
 }
