@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use crate::{Error, Result};
 
@@ -30,4 +30,10 @@ pub fn duration(text: &str) -> std::result::Result<Duration, String> {
     let possible = Duration::from_millis(1)..Duration::from_secs(100 * 365 * 86_400);
     let parsed = humantime::parse_duration(text).ok().filter(|duration| possible.contains(duration));
     parsed.ok_or_else(|| format!("{text:?} is not a duration above zero, such as 90s, 1h or 30d"))
+}
+
+/// The value of a `Retry-After` header: seconds, or a date that is still to come.
+pub fn retry_after(value: &str) -> Option<Duration> {
+    let until_date = || httpdate::parse_http_date(value).ok()?.duration_since(SystemTime::now()).ok();
+    value.trim().parse().ok().map(Duration::from_secs).or_else(until_date)
 }

@@ -109,7 +109,7 @@ impl Running {
             if let Some(json) = durable::read(&state.path(RUNNING))? {
                 return Ok(serde_json::from_slice(&json).ok());
             }
-            if start.elapsed() > LONGEST_WAIT || open(state).is_ok_and(durable::is_full) {
+            if start.elapsed() > LONGEST_WAIT || state.is_full() {
                 return Err(Error::Invalid(format!(
                     "a server runs on {}, but has not written its address there; is that disk full?",
                     state.folder().display()

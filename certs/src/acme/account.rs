@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
@@ -109,9 +109,7 @@ impl HttpClient for Http {
 
 fn requested_pause(response: &reqwest::Response) -> Option<Duration> {
     let header = response.headers().get(http::header::RETRY_AFTER).filter(|_| !response.status().is_success());
-    let text = header?.to_str().ok()?;
-    let until_date = || httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
-    text.parse().ok().map(Duration::from_secs).or_else(until_date)
+    text::retry_after(header?.to_str().ok()?)
 }
 
 fn mac_key(path: &Path) -> Result<Vec<u8>> {

@@ -22,7 +22,11 @@ impl Diagnostic {
     }
 
     pub(crate) fn warning(summary: impl Into<String>, detail: impl Into<String>) -> Self {
-        Self { is_error: false, ..Self::error(summary, detail) }
+        Self::error(summary, detail).into_warning()
+    }
+
+    pub(crate) fn into_warning(self) -> Self {
+        Self { is_error: false, ..self }
     }
 
     /// Places it inside the attribute `name`.

@@ -134,6 +134,11 @@ impl Hasher {
     pub(crate) fn finish(self) -> Sha512 {
         self.0.finalize().into()
     }
+
+    /// Whether the download was exactly `content`.
+    pub(crate) async fn matches(self, content: &Content) -> super::Result<bool> {
+        Ok(self.finish() == content.sha512().await.map_err(super::Error::local)?)
+    }
 }
 
 impl Sink for Hasher {

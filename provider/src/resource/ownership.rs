@@ -85,7 +85,7 @@ pub(super) async fn confirm(place: &Place, wanted: Ownership, notes: &Diagnostic
     let found = match place.remote.stat(&place.path).await {
         Ok(Some(found)) => found.ownership,
         Ok(None) => return,
-        Err(error) => return notes.add(Diagnostic { is_error: false, ..place.cannot("check the mode of")(error) }),
+        Err(error) => return notes.add(place.cannot("check the mode of")(error).into_warning()),
     };
     let octal: fn(u32) -> String = |mode| format!("{mode:04o}");
     let decimal: fn(u32) -> String = |number| number.to_string();

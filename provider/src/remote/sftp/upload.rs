@@ -73,7 +73,7 @@ impl<'a> Upload<'a> {
             let mut found = Hasher::default();
             let is_ours = self.may_have_landed.load(Relaxed)
                 && session.download(&self.path, &mut found).await?
-                && found.finish() == self.content.sha512().await.map_err(Error::local)?;
+                && found.matches(self.content).await?;
             return if is_ours { Ok(()) } else { Err(Error::exists()) };
         }
         if old.is_none() {

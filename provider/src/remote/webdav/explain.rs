@@ -2,8 +2,9 @@
 
 use std::error::Error as StdError;
 use std::io;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
+use davkeep_certs::text::retry_after;
 use rustls::{AlertDescription as Alert, CertificateError};
 
 use super::client::Reply;
@@ -39,7 +40,7 @@ pub(super) async fn status(mut reply: Reply) -> Error {
     };
     let retry = match status.as_u16() {
         501 | 507 => Retry::Never,
-        408 | 429 | 500..=599 => reply.header("retry-after").and_then(pause).map_or(Retry::Soon, Retry::After),
+        408 | 429 | 500..=599 => reply.header("retry-after").and_then(retry_after).map_or(Retry::Soon, Retry::After),
         _ => Retry::Never,
     };
     // Another server's error page might quote the request, and with it a secret.
@@ -149,9 +150,4 @@ fn deeper<'a>(error: &'a (dyn StdError + 'static)) -> Option<&'a (dyn StdError +
         Some(error) => error.get_ref().map(|inner| inner as _),
         None => error.source(),
     }
-}
-
-fn pause(retry_after: &str) -> Option<Duration> {
-    let until = || httpdate::parse_http_date(retry_after).ok()?.duration_since(SystemTime::now()).ok();
-    retry_after.trim().parse().ok().map(Duration::from_secs).or_else(until)
 }

@@ -153,7 +153,7 @@ impl Webdav {
     async fn holds(&self, path: &RemotePath, content: &Content) -> Result<bool> {
         let mut found = Hasher::default();
         let is_there = self.read_once(path, None, &mut found).await? != Read::Absent;
-        Ok(is_there && found.finish() == content.sha512().await.map_err(Error::local)?)
+        Ok(is_there && found.matches(content).await?)
     }
 
     async fn delete_once(&self, url: String) -> Result<()> {

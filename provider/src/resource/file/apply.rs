@@ -113,7 +113,7 @@ async fn upload(place: &Place, content: &Content, options: &WriteOptions, stop: 
 async fn has_landed(place: &Place, content: &Content) -> bool {
     let mut found = Hasher::default();
     let is_there = matches!(place.remote.read(&place.path, None, &mut found).await, Ok(Read::Downloaded(_)));
-    is_there && content.sha512().await.is_ok_and(|ours| ours == found.finish())
+    is_there && found.matches(content).await.unwrap_or(false)
 }
 
 /// An update that leaves the content alone.

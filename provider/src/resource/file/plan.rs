@@ -30,7 +30,7 @@ impl File {
         let lacks_content = source::is_null(config);
         // No error yet: `destroy` starts with an ordinary plan, and must work without the secret.
         if lacks_content {
-            notes.add(Diagnostic { is_error: false, ..source::missing() });
+            notes.add(source::missing().into_warning());
         }
         let lacks_source = source::check(config, notes)?;
         let can_stay = record.plan.same_place && may_overwrite(&proposed);
@@ -49,7 +49,7 @@ impl File {
         let Ok(Err(error)) = tokio::time::timeout(LONGEST_LOOK, ownership::wanted(&place, state)).await else {
             return false;
         };
-        notes.add(Diagnostic { is_error: false, ..error });
+        notes.add(error.into_warning());
         true
     }
 
@@ -155,15 +155,15 @@ impl File {
         if decision == Decision::Replace {
             source::check(&state, notes)?;
             self.lacks_account(&state, notes).await;
+            if situation.place == Difference::Changed {
+                self.warn_of_occupant(&state, notes).await;
+            }
         }
         // A failed write loses nothing, and an error here would also stop `destroy`.
         if decision == Decision::Write
             && let Err(error) = source::check(&state, notes)
         {
-            notes.add(Diagnostic { is_error: false, ..error });
-        }
-        if decision == Decision::Replace && situation.place == Difference::Changed {
-            self.warn_of_occupant(&state, notes).await;
+            notes.add(error.into_warning());
         }
         record.plan = Planned {
             write: decision == Decision::Write,

@@ -41,7 +41,7 @@ pub(super) fn check(config: &Value, notes: &Diagnostics) -> Result<bool> {
     let Some(path) = config["file_content"].str() else { return Ok(false) };
     match open(path) {
         Err(error) if is_awaited(config) => {
-            notes.add(Diagnostic { is_error: false, ..error });
+            notes.add(error.into_warning());
             Ok(true)
         }
         opened => opened.map(|_| false),
