@@ -5,8 +5,8 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use rcgen::{
-    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose, PublicKeyData, SerialNumber,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
+    Issuer, KeyPair, KeyUsagePurpose, PublicKeyData, SerialNumber,
 };
 use rustls::pki_types::CertificateDer;
 
@@ -37,7 +37,12 @@ impl Authority {
     pub(crate) fn create(folder: &Path) -> Result<()> {
         let key = new_key()?;
         // A name of its own keeps this CA apart from others in one trust store.
-        let mut params = params(&format!("{NAME}{}", random_hex::<4>()), Vec::new(), serial::now(), LIFETIME)?;
+        let mut params = params(
+            &format!("{NAME}{}", random_hex::<4>()),
+            Vec::new(),
+            serial::now(),
+            LIFETIME,
+        )?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
 
@@ -57,9 +62,16 @@ impl Authority {
         let key_path = folder.join("ca.key");
         let key = read_key(&key_path)?.ok_or_else(|| Error::damaged(&key_path, "it is missing"))?;
         if key.subject_public_key_info() != summary.public_key {
-            return Err(Error::damaged(&key_path, "it is not the key of ca.crt beside it"));
+            return Err(Error::damaged(
+                &key_path,
+                "it is not the key of ca.crt beside it",
+            ));
         }
-        Ok(Self { issuer: Issuer::from_ca_cert_der(&certificate, key)?, certificate, summary })
+        Ok(Self {
+            issuer: Issuer::from_ca_cert_der(&certificate, key)?,
+            certificate,
+            summary,
+        })
     }
 
     /// The part that needs no key.
@@ -77,7 +89,11 @@ impl Authority {
         lifetime: Duration,
     ) -> Result<CertificateDer<'static>> {
         let (name, hosts, usage) = match purpose {
-            Purpose::Server { hosts } => ("davkeep server", hosts.to_vec(), ExtendedKeyUsagePurpose::ServerAuth),
+            Purpose::Server { hosts } => (
+                "davkeep server",
+                hosts.to_vec(),
+                ExtendedKeyUsagePurpose::ServerAuth,
+            ),
             Purpose::Client { name } => (name, Vec::new(), ExtendedKeyUsagePurpose::ClientAuth),
         };
         let left = self.summary.not_after.duration_since(SystemTime::now()).map_err(|_| {
@@ -98,20 +114,33 @@ impl Authority {
 
 /// Reads a key that we stored. One that does not parse is reported, so that nobody replaces it.
 pub(crate) fn read_key(path: &Path) -> Result<Option<KeyPair>> {
-    let Some(text) = durable::read(path)? else { return Ok(None) };
+    let Some(text) = durable::read(path)? else {
+        return Ok(None);
+    };
     let der = pem::private_key(&text, None).map_err(|cause| Error::damaged(path, cause))?;
-    KeyPair::try_from(&der).map(Some).map_err(|_| Error::damaged(path, pem::PemError::UnusableKey))
+    KeyPair::try_from(&der)
+        .map(Some)
+        .map_err(|_| Error::damaged(path, pem::PemError::UnusableKey))
 }
 
 /// Reads a certificate that we stored.
 pub(crate) fn read_certificate(path: &Path) -> Result<Option<(CertificateDer<'static>, Summary)>> {
-    let Some(text) = durable::read(path)? else { return Ok(None) };
-    let certificate = pem::certificates(&text).map_err(|cause| Error::damaged(path, cause))?.remove(0);
+    let Some(text) = durable::read(path)? else {
+        return Ok(None);
+    };
+    let certificate = pem::certificates(&text)
+        .map_err(|cause| Error::damaged(path, cause))?
+        .remove(0);
     let summary = Summary::of(&certificate).map_err(|cause| Error::damaged(path, cause))?;
     Ok(Some((certificate, summary)))
 }
 
-fn params(name: &str, hosts: Vec<String>, issued: Millis, lifetime: Duration) -> Result<CertificateParams> {
+fn params(
+    name: &str,
+    hosts: Vec<String>,
+    issued: Millis,
+    lifetime: Duration,
+) -> Result<CertificateParams> {
     let mut params = CertificateParams::new(hosts)?;
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, name);

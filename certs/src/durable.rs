@@ -26,11 +26,13 @@ pub fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
 pub fn write_all(files: impl IntoIterator<Item = (PathBuf, Vec<u8>)>) -> Result<()> {
     let mut staged = Vec::new();
     for (path, content) in files {
-        let file = unfinished(&path, &content).and_then(|file| file.as_file().sync_all().map(|()| file));
+        let file =
+            unfinished(&path, &content).and_then(|file| file.as_file().sync_all().map(|()| file));
         staged.push((file.map_err(Error::file("write", &path))?, path));
     }
     for (file, path) in staged {
-        file.persist(&path).map_err(|failure| Error::file("write", &path)(failure.error))?;
+        file.persist(&path)
+            .map_err(|failure| Error::file("write", &path)(failure.error))?;
         sync_name(&path)?;
     }
     Ok(())
@@ -92,21 +94,32 @@ pub fn create_subfolder(path: &Path) -> Result<()> {
 /// Takes the outcome of syncing a folder. Some file systems cannot do that, and have nothing to wait for.
 pub fn if_supported(synced: io::Result<()>) -> io::Result<()> {
     match synced {
-        Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::INVAL | Errno::NOTSUP)) => Ok(()),
+        Err(error)
+            if matches!(
+                Errno::from_io_error(&error),
+                Some(Errno::INVAL | Errno::NOTSUP)
+            ) =>
+        {
+            Ok(())
+        }
         synced => synced,
     }
 }
 
 /// Whether a write failed because the disk, or the user's quota, is full.
 pub fn lacks_room(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+    matches!(
+        error.kind(),
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded
+    )
 }
 
 /// Whether the disk under `folder` can be written, but has no room for one more small file.
 pub fn is_full(folder: impl AsFd) -> bool {
     rustix::fs::fstatvfs(folder).is_ok_and(|disk| {
         // A file system without a limit reports a total of zero.
-        let lacks_blocks = disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < LEAST_ROOM;
+        let lacks_blocks =
+            disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < LEAST_ROOM;
         let lacks_inodes = disk.f_files > 0 && disk.f_ffree == 0;
         !disk.f_flag.contains(StatVfsMountFlags::RDONLY) && (lacks_blocks || lacks_inodes)
     })
@@ -122,9 +135,16 @@ pub fn names(folder: &Path) -> Result<Vec<String>> {
 
 /// Removes what interrupted writes left in `folder`. Nobody else may be writing there.
 pub fn sweep(folder: &Path) -> Result<()> {
-    for name in all_names(folder)?.iter().filter(|name| name.starts_with(UNFINISHED)) {
+    for name in all_names(folder)?
+        .iter()
+        .filter(|name| name.starts_with(UNFINISHED))
+    {
         let path = folder.join(name);
-        let removed = if path.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) };
+        let removed = if path.is_dir() {
+            fs::remove_dir_all(&path)
+        } else {
+            fs::remove_file(&path)
+        };
         removed.map_err(Error::file("remove", &path))?;
     }
     Ok(())
@@ -133,11 +153,15 @@ pub fn sweep(folder: &Path) -> Result<()> {
 /// Makes the appearance or disappearance of `path` durable.
 pub(crate) fn sync_name(path: &Path) -> Result<()> {
     let folder = folder_of(path);
-    File::open(folder).and_then(|folder| if_supported(folder.sync_all())).map_err(Error::file("sync", folder))
+    File::open(folder)
+        .and_then(|folder| if_supported(folder.sync_all()))
+        .map_err(Error::file("sync", folder))
 }
 
 fn unfinished(path: &Path, content: &[u8]) -> io::Result<NamedTempFile> {
-    let mut file = tempfile::Builder::new().prefix(UNFINISHED).tempfile_in(folder_of(path))?;
+    let mut file = tempfile::Builder::new()
+        .prefix(UNFINISHED)
+        .tempfile_in(folder_of(path))?;
     file.write_all(content).map(|()| file)
 }
 
@@ -145,11 +169,17 @@ fn all_names(folder: &Path) -> Result<Vec<String>> {
     match fs::read_dir(folder) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
         entries => entries
-            .and_then(|entries| entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect())
+            .and_then(|entries| {
+                entries
+                    .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
+                    .collect()
+            })
             .map_err(Error::file("list", folder)),
     }
 }
 
 fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    path.parent()
+        .filter(|parent| !parent.as_os_str().is_empty())
+        .unwrap_or(Path::new("."))
 }

@@ -11,7 +11,11 @@ pub type Result<T> = std::result::Result<T, Error>;
 #[non_exhaustive]
 pub enum Error {
     #[error("cannot {action} {}: {cause}", path.display())]
-    File { action: &'static str, path: PathBuf, cause: io::Error },
+    File {
+        action: &'static str,
+        path: PathBuf,
+        cause: io::Error,
+    },
     #[error("cannot use {}: {cause}", path.display())]
     Pem { path: PathBuf, cause: PemError },
     #[error("{} is damaged: {reason}. It was left as it is; restore it from a backup", path.display())]
@@ -25,7 +29,11 @@ pub enum Error {
 impl Error {
     /// For `map_err`: names the action and the file that an I/O error belongs to.
     pub fn file(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
-        move |cause| Self::File { action, path: path.to_owned(), cause }
+        move |cause| Self::File {
+            action,
+            path: path.to_owned(),
+            cause,
+        }
     }
 
     /// Whether a file could not be written because there is no room.
@@ -34,7 +42,10 @@ impl Error {
     }
 
     pub(crate) fn damaged(path: &Path, reason: impl ToString) -> Self {
-        Self::Damaged { path: path.to_owned(), reason: reason.to_string() }
+        Self::Damaged {
+            path: path.to_owned(),
+            reason: reason.to_string(),
+        }
     }
 }
 

@@ -15,7 +15,9 @@ pub mod text;
 pub mod tls;
 
 pub use error::{Error, Result};
-pub use pki::{ADMIN, Issued, Lifetimes, Pki, Record, Revocations, ServerCertificate, is_valid_name};
+pub use pki::{
+    ADMIN, Issued, Lifetimes, Pki, Record, Revocations, ServerCertificate, is_valid_name,
+};
 pub use summary::Summary;
 
 /// A new key on P-256. rcgen's own default is P-384, which makes a handshake several times slower.

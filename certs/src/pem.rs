@@ -6,7 +6,9 @@ use std::fs;
 use std::path::Path;
 
 use pkcs8::EncryptedPrivateKeyInfoRef;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs1KeyDer, PrivatePkcs8KeyDer, PrivateSec1KeyDer};
+use rustls::pki_types::{
+    CertificateDer, PrivateKeyDer, PrivatePkcs1KeyDer, PrivatePkcs8KeyDer, PrivateSec1KeyDer,
+};
 use rustls::sign::CertifiedKey;
 
 use crate::{Error, Summary, tls};
@@ -27,7 +29,9 @@ pub enum PemError {
     NeedsPassphrase,
     #[error("the passphrase does not decrypt the key")]
     WrongPassphrase,
-    #[error("the key's encryption is obsolete; convert it with `openssl pkcs8 -topk8 -v2 aes-256-cbc`")]
+    #[error(
+        "the key's encryption is obsolete; convert it with `openssl pkcs8 -topk8 -v2 aes-256-cbc`"
+    )]
     ObsoleteEncryption,
     #[error("the key is not a usable RSA (2048 bits or more), ECDSA or Ed25519 key")]
     UnusableKey,
@@ -45,12 +49,21 @@ pub fn certificates(text: &[u8]) -> Result<Vec<CertificateDer<'static>>, PemErro
     for certificate in &found {
         Summary::of(certificate)?;
     }
-    if found.is_empty() { Err(PemError::NoCertificate) } else { Ok(found) }
+    if found.is_empty() {
+        Err(PemError::NoCertificate)
+    } else {
+        Ok(found)
+    }
 }
 
 /// The one private key in `text`: PKCS#1, SEC1, PKCS#8 or encrypted PKCS#8.
-pub fn private_key(text: &[u8], passphrase: Option<&str>) -> Result<PrivateKeyDer<'static>, PemError> {
-    let mut keys = blocks(text)?.into_iter().filter(|block| block.tag().ends_with("PRIVATE KEY"));
+pub fn private_key(
+    text: &[u8],
+    passphrase: Option<&str>,
+) -> Result<PrivateKeyDer<'static>, PemError> {
+    let mut keys = blocks(text)?
+        .into_iter()
+        .filter(|block| block.tag().ends_with("PRIVATE KEY"));
     let block = keys.next().ok_or(PemError::NoKey)?;
     if keys.next().is_some() {
         return Err(PemError::SeveralKeys);
@@ -79,7 +92,10 @@ pub fn certified_key(
     mut chain: Vec<CertificateDer<'static>>,
     key: PrivateKeyDer<'static>,
 ) -> Result<CertifiedKey, PemError> {
-    let key = tls::crypto().key_provider.load_private_key(key).map_err(|_| PemError::UnusableKey)?;
+    let key = tls::crypto()
+        .key_provider
+        .load_private_key(key)
+        .map_err(|_| PemError::UnusableKey)?;
     let public = key.public_key().ok_or(PemError::UnusableKey)?;
     let own = chain
         .iter()
@@ -108,7 +124,10 @@ pub fn encode(certificate: &CertificateDer) -> String {
 
 fn read_with<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T, PemError>) -> crate::Result<T> {
     let text = fs::read(path).map_err(Error::file("read", path))?;
-    parse(&text).map_err(|cause| Error::Pem { path: path.to_owned(), cause })
+    parse(&text).map_err(|cause| Error::Pem {
+        path: path.to_owned(),
+        cause,
+    })
 }
 
 pub(crate) fn blocks(text: &[u8]) -> Result<Vec<pem::Pem>, PemError> {
@@ -116,11 +135,22 @@ pub(crate) fn blocks(text: &[u8]) -> Result<Vec<pem::Pem>, PemError> {
     let text = crate::text::decode_lossy(text);
     let mut tidy = String::new();
     for line in text.lines().map(str::trim).filter(|line| !line.is_empty()) {
-        tidy.extend([line, if line.starts_with("DEK-Info:") { "\n\n" } else { "\n" }]);
+        tidy.extend([
+            line,
+            if line.starts_with("DEK-Info:") {
+                "\n\n"
+            } else {
+                "\n"
+            },
+        ]);
     }
     let blocks = pem::parse_many(&tidy).map_err(|_| PemError::Malformed)?;
     // A block with no end would be passed over, and with it a CA or part of a chain.
-    if blocks.len() == tidy.matches("-----BEGIN ").count() { Ok(blocks) } else { Err(PemError::Malformed) }
+    if blocks.len() == tidy.matches("-----BEGIN ").count() {
+        Ok(blocks)
+    } else {
+        Err(PemError::Malformed)
+    }
 }
 
 #[cfg(test)]
@@ -133,7 +163,10 @@ mod tests {
     }
 
     fn join(chain: &str, key: &str) -> Result<CertifiedKey, PemError> {
-        certified_key(certificates(chain.as_bytes())?, private_key(key.as_bytes(), None)?)
+        certified_key(
+            certificates(chain.as_bytes())?,
+            private_key(key.as_bytes(), None)?,
+        )
     }
 
     #[test]
@@ -153,7 +186,10 @@ mod tests {
     #[test]
     fn utf16_reads_like_utf8() {
         let (certificate, _) = pair();
-        let text: Vec<u8> = format!("\u{feff}{certificate}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let text: Vec<u8> = format!("\u{feff}{certificate}")
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect();
         assert_eq!(encode(&certificates(&text).unwrap()[0]), certificate);
     }
 
@@ -171,7 +207,13 @@ mod tests {
         assert_eq!(fault(&certificate, &other_key), PemError::KeyMismatch);
         assert_eq!(fault(&key, &key), PemError::NoCertificate);
         assert_eq!(fault(&certificate, &certificate), PemError::NoKey);
-        assert_eq!(fault(&certificate, &format!("{key}{other_key}")), PemError::SeveralKeys);
-        assert_eq!(fault(&format!("{certificate}{}", &other[..100]), &key), PemError::Malformed);
+        assert_eq!(
+            fault(&certificate, &format!("{key}{other_key}")),
+            PemError::SeveralKeys
+        );
+        assert_eq!(
+            fault(&format!("{certificate}{}", &other[..100]), &key),
+            PemError::Malformed
+        );
     }
 }

@@ -29,9 +29,15 @@ impl ServerCertVerifier for PinnedOrChained {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let pinned = self.trusted.iter().find(|it| *it == shown).and_then(|it| Summary::of(it).ok());
+        let pinned = self
+            .trusted
+            .iter()
+            .find(|it| *it == shown)
+            .and_then(|it| Summary::of(it).ok());
         let Some(summary) = pinned.filter(|it| it.subject == it.issuer) else {
-            return self.chains.verify_server_cert(shown, intermediates, name, ocsp, now);
+            return self
+                .chains
+                .verify_server_cert(shown, intermediates, name, ocsp, now);
         };
         let now = UNIX_EPOCH + Duration::from_secs(now.as_secs());
         if now < summary.not_before {
@@ -41,8 +47,10 @@ impl ServerCertVerifier for PinnedOrChained {
             return Err(CertificateError::Expired.into());
         }
         // As in curl, the common name counts only where there is no alternative name.
-        let is_named =
-            summary.hosts.is_empty() && summary.name.is_some_and(|common| common.eq_ignore_ascii_case(&name.to_str()));
+        let is_named = summary.hosts.is_empty()
+            && summary
+                .name
+                .is_some_and(|common| common.eq_ignore_ascii_case(&name.to_str()));
         if !is_named {
             verify_server_name(&ParsedCertificate::try_from(shown)?, name)?;
         }
@@ -55,7 +63,8 @@ impl ServerCertVerifier for PinnedOrChained {
         certificate: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.chains.verify_tls12_signature(message, certificate, signature)
+        self.chains
+            .verify_tls12_signature(message, certificate, signature)
     }
 
     fn verify_tls13_signature(
@@ -64,7 +73,8 @@ impl ServerCertVerifier for PinnedOrChained {
         certificate: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.chains.verify_tls13_signature(message, certificate, signature)
+        self.chains
+            .verify_tls13_signature(message, certificate, signature)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

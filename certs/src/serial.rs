@@ -15,22 +15,35 @@ const LEN: usize = 16;
 pub(crate) type Millis = u64;
 
 pub(crate) fn now() -> Millis {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as Millis
+    SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_millis() as Millis
 }
 
 pub(crate) fn new(issued: Millis) -> Vec<u8> {
-    [&[TIMED][..], &issued.to_be_bytes()[2..], &crate::random::<9>()].concat()
+    [
+        &[TIMED][..],
+        &issued.to_be_bytes()[2..],
+        &crate::random::<9>(),
+    ]
+    .concat()
 }
 
 /// `None` for a serial of version 0.1.0.
 pub(crate) fn issued(serial: &str) -> Option<Millis> {
     let bytes: [u8; LEN] = hex::decode(serial).ok()?.try_into().ok()?;
-    let [TIMED, a, b, c, d, e, f, ..] = bytes else { return None };
+    let [TIMED, a, b, c, d, e, f, ..] = bytes else {
+        return None;
+    };
     Some(Millis::from_be_bytes([0, 0, a, b, c, d, e, f]))
 }
 
 /// As `cert list` spells it, from hex in either case, with or without colons.
 pub(crate) fn parse(text: &str) -> Option<String> {
-    let bytes: [u8; LEN] = hex::decode(text.trim().replace(':', "")).ok()?.try_into().ok()?;
+    let bytes: [u8; LEN] = hex::decode(text.trim().replace(':', ""))
+        .ok()?
+        .try_into()
+        .ok()?;
     matches!(bytes[0], UNTIMED | TIMED).then(|| hex::encode(bytes))
 }

@@ -35,15 +35,24 @@ pub struct Summary {
 impl Summary {
     /// Reads a certificate.
     pub fn of(certificate: &CertificateDer) -> Result<Self, PemError> {
-        let (_, parsed) = x509_parser::parse_x509_certificate(certificate).map_err(|_| PemError::Malformed)?;
-        let alternatives = parsed.subject_alternative_name().map_err(|_| PemError::Malformed)?;
+        let (_, parsed) =
+            x509_parser::parse_x509_certificate(certificate).map_err(|_| PemError::Malformed)?;
+        let alternatives = parsed
+            .subject_alternative_name()
+            .map_err(|_| PemError::Malformed)?;
         let alternatives = alternatives.map_or(&[][..], |names| &names.value.general_names);
         let hosts: Vec<String> = alternatives.iter().filter_map(host).collect();
 
         let common: Vec<_> = parsed.subject().iter_common_name().collect();
-        let dns: Vec<_> = alternatives.iter().filter(|name| matches!(name, GeneralName::DNSName(_))).collect();
-        let is_directory_path =
-            parsed.subject().iter_attributes().next().is_some_and(|it| *it.attr_type() == OID_DOMAIN_COMPONENT);
+        let dns: Vec<_> = alternatives
+            .iter()
+            .filter(|name| matches!(name, GeneralName::DNSName(_)))
+            .collect();
+        let is_directory_path = parsed
+            .subject()
+            .iter_attributes()
+            .next()
+            .is_some_and(|it| *it.attr_type() == OID_DOMAIN_COMPONENT);
         let name = match (&common[..], &dns[..]) {
             ([common], _) => common.as_str().ok().map(str::to_owned),
             ([.., last], _) if is_directory_path => last.as_str().ok().map(str::to_owned),
@@ -52,8 +61,10 @@ impl Summary {
         };
         let serial = hex::encode(parsed.raw_serial());
         let not_before: SystemTime = parsed.validity().not_before.to_datetime().into();
-        let is_ours =
-            parsed.issuer().iter_common_name().any(|it| it.as_slice().starts_with(authority::NAME.as_bytes()));
+        let is_ours = parsed
+            .issuer()
+            .iter_common_name()
+            .any(|it| it.as_slice().starts_with(authority::NAME.as_bytes()));
         let is_dated_back = is_ours && serial::issued(&serial).is_some();
         Ok(Self {
             name,
@@ -61,7 +72,11 @@ impl Summary {
             hosts,
             not_before,
             is_version_1: parsed.version() == x509_parser::x509::X509Version::V1,
-            issued: if is_dated_back { not_before + authority::CLOCK_SKEW } else { not_before },
+            issued: if is_dated_back {
+                not_before + authority::CLOCK_SKEW
+            } else {
+                not_before
+            },
             not_after: parsed.validity().not_after.to_datetime().into(),
             public_key: parsed.public_key().raw.to_vec(),
             subject: hex::encode(parsed.subject().as_raw()),
@@ -71,7 +86,12 @@ impl Summary {
 
     /// When a third of the lifetime is left.
     pub fn renew_at(&self) -> SystemTime {
-        self.not_after - self.not_after.duration_since(self.issued).unwrap_or_default() / 3
+        self.not_after
+            - self
+                .not_after
+                .duration_since(self.issued)
+                .unwrap_or_default()
+                / 3
     }
 
     /// Whether both are for one key. Two such certificates of a CA stand for the same CA.

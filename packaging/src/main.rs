@@ -16,10 +16,20 @@ use clap::CommandFactory;
 use clap_complete::Shell;
 
 fn main() -> Result<()> {
-    let folder = PathBuf::from(std::env::args_os().nth(1).context("give the folder to write to")?);
+    let folder = PathBuf::from(
+        std::env::args_os()
+            .nth(1)
+            .context("give the folder to write to")?,
+    );
     let (man, completions) = (folder.join("man"), folder.join("completions"));
-    [&man, &completions].into_iter().try_for_each(std::fs::create_dir_all)?;
-    for mut command in [server::Arguments::command(), provider::Command::command(), leaks::Arguments::command()] {
+    [&man, &completions]
+        .into_iter()
+        .try_for_each(std::fs::create_dir_all)?;
+    for mut command in [
+        server::Arguments::command(),
+        provider::Command::command(),
+        leaks::Arguments::command(),
+    ] {
         let name = command.get_name().to_owned();
         clap_mangen::generate_to(command.clone(), &man)?;
         for shell in [Shell::Bash, Shell::Fish, Shell::Zsh] {

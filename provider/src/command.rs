@@ -29,7 +29,9 @@ pub fn main() -> ExitCode {
 }
 
 fn serve() -> Result<()> {
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .build()?;
     let host = Arc::new(provider::host());
     let outcome = runtime.block_on(plugin::serve(Arc::clone(&host)));
     remote::CLEAN_UPS.close();

@@ -61,8 +61,7 @@ impl FromStr for Salt {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let expected =
-            "A salt is exactly 32 hex digits, such as the `hex` of a random_bytes resource with length = 16.";
+        let expected = "A salt is exactly 32 hex digits, such as the `hex` of a random_bytes resource with length = 16.";
         Ok(Self(unhex(text).ok_or(expected)?, text.to_owned()))
     }
 }
@@ -71,8 +70,15 @@ impl TryFrom<String> for Digest {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        match text.strip_prefix("$argon2id$").and_then(|rest| rest.split_once('$')) {
-            Some((salt, hash)) => salt.parse().ok().zip(unhex(hash)).map(|(salt, hash)| Self::Salted(salt, hash)),
+        match text
+            .strip_prefix("$argon2id$")
+            .and_then(|rest| rest.split_once('$'))
+        {
+            Some((salt, hash)) => salt
+                .parse()
+                .ok()
+                .zip(unhex(hash))
+                .map(|(salt, hash)| Self::Salted(salt, hash)),
             None => unhex(&text).map(Self::Plain),
         }
         .ok_or("the digest is malformed")
@@ -96,7 +102,13 @@ impl fmt::Debug for Digest {
 
 /// Argon2id over the hex SHA-512, once per content and salt. The parameters are part of the stored format.
 async fn stretch(content: Sha512, salt: [u8; 16]) -> [u8; 32] {
-    let cell = Arc::clone(KNOWN.lock().unwrap_or_else(PoisonError::into_inner).entry((content, salt)).or_default());
+    let cell = Arc::clone(
+        KNOWN
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .entry((content, salt))
+            .or_default(),
+    );
     let run = move || {
         let params = Params::new(32 << 10, 3, 4, Some(32))?;
         let mut hash = [0; 32];
@@ -107,7 +119,11 @@ async fn stretch(content: Sha512, salt: [u8; 16]) -> [u8; 32] {
     *cell
         .get_or_init(async || {
             let _turn = RUNS.acquire().await;
-            tokio::task::spawn_blocking(run).await.ok().and_then(Result::ok).expect("32 MiB are free for Argon2")
+            tokio::task::spawn_blocking(run)
+                .await
+                .ok()
+                .and_then(Result::ok)
+                .expect("32 MiB are free for Argon2")
         })
         .await
 }
@@ -123,11 +139,17 @@ mod tests {
 
     #[tokio::test]
     async fn digests_equal_those_of_the_go_provider() {
-        let rows: Vec<Vec<&str>> =
-            include_str!("../testdata/digests.tsv").lines().skip(1).map(|row| row.split('\t').collect()).collect();
+        let rows: Vec<Vec<&str>> = include_str!("../testdata/digests.tsv")
+            .lines()
+            .skip(1)
+            .map(|row| row.split('\t').collect())
+            .collect();
         assert_eq!(rows.len(), 9);
         for row in rows {
-            let content = Content::from(hex::decode(row[0]).unwrap()).sha512().await.unwrap();
+            let content = Content::from(hex::decode(row[0]).unwrap())
+                .sha512()
+                .await
+                .unwrap();
             let digest = Digest::of(&content, row[1].parse().ok().as_ref()).await;
             assert_eq!(String::from(digest), row[2]);
 

@@ -9,8 +9,7 @@ use anyhow::{Context, Result, bail};
 
 const SOURCE: &str = "terraform.local/davkeep/remotefs";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-const MEND: &str =
-    "In each folder that uses it, remove the provider's block from .terraform.lock.hcl, and run init again.";
+const MEND: &str = "In each folder that uses it, remove the provider's block from .terraform.lock.hcl, and run init again.";
 
 pub(crate) fn install(mirror: Option<PathBuf>, force: bool) -> Result<()> {
     let mirror = mirror
@@ -18,7 +17,9 @@ pub(crate) fn install(mirror: Option<PathBuf>, force: bool) -> Result<()> {
         .context("this user has no home folder; give --dir")?;
     let folder = mirror.join(SOURCE).join(VERSION).join(platform());
     let target = folder.join(format!("terraform-provider-remotefs_v{VERSION}"));
-    let ours = std::env::current_exe().and_then(fs::read).context("cannot read this program's own file")?;
+    let ours = std::env::current_exe()
+        .and_then(fs::read)
+        .context("cannot read this program's own file")?;
 
     let installed = target.exists().then(|| fs::read(&target)).transpose();
     match installed.with_context(|| format!("cannot read {}", target.display()))? {
@@ -28,14 +29,17 @@ pub(crate) fn install(mirror: Option<PathBuf>, force: bool) -> Result<()> {
             target.display()
         ),
         installed => {
-            place(&ours, &folder, &target).with_context(|| format!("cannot write {}", target.display()))?;
+            place(&ours, &folder, &target)
+                .with_context(|| format!("cannot write {}", target.display()))?;
             println!("Installed {}", target.display());
             if installed.is_some() {
                 println!("Lock files that name the old build no longer match. {MEND}");
             }
         }
     }
-    println!("\nterraform {{\n  required_providers {{\n    remotefs = {{ source = \"{SOURCE}\" }}\n  }}\n}}");
+    println!(
+        "\nterraform {{\n  required_providers {{\n    remotefs = {{ source = \"{SOURCE}\" }}\n  }}\n}}"
+    );
     Ok(())
 }
 
@@ -44,7 +48,8 @@ fn place(binary: &[u8], folder: &Path, target: &Path) -> std::io::Result<()> {
     fs::create_dir_all(folder)?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
     file.write_all(binary)?;
-    file.as_file().set_permissions(Permissions::from_mode(0o755))?;
+    file.as_file()
+        .set_permissions(Permissions::from_mode(0o755))?;
     file.persist(target)?;
     Ok(())
 }
@@ -58,5 +63,9 @@ fn platform() -> String {
         "x86" => "386",
         other => other,
     };
-    format!("{}_{}", go(std::env::consts::OS), go(std::env::consts::ARCH))
+    format!(
+        "{}_{}",
+        go(std::env::consts::OS),
+        go(std::env::consts::ARCH)
+    )
 }

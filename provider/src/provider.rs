@@ -10,11 +10,19 @@ struct Remotefs(Arc<Endpoints>);
 
 pub(crate) fn host() -> Host {
     let (endpoints, ledger) = (Arc::<Endpoints>::default(), Arc::<Ledger>::default());
-    let file_reader = |owner: Owner| Box::new(FileReader { endpoints: endpoints.clone(), owner });
+    let file_reader = |owner: Owner| {
+        Box::new(FileReader {
+            endpoints: endpoints.clone(),
+            owner,
+        })
+    };
     Host {
         resources: vec![
             Part::new(Box::new(File::new(endpoints.clone(), ledger.clone()))),
-            Part::new(Box::new(Directory { endpoints: endpoints.clone(), ledger })),
+            Part::new(Box::new(Directory {
+                endpoints: endpoints.clone(),
+                ledger,
+            })),
             Part::new(Box::new(BootLink(endpoints.clone()))),
         ],
         data_sources: vec![
@@ -32,9 +40,12 @@ pub(crate) fn host() -> Host {
 
 impl Block for Remotefs {
     fn schema(&self) -> Schema {
-        let description =
-            "Puts files and secrets on your own hosts, over WebDAV or SFTP. No content reaches state or a plan.";
-        Schema::new("remotefs", description, endpoint::attributes(Owner::Provider))
+        let description = "Puts files and secrets on your own hosts, over WebDAV or SFTP. No content reaches state or a plan.";
+        Schema::new(
+            "remotefs",
+            description,
+            endpoint::attributes(Owner::Provider),
+        )
     }
 
     fn validate(&self, config: &Value) -> Result<()> {

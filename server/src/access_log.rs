@@ -45,7 +45,10 @@ impl Line {
         if !tracing::enabled!(target: "access", tracing::Level::INFO) {
             return None;
         }
-        let destination = request.headers().get("destination").and_then(|value| Uri::try_from(value.as_bytes()).ok());
+        let destination = request
+            .headers()
+            .get("destination")
+            .and_then(|value| Uri::try_from(value.as_bytes()).ok());
         Some(Box::new(Self {
             client,
             method: request.method().clone(),
@@ -85,7 +88,15 @@ impl Drop for Line {
 impl LoggedBody {
     pub(crate) fn wrap(response: Response, mut line: Option<Box<Line>>) -> http::Response<Self> {
         if let Some(line) = &mut line {
-            let declared = || response.headers().get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok();
+            let declared = || {
+                response
+                    .headers()
+                    .get(CONTENT_LENGTH)?
+                    .to_str()
+                    .ok()?
+                    .parse()
+                    .ok()
+            };
             line.status = response.status().as_u16();
             line.expected = if line.method == Method::HEAD {
                 Some(0)
@@ -101,7 +112,10 @@ impl http_body::Body for LoggedBody {
     type Data = Bytes;
     type Error = io::Error;
 
-    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
         if let Some(line) = &mut self.line {
             match &frame {

@@ -20,8 +20,13 @@ pub(crate) struct Address {
 }
 
 pub(crate) fn check(address: &str) -> std::result::Result<(), String> {
-    if address.rsplit_once(':').is_none_or(|(host, port)| host.is_empty() || port.parse::<u16>().is_err()) {
-        return Err(format!("{address:?} is no address to listen on; write HOST:PORT, such as 127.0.0.1:8443"));
+    if address
+        .rsplit_once(':')
+        .is_none_or(|(host, port)| host.is_empty() || port.parse::<u16>().is_err())
+    {
+        return Err(format!(
+            "{address:?} is no address to listen on; write HOST:PORT, such as 127.0.0.1:8443"
+        ));
     }
     Ok(())
 }
@@ -40,7 +45,10 @@ pub(crate) fn bind(address: &str) -> Result<(TcpListener, SocketAddr)> {
         let listener = TcpListener::from(socket);
         listener.local_addr().map(|bound| (listener, bound))
     };
-    steps().map_err(|cause| Error::Listen { address: address.to_owned(), cause })
+    steps().map_err(|cause| Error::Listen {
+        address: address.to_owned(),
+        cause,
+    })
 }
 
 impl Address {
@@ -50,14 +58,24 @@ impl Address {
             return Self::parse(given);
         }
         if bound.ip().is_unspecified() {
-            bound.set_ip(if bound.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
+            bound.set_ip(if bound.is_ipv4() {
+                Ipv4Addr::LOCALHOST.into()
+            } else {
+                Ipv6Addr::LOCALHOST.into()
+            });
         }
-        Ok(Self { url: format!("https://{bound}"), host: bound.ip().to_string() })
+        Ok(Self {
+            url: format!("https://{bound}"),
+            host: bound.ip().to_string(),
+        })
     }
 
     fn parse(text: &str) -> Result<Self> {
-        let invalid =
-            || Error::Invalid("a public URL has the form https://HOST or https://HOST:PORT, with no path".into());
+        let invalid = || {
+            Error::Invalid(
+                "a public URL has the form https://HOST or https://HOST:PORT, with no path".into(),
+            )
+        };
         let url = Url::parse(text).map_err(|_| invalid())?;
         let origin = url.origin().ascii_serialization();
         if url.scheme() != "https" || url.as_str().trim_end_matches('/') != origin {

@@ -30,7 +30,10 @@ impl Certificates {
                 state.display()
             ))
         };
-        State::existing(state)?.ok_or_else(missing)?.owned_by_this_user().map(Self)
+        State::existing(state)?
+            .ok_or_else(missing)?
+            .owned_by_this_user()
+            .map(Self)
     }
 
     /// Opens a state folder, and creates it and its CA if need be.

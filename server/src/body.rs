@@ -31,7 +31,12 @@ pub(crate) struct LimitedBody {
 
 impl LimitedBody {
     pub(crate) fn upload(body: RequestBody, limits: &Limits) -> Result<Self, Refusal> {
-        Self::new(body, limits.upload_size.0, "upload_size", limits.stall_timeout)
+        Self::new(
+            body,
+            limits.upload_size.0,
+            "upload_size",
+            limits.stall_timeout,
+        )
     }
 
     /// For XML, and for the JSON of our own routes.
@@ -40,9 +45,22 @@ impl LimitedBody {
     }
 
     /// Refuses at once a body whose declared length is too much.
-    fn new(body: RequestBody, limit: u64, setting: &'static str, stall: Duration) -> Result<Self, Refusal> {
+    fn new(
+        body: RequestBody,
+        limit: u64,
+        setting: &'static str,
+        stall: Duration,
+    ) -> Result<Self, Refusal> {
         let RequestBody { incoming, was_read } = body;
-        let limited = Self { body: incoming, was_read, limit, setting, received: 0, stall, trailers: HeaderMap::new() };
+        let limited = Self {
+            body: incoming,
+            was_read,
+            limit,
+            setting,
+            received: 0,
+            stall,
+            trailers: HeaderMap::new(),
+        };
         limited.check(limited.body.size_hint().lower())?;
         Ok(limited)
     }
@@ -64,21 +82,33 @@ impl LimitedBody {
     /// The next piece; `None` once the whole body has arrived.
     pub(crate) async fn next(&mut self) -> Result<Option<Bytes>, Refusal> {
         loop {
-            let frame = tokio::time::timeout(self.stall, self.body.frame()).await.map_err(|_| {
-                let wait = humantime::format_duration(self.stall);
-                Refusal::new(StatusCode::REQUEST_TIMEOUT, format!("no part of the body arrived for {wait}"))
-            })?;
+            let frame = tokio::time::timeout(self.stall, self.body.frame())
+                .await
+                .map_err(|_| {
+                    let wait = humantime::format_duration(self.stall);
+                    Refusal::new(
+                        StatusCode::REQUEST_TIMEOUT,
+                        format!("no part of the body arrived for {wait}"),
+                    )
+                })?;
             let Some(frame) = frame else {
-                self.was_read.iter().for_each(|flag| flag.store(true, Ordering::Relaxed));
+                self.was_read
+                    .iter()
+                    .for_each(|flag| flag.store(true, Ordering::Relaxed));
                 return Ok(None);
             };
-            match frame.map_err(|_| Refusal::bad_request("the body was cut short"))?.into_data() {
+            match frame
+                .map_err(|_| Refusal::bad_request("the body was cut short"))?
+                .into_data()
+            {
                 Ok(data) => {
                     self.received += data.len() as u64;
                     self.check(self.received)?;
                     return Ok(Some(data));
                 }
-                Err(frame) => self.trailers.extend(frame.into_trailers().unwrap_or_default()),
+                Err(frame) => self
+                    .trailers
+                    .extend(frame.into_trailers().unwrap_or_default()),
             }
         }
     }
@@ -95,7 +125,10 @@ impl LimitedBody {
         if len <= self.limit {
             return Ok(());
         }
-        let reason = format!("the body is larger than the server's limit of {} bytes ({})", self.limit, self.setting);
+        let reason = format!(
+            "the body is larger than the server's limit of {} bytes ({})",
+            self.limit, self.setting
+        );
         Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, reason))
     }
 }

@@ -33,7 +33,9 @@ pub(crate) struct Budget {
 impl Budget {
     /// `threads` is the operator's choice, if there is one.
     pub(crate) fn of_this_process(threads: Option<NonZeroUsize>) -> Result<Self> {
-        let descriptors = getrlimit(Resource::Nofile).current.and_then(|limit| usize::try_from(limit).ok());
+        let descriptors = getrlimit(Resource::Nofile)
+            .current
+            .and_then(|limit| usize::try_from(limit).ok());
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Self::new(descriptors.unwrap_or(usize::MAX), cores, threads)
     }
@@ -41,7 +43,10 @@ impl Budget {
     fn new(descriptors: usize, cores: usize, chosen: Option<NonZeroUsize>) -> Result<Self> {
         // A quarter is for work on the disk.
         let most_threads = (descriptors / 4 / PER_DISK_THREAD).max(1);
-        let threads = chosen.map_or(cores.min(most_threads / FEWEST_DISK_THREADS).max(1), usize::from);
+        let threads = chosen.map_or(
+            cores.min(most_threads / FEWEST_DISK_THREADS).max(1),
+            usize::from,
+        );
         if threads > most_threads {
             return Err(Error::Invalid(format!(
                 "threads = {threads} needs more than the {descriptors} file descriptors that this process may have; \
@@ -52,7 +57,12 @@ impl Budget {
         let spare = (descriptors / 16).clamp(1, MOST_SPARE);
         let taken = FIXED + spare + threads * (PER_THREAD + disk_threads * PER_DISK_THREAD);
         let connections = (descriptors.saturating_sub(taken) / PER_CONNECTION).max(1);
-        Ok(Self { threads, disk_threads, connections, spare })
+        Ok(Self {
+            threads,
+            disk_threads,
+            connections,
+            spare,
+        })
     }
 }
 
@@ -64,9 +74,15 @@ mod tests {
     fn all_that_is_allowed_at_once_fits() {
         for descriptors in [64, 100, 256, 1024, 65_536] {
             for cores in [1, 2, 13, 256] {
-                let Budget { threads, disk_threads, connections, spare } =
-                    Budget::new(descriptors, cores, None).unwrap();
-                assert!(20 + threads * (4 + disk_threads * 8) + connections * 3 + spare <= descriptors);
+                let Budget {
+                    threads,
+                    disk_threads,
+                    connections,
+                    spare,
+                } = Budget::new(descriptors, cores, None).unwrap();
+                assert!(
+                    20 + threads * (4 + disk_threads * 8) + connections * 3 + spare <= descriptors
+                );
                 assert!(disk_threads >= 1 && connections >= 5);
             }
         }

@@ -43,12 +43,18 @@ impl Connection {
 }
 
 pub(crate) fn running_on(state: &Path) -> Result<Running> {
-    let running = State::existing(state)?.as_ref().map(Running::find).transpose()?;
-    running.flatten().ok_or_else(|| Error::NotRunning(state.to_owned()))
+    let running = State::existing(state)?
+        .as_ref()
+        .map(Running::find)
+        .transpose()?;
+    running
+        .flatten()
+        .ok_or_else(|| Error::NotRunning(state.to_owned()))
 }
 
 /// Makes the file appear whole.
 pub(crate) fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
-    let json = serde_json::to_string_pretty(value).map_err(|error| Error::file("write", path)(error.into()))?;
+    let json = serde_json::to_string_pretty(value)
+        .map_err(|error| Error::file("write", path)(error.into()))?;
     Ok(durable::write_unsynced(path, json + "\n")?)
 }

@@ -32,8 +32,11 @@ impl Doors {
             return Err(Error::Invalid("--boot-url needs --boot-listen".to_owned()));
         }
         let public = config.boot.http_listen.as_ref();
-        let challenge =
-            config.acme.as_ref().and_then(|acme| acme.http_listen.as_ref()).filter(|address| Some(*address) != public);
+        let challenge = config
+            .acme
+            .as_ref()
+            .and_then(|acme| acme.http_listen.as_ref())
+            .filter(|address| Some(*address) != public);
         let wanted = [
             (Door::Dav, Some(&settings.listen)),
             (Door::Boot, settings.boot_listen.as_ref()),
@@ -42,20 +45,30 @@ impl Doors {
         ];
         let mut sockets = Vec::new();
         for (door, address) in wanted {
-            sockets
-                .extend(address.map(|address| bind(address)).transpose()?.map(|(socket, bound)| (door, socket, bound)));
+            sockets.extend(
+                address
+                    .map(|address| bind(address))
+                    .transpose()?
+                    .map(|(socket, bound)| (door, socket, bound)),
+            );
         }
         let boot = sockets.iter().find(|(door, ..)| *door == Door::Boot);
         Ok(Self {
             local: Address::of(None, sockets[0].2)?,
             public: Address::of(settings.url.as_deref(), sockets[0].2)?,
-            boot: boot.map(|(_, _, bound)| Address::of(settings.boot_url.as_deref(), *bound)).transpose()?,
+            boot: boot
+                .map(|(_, _, bound)| Address::of(settings.boot_url.as_deref(), *bound))
+                .transpose()?,
             sockets,
         })
     }
 
     /// The names for our own certificate.
     pub(crate) fn hosts(&self) -> Vec<String> {
-        [&self.local, &self.public].into_iter().chain(&self.boot).map(|address| address.host.clone()).collect()
+        [&self.local, &self.public]
+            .into_iter()
+            .chain(&self.boot)
+            .map(|address| address.host.clone())
+            .collect()
     }
 }

@@ -6,7 +6,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::header::{ACCEPT_RANGES, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, ETAG, LAST_MODIFIED, RANGE};
+use http::header::{
+    ACCEPT_RANGES, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, ETAG, LAST_MODIFIED, RANGE,
+};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 
 use crate::dav::conditions;
@@ -48,13 +50,19 @@ pub(crate) async fn send(
         *response.status_mut() = StatusCode::PARTIAL_CONTENT;
     }
     let out = response.headers_mut();
-    out.insert(LAST_MODIFIED, header(httpdate::fmt_http_date(entry.last_modified())));
+    out.insert(
+        LAST_MODIFIED,
+        header(httpdate::fmt_http_date(entry.last_modified())),
+    );
     out.insert(ACCEPT_RANGES, HeaderValue::from_static("bytes"));
     out.insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
     let parts = match ranges.as_deref() {
         None => vec![Part::File(0..entry.len)],
         Some([]) => {
-            let refusal = Refusal::new(StatusCode::RANGE_NOT_SATISFIABLE, "the range lies past the end of the file");
+            let refusal = Refusal::new(
+                StatusCode::RANGE_NOT_SATISFIABLE,
+                "the range lies past the end of the file",
+            );
             return Err(refusal.with(CONTENT_RANGE, header(format!("bytes */{}", entry.len))));
         }
         Some([range]) => {
@@ -63,24 +71,38 @@ pub(crate) async fn send(
         }
         Some(ranges) => {
             let boundary = davkeep_certs::random_hex::<12>();
-            out.insert(CONTENT_TYPE, header(format!("multipart/byteranges; boundary={boundary}")));
+            out.insert(
+                CONTENT_TYPE,
+                header(format!("multipart/byteranges; boundary={boundary}")),
+            );
             let part = |range: &Range<u64>| {
                 let range_text = content_range(range, entry.len);
-                let head =
-                    format!("\r\n--{boundary}\r\nContent-Type: {media_type}\r\nContent-Range: {range_text}\r\n\r\n");
+                let head = format!(
+                    "\r\n--{boundary}\r\nContent-Type: {media_type}\r\nContent-Range: {range_text}\r\n\r\n"
+                );
                 [Part::Text(head), Part::File(range.clone())]
             };
-            ranges.iter().flat_map(part).chain([Part::Text(format!("\r\n--{boundary}--\r\n"))]).collect()
+            ranges
+                .iter()
+                .flat_map(part)
+                .chain([Part::Text(format!("\r\n--{boundary}--\r\n"))])
+                .collect()
         }
     };
-    out.insert(CONTENT_LENGTH, parts.iter().map(Part::len).sum::<u64>().into());
+    out.insert(
+        CONTENT_LENGTH,
+        parts.iter().map(Part::len).sum::<u64>().into(),
+    );
 
     if method == Method::GET {
         *response.body_mut() = match &parts[..] {
             [part @ Part::File(range)] if part.len() <= CHUNK => {
                 Body::Whole(file.read_at(range.start, part.len() as usize).await?)
             }
-            _ => Body::streamed(futures_util::stream::try_unfold((file, parts.into()), next_chunk)),
+            _ => Body::streamed(futures_util::stream::try_unfold(
+                (file, parts.into()),
+                next_chunk,
+            )),
         };
     }
     Ok(response)
@@ -90,7 +112,11 @@ pub(crate) fn media_type(path: &StorePath) -> &'static str {
     if ignition::is_config(path) {
         return ignition::MEDIA_TYPE;
     }
-    let extension = str::from_utf8(path.name()).ok().and_then(|name| name.rsplit_once('.')).unwrap_or_default().1;
+    let extension = str::from_utf8(path.name())
+        .ok()
+        .and_then(|name| name.rsplit_once('.'))
+        .unwrap_or_default()
+        .1;
     match mime_guess::from_ext(extension).first_raw() {
         Some("text/plain") => reply::TEXT,
         known => known.unwrap_or("application/octet-stream"),
@@ -117,7 +143,8 @@ async fn next_chunk((file, mut parts): Progress) -> io::Result<Option<(Bytes, Pr
             if end < range.end {
                 parts.push_front(Part::File(end..range.end));
             }
-            file.read_at(range.start, (end - range.start) as usize).await?
+            file.read_at(range.start, (end - range.start) as usize)
+                .await?
         }
     };
     Ok(Some((chunk, (file, parts))))
@@ -125,10 +152,20 @@ async fn next_chunk((file, mut parts): Progress) -> io::Result<Option<(Bytes, Pr
 
 /// The parts of a `Range` header that lie inside the file; `None` for a header to ignore.
 fn ranges(header: &str, len: u64) -> Option<Vec<Range<u64>>> {
-    let (_, list) = header.split_once('=').filter(|(unit, _)| unit.eq_ignore_ascii_case("bytes"))?;
-    let number = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit()).then(|| text.parse().unwrap_or(u64::MAX));
+    let (_, list) = header
+        .split_once('=')
+        .filter(|(unit, _)| unit.eq_ignore_ascii_case("bytes"))?;
+    let number = |text: &str| {
+        text.bytes()
+            .all(|byte| byte.is_ascii_digit())
+            .then(|| text.parse().unwrap_or(u64::MAX))
+    };
     let mut ranges = Vec::new();
-    for range in list.split(',').map(str::trim).filter(|range| !range.is_empty()) {
+    for range in list
+        .split(',')
+        .map(str::trim)
+        .filter(|range| !range.is_empty())
+    {
         ranges.push(match range.split_once('-')? {
             ("", "") => return None,
             ("", tail) => len.saturating_sub(number(tail)?)..len,
@@ -141,7 +178,9 @@ fn ranges(header: &str, len: u64) -> Option<Vec<Range<u64>>> {
         return None;
     }
     ranges.retain(|range| !range.is_empty());
-    let total = ranges.iter().fold(0u64, |total, range| total.saturating_add(range.end - range.start));
+    let total = ranges.iter().fold(0u64, |total, range| {
+        total.saturating_add(range.end - range.start)
+    });
     (len > 0 && ranges.len() <= MOST_RANGES && total <= len).then_some(ranges)
 }
 

@@ -9,15 +9,25 @@ pub type Result<T> = std::result::Result<T, Error>;
 #[non_exhaustive]
 pub enum Error {
     #[error("cannot {action} {}: {cause}", path.display())]
-    File { action: &'static str, path: PathBuf, cause: io::Error },
-    #[error("cannot listen on {address}: {cause}; choose another address, or port 0 for any free port")]
+    File {
+        action: &'static str,
+        path: PathBuf,
+        cause: io::Error,
+    },
+    #[error(
+        "cannot listen on {address}: {cause}; choose another address, or port 0 for any free port"
+    )]
     Listen { address: String, cause: io::Error },
     #[error("another davkeep server is using the state folder {}; stop it, or choose another --state", .0.display())]
     StateInUse(PathBuf),
     #[error("no server is running on the state folder {}; start one with `davkeep serve`", .0.display())]
     NotRunning(PathBuf),
     #[error("{} has format {found:?}, and this davkeep knows format {known}; it was left untouched, use a newer davkeep", path.display())]
-    NewerFormat { path: PathBuf, found: String, known: u32 },
+    NewerFormat {
+        path: PathBuf,
+        found: String,
+        known: u32,
+    },
     #[error("cannot use {}: {reason}", path.display())]
     Malformed { path: PathBuf, reason: String },
     /// A setting, or a combination of settings, that cannot work.
@@ -36,18 +46,33 @@ impl Error {
     }
 
     pub(crate) fn malformed(path: &Path, reason: impl ToString) -> Self {
-        Self::Malformed { path: path.to_owned(), reason: reason.to_string() }
+        Self::Malformed {
+            path: path.to_owned(),
+            reason: reason.to_string(),
+        }
     }
 
     pub(crate) fn file(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
-        move |cause| Self::File { action, path: path.to_owned(), cause }
+        move |cause| Self::File {
+            action,
+            path: path.to_owned(),
+            cause,
+        }
     }
 }
 
 impl From<davkeep_certs::Error> for Error {
     fn from(error: davkeep_certs::Error) -> Self {
         match error {
-            davkeep_certs::Error::File { action, path, cause } => Self::File { action, path, cause },
+            davkeep_certs::Error::File {
+                action,
+                path,
+                cause,
+            } => Self::File {
+                action,
+                path,
+                cause,
+            },
             davkeep_certs::Error::Refused(reason) => Self::Invalid(reason),
             other => Self::Certificate(other.to_string()),
         }

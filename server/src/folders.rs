@@ -22,15 +22,24 @@ impl Folders {
         let (root, state, scratch) = match (settings.root.clone(), settings.state.clone()) {
             (Some(root), Some(state)) => (root, state, None),
             (root, state) => {
-                let scratch =
-                    TempDir::with_prefix("davkeep-").map_err(Error::file("write in", &std::env::temp_dir()))?;
+                let scratch = TempDir::with_prefix("davkeep-")
+                    .map_err(Error::file("write in", &std::env::temp_dir()))?;
                 let inside = |name: &str| scratch.path().join(name);
-                (root.unwrap_or_else(|| inside("files")), state.unwrap_or_else(|| inside("state")), Some(scratch))
+                (
+                    root.unwrap_or_else(|| inside("files")),
+                    state.unwrap_or_else(|| inside("state")),
+                    Some(scratch),
+                )
             }
         };
         let root = create(&root).map_err(unusable(&root, "root", "--root"))?;
-        let writable = |state: PathBuf| Ok(rustix::fs::access(&state, Access::WRITE_OK).map(|()| state)?);
-        let state = create(&state).and_then(writable).map_err(unusable(&state, "state folder", "--state"))?;
+        let writable =
+            |state: PathBuf| Ok(rustix::fs::access(&state, Access::WRITE_OK).map(|()| state)?);
+        let state = create(&state).and_then(writable).map_err(unusable(
+            &state,
+            "state folder",
+            "--state",
+        ))?;
         if state.starts_with(&root) {
             return Err(Error::Invalid(format!(
                 "the state folder {} is inside the root {}, where clients could read its keys; choose another --state",
@@ -45,7 +54,11 @@ impl Folders {
                 root.display()
             );
         }
-        Ok(Self { root, state: State::create(&state)?, scratch })
+        Ok(Self {
+            root,
+            state: State::create(&state)?,
+            scratch,
+        })
     }
 }
 
@@ -56,12 +69,17 @@ fn create(folder: &Path) -> io::Result<PathBuf> {
     }
     match durable::create_folder(folder) {
         Err(davkeep_certs::Error::File { cause, .. }) => Err(cause),
-        created => created.map_err(io::Error::other).and_then(|()| folder.canonicalize()),
+        created => created
+            .map_err(io::Error::other)
+            .and_then(|()| folder.canonicalize()),
     }
 }
 
 fn unusable(folder: &Path, role: &str, flag: &str) -> impl FnOnce(io::Error) -> Error {
     move |cause| {
-        Error::Invalid(format!("cannot use {} as the {role}: {cause}; choose another {flag}", folder.display()))
+        Error::Invalid(format!(
+            "cannot use {} as the {role}: {cause}; choose another {flag}",
+            folder.display()
+        ))
     }
 }

@@ -49,7 +49,10 @@ struct Sections {
 /// macOS keeps the attributes of `a.ign` in `._a.ign`.
 pub(crate) fn is_config(path: &StorePath) -> bool {
     !path.name().starts_with(b"._")
-        && path.name().last_chunk::<4>().is_some_and(|end| end.eq_ignore_ascii_case(b".ign"))
+        && path
+            .name()
+            .last_chunk::<4>()
+            .is_some_and(|end| end.eq_ignore_ascii_case(b".ign"))
 }
 
 /// Why a machine could not boot from this file, if there is a reason. Blocks.
@@ -62,8 +65,13 @@ pub(crate) fn fault(mut file: &File) -> io::Result<Option<String>> {
     }
     file.rewind()?;
     let version = match serde_json::from_reader(BufReader::new(file.take(len))) {
-        Ok(Outline { ignition: Some(header), variant: None }) => header.version,
-        Ok(Outline { variant: Some(_), .. }) => return Ok(Some(BUTANE.to_owned())),
+        Ok(Outline {
+            ignition: Some(header),
+            variant: None,
+        }) => header.version,
+        Ok(Outline {
+            variant: Some(_), ..
+        }) => return Ok(Some(BUTANE.to_owned())),
         Ok(_) => return Ok(Some("it is JSON, but has no ignition.version".to_owned())),
         Err(error) => return explain(error, "its ignition.version is missing, or is not a string"),
     };
@@ -76,24 +84,33 @@ pub(crate) fn fault(mut file: &File) -> io::Result<Option<String>> {
             file.rewind()?;
             let sections = serde_json::from_reader::<_, Sections>(BufReader::new(file.take(len)));
             sections.map_or_else(
-                |error| explain(error, "storage, systemd and passwd must be objects of lists"),
+                |error| {
+                    explain(
+                        error,
+                        "storage, systemd and passwd must be objects of lists",
+                    )
+                },
                 |_| Ok(None),
             )
         }
-        _ => Ok(Some("its ignition.version is not the version of a spec, such as \"3.4.0\"".to_owned())),
+        _ => Ok(Some(
+            "its ignition.version is not the version of a spec, such as \"3.4.0\"".to_owned(),
+        )),
     }
 }
 
 /// The small config that sends a machine to a link. `ca` is PEM.
 pub(crate) fn pointer(url: &str, header_token: Option<&str>, ca: Option<&str>) -> String {
-    let mut ignition = json!({ "version": POINTER_SPEC, "config": { "replace": { "source": url } } });
+    let mut ignition =
+        json!({ "version": POINTER_SPEC, "config": { "replace": { "source": url } } });
     if let Some(token) = header_token {
         ignition["config"]["replace"]["httpHeaders"] =
             json!([{ "name": "Authorization", "value": format!("Bearer {token}") }]);
     }
     if let Some(ca) = ca {
         let source = format!("data:text/plain;base64,{}", STANDARD.encode(ca));
-        ignition["security"] = json!({ "tls": { "certificateAuthorities": [{ "source": source }] } });
+        ignition["security"] =
+            json!({ "tls": { "certificateAuthorities": [{ "source": source }] } });
     }
     json!({ "ignition": ignition }).to_string()
 }
@@ -102,16 +119,24 @@ const BUTANE: &str = "it is Butane YAML; convert it first, with `butane --strict
 
 fn obvious_fault(start: &[u8], len: u64) -> Option<&'static str> {
     let text = start.trim_ascii();
-    let has_line = |key: &[u8]| start.split(|&byte| byte == b'\n').any(|line| line.trim_ascii_start().starts_with(key));
+    let has_line = |key: &[u8]| {
+        start
+            .split(|&byte| byte == b'\n')
+            .any(|line| line.trim_ascii_start().starts_with(key))
+    };
     match text {
-        [] if len == start.len() as u64 => Some("it is empty, and a machine would boot with no configuration"),
+        [] if len == start.len() as u64 => {
+            Some("it is empty, and a machine would boot with no configuration")
+        }
         _ if len > LARGEST => Some(TOO_LARGE),
         [] | [b'{', ..] => None,
         _ if has_line(b"variant:") || text.starts_with(b"\xef\xbb\xbfvariant:") => Some(BUTANE),
         [0xef, 0xbb, 0xbf, ..] | [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => {
             Some("it starts with a byte-order mark, which Ignition rejects; save it as plain UTF-8")
         }
-        _ if text.starts_with(b"#cloud-config") => Some("it is a cloud-config, which Ignition does not read"),
+        _ if text.starts_with(b"#cloud-config") => {
+            Some("it is a cloud-config, which Ignition does not read")
+        }
         _ => Some("it is not a JSON object"),
     }
 }
@@ -123,5 +148,9 @@ fn explain(error: serde_json::Error, wrong_shape: &str) -> io::Result<Option<Str
         Category::Eof => "its JSON is cut short",
         Category::Syntax => "it is not valid JSON",
     };
-    Ok(Some(format!("{what} (line {}, column {})", error.line(), error.column())))
+    Ok(Some(format!(
+        "{what} (line {}, column {})",
+        error.line(),
+        error.column()
+    )))
 }

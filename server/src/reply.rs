@@ -40,9 +40,15 @@ pub(crate) fn empty(status: StatusCode) -> Response {
     response
 }
 
-pub(crate) fn whole(status: StatusCode, media_type: &'static str, body: impl Into<Bytes>) -> Response {
+pub(crate) fn whole(
+    status: StatusCode,
+    media_type: &'static str,
+    body: impl Into<Bytes>,
+) -> Response {
     let mut response = empty(status).map(|_| Body::Whole(body.into()));
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
+    response
+        .headers_mut()
+        .insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
     response
 }
 
@@ -61,9 +67,14 @@ impl http_body::Body for Body {
     type Data = Bytes;
     type Error = io::Error;
 
-    fn poll_frame(self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        context: &mut Context,
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         match self.get_mut() {
-            Self::Whole(bytes) => Poll::Ready((!bytes.is_empty()).then(|| Ok(Frame::data(std::mem::take(bytes))))),
+            Self::Whole(bytes) => {
+                Poll::Ready((!bytes.is_empty()).then(|| Ok(Frame::data(std::mem::take(bytes)))))
+            }
             Self::Streamed(chunks) => chunks.poll_next_unpin(context).map_ok(Frame::data),
         }
     }
@@ -82,7 +93,11 @@ impl http_body::Body for Body {
 
 impl Refusal {
     pub(crate) fn new(status: StatusCode, reason: impl Into<Cow<'static, str>>) -> Self {
-        Self { status, reason: reason.into(), header: None }
+        Self {
+            status,
+            reason: reason.into(),
+            header: None,
+        }
     }
 
     pub(crate) fn bad_request(reason: impl Into<Cow<'static, str>>) -> Self {
@@ -94,12 +109,16 @@ impl Refusal {
     }
 
     pub(crate) fn method_not_allowed(reason: &'static str, allowed: &'static str) -> Self {
-        Self::new(StatusCode::METHOD_NOT_ALLOWED, reason).with(http::header::ALLOW, HeaderValue::from_static(allowed))
+        Self::new(StatusCode::METHOD_NOT_ALLOWED, reason)
+            .with(http::header::ALLOW, HeaderValue::from_static(allowed))
     }
 
     /// `setting` is a key of `[limits]`.
     pub(crate) fn too_many(what: &str, setting: &str) -> Self {
-        Self::new(StatusCode::INSUFFICIENT_STORAGE, format!("{what} as the server allows ({setting})"))
+        Self::new(
+            StatusCode::INSUFFICIENT_STORAGE,
+            format!("{what} as the server allows ({setting})"),
+        )
     }
 
     pub(crate) fn not_found() -> Self {
@@ -107,21 +126,30 @@ impl Refusal {
     }
 
     pub(crate) fn with(self, name: HeaderName, value: HeaderValue) -> Self {
-        Self { header: Some(Box::new((name, value))), ..self }
+        Self {
+            header: Some(Box::new((name, value))),
+            ..self
+        }
     }
 }
 
 impl From<Refusal> for Response {
     fn from(refusal: Refusal) -> Self {
         let mut response = whole(refusal.status, TEXT, format!("{}\n", refusal.reason));
-        response.headers_mut().extend(refusal.header.map(|header| *header));
+        response
+            .headers_mut()
+            .extend(refusal.header.map(|header| *header));
         response
     }
 }
 
 impl From<PathError> for Refusal {
     fn from(error: PathError) -> Self {
-        let status = if error == PathError::Reserved { StatusCode::FORBIDDEN } else { StatusCode::BAD_REQUEST };
+        let status = if error == PathError::Reserved {
+            StatusCode::FORBIDDEN
+        } else {
+            StatusCode::BAD_REQUEST
+        };
         Self::new(status, error.to_string())
     }
 }
@@ -131,10 +159,14 @@ impl From<davkeep_certs::Error> for Refusal {
     fn from(error: davkeep_certs::Error) -> Self {
         tracing::error!("{error}");
         match error {
-            _ if error.is_disk_full() => Self::new(StatusCode::INSUFFICIENT_STORAGE, "the server's state disk is full"),
-            _ => {
-                Self::new(StatusCode::INTERNAL_SERVER_ERROR, "the server cannot write its state; its log has the cause")
-            }
+            _ if error.is_disk_full() => Self::new(
+                StatusCode::INSUFFICIENT_STORAGE,
+                "the server's state disk is full",
+            ),
+            _ => Self::new(
+                StatusCode::INTERNAL_SERVER_ERROR,
+                "the server cannot write its state; its log has the cause",
+            ),
         }
     }
 }
@@ -142,7 +174,10 @@ impl From<davkeep_certs::Error> for Refusal {
 impl From<io::Error> for Refusal {
     fn from(error: io::Error) -> Self {
         use io::ErrorKind as Kind;
-        if let Some(change) = error.get_ref().and_then(|inner| inner.downcast_ref::<PartlyDone>()) {
+        if let Some(change) = error
+            .get_ref()
+            .and_then(|inner| inner.downcast_ref::<PartlyDone>())
+        {
             tracing::error!("{change}");
             return Self::new(
                 StatusCode::INTERNAL_SERVER_ERROR,
@@ -151,18 +186,42 @@ impl From<io::Error> for Refusal {
         }
         let (status, reason) = match error.kind() {
             // Readers ask whether a file is there, so this is a change whose folder is not.
-            Kind::NotFound | Kind::NotADirectory => (StatusCode::CONFLICT, "the parent folder does not exist"),
-            Kind::IsADirectory | Kind::DirectoryNotEmpty => (StatusCode::CONFLICT, "a folder is in the way"),
-            Kind::PermissionDenied | Kind::ReadOnlyFilesystem | Kind::ResourceBusy => {
-                (StatusCode::FORBIDDEN, "the server's file system does not allow that here")
+            Kind::NotFound | Kind::NotADirectory => {
+                (StatusCode::CONFLICT, "the parent folder does not exist")
             }
-            Kind::InvalidFilename => (StatusCode::URI_TOO_LONG, "a name is too long for the server's file system"),
-            Kind::FileTooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "the file is too large for the server's file system"),
-            Kind::StorageFull | Kind::QuotaExceeded => (StatusCode::INSUFFICIENT_STORAGE, "the server's disk is full"),
-            _ if matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE)) => {
-                (StatusCode::SERVICE_UNAVAILABLE, "the server is out of file descriptors; try again")
+            Kind::IsADirectory | Kind::DirectoryNotEmpty => {
+                (StatusCode::CONFLICT, "a folder is in the way")
             }
-            _ => (StatusCode::INTERNAL_SERVER_ERROR, "the server's disk failed; its log has the cause"),
+            Kind::PermissionDenied | Kind::ReadOnlyFilesystem | Kind::ResourceBusy => (
+                StatusCode::FORBIDDEN,
+                "the server's file system does not allow that here",
+            ),
+            Kind::InvalidFilename => (
+                StatusCode::URI_TOO_LONG,
+                "a name is too long for the server's file system",
+            ),
+            Kind::FileTooLarge => (
+                StatusCode::PAYLOAD_TOO_LARGE,
+                "the file is too large for the server's file system",
+            ),
+            Kind::StorageFull | Kind::QuotaExceeded => (
+                StatusCode::INSUFFICIENT_STORAGE,
+                "the server's disk is full",
+            ),
+            _ if matches!(
+                Errno::from_io_error(&error),
+                Some(Errno::MFILE | Errno::NFILE)
+            ) =>
+            {
+                (
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    "the server is out of file descriptors; try again",
+                )
+            }
+            _ => (
+                StatusCode::INTERNAL_SERVER_ERROR,
+                "the server's disk failed; its log has the cause",
+            ),
         };
         if status.is_server_error() {
             tracing::error!("a file operation failed: {error}");

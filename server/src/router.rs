@@ -34,9 +34,12 @@ pub(crate) async fn respond(
     visitor: Visitor,
     request: http::Request<Incoming>,
 ) -> http::Response<LoggedBody> {
-    let was_read =
-        (request.version() <= Version::HTTP_11 && !request.body().is_end_stream()).then(Arc::<AtomicBool>::default);
-    let request = request.map(|incoming| RequestBody { incoming, was_read: was_read.clone() });
+    let was_read = (request.version() <= Version::HTTP_11 && !request.body().is_end_stream())
+        .then(Arc::<AtomicBool>::default);
+    let request = request.map(|incoming| RequestBody {
+        incoming,
+        was_read: was_read.clone(),
+    });
     let mut line = Line::begin(visitor.address.ip(), &request);
     if let Some((line, identity)) = line.as_mut().zip(visitor.identity.as_ref()) {
         line.caller = Some(identity.rights.caller.clone());
@@ -59,7 +62,9 @@ pub(crate) async fn respond(
     let headers = response.headers_mut();
     headers.insert(SERVER, HeaderValue::from_static("davkeep"));
     // Whatever a client has uploaded, a browser must not run it with the next client's certificate.
-    headers.entry(CONTENT_SECURITY_POLICY).or_insert(HeaderValue::from_static("sandbox"));
+    headers
+        .entry(CONTENT_SECURITY_POLICY)
+        .or_insert(HeaderValue::from_static("sandbox"));
     headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
 
     // The rest of the body would be taken for the next request, so hyper hangs up. The client must know not to send one.
@@ -71,27 +76,51 @@ pub(crate) async fn respond(
     LoggedBody::wrap(response, line)
 }
 
-async fn authenticate(site: &Site, visitor: &Visitor, headers: &http::HeaderMap) -> Result<Arc<Rights>, Refusal> {
+async fn authenticate(
+    site: &Site,
+    visitor: &Visitor,
+    headers: &http::HeaderMap,
+) -> Result<Arc<Rights>, Refusal> {
     match (&visitor.identity, &visitor.settings.passwords) {
         (Some(identity), _) if identity.is_valid() => Ok(Arc::clone(&identity.rights)),
         (None, Some(passwords)) => {
-            let caller = Box::pin(passwords.authenticate(headers, visitor.address.ip(), &site.throttle)).await?;
+            let caller =
+                Box::pin(passwords.authenticate(headers, visitor.address.ip(), &site.throttle))
+                    .await?;
             Ok(visitor.settings.config.allow.rights(caller))
         }
         _ => Err(Refusal::forbidden("the client certificate has expired")),
     }
 }
 
-async fn route(site: Arc<Site>, visitor: Visitor, rights: Arc<Rights>, request: Request) -> Result<Response, Refusal> {
+async fn route(
+    site: Arc<Site>,
+    visitor: Visitor,
+    rights: Arc<Rights>,
+    request: Request,
+) -> Result<Response, Refusal> {
     let Some(own) = request.uri().path().strip_prefix("/.davkeep/") else {
         return dav::handle(site, visitor.settings, rights, request).await;
     };
     match (own, request.method().as_str()) {
-        ("health", "GET" | "HEAD") => Ok(current_status(&site).await.health(rights.caller.is_admin())),
-        ("metrics", "GET" | "HEAD") => Ok(current_status(&site).await.metrics(site.connections.len())),
+        ("health", "GET" | "HEAD") => {
+            Ok(current_status(&site).await.health(rights.caller.is_admin()))
+        }
+        ("metrics", "GET" | "HEAD") => {
+            Ok(current_status(&site).await.metrics(site.connections.len()))
+        }
         _ if own == "links" || own.starts_with("links/") => {
             let certificate = visitor.identity.and_then(|identity| identity.own.clone());
-            Box::pin(boot::Api { site, settings: visitor.settings, rights, certificate }.handle(request)).await
+            Box::pin(
+                boot::Api {
+                    site,
+                    settings: visitor.settings,
+                    rights,
+                    certificate,
+                }
+                .handle(request),
+            )
+            .await
         }
         (_, "GET" | "HEAD") => Err(Refusal::not_found()),
         _ => Err(Refusal::forbidden("/.davkeep/ is reserved")),
@@ -104,11 +133,17 @@ async fn current_status(site: &Arc<Site>) -> &Status {
     &site.status
 }
 
-async fn route_stranger(site: &Arc<Site>, visitor: &Visitor, head: Parts) -> Result<Response, Refusal> {
+async fn route_stranger(
+    site: &Arc<Site>,
+    visitor: &Visitor,
+    head: Parts,
+) -> Result<Response, Refusal> {
     match (visitor.door, site.proofs.http(head.uri.path())) {
-        (Door::Public | Door::Challenge, Some(proof)) => {
-            Ok(reply::whole(StatusCode::OK, "application/octet-stream", proof))
-        }
+        (Door::Public | Door::Challenge, Some(proof)) => Ok(reply::whole(
+            StatusCode::OK,
+            "application/octet-stream",
+            proof,
+        )),
         (Door::Boot, _) if head.uri.path().starts_with(boot::LINKS) => {
             boot::fetch(site, &visitor.settings, &head, visitor.address.ip()).await
         }

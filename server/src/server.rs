@@ -81,37 +81,74 @@ impl Server {
 
     /// Reads the configuration file again. After an error, the old configuration stays in force.
     pub fn reload(&self) -> Result<()> {
-        self.upkeep.lock().unwrap_or_else(PoisonError::into_inner).reload(&self.site)
+        self.upkeep
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .reload(&self.site)
     }
 
     pub(crate) fn launch(settings: Builder) -> Result<Self> {
-        let Folders { root, state, scratch } = Folders::prepare(&settings)?;
+        let Folders {
+            root,
+            state,
+            scratch,
+        } = Folders::prepare(&settings)?;
         let mut tenancy = Tenancy::take(&state)?;
         if let Some(stale) = &settings.ready_file {
             durable::remove(stale)?;
         }
-        let config = settings.config.as_ref().map(|path| Config::load(path, Some(&root))).transpose()?;
+        let config = settings
+            .config
+            .as_ref()
+            .map(|path| Config::load(path, Some(&root)))
+            .transpose()?;
         let files = Files::load(config.unwrap_or_default())?;
         let budget = Budget::of_this_process(files.config.limits.threads)?;
         let doors = Doors::open(&settings, &files.config)?;
-        let store = Arc::new(Store::open(&root, settings.fsync).map_err(Error::file("open", &root))?);
+        let store =
+            Arc::new(Store::open(&root, settings.fsync).map_err(Error::file("open", &root))?);
         let swept = sweep(Arc::clone(&store))?;
         state.create_ca(settings.state.is_none())?;
         state.pki().sweep()?;
 
         let (address, (client_cert, client_key)) = (doors.sockets[0].2, state.pki().admin_paths());
-        let boot_address = doors.sockets.iter().find(|(door, ..)| *door == Door::Boot).map(|(.., address)| *address);
+        let boot_address = doors
+            .sockets
+            .iter()
+            .find(|(door, ..)| *door == Door::Boot)
+            .map(|(.., address)| *address);
         let boot_url = doors.boot.as_ref().map(|boot| boot.url.clone());
-        let connection =
-            Connection { url: doors.public.url.clone(), boot_url, ca: state.pki().ca_path(), client_cert, client_key };
+        let connection = Connection {
+            url: doors.public.url.clone(),
+            boot_url,
+            ca: state.pki().ca_path(),
+            client_cert,
+            client_key,
+        };
         // The public name may not resolve here, or may be served with another CA's certificate.
-        let for_commands = Connection { url: doors.local.url.clone(), ..connection.clone() };
-        tenancy.describe(Running { connection: for_commands, fixed_at_start: Some(files.config.fixed_at_start()) });
+        let for_commands = Connection {
+            url: doors.local.url.clone(),
+            ..connection.clone()
+        };
+        tenancy.describe(Running {
+            connection: for_commands,
+            fixed_at_start: Some(files.config.fixed_at_start()),
+        });
         let proofs = Arc::<Proofs>::default();
-        let acme =
-            files.config.acme.clone().map(|acme| Acme::new(acme, state.folder(), Arc::clone(&proofs))).transpose()?;
-        let mut upkeep =
-            Upkeep::new(&settings, &doors, tenancy, files, acme.as_ref().map(Acme::certificate), root.clone())?;
+        let acme = files
+            .config
+            .acme
+            .clone()
+            .map(|acme| Acme::new(acme, state.folder(), Arc::clone(&proofs)))
+            .transpose()?;
+        let mut upkeep = Upkeep::new(
+            &settings,
+            &doors,
+            tenancy,
+            files,
+            acme.as_ref().map(Acme::certificate),
+            root.clone(),
+        )?;
         let site = Arc::new(Site {
             store,
             state: state.clone(),
@@ -129,7 +166,8 @@ impl Server {
         site.check_disks();
         let _ = swept.recv_timeout(SWEEP_WAIT);
         // A crash may have come between a change and the end of its locks.
-        site.locks.release_missing(&site.store, &StorePath::default());
+        site.locks
+            .release_missing(&site.store, &StorePath::default());
 
         let (stop, upkeep) = (CancellationToken::new(), Arc::new(Mutex::new(upkeep)));
         let shared = (Arc::clone(&site), Arc::clone(&upkeep));
@@ -189,7 +227,10 @@ impl Drop for Server {
 
 impl std::fmt::Debug for Server {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        out.debug_struct("Server").field("url", &self.url()).field("root", &self.root).finish_non_exhaustive()
+        out.debug_struct("Server")
+            .field("url", &self.url())
+            .field("root", &self.root)
+            .finish_non_exhaustive()
     }
 }
 

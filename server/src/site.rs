@@ -48,13 +48,29 @@ pub(crate) struct Settings {
 
 impl Site {
     pub(crate) fn connection_limit(&self) -> usize {
-        self.settings.borrow().config.limits.connections.get().min(self.budget.connections)
+        self.settings
+            .borrow()
+            .config
+            .limits
+            .connections
+            .get()
+            .min(self.budget.connections)
     }
 
     /// Tells health whether the disks have room. Blocks.
     pub(crate) fn check_disks(&self) {
-        for (part, is_full) in [("root", self.store.is_full()), ("state", self.state.is_full())] {
-            self.status.report(part, &if is_full { Err("its disk is full") } else { Ok(()) });
+        for (part, is_full) in [
+            ("root", self.store.is_full()),
+            ("state", self.state.is_full()),
+        ] {
+            self.status.report(
+                part,
+                &if is_full {
+                    Err("its disk is full")
+                } else {
+                    Ok(())
+                },
+            );
         }
     }
 }
@@ -65,7 +81,13 @@ impl Settings {
         if self.tls.is_public(host) {
             self.public_ca.clone()
         } else {
-            Some([&*self.own_cas, self.public_ca.as_deref().unwrap_or_default()].concat())
+            Some(
+                [
+                    &*self.own_cas,
+                    self.public_ca.as_deref().unwrap_or_default(),
+                ]
+                .concat(),
+            )
         }
     }
 
@@ -81,7 +103,9 @@ impl Settings {
         if len < longest {
             return Ok(());
         }
-        let reason = format!("a path would be longer than the server's limit of {longest} bytes (path_length)");
+        let reason = format!(
+            "a path would be longer than the server's limit of {longest} bytes (path_length)"
+        );
         Err(Refusal::new(StatusCode::URI_TOO_LONG, reason))
     }
 }

@@ -32,8 +32,13 @@ impl State {
         let state = Self::at(folder)?;
         if !state.has_format()? {
             // A folder with other things in it is not ours to close. What we put there is private anyway.
-            if fs::read_dir(folder).map_err(Error::file("list", folder))?.next().is_none() {
-                fs::set_permissions(folder, Permissions::from_mode(0o700)).map_err(Error::file("protect", folder))?;
+            if fs::read_dir(folder)
+                .map_err(Error::file("list", folder))?
+                .next()
+                .is_none()
+            {
+                fs::set_permissions(folder, Permissions::from_mode(0o700))
+                    .map_err(Error::file("protect", folder))?;
             }
             durable::write(&state.path("format"), format!("{FORMAT}\n"))?;
         }
@@ -79,7 +84,9 @@ impl State {
     /// Our files are private to their owner, so the server could not read what another user wrote, such as a revocation.
     pub(crate) fn owned_by_this_user(self) -> Result<Self> {
         let format = self.path("format");
-        let owner = fs::metadata(&format).map_err(Error::file("read", &format))?.uid();
+        let owner = fs::metadata(&format)
+            .map_err(Error::file("read", &format))?
+            .uid();
         if owner == rustix::process::geteuid().as_raw() {
             return Ok(self);
         }
@@ -97,13 +104,25 @@ impl State {
     /// Reads a JSON file that carries its own `format`.
     pub(crate) fn load<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T> {
         let path = self.path(name);
-        let Some(json) = durable::read(&path)? else { return Ok(T::default()) };
+        let Some(json) = durable::read(&path)? else {
+            return Ok(T::default());
+        };
         let damaged = |error: serde_json::Error| {
-            Error::malformed(&path, format!("it is damaged ({error}); restore it, or remove it"))
+            Error::malformed(
+                &path,
+                format!("it is damaged ({error}); restore it, or remove it"),
+            )
         };
         match serde_json::from_slice(&json).map_err(damaged)? {
-            Stored { format: FORMAT, entries } => serde_json::from_value(entries).map_err(damaged),
-            Stored { format, .. } => Err(Error::NewerFormat { path, found: format.to_string(), known: FORMAT }),
+            Stored {
+                format: FORMAT,
+                entries,
+            } => serde_json::from_value(entries).map_err(damaged),
+            Stored { format, .. } => Err(Error::NewerFormat {
+                path,
+                found: format.to_string(),
+                known: FORMAT,
+            }),
         }
     }
 
@@ -111,15 +130,27 @@ impl State {
     pub(crate) fn load_each<T: DeserializeOwned>(&self, folder: &str) -> Result<Vec<T>> {
         durable::sweep(&self.path(folder))?;
         let mut entries = Vec::new();
-        for name in durable::names(&self.path(folder))?.iter().filter(|name| name.ends_with(".json")) {
+        for name in durable::names(&self.path(folder))?
+            .iter()
+            .filter(|name| name.ends_with(".json"))
+        {
             entries.extend(self.load::<Option<T>>(&format!("{folder}/{name}"))?);
         }
         Ok(entries)
     }
 
-    pub(crate) fn save_in(&self, folder: &str, id: &str, entries: &impl Serialize) -> davkeep_certs::Result<()> {
+    pub(crate) fn save_in(
+        &self,
+        folder: &str,
+        id: &str,
+        entries: &impl Serialize,
+    ) -> davkeep_certs::Result<()> {
         durable::create_subfolder(&self.path(folder))?;
-        let json = serde_json::to_vec(&Stored { format: FORMAT, entries }).expect("it is plain data");
+        let json = serde_json::to_vec(&Stored {
+            format: FORMAT,
+            entries,
+        })
+        .expect("it is plain data");
         durable::write(&self.entry_path(folder, id), json)
     }
 
@@ -137,15 +168,23 @@ impl State {
     }
 
     fn at(folder: &Path) -> Result<Self> {
-        Ok(Self { folder: folder.canonicalize().map_err(Error::file("open", folder))? })
+        Ok(Self {
+            folder: folder.canonicalize().map_err(Error::file("open", folder))?,
+        })
     }
 
     fn has_format(&self) -> Result<bool> {
-        let Some(text) = durable::read(&self.path("format"))? else { return Ok(false) };
+        let Some(text) = durable::read(&self.path("format"))? else {
+            return Ok(false);
+        };
         let found = String::from_utf8_lossy(&text).trim().to_owned();
         if found.parse() == Ok(FORMAT) {
             return Ok(true);
         }
-        Err(Error::NewerFormat { path: self.folder.clone(), found, known: FORMAT })
+        Err(Error::NewerFormat {
+            path: self.folder.clone(),
+            found,
+            known: FORMAT,
+        })
     }
 }

@@ -45,10 +45,16 @@ impl Tenancy {
             match lock.try_lock() {
                 Ok(()) => {
                     durable::remove(&state.path(RUNNING))?;
-                    return Ok(Self { state: state.clone(), lock, running: None });
+                    return Ok(Self {
+                        state: state.clone(),
+                        lock,
+                        running: None,
+                    });
                 }
                 Err(TryLockError::WouldBlock) => std::thread::sleep(PAUSE),
-                Err(TryLockError::Error(error)) => return Err(Error::file("lock", state.folder())(error)),
+                Err(TryLockError::Error(error)) => {
+                    return Err(Error::file("lock", state.folder())(error));
+                }
             }
         }
         Err(Error::StateInUse(state.folder().to_owned()))
@@ -83,12 +89,17 @@ impl Tenancy {
 
     pub(crate) fn requests(&self) -> Vec<Request> {
         let names = durable::names(self.state.folder()).unwrap_or_default();
-        names.iter().filter(|name| name.starts_with(REQUEST)).map(|name| Request(self.state.path(name))).collect()
+        names
+            .iter()
+            .filter(|name| name.starts_with(REQUEST))
+            .map(|name| Request(self.state.path(name)))
+            .collect()
     }
 
     fn is_in_place(&self) -> bool {
         let identity = |folder: fs::Metadata| (folder.dev(), folder.ino());
-        self.lock.metadata().map(identity).ok() == fs::metadata(self.state.folder()).map(identity).ok()
+        self.lock.metadata().map(identity).ok()
+            == fs::metadata(self.state.folder()).map(identity).ok()
     }
 }
 
@@ -128,7 +139,8 @@ impl Request {
             return Ok(());
         }
         // Version 0.1.0 confirms nothing, but reads the folder several times a second.
-        let running = durable::read(&state.path(RUNNING))?.and_then(|json| serde_json::from_slice(&json).ok());
+        let running = durable::read(&state.path(RUNNING))?
+            .and_then(|json| serde_json::from_slice(&json).ok());
         if running.is_some_and(|running: Running| running.fixed_at_start.is_none()) {
             std::thread::sleep(Duration::from_secs(1));
             return Ok(());
@@ -146,7 +158,11 @@ impl Request {
             std::thread::sleep(PAUSE);
         }
         let is_unanswered = fs::remove_file(&path).is_ok();
-        if is_unanswered && is_occupied(state)? { Err(unconfirmed("no answer")) } else { Ok(()) }
+        if is_unanswered && is_occupied(state)? {
+            Err(unconfirmed("no answer"))
+        } else {
+            Ok(())
+        }
     }
 
     pub(crate) fn confirm(self) {

@@ -35,9 +35,13 @@ impl Threads {
         let run = move || {
             let tasks = TaskTracker::new();
             let started = runtimes(budget).and_then(|runtimes| {
-                let threads =
-                    Self { runtimes: runtimes.iter().map(|it| it.handle().clone()).collect(), tasks: tasks.clone() };
-                runtimes[0].block_on(async { begin(&threads, stop.clone()) }).map(|()| runtimes)
+                let threads = Self {
+                    runtimes: runtimes.iter().map(|it| it.handle().clone()).collect(),
+                    tasks: tasks.clone(),
+                };
+                runtimes[0]
+                    .block_on(async { begin(&threads, stop.clone()) })
+                    .map(|()| runtimes)
             });
             let runtimes = match started {
                 Ok(runtimes) => runtimes,
@@ -50,8 +54,13 @@ impl Threads {
                 let _ = tokio::time::timeout(GRACE, tasks.wait()).await;
             });
         };
-        let thread = thread::Builder::new().name("davkeep".to_owned()).spawn(run).map_err(Error::Threads)?;
-        began.recv().map_or(Ok(thread), |error| Err(Error::Threads(error)))
+        let thread = thread::Builder::new()
+            .name("davkeep".to_owned())
+            .spawn(run)
+            .map_err(Error::Threads)?;
+        began
+            .recv()
+            .map_or(Ok(thread), |error| Err(Error::Threads(error)))
     }
 
     /// Runs `task` on the caller's runtime. A server that stops waits for it.
@@ -61,13 +70,21 @@ impl Threads {
 
     /// Runs `task` on the thread that has the fewest. A server that stops waits for it.
     pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        let idlest = self.runtimes.iter().min_by_key(|runtime| runtime.metrics().num_alive_tasks());
-        self.tasks.spawn_on(task, idlest.unwrap_or(&self.runtimes[0]));
+        let idlest = self
+            .runtimes
+            .iter()
+            .min_by_key(|runtime| runtime.metrics().num_alive_tasks());
+        self.tasks
+            .spawn_on(task, idlest.unwrap_or(&self.runtimes[0]));
     }
 }
 
 fn runtimes(budget: Budget) -> io::Result<Vec<Runtime>> {
     let mut builder = Builder::new_multi_thread();
-    builder.worker_threads(1).max_blocking_threads(budget.disk_threads).enable_all().thread_name("davkeep");
+    builder
+        .worker_threads(1)
+        .max_blocking_threads(budget.disk_threads)
+        .enable_all()
+        .thread_name("davkeep");
     (0..budget.threads).map(|_| builder.build()).collect()
 }

@@ -33,7 +33,11 @@ struct Face {
 }
 
 impl Tls {
-    pub(crate) fn new(public: Vec<Public>, own: Arc<CertifiedKey>, verifier: &Arc<Verifier>) -> Self {
+    pub(crate) fn new(
+        public: Vec<Public>,
+        own: Arc<CertifiedKey>,
+        verifier: &Arc<Verifier>,
+    ) -> Self {
         let face = |certificate: Arc<CertifiedKey>, boot_only: bool| {
             let builder = davkeep_certs::tls::server();
             let resolver = Arc::new(SingleCertAndKey::from(Arc::clone(&certificate)));
@@ -42,13 +46,22 @@ impl Tls {
                 .with_client_cert_verifier(Arc::clone(verifier) as _)
                 .with_cert_resolver(resolver.clone());
             let mut anonymous = builder.with_no_client_auth().with_cert_resolver(resolver);
-            mutual.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec(), b"http/1.0".to_vec()];
+            mutual.alpn_protocols =
+                vec![b"h2".to_vec(), b"http/1.1".to_vec(), b"http/1.0".to_vec()];
             // Strangers get no HTTP/2, whose pings would keep an idle connection open.
             anonymous.alpn_protocols = mutual.alpn_protocols[1..].to_vec();
-            Face { certificate, boot_only, mutual: Arc::new(mutual), anonymous: Arc::new(anonymous) }
+            Face {
+                certificate,
+                boot_only,
+                mutual: Arc::new(mutual),
+                anonymous: Arc::new(anonymous),
+            }
         };
         Self {
-            public: public.into_iter().map(|it| face(it.certificate, it.boot_only)).collect(),
+            public: public
+                .into_iter()
+                .map(|it| face(it.certificate, it.boot_only))
+                .collect(),
             own: face(own, false),
         }
     }
@@ -60,16 +73,32 @@ impl Tls {
         hello: &ClientHello,
         local: impl FnOnce() -> Option<IpAddr>,
     ) -> Arc<ServerConfig> {
-        let name = || hello.server_name().map_or_else(|| local().map(ServerName::from), |name| name.try_into().ok());
+        let name = || {
+            hello.server_name().map_or_else(
+                || local().map(ServerName::from),
+                |name| name.try_into().ok(),
+            )
+        };
         let name = (!self.public.is_empty()).then(name).flatten();
-        let mut shown = self.public.iter().filter(|face| door != Door::Dav || !face.boot_only);
-        let face = name.and_then(|name| shown.find(|face| covers(&face.certificate, &name))).unwrap_or(&self.own);
-        Arc::clone(if door == Door::Dav { &face.mutual } else { &face.anonymous })
+        let mut shown = self
+            .public
+            .iter()
+            .filter(|face| door != Door::Dav || !face.boot_only);
+        let face = name
+            .and_then(|name| shown.find(|face| covers(&face.certificate, &name)))
+            .unwrap_or(&self.own);
+        Arc::clone(if door == Door::Dav {
+            &face.mutual
+        } else {
+            &face.anonymous
+        })
     }
 
     /// Whether a machine that asks the boot listener for `host` is shown another certificate than that of our own CA.
     pub(crate) fn is_public(&self, host: &str) -> bool {
-        self.public.iter().any(|face| covers_host(&face.certificate, host))
+        self.public
+            .iter()
+            .any(|face| covers_host(&face.certificate, host))
     }
 }
 

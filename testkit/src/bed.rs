@@ -6,7 +6,9 @@ use tempfile::TempDir;
 
 use crate::builder::copy_scenario;
 use crate::runner::Runner;
-use crate::{Builder, Cli, Error, Leak, Outcome, Plan, Result, Scan, Secret, State, Step, TestServer, Wire};
+use crate::{
+    Builder, Cli, Error, Leak, Outcome, Plan, Result, Scan, Secret, State, Step, TestServer, Wire,
+};
 
 /// A server, a throwaway working folder, and a real CLI to run in it. Dropping it cleans up all three.
 ///
@@ -45,7 +47,10 @@ impl Bed {
     /// Unless the bed was built with [`intercept`](Builder::intercept).
     #[track_caller]
     pub fn wire(&self) -> &Wire {
-        self.server.wire.as_ref().expect("only a bed built with `intercept()` has a wire")
+        self.server
+            .wire
+            .as_ref()
+            .expect("only a bed built with `intercept()` has a wire")
     }
 
     /// A path in the working folder.
@@ -77,7 +82,10 @@ impl Bed {
 
     /// A step that takes options and expectations before it runs.
     pub fn step<'a>(&self, vars: impl IntoIterator<Item = (&'a str, &'a str)>) -> Step<'_> {
-        vars.into_iter().fold(Step::new(&self.runner), |step, (name, value)| step.var(name, value))
+        vars.into_iter()
+            .fold(Step::new(&self.runner), |step, (name, value)| {
+                step.var(name, value)
+            })
     }
 
     /// See [`Step::plan`].
@@ -91,7 +99,10 @@ impl Bed {
     }
 
     /// See [`Step::destroy`].
-    pub fn destroy<'a>(&self, vars: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Outcome> {
+    pub fn destroy<'a>(
+        &self,
+        vars: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> Result<Outcome> {
         self.step(vars).destroy()
     }
 
@@ -104,7 +115,11 @@ impl Bed {
     pub fn state(&self) -> Result<State> {
         let local = self.path("terraform.tfstate");
         let is_local = local.exists() && !self.path(".terraform/environment").exists();
-        State::parse(&if is_local { fs::read_to_string(local)? } else { self.run(["state", "pull"])?.stdout })
+        State::parse(&if is_local {
+            fs::read_to_string(local)?
+        } else {
+            self.run(["state", "pull"])?.stdout
+        })
     }
 
     /// Searches the working folder, and every state, plan, output and log of this bed so far.

@@ -37,8 +37,15 @@ impl Cli {
 
     /// The one that [`run`](Self::run) chose, or else Terraform, or OpenTofu where only that is installed.
     pub(crate) fn current(folders: &[PathBuf]) -> Self {
-        let only_tofu = || Self::Terraform.locate(folders).is_err() && Self::OpenTofu.locate(folders).is_ok();
-        CURRENT.with_borrow(Clone::clone).unwrap_or_else(|| if only_tofu() { Self::OpenTofu } else { Self::Terraform })
+        let only_tofu =
+            || Self::Terraform.locate(folders).is_err() && Self::OpenTofu.locate(folders).is_ok();
+        CURRENT.with_borrow(Clone::clone).unwrap_or_else(|| {
+            if only_tofu() {
+                Self::OpenTofu
+            } else {
+                Self::Terraform
+            }
+        })
     }
 
     pub(crate) fn locate(&self, folders: &[PathBuf]) -> Result<PathBuf> {
@@ -57,17 +64,24 @@ pub(crate) fn locate(name: &str, variable: &str, folders: &[PathBuf]) -> Result<
         return existing(path.into());
     }
     let path = env::var_os("PATH").unwrap_or_default();
-    let found = folders.iter().cloned().chain(env::split_paths(&path)).map(|it| it.join(name)).find(|it| it.is_file());
-    existing(
-        found.ok_or_else(|| {
-            Error::Missing(format!("{name} is not on PATH; install it, or set {variable} to its path"))
-        })?,
-    )
+    let found = folders
+        .iter()
+        .cloned()
+        .chain(env::split_paths(&path))
+        .map(|it| it.join(name))
+        .find(|it| it.is_file());
+    existing(found.ok_or_else(|| {
+        Error::Missing(format!(
+            "{name} is not on PATH; install it, or set {variable} to its path"
+        ))
+    })?)
 }
 
 /// As an absolute path, since commands run in another folder.
 pub(crate) fn existing(path: PathBuf) -> Result<PathBuf> {
-    path.metadata().and_then(|_| std::path::absolute(&path)).map_err(Error::file("find", &path))
+    path.metadata()
+        .and_then(|_| std::path::absolute(&path))
+        .map_err(Error::file("find", &path))
 }
 
 /// Makes three tests of each named function: on Terraform 1.11, on the newest Terraform, and on OpenTofu.

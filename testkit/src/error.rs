@@ -12,7 +12,10 @@ pub type Result<T = ()> = std::result::Result<T, Error>;
 pub enum Error {
     /// A command failed, or succeeded where it had to fail, or left changes to make.
     #[error("{problem}\n{outcome}")]
-    Command { problem: String, outcome: Box<Outcome> },
+    Command {
+        problem: String,
+        outcome: Box<Outcome>,
+    },
     /// A program, a folder or a setting that the bed needs is not there.
     #[error("{0}")]
     Missing(String),
@@ -20,7 +23,11 @@ pub enum Error {
     #[error("the scan is incomplete:{}", .0.iter().map(|it| format!("\n  {it}")).collect::<String>())]
     Unsearched(Vec<Skipped>),
     #[error("cannot {action} {}: {cause}", path.display())]
-    File { action: &'static str, path: PathBuf, cause: io::Error },
+    File {
+        action: &'static str,
+        path: PathBuf,
+        cause: io::Error,
+    },
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error("the CLI printed JSON that cannot be read: {0}")]
@@ -31,7 +38,11 @@ pub enum Error {
 
 impl Error {
     pub(crate) fn file(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
-        move |cause| Self::File { action, path: path.to_owned(), cause }
+        move |cause| Self::File {
+            action,
+            path: path.to_owned(),
+            cause,
+        }
     }
 }
 

@@ -77,21 +77,33 @@ impl Outcome {
         let mut changed_outputs = Vec::new();
         let mut check_reads = 0;
         // Most commands print a message per line; `validate` prints one document.
-        for message in serde_json::Deserializer::from_str(&stdout).into_iter::<Value>().map_while(Result::ok) {
+        for message in serde_json::Deserializer::from_str(&stdout)
+            .into_iter::<Value>()
+            .map_while(Result::ok)
+        {
             let listed = message["diagnostics"].as_array().into_iter().flatten();
             diagnostics.extend(listed.chain([&message["diagnostic"]]).filter_map(|it| {
-                let source = it["snippet"]["code"].as_str().map(|code| code.trim().to_owned());
-                Some(Diagnostic { source, ..Diagnostic::deserialize(it).ok()? })
+                let source = it["snippet"]["code"]
+                    .as_str()
+                    .map(|code| code.trim().to_owned());
+                Some(Diagnostic {
+                    source,
+                    ..Diagnostic::deserialize(it).ok()?
+                })
             }));
             if message["type"] == "planned_change" {
-                let address = message["change"]["resource"]["addr"].as_str().map(str::to_owned);
+                let address = message["change"]["resource"]["addr"]
+                    .as_str()
+                    .map(str::to_owned);
                 actions.extend(address.zip(Action::deserialize(&message["change"]["action"]).ok()));
-                check_reads += usize::from(message["change"]["reason"] == "read_because_check_nested");
+                check_reads +=
+                    usize::from(message["change"]["reason"] == "read_because_check_nested");
             }
             if message["type"] == "outputs" {
                 // Only a planned output has an action.
                 let outputs = message["outputs"].as_object().into_iter().flatten();
-                let changed = outputs.filter(|(_, it)| it["action"].as_str().is_some_and(|action| action != "noop"));
+                let changed = outputs
+                    .filter(|(_, it)| it["action"].as_str().is_some_and(|action| action != "noop"));
                 changed_outputs.extend(changed.map(|(name, _)| name.clone()));
             }
         }
@@ -112,7 +124,15 @@ impl Outcome {
 
     /// Takes the 2 of `plan -detailed-exitcode` as what it is: a success, with changes.
     pub(crate) fn with_detailed_exit_code(self) -> Self {
-        if self.code == Some(2) { Self { code: Some(0), cli_saw_changes: true, ..self } } else { self }
+        if self.code == Some(2) {
+            Self {
+                code: Some(0),
+                cli_saw_changes: true,
+                ..self
+            }
+        } else {
+            self
+        }
     }
 
     pub(crate) fn has_changes(&self) -> bool {
@@ -122,7 +142,10 @@ impl Outcome {
     }
 
     pub(crate) fn into_error(self, problem: impl Into<String>) -> Error {
-        Error::Command { problem: problem.into(), outcome: Box::new(self) }
+        Error::Command {
+            problem: problem.into(),
+            outcome: Box::new(self),
+        }
     }
 
     /// Whether the command exited with 0.
@@ -132,7 +155,10 @@ impl Outcome {
 
     /// What is planned for a resource, if anything.
     pub fn action(&self, address: &str) -> Option<Action> {
-        self.actions.iter().find(|(planned, _)| planned == address).map(|(_, action)| *action)
+        self.actions
+            .iter()
+            .find(|(planned, _)| planned == address)
+            .map(|(_, action)| *action)
     }
 
     /// Asserts that nothing is planned, for a resource or an output. Reading a `check` block's data source is no change.
@@ -169,27 +195,36 @@ impl Outcome {
     #[track_caller]
     pub fn assert_action(&self, address: &str, expected: Option<Action>) -> &Self {
         let actual = self.action(address);
-        self.check(actual == expected, format!("{address}: expected {expected:?}, but the plan has {actual:?}"))
+        self.check(
+            actual == expected,
+            format!("{address}: expected {expected:?}, but the plan has {actual:?}"),
+        )
     }
 
     /// Asserts that an error contains `text`, however the CLI has wrapped its lines.
     #[track_caller]
     pub fn assert_error(&self, text: &str) -> &Self {
-        let found =
-            self.mentions("error", text) || (!self.succeeded() && unwrapped(&self.stderr).contains(&unwrapped(text)));
+        let found = self.mentions("error", text)
+            || (!self.succeeded() && unwrapped(&self.stderr).contains(&unwrapped(text)));
         self.check(found, format!("expected an error with {text:?}"))
     }
 
     /// Asserts that a warning contains `text`.
     #[track_caller]
     pub fn assert_warning(&self, text: &str) -> &Self {
-        self.check(self.mentions("warning", text), format!("expected a warning with {text:?}"))
+        self.check(
+            self.mentions("warning", text),
+            format!("expected a warning with {text:?}"),
+        )
     }
 
     /// Asserts that there is no warning.
     #[track_caller]
     pub fn assert_no_warnings(&self) -> &Self {
-        self.check(!self.mentions("warning", ""), "expected no warning".to_owned())
+        self.check(
+            !self.mentions("warning", ""),
+            "expected no warning".to_owned(),
+        )
     }
 
     /// The requests that this command sent to the server.
@@ -198,14 +233,23 @@ impl Outcome {
     /// Unless the bed was built with [`intercept`](crate::Builder::intercept).
     #[track_caller]
     pub fn requests(&self) -> &[Request] {
-        self.requests.as_deref().expect("requests are recorded only in a bed built with `intercept()`")
+        self.requests
+            .as_deref()
+            .expect("requests are recorded only in a bed built with `intercept()`")
     }
 
     /// Asserts how many requests had this method.
     #[track_caller]
     pub fn assert_sent(&self, method: &str, expected: usize) -> &Self {
-        let actual = self.requests().iter().filter(|it| it.method.eq_ignore_ascii_case(method)).count();
-        self.check(actual == expected, format!("expected {expected} {method} requests, but {actual} arrived"))
+        let actual = self
+            .requests()
+            .iter()
+            .filter(|it| it.method.eq_ignore_ascii_case(method))
+            .count();
+        self.check(
+            actual == expected,
+            format!("expected {expected} {method} requests, but {actual} arrived"),
+        )
     }
 
     /// Asserts that no request had this method.
@@ -217,14 +261,22 @@ impl Outcome {
     /// Asserts that no file's content went up or down.
     #[track_caller]
     pub fn assert_moved_no_body(&self) -> &Self {
-        let is_transfer =
-            |it: &Request| it.method == "PUT" || (it.method == "GET" && matches!(it.status, Some(200 | 206)));
-        self.check(!self.requests().iter().any(is_transfer), "expected no upload and no download".to_owned())
+        let is_transfer = |it: &Request| {
+            it.method == "PUT" || (it.method == "GET" && matches!(it.status, Some(200 | 206)))
+        };
+        self.check(
+            !self.requests().iter().any(is_transfer),
+            "expected no upload and no download".to_owned(),
+        )
     }
 
     fn mentions(&self, severity: &str, text: &str) -> bool {
-        let matches = |it: &Diagnostic| unwrapped(&format!("{} {}", it.summary, it.detail)).contains(&unwrapped(text));
-        self.diagnostics.iter().any(|it| it.severity == severity && matches(it))
+        let matches = |it: &Diagnostic| {
+            unwrapped(&format!("{} {}", it.summary, it.detail)).contains(&unwrapped(text))
+        };
+        self.diagnostics
+            .iter()
+            .any(|it| it.severity == severity && matches(it))
     }
 
     #[track_caller]
@@ -236,7 +288,9 @@ impl Outcome {
 
 impl fmt::Display for Outcome {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let ending = self.code.map_or("ended by a signal".to_owned(), |code| format!("exit status {code}"));
+        let ending = self.code.map_or("ended by a signal".to_owned(), |code| {
+            format!("exit status {code}")
+        });
         writeln!(out, "$ {}\n{ending}", self.command)?;
         for (address, action) in &self.actions {
             writeln!(out, "planned: {action:?} {address}")?;
@@ -245,7 +299,11 @@ impl fmt::Display for Outcome {
             writeln!(out, "planned: a change of output.{name}")?;
         }
         for it in &self.diagnostics {
-            let about = it.address.as_ref().map(|address| format!(" ({address})")).unwrap_or_default();
+            let about = it
+                .address
+                .as_ref()
+                .map(|address| format!(" ({address})"))
+                .unwrap_or_default();
             writeln!(out, "{}{about}: {}", it.severity, it.summary)?;
             it.source
                 .iter()
@@ -253,8 +311,15 @@ impl fmt::Display for Outcome {
                 .chain(it.detail.lines())
                 .try_for_each(|line| writeln!(out, "    {line}"))?;
         }
-        self.requests.iter().flatten().try_for_each(|request| writeln!(out, "request: {request}"))?;
-        let text = if self.stdout.starts_with('{') { "" } else { &self.stdout };
+        self.requests
+            .iter()
+            .flatten()
+            .try_for_each(|request| writeln!(out, "request: {request}"))?;
+        let text = if self.stdout.starts_with('{') {
+            ""
+        } else {
+            &self.stdout
+        };
         write!(out, "{text}{}{}", self.stderr, self.rerun_advice)
     }
 }
@@ -269,7 +334,13 @@ impl fmt::Debug for Outcome {
 fn unwrapped(text: &str) -> String {
     let mut parts = text.split('\x1b');
     let start = parts.next().unwrap_or_default();
-    let plain: String =
-        [start].into_iter().chain(parts.map(|part| part.split_once('m').unwrap_or_default().1)).collect();
-    plain.split_whitespace().filter(|word| *word != "│").collect::<Vec<_>>().join(" ")
+    let plain: String = [start]
+        .into_iter()
+        .chain(parts.map(|part| part.split_once('m').unwrap_or_default().1))
+        .collect();
+    plain
+        .split_whitespace()
+        .filter(|word| *word != "│")
+        .collect::<Vec<_>>()
+        .join(" ")
 }

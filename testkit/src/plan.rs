@@ -29,7 +29,11 @@ pub struct Change {
 
 impl Plan {
     pub(crate) fn new(outcome: Outcome, file: PathBuf, json: &str) -> Result<Self> {
-        Ok(Self { outcome, file, json: serde_json::from_str(json)? })
+        Ok(Self {
+            outcome,
+            file,
+            json: serde_json::from_str(json)?,
+        })
     }
 
     /// The saved plan's file.
@@ -44,16 +48,28 @@ impl Plan {
 
     /// What the plan holds for a resource.
     pub fn change(&self, address: &str) -> Option<Change> {
-        let found = self.json["resource_changes"].as_array()?.iter().find(|change| change["address"] == address)?;
+        let found = self.json["resource_changes"]
+            .as_array()?
+            .iter()
+            .find(|change| change["address"] == address)?;
         Change::deserialize(&found["change"]).ok()
     }
 
     /// Asserts the planned value of an attribute.
     #[track_caller]
-    pub fn assert_attribute(&self, address: &str, attribute: &str, expected: impl Into<Value>) -> &Self {
+    pub fn assert_attribute(
+        &self,
+        address: &str,
+        attribute: &str,
+        expected: impl Into<Value>,
+    ) -> &Self {
         let (change, expected) = (self.change(address), expected.into());
-        let actual = change.as_ref().and_then(|change| change.after.get(attribute));
-        let shown = change.as_ref().map_or("nothing".to_owned(), |change| change.show_after(attribute));
+        let actual = change
+            .as_ref()
+            .and_then(|change| change.after.get(attribute));
+        let shown = change
+            .as_ref()
+            .map_or("nothing".to_owned(), |change| change.show_after(attribute));
         self.check(
             actual == Some(&expected),
             format!("{address}.{attribute}: expected {expected}, but the plan has {shown}"),
@@ -65,8 +81,10 @@ impl Plan {
     #[track_caller]
     pub fn assert_unknown(&self, address: &str, attribute: &str) -> &Self {
         let change = self.change(address).unwrap_or_default();
-        let expectation =
-            format!("{address}.{attribute}: expected unknown, but the plan has {}", change.show_after(attribute));
+        let expectation = format!(
+            "{address}.{attribute}: expected unknown, but the plan has {}",
+            change.show_after(attribute)
+        );
         self.check(change.after_unknown[attribute] == true, expectation);
         self
     }
@@ -76,19 +94,32 @@ impl Plan {
         let mut lines = String::new();
         for (address, _) in &self.actions {
             let change = self.change(address).unwrap_or_default();
-            let names = [&change.before, &change.after, &change.after_unknown].into_iter().filter_map(Value::as_object);
-            for name in names.flat_map(|object| object.keys()).collect::<std::collections::BTreeSet<_>>() {
+            let names = [&change.before, &change.after, &change.after_unknown]
+                .into_iter()
+                .filter_map(Value::as_object);
+            for name in names
+                .flat_map(|object| object.keys())
+                .collect::<std::collections::BTreeSet<_>>()
+            {
                 if change.before[name] != change.after[name] || change.after_unknown[name] == true {
                     let before = show(&change.before[name], &change.before_sensitive[name]);
-                    lines += &format!("  {address}.{name}: {before} -> {}\n", change.show_after(name));
+                    lines += &format!(
+                        "  {address}.{name}: {before} -> {}\n",
+                        change.show_after(name)
+                    );
                 }
             }
         }
         for name in &self.changed_outputs {
-            let change = Change::deserialize(&self.json["output_changes"][name]).unwrap_or_default();
+            let change =
+                Change::deserialize(&self.json["output_changes"][name]).unwrap_or_default();
             let before = show(&change.before, &change.before_sensitive);
             let is_unknown = change.after_unknown == true;
-            let after = if is_unknown { "(unknown)".to_owned() } else { show(&change.after, &change.after_sensitive) };
+            let after = if is_unknown {
+                "(unknown)".to_owned()
+            } else {
+                show(&change.after, &change.after_sensitive)
+            };
             lines += &format!("  output.{name}: {before} -> {after}\n");
         }
         lines
@@ -114,5 +145,9 @@ impl Change {
 }
 
 fn show(value: &Value, sensitive: &Value) -> String {
-    if sensitive.to_string().contains("true") { "(sensitive)".to_owned() } else { value.to_string() }
+    if sensitive.to_string().contains("true") {
+        "(sensitive)".to_owned()
+    } else {
+        value.to_string()
+    }
 }

@@ -61,24 +61,36 @@ impl Runner {
     }
 
     pub(crate) fn set_env(&self, name: OsString, value: OsString) {
-        self.env.lock().unwrap_or_else(PoisonError::into_inner).insert(name, value);
+        self.env
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .insert(name, value);
     }
 
     /// A new name in the record.
     pub(crate) fn next_stem(&self, label: &str) -> PathBuf {
         let label: String = label.chars().filter(char::is_ascii_alphabetic).collect();
-        self.folder.join(format!("record/{:03}-{label}", self.commands.fetch_add(1, Ordering::Relaxed)))
+        self.folder.join(format!(
+            "record/{:03}-{label}",
+            self.commands.fetch_add(1, Ordering::Relaxed)
+        ))
     }
 
     pub(crate) fn spawn(&self, arguments: Vec<String>, extra_env: &Env) -> Result<Running<'_>> {
         let stem = self.next_stem(arguments.first().map_or("", String::as_str));
-        let mut env = self.env.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let mut env = self
+            .env
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone();
         env.extend(extra_env.clone());
         env.insert("TF_LOG_PATH".into(), stem.with_extension("log").into());
 
         let earlier_requests = self.requests.as_ref().map_or(0, |log| log.since(0).len());
         let mut command = Command::new(&self.program);
-        for (name, _) in std::env::vars_os().filter(|(name, _)| would_interfere(&name.to_string_lossy())) {
+        for (name, _) in
+            std::env::vars_os().filter(|(name, _)| would_interfere(&name.to_string_lossy()))
+        {
             command.env_remove(name);
         }
         let child = command
@@ -109,7 +121,10 @@ impl Running<'_> {
         // Left unreaped, so that its number still names its group when that is killed.
         let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         let mut in_time = true;
-        while in_time && rustix::process::waitid(WaitId::Pid(self.pid()), peek).map_err(std::io::Error::from)?.is_none()
+        while in_time
+            && rustix::process::waitid(WaitId::Pid(self.pid()), peek)
+                .map_err(std::io::Error::from)?
+                .is_none()
         {
             std::thread::sleep(Duration::from_millis(3));
             in_time = Instant::now() < self.deadline;
@@ -120,18 +135,32 @@ impl Running<'_> {
         // Later steps overwrite the state, and a secret that was there for one step has leaked.
         let state = self.runner.folder.join("work/terraform.tfstate");
         if state.exists() {
-            fs::copy(&state, self.stem.with_extension("tfstate")).map_err(Error::file("copy", &state))?;
+            fs::copy(&state, self.stem.with_extension("tfstate"))
+                .map_err(Error::file("copy", &state))?;
         }
         let read = |extension: &str| {
-            fs::read(self.stem.with_extension(extension)).map(|it| String::from_utf8_lossy(&it).into_owned())
+            fs::read(self.stem.with_extension(extension))
+                .map(|it| String::from_utf8_lossy(&it).into_owned())
         };
-        let mut outcome =
-            Outcome::new(self.command_line(), code, read("stdout")?, read("stderr")?, self.rerun_advice()?);
-        outcome.requests = self.runner.requests.as_ref().map(|log| log.since(self.earlier_requests));
+        let mut outcome = Outcome::new(
+            self.command_line(),
+            code,
+            read("stdout")?,
+            read("stderr")?,
+            self.rerun_advice()?,
+        );
+        outcome.requests = self
+            .runner
+            .requests
+            .as_ref()
+            .map(|log| log.since(self.earlier_requests));
         if in_time {
             return Ok(outcome);
         }
-        Err(outcome.into_error(format!("the command was killed at its time limit of {:?}", self.runner.time_limit)))
+        Err(outcome.into_error(format!(
+            "the command was killed at its time limit of {:?}",
+            self.runner.time_limit
+        )))
     }
 
     /// Presses Ctrl-C, and waits for the CLI to stop.
@@ -171,18 +200,36 @@ impl Running<'_> {
             return Ok("Set DAVKEEP_KEEP=1 to keep the working folder, and to see how to run this by hand.".to_owned());
         }
         // Outside the record: it holds the variables, and the leak scan would find them.
-        let script =
-            self.runner.folder.join(format!("rerun-{}.sh", self.stem.file_name().unwrap_or_default().display()));
+        let script = self.runner.folder.join(format!(
+            "rerun-{}.sh",
+            self.stem.file_name().unwrap_or_default().display()
+        ));
         let inside = |name: &str| quote(&self.runner.folder.join(name).to_string_lossy());
         let mut text = format!("cd {} || exit\n", inside("work"));
-        for (name, value) in self.env.iter().filter(|(name, _)| *name != "TF_LOG" && *name != "TF_LOG_PATH") {
-            text += &format!("export {}={}\n", name.display(), quote(&value.to_string_lossy()));
+        for (name, value) in self
+            .env
+            .iter()
+            .filter(|(name, _)| *name != "TF_LOG" && *name != "TF_LOG_PATH")
+        {
+            text += &format!(
+                "export {}={}\n",
+                name.display(),
+                quote(&value.to_string_lossy())
+            );
         }
-        let address =
-            self.env.get(&OsString::from("REMOTEFS_BASE_URL")).map(|url| url.to_string_lossy().replace("https://", ""));
-        let (root, state, listen) = (inside("files"), inside("state"), quote(&address.unwrap_or_default()));
-        text +=
-            &format!("exec davkeep run --root {root} --state {state} --listen {listen} -- {}\n", self.command_line());
+        let address = self
+            .env
+            .get(&OsString::from("REMOTEFS_BASE_URL"))
+            .map(|url| url.to_string_lossy().replace("https://", ""));
+        let (root, state, listen) = (
+            inside("files"),
+            inside("state"),
+            quote(&address.unwrap_or_default()),
+        );
+        text += &format!(
+            "exec davkeep run --root {root} --state {state} --listen {listen} -- {}\n",
+            self.command_line()
+        );
         fs::write(&script, text)?;
         Ok(format!(
             "The bed is kept in {}. To run this by hand:\n  sh {}",
@@ -204,7 +251,9 @@ impl Drop for Running<'_> {
 
 /// Settings of the person who runs the tests.
 fn would_interfere(name: &str) -> bool {
-    ["TF_", "TOFU_", "REMOTEFS_", "XDG_"].iter().any(|prefix| name.starts_with(prefix))
+    ["TF_", "TOFU_", "REMOTEFS_", "XDG_"]
+        .iter()
+        .any(|prefix| name.starts_with(prefix))
         || name.to_ascii_uppercase().ends_with("_PROXY")
         || name == "SSH_AUTH_SOCK"
 }

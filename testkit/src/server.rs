@@ -32,22 +32,40 @@ impl Instance {
 }
 
 impl TestServer {
-    pub(crate) fn start(settings: davkeep::Builder, folder: &Path, intercept: bool) -> Result<Self> {
+    pub(crate) fn start(
+        settings: davkeep::Builder,
+        folder: &Path,
+        intercept: bool,
+    ) -> Result<Self> {
         let root = folder.join("files");
         let settings = settings.root(&root).state(folder.join("state"));
         let server = settings.clone().start()?;
-        let (address, mut connection, state) =
-            (server.local_addr(), server.connection().clone(), server.state().to_owned());
+        let (address, mut connection, state) = (
+            server.local_addr(),
+            server.connection().clone(),
+            server.state().to_owned(),
+        );
         let settings = match server.boot_addr() {
             Some(boot) => settings.boot_listen(boot),
             None => settings,
         };
-        let instance = Arc::new(Instance { address, settings: settings.listen(address), running: Some(server).into() });
-        let wire = intercept.then(|| Wire::start(Arc::clone(&instance), &state)).transpose()?;
+        let instance = Arc::new(Instance {
+            address,
+            settings: settings.listen(address),
+            running: Some(server).into(),
+        });
+        let wire = intercept
+            .then(|| Wire::start(Arc::clone(&instance), &state))
+            .transpose()?;
         if let Some(wire) = &wire {
             connection.url = format!("https://{}", wire.address);
         }
-        Ok(Self { wire, instance, connection, root })
+        Ok(Self {
+            wire,
+            instance,
+            connection,
+            root,
+        })
     }
 
     /// The address that the provider is given, without a final slash.
@@ -62,7 +80,11 @@ impl TestServer {
 
     /// Stops the server until the next [`restart`](Self::restart).
     pub fn stop(&self) {
-        *self.instance.running.lock().unwrap_or_else(PoisonError::into_inner) = None;
+        *self
+            .instance
+            .running
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner) = None;
     }
 
     /// Stops the server if it runs, and starts it again on the same folders and port.
@@ -101,7 +123,11 @@ impl TestServer {
     /// Removes a file, or a folder with all that is in it.
     pub fn remove(&self, path: &str) -> Result {
         let path = self.path(path);
-        if path.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) }
-            .map_err(Error::file("remove", &path))
+        if path.is_dir() {
+            fs::remove_dir_all(&path)
+        } else {
+            fs::remove_file(&path)
+        }
+        .map_err(Error::file("remove", &path))
     }
 }

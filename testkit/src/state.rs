@@ -37,14 +37,29 @@ impl State {
             state.outputs.insert(name.clone(), output["value"].clone());
         }
         for resource in json["resources"].as_array().into_iter().flatten() {
-            for instance in resource["instances"].as_array().into_iter().flatten().filter(|it| it["deposed"].is_null())
+            for instance in resource["instances"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .filter(|it| it["deposed"].is_null())
             {
-                let private = STANDARD.decode(instance["private"].as_str().unwrap_or_default()).unwrap_or_default();
-                let (attributes, identity) = (instance["attributes"].clone(), instance["identity"].clone());
-                let index = instance.get("index_key").map(|key| format!("[{key}]")).unwrap_or_default();
-                state
-                    .resources
-                    .insert(address(resource).unwrap_or_default() + &index, Resource { attributes, identity, private });
+                let private = STANDARD
+                    .decode(instance["private"].as_str().unwrap_or_default())
+                    .unwrap_or_default();
+                let (attributes, identity) =
+                    (instance["attributes"].clone(), instance["identity"].clone());
+                let index = instance
+                    .get("index_key")
+                    .map(|key| format!("[{key}]"))
+                    .unwrap_or_default();
+                state.resources.insert(
+                    address(resource).unwrap_or_default() + &index,
+                    Resource {
+                        attributes,
+                        identity,
+                        private,
+                    },
+                );
             }
         }
         Ok(state)
@@ -57,17 +72,30 @@ impl State {
     #[track_caller]
     pub fn attribute(&self, address: &str, attribute: &str) -> &Value {
         let Some(resource) = self.resources.get(address) else {
-            panic!("the state has no {address}, only {:?}", self.resources.keys());
+            panic!(
+                "the state has no {address}, only {:?}",
+                self.resources.keys()
+            );
         };
-        let Some(value) = resource.attributes.get(attribute) else { panic!("{address} has no attribute {attribute}") };
+        let Some(value) = resource.attributes.get(attribute) else {
+            panic!("{address} has no attribute {attribute}")
+        };
         value
     }
 
     /// Asserts an attribute's value.
     #[track_caller]
-    pub fn assert_attribute(&self, address: &str, attribute: &str, expected: impl Into<Value>) -> &Self {
+    pub fn assert_attribute(
+        &self,
+        address: &str,
+        attribute: &str,
+        expected: impl Into<Value>,
+    ) -> &Self {
         let (actual, expected) = (self.attribute(address, attribute), expected.into());
-        assert!(*actual == expected, "{address}.{attribute}: expected {expected}, but the state has {actual}");
+        assert!(
+            *actual == expected,
+            "{address}.{attribute}: expected {expected}, but the state has {actual}"
+        );
         self
     }
 
@@ -75,10 +103,16 @@ impl State {
     #[track_caller]
     pub fn assert_output(&self, name: &str, expected: impl Into<Value>) -> &Self {
         let Some(actual) = self.outputs.get(name) else {
-            panic!("the state has no output {name}, only {:?}", self.outputs.keys())
+            panic!(
+                "the state has no output {name}, only {:?}",
+                self.outputs.keys()
+            )
         };
         let expected = expected.into();
-        assert!(*actual == expected, "output {name}: expected {expected}, but the state has {actual}");
+        assert!(
+            *actual == expected,
+            "output {name}: expected {expected}, but the state has {actual}"
+        );
         self
     }
 }
@@ -86,6 +120,11 @@ impl State {
 /// The address of an entry in a state file's `resources`.
 pub(crate) fn address(resource: &Value) -> Option<String> {
     let mode = Some(resource["mode"].as_str()?).filter(|mode| *mode != "managed");
-    let parts = [resource["module"].as_str(), mode, Some(resource["type"].as_str()?), Some(resource["name"].as_str()?)];
+    let parts = [
+        resource["module"].as_str(),
+        mode,
+        Some(resource["type"].as_str()?),
+        Some(resource["name"].as_str()?),
+    ];
     Some(parts.into_iter().flatten().collect::<Vec<_>>().join("."))
 }

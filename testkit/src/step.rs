@@ -23,7 +23,13 @@ enum Expectation {
 
 impl<'bed> Step<'bed> {
     pub(crate) fn new(runner: &'bed Runner) -> Self {
-        Self { runner, env: Env::new(), arguments: Vec::new(), expectation: Expectation::Success, must_converge: true }
+        Self {
+            runner,
+            env: Env::new(),
+            arguments: Vec::new(),
+            expectation: Expectation::Success,
+            must_converge: true,
+        }
     }
 
     /// Sets a variable. It travels in the environment, so it is in no file and no command line.
@@ -45,17 +51,26 @@ impl<'bed> Step<'bed> {
 
     /// Expects the command to fail: its outcome is returned, and success is an error.
     pub fn failing(self) -> Self {
-        Self { expectation: Expectation::Failure, ..self }
+        Self {
+            expectation: Expectation::Failure,
+            ..self
+        }
     }
 
     /// Accepts success and failure alike.
     pub fn may_fail(self) -> Self {
-        Self { expectation: Expectation::Either, ..self }
+        Self {
+            expectation: Expectation::Either,
+            ..self
+        }
     }
 
     /// Waives the check that the plan after an apply is empty.
     pub fn without_empty_plan_check(self) -> Self {
-        Self { must_converge: false, ..self }
+        Self {
+            must_converge: false,
+            ..self
+        }
     }
 
     /// Runs `validate`.
@@ -69,7 +84,9 @@ impl<'bed> Step<'bed> {
         let name = file.to_string_lossy();
         let outcome = self.plan_command(&[&format!("-out={name}")])?;
         let json = if outcome.succeeded() {
-            self.follow_up().command(&["show", "-json"], &[&name])?.stdout
+            self.follow_up()
+                .command(&["show", "-json"], &[&name])?
+                .stdout
         } else {
             "{}".to_owned()
         };
@@ -112,9 +129,13 @@ impl<'bed> Step<'bed> {
     }
 
     fn spawn(&self, start: &[&str], operands: &[&str]) -> Result<Running<'bed>> {
-        let arguments =
-            start.iter().copied().chain(self.arguments.iter().map(String::as_str)).chain(operands.iter().copied());
-        self.runner.spawn(arguments.map(str::to_owned).collect(), &self.env)
+        let arguments = start
+            .iter()
+            .copied()
+            .chain(self.arguments.iter().map(String::as_str))
+            .chain(operands.iter().copied());
+        self.runner
+            .spawn(arguments.map(str::to_owned).collect(), &self.env)
     }
 
     fn command(&self, start: &[&str], operands: &[&str]) -> Result<Outcome> {
@@ -129,28 +150,42 @@ impl<'bed> Step<'bed> {
     fn expect(&self, outcome: Outcome) -> Result<Outcome> {
         match (self.expectation, outcome.succeeded()) {
             (Expectation::Success, false) => Err(outcome.into_error("the command failed")),
-            (Expectation::Failure, true) => Err(outcome.into_error("the command succeeded, but had to fail")),
+            (Expectation::Failure, true) => {
+                Err(outcome.into_error("the command succeeded, but had to fail"))
+            }
             _ => Ok(outcome),
         }
     }
 
     /// A step with the same variables, and no options.
     fn follow_up(&self) -> Self {
-        Self { env: self.env.clone(), ..Self::new(self.runner) }
+        Self {
+            env: self.env.clone(),
+            ..Self::new(self.runner)
+        }
     }
 
     fn converged(&self, applied: Outcome) -> Result<Outcome> {
         if !self.must_converge || !applied.succeeded() {
             return Ok(applied);
         }
-        let arguments =
-            self.arguments.iter().filter(|it| it.starts_with("-var") || it.starts_with("-target")).cloned().collect();
-        let again = Self { arguments, ..self.follow_up() };
+        let arguments = self
+            .arguments
+            .iter()
+            .filter(|it| it.starts_with("-var") || it.starts_with("-target"))
+            .cloned()
+            .collect();
+        let again = Self {
+            arguments,
+            ..self.follow_up()
+        };
         let probe = again.plan_command(&[])?;
         if !probe.has_changes() {
             return Ok(applied);
         }
         let difference = again.plan()?.difference();
-        Err(probe.into_error(format!("the plan after the apply is not empty:\n{difference}")))
+        Err(probe.into_error(format!(
+            "the plan after the apply is not empty:\n{difference}"
+        )))
     }
 }

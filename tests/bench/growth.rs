@@ -17,8 +17,7 @@ use crate::report::{Contestants, Report, Row};
 const WHOLE_JOB: f64 = 12.0;
 const ONE_OPERATION: f64 = 2.0;
 const FLAGS: &[&str] = &["--no-access-log", "--no-fsync"];
-const LOCK: &str =
-    r#"<lockinfo xmlns="DAV:"><lockscope><exclusive/></lockscope><locktype><write/></locktype></lockinfo>"#;
+const LOCK: &str = r#"<lockinfo xmlns="DAV:"><lockscope><exclusive/></lockscope><locktype><write/></locktype></lockinfo>"#;
 const YEAR: Duration = Duration::from_secs(365 * 86_400);
 
 /// A server with 10,000 of a thing, and one with 1,000. They start when a row first needs them.
@@ -35,29 +34,75 @@ struct Subject {
 }
 
 pub(crate) fn measure(report: &mut Report) -> Result<()> {
-    let row = |name, unit, most, rounds| Row { name, unit, target: AtMost(most), rounds };
+    let row = |name, unit, most, rounds| Row {
+        name,
+        unit,
+        target: AtMost(most),
+        rounds,
+    };
 
     let locked = Pair::new(locked_files);
-    report.run(row("Growth: PROPFIND of 10,000 locked files", "ms", WHOLE_JOB, 21), locked.each(listing))?;
-    report.run(row("Growth: one LOCK among 10,000", "ms", ONE_OPERATION, 21), locked.each(lock))?;
-    report.run(row("Growth: written for one LOCK among 10,000", "bytes", ONE_OPERATION, 5), locked.each(lock_bytes))?;
+    report.run(
+        row(
+            "Growth: PROPFIND of 10,000 locked files",
+            "ms",
+            WHOLE_JOB,
+            21,
+        ),
+        locked.each(listing),
+    )?;
+    report.run(
+        row("Growth: one LOCK among 10,000", "ms", ONE_OPERATION, 21),
+        locked.each(lock),
+    )?;
+    report.run(
+        row(
+            "Growth: written for one LOCK among 10,000",
+            "bytes",
+            ONE_OPERATION,
+            5,
+        ),
+        locked.each(lock_bytes),
+    )?;
     drop(locked);
 
     let ruled = Pair::new(files_with_rules);
-    report.run(row("Growth: PROPFIND under 10,000 rules", "ms", WHOLE_JOB, 21), ruled.each(listing))?;
+    report.run(
+        row("Growth: PROPFIND under 10,000 rules", "ms", WHOLE_JOB, 21),
+        ruled.each(listing),
+    )?;
     drop(ruled);
 
     let issued = Pair::new(certificates_on_both_cas);
-    report.run(row("Growth: ca retire with 10,000 certificates", "ms", WHOLE_JOB, 5), issued.each(retire))?;
+    report.run(
+        row(
+            "Growth: ca retire with 10,000 certificates",
+            "ms",
+            WHOLE_JOB,
+            5,
+        ),
+        issued.each(retire),
+    )?;
     drop(issued);
 
     let revoked = Pair::new(revocations);
-    report.run(row("Growth: idle CPU with 10,000 revoked", "ms/s", ONE_OPERATION, 5), revoked.each(idle_cpu))
+    report.run(
+        row(
+            "Growth: idle CPU with 10,000 revoked",
+            "ms/s",
+            ONE_OPERATION,
+            5,
+        ),
+        revoked.each(idle_cpu),
+    )
 }
 
 impl Pair {
     fn new(prepare: fn(usize) -> Result<Subject>) -> Self {
-        Self { prepare, subjects: Default::default() }
+        Self {
+            prepare,
+            subjects: Default::default(),
+        }
     }
 
     fn each(&self, measure: fn(&Subject) -> Result<f64>) -> Contestants<'_> {
@@ -65,7 +110,8 @@ impl Pair {
             let subject = &self.subjects[index];
             Box::new(move || match subject.get() {
                 Some(subject) => measure(subject),
-                None => (self.prepare)(count).and_then(|prepared| measure(subject.get_or_init(|| prepared))),
+                None => (self.prepare)(count)
+                    .and_then(|prepared| measure(subject.get_or_init(|| prepared))),
             }) as _
         };
         vec![("", contestant(0, 10_000)), ("1,000:", contestant(1, 1000))]
@@ -74,26 +120,45 @@ impl Pair {
 
 impl Subject {
     fn new(server: Davkeep, count: usize) -> Self {
-        Self { client: server.admin(), server, count, operations: Cell::new(0) }
+        Self {
+            client: server.admin(),
+            server,
+            count,
+            operations: Cell::new(0),
+        }
     }
 }
 
 fn locked_files(count: usize) -> Result<Subject> {
-    let subject = Subject::new(Davkeep::configured("limits.locks_per_caller = 20000", FLAGS), count);
+    let subject = Subject::new(
+        Davkeep::configured("limits.locks_per_caller = 20000", FLAGS),
+        count,
+    );
     for index in 0..count {
-        subject.server.write(&format!("files/listed/file-{index}"), "");
-        subject.client.send("LOCK", &format!("/listed/file-{index}"), &[], LOCK).is(200);
+        subject
+            .server
+            .write(&format!("files/listed/file-{index}"), "");
+        subject
+            .client
+            .send("LOCK", &format!("/listed/file-{index}"), &[], LOCK)
+            .is(200);
     }
     Ok(subject)
 }
 
 /// Each file has a rule of its own, and all are for one caller.
 fn files_with_rules(count: usize) -> Result<Subject> {
-    let rule =
-        |index| format!("[[allow]]\nwho = \"cert:reader\"\npath = \"/listed/file-{index}\"\naccess = \"read\"\n");
+    let rule = |index| {
+        format!(
+            "[[allow]]\nwho = \"cert:reader\"\npath = \"/listed/file-{index}\"\naccess = \"read\"\n"
+        )
+    };
     let server = Davkeep::configured(&(0..count).map(rule).collect::<String>(), FLAGS);
     (0..count).for_each(|index| server.write(&format!("files/listed/file-{index}"), ""));
-    Ok(Subject { client: server.issue("reader", &[]), ..Subject::new(server, count) })
+    Ok(Subject {
+        client: server.issue("reader", &[]),
+        ..Subject::new(server, count)
+    })
 }
 
 /// Half are from the old CA and half from the new, under other names.
@@ -121,15 +186,25 @@ fn revocations(count: usize) -> Result<Subject> {
 fn listing(subject: &Subject) -> Result<f64> {
     let mut body = Vec::new();
     let seconds = timed(|| {
-        body = subject.client.send("PROPFIND", "/listed/", &[("depth", "1")], "").is(207).body;
+        body = subject
+            .client
+            .send("PROPFIND", "/listed/", &[("depth", "1")], "")
+            .is(207)
+            .body;
         Ok(())
     })?;
-    ensure!(String::from_utf8(body)?.matches("<D:response>").count() == subject.count + 1, "the listing is incomplete");
+    ensure!(
+        String::from_utf8(body)?.matches("<D:response>").count() == subject.count + 1,
+        "the listing is incomplete"
+    );
     Ok(seconds * 1000.0)
 }
 
 fn lock(subject: &Subject) -> Result<f64> {
-    let path = format!("/more-{}", subject.operations.replace(subject.operations.get() + 1));
+    let path = format!(
+        "/more-{}",
+        subject.operations.replace(subject.operations.get() + 1)
+    );
     Ok(timed(|| Ok(subject.client.send("LOCK", &path, &[], LOCK).is(201)))? * 1000.0)
 }
 
@@ -151,7 +226,10 @@ fn retire(subject: &Subject) -> Result<f64> {
         stranded = Certificates::open(&copy)?.retire()?.len();
         Ok(())
     })?;
-    ensure!(stranded == subject.count / 2, "{stranded} certificates are reported");
+    ensure!(
+        stranded == subject.count / 2,
+        "{stranded} certificates are reported"
+    );
     fs::remove_dir_all(copy)?;
     Ok(seconds * 1000.0)
 }

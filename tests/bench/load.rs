@@ -32,26 +32,48 @@ type Buffered = BufReader<TcpStream>;
 
 impl Target {
     pub(crate) fn new(connection: &Connection) -> Result<Self> {
-        let (cipher_suites, kx_groups) =
-            (vec![aws_lc_rs::cipher_suite::TLS13_AES_128_GCM_SHA256], vec![aws_lc_rs::kx_group::X25519]);
+        let (cipher_suites, kx_groups) = (
+            vec![aws_lc_rs::cipher_suite::TLS13_AES_128_GCM_SHA256],
+            vec![aws_lc_rs::kx_group::X25519],
+        );
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(pem::read_certificates(&connection.ca)?);
-        let pair = SingleCertAndKey::from(pem::read_certified_key(&connection.client_cert, &connection.client_key)?);
+        let pair = SingleCertAndKey::from(pem::read_certified_key(
+            &connection.client_cert,
+            &connection.client_key,
+        )?);
         let mut config = ClientConfig::builder_with_provider(
-            CryptoProvider { cipher_suites, kx_groups, ..aws_lc_rs::default_provider() }.into(),
+            CryptoProvider {
+                cipher_suites,
+                kx_groups,
+                ..aws_lc_rs::default_provider()
+            }
+            .into(),
         )
         .with_protocol_versions(&[&rustls::version::TLS13])?
         .with_root_certificates(roots)
         .with_client_cert_resolver(Arc::new(pair));
         config.resumption = Resumption::disabled();
-        Ok(Self { address: connection.url.replace("https://", ""), tls: Arc::new(config).into() })
+        Ok(Self {
+            address: connection.url.replace("https://", ""),
+            tls: Arc::new(config).into(),
+        })
     }
 
     pub(crate) async fn connect(&self, buffer: usize) -> Result<Stream> {
         let socket = TcpStream::connect(&self.address).await?;
         socket.set_nodelay(true)?;
-        let stream = self.tls.connect("127.0.0.1".try_into()?, BufReader::with_capacity(buffer, socket)).await?;
-        Ok(Stream { inner: BufReader::with_capacity(16 << 10, stream), line: String::new() })
+        let stream = self
+            .tls
+            .connect(
+                "127.0.0.1".try_into()?,
+                BufReader::with_capacity(buffer, socket),
+            )
+            .await?;
+        Ok(Stream {
+            inner: BufReader::with_capacity(16 << 10, stream),
+            line: String::new(),
+        })
     }
 }
 
@@ -63,18 +85,31 @@ impl Stream {
         (body, times): (&[u8], usize),
         mut sink: impl FnMut(&[u8]),
     ) -> Result<()> {
-        let head = format!("{head}\r\nHost: 127.0.0.1\r\nContent-Length: {}\r\n\r\n", body.len() * times);
-        self.inner.write_all(&[head.as_bytes(), body].concat()).await?;
+        let head = format!(
+            "{head}\r\nHost: 127.0.0.1\r\nContent-Length: {}\r\n\r\n",
+            body.len() * times
+        );
+        self.inner
+            .write_all(&[head.as_bytes(), body].concat())
+            .await?;
         for _ in 1..times {
             self.inner.write_all(body).await?;
         }
         self.inner.flush().await?;
 
-        ensure!(self.line().await?.starts_with("HTTP/1.1 2"), "the reply is {}", self.line);
+        ensure!(
+            self.line().await?.starts_with("HTTP/1.1 2"),
+            "the reply is {}",
+            self.line
+        );
         let (mut len, mut is_chunked) = (0, false);
         while let Some((name, value)) = self.line().await?.split_once(": ") {
             is_chunked |= name.eq_ignore_ascii_case("transfer-encoding");
-            len = if name.eq_ignore_ascii_case("content-length") { value.parse()? } else { len };
+            len = if name.eq_ignore_ascii_case("content-length") {
+                value.parse()?
+            } else {
+                len
+            };
         }
         while is_chunked {
             let len = usize::from_str_radix(self.line().await?, 16)?;
@@ -94,7 +129,9 @@ impl Stream {
     async fn read(&mut self, mut left: usize, sink: &mut impl FnMut(&[u8])) -> Result<()> {
         while left > 0 {
             let piece = self.inner.fill_buf().await?;
-            let len @ 1.. = piece.len().min(left) else { bail!("the body was cut short") };
+            let len @ 1.. = piece.len().min(left) else {
+                bail!("the body was cut short")
+            };
             sink(&piece[..len]);
             self.inner.consume(len);
             left -= len;
@@ -105,7 +142,10 @@ impl Stream {
 
 /// Runs a future on this thread alone, which leaves the other cores to the server.
 pub(crate) fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?
+        .block_on(work)
 }
 
 /// How often per second `workers` of `step` get done together, each on a connection of its own.
@@ -115,7 +155,9 @@ pub(crate) fn rate(
     step: impl AsyncFn(&mut Stream, usize) -> Result<()>,
 ) -> Result<f64> {
     block_on(async {
-        let streams = futures_util::future::try_join_all((0..workers).map(|_| target.connect(8 << 10))).await?;
+        let streams =
+            futures_util::future::try_join_all((0..workers).map(|_| target.connect(8 << 10)))
+                .await?;
         let (start, step) = (Instant::now(), &step);
         let work = |(worker, mut stream): (usize, Stream)| async move {
             let mut done = 0u32;
@@ -125,7 +167,8 @@ pub(crate) fn rate(
             }
             anyhow::Ok(done)
         };
-        let counts = futures_util::future::try_join_all(streams.into_iter().enumerate().map(work)).await?;
+        let counts =
+            futures_util::future::try_join_all(streams.into_iter().enumerate().map(work)).await?;
         Ok(f64::from(counts.iter().sum::<u32>()) / start.elapsed().as_secs_f64())
     })
 }

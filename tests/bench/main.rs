@@ -15,7 +15,10 @@ use anyhow::{Result, ensure};
 use crate::report::Report;
 
 fn main() -> Result<()> {
-    ensure!(!cfg!(debug_assertions), "a debug build measures nothing; run `make bench`");
+    ensure!(
+        !cfg!(debug_assertions),
+        "a debug build measures nothing; run `make bench`"
+    );
     let mut report = Report::new(std::env::args().skip(1).collect());
     server::measure(&mut report)?;
     growth::measure(&mut report)?;

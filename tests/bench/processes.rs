@@ -18,7 +18,9 @@ pub(crate) struct Usage {
 
 /// The memory of a process group in MiB, with each shared page counted in shares (PSS).
 pub(crate) fn memory_of_group(group: u32) -> f64 {
-    members(group).filter_map(|pid| mib(pid, "smaps_rollup", "Pss:")).sum()
+    members(group)
+        .filter_map(|pid| mib(pid, "smaps_rollup", "Pss:"))
+        .sum()
 }
 
 /// The CPU time that a process group has used so far, in seconds.
@@ -29,7 +31,11 @@ pub(crate) fn cpu_of_group(group: u32) -> f64 {
 /// All that a process has written so far, to files and to sockets.
 pub(crate) fn bytes_written(pid: u32) -> Result<f64> {
     let counters = fs::read_to_string(format!("/proc/{pid}/io"))?;
-    Ok(counters.lines().find_map(|line| line.strip_prefix("wchar: ")).context("Linux does not report it")?.parse()?)
+    Ok(counters
+        .lines()
+        .find_map(|line| line.strip_prefix("wchar: "))
+        .context("Linux does not report it")?
+        .parse()?)
 }
 
 /// Watches every process of `program` while `work` runs.
@@ -38,13 +44,18 @@ pub(crate) fn watch<T>(program: &Path, work: impl FnOnce() -> Result<T>) -> Resu
     let sample = || {
         let (mut cpu, mut peak_mib) = (HashMap::new(), 0f64);
         while !done.load(Ordering::Relaxed) {
-            for pid in all().filter(|pid| fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|exe| exe == program)) {
+            for pid in all().filter(|pid| {
+                fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|exe| exe == program)
+            }) {
                 cpu.extend(cpu_seconds(pid).map(|seconds| (pid, seconds)));
                 peak_mib = peak_mib.max(mib(pid, "status", "VmHWM:").unwrap_or_default());
             }
             std::thread::sleep(Duration::from_millis(10));
         }
-        Usage { cpu_seconds: cpu.values().sum(), peak_mib }
+        Usage {
+            cpu_seconds: cpu.values().sum(),
+            peak_mib,
+        }
     };
     std::thread::scope(|scope| {
         let (sampler, outcome) = (scope.spawn(sample), work());
@@ -55,7 +66,9 @@ pub(crate) fn watch<T>(program: &Path, work: impl FnOnce() -> Result<T>) -> Resu
 
 fn all() -> impl Iterator<Item = Pid> {
     let entries = fs::read_dir("/proc").into_iter().flatten();
-    entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).map(Pid::from_raw)
+    entries
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+        .map(Pid::from_raw)
 }
 
 fn members(group: u32) -> impl Iterator<Item = Pid> {
@@ -77,6 +90,12 @@ fn cpu_seconds(_: Pid) -> Option<f64> {
 fn mib(pid: Pid, file: &str, key: &str) -> Option<f64> {
     let text = fs::read_to_string(format!("/proc/{pid}/{file}")).ok()?;
     Some(
-        text.lines().find_map(|line| line.strip_prefix(key)?.trim().strip_suffix(" kB")?.parse::<f64>().ok())? / 1024.0,
+        text.lines().find_map(|line| {
+            line.strip_prefix(key)?
+                .trim()
+                .strip_suffix(" kB")?
+                .parse::<f64>()
+                .ok()
+        })? / 1024.0,
     )
 }

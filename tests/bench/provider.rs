@@ -20,18 +20,33 @@ use crate::report::{Contestants, Report, Row};
 const SALT: &str = "000102030405060708090a0b0c0d0e0f";
 
 pub(crate) fn measure(report: &mut Report) -> Result<()> {
-    let row = |name, unit, target, rounds| Row { name, unit, target, rounds };
+    let row = |name, unit, target, rounds| Row {
+        name,
+        unit,
+        target,
+        rounds,
+    };
     let both = |measure: fn(&str) -> Result<f64>| -> Contestants {
         vec![
             ("", Box::new(move || measure("bench-remotefs"))),
             ("local_file", Box::new(move || measure("bench-local"))),
         ]
     };
-    report.run(row("Apply of 500 files", "s", AtMost(0.85), 5), both(apply_files))?;
-    report.run(row("Plan of 500 unchanged files", "s", AtMost(0.65), 3), both(plan_files))?;
+    report.run(
+        row("Apply of 500 files", "s", AtMost(0.85), 5),
+        both(apply_files),
+    )?;
+    report.run(
+        row("Plan of 500 unchanged files", "s", AtMost(0.65), 3),
+        both(plan_files),
+    )?;
     // The small case is noisy and quick, so it gets the mean of several runs.
     let cpu = |files: &'static str, runs: u32| {
-        Box::new(move || (0..runs).map(|_| Ok(cpu_to_apply(files)? / f64::from(runs))).sum())
+        Box::new(move || {
+            (0..runs)
+                .map(|_| Ok(cpu_to_apply(files)? / f64::from(runs)))
+                .sum()
+        })
     };
     report.run(
         row("Provider CPU for 5,000 files", "s", AtMost(11.0), 1),
@@ -44,22 +59,37 @@ pub(crate) fn measure(report: &mut Report) -> Result<()> {
         used.cpu_seconds
     };
     let memory = |limit: f64| -> Contestants {
-        vec![("", Box::new(|| Ok(peak.take()))), ("the limit", Box::new(move || Ok(limit)))]
+        vec![
+            ("", Box::new(|| Ok(peak.take()))),
+            ("the limit", Box::new(move || Ok(limit))),
+        ]
     };
-    let salted: Contestants =
-        vec![("", Box::new(|| plan_salted().map(noting_memory))), ("50 runs of Argon2", Box::new(argon2_runs))];
+    let salted: Contestants = vec![
+        ("", Box::new(|| plan_salted().map(noting_memory))),
+        ("50 runs of Argon2", Box::new(argon2_runs)),
+    ];
     // Two runs per file would make it 2.
-    report.run(row("Provider CPU to plan 50 salted files", "s", AtMost(1.5), 1), salted)?;
-    report.run(row("Provider memory for 50 salted files", "MiB", AtMost(1.0), 1), memory(256.0))?;
+    report.run(
+        row("Provider CPU to plan 50 salted files", "s", AtMost(1.5), 1),
+        salted,
+    )?;
+    report.run(
+        row("Provider memory for 50 salted files", "MiB", AtMost(1.0), 1),
+        memory(256.0),
+    )?;
 
     let folder = tempfile::tempdir()?;
     let large = |name: &str, mib: usize| -> Result<_> {
         let path = folder.path().join(name);
         let mut file = File::create(&path)?;
-        (0..if report.wants(name) { mib } else { 0 }).try_for_each(|_| file.write_all(&[b'z'; 1 << 20]))?;
+        (0..if report.wants(name) { mib } else { 0 })
+            .try_for_each(|_| file.write_all(&[b'z'; 1 << 20]))?;
         Ok(file.sync_all().map(|()| path)?)
     };
-    let (webdav, sftp) = (large("1 GiB file_content", 1024)?, large("256 MiB over SFTP", 256)?);
+    let (webdav, sftp) = (
+        large("1 GiB file_content", 1024)?,
+        large("256 MiB over SFTP", 256)?,
+    );
     let upload: Contestants = vec![
         (
             "",
@@ -71,20 +101,45 @@ pub(crate) fn measure(report: &mut Report) -> Result<()> {
                 Ok(seconds)
             }),
         ),
-        ("curl or SHA-512", Box::new(|| Ok(curl_upload(&webdav)?.max(sha512_pass(&webdav)?)))),
+        (
+            "curl or SHA-512",
+            Box::new(|| Ok(curl_upload(&webdav)?.max(sha512_pass(&webdav)?))),
+        ),
         ("curl", Box::new(|| curl_upload(&webdav))),
         ("SHA-512", Box::new(|| sha512_pass(&webdav))),
     ];
-    report.run(row("Apply of a 1 GiB file_content", "s", AtMost(1.5), 5), upload)?;
-    report.run(row("Provider memory for a 1 GiB file_content", "MiB", AtMost(1.0), 1), memory(64.0))?;
+    report.run(
+        row("Apply of a 1 GiB file_content", "s", AtMost(1.5), 5),
+        upload,
+    )?;
+    report.run(
+        row(
+            "Provider memory for a 1 GiB file_content",
+            "MiB",
+            AtMost(1.0),
+            1,
+        ),
+        memory(64.0),
+    )?;
 
     let sshd = Sshd::start();
     let speeds: Contestants = vec![
         ("", Box::new(|| our_sftp(&sshd, &sftp, &noting_memory))),
         ("sftp", Box::new(|| openssh_sftp(&sshd, &sftp))),
     ];
-    report.run(row("Upload of 256 MiB over SFTP", "MiB/s", AtLeast(0.8), 3), speeds)?;
-    report.run(row("Provider memory for 256 MiB over SFTP", "MiB", AtMost(1.0), 1), memory(64.0))
+    report.run(
+        row("Upload of 256 MiB over SFTP", "MiB/s", AtLeast(0.8), 3),
+        speeds,
+    )?;
+    report.run(
+        row(
+            "Provider memory for 256 MiB over SFTP",
+            "MiB",
+            AtMost(1.0),
+            1,
+        ),
+        memory(64.0),
+    )
 }
 
 /// With the server as users run it: every upload is synced.
@@ -113,7 +168,10 @@ fn cpu_to_apply(files: &str) -> Result<f64> {
 fn apply_files(scenario: &str) -> Result<f64> {
     let bed = bed(scenario)?;
     timed(|| {
-        ensure!(apply(&bed)?.actions.len() == 500, "not every file was created");
+        ensure!(
+            apply(&bed)?.actions.len() == 500,
+            "not every file was created"
+        );
         Ok(())
     })
 }
@@ -145,7 +203,8 @@ fn plan_salted() -> Result<Usage> {
 }
 
 fn argon2_runs() -> Result<f64> {
-    let params = argon2::Params::new(32 << 10, 3, 4, Some(32)).map_err(|error| anyhow!("{error}"))?;
+    let params =
+        argon2::Params::new(32 << 10, 3, 4, Some(32)).map_err(|error| anyhow!("{error}"))?;
     let argon2 = argon2::Argon2::new(argon2::Algorithm::Argon2id, argon2::Version::V0x13, params);
     timed(|| {
         (0..50)
@@ -161,12 +220,20 @@ fn curl_upload(path: &Path) -> Result<f64> {
         .arg(&server.ca)
         .arg("--cert")
         .arg(&server.client_cert);
-    timed(|| Ok(run(curl.arg("--key").arg(&server.client_key).arg("-T").arg(path).arg(format!("{}/file", server.url)))))
+    timed(|| {
+        Ok(run(curl
+            .arg("--key")
+            .arg(&server.client_key)
+            .arg("-T")
+            .arg(path)
+            .arg(format!("{}/file", server.url))))
+    })
 }
 
 fn sha512_pass(path: &Path) -> Result<f64> {
     timed(|| {
-        let (mut file, mut hasher, mut buffer) = (File::open(path)?, Sha512::new(), vec![0; 256 << 10]);
+        let (mut file, mut hasher, mut buffer) =
+            (File::open(path)?, Sha512::new(), vec![0; 256 << 10]);
         while let len @ 1.. = file.read(&mut buffer)? {
             hasher.update(&buffer[..len]);
         }
@@ -177,31 +244,58 @@ fn sha512_pass(path: &Path) -> Result<f64> {
 /// The time between Terraform's own marks around the resource: connecting, the digest, the upload and its sync.
 fn our_sftp(sshd: &Sshd, path: &Path, note: &dyn Fn(Usage) -> f64) -> Result<f64> {
     let (bed, mut stdout) = (bed("file")?, String::new());
-    bed.set_var("sftp", sshd.block(&json!({})).to_string()).set_var("local_file", path);
-    note(usage(|| apply(&bed).map(|outcome| stdout = outcome.stdout))?);
+    bed.set_var("sftp", sshd.block(&json!({})).to_string())
+        .set_var("local_file", path);
+    note(usage(|| {
+        apply(&bed).map(|outcome| stdout = outcome.stdout)
+    })?);
     let mark = |kind: &str| -> Option<f64> {
-        let message: serde_json::Value = serde_json::from_str(stdout.lines().find(|line| line.contains(kind))?).ok()?;
+        let message: serde_json::Value =
+            serde_json::from_str(stdout.lines().find(|line| line.contains(kind))?).ok()?;
         message["@timestamp"]
             .as_str()?
             .get(11..26)?
             .split(':')
-            .try_fold(0.0, |total, part| Some(total * 60.0 + part.parse::<f64>().ok()?))
+            .try_fold(0.0, |total, part| {
+                Some(total * 60.0 + part.parse::<f64>().ok()?)
+            })
     };
-    let (start, end) =
-        mark("\"apply_start\"").zip(mark("\"apply_complete\"")).ok_or_else(|| anyhow!("Terraform printed no marks"))?;
+    let (start, end) = mark("\"apply_start\"")
+        .zip(mark("\"apply_complete\""))
+        .ok_or_else(|| anyhow!("Terraform printed no marks"))?;
     check_and_remove(sshd).map(|()| 256.0 / (end - start).rem_euclid(86_400.0))
 }
 
 /// With its sync, and with the cipher that we choose.
 fn openssh_sftp(sshd: &Sshd, path: &Path) -> Result<f64> {
-    fs::write(sshd.path("known_hosts"), format!("127.0.0.1 {}\n", sshd.public("ed25519")))?;
-    fs::write(sshd.path("batch"), format!("put -f \"{}\" {}\n", path.display(), sshd.path("root/file").display()))?;
-    let seconds =
-        timed(|| Ok(run(sshd.client("sftp").args(["-c", "aes128-gcm@openssh.com", "-b", "batch", "127.0.0.1"]))))?;
+    fs::write(
+        sshd.path("known_hosts"),
+        format!("127.0.0.1 {}\n", sshd.public("ed25519")),
+    )?;
+    fs::write(
+        sshd.path("batch"),
+        format!(
+            "put -f \"{}\" {}\n",
+            path.display(),
+            sshd.path("root/file").display()
+        ),
+    )?;
+    let seconds = timed(|| {
+        Ok(run(sshd.client("sftp").args([
+            "-c",
+            "aes128-gcm@openssh.com",
+            "-b",
+            "batch",
+            "127.0.0.1",
+        ])))
+    })?;
     check_and_remove(sshd).map(|()| 256.0 / seconds)
 }
 
 fn check_and_remove(sshd: &Sshd) -> Result<()> {
-    ensure!(fs::metadata(sshd.path("root/file"))?.len() == 256 << 20, "the stored file is wrong");
+    ensure!(
+        fs::metadata(sshd.path("root/file"))?.len() == 256 << 20,
+        "the stored file is wrong"
+    );
     Ok(fs::remove_file(sshd.path("root/file"))?)
 }

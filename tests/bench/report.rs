@@ -41,7 +41,12 @@ impl Report {
             "| Measure | davkeep | Against | Ratio | Target | Others |\n| --- | --- | --- | --- | --- | --- |\n"
                 .to_owned();
         print!("{table}");
-        Self { filters, writes_rows, table, bars: Vec::new() }
+        Self {
+            filters,
+            writes_rows,
+            table,
+            bars: Vec::new(),
+        }
     }
 
     pub(crate) fn wants(&self, name: &str) -> bool {
@@ -55,15 +60,25 @@ impl Report {
         }
         let mut samples = vec![Vec::new(); contestants.len()];
         for round in 0..row.rounds {
-            for index in (0..contestants.len()).map(|index| (index + round) % samples.len()).collect::<Vec<_>>() {
+            for index in (0..contestants.len())
+                .map(|index| (index + round) % samples.len())
+                .collect::<Vec<_>>()
+            {
                 let (name, measure) = &mut contestants[index];
                 samples[index].push(measure().with_context(|| format!("{}: {name}", row.name))?);
             }
         }
-        samples.iter_mut().for_each(|values| values.sort_by(f64::total_cmp));
+        samples
+            .iter_mut()
+            .for_each(|values| values.sort_by(f64::total_cmp));
         let median = |index: usize| samples[index][row.rounds / 2];
         let figure = |index: usize| match &samples[index][..] {
-            [low, .., high] if low != high => format!("{} ({}–{})", short(median(index)), short(*low), short(*high)),
+            [low, .., high] if low != high => format!(
+                "{} ({}–{})",
+                short(median(index)),
+                short(*low),
+                short(*high)
+            ),
             _ => short(median(index)),
         };
         let ratio = median(0) / median(1);
@@ -71,8 +86,9 @@ impl Report {
             Target::AtLeast(least) => (ratio >= least, format!("≥ {least}"), ratio),
             Target::AtMost(most) => (ratio <= most, format!("≤ {most}"), 1.0 / ratio),
         };
-        let others: Vec<String> =
-            (2..samples.len()).map(|index| format!("{} {}", contestants[index].0, short(median(index)))).collect();
+        let others: Vec<String> = (2..samples.len())
+            .map(|index| format!("{} {}", contestants[index].0, short(median(index))))
+            .collect();
         let (peer, verdict) = (contestants[1].0, if is_met { "met" } else { "**missed**" });
         let line = format!(
             "| {}, {} | {} | {peer} {} | {ratio:.2} | {target}, {verdict} | {} |\n",
@@ -85,24 +101,38 @@ impl Report {
         print!("{line}");
         self.table += &line;
         if ["nginx", "Apache", "local_file", "sftp"].contains(&peer) {
-            self.bars.push((format!("{} / {peer}", row.name), advantage, is_met));
+            self.bars
+                .push((format!("{} / {peer}", row.name), advantage, is_met));
         }
         Ok(())
     }
 
     pub(crate) fn publish(self) -> Result<()> {
-        let (path, cores) = (repository().join("docs/performance.md"), std::thread::available_parallelism()?);
+        let (path, cores) = (
+            repository().join("docs/performance.md"),
+            std::thread::available_parallelism()?,
+        );
         let page = fs::read_to_string(&path)?;
         let (before, after) = page
             .split_once(START)
             .and_then(|(before, rest)| Some((before, rest.split_once(END)?.1)))
             .context("the page has lost its markers")?;
         if !self.filters.is_empty() {
-            return if self.writes_rows { Ok(fs::write(path, self.with_new_rows(&page))?) } else { Ok(()) };
+            return if self.writes_rows {
+                Ok(fs::write(path, self.with_new_rows(&page))?)
+            } else {
+                Ok(())
+            };
         }
         let cpu = fs::read_to_string("/proc/cpuinfo")?
             .lines()
-            .find_map(|line| Some(line.strip_prefix("model name")?.trim_start_matches(['\t', ':', ' ']).to_owned()));
+            .find_map(|line| {
+                Some(
+                    line.strip_prefix("model name")?
+                        .trim_start_matches(['\t', ':', ' '])
+                        .to_owned(),
+                )
+            });
         fs::write(
             path,
             format!(
@@ -111,16 +141,25 @@ impl Report {
                 self.table
             ),
         )?;
-        Ok(fs::write(repository().join("docs/performance.svg"), self.chart()?)?)
+        Ok(fs::write(
+            repository().join("docs/performance.svg"),
+            self.chart()?,
+        )?)
     }
 
     /// A row replaces the one of its name, or else ends the table.
     fn with_new_rows(&self, page: &str) -> String {
         let mut lines: Vec<&str> = page.lines().collect();
         for row in self.table.lines() {
-            match lines.iter().position(|line| line.split('|').nth(1) == row.split('|').nth(1)) {
+            match lines
+                .iter()
+                .position(|line| line.split('|').nth(1) == row.split('|').nth(1))
+            {
                 Some(index) => lines[index] = row,
-                None => lines.insert(lines.iter().position(|line| *line == END).unwrap_or(1) - 1, row),
+                None => lines.insert(
+                    lines.iter().position(|line| *line == END).unwrap_or(1) - 1,
+                    row,
+                ),
             }
         }
         lines.join("\n") + "\n"
@@ -128,8 +167,9 @@ impl Report {
 
     /// Bars from parity, on a logarithmic scale.
     fn chart(&self) -> Result<String> {
-        let (height, x) =
-            (self.bars.len() * 26 + 70, |advantage: f64| 500.0 + 70.0 * advantage.clamp(0.25, 16.0).log2());
+        let (height, x) = (self.bars.len() * 26 + 70, |advantage: f64| {
+            500.0 + 70.0 * advantage.clamp(0.25, 16.0).log2()
+        });
         let mut svg = format!(
             "<svg xmlns=\"http://www.w3.org/2000/svg\" viewBox=\"0 0 860 {height}\" font-family=\"sans-serif\" font-size=\"13\">\n\
              <rect width=\"100%\" height=\"100%\" fill=\"white\"/>\n\
@@ -151,7 +191,12 @@ impl Report {
                 "<text x=\"8\" y=\"{}\">{name}</text><path d=\"M500 {y}H{end:.0}\" stroke=\"{colour}\" stroke-width=\"16\"/>",
                 y + 4
             )?;
-            writeln!(svg, "<text x=\"{:.0}\" y=\"{}\">{advantage:.2}</text>", end.max(500.0) + 6.0, y + 4)?;
+            writeln!(
+                svg,
+                "<text x=\"{:.0}\" y=\"{}\">{advantage:.2}</text>",
+                end.max(500.0) + 6.0,
+                y + 4
+            )?;
         }
         Ok(svg + "</svg>\n")
     }

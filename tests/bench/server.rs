@@ -23,8 +23,19 @@ const LISTING: &[u8] =
 
 pub(crate) fn measure(report: &mut Report) -> Result<()> {
     // First, while the disk is quiet.
-    let starts: Contestants = vec![("", Box::new(|| start(true))), ("nginx", Box::new(|| start(false)))];
-    report.run(Row { name: "Start to first reply", unit: "ms", target: AtMost(1.0), rounds: 15 }, starts)?;
+    let starts: Contestants = vec![
+        ("", Box::new(|| start(true))),
+        ("nginx", Box::new(|| start(false))),
+    ];
+    report.run(
+        Row {
+            name: "Start to first reply",
+            unit: "ms",
+            target: AtMost(1.0),
+            rounds: 15,
+        },
+        starts,
+    )?;
 
     let peers = [
         ("davkeep", Peer::prepare().davkeep(AS_THE_PEERS)),
@@ -36,8 +47,12 @@ pub(crate) fn measure(report: &mut Report) -> Result<()> {
         fs::write(peer.root().join("small"), SMALL)?;
         for count in [10_000, 100_000] {
             fs::create_dir(peer.root().join(count.to_string()))?;
-            if LISTINGS.iter().any(|name| report.wants(name)) && (count == 10_000 || std::ptr::eq(peer, &peers[0].1)) {
-                (0..count).try_for_each(|index| fs::write(peer.root().join(format!("{count}/file-{index}")), ""))?;
+            if LISTINGS.iter().any(|name| report.wants(name))
+                && (count == 10_000 || std::ptr::eq(peer, &peers[0].1))
+            {
+                (0..count).try_for_each(|index| {
+                    fs::write(peer.root().join(format!("{count}/file-{index}")), "")
+                })?;
             }
         }
     }
@@ -48,41 +63,103 @@ pub(crate) fn measure(report: &mut Report) -> Result<()> {
             .map(|(name, peer)| (*name, Box::new(move || measure(peer)) as _))
             .collect()
     };
-    let (all, row) = (&[0, 1, 2, 3], |name, unit, target| Row { name, unit, target, rounds: 3 });
+    let (all, row) = (&[0, 1, 2, 3], |name, unit, target| Row {
+        name,
+        unit,
+        target,
+        rounds: 3,
+    });
 
-    report
-        .run(Row { rounds: 11, ..row("4 KiB GET on 64 connections", "per s", AtLeast(1.0)) }, each(all, small_gets))?;
-    report.run(Row { rounds: 5, ..row("Server CPU per GET", "µs", AtMost(1.0)) }, each(all, cpu_per_get))?;
-    report.run(Row { rounds: 1, ..row("Memory under that load", "MiB", AtMost(1.0)) }, each(all, memory))?;
-    report.run(row("A handshake per request", "per s", AtLeast(1.0)), each(all, handshakes))?;
-    report.run(Row { rounds: 7, ..row("4 KiB PUT", "per s", AtLeast(1.2)) }, each(all, small_puts))?;
-    report.run(Row { rounds: 7, ..row("1 GiB PUT", "MiB/s", AtLeast(1.2)) }, each(all, large_put))?;
-    report.run(row("1 GiB GET", "MiB/s", AtLeast(1.0)), each(all, large_get))?;
     report.run(
-        Row { rounds: 9, ..row(LISTINGS[0], "ms", AtMost(0.5)) },
+        Row {
+            rounds: 11,
+            ..row("4 KiB GET on 64 connections", "per s", AtLeast(1.0))
+        },
+        each(all, small_gets),
+    )?;
+    report.run(
+        Row {
+            rounds: 5,
+            ..row("Server CPU per GET", "µs", AtMost(1.0))
+        },
+        each(all, cpu_per_get),
+    )?;
+    report.run(
+        Row {
+            rounds: 1,
+            ..row("Memory under that load", "MiB", AtMost(1.0))
+        },
+        each(all, memory),
+    )?;
+    report.run(
+        row("A handshake per request", "per s", AtLeast(1.0)),
+        each(all, handshakes),
+    )?;
+    report.run(
+        Row {
+            rounds: 7,
+            ..row("4 KiB PUT", "per s", AtLeast(1.2))
+        },
+        each(all, small_puts),
+    )?;
+    report.run(
+        Row {
+            rounds: 7,
+            ..row("1 GiB PUT", "MiB/s", AtLeast(1.2))
+        },
+        each(all, large_put),
+    )?;
+    report.run(
+        row("1 GiB GET", "MiB/s", AtLeast(1.0)),
+        each(all, large_get),
+    )?;
+    report.run(
+        Row {
+            rounds: 9,
+            ..row(LISTINGS[0], "ms", AtMost(0.5))
+        },
         each(&[0, 2, 3, 1], |peer| listing(peer, 10_000)),
     )?;
     let ours = &peers[0].1;
-    let sizes: Contestants =
-        vec![("", Box::new(|| listing(ours, 100_000))), ("10,000:", Box::new(|| listing(ours, 10_000)))];
-    report.run(Row { rounds: 9, ..row(LISTINGS[1], "ms", AtMost(12.0)) }, sizes)?;
+    let sizes: Contestants = vec![
+        ("", Box::new(|| listing(ours, 100_000))),
+        ("10,000:", Box::new(|| listing(ours, 10_000))),
+    ];
+    report.run(
+        Row {
+            rounds: 9,
+            ..row(LISTINGS[1], "ms", AtMost(12.0))
+        },
+        sizes,
+    )?;
     drop(peers);
 
     let durable = Peer::prepare().davkeep(&["--no-access-log"]);
-    let disk: Contestants =
-        vec![("", Box::new(|| small_puts(&durable))), ("a bare loop", Box::new(|| bare_durable_writes(&durable)))];
-    report.run(row("Durable 4 KiB PUT, 32 at once", "per s", AtLeast(0.8)), disk)
+    let disk: Contestants = vec![
+        ("", Box::new(|| small_puts(&durable))),
+        ("a bare loop", Box::new(|| bare_durable_writes(&durable))),
+    ];
+    report.run(
+        row("Durable 4 KiB PUT, 32 at once", "per s", AtLeast(0.8)),
+        disk,
+    )
 }
 
 async fn get_small(stream: &mut Stream) -> Result<()> {
     let mut body = Vec::with_capacity(SMALL.len());
-    stream.exchange("GET /small HTTP/1.1", NO_BODY, |piece| body.extend_from_slice(piece)).await?;
+    stream
+        .exchange("GET /small HTTP/1.1", NO_BODY, |piece| {
+            body.extend_from_slice(piece)
+        })
+        .await?;
     ensure!(body == SMALL, "the body is wrong");
     Ok(())
 }
 
 fn small_gets(peer: &Peer) -> Result<f64> {
-    rate(&Target::new(&peer.connection)?, 64, async |stream, _| get_small(stream).await)
+    rate(&Target::new(&peer.connection)?, 64, async |stream, _| {
+        get_small(stream).await
+    })
 }
 
 /// The client shares the cores, so the rate of GETs understates a difference between servers. This does not.
@@ -108,15 +185,22 @@ fn memory(peer: &Peer) -> Result<f64> {
 
 fn handshakes(peer: &Peer) -> Result<f64> {
     let target = Target::new(&peer.connection)?;
-    rate(&target, 8, async |_, _| get_small(&mut target.connect(8 << 10).await?).await)
+    rate(&target, 8, async |_, _| {
+        get_small(&mut target.connect(8 << 10).await?).await
+    })
 }
 
 fn small_puts(peer: &Peer) -> Result<f64> {
     let put = async |stream: &mut Stream, worker: usize| {
-        stream.exchange(&format!("PUT /put-{worker} HTTP/1.1"), (SMALL, 1), |_| {}).await
+        stream
+            .exchange(&format!("PUT /put-{worker} HTTP/1.1"), (SMALL, 1), |_| {})
+            .await
     };
     let rate = rate(&Target::new(&peer.connection)?, 32, put)?;
-    ensure!(fs::read(peer.root().join("put-31"))? == SMALL, "the stored file is wrong");
+    ensure!(
+        fs::read(peer.root().join("put-31"))? == SMALL,
+        "the stored file is wrong"
+    );
     Ok(rate)
 }
 
@@ -124,8 +208,12 @@ fn small_puts(peer: &Peer) -> Result<f64> {
 fn bare_durable_writes(peer: &Peer) -> Result<f64> {
     let (root, start) = (&peer.root(), Instant::now());
     let work = |worker: usize| -> std::io::Result<u32> {
-        let (temporary, name, folder, mut done) =
-            (root.join(format!(".bare-{worker}")), root.join(format!("bare-{worker}")), File::open(root)?, 0);
+        let (temporary, name, folder, mut done) = (
+            root.join(format!(".bare-{worker}")),
+            root.join(format!("bare-{worker}")),
+            File::open(root)?,
+            0,
+        );
         while start.elapsed() < Duration::from_secs(1) {
             let mut file = File::create(&temporary)?;
             file.write_all(SMALL)?;
@@ -137,8 +225,13 @@ fn bare_durable_writes(peer: &Peer) -> Result<f64> {
         Ok(done)
     };
     let done: std::io::Result<u32> = std::thread::scope(|scope| {
-        let threads: Vec<_> = (0..32).map(|worker| scope.spawn(move || work(worker))).collect();
-        threads.into_iter().map(|thread| thread.join().unwrap_or(Ok(0))).sum()
+        let threads: Vec<_> = (0..32)
+            .map(|worker| scope.spawn(move || work(worker)))
+            .collect();
+        threads
+            .into_iter()
+            .map(|thread| thread.join().unwrap_or(Ok(0)))
+            .sum()
     });
     Ok(f64::from(done?) / start.elapsed().as_secs_f64())
 }
@@ -151,22 +244,44 @@ fn large_put(peer: &Peer) -> Result<f64> {
 fn upload_and_remove(peer: &Peer) -> Result<f64> {
     let target = Target::new(&peer.connection)?;
     let seconds = timed(|| {
-        block_on(async { target.connect(8 << 10).await?.exchange("PUT /uploaded HTTP/1.1", (MIB, 1024), |_| {}).await })
+        block_on(async {
+            target
+                .connect(8 << 10)
+                .await?
+                .exchange("PUT /uploaded HTTP/1.1", (MIB, 1024), |_| {})
+                .await
+        })
     })?;
-    ensure!(fs::metadata(peer.root().join("uploaded"))?.len() == 1 << 30, "the stored file is wrong");
+    ensure!(
+        fs::metadata(peer.root().join("uploaded"))?.len() == 1 << 30,
+        "the stored file is wrong"
+    );
     peer.client().send("DELETE", "/uploaded", &[], "").is(204);
     Ok(1024.0 / seconds)
 }
 
 fn large_get(peer: &Peer) -> Result<f64> {
-    let (target, path, mut received) = (Target::new(&peer.connection)?, peer.root().join("large"), 0);
+    let (target, path, mut received) =
+        (Target::new(&peer.connection)?, peer.root().join("large"), 0);
     if !path.exists() {
-        block_on(async { target.connect(8 << 10).await?.exchange("PUT /large HTTP/1.1", (MIB, 1024), |_| {}).await })?;
+        block_on(async {
+            target
+                .connect(8 << 10)
+                .await?
+                .exchange("PUT /large HTTP/1.1", (MIB, 1024), |_| {})
+                .await
+        })?;
         File::open(&path)?.sync_all()?;
     }
     let count = |piece: &[u8]| received += if piece[0] == MIB[0] { piece.len() } else { 0 };
     let seconds = timed(|| {
-        block_on(async { target.connect(256 << 10).await?.exchange("GET /large HTTP/1.1", NO_BODY, count).await })
+        block_on(async {
+            target
+                .connect(256 << 10)
+                .await?
+                .exchange("GET /large HTTP/1.1", NO_BODY, count)
+                .await
+        })
     })?;
     ensure!(received == 1 << 30, "the body is wrong");
     Ok(1024.0 / seconds)
@@ -180,10 +295,17 @@ fn listing(peer: &Peer, count: usize) -> Result<f64> {
     );
     let seconds = timed(|| {
         block_on(async {
-            target.connect(256 << 10).await?.exchange(&head, (LISTING, 1), |piece| body.extend_from_slice(piece)).await
+            target
+                .connect(256 << 10)
+                .await?
+                .exchange(&head, (LISTING, 1), |piece| body.extend_from_slice(piece))
+                .await
         })
     })?;
-    ensure!(String::from_utf8(body)?.matches("/file-").count() == count, "the listing is incomplete");
+    ensure!(
+        String::from_utf8(body)?.matches("/file-").count() == count,
+        "the listing is incomplete"
+    );
     Ok(seconds * 1000.0)
 }
 
@@ -194,14 +316,21 @@ fn start(is_ours: bool) -> Result<f64> {
     if is_ours {
         fs::remove_dir_all(peer.connection.ca.parent().unwrap_or(&peer.connection.ca))?;
     }
-    let mut command = if is_ours { peer.davkeep_command(AS_THE_PEERS) } else { peer.nginx_command(true) };
+    let mut command = if is_ours {
+        peer.davkeep_command(AS_THE_PEERS)
+    } else {
+        peer.nginx_command(true)
+    };
     let start = Instant::now();
     let _daemon = davkeep_tests::Daemon::spawn(&mut command);
     while Target::new(&peer.connection)
         .and_then(|target| block_on(async { get_small(&mut target.connect(8 << 10).await?).await }))
         .is_err()
     {
-        ensure!(start.elapsed() < Duration::from_secs(10), "the server does not answer");
+        ensure!(
+            start.elapsed() < Duration::from_secs(10),
+            "the server does not answer"
+        );
         std::thread::sleep(Duration::from_micros(300));
     }
     Ok(start.elapsed().as_secs_f64() * 1000.0)

@@ -6,7 +6,9 @@ use davkeep_testkit::{Bed, Result, Secret};
 use davkeep_tests::{assert_contains, builder};
 use futures_util::future::try_join_all;
 use serde_json::{Value, json};
-use terraform_provider_remotefs::remote::{self, Content, Member, Read, Remote, RemotePath, Removal, WriteOptions};
+use terraform_provider_remotefs::remote::{
+    self, Content, Member, Read, Remote, RemotePath, Removal, WriteOptions,
+};
 
 use crate::provider::{AWKWARD, IT};
 
@@ -21,8 +23,12 @@ pub(crate) enum Listings {
 /// What a provider block's first request meets: nothing, or an error with its advice.
 pub(crate) fn reach(provider: &Value) -> std::result::Result<(), String> {
     let remote = remote::connect(provider.clone())?;
-    let found = tokio::runtime::Runtime::new().unwrap().block_on(remote.stat(&at("/")));
-    found.map(drop).map_err(|error| format!("{}\n{}", error.cause, error.advice))
+    let found = tokio::runtime::Runtime::new()
+        .unwrap()
+        .block_on(remote.stat(&at("/")));
+    found
+        .map(drop)
+        .map_err(|error| format!("{}\n{}", error.cause, error.advice))
 }
 
 /// A host, as a test reaches it behind Terraform's back.
@@ -43,28 +49,49 @@ pub(crate) fn check(provider: &Value, listings: Listings) -> Result {
 
 impl Host {
     pub(crate) fn new(provider: &Value) -> Self {
-        Self { remote: remote::connect(provider.clone()).unwrap(), runtime: tokio::runtime::Runtime::new().unwrap() }
+        Self {
+            remote: remote::connect(provider.clone()).unwrap(),
+            runtime: tokio::runtime::Runtime::new().unwrap(),
+        }
     }
 
     fn run<T>(&self, work: impl Future<Output = T>) -> T {
         self.runtime.block_on(work)
     }
 
-    pub(crate) fn write(&self, path: &str, bytes: impl Into<Vec<u8>>) -> remote::Result<Option<String>> {
-        self.run(self.remote.write(&at(path), &Content::from(bytes.into()), &WriteOptions::default()))
+    pub(crate) fn write(
+        &self,
+        path: &str,
+        bytes: impl Into<Vec<u8>>,
+    ) -> remote::Result<Option<String>> {
+        self.run(self.remote.write(
+            &at(path),
+            &Content::from(bytes.into()),
+            &WriteOptions::default(),
+        ))
     }
 
     pub(crate) fn read(&self, path: &str) -> remote::Result<Option<Vec<u8>>> {
         let mut bytes = Vec::new();
-        Ok((self.run(self.remote.read(&at(path), None, &mut bytes))? != Read::Absent).then_some(bytes))
+        Ok(
+            (self.run(self.remote.read(&at(path), None, &mut bytes))? != Read::Absent)
+                .then_some(bytes),
+        )
     }
 
     pub(crate) fn names(&self, path: &str) -> Vec<String> {
-        self.run(self.remote.list(&at(path))).unwrap().unwrap().into_iter().map(|member| member.name).collect()
+        self.run(self.remote.list(&at(path)))
+            .unwrap()
+            .unwrap()
+            .into_iter()
+            .map(|member| member.name)
+            .collect()
     }
 
     fn is_directory(&self, path: &str) -> Option<bool> {
-        self.run(self.remote.stat(&at(path))).unwrap().map(|stat| stat.is_directory)
+        self.run(self.remote.stat(&at(path)))
+            .unwrap()
+            .map(|stat| stat.is_directory)
     }
 }
 
@@ -74,13 +101,22 @@ fn at(path: &str) -> RemotePath {
 
 fn files_are_written_read_and_deleted(host: &Host) {
     let large: Vec<u8> = (0..1_500_000u32).flat_map(u32::to_le_bytes).collect();
-    for (index, content) in [b"small".to_vec(), Vec::new(), large].into_iter().enumerate() {
+    for (index, content) in [b"small".to_vec(), Vec::new(), large]
+        .into_iter()
+        .enumerate()
+    {
         let path = format!("/files/{index}/deep/file");
-        assert_eq!((host.read(&path).unwrap(), host.is_directory(&path)), (None, None));
+        assert_eq!(
+            (host.read(&path).unwrap(), host.is_directory(&path)),
+            (None, None)
+        );
         host.write(&path, content.clone()).unwrap();
         assert!(host.read(&path).unwrap() == Some(content), "{path}");
         host.write(&path, "x").unwrap();
-        assert_eq!((host.read(&path).unwrap(), host.is_directory(&path)), (Some(b"x".to_vec()), Some(false)));
+        assert_eq!(
+            (host.read(&path).unwrap(), host.is_directory(&path)),
+            (Some(b"x".to_vec()), Some(false))
+        );
         for _ in 0..2 {
             host.run(host.remote.delete(&at(&path))).unwrap();
         }
@@ -88,24 +124,43 @@ fn files_are_written_read_and_deleted(host: &Host) {
     }
     for name in AWKWARD {
         host.write(&format!("/names/{name}/{name}"), name).unwrap();
-        assert_eq!(host.read(&format!("/names/{name}/{name}")).unwrap(), Some(name.into()));
+        assert_eq!(
+            host.read(&format!("/names/{name}/{name}")).unwrap(),
+            Some(name.into())
+        );
     }
 
-    let options = WriteOptions { create_only: true, ..Default::default() };
-    let create = |text: &str| host.run(host.remote.write(&at("/new/once"), &Content::from(Vec::from(text)), &options));
+    let options = WriteOptions {
+        create_only: true,
+        ..Default::default()
+    };
+    let create = |text: &str| {
+        host.run(
+            host.remote
+                .write(&at("/new/once"), &Content::from(Vec::from(text)), &options),
+        )
+    };
     create("first").unwrap();
     assert_contains(create("second").unwrap_err().cause, "already there");
     assert_eq!(host.read("/new/once").unwrap(), Some(b"first".to_vec()));
 }
 
 fn a_version_never_hides_a_write(host: &Host) {
-    let read = |known: Option<&str>| host.run(host.remote.read(&at("/version"), known, &mut Vec::new())).unwrap();
+    let read = |known: Option<&str>| {
+        host.run(host.remote.read(&at("/version"), known, &mut Vec::new()))
+            .unwrap()
+    };
     for round in 10..30 {
         let written = host.write("/version", format!("{round}a")).unwrap();
-        let Read::Downloaded(seen) = read(None) else { panic!("the file was just written") };
+        let Read::Downloaded(seen) = read(None) else {
+            panic!("the file was just written")
+        };
         host.write("/version", format!("{round}b")).unwrap();
         for known in [written, seen] {
-            assert!(matches!(read(known.as_deref()), Read::Downloaded(_)), "round {round}");
+            assert!(
+                matches!(read(known.as_deref()), Read::Downloaded(_)),
+                "round {round}"
+            );
         }
     }
 }
@@ -115,21 +170,42 @@ fn files_and_directories_are_not_mistaken_for_each_other(host: &Host) {
     assert_eq!(host.is_directory("/kinds"), Some(true));
     assert_contains(host.read("/kinds").unwrap_err().cause, "directory");
     assert_contains(host.write("/kinds", "x").unwrap_err().cause, "directory");
-    assert_contains(host.run(host.remote.delete(&at("/kinds"))).unwrap_err().cause, "directory");
-    assert_contains(host.run(host.remote.create_directory(&at("/kinds/file"))).unwrap_err().cause, "a file is where");
+    assert_contains(
+        host.run(host.remote.delete(&at("/kinds")))
+            .unwrap_err()
+            .cause,
+        "directory",
+    );
+    assert_contains(
+        host.run(host.remote.create_directory(&at("/kinds/file")))
+            .unwrap_err()
+            .cause,
+        "a file is where",
+    );
     assert!(host.write("/kinds/file/below", "x").is_err());
-    assert_ne!(host.run(host.remote.remove_directory(&at("/kinds/file"))).ok(), Some(Removal::Gone));
+    assert_ne!(
+        host.run(host.remote.remove_directory(&at("/kinds/file")))
+            .ok(),
+        Some(Removal::Gone)
+    );
     assert_eq!(host.read("/kinds/file").unwrap(), Some(b"kept".to_vec()));
 }
 
 fn twenty_files_are_created_at_once_in_one_new_folder(host: &Host) {
     let write = async |index: u8| {
         host.remote
-            .write(&at(&format!("/twenty/new/{index}")), &Content::from(vec![index]), &WriteOptions::default())
+            .write(
+                &at(&format!("/twenty/new/{index}")),
+                &Content::from(vec![index]),
+                &WriteOptions::default(),
+            )
             .await
     };
     host.run(try_join_all((0..20).map(write))).unwrap();
-    assert!((0..20).all(|index| host.read(&format!("/twenty/new/{index}")).unwrap() == Some(vec![index])));
+    assert!(
+        (0..20)
+            .all(|index| host.read(&format!("/twenty/new/{index}")).unwrap() == Some(vec![index]))
+    );
 }
 
 fn directories_are_listed_and_removed_only_when_empty(host: &Host, listings: Listings) {
@@ -138,7 +214,8 @@ fn directories_are_listed_and_removed_only_when_empty(host: &Host, listings: Lis
         |path| host.run(host.remote.remove_directory(&at(path))).unwrap(),
     );
     for _ in 0..2 {
-        host.run(host.remote.create_directory(&at("/tree/empty"))).unwrap();
+        host.run(host.remote.create_directory(&at("/tree/empty")))
+            .unwrap();
     }
     host.write("/tree/a é&b", "four").unwrap();
     host.write("/dotted/.hidden", "kept").unwrap();
@@ -146,44 +223,79 @@ fn directories_are_listed_and_removed_only_when_empty(host: &Host, listings: Lis
     if listings == Listings::Unsupported {
         assert_contains(list("/tree").unwrap_err().cause, "PROPFIND");
     } else {
-        let member =
-            |name: &str, size: Option<u64>| Member { name: name.to_owned(), is_directory: size.is_none(), size };
-        assert_eq!(list("/tree").unwrap(), Some(vec![member("a é&b", Some(4)), member("empty", None)]));
+        let member = |name: &str, size: Option<u64>| Member {
+            name: name.to_owned(),
+            is_directory: size.is_none(),
+            size,
+        };
+        assert_eq!(
+            list("/tree").unwrap(),
+            Some(vec![member("a é&b", Some(4)), member("empty", None)])
+        );
         let mut names = AWKWARD.to_vec();
         names.sort_unstable();
-        assert_eq!(list("/names").unwrap().unwrap().iter().map(|it| &it.name).collect::<Vec<_>>(), names);
+        assert_eq!(
+            list("/names")
+                .unwrap()
+                .unwrap()
+                .iter()
+                .map(|it| &it.name)
+                .collect::<Vec<_>>(),
+            names
+        );
         assert_eq!(list("/absent").unwrap(), None);
     }
 
     assert_eq!(remove("/absent"), Removal::Gone);
     assert!(remove("/tree") != Removal::Gone && remove("/dotted") != Removal::Gone);
-    assert_eq!(host.read("/dotted/.hidden").unwrap(), Some(b"kept".to_vec()));
-    let expected =
-        if listings == Listings::Complete { (Removal::Gone, None) } else { (Removal::Unverifiable, Some(true)) };
-    assert_eq!((remove("/tree/empty"), host.is_directory("/tree/empty")), expected);
+    assert_eq!(
+        host.read("/dotted/.hidden").unwrap(),
+        Some(b"kept".to_vec())
+    );
+    let expected = if listings == Listings::Complete {
+        (Removal::Gone, None)
+    } else {
+        (Removal::Unverifiable, Some(true))
+    };
+    assert_eq!(
+        (remove("/tree/empty"), host.is_directory("/tree/empty")),
+        expected
+    );
 }
 
 /// A bed whose provider block is `provider`.
 pub(crate) fn bed_for(scenario: &str, provider: &Value) -> Result<Bed> {
     let bed = builder(scenario).without_init().start()?;
     let _ = std::fs::remove_file(bed.path("provider.tf"));
-    bed.write("provider.tf.json", json!({ "provider": { "remotefs": provider } }).to_string())?;
+    bed.write(
+        "provider.tf.json",
+        json!({ "provider": { "remotefs": provider } }).to_string(),
+    )?;
     bed.run(["init"])?;
     Ok(bed)
 }
 
 fn the_main_scenarios_pass(provider: &Value, host: &Host) -> Result {
     let bed = bed_for("file", provider)?;
-    let content = || host.read("/main/file").unwrap().map(|bytes| String::from_utf8(bytes).unwrap());
-    bed.set_var("path", "/main/file").apply([("content", "tracked 1")])?.assert_creates(IT);
+    let content = || {
+        host.read("/main/file")
+            .unwrap()
+            .map(|bytes| String::from_utf8(bytes).unwrap())
+    };
+    bed.set_var("path", "/main/file")
+        .apply([("content", "tracked 1")])?
+        .assert_creates(IT);
     host.write("/main/file", "tracked 2").unwrap();
     bed.apply([("content", "tracked 1")])?.assert_updates(IT);
     assert_eq!(content().unwrap(), "tracked 1");
 
-    bed.apply([("content", "a pinned secret"), ("round", "1")])?.assert_replaces(IT);
-    bed.apply([("content", "another secret"), ("round", "1")])?.assert_empty();
+    bed.apply([("content", "a pinned secret"), ("round", "1")])?
+        .assert_replaces(IT);
+    bed.apply([("content", "another secret"), ("round", "1")])?
+        .assert_empty();
     host.run(host.remote.delete(&at("/main/file"))).unwrap();
-    bed.apply([("content", "another secret"), ("round", "1")])?.assert_creates(IT);
+    bed.apply([("content", "another secret"), ("round", "1")])?
+        .assert_creates(IT);
     assert_eq!(content().unwrap(), "another secret");
     bed.destroy([])?;
     assert_eq!(content(), None);
@@ -194,7 +306,10 @@ fn the_main_scenarios_pass(provider: &Value, host: &Host) -> Result {
     host.write("/a/b/.unmanaged", "theirs").unwrap();
     bed.destroy([])?.assert_warning("was left in place");
     assert_eq!(
-        (host.read("/a/b/.unmanaged").unwrap(), host.read("/a/b/managed").unwrap()),
+        (
+            host.read("/a/b/.unmanaged").unwrap(),
+            host.read("/a/b/managed").unwrap()
+        ),
         (Some(b"theirs".to_vec()), None)
     );
     Ok(())

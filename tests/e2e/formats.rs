@@ -12,7 +12,10 @@ every_cli!(a_terraform_state_of_format_1_plans_nothing);
 
 fn bed_on_frozen_state() -> Result<Bed> {
     let bed = builder("migration").intercept().start()?;
-    fs::copy(repository().join("tests/fixtures/format-1/state.json"), bed.path("terraform.tfstate"))?;
+    fs::copy(
+        repository().join("tests/fixtures/format-1/state.json"),
+        bed.path("terraform.tfstate"),
+    )?;
     ["plain", "salted", "kept"]
         .iter()
         .try_for_each(|name| bed.server().write(&format!("/conf/{name}.txt"), "hello\n"))?;
@@ -21,7 +24,10 @@ fn bed_on_frozen_state() -> Result<Bed> {
 
 fn a_terraform_state_of_format_1_plans_nothing() -> Result {
     let bed = bed_on_frozen_state()?;
-    bed.apply([])?.assert_empty().assert_no_warnings().assert_sent_no("PUT");
+    bed.apply([])?
+        .assert_empty()
+        .assert_no_warnings()
+        .assert_sent_no("PUT");
     bed.server().write("/conf/kept.txt", "edited")?;
     bed.plan([("content", "new")])?
         .assert_updates("remotefs_file.plain")
@@ -53,40 +59,80 @@ fn newer_private_state_is_refused_by_name_and_left_untouched() -> Result {
 #[test]
 fn a_state_folder_and_a_root_of_format_1_open_whole() {
     let folder = Davkeep::folder();
-    run(Command::new("cp").arg("-R").arg(repository().join("tests/fixtures/format-1/server/.")).arg(folder.path()));
+    run(Command::new("cp")
+        .arg("-R")
+        .arg(repository().join("tests/fixtures/format-1/server/."))
+        .arg(folder.path()));
     let flags = ["--config", "davkeep.toml", "--boot-listen", "127.0.0.1:0"];
     let mut server = Davkeep::start_in(folder, &flags);
     let (admin, listed) = (server.admin(), server.run(&["cert", "list"]));
     assert!(
-        listed.lines().any(|line| line.starts_with("gone ") && line.ends_with("revoked")) && listed.contains("web1 "),
+        listed
+            .lines()
+            .any(|line| line.starts_with("gone ") && line.ends_with("revoked"))
+            && listed.contains("web1 "),
         "{listed}"
     );
-    assert_contains(admin.send("PROPFIND", "/docs/note", &[("depth", "0")], "").body, ">blue</");
+    assert_contains(
+        admin
+            .send("PROPFIND", "/docs/note", &[("depth", "0")], "")
+            .body,
+        ">blue</",
+    );
     admin.put("/docs/note", "x").is(423);
     assert!(!server.path("state/locks.json").exists());
     server = server.restart(rustix::process::Signal::KILL, &flags);
     let admin = server.admin();
     admin.put("/docs/note", "x").is(423);
-    assert_eq!(admin.get("/.davkeep/links").text().matches("/docs/note").count(), 2);
+    assert_eq!(
+        admin
+            .get("/.davkeep/links")
+            .text()
+            .matches("/docs/note")
+            .count(),
+        2
+    );
 
-    let machine = Client::new(server.connection.boot_url.as_ref().unwrap(), &server.connection.ca, None);
-    assert_eq!(machine.get(fs::read_to_string(server.path("link-path")).unwrap().trim()).is(200).text(), "frozen\n");
+    let machine = Client::new(
+        server.connection.boot_url.as_ref().unwrap(),
+        &server.connection.ca,
+        None,
+    );
+    assert_eq!(
+        machine
+            .get(fs::read_to_string(server.path("link-path")).unwrap().trim())
+            .is(200)
+            .text(),
+        "frozen\n"
+    );
 
     server.daemon.stop(rustix::process::Signal::TERM);
     server.write("state/locks.json", r#"{"format": 2}"#);
-    assert_contains(Davkeep::refusal(server.folder.path(), &[]), "locks.json has format \"2\"");
-    assert_eq!(fs::read(server.path("state/locks.json")).unwrap(), br#"{"format": 2}"#);
+    assert_contains(
+        Davkeep::refusal(server.folder.path(), &[]),
+        "locks.json has format \"2\"",
+    );
+    assert_eq!(
+        fs::read(server.path("state/locks.json")).unwrap(),
+        br#"{"format": 2}"#
+    );
 }
 
 #[test]
 fn a_file_for_each_lock_and_a_revoked_name_open_whole() {
     let folder = Davkeep::folder();
-    run(Command::new("cp").arg("-R").arg(repository().join("tests/fixtures/locks-and-names/.")).arg(folder.path()));
+    run(Command::new("cp")
+        .arg("-R")
+        .arg(repository().join("tests/fixtures/locks-and-names/."))
+        .arg(folder.path()));
     let server = Davkeep::start_in(folder, &[]);
     server.admin().put("/note", "x").is(423);
     let listed = server.run(&["cert", "list"]);
-    let states: Vec<&str> =
-        listed.lines().filter(|it| it.starts_with("web1 ")).filter_map(|it| it.rsplit(' ').next()).collect();
+    let states: Vec<&str> = listed
+        .lines()
+        .filter(|it| it.starts_with("web1 "))
+        .filter_map(|it| it.rsplit(' ').next())
+        .collect();
     assert_eq!(states, ["revoked", "retired"]);
 }
 
@@ -103,5 +149,8 @@ fn a_backup_of_a_running_server_is_restored_elsewhere() {
     drop(server);
 
     let restored = Davkeep::start_in(elsewhere, &["--config", "davkeep.toml"]);
-    assert_eq!(host.at(&restored.connection.url).get("/web1").text(), "kept");
+    assert_eq!(
+        host.at(&restored.connection.url).get("/web1").text(),
+        "kept"
+    );
 }

@@ -12,17 +12,29 @@ use sha2::{Digest, Sha256};
 /// The two files of a release, laid out as its maker does.
 fn release(folder: &str, name: &str, version: &str, binary: &str) -> [(String, Vec<u8>); 2] {
     let mut zip = zip::ZipWriter::new(Cursor::new(Vec::new()));
-    zip.start_file(binary, zip::write::SimpleFileOptions::default().unix_permissions(0o755)).unwrap();
+    zip.start_file(
+        binary,
+        zip::write::SimpleFileOptions::default().unix_permissions(0o755),
+    )
+    .unwrap();
     write!(zip, "#!/bin/sh\necho {name} {version}\n").unwrap();
     let zip = zip.finish().unwrap().into_inner();
-    let arch = std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64");
-    let archive = format!("{name}_{version}_{}_{arch}.zip", std::env::consts::OS.replace("macos", "darwin"));
+    let arch = std::env::consts::ARCH
+        .replace("x86_64", "amd64")
+        .replace("aarch64", "arm64");
+    let archive = format!(
+        "{name}_{version}_{}_{arch}.zip",
+        std::env::consts::OS.replace("macos", "darwin")
+    );
     let sums = format!(
         "{}  {name}_{version}_plan9_386.zip\n{}  {archive}\n",
         "0".repeat(64),
         hex::encode(Sha256::digest(&zip))
     );
-    [(format!("{folder}/{archive}"), zip), (format!("{folder}/{name}_{version}_SHA256SUMS"), sums.into())]
+    [
+        (format!("{folder}/{archive}"), zip),
+        (format!("{folder}/{name}_{version}_SHA256SUMS"), sums.into()),
+    ]
 }
 
 fn install(files: HashMap<String, Vec<u8>>, into: &Path, names: &[&str]) -> Output {
@@ -30,16 +42,37 @@ fn install(files: HashMap<String, Vec<u8>>, into: &Path, names: &[&str]) -> Outp
     let url = format!("http://{}", listener.local_addr().unwrap());
     std::thread::spawn(move || {
         for mut stream in listener.incoming().flatten() {
-            let head: Vec<String> =
-                BufReader::new(&stream).lines().map_while(Result::ok).take_while(|it| !it.is_empty()).collect();
+            let head: Vec<String> = BufReader::new(&stream)
+                .lines()
+                .map_while(Result::ok)
+                .take_while(|it| !it.is_empty())
+                .collect();
             let found = files.get(head[0].split(' ').nth(1).unwrap());
-            write!(stream, "HTTP/1.0 {}\r\n\r\n", if found.is_some() { "200 OK" } else { "404 Not Found" }).unwrap();
+            write!(
+                stream,
+                "HTTP/1.0 {}\r\n\r\n",
+                if found.is_some() {
+                    "200 OK"
+                } else {
+                    "404 Not Found"
+                }
+            )
+            .unwrap();
             stream.write_all(found.map_or(&[], Vec::as_slice)).unwrap();
         }
     });
-    let settings =
-        [("TOOLS_FROM", "releases"), ("HASHICORP_RELEASES", &url), ("TOFU_RELEASES", &url), ("no_proxy", "*")];
-    Command::new(repository().join("scripts/tools")).args(names).envs(settings).env("TOOLS_DIR", into).output().unwrap()
+    let settings = [
+        ("TOOLS_FROM", "releases"),
+        ("HASHICORP_RELEASES", &url),
+        ("TOFU_RELEASES", &url),
+        ("no_proxy", "*"),
+    ];
+    Command::new(repository().join("scripts/tools"))
+        .args(names)
+        .envs(settings)
+        .env("TOOLS_DIR", into)
+        .output()
+        .unwrap()
 }
 
 #[test]
@@ -58,11 +91,26 @@ fn releases_are_verified_and_unpacked_once() {
     let names = ["terraform", "tofu", "random"];
     let first = install(files.into_iter().flatten().collect(), tools.path(), &names);
     assert!(first.status.success(), "{first:?}");
-    assert_eq!(run(&mut Command::new(tools.path().join("bin/tofu"))), "tofu 1.11.5\n");
-    assert_eq!(run(&mut Command::new(tools.path().join("bin/terraform"))), "terraform 1.15.5\n");
-    assert!(tools.path().join("plugins/registry.opentofu.org/hashicorp/random/3.9.0").is_dir());
+    assert_eq!(
+        run(&mut Command::new(tools.path().join("bin/tofu"))),
+        "tofu 1.11.5\n"
+    );
+    assert_eq!(
+        run(&mut Command::new(tools.path().join("bin/terraform"))),
+        "terraform 1.15.5\n"
+    );
+    assert!(
+        tools
+            .path()
+            .join("plugins/registry.opentofu.org/hashicorp/random/3.9.0")
+            .is_dir()
+    );
 
-    assert!(install(HashMap::new(), tools.path(), &names).status.success());
+    assert!(
+        install(HashMap::new(), tools.path(), &names)
+            .status
+            .success()
+    );
 }
 
 #[test]
@@ -70,7 +118,13 @@ fn a_tampered_or_missing_release_is_an_error() {
     let tools = tempfile::tempdir().unwrap();
     let mut files = release("/v1.11.5", "tofu", "1.11.5", "tofu");
     files[0].1.push(0);
-    assert_contains(install(files.into(), tools.path(), &["tofu"]).stderr, "does not match its published SHA256SUMS");
-    assert_contains(install(HashMap::new(), tools.path(), &["tofu"]).stderr, "install micromamba");
+    assert_contains(
+        install(files.into(), tools.path(), &["tofu"]).stderr,
+        "does not match its published SHA256SUMS",
+    );
+    assert_contains(
+        install(HashMap::new(), tools.path(), &["tofu"]).stderr,
+        "install micromamba",
+    );
     assert!(!tools.path().join("bin/tofu").exists());
 }

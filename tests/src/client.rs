@@ -31,11 +31,18 @@ pub struct Reply {
 
 impl Client {
     pub fn admin(connection: &Connection) -> Self {
-        Self::new(&connection.url, &connection.ca, Some((&connection.client_cert, &connection.client_key)))
+        Self::new(
+            &connection.url,
+            &connection.ca,
+            Some((&connection.client_cert, &connection.client_key)),
+        )
     }
 
     pub fn new(url: &str, ca: &Path, pair: Option<(&Path, &Path)>) -> Self {
-        Self::with_tls(url, tls::client_from_files(ca, pair).expect("the files are good"))
+        Self::with_tls(
+            url,
+            tls::client_from_files(ca, pair).expect("the files are good"),
+        )
     }
 
     pub fn http2(&self) -> Self {
@@ -55,8 +62,13 @@ impl Client {
     }
 
     pub fn request(&self, method: &str, path: &str, headers: &[(&str, &str)]) -> RequestBuilder {
-        let request = self.http.request(method.parse().expect("it is a method"), format!("{}{path}", self.url));
-        headers.iter().fold(request, |request, (name, value)| request.header(*name, *value))
+        let request = self.http.request(
+            method.parse().expect("it is a method"),
+            format!("{}{path}", self.url),
+        );
+        headers.iter().fold(request, |request, (name, value)| {
+            request.header(*name, *value)
+        })
     }
 
     pub fn try_send(
@@ -67,13 +79,29 @@ impl Client {
         body: impl Into<Body>,
     ) -> reqwest::Result<Reply> {
         let response = self.request(method, path, headers).body(body).send()?;
-        let (status, version, headers) = (response.status().as_u16(), response.version(), response.headers().clone());
-        Ok(Reply { status, version, headers, body: response.bytes()?.into() })
+        let (status, version, headers) = (
+            response.status().as_u16(),
+            response.version(),
+            response.headers().clone(),
+        );
+        Ok(Reply {
+            status,
+            version,
+            headers,
+            body: response.bytes()?.into(),
+        })
     }
 
     #[track_caller]
-    pub fn send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: impl Into<Body>) -> Reply {
-        self.try_send(method, path, headers, body).expect("the server answers")
+    pub fn send(
+        &self,
+        method: &str,
+        path: &str,
+        headers: &[(&str, &str)],
+        body: impl Into<Body>,
+    ) -> Reply {
+        self.try_send(method, path, headers, body)
+            .expect("the server answers")
     }
 
     #[track_caller]
@@ -101,7 +129,10 @@ impl Client {
     pub fn connect(&self) -> io::Result<Stream> {
         let address = self.url.trim_start_matches("https://");
         let host = address.rsplit_once(':').unwrap_or_default().0.to_owned();
-        let session = ClientConnection::new(Arc::new(self.tls.clone()), host.try_into().map_err(io::Error::other)?);
+        let session = ClientConnection::new(
+            Arc::new(self.tls.clone()),
+            host.try_into().map_err(io::Error::other)?,
+        );
         let socket = TcpStream::connect(address)?;
         socket.set_read_timeout(Some(Duration::from_secs(60)))?;
         let mut stream = StreamOwned::new(session.map_err(io::Error::other)?, socket);
@@ -113,7 +144,10 @@ impl Client {
     #[track_caller]
     pub fn begin(&self, bytes: impl AsRef<[u8]>) -> Stream {
         let mut stream = self.connect().expect("the server lets it in");
-        stream.write_all(bytes.as_ref()).and_then(|()| stream.flush()).expect("the server takes the bytes");
+        stream
+            .write_all(bytes.as_ref())
+            .and_then(|()| stream.flush())
+            .expect("the server takes the bytes");
         stream
     }
 
@@ -134,7 +168,11 @@ impl Client {
             .redirect(reqwest::redirect::Policy::none())
             .no_proxy()
             .timeout(Duration::from_secs(300));
-        Self { url: url.to_owned(), tls, http: http.build().expect("the client can be built") }
+        Self {
+            url: url.to_owned(),
+            tls,
+            http: http.build().expect("the client can be built"),
+        }
     }
 }
 
@@ -152,7 +190,10 @@ impl Reply {
 
     /// Empty if it is absent.
     pub fn header(&self, name: &str) -> &str {
-        self.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+        self.headers
+            .get(name)
+            .and_then(|value| value.to_str().ok())
+            .unwrap_or_default()
     }
 
     /// Asserts the status, and shows the body if it is another.

@@ -32,8 +32,10 @@ pub fn free_port() -> u16 {
     static HANDED_OUT: AtomicU32 = AtomicU32::new(0);
     let candidate = || {
         (12_000
-            + (std::process::id().wrapping_mul(499).wrapping_add(HANDED_OUT.fetch_add(1, Ordering::Relaxed))) % 10_000)
-            as u16
+            + (std::process::id()
+                .wrapping_mul(499)
+                .wrapping_add(HANDED_OUT.fetch_add(1, Ordering::Relaxed)))
+                % 10_000) as u16
     };
     std::iter::repeat_with(candidate)
         .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
@@ -44,11 +46,25 @@ impl Daemon {
     #[track_caller]
     pub fn spawn(command: &mut Command) -> Self {
         let log = NamedTempFile::new().expect("a log file can be made");
-        let output = || File::options().append(true).open(log.path()).expect("the log file is there");
-        match command.stdin(Stdio::null()).stdout(output()).stderr(output()).process_group(0).spawn() {
+        let output = || {
+            File::options()
+                .append(true)
+                .open(log.path())
+                .expect("the log file is there")
+        };
+        match command
+            .stdin(Stdio::null())
+            .stdout(output())
+            .stderr(output())
+            .process_group(0)
+            .spawn()
+        {
             Ok(child) => Self { child, log },
             Err(error) => {
-                panic!("cannot run {:?}: {error}. If it is missing, `make interop` installs it", command.get_program())
+                panic!(
+                    "cannot run {:?}: {error}. If it is missing, `make interop` installs it",
+                    command.get_program()
+                )
             }
         }
     }
@@ -102,8 +118,15 @@ impl Daemon {
     }
 
     fn kibibytes(&self, key: &str) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).expect("the process is there");
-        let value = status.lines().find_map(|line| line.strip_prefix(key)?.trim().strip_suffix(" kB")?.parse().ok());
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id()))
+            .expect("the process is there");
+        let value = status.lines().find_map(|line| {
+            line.strip_prefix(key)?
+                .trim()
+                .strip_suffix(" kB")?
+                .parse()
+                .ok()
+        });
         value.expect("Linux reports it")
     }
 
@@ -156,9 +179,13 @@ impl Davkeep {
         let ready = folder.path().join("ready.json");
         let _ = fs::remove_file(&ready);
         let daemon = Daemon::spawn(command).until(|| ready.exists());
-        let connection =
-            serde_json::from_slice(&fs::read(ready).expect("it was there")).expect("the ready file is whole");
-        Self { daemon, connection, folder }
+        let connection = serde_json::from_slice(&fs::read(ready).expect("it was there"))
+            .expect("the ready file is whole");
+        Self {
+            daemon,
+            connection,
+            folder,
+        }
     }
 
     pub fn folder() -> Arc<TempDir> {
@@ -187,15 +214,25 @@ impl Davkeep {
 
     pub fn under_in(folder: Arc<TempDir>, wrapper: &[&str], line: &str) -> Self {
         let (serve, mut command) = (Self::serve(folder.path()), Command::new("env"));
-        command.current_dir(folder.path()).args(wrapper).args(["sh", "-ec", line, "sh"]);
-        command.arg(serve.get_program()).args(serve.get_args()).args(["--listen", "127.0.0.1:0"]);
+        command
+            .current_dir(folder.path())
+            .args(wrapper)
+            .args(["sh", "-ec", line, "sh"]);
+        command
+            .arg(serve.get_program())
+            .args(serve.get_args())
+            .args(["--listen", "127.0.0.1:0"]);
         Self::launch(folder, &mut command)
     }
 
     /// What a server that must not start says.
     #[track_caller]
     pub fn refusal(folder: &Path, flags: &[&str]) -> String {
-        let mut daemon = Daemon::spawn(Self::serve(folder).args(["--listen", "127.0.0.1:0"]).args(flags));
+        let mut daemon = Daemon::spawn(
+            Self::serve(folder)
+                .args(["--listen", "127.0.0.1:0"])
+                .args(flags),
+        );
         eventually("the server has refused to start", || !daemon.is_running());
         daemon.log()
     }
@@ -221,7 +258,11 @@ impl Davkeep {
     #[track_caller]
     pub fn run(&self, arguments: &[&str]) -> String {
         let output = self.command(arguments);
-        assert!(output.status.success(), "davkeep {arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
+        assert!(
+            output.status.success(),
+            "davkeep {arguments:?}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         String::from_utf8_lossy(&output.stdout).into_owned()
     }
 
@@ -254,13 +295,17 @@ impl Davkeep {
         let before = verdicts();
         self.write("davkeep.toml", config);
         self.daemon.signal(Signal::HUP);
-        eventually("the server has read the configuration", || verdicts() > before);
+        eventually("the server has read the configuration", || {
+            verdicts() > before
+        });
     }
 
     /// Waits for a line in the log, which is written a moment after the response.
     #[track_caller]
     pub fn assert_logs(&self, text: &str) {
-        eventually(&format!("the log has {text:?}"), || self.daemon.log().contains(text));
+        eventually(&format!("the log has {text:?}"), || {
+            self.daemon.log().contains(text)
+        });
     }
 
     /// What `admin` is told by `/.davkeep/health`.

@@ -47,8 +47,15 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 /// The names in a folder, sorted.
 pub fn names(folder: impl AsRef<std::path::Path>) -> Vec<String> {
     let entries = std::fs::read_dir(folder).expect("the folder is there");
-    let mut names: Vec<String> =
-        entries.map(|entry| entry.expect("it can be listed").file_name().to_string_lossy().into()).collect();
+    let mut names: Vec<String> = entries
+        .map(|entry| {
+            entry
+                .expect("it can be listed")
+                .file_name()
+                .to_string_lossy()
+                .into()
+        })
+        .collect();
     names.sort();
     names
 }

@@ -25,10 +25,20 @@ impl Peer {
     pub fn prepare() -> Self {
         let folder = TempDir::new().expect("a temporary folder can be made");
         let (state, port) = (folder.path().join("state"), free_port());
-        let mut connection =
-            Server::builder().state(&state).start().expect("davkeep makes certificates").connection().clone();
+        let mut connection = Server::builder()
+            .state(&state)
+            .start()
+            .expect("davkeep makes certificates")
+            .connection()
+            .clone();
         connection.url = format!("https://127.0.0.1:{port}");
-        let peer = Self { connection, daemons: Vec::new(), port, state, folder };
+        let peer = Self {
+            connection,
+            daemons: Vec::new(),
+            port,
+            state,
+            folder,
+        };
         fs::create_dir(peer.root()).expect("the folder is ours");
         // Started by root, Apache and nginx work as nobody.
         for path in [peer.folder.path(), &peer.root()] {
@@ -47,7 +57,13 @@ impl Peer {
 
     /// The provider block that reaches it.
     pub fn provider(&self) -> serde_json::Value {
-        let Connection { url, ca, client_cert, client_key, .. } = &self.connection;
+        let Connection {
+            url,
+            ca,
+            client_cert,
+            client_key,
+            ..
+        } = &self.connection;
         json!({ "webdav": { "base_url": url, "ca_file_path": ca, "certificate_path": client_cert, "private_key_path": client_key } })
     }
 
@@ -59,7 +75,15 @@ impl Peer {
     pub fn davkeep_command(&self, flags: &[&str]) -> Command {
         let mut command = Command::new(binary("davkeep"));
         command
-            .args(["serve", "--root", "root", "--state", "state", "--listen", &self.address()])
+            .args([
+                "serve",
+                "--root",
+                "root",
+                "--state",
+                "state",
+                "--listen",
+                &self.address(),
+            ])
             .args(flags)
             .current_dir(self.folder.path());
         command
@@ -72,7 +96,9 @@ impl Peer {
     /// Each change replaces a piece of `tests/peers/apache.conf`.
     pub fn apache_with(self, changes: &[(&str, &str)]) -> Self {
         let mut command = system("apache2");
-        command.args(["-DFOREGROUND", "-f"]).arg(self.configure("apache.conf", changes));
+        command
+            .args(["-DFOREGROUND", "-f"])
+            .arg(self.configure("apache.conf", changes));
         self.with(command)
     }
 
@@ -86,17 +112,36 @@ impl Peer {
             "load_module {}/.tools/debian/usr/lib/nginx/modules/ngx_http_dav_ext_module.so;",
             repository().display()
         );
-        let [modules, methods] = if dav_ext { [&*module, "dav_ext_methods PROPFIND OPTIONS;"] } else { [""; 2] };
+        let [modules, methods] = if dav_ext {
+            [&*module, "dav_ext_methods PROPFIND OPTIONS;"]
+        } else {
+            [""; 2]
+        };
         let mut command = system("nginx");
         command.args(["-e", "stderr", "-p"]).arg(self.folder.path());
-        command.arg("-c").arg(self.configure("nginx.conf", &[("{modules}", modules), ("{methods}", methods)]));
+        command.arg("-c").arg(self.configure(
+            "nginx.conf",
+            &[("{modules}", modules), ("{methods}", methods)],
+        ));
         command
     }
 
     pub fn rclone(self) -> Self {
         let mut command = system("rclone");
-        command.args(["serve", "webdav", "root", "--config=", "--cache-dir=cache", "--addr", &self.address()]);
-        command.args(["--cert=state/server.crt", "--key=state/server.key", "--client-ca=state/ca.crt"]);
+        command.args([
+            "serve",
+            "webdav",
+            "root",
+            "--config=",
+            "--cache-dir=cache",
+            "--addr",
+            &self.address(),
+        ]);
+        command.args([
+            "--cert=state/server.crt",
+            "--key=state/server.key",
+            "--client-ca=state/ca.crt",
+        ]);
         self.with(command)
     }
 
@@ -118,13 +163,23 @@ impl Peer {
             "-filer",
             "-filer.localSocket=filer.sock",
         ]);
-        weed.args(["-webdav", "-webdav.cacheDir=.", &format!("-webdav.port={gateway}")]);
+        weed.args([
+            "-webdav",
+            "-webdav.cacheDir=.",
+            &format!("-webdav.port={gateway}"),
+        ]);
         for part in ["master", "volume", "filer"] {
-            weed.args([format!("-{part}.port={}", free_port()), format!("-{part}.port.grpc={}", free_port())]);
+            weed.args([
+                format!("-{part}.port={}", free_port()),
+                format!("-{part}.port.grpc={}", free_port()),
+            ]);
         }
         self.daemons.push(
-            Daemon::spawn(weed.current_dir(self.folder.path()).env("HOME", self.folder.path()))
-                .until_listening(gateway),
+            Daemon::spawn(
+                weed.current_dir(self.folder.path())
+                    .env("HOME", self.folder.path()),
+            )
+            .until_listening(gateway),
         );
 
         let mut caddy = system("caddy");
@@ -132,18 +187,23 @@ impl Peer {
             .args(["run", "--config"])
             .arg(repository().join("examples/seaweedfs/Caddyfile"))
             .env("HOME", self.folder.path());
-        caddy
-            .env("CERTIFICATES", &self.state)
-            .envs([("PORT", self.port.to_string()), ("GATEWAY_PORT", gateway.to_string())]);
+        caddy.env("CERTIFICATES", &self.state).envs([
+            ("PORT", self.port.to_string()),
+            ("GATEWAY_PORT", gateway.to_string()),
+        ]);
         let peer = self.with(caddy);
         let client = peer.client();
-        eventually("SeaweedFS has a volume", || client.put("/ready", "x").status == 201);
+        eventually("SeaweedFS has a volume", || {
+            client.put("/ready", "x").status == 201
+        });
         client.status("DELETE", "/ready", &[]);
         peer
     }
 
     fn with(mut self, mut command: Command) -> Self {
-        self.daemons.push(Daemon::spawn(command.current_dir(self.folder.path())).until_listening(self.port));
+        self.daemons.push(
+            Daemon::spawn(command.current_dir(self.folder.path())).until_listening(self.port),
+        );
         self
     }
 
@@ -154,12 +214,25 @@ impl Peer {
     /// Fills in a template of `tests/peers`.
     fn configure(&self, name: &str, more: &[(&str, &str)]) -> PathBuf {
         let text = |path: &Path| path.display().to_string();
-        let (folder, root, state, port) =
-            (text(self.folder.path()), text(&self.root()), text(&self.state), self.port.to_string());
-        let values = [("{folder}", &*folder), ("{root}", &*root), ("{state}", &*state), ("{port}", &*port)];
-        let template = fs::read_to_string(repository().join("tests/peers").join(name)).expect("the template is there");
+        let (folder, root, state, port) = (
+            text(self.folder.path()),
+            text(&self.root()),
+            text(&self.state),
+            self.port.to_string(),
+        );
+        let values = [
+            ("{folder}", &*folder),
+            ("{root}", &*root),
+            ("{state}", &*state),
+            ("{port}", &*port),
+        ];
+        let template = fs::read_to_string(repository().join("tests/peers").join(name))
+            .expect("the template is there");
         let path = self.folder.path().join(name);
-        let filled = values.iter().chain(more).fold(template, |text, (name, value)| text.replace(name, value));
+        let filled = values
+            .iter()
+            .chain(more)
+            .fold(template, |text, (name, value)| text.replace(name, value));
         fs::write(&path, filled).expect("the folder is ours");
         path
     }

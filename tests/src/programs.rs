@@ -4,7 +4,9 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 pub fn repository() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the tests are in the repository")
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .parent()
+        .expect("the tests are in the repository")
 }
 
 /// One of our binaries. Cargo builds no other package's binary for a test, so this does, once.
@@ -17,19 +19,28 @@ pub fn binary(name: &str) -> PathBuf {
     static BUILT: LazyLock<HashMap<String, PathBuf>> = LazyLock::new(|| {
         let mut cargo = Command::new(env!("CARGO"));
         // The whole workspace, so that features resolve as they did for the tests and nothing is built twice.
-        cargo.args(["build", "--workspace", "--message-format=json-render-diagnostics"]).current_dir(repository());
+        cargo
+            .args([
+                "build",
+                "--workspace",
+                "--message-format=json-render-diagnostics",
+            ])
+            .current_dir(repository());
         if !cfg!(debug_assertions) {
             cargo.arg("--release");
         }
         // Some build scripts run again when these differ from the outer build's.
-        for (name, _) in
-            std::env::vars().filter(|(name, _)| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
-        {
+        for (name, _) in std::env::vars().filter(|(name, _)| {
+            name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")
+        }) {
             cargo.env_remove(name);
         }
         let artifact = |line: &str| {
             let message: serde_json::Value = serde_json::from_str(line).ok()?;
-            Some((message["target"]["name"].as_str()?.to_owned(), message["executable"].as_str()?.into()))
+            Some((
+                message["target"]["name"].as_str()?.to_owned(),
+                message["executable"].as_str()?.into(),
+            ))
         };
         run(&mut cargo).lines().filter_map(artifact).collect()
     });
@@ -47,8 +58,18 @@ pub fn tools() -> &'static Path {
 
 /// A program that `make interop` provides: one that it unpacked, or else an installed one.
 pub fn system(name: &str) -> Command {
-    let folders = [repository().join(".tools/debian/usr/sbin"), repository().join(".tools/bin"), "/usr/sbin".into()];
-    Command::new(folders.iter().map(|folder| folder.join(name)).find(|path| path.exists()).unwrap_or(name.into()))
+    let folders = [
+        repository().join(".tools/debian/usr/sbin"),
+        repository().join(".tools/bin"),
+        "/usr/sbin".into(),
+    ];
+    Command::new(
+        folders
+            .iter()
+            .map(|folder| folder.join(name))
+            .find(|path| path.exists())
+            .unwrap_or(name.into()),
+    )
 }
 
 /// Runs a command that must succeed, and returns what it printed.
@@ -57,10 +78,20 @@ pub fn run(command: &mut Command) -> String {
     let output = match command.output() {
         Ok(output) => output,
         Err(error) => {
-            panic!("cannot run {:?}: {error}. If it is missing, `make interop` installs it", command.get_program())
+            panic!(
+                "cannot run {:?}: {error}. If it is missing, `make interop` installs it",
+                command.get_program()
+            )
         }
     };
-    let (stdout, stderr) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
-    assert!(output.status.success(), "{command:?}: {}\n{stdout}{stderr}", output.status);
+    let (stdout, stderr) = (
+        String::from_utf8_lossy(&output.stdout),
+        String::from_utf8_lossy(&output.stderr),
+    );
+    assert!(
+        output.status.success(),
+        "{command:?}: {}\n{stdout}{stderr}",
+        output.status
+    );
     stdout.into_owned()
 }

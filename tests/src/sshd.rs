@@ -32,7 +32,8 @@ impl Sshd {
             daemon: None,
             folder: TempDir::new().expect("a temporary folder can be made"),
         };
-        fs::set_permissions(sshd.path(""), fs::Permissions::from_mode(0o755)).expect("the folder is ours");
+        fs::set_permissions(sshd.path(""), fs::Permissions::from_mode(0o755))
+            .expect("the folder is ours");
         sshd.shell(
             "for type in ed25519 ecdsa; do ssh-keygen -qN '' -t $type -f $type; done; ssh-keygen -qN '' -t rsa -b 2048 -f rsa
              ssh-keygen -qN '' -t ed25519 -f client; cp client.pub authorized_keys; mkdir root",
@@ -43,14 +44,24 @@ impl Sshd {
     /// Starts it, or starts it again, with `config` ahead of the defaults. `mounts` needs root, and only sshd sees them.
     pub fn serve(mut self, config: &str, mounts: &str) -> Self {
         let folder = self.folder.path().display();
-        let subsystem = if config.contains("Subsystem") { "" } else { "Subsystem sftp internal-sftp" };
+        let subsystem = if config.contains("Subsystem") {
+            ""
+        } else {
+            "Subsystem sftp internal-sftp"
+        };
         let defaults = format!(
             "ListenAddress 127.0.0.1:{}\nPidFile none\nStrictModes no\nLogLevel VERBOSE\nAuthorizedKeysFile {folder}/authorized_keys\n\
              HostKey {folder}/ed25519\nHostKey {folder}/ecdsa\nHostKey {folder}/rsa\n{subsystem}\n",
             self.port
         );
-        fs::write(self.path("sshd_config"), format!("{}\n{defaults}", config.replace("{folder}", &folder.to_string())))
-            .expect("the folder is ours");
+        fs::write(
+            self.path("sshd_config"),
+            format!(
+                "{}\n{defaults}",
+                config.replace("{folder}", &folder.to_string())
+            ),
+        )
+        .expect("the folder is ours");
 
         let mut command = system("sshd");
         if !mounts.is_empty() {
@@ -60,11 +71,17 @@ impl Sshd {
             );
             let sshd = command.get_program().to_owned();
             command = Command::new("unshare");
-            command.args(["-m", "sh", "-ec", &format!("{mounts}; exec \"$@\""), "sh"]).arg(sshd);
+            command
+                .args(["-m", "sh", "-ec", &format!("{mounts}; exec \"$@\""), "sh"])
+                .arg(sshd);
         }
         self.daemon = None;
-        let daemon =
-            Daemon::spawn(command.args(["-D", "-e", "-f"]).arg(self.path("sshd_config")).current_dir(self.path("")));
+        let daemon = Daemon::spawn(
+            command
+                .args(["-D", "-e", "-f"])
+                .arg(self.path("sshd_config"))
+                .current_dir(self.path("")),
+        );
         self.daemon = Some(daemon.until_logged("Server listening"));
         self
     }
@@ -73,7 +90,9 @@ impl Sshd {
     pub fn asyncssh(self) -> Self {
         // Debian's own Python, since another on the PATH does not see Debian's packages.
         let mut command = Command::new("/usr/bin/python3");
-        command.arg(repository().join("tests/peers/asyncssh-server.py")).arg(self.port.to_string());
+        command
+            .arg(repository().join("tests/peers/asyncssh-server.py"))
+            .arg(self.port.to_string());
         self.with(command)
     }
 
@@ -81,7 +100,11 @@ impl Sshd {
     pub fn rclone(self) -> Self {
         // rclone serves one folder as `/`, so the path in `block` must lead to `root` from there.
         let top = self.path("top");
-        let base = top.join(self.path("root").strip_prefix("/").expect("the path is absolute"));
+        let base = top.join(
+            self.path("root")
+                .strip_prefix("/")
+                .expect("the path is absolute"),
+        );
         fs::create_dir_all(&base).expect("the folder is ours");
         fs::remove_dir(self.path("root")).expect("it is still empty");
         symlink(base, self.path("root")).expect("the folder is ours");
@@ -94,7 +117,8 @@ impl Sshd {
     }
 
     fn with(mut self, mut command: Command) -> Self {
-        self.daemon = Some(Daemon::spawn(command.current_dir(self.path(""))).until_listening(self.port));
+        self.daemon =
+            Some(Daemon::spawn(command.current_dir(self.path(""))).until_listening(self.port));
         self
     }
 
@@ -105,7 +129,9 @@ impl Sshd {
     /// Runs a script in its folder.
     #[track_caller]
     pub fn shell(&self, script: &str) -> String {
-        run(Command::new("sh").args(["-ec", script]).current_dir(self.path("")))
+        run(Command::new("sh")
+            .args(["-ec", script])
+            .current_dir(self.path("")))
     }
 
     /// The type and base64 of the key `name`.
@@ -120,7 +146,11 @@ impl Sshd {
             "host": "127.0.0.1", "port": self.port, "username": self.user, "base_path": self.path("root"),
             "private_key_path": self.path("client"), "host_key": self.public("ed25519"), "max_retries": 2,
         });
-        changes.as_object().into_iter().flatten().for_each(|(name, value)| block[name] = value.clone());
+        changes
+            .as_object()
+            .into_iter()
+            .flatten()
+            .for_each(|(name, value)| block[name] = value.clone());
         block
     }
 
@@ -131,7 +161,9 @@ impl Sshd {
     /// Kills the process of each connection, and leaves the listener.
     pub fn drop_connections(&self) {
         let listener = self.daemon.as_ref().map(Daemon::id).unwrap_or_default();
-        self.shell(&format!("kill -9 $(cat /proc/{listener}/task/{listener}/children)"));
+        self.shell(&format!(
+            "kill -9 $(cat /proc/{listener}/task/{listener}/children)"
+        ));
     }
 
     pub fn log(&self) -> String {
@@ -141,7 +173,14 @@ impl Sshd {
     /// The options with which OpenSSH's own clients reach it, trusting the file `known_hosts` alone.
     pub fn client(&self, program: &str) -> Command {
         let mut command = Command::new(program);
-        command.current_dir(self.path("")).args(["-F", "none", "-i", "client", "-o", &format!("Port={}", self.port)]);
+        command.current_dir(self.path("")).args([
+            "-F",
+            "none",
+            "-i",
+            "client",
+            "-o",
+            &format!("Port={}", self.port),
+        ]);
         for option in [
             "BatchMode=yes",
             "StrictHostKeyChecking=yes",

@@ -50,19 +50,33 @@ impl Config {
     /// Refuses what no CA would accept, before any is asked.
     pub fn check(&self) -> Result<(), String> {
         let is_name = |name: &&String| {
-            matches!(ServerName::try_from(name.strip_prefix("*.").unwrap_or(name)), Ok(ServerName::DnsName(_)))
+            matches!(
+                ServerName::try_from(name.strip_prefix("*.").unwrap_or(name)),
+                Ok(ServerName::DnsName(_))
+            )
         };
-        if let Some(bad) = self.names.iter().find(|name| !is_name(name) || name.ends_with('.')) {
+        if let Some(bad) = self
+            .names
+            .iter()
+            .find(|name| !is_name(name) || name.ends_with('.'))
+        {
             return Err(format!(
                 "[acme] names: {bad:?} is not a DNS name; write an international one in its xn-- form"
             ));
         }
         let faults = [
-            (!self.agree_to_terms, "agree_to_terms = true, once you have read the CA's terms"),
-            (!self.directory.starts_with("https://"), "a directory that starts with https://"),
+            (
+                !self.agree_to_terms,
+                "agree_to_terms = true, once you have read the CA's terms",
+            ),
+            (
+                !self.directory.starts_with("https://"),
+                "a directory that starts with https://",
+            ),
             (self.names.is_empty(), "at least one name"),
             (
-                self.challenge != Challenge::Dns01 && self.names.iter().any(|name| name.starts_with('*')),
+                self.challenge != Challenge::Dns01
+                    && self.names.iter().any(|name| name.starts_with('*')),
                 "challenge = \"dns-01\" for a wildcard",
             ),
             (
@@ -74,7 +88,10 @@ impl Config {
                 "dns_hook with challenge = \"dns-01\", and only then",
             ),
         ];
-        faults.iter().find(|(is_wrong, _)| *is_wrong).map_or(Ok(()), |(_, need)| Err(format!("[acme] needs {need}")))
+        faults
+            .iter()
+            .find(|(is_wrong, _)| *is_wrong)
+            .map_or(Ok(()), |(_, need)| Err(format!("[acme] needs {need}")))
     }
 
     /// The files that it names.
@@ -87,14 +104,20 @@ impl Config {
 
     /// Whether its certificate will be good for `host`.
     pub fn covers(&self, host: &str) -> bool {
-        let wildcard = host.split_once('.').map(|(_, parent)| format!("*.{parent}")).unwrap_or_default();
-        self.names.iter().any(|name| name.eq_ignore_ascii_case(host) || name.eq_ignore_ascii_case(&wildcard))
+        let wildcard = host
+            .split_once('.')
+            .map(|(_, parent)| format!("*.{parent}"))
+            .unwrap_or_default();
+        self.names
+            .iter()
+            .any(|name| name.eq_ignore_ascii_case(host) || name.eq_ignore_ascii_case(&wildcard))
     }
 
     /// Where the account and the certificate are kept. Each directory has its own, so a staging certificate never
     /// stands in for a real one.
     pub(super) fn folder(&self, state: &Path) -> PathBuf {
-        let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, self.directory.as_bytes());
+        let digest =
+            aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, self.directory.as_bytes());
         state.join("acme").join(hex::encode(&digest.as_ref()[..8]))
     }
 }
@@ -107,7 +130,9 @@ impl TryFrom<String> for Challenge {
             "tls-alpn-01" => Ok(Self::TlsAlpn01),
             "http-01" => Ok(Self::Http01),
             "dns-01" => Ok(Self::Dns01),
-            _ => Err(format!("{text:?} is no challenge; expected `tls-alpn-01`, `http-01` or `dns-01`")),
+            _ => Err(format!(
+                "{text:?} is no challenge; expected `tls-alpn-01`, `http-01` or `dns-01`"
+            )),
         }
     }
 }

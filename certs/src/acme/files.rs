@@ -16,7 +16,10 @@ pub(super) struct Files {
 impl Files {
     pub(super) fn open(folder: PathBuf) -> Result<Self> {
         durable::sweep(&folder)?;
-        Ok(Self { folder, unsaved: Mutex::default() })
+        Ok(Self {
+            folder,
+            unsaved: Mutex::default(),
+        })
     }
 
     pub(super) fn path(&self, name: &str) -> PathBuf {
@@ -24,7 +27,10 @@ impl Files {
     }
 
     pub(super) fn read(&self, name: &str) -> Result<Option<Vec<u8>>> {
-        self.unsaved().get(name).map_or_else(|| durable::read(&self.path(name)), |content| Ok(Some(content.clone())))
+        self.unsaved().get(name).map_or_else(
+            || durable::read(&self.path(name)),
+            |content| Ok(Some(content.clone())),
+        )
     }
 
     /// [`save`](Self::save) reports it, if it could not be stored.
@@ -39,7 +45,8 @@ impl Files {
             return Ok(());
         }
         let path = self.path(name);
-        std::fs::rename(&path, self.path(&format!("{name}.old"))).map_err(crate::Error::file("rename", &path))
+        std::fs::rename(&path, self.path(&format!("{name}.old")))
+            .map_err(crate::Error::file("rename", &path))
     }
 
     /// Stores what is only in memory.

@@ -51,9 +51,19 @@ impl Acme {
         let login = Login::new(&config)?;
         let files = Files::open(config.folder(state))?;
         account::stored(&files)?;
-        let stored = files.read(CERTIFICATE)?.map(|text| read_pair(&text)).transpose();
-        let stored = stored.map_err(|cause| Error::Pem { path: files.path(CERTIFICATE), cause })?;
-        let names: BTreeSet<String> = config.names.iter().map(|name| name.to_ascii_lowercase()).collect();
+        let stored = files
+            .read(CERTIFICATE)?
+            .map(|text| read_pair(&text))
+            .transpose();
+        let stored = stored.map_err(|cause| Error::Pem {
+            path: files.path(CERTIFICATE),
+            cause,
+        })?;
+        let names: BTreeSet<String> = config
+            .names
+            .iter()
+            .map(|name| name.to_ascii_lowercase())
+            .collect();
         Ok(Self {
             names: names.into_iter().collect(),
             certificate: watch::Sender::new(stored),
@@ -91,22 +101,33 @@ impl Acme {
                 Err(failure) => SystemTime::now() + failures.add(&self.attempt(failure)),
             };
             let directory = &self.config.directory;
-            let outcome = outcome
-                .map(drop)
-                .map_err(|failure| format!("cannot get a certificate from {directory}: {}", describe(&*failure)));
+            let outcome = outcome.map(drop).map_err(|failure| {
+                format!(
+                    "cannot get a certificate from {directory}: {}",
+                    describe(&*failure)
+                )
+            });
             loop {
-                let saved = self.files.save().map_err(|error| format!("{error}; it is kept in memory meanwhile"));
+                let saved = self
+                    .files
+                    .save()
+                    .map_err(|error| format!("{error}; it is kept in memory meanwhile"));
                 report(outcome.clone().and(saved));
                 // By the wall clock, since a timer stands still while the machine sleeps.
-                let Ok(left) = until.duration_since(SystemTime::now()) else { break };
+                let Ok(left) = until.duration_since(SystemTime::now()) else {
+                    break;
+                };
                 tokio::time::sleep(left.min(LOOK)).await;
             }
         }
     }
 
     fn attempt(&self, failure: &Failure) -> Attempt {
-        let is_temporary =
-            |kind: &str| [":badNonce", ":serverInternal", ":accountDoesNotExist"].iter().any(|it| kind.ends_with(it));
+        let is_temporary = |kind: &str| {
+            [":badNonce", ":serverInternal", ":accountDoesNotExist"]
+                .iter()
+                .any(|it| kind.ends_with(it))
+        };
         let end = self.current().map(|(_, summary)| summary.not_after);
         Attempt {
             was_refused: !problem(failure).is_none_or(is_temporary),
@@ -121,7 +142,9 @@ impl Acme {
         let account = self.login.account(&self.config, &self.files).await?;
         let mut replaces = None;
         if let Some((certificate, summary)) = &current {
-            let id = CertificateIdentifier::try_from(certificate).ok().filter(|_| now < summary.not_after);
+            let id = CertificateIdentifier::try_from(certificate)
+                .ok()
+                .filter(|_| now < summary.not_after);
             let advice = match &id {
                 Some(id) => account.renewal_info(id).await.ok(),
                 None => None,
@@ -137,14 +160,17 @@ impl Acme {
             }
         }
         let ordered = self.order(&account, replaces).await;
-        if ordered
-            .as_ref()
-            .is_err_and(|failure| problem(failure).is_some_and(|kind| kind.ends_with(":accountDoesNotExist")))
-        {
+        if ordered.as_ref().is_err_and(|failure| {
+            problem(failure).is_some_and(|kind| kind.ends_with(":accountDoesNotExist"))
+        }) {
             self.files.set_aside(account::FILE)?;
         }
         ordered?;
-        tracing::info!("got a certificate for {} from {}", self.names.join(", "), self.config.directory);
+        tracing::info!(
+            "got a certificate for {} from {}",
+            self.names.join(", "),
+            self.config.directory
+        );
         Ok(None)
     }
 
@@ -152,7 +178,10 @@ impl Acme {
     fn current(&self) -> Option<(CertificateDer<'static>, Summary)> {
         let certificate = self.certificate.borrow().as_ref()?.cert[0].clone();
         let summary = Summary::of(&certificate).ok()?;
-        self.names.iter().all(|name| summary.hosts.contains(name)).then_some((certificate, summary))
+        self.names
+            .iter()
+            .all(|name| summary.hosts.contains(name))
+            .then_some((certificate, summary))
     }
 }
 
@@ -171,7 +200,8 @@ fn problem(failure: &Failure) -> Option<&str> {
 
 /// The error and its causes, on one line, since part of it is the CA's text.
 fn describe(error: &(dyn std::error::Error + 'static)) -> String {
-    let causes: Vec<String> =
-        std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string).collect();
+    let causes: Vec<String> = std::iter::successors(Some(error), |error| error.source())
+        .map(ToString::to_string)
+        .collect();
     causes.join(": ").replace(char::is_control, " ")
 }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use instant_acme::{
-    Account, AuthorizationHandle, AuthorizationStatus, Authorizations, CertificateIdentifier, ChallengeType,
-    Identifier, NewOrder, Order, RetryPolicy,
+    Account, AuthorizationHandle, AuthorizationStatus, Authorizations, CertificateIdentifier,
+    ChallengeType, Identifier, NewOrder, Order, RetryPolicy,
 };
 use rcgen::{CertificateParams, DistinguishedName};
 
@@ -12,8 +12,10 @@ use super::proofs::run_hook;
 use super::{Acme, CERTIFICATE, Challenge, Failure, read_pair};
 use crate::new_key;
 
-const POLLING: RetryPolicy =
-    RetryPolicy::new().initial_delay(Duration::from_millis(100)).backoff(1.5).timeout(Duration::from_secs(180));
+const POLLING: RetryPolicy = RetryPolicy::new()
+    .initial_delay(Duration::from_millis(100))
+    .backoff(1.5)
+    .timeout(Duration::from_secs(180));
 
 /// A TXT record that the hook was asked to add: the name that it proves, and its value.
 type Record = (String, String);
@@ -24,9 +26,16 @@ impl Acme {
         account: &Account,
         replaces: Option<CertificateIdentifier<'_>>,
     ) -> Result<(), Failure> {
-        let identifiers: Vec<Identifier> = self.names.iter().cloned().map(Identifier::Dns).collect();
+        let identifiers: Vec<Identifier> =
+            self.names.iter().cloned().map(Identifier::Dns).collect();
         let wish = NewOrder::new(&identifiers);
-        let mut order = account.new_order(&if let Some(old) = replaces { wish.replaces(old) } else { wish }).await?;
+        let mut order = account
+            .new_order(&if let Some(old) = replaces {
+                wish.replaces(old)
+            } else {
+                wish
+            })
+            .await?;
 
         let mut records = Vec::new();
         let proved = self.prove(&mut order, &mut records).await;
@@ -36,9 +45,16 @@ impl Acme {
 
         let (key, mut params) = (new_key()?, CertificateParams::new(self.names.clone())?);
         params.distinguished_name = DistinguishedName::new();
-        order.finalize_csr(params.serialize_request(&key)?.der()).await?;
-        let pair = format!("{}\n{}", order.poll_certificate(&POLLING).await?, key.serialize_pem());
-        self.certificate.send_replace(Some(read_pair(pair.as_bytes())?));
+        order
+            .finalize_csr(params.serialize_request(&key)?.der())
+            .await?;
+        let pair = format!(
+            "{}\n{}",
+            order.poll_certificate(&POLLING).await?,
+            key.serialize_pem()
+        );
+        self.certificate
+            .send_replace(Some(read_pair(pair.as_bytes())?));
         self.files.write(CERTIFICATE, pair.into());
         Ok(())
     }
@@ -55,14 +71,23 @@ impl Acme {
         for index in pending {
             let mut authorizations = order.authorizations();
             let mut authorization = nth(&mut authorizations, index).await?;
-            authorization.challenge(self.kind()).ok_or("the CA has dropped a challenge")?.set_ready().await?;
+            authorization
+                .challenge(self.kind())
+                .ok_or("the CA has dropped a challenge")?
+                .set_ready()
+                .await?;
             verdict(order, index).await?;
         }
         Ok(())
     }
 
     /// Puts one proof in place. Returns whether the CA needs it.
-    async fn offer(&self, order: &mut Order, index: usize, records: &mut Vec<Record>) -> Result<bool, Failure> {
+    async fn offer(
+        &self,
+        order: &mut Order,
+        index: usize,
+        records: &mut Vec<Record>,
+    ) -> Result<bool, Failure> {
         let mut authorizations = order.authorizations();
         let mut authorization = nth(&mut authorizations, index).await?;
         if authorization.status == AuthorizationStatus::Valid {
@@ -72,11 +97,16 @@ impl Acme {
         let Identifier::Dns(name) = authorization.identifier().identifier.clone() else {
             return Err("the CA asks for proof of something that is not a DNS name".into());
         };
-        if !self.names.iter().any(|own| own.trim_start_matches("*.") == name) {
+        if !self
+            .names
+            .iter()
+            .any(|own| own.trim_start_matches("*.") == name)
+        {
             return Err("the CA asks for proof of a name that was not ordered".into());
         }
         let challenge = authorization.challenge(self.kind());
-        let challenge = challenge.ok_or_else(|| format!("the CA does not offer that challenge for {name}"))?;
+        let challenge =
+            challenge.ok_or_else(|| format!("the CA does not offer that challenge for {name}"))?;
         let proof = challenge.key_authorization();
         match &self.config.dns_hook {
             Some(hook) => {
@@ -93,7 +123,9 @@ impl Acme {
 
     async fn withdraw(&self, records: &[Record]) {
         self.proofs.withdraw();
-        let Some(hook) = &self.config.dns_hook else { return };
+        let Some(hook) = &self.config.dns_hook else {
+            return;
+        };
         for (name, value) in records {
             if let Err(error) = run_hook(hook, "remove", name, value).await {
                 tracing::warn!("{error}");
@@ -116,7 +148,13 @@ async fn verdict(order: &mut Order, index: usize) -> Result<(), Failure> {
     for round in 1..=60 {
         tokio::time::sleep(Duration::from_millis(100) * round).await;
         let state = authorization.refresh().await?;
-        match (state.status, state.challenges.iter().find_map(|challenge| challenge.error.clone())) {
+        match (
+            state.status,
+            state
+                .challenges
+                .iter()
+                .find_map(|challenge| challenge.error.clone()),
+        ) {
             (AuthorizationStatus::Valid, _) => return Ok(()),
             (AuthorizationStatus::Pending, _) => {}
             (_, Some(problem)) => return Err(instant_acme::Error::Api(problem).into()),
@@ -127,9 +165,15 @@ async fn verdict(order: &mut Order, index: usize) -> Result<(), Failure> {
 }
 
 /// Looked up for each step, since taking a challenge from a handle uses the handle up.
-async fn nth<'a>(authorizations: &'a mut Authorizations<'_>, index: usize) -> Result<AuthorizationHandle<'a>, Failure> {
+async fn nth<'a>(
+    authorizations: &'a mut Authorizations<'_>,
+    index: usize,
+) -> Result<AuthorizationHandle<'a>, Failure> {
     for _ in 0..index {
         authorizations.next().await.transpose()?;
     }
-    Ok(authorizations.next().await.ok_or("the CA has dropped an authorization")??)
+    Ok(authorizations
+        .next()
+        .await
+        .ok_or("the CA has dropped an authorization")??)
 }

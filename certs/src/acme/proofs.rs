@@ -31,28 +31,42 @@ struct Open {
 impl Proofs {
     /// The configuration for a TLS-ALPN-01 validator; `None` for every other client.
     pub fn tls(&self, hello: &ClientHello) -> Option<Arc<ServerConfig>> {
-        hello.alpn()?.eq([ALPN]).then(|| self.open().by_name.get(hello.server_name()?).cloned())?
+        hello
+            .alpn()?
+            .eq([ALPN])
+            .then(|| self.open().by_name.get(hello.server_name()?).cloned())?
     }
 
     /// The body for an HTTP-01 validator's request for `path`.
     pub fn http(&self, path: &str) -> Option<String> {
-        self.open().by_token.get(path.strip_prefix("/.well-known/acme-challenge/")?).cloned()
+        self.open()
+            .by_token
+            .get(path.strip_prefix("/.well-known/acme-challenge/")?)
+            .cloned()
     }
 
     pub(super) fn offer_tls(&self, name: &str, digest: &[u8]) -> Result<(), Failure> {
         let (key, mut params) = (new_key()?, CertificateParams::new([name.to_owned()])?);
         params.custom_extensions = vec![CustomExtension::new_acme_identifier(digest)];
         let certificate = params.self_signed(&key)?;
-        let pair =
-            CertifiedKey::new(vec![certificate.into()], tls::crypto().key_provider.load_private_key(key.into())?);
-        let mut config = tls::server().with_no_client_auth().with_cert_resolver(Arc::new(SingleCertAndKey::from(pair)));
+        let pair = CertifiedKey::new(
+            vec![certificate.into()],
+            tls::crypto().key_provider.load_private_key(key.into())?,
+        );
+        let mut config = tls::server()
+            .with_no_client_auth()
+            .with_cert_resolver(Arc::new(SingleCertAndKey::from(pair)));
         config.alpn_protocols = vec![ALPN.to_vec()];
-        self.open().by_name.insert(name.to_owned(), Arc::new(config));
+        self.open()
+            .by_name
+            .insert(name.to_owned(), Arc::new(config));
         Ok(())
     }
 
     pub(super) fn offer_http(&self, token: &str, authorization: &str) {
-        self.open().by_token.insert(token.to_owned(), authorization.to_owned());
+        self.open()
+            .by_token
+            .insert(token.to_owned(), authorization.to_owned());
     }
 
     pub(super) fn withdraw(&self) {
@@ -65,10 +79,19 @@ impl Proofs {
 }
 
 /// Runs `HOOK add|remove RECORD VALUE`, without a shell. Its output is not kept, since it may hold the DNS host's key.
-pub(super) async fn run_hook(hook: &Path, action: &str, name: &str, value: &str) -> Result<(), Failure> {
+pub(super) async fn run_hook(
+    hook: &Path,
+    action: &str,
+    name: &str,
+    value: &str,
+) -> Result<(), Failure> {
     let mut command = tokio::process::Command::new(hook);
     command.args([action, &format!("_acme-challenge.{name}"), value]);
-    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true);
+    command
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .kill_on_drop(true);
     let problem = match tokio::time::timeout(HOOK_LIMIT, command.status()).await {
         Ok(Ok(status)) if status.success() => return Ok(()),
         // A shell that wraps the program reports a signal as a status above 128.
@@ -79,5 +102,9 @@ pub(super) async fn run_hook(hook: &Path, action: &str, name: &str, value: &str)
         Ok(Err(error)) => error.to_string(),
         Err(_) => "it took more than 15 minutes".to_owned(),
     };
-    Err(format!("dns_hook {} failed to {action} the record for {name}: {problem}", hook.display()).into())
+    Err(format!(
+        "dns_hook {} failed to {action} the record for {name}: {problem}",
+        hook.display()
+    )
+    .into())
 }

@@ -35,7 +35,9 @@ impl Failures {
         } else {
             (&mut self.outages, Duration::from_secs(1), 2, 10 * MINUTE)
         };
-        let pause = first.saturating_mul(factor.saturating_pow(*count)).min(longest);
+        let pause = first
+            .saturating_mul(factor.saturating_pow(*count))
+            .min(longest);
         *count += 1;
         let pause = match attempt.life_left {
             None => pause,
@@ -51,8 +53,15 @@ impl Failures {
 mod tests {
     use super::*;
 
-    const OUTAGE: Attempt = Attempt { was_refused: false, requested: None, life_left: None };
-    const REFUSAL: Attempt = Attempt { was_refused: true, ..OUTAGE };
+    const OUTAGE: Attempt = Attempt {
+        was_refused: false,
+        requested: None,
+        life_left: None,
+    };
+    const REFUSAL: Attempt = Attempt {
+        was_refused: true,
+        ..OUTAGE
+    };
 
     fn after(count: usize, earlier: &Attempt, last: &Attempt) -> Duration {
         let mut failures = Failures::default();
@@ -70,10 +79,43 @@ mod tests {
 
     #[test]
     fn a_certificate_near_its_end_shortens_the_pause_unless_the_ca_asks_for_more() {
-        let ending = Attempt { life_left: Some(2 * HOUR), ..REFUSAL };
+        let ending = Attempt {
+            life_left: Some(2 * HOUR),
+            ..REFUSAL
+        };
         assert_eq!(after(50, &REFUSAL, &ending), 30 * MINUTE);
-        assert_eq!(after(50, &REFUSAL, &Attempt { life_left: Some(Duration::ZERO), ..REFUSAL }), 15 * MINUTE);
-        assert_eq!(after(50, &REFUSAL, &Attempt { requested: Some(HOUR), ..ending }), HOUR);
-        assert_eq!(after(0, &OUTAGE, &Attempt { requested: Some(HOUR), ..OUTAGE }), HOUR);
+        assert_eq!(
+            after(
+                50,
+                &REFUSAL,
+                &Attempt {
+                    life_left: Some(Duration::ZERO),
+                    ..REFUSAL
+                }
+            ),
+            15 * MINUTE
+        );
+        assert_eq!(
+            after(
+                50,
+                &REFUSAL,
+                &Attempt {
+                    requested: Some(HOUR),
+                    ..ending
+                }
+            ),
+            HOUR
+        );
+        assert_eq!(
+            after(
+                0,
+                &OUTAGE,
+                &Attempt {
+                    requested: Some(HOUR),
+                    ..OUTAGE
+                }
+            ),
+            HOUR
+        );
     }
 }

@@ -13,9 +13,16 @@ pub(super) struct Advice {
 }
 
 /// When to look again; `None` if it is time to renew. `due` is our own date, which the CA can only bring forward.
-pub(super) fn next_look(due: SystemTime, advice: Option<Advice>, now: SystemTime) -> Option<SystemTime> {
+pub(super) fn next_look(
+    due: SystemTime,
+    advice: Option<Advice>,
+    now: SystemTime,
+) -> Option<SystemTime> {
     let (due, pause) = match advice.filter(|advice| !advice.window.is_empty()) {
-        Some(advice) => (due.min(advice.window.start), advice.ask_again_in.clamp(MINUTE, 24 * HOUR)),
+        Some(advice) => (
+            due.min(advice.window.start),
+            advice.ask_again_in.clamp(MINUTE, 24 * HOUR),
+        ),
         None => (due, 6 * HOUR),
     };
     (now < due).then(|| due.min(now + pause))
@@ -29,7 +36,14 @@ mod tests {
     fn the_ca_brings_a_renewal_forward_and_says_when_to_ask_again() {
         let at = |hours: u32| SystemTime::UNIX_EPOCH + HOUR * hours;
         let next = |window: Range<SystemTime>, ask_again_in: Duration| {
-            next_look(at(100), Some(Advice { window, ask_again_in }), at(10))
+            next_look(
+                at(100),
+                Some(Advice {
+                    window,
+                    ask_again_in,
+                }),
+                at(10),
+            )
         };
         assert_eq!(next(at(9)..at(20), HOUR), None);
         assert_eq!(next(at(12)..at(20), 5 * HOUR), Some(at(12)));

@@ -61,10 +61,18 @@ impl Pki {
             Some(public) => (self.sign(authority, &public, purpose, lifetime)?, None),
             None => {
                 let key = new_key()?;
-                (self.sign(authority, &key, purpose, lifetime)?, Some(key.serialize_pem()))
+                (
+                    self.sign(authority, &key, purpose, lifetime)?,
+                    Some(key.serialize_pem()),
+                )
             }
         };
-        Ok(Issued { summary, certificate: pem::encode(&certificate), key, authorities: bundle(&authorities) })
+        Ok(Issued {
+            summary,
+            certificate: pem::encode(&certificate),
+            key,
+            authorities: bundle(&authorities),
+        })
     }
 
     /// Every client certificate, by name and then by age.
@@ -79,13 +87,22 @@ impl Pki {
         let revocations = self.revocations()?;
         let folder = self.folder.join("issued");
         let mut records = Vec::new();
-        for name in durable::names(&folder)?.iter().filter(|name| name.ends_with(".crt")) {
-            let read = read_certificate(&folder.join(name)).inspect_err(|error| tracing::warn!("{error}"));
-            records.extend(read.ok().flatten().map(|(_, summary)| Record {
-                authority:
-                    authorities.iter().find(|(_, (_, ca))| ca.subject == summary.issuer).map(|(number, _)| *number),
-                revoked: revocations.contains(summary.name.as_deref().unwrap_or_default(), &summary.serial),
-                summary,
+        for name in durable::names(&folder)?
+            .iter()
+            .filter(|name| name.ends_with(".crt"))
+        {
+            let read =
+                read_certificate(&folder.join(name)).inspect_err(|error| tracing::warn!("{error}"));
+            records.extend(read.ok().flatten().map(|(_, summary)| {
+                Record {
+                    authority: authorities
+                        .iter()
+                        .find(|(_, (_, ca))| ca.subject == summary.issuer)
+                        .map(|(number, _)| *number),
+                    revoked: revocations
+                        .contains(summary.name.as_deref().unwrap_or_default(), &summary.serial),
+                    summary,
+                }
             }));
         }
         // Files are named by serials, which start with the time of issue. So those of one second stay in order.
@@ -103,15 +120,25 @@ impl Issued {
     /// The same with a password, which macOS insists on.
     pub fn pkcs12_with_password(&self, password: &str) -> Result<Vec<u8>> {
         let steps = || -> std::result::Result<Vec<u8>, Box<dyn std::error::Error>> {
-            let key = pem::private_key(self.key.as_ref().ok_or("PKCS#12 needs the private key")?.as_bytes(), None)?;
-            let certificate = Certificate::from_der(&pem::certificates(self.certificate.as_bytes())?[0])?;
+            let key = pem::private_key(
+                self.key
+                    .as_ref()
+                    .ok_or("PKCS#12 needs the private key")?
+                    .as_bytes(),
+                None,
+            )?;
+            let certificate =
+                Certificate::from_der(&pem::certificates(self.certificate.as_bytes())?[0])?;
             let chain = PrivateKeyChain::new(
                 self.summary.serial.as_bytes(),
                 PrivateKey::from_der(key.secret_der())?,
                 [certificate],
             );
             let mut store = KeyStore::new();
-            store.add_entry(self.summary.name.as_deref().unwrap_or_default(), KeyStoreEntry::PrivateKeyChain(chain));
+            store.add_entry(
+                self.summary.name.as_deref().unwrap_or_default(),
+                KeyStoreEntry::PrivateKeyChain(chain),
+            );
             Ok(store.writer(password).write()?)
         };
         steps().map_err(|cause| Error::Signing(cause.to_string()))
@@ -126,24 +153,42 @@ impl Record {
 }
 
 fn requested_key(text: &[u8]) -> Result<SubjectPublicKeyInfo> {
-    let refused = |reason: &str| Error::Refused(format!("cannot use the signing request: {reason}"));
+    let refused =
+        |reason: &str| Error::Refused(format!("cannot use the signing request: {reason}"));
     let blocks = pem::blocks(text).map_err(|cause| refused(&cause.to_string()))?;
-    let block = blocks.iter().find(|block| block.tag().ends_with("CERTIFICATE REQUEST"));
+    let block = blocks
+        .iter()
+        .find(|block| block.tag().ends_with("CERTIFICATE REQUEST"));
     let block = block.ok_or_else(|| refused("it has no \"BEGIN CERTIFICATE REQUEST\" block"))?;
-    let (_, request) = X509CertificationRequest::from_der(block.contents()).map_err(|_| refused("it is damaged"))?;
+    let (_, request) = X509CertificationRequest::from_der(block.contents())
+        .map_err(|_| refused("it is damaged"))?;
     let content = &request.certification_request_info;
     let key = SubjectPublicKeyInfo::from_der(content.subject_pki.raw)
         .map_err(|_| refused("its key is not RSA, Ed25519, or ECDSA on P-256, P-384 or P-521"))?;
     // A key that TLS cannot use would get a useless certificate.
-    let is_signed = tls::crypto().signature_verification_algorithms.all.iter().any(|algorithm| {
-        algorithm
-            .verify_signature(&content.subject_pki.subject_public_key.data, content.raw, &request.signature_value.data)
-            .is_ok()
-    });
+    let is_signed = tls::crypto()
+        .signature_verification_algorithms
+        .all
+        .iter()
+        .any(|algorithm| {
+            algorithm
+                .verify_signature(
+                    &content.subject_pki.subject_public_key.data,
+                    content.raw,
+                    &request.signature_value.data,
+                )
+                .is_ok()
+        });
     if is_signed
-        || (request.verify_signature().is_ok() && content.subject_pki.parsed().is_ok_and(|it| it.key_size() >= 2048))
+        || (request.verify_signature().is_ok()
+            && content
+                .subject_pki
+                .parsed()
+                .is_ok_and(|it| it.key_size() >= 2048))
     {
         return Ok(key);
     }
-    Err(refused("its signature is wrong or not made with SHA-2, or its RSA key has fewer than 2048 bits"))
+    Err(refused(
+        "its signature is wrong or not made with SHA-2, or its RSA key has fewer than 2048 bits",
+    ))
 }

@@ -41,7 +41,10 @@ pub struct Lifetimes {
 
 impl Default for Lifetimes {
     fn default() -> Self {
-        Self { server: Duration::from_secs(90 * 86_400), admin: Duration::from_secs(365 * 86_400) }
+        Self {
+            server: Duration::from_secs(90 * 86_400),
+            admin: Duration::from_secs(365 * 86_400),
+        }
     }
 }
 
@@ -54,7 +57,9 @@ pub struct Pki {
 impl Pki {
     /// Touches nothing yet.
     pub fn new(folder: impl Into<PathBuf>) -> Self {
-        Self { folder: folder.into() }
+        Self {
+            folder: folder.into(),
+        }
     }
 
     /// The PEM file of every CA in use.
@@ -83,7 +88,10 @@ impl Pki {
             return Ok(false);
         }
         if was_published {
-            return Err(Error::damaged(&self.folder.join("ca"), "the CA that ca.crt names is missing"));
+            return Err(Error::damaged(
+                &self.folder.join("ca"),
+                "the CA that ca.crt names is missing",
+            ));
         }
         Authority::create(&self.authority_folder(1)).map(|()| true)
     }
@@ -91,7 +99,11 @@ impl Pki {
     /// The certificate of every CA in use, oldest first. Reading them needs no key.
     pub fn authority_certificates(&self) -> Result<Vec<CertificateDer<'static>>> {
         let _lock = self.lock()?;
-        Ok(self.each_authority(Authority::certificate)?.into_iter().map(|(_, (certificate, _))| certificate).collect())
+        Ok(self
+            .each_authority(Authority::certificate)?
+            .into_iter()
+            .map(|(_, (certificate, _))| certificate)
+            .collect())
     }
 
     /// The folders whose members change when a CA comes or goes, or a certificate is revoked.
@@ -102,9 +114,13 @@ impl Pki {
     /// Removes what a crash left in the state folder. Only the server that holds the folder may.
     pub fn sweep(&self) -> Result<()> {
         let _lock = self.lock()?;
-        [self.folder.clone(), self.folder.join("issued"), self.revoked_folder()]
-            .iter()
-            .try_for_each(|it| durable::sweep(it))
+        [
+            self.folder.clone(),
+            self.folder.join("issued"),
+            self.revoked_folder(),
+        ]
+        .iter()
+        .try_for_each(|it| durable::sweep(it))
     }
 
     /// Signs, and records a client certificate before anyone holds it, so that it can be revoked.
@@ -120,11 +136,15 @@ impl Pki {
             Purpose::Server { .. } => serial::now(),
         };
         let certificate = authority.sign(key, purpose, issued, lifetime)?;
-        let summary = Summary::of(&certificate).map_err(|cause| Error::Signing(cause.to_string()))?;
+        let summary =
+            Summary::of(&certificate).map_err(|cause| Error::Signing(cause.to_string()))?;
         if let Purpose::Client { .. } = purpose {
             let issued = self.folder.join("issued");
             durable::create_subfolder(&issued)?;
-            durable::write(&issued.join(format!("{}.crt", summary.serial)), pem::encode(&certificate))?;
+            durable::write(
+                &issued.join(format!("{}.crt", summary.serial)),
+                pem::encode(&certificate),
+            )?;
         }
         Ok((certificate, summary))
     }
@@ -139,7 +159,10 @@ impl Pki {
         if numbers.is_empty() {
             return Err(self.no_authority());
         }
-        numbers.into_iter().map(|number| Ok((number, load(&self.authority_folder(number))?))).collect()
+        numbers
+            .into_iter()
+            .map(|number| Ok((number, load(&self.authority_folder(number))?)))
+            .collect()
     }
 
     fn numbers(&self) -> Result<Vec<u32>> {
@@ -165,7 +188,10 @@ impl Pki {
     }
 
     fn paths(&self, stem: &str) -> (PathBuf, PathBuf) {
-        (self.folder.join(format!("{stem}.crt")), self.folder.join(format!("{stem}.key")))
+        (
+            self.folder.join(format!("{stem}.crt")),
+            self.folder.join(format!("{stem}.key")),
+        )
     }
 
     /// Keeps other processes out until the returned file is dropped.
@@ -191,5 +217,8 @@ fn newest(authorities: &[(u32, Authority)]) -> &Authority {
 }
 
 fn bundle(authorities: &[(u32, Authority)]) -> String {
-    authorities.iter().map(|(_, it)| pem::encode(&it.certificate)).collect()
+    authorities
+        .iter()
+        .map(|(_, it)| pem::encode(&it.certificate))
+        .collect()
 }

@@ -33,17 +33,33 @@ struct Kept {
 
 impl Pki {
     /// The server's certificate for loopback and `hosts`. It is renewed first, if it is due.
-    pub fn server_certificate(&self, hosts: &[String], lifetime: Duration) -> Result<ServerCertificate> {
+    pub fn server_certificate(
+        &self,
+        hosts: &[String],
+        lifetime: Duration,
+    ) -> Result<ServerCertificate> {
         let _lock = self.lock()?;
         let authorities = self.authorities()?;
-        let mut names: Vec<String> = LOOPBACK.map(str::to_owned).into_iter().chain(hosts.iter().cloned()).collect();
+        let mut names: Vec<String> = LOOPBACK
+            .map(str::to_owned)
+            .into_iter()
+            .chain(hosts.iter().cloned())
+            .collect();
         names.sort();
         names.dedup();
         // Until the oldest CA retires, some clients trust no other.
-        let kept = self.keep(SERVER, &authorities[0].1, Purpose::Server { hosts: &names }, lifetime)?;
+        let kept = self.keep(
+            SERVER,
+            &authorities[0].1,
+            Purpose::Server { hosts: &names },
+            lifetime,
+        )?;
         let saved = self.save(SERVER, &kept);
         let pair = pem::certified_key(vec![kept.certificate], kept.key.into());
-        Ok(ServerCertificate { pair: Arc::new(pair.map_err(|cause| Error::Signing(cause.to_string()))?), saved })
+        Ok(ServerCertificate {
+            pair: Arc::new(pair.map_err(|cause| Error::Signing(cause.to_string()))?),
+            saved,
+        })
     }
 
     /// Brings the files that local clients read up to date: `ca.crt`, and `admin`'s certificate, which it describes.
@@ -55,39 +71,67 @@ impl Pki {
         if durable::read(&self.ca_path())? != Some(bundle(&authorities).into()) {
             durable::write(&self.ca_path(), bundle(&authorities))?;
         }
-        let admin = self.keep(ADMIN, newest(&authorities), Purpose::Client { name: ADMIN }, lifetime)?;
+        let admin = self.keep(
+            ADMIN,
+            newest(&authorities),
+            Purpose::Client { name: ADMIN },
+            lifetime,
+        )?;
         self.save(ADMIN, &admin).map(|()| admin.summary)
     }
 
     /// Its key stays, so that a reader never sees half of a pair, unless it is revoked.
-    fn keep(&self, stem: &str, authority: &Authority, purpose: Purpose, lifetime: Duration) -> Result<Kept> {
+    fn keep(
+        &self,
+        stem: &str,
+        authority: &Authority,
+        purpose: Purpose,
+        lifetime: Duration,
+    ) -> Result<Kept> {
         let (certificate_path, key_path) = self.paths(stem);
         let mut key = read_key(&key_path)?;
-        let stored = read_certificate(&certificate_path)?
-            .filter(|(_, it)| key.as_ref().is_some_and(|key| key.subject_public_key_info() == it.public_key));
+        let stored = read_certificate(&certificate_path)?.filter(|(_, it)| {
+            key.as_ref()
+                .is_some_and(|key| key.subject_public_key_info() == it.public_key)
+        });
 
         if let Some((certificate, summary)) = stored {
-            let is_revoked =
-                matches!(purpose, Purpose::Client { name } if self.revocations()?.contains(name, &summary.serial));
+            let is_revoked = matches!(purpose, Purpose::Client { name } if self.revocations()?.contains(name, &summary.serial));
             let is_current = authority.issued(&summary)
                 && (summary.not_before..summary.renew_at()).contains(&SystemTime::now())
                 && !matches!(purpose, Purpose::Server { hosts } if hosts != summary.hosts);
             if is_revoked {
                 key = None;
             } else if is_current && let Some(key) = key {
-                return Ok(Kept { key, certificate, summary, has_new_key: false, is_new: false });
+                return Ok(Kept {
+                    key,
+                    certificate,
+                    summary,
+                    has_new_key: false,
+                    is_new: false,
+                });
             }
         }
         let has_new_key = key.is_none();
         let key = key.map_or_else(new_key, Ok)?;
         let (certificate, summary) = self.sign(authority, &key, purpose, lifetime)?;
-        Ok(Kept { key, certificate, summary, has_new_key, is_new: true })
+        Ok(Kept {
+            key,
+            certificate,
+            summary,
+            has_new_key,
+            is_new: true,
+        })
     }
 
     fn save(&self, stem: &str, kept: &Kept) -> Result<()> {
         let (certificate_path, key_path) = self.paths(stem);
-        let key = kept.has_new_key.then(|| (key_path, kept.key.serialize_pem().into()));
-        let certificate = kept.is_new.then(|| (certificate_path, pem::encode(&kept.certificate).into()));
+        let key = kept
+            .has_new_key
+            .then(|| (key_path, kept.key.serialize_pem().into()));
+        let certificate = kept
+            .is_new
+            .then(|| (certificate_path, pem::encode(&kept.certificate).into()));
         durable::write_all(key.into_iter().chain(certificate))
     }
 }

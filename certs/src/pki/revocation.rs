@@ -23,19 +23,26 @@ pub struct Revocations {
 impl Revocations {
     /// `serial` is spelled as in [`Summary::serial`](crate::Summary::serial).
     pub fn contains(&self, name: &str, serial: &str) -> bool {
-        let is_before = |until: &Millis| serial::issued(serial).is_none_or(|issued| issued <= *until);
+        let is_before =
+            |until: &Millis| serial::issued(serial).is_none_or(|issued| issued <= *until);
         self.serials.contains(serial) || self.names.get(name).is_some_and(is_before)
     }
 
     /// Takes in those of `other` too.
     pub fn extend(&mut self, other: &Self) {
         self.serials.extend(other.serials.iter().cloned());
-        other.names.iter().for_each(|(name, until)| self.add_name(name, *until));
+        other
+            .names
+            .iter()
+            .for_each(|(name, until)| self.add_name(name, *until));
     }
 
     /// The time of issue for a new certificate of `name`. It lies after each revocation, even if the clock went back.
     pub(super) fn next_issue(&self, name: &str) -> Millis {
-        self.names.get(name).map_or(0, |until| until.saturating_add(1)).max(serial::now())
+        self.names
+            .get(name)
+            .map_or(0, |until| until.saturating_add(1))
+            .max(serial::now())
     }
 
     fn add_name(&mut self, name: &str, until: Millis) {
@@ -49,7 +56,10 @@ impl Pki {
     pub fn revocations(&self) -> Result<Revocations> {
         let mut revocations = Revocations::default();
         for file in durable::names(&self.revoked_folder())? {
-            match file.split_once(UNTIL).and_then(|(name, until)| Some((name, until.parse().ok()?))) {
+            match file
+                .split_once(UNTIL)
+                .and_then(|(name, until)| Some((name, until.parse().ok()?)))
+            {
                 Some((name, until)) => revocations.add_name(name, until),
                 None => _ = revocations.serials.insert(file),
             }
@@ -62,8 +72,13 @@ impl Pki {
         check_name(name)?;
         let _lock = self.lock()?;
         let records = self.records_to_revoke(|record| record.summary.name.as_deref() == Some(name));
-        let issues = records.iter().filter_map(|record| serial::issued(&record.summary.serial));
-        self.mark(&format!("{name}{UNTIL}{}", issues.fold(serial::now(), Millis::max)))?;
+        let issues = records
+            .iter()
+            .filter_map(|record| serial::issued(&record.summary.serial));
+        self.mark(&format!(
+            "{name}{UNTIL}{}",
+            issues.fold(serial::now(), Millis::max)
+        ))?;
         // The revocation is whole already. These are for version 0.1.0, which knows only serials.
         for record in &records {
             let _ = self.mark(&record.summary.serial);
@@ -79,7 +94,9 @@ impl Pki {
             ))
         })?;
         let _lock = self.lock()?;
-        let record = self.records_to_revoke(|record| record.summary.serial == serial).pop();
+        let record = self
+            .records_to_revoke(|record| record.summary.serial == serial)
+            .pop();
         self.mark(&serial).map(|()| record)
     }
 
@@ -89,7 +106,11 @@ impl Pki {
         for serial in known.serials.difference(&stored.serials) {
             self.mark(serial)?;
         }
-        for (name, until) in known.names.iter().filter(|(name, until)| stored.names.get(*name) < Some(until)) {
+        for (name, until) in known
+            .names
+            .iter()
+            .filter(|(name, until)| stored.names.get(*name) < Some(until))
+        {
             self.mark(&format!("{name}{UNTIL}{until}"))?;
         }
         Ok(())
@@ -104,12 +125,24 @@ impl Pki {
 
     /// Damage elsewhere in the state folder must not hold up a revocation.
     fn records_to_revoke(&self, is_meant: impl Fn(&Record) -> bool) -> Vec<Record> {
-        let records = self.records().inspect_err(|error| tracing::warn!("{error}")).unwrap_or_default();
-        records.into_iter().filter(is_meant).map(|record| Record { revoked: true, ..record }).collect()
+        let records = self
+            .records()
+            .inspect_err(|error| tracing::warn!("{error}"))
+            .unwrap_or_default();
+        records
+            .into_iter()
+            .filter(is_meant)
+            .map(|record| Record {
+                revoked: true,
+                ..record
+            })
+            .collect()
     }
 
     fn mark(&self, file: &str) -> Result<()> {
-        if !self.revoked_folder().exists() && std::fs::rename(self.folder.join(SPARE), self.revoked_folder()).is_ok() {
+        if !self.revoked_folder().exists()
+            && std::fs::rename(self.folder.join(SPARE), self.revoked_folder()).is_ok()
+        {
             durable::sync_name(&self.revoked_folder())?;
         }
         durable::create_subfolder(&self.revoked_folder())?;

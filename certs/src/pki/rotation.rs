@@ -30,14 +30,18 @@ impl Pki {
                 "there is only one CA; make its successor with `davkeep ca rotate` first".into(),
             ));
         };
-        let (mut stranded, renewed): (Vec<_>, Vec<_>) =
-            self.records()?.into_iter().filter(Record::is_valid).partition(|record| record.authority == Some(old));
+        let (mut stranded, renewed): (Vec<_>, Vec<_>) = self
+            .records()?
+            .into_iter()
+            .filter(Record::is_valid)
+            .partition(|record| record.authority == Some(old));
         let renewed: HashSet<_> = renewed.iter().map(|record| &record.summary.name).collect();
         stranded.retain(|record| !renewed.contains(&record.summary.name));
 
         // Renamed first, so that a crash cannot leave half a CA.
         let folder = self.authority_folder(old);
-        fs::rename(&folder, folder.with_file_name(durable::UNFINISHED)).map_err(Error::file("remove", &folder))?;
+        fs::rename(&folder, folder.with_file_name(durable::UNFINISHED))
+            .map_err(Error::file("remove", &folder))?;
         durable::sync_name(&folder)?;
         if let Err(error) = durable::sweep(&self.folder.join("ca")) {
             tracing::warn!("the old CA is retired, but its key is still on the disk: {error}");

@@ -27,23 +27,42 @@ impl Address {
             return Err("A URL ends up in state, so it may not hold credentials. Use username and password.".into());
         }
         if url.query().is_some() || url.fragment().is_some() {
-            return Err("It may not have a query or a fragment. In a name, spell ? as %3F and # as %23.".into());
+            return Err(
+                "It may not have a query or a fragment. In a name, spell ? as %3F and # as %23."
+                    .into(),
+            );
         }
         let is_loopback = match url.host() {
             Some(Host::Ipv4(address)) => address.is_loopback(),
             Some(Host::Ipv6(address)) => address.is_loopback(),
             host => host == Some(Host::Domain("localhost")),
         };
-        Ok(Self { origin: url.origin().ascii_serialization(), path: RemotePath::from_url(url.path())?, is_loopback })
+        Ok(Self {
+            origin: url.origin().ascii_serialization(),
+            path: RemotePath::from_url(url.path())?,
+            is_loopback,
+        })
     }
 
     pub(super) fn from_sftp(host: &str, port: u16, path: RemotePath) -> Result<Self, String> {
         let bare = host.trim_matches(['[', ']']);
-        let parsed =
-            bare.parse().map(Host::<String>::Ipv6).or_else(|_| Host::parse(bare)).ok().filter(|_| bare.is_ascii());
-        let host = parsed.ok_or("It must be a host name or an address, with no user, port or scheme.")?;
+        let parsed = bare
+            .parse()
+            .map(Host::<String>::Ipv6)
+            .or_else(|_| Host::parse(bare))
+            .ok()
+            .filter(|_| bare.is_ascii());
+        let host =
+            parsed.ok_or("It must be a host name or an address, with no user, port or scheme.")?;
         Ok(Self {
-            origin: format!("sftp://{host}{}", if port == 22 { String::new() } else { format!(":{port}") }),
+            origin: format!(
+                "sftp://{host}{}",
+                if port == 22 {
+                    String::new()
+                } else {
+                    format!(":{port}")
+                }
+            ),
             path,
             is_loopback: false,
         })
@@ -53,7 +72,11 @@ impl Address {
     pub(super) fn from_import(text: &str) -> Result<(Self, &'static str, Value), String> {
         let Some(url) = Url::parse(text).ok().filter(|url| url.scheme() == "sftp") else {
             let address = Self::from_http_url(text)?;
-            return Ok((address.clone(), "webdav", Value::object([("base_url", address.origin.into())])));
+            return Ok((
+                address.clone(),
+                "webdav",
+                Value::object([("base_url", address.origin.into())]),
+            ));
         };
         if url.password().is_some() || url.query().is_some() {
             return Err(
@@ -70,19 +93,28 @@ impl Address {
             ("username", Some(&*user).filter(|it| !it.is_empty()).into()),
         ];
         Ok((
-            Self::from_sftp(host, url.port().unwrap_or(22), RemotePath::from_url(url.path())?)?,
+            Self::from_sftp(
+                host,
+                url.port().unwrap_or(22),
+                RemotePath::from_url(url.path())?,
+            )?,
             "sftp",
             Value::object(block),
         ))
     }
 
     pub(crate) fn join(&self, path: &RemotePath) -> Self {
-        Self { path: self.path.join(path), ..self.clone() }
+        Self {
+            path: self.path.join(path),
+            ..self.clone()
+        }
     }
 
     /// Where this lies below `base`, if it does.
     pub(crate) fn below(&self, base: &Self) -> Option<RemotePath> {
-        self.path.strip_prefix(&base.path).filter(|_| self.origin == base.origin)
+        self.path
+            .strip_prefix(&base.path)
+            .filter(|_| self.origin == base.origin)
     }
 }
 

@@ -64,10 +64,19 @@ pub(crate) fn attributes(owner: Owner) -> Vec<Attribute> {
     let basepath = settings::misspelled!("basepath", "base_path");
     let mut attributes = vec![
         Attribute::optional("webdav", Kind::Object(webdav::attributes(owner)), webdav),
-        Attribute::optional("sftp", Kind::Object([sftp::attributes(owner), vec![basepath]].concat()), sftp),
+        Attribute::optional(
+            "sftp",
+            Kind::Object([sftp::attributes(owner), vec![basepath]].concat()),
+            sftp,
+        ),
     ];
     if owner == Owner::Provider {
-        let mut entry = [webdav::trust_attributes(), owner.login(), vec![sftp::use_agent()]].concat();
+        let mut entry = [
+            webdav::trust_attributes(),
+            owner.login(),
+            vec![sftp::use_agent()],
+        ]
+        .concat();
         entry.retain(|attribute| attribute.name != "credentials");
         attributes.push(Attribute::optional(
             "credentials",
@@ -84,7 +93,8 @@ pub(crate) fn validate_provider(config: &Value) -> Result<()> {
 }
 
 pub(crate) fn validate(resource: &Value) -> Result<()> {
-    settings::at_most_one(resource, &["webdav", "sftp"]).map_err(|diagnostic| diagnostic.at("sftp"))?;
+    settings::at_most_one(resource, &["webdav", "sftp"])
+        .map_err(|diagnostic| diagnostic.at("sftp"))?;
     validate_provider(resource)
 }
 
@@ -104,15 +114,25 @@ pub(crate) fn path(resource: &Value) -> Result<Option<RemotePath>> {
 
 /// Keeps the prior spelling of a path or an address that still means the same.
 pub(crate) fn keep_spelling(prior: &Value, proposed: &mut Value) -> Result<()> {
-    if path(prior).ok().flatten().is_some_and(|old| path(proposed).is_ok_and(|new| new == Some(old))) {
+    if path(prior)
+        .ok()
+        .flatten()
+        .is_some_and(|old| path(proposed).is_ok_and(|new| new == Some(old)))
+    {
         proposed.set("path", prior["path"].clone());
     }
-    for (protocol, name) in [(Protocol::Webdav, "base_url"), (Protocol::Sftp, "host"), (Protocol::Sftp, "base_path")] {
+    for (protocol, name) in [
+        (Protocol::Webdav, "base_url"),
+        (Protocol::Sftp, "host"),
+        (Protocol::Sftp, "base_path"),
+    ] {
         let (old, new) = (&prior[protocol.block()], &proposed[protocol.block()]);
         // Terraform lets a prior value stand in only where neither is null.
         if old[name].is_set()
             && new[name].is_set()
-            && protocol.address(old)?.is_some_and(|old| protocol.address(new).is_ok_and(|new| new == Some(old)))
+            && protocol
+                .address(old)?
+                .is_some_and(|old| protocol.address(new).is_ok_and(|new| new == Some(old)))
         {
             proposed.set(protocol.block(), new.clone().with(name, old[name].clone()));
         }
@@ -122,30 +142,46 @@ pub(crate) fn keep_spelling(prior: &Value, proposed: &mut Value) -> Result<()> {
 
 impl Endpoints {
     pub(crate) fn configure(&self, config: &Value) -> Result<()> {
-        let protocol = match (config["webdav"]["base_url"].is_null(), config["sftp"]["host"].is_null()) {
+        let protocol = match (
+            config["webdav"]["base_url"].is_null(),
+            config["sftp"]["host"].is_null(),
+        ) {
             (_, true) => Some(Protocol::Webdav),
             (true, false) => Some(Protocol::Sftp),
             (false, false) => None,
         };
-        let webdav = webdav::provider_settings(&config["webdav"], entry(config, &config["webdav"])?)?;
-        let sftp = sftp::complete(&config["sftp"], entry(config, &config["sftp"])?, &Value::Null);
-        self.provider
-            .get_or_init(|| Defaults { config: config.clone().with("webdav", webdav).with("sftp", sftp), protocol });
+        let webdav =
+            webdav::provider_settings(&config["webdav"], entry(config, &config["webdav"])?)?;
+        let sftp = sftp::complete(
+            &config["sftp"],
+            entry(config, &config["sftp"])?,
+            &Value::Null,
+        );
+        self.provider.get_or_init(|| Defaults {
+            config: config.clone().with("webdav", webdav).with("sftp", sftp),
+            protocol,
+        });
         Ok(())
     }
 
     pub(crate) fn is_webdav(&self, resource: &Value) -> bool {
-        self.block(resource).is_ok_and(|(protocol, block)| protocol == Protocol::Webdav && block.is_set())
+        self.block(resource)
+            .is_ok_and(|(protocol, block)| protocol == Protocol::Webdav && block.is_set())
     }
 
     /// A resource's URL; `None` until it is known.
     pub(crate) fn url(&self, resource: &Value) -> Result<Option<String>> {
-        Ok(self.base(resource)?.zip(path(resource)?).map(|(base, path)| base.join(&path).to_string()))
+        Ok(self
+            .base(resource)?
+            .zip(path(resource)?)
+            .map(|(base, path)| base.join(&path).to_string()))
     }
 
     /// `None` until the address and the credentials are known.
     pub(crate) fn find(&self, resource: &Value) -> Result<Option<Place>> {
-        let Some((base, path)) = self.base(resource)?.zip(path(resource)?) else { return Ok(None) };
+        let Some((base, path)) = self.base(resource)?.zip(path(resource)?) else {
+            return Ok(None);
+        };
         let (protocol, settings) = self.settings(resource)?;
         if settings.has_unknown() {
             return Ok(None);
@@ -160,13 +196,25 @@ impl Endpoints {
                 )))
             }
         })?;
-        Ok(Some(Place { remote, url: base.join(&path).to_string(), path, origin: base.origin, is_stored: false }))
+        Ok(Some(Place {
+            remote,
+            url: base.join(&path).to_string(),
+            path,
+            origin: base.origin,
+            is_stored: false,
+        }))
     }
 
     /// [`find`](Self::find), for a refresh or a delete. Terraform gives those the state, and no configuration.
     pub(crate) fn find_stored(&self, state: &Value) -> Result<Option<Place>> {
         let is_stored = has_own(state);
-        let place = self.find(state).map_err(|error| if is_stored { about_stored_block(error) } else { error })?;
+        let place = self.find(state).map_err(|error| {
+            if is_stored {
+                about_stored_block(error)
+            } else {
+                error
+            }
+        })?;
         Ok(place.map(|place| Place { is_stored, ..place }))
     }
 
@@ -184,14 +232,25 @@ impl Endpoints {
     /// A URL outside the provider's base gives the resource an endpoint of its own; `#NAME` names its credentials.
     pub(crate) fn imported(&self, id: &str) -> Result<Value> {
         let mut state = Value::object([("path", id.into())]);
-        if id.split_once("://").is_some_and(|(scheme, _)| !scheme.contains('/')) {
-            let (url, credentials) = id.split_once('#').map_or((id, None), |(url, name)| (url, Some(name)));
-            let (target, name, block) =
-                Address::from_import(url).map_err(|reason| Diagnostic::error("cannot import from that id", reason))?;
-            let below = self.base(&Value::Null).ok().flatten().and_then(|base| target.below(&base));
+        if id
+            .split_once("://")
+            .is_some_and(|(scheme, _)| !scheme.contains('/'))
+        {
+            let (url, credentials) = id
+                .split_once('#')
+                .map_or((id, None), |(url, name)| (url, Some(name)));
+            let (target, name, block) = Address::from_import(url)
+                .map_err(|reason| Diagnostic::error("cannot import from that id", reason))?;
+            let below = self
+                .base(&Value::Null)
+                .ok()
+                .flatten()
+                .and_then(|base| target.below(&base));
             state = match below.filter(|_| credentials.is_none() && block["username"].is_null()) {
                 Some(path) => state.with("path", path.to_string()),
-                None => state.with("path", target.path.to_string()).with(name, block.with("credentials", credentials)),
+                None => state
+                    .with("path", target.path.to_string())
+                    .with(name, block.with("credentials", credentials)),
             };
         }
         let url = self.place(&state)?.url;
@@ -229,34 +288,52 @@ impl Endpoints {
         let ((protocol, block), provider) = (self.block(resource)?, &self.defaults()?.config);
         let mut settings = match protocol {
             _ if !has_own(resource) => block.clone(),
-            Protocol::Webdav => webdav::resource_settings(block, entry(provider, block)?, &provider["webdav"]),
+            Protocol::Webdav => {
+                webdav::resource_settings(block, entry(provider, block)?, &provider["webdav"])
+            }
             Protocol::Sftp => sftp::complete(block, entry(provider, block)?, &provider["sftp"]),
         };
         if protocol == Protocol::Sftp {
-            settings.set("jump", sftp::complete(&block["jump"], entry(provider, &block["jump"])?, &settings));
+            settings.set(
+                "jump",
+                sftp::complete(&block["jump"], entry(provider, &block["jump"])?, &settings),
+            );
         }
         Ok((protocol, settings))
     }
 
     fn defaults(&self) -> Result<&Defaults> {
-        self.provider
-            .get()
-            .ok_or_else(|| Diagnostic::error("the provider is not configured", "An earlier error says why."))
+        self.provider.get().ok_or_else(|| {
+            Diagnostic::error(
+                "the provider is not configured",
+                "An earlier error says why.",
+            )
+        })
     }
 }
 
 impl Protocol {
     /// That of a resource's own block.
     fn of(resource: &Value) -> Option<Self> {
-        [Self::Webdav, Self::Sftp].into_iter().find(|protocol| !resource[protocol.block()].is_null())
+        [Self::Webdav, Self::Sftp]
+            .into_iter()
+            .find(|protocol| !resource[protocol.block()].is_null())
     }
 
     fn block(self) -> &'static str {
-        if self == Self::Webdav { "webdav" } else { "sftp" }
+        if self == Self::Webdav {
+            "webdav"
+        } else {
+            "sftp"
+        }
     }
 
     fn address(self, block: &Value) -> Result<Option<Address>> {
-        if self == Self::Webdav { webdav::address(block) } else { sftp::address(block) }
+        if self == Self::Webdav {
+            webdav::address(block)
+        } else {
+            sftp::address(block)
+        }
     }
 }
 
@@ -265,7 +342,11 @@ impl Place {
     pub(crate) fn cannot(&self, action: &'static str) -> impl FnOnce(remote::Error) -> Diagnostic {
         move |error| {
             let diagnostic = error.about(action, &self.url);
-            if self.is_stored { about_stored_block(diagnostic) } else { diagnostic }
+            if self.is_stored {
+                about_stored_block(diagnostic)
+            } else {
+                diagnostic
+            }
         }
     }
 }
@@ -277,7 +358,10 @@ fn about_stored_block(error: Diagnostic) -> Diagnostic {
          If the old host is gone, forget the resource with `terraform state rm`.",
         error.detail
     );
-    Diagnostic { detail: detail.trim_start().to_owned(), ..error }
+    Diagnostic {
+        detail: detail.trim_start().to_owned(),
+        ..error
+    }
 }
 
 fn not_known() -> Diagnostic {
@@ -288,22 +372,33 @@ fn not_known() -> Diagnostic {
 
 impl remote::Error {
     pub(crate) fn about(self, action: &str, url: &impl Display) -> Diagnostic {
-        Diagnostic::error(format!("cannot {action} {url}: {}", self.cause), self.advice)
+        Diagnostic::error(
+            format!("cannot {action} {url}: {}", self.cause),
+            self.advice,
+        )
     }
 }
 
 /// The entry of the provider's `credentials` that a block names; null if it names none.
 fn entry<'a>(provider: &'a Value, block: &'a Value) -> Result<&'a Value> {
-    let Some(name) = block["credentials"].str() else { return Ok(&block["credentials"]) };
+    let Some(name) = block["credentials"].str() else {
+        return Ok(&block["credentials"]);
+    };
     if provider["credentials"][name].is_null() {
-        let detail =
-            "Add it to the provider's credentials. It must stay there until the resources that name it are destroyed.";
-        return Err(Diagnostic::error(format!("the provider has no credentials named {name:?}"), detail));
+        let detail = "Add it to the provider's credentials. It must stay there until the resources that name it are destroyed.";
+        return Err(Diagnostic::error(
+            format!("the provider has no credentials named {name:?}"),
+            detail,
+        ));
     }
     Ok(&provider["credentials"][name])
 }
 
-fn cached<T: Clone>(cache: &Mutex<HashMap<Value, T>>, settings: &Value, make: impl FnOnce() -> Result<T>) -> Result<T> {
+fn cached<T: Clone>(
+    cache: &Mutex<HashMap<Value, T>>,
+    settings: &Value,
+    make: impl FnOnce() -> Result<T>,
+) -> Result<T> {
     let mut cache = cache.lock().unwrap_or_else(PoisonError::into_inner);
     if let Some(known) = cache.get(settings) {
         return Ok(known.clone());

@@ -6,15 +6,20 @@ use std::time::Duration;
 use crate::framework::{Attribute, Diagnostic, Kind, Result, Value};
 use crate::remote::Patience;
 
-pub(super) const PATIENCE: [&[&str]; 3] = [&["connect_timeout"], &["idle_timeout"], &["max_retries"]];
+pub(super) const PATIENCE: [&[&str]; 3] =
+    [&["connect_timeout"], &["idle_timeout"], &["max_retries"]];
 pub(super) const CERTIFICATE: &[&str] = &["certificate", "certificate_path"];
 pub(super) const PRIVATE_KEY: &[&str] = &["private_key", "private_key_path"];
 
 /// Declares a name that people write by mistake, so that it is refused. The CLI drops unknown keys of an object.
 macro_rules! misspelled {
     ($wrong:literal, $right:literal) => {
-        Attribute::optional($wrong, Kind::String, concat!("Always an error. Use `", $right, "`."))
-            .checked(|_| Err(concat!("This attribute is called ", $right, ".").to_owned()))
+        Attribute::optional(
+            $wrong,
+            Kind::String,
+            concat!("Always an error. Use `", $right, "`."),
+        )
+        .checked(|_| Err(concat!("This attribute is called ", $right, ".").to_owned()))
     };
 }
 pub(super) use misspelled;
@@ -34,10 +39,13 @@ impl Owner {
     pub(super) fn secret(self, name: &'static str, description: &'static str) -> Attribute {
         let refused = || {
             let description = "Always an error here. Put it in the provider's `credentials`, and name that entry.";
-            Attribute::optional(name, Kind::String, description).checked(|_| Err(USE_CREDENTIALS.to_owned()))
+            Attribute::optional(name, Kind::String, description)
+                .checked(|_| Err(USE_CREDENTIALS.to_owned()))
         };
         match self {
-            Self::Provider | Self::Ephemeral => Attribute::optional(name, Kind::String, description).sensitive(),
+            Self::Provider | Self::Ephemeral => {
+                Attribute::optional(name, Kind::String, description).sensitive()
+            }
             Self::Resource => refused().write_only(),
             Self::DataSource => refused().sensitive(),
         }
@@ -49,12 +57,21 @@ impl Owner {
         vec![
             text("username", "The user to log in as."),
             self.secret("password", "That user's password."),
-            text("certificate", "The client certificate, as text: PEM for WebDAV, an OpenSSH certificate for SFTP."),
+            text(
+                "certificate",
+                "The client certificate, as text: PEM for WebDAV, an OpenSSH certificate for SFTP.",
+            ),
             text("certificate_path", "The file of the client certificate."),
             self.secret("private_key", "The private key, as text."),
             text("private_key_path", "The file of the private key."),
-            self.secret("private_key_passphrase", "The passphrase of an encrypted private key."),
-            text("credentials", "The name of an entry in the provider's `credentials`."),
+            self.secret(
+                "private_key_passphrase",
+                "The passphrase of an encrypted private key.",
+            ),
+            text(
+                "credentials",
+                "The name of an entry in the provider's `credentials`.",
+            ),
             misspelled!("certificate_file", "certificate_path"),
             misspelled!("private_key_file", "private_key_path"),
         ]
@@ -62,17 +79,28 @@ impl Owner {
 }
 
 pub(super) fn patience_attributes() -> Vec<Attribute> {
-    let time =
-        |name, description| Attribute::optional(name, Kind::String, description).checked(|it| duration(it).map(drop));
+    let time = |name, description| {
+        Attribute::optional(name, Kind::String, description).checked(|it| duration(it).map(drop))
+    };
     vec![
-        time("connect_timeout", "How long to wait for a connection. The default is `10s`."),
-        time("idle_timeout", "How long a transfer may make no progress. The default is `60s`."),
+        time(
+            "connect_timeout",
+            "How long to wait for a connection. The default is `10s`.",
+        ),
+        time(
+            "idle_timeout",
+            "How long a transfer may make no progress. The default is `60s`.",
+        ),
         Attribute::optional(
             "max_retries",
             Kind::Number,
             "How often to try again after a temporary failure. The default is 4.",
         )
-        .checked(|it| it.number::<u8>().map(drop).ok_or("It must be a whole number from 0 to 255.".to_owned())),
+        .checked(|it| {
+            it.number::<u8>()
+                .map(drop)
+                .ok_or("It must be a whole number from 0 to 255.".to_owned())
+        }),
     ]
 }
 
@@ -92,7 +120,9 @@ const USE_CREDENTIALS: &str = r#"A secret cannot stand in this block: Terraform 
 pub(super) fn inherit(settings: &mut Value, source: &Value, groups: &[&[&str]]) {
     for group in groups {
         if !has_any(settings, group) {
-            group.iter().for_each(|name| settings.set(name, source[name].clone()));
+            group
+                .iter()
+                .for_each(|name| settings.set(name, source[name].clone()));
         }
     }
 }
@@ -106,7 +136,10 @@ pub(super) fn at_most_one(settings: &Value, group: &[&str]) -> Result<()> {
     if group.iter().filter(|name| settings[name].is_set()).count() < 2 {
         return Ok(());
     }
-    Err(Diagnostic::error(format!("{} are both set", group.join(" and ")), "Keep only one of them."))
+    Err(Diagnostic::error(
+        format!("{} are both set", group.join(" and ")),
+        "Keep only one of them.",
+    ))
 }
 
 /// The text that a group gives, in place or in a file, and what to call it in an error.
@@ -115,9 +148,13 @@ pub(super) fn text_or_file(settings: &Value, group: &[&str]) -> Result<Option<(V
     if let Some(text) = settings[group[0]].str() {
         return Ok(Some((text.into(), group[0].to_owned())));
     }
-    let Some(path) = settings[group[1]].str().map(local_path) else { return Ok(None) };
+    let Some(path) = settings[group[1]].str().map(local_path) else {
+        return Ok(None);
+    };
     if settings[group[1]].str().is_some_and(|path| {
-        path.contains("-----BEGIN") || path.contains('\n') || (path.len() > 150 && !local_path(path).exists())
+        path.contains("-----BEGIN")
+            || path.contains('\n')
+            || (path.len() > 150 && !local_path(path).exists())
     }) {
         return Err(Diagnostic::error(
             format!("{} seems to hold the text itself, not a path", group[1]),
@@ -127,16 +164,20 @@ pub(super) fn text_or_file(settings: &Value, group: &[&str]) -> Result<Option<(V
     let name = format!("{} ({})", group[1], path.display());
     match std::fs::read(&path) {
         Ok(text) => Ok(Some((text, name))),
-        Err(cause) => {
-            Err(Diagnostic::error(format!("cannot read {name}: {cause}"), "Check the path and the file's mode."))
-        }
+        Err(cause) => Err(Diagnostic::error(
+            format!("cannot read {name}: {cause}"),
+            "Check the path and the file's mode.",
+        )),
     }
 }
 
 /// A path on this machine, where `~` is the home folder.
 pub(crate) fn local_path(path: &str) -> PathBuf {
     let path = PathBuf::from(path);
-    path.strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest))).unwrap_or(path)
+    path.strip_prefix("~")
+        .ok()
+        .and_then(|rest| Some(std::env::home_dir()?.join(rest)))
+        .unwrap_or(path)
 }
 
 pub(super) fn patience(settings: &Value) -> Patience {
@@ -148,6 +189,8 @@ pub(super) fn patience(settings: &Value) -> Patience {
 }
 
 pub(crate) fn duration(value: &Value) -> std::result::Result<Duration, String> {
-    let parsed = value.str().and_then(|text| davkeep_certs::text::duration(text).ok());
+    let parsed = value
+        .str()
+        .and_then(|text| davkeep_certs::text::duration(text).ok());
     parsed.ok_or_else(|| "It must be a duration above zero, such as \"30s\" or \"2h\".".to_owned())
 }

@@ -18,7 +18,12 @@ pub(crate) struct Diagnostics(Mutex<Vec<Diagnostic>>);
 
 impl Diagnostic {
     pub(crate) fn error(summary: impl Into<String>, detail: impl Into<String>) -> Self {
-        Self { is_error: true, summary: summary.into(), detail: detail.into(), path: Vec::new() }
+        Self {
+            is_error: true,
+            summary: summary.into(),
+            detail: detail.into(),
+            path: Vec::new(),
+        }
     }
 
     pub(crate) fn warning(summary: impl Into<String>, detail: impl Into<String>) -> Self {
@@ -26,7 +31,10 @@ impl Diagnostic {
     }
 
     pub(crate) fn into_warning(self) -> Self {
-        Self { is_error: false, ..self }
+        Self {
+            is_error: false,
+            ..self
+        }
     }
 
     /// Places it inside the attribute `name`.
@@ -38,7 +46,10 @@ impl Diagnostic {
 
 impl Diagnostics {
     pub(crate) fn add(&self, diagnostic: Diagnostic) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).push(diagnostic);
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .push(diagnostic);
     }
 
     /// The value of a success; a failure is noted.
@@ -47,7 +58,11 @@ impl Diagnostics {
     }
 
     pub(crate) fn has_error(&self) -> bool {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).iter().any(|it| it.is_error)
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .iter()
+            .any(|it| it.is_error)
     }
 
     pub(crate) fn into_vec(self) -> Vec<Diagnostic> {

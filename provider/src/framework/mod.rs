@@ -68,7 +68,13 @@ pub(crate) trait Resource: Block {
     /// A replacement is planned twice, the second time as a create, and its delete gets that plan's private state.
     ///
     /// `proposed` is `config` without write-only values, and with the prior's computed ones.
-    async fn plan(&self, prior: Object, proposed: Value, config: &Value, notes: &Diagnostics) -> Result<Plan>;
+    async fn plan(
+        &self,
+        prior: Object,
+        proposed: Value,
+        config: &Value,
+        notes: &Diagnostics,
+    ) -> Result<Plan>;
 
     /// Plans a delete that is no part of a replacement. Returns the private state for it.
     async fn plan_delete(&self, prior: Object) -> Result<Vec<u8>> {
@@ -82,7 +88,10 @@ pub(crate) trait Resource: Block {
 
     /// A state for [`read`](Self::read) to fill in. An import by identity passes its first attribute as `id`.
     async fn import(&self, _id: &str, _identity: &Value) -> Result<Object> {
-        Err(Diagnostic::error("this resource cannot be imported", "Let Terraform create a new one."))
+        Err(Diagnostic::error(
+            "this resource cannot be imported",
+            "Let Terraform create a new one.",
+        ))
     }
 }
 

@@ -42,8 +42,17 @@ pub(crate) enum Presence {
 pub(crate) type Check = fn(&Value) -> Result<(), String>;
 
 impl Schema {
-    pub(crate) fn new(name: &'static str, description: &'static str, attributes: Vec<Attribute>) -> Self {
-        Self { name, description, attributes, identity: &[] }
+    pub(crate) fn new(
+        name: &'static str,
+        description: &'static str,
+        attributes: Vec<Attribute>,
+    ) -> Self {
+        Self {
+            name,
+            description,
+            attributes,
+            identity: &[],
+        }
     }
 
     /// `value` as it may be stored: exactly our attributes, and the write-only ones null.
@@ -59,31 +68,56 @@ impl Schema {
 
 impl Attribute {
     pub(crate) fn optional(name: &'static str, kind: Kind, description: &'static str) -> Self {
-        Self { name, description, kind, presence: Presence::Optional, sensitive: false, write_only: false, check: None }
+        Self {
+            name,
+            description,
+            kind,
+            presence: Presence::Optional,
+            sensitive: false,
+            write_only: false,
+            check: None,
+        }
     }
 
     pub(crate) fn required(name: &'static str, kind: Kind, description: &'static str) -> Self {
-        Self { presence: Presence::Required, ..Self::optional(name, kind, description) }
+        Self {
+            presence: Presence::Required,
+            ..Self::optional(name, kind, description)
+        }
     }
 
     pub(crate) fn computed(name: &'static str, kind: Kind, description: &'static str) -> Self {
-        Self { presence: Presence::Computed, ..Self::optional(name, kind, description) }
+        Self {
+            presence: Presence::Computed,
+            ..Self::optional(name, kind, description)
+        }
     }
 
     pub(crate) fn sensitive(self) -> Self {
-        Self { sensitive: true, ..self }
+        Self {
+            sensitive: true,
+            ..self
+        }
     }
 
     pub(crate) fn write_only(self) -> Self {
-        Self { write_only: true, ..self.sensitive() }
+        Self {
+            write_only: true,
+            ..self.sensitive()
+        }
     }
 
     pub(crate) fn checked(self, check: Check) -> Self {
-        Self { check: Some(check), ..self }
+        Self {
+            check: Some(check),
+            ..self
+        }
     }
 
     pub(crate) fn judge(&self, value: &Value) -> Result<(), String> {
-        self.check.filter(|_| value.is_set()).map_or(Ok(()), |check| check(value))
+        self.check
+            .filter(|_| value.is_set())
+            .map_or(Ok(()), |check| check(value))
     }
 }
 
@@ -97,12 +131,20 @@ fn storable(attributes: &[Attribute], object: &Value) -> Value {
         (Kind::ObjectList(inner), Value::List(items)) => {
             Value::List(items.iter().map(|it| storable(inner, it)).collect())
         }
-        (Kind::ObjectMap(inner), Value::Map(entries)) => {
-            Value::Map(entries.iter().map(|(key, it)| (key.clone(), storable(inner, it))).collect())
-        }
+        (Kind::ObjectMap(inner), Value::Map(entries)) => Value::Map(
+            entries
+                .iter()
+                .map(|(key, it)| (key.clone(), storable(inner, it)))
+                .collect(),
+        ),
         (_, value) => value.clone(),
     };
-    Value::Map(attributes.iter().map(|attribute| (attribute.name.to_owned(), stored(attribute))).collect())
+    Value::Map(
+        attributes
+            .iter()
+            .map(|attribute| (attribute.name.to_owned(), stored(attribute)))
+            .collect(),
+    )
 }
 
 fn check(attributes: &[Attribute], object: &Value) -> Vec<Diagnostic> {
@@ -115,12 +157,23 @@ fn check(attributes: &[Attribute], object: &Value) -> Vec<Diagnostic> {
             (Kind::ObjectMap(inner), Value::Map(entries)) => entries
                 .values()
                 .flat_map(|it| check(inner, it))
-                .map(|it| Diagnostic { path: Vec::new(), ..it })
+                .map(|it| Diagnostic {
+                    path: Vec::new(),
+                    ..it
+                })
                 .collect(),
             _ => Vec::new(),
         };
-        let own = attribute.judge(value).err().map(|reason| Diagnostic::error(format!("invalid {name}"), reason));
-        found.extend(inner.into_iter().chain(own).map(|diagnostic| diagnostic.at(name)));
+        let own = attribute
+            .judge(value)
+            .err()
+            .map(|reason| Diagnostic::error(format!("invalid {name}"), reason));
+        found.extend(
+            inner
+                .into_iter()
+                .chain(own)
+                .map(|diagnostic| diagnostic.at(name)),
+        );
     }
     found
 }

@@ -15,11 +15,18 @@ impl Stop {
 
     /// Runs `work` unless the user interrupts it.
     pub(crate) async fn run<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        self.0.run_until_cancelled(work).await.unwrap_or_else(|| Err(Self::error()))
+        self.0
+            .run_until_cancelled(work)
+            .await
+            .unwrap_or_else(|| Err(Self::error()))
     }
 
     /// Runs `work`, and after an interrupt gives it `grace` to end. `None` if it has not.
-    pub(crate) async fn run_with_grace<T>(&self, grace: Duration, work: impl Future<Output = T>) -> Option<T> {
+    pub(crate) async fn run_with_grace<T>(
+        &self,
+        grace: Duration,
+        work: impl Future<Output = T>,
+    ) -> Option<T> {
         let deadline = async {
             self.0.cancelled().await;
             tokio::time::sleep(grace).await;
@@ -31,6 +38,9 @@ impl Stop {
     }
 
     pub(crate) fn error() -> Diagnostic {
-        Diagnostic::error("interrupted", "The transfer was stopped. Run the command again.")
+        Diagnostic::error(
+            "interrupted",
+            "The transfer was stopped. Run the command again.",
+        )
     }
 }

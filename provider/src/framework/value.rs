@@ -21,7 +21,12 @@ pub(crate) enum Value {
 
 impl Value {
     pub(crate) fn object<const N: usize>(attributes: [(&str, Value); N]) -> Self {
-        Self::Map(attributes.into_iter().map(|(name, value)| (name.to_owned(), value)).collect())
+        Self::Map(
+            attributes
+                .into_iter()
+                .map(|(name, value)| (name.to_owned(), value))
+                .collect(),
+        )
     }
 
     pub(crate) fn is_null(&self) -> bool {
@@ -46,16 +51,28 @@ impl Value {
     }
 
     pub(crate) fn str(&self) -> Option<&str> {
-        if let Self::String(text) = self { Some(text) } else { None }
+        if let Self::String(text) = self {
+            Some(text)
+        } else {
+            None
+        }
     }
 
     pub(crate) fn bool(&self) -> Option<bool> {
-        if let Self::Bool(flag) = self { Some(*flag) } else { None }
+        if let Self::Bool(flag) = self {
+            Some(*flag)
+        } else {
+            None
+        }
     }
 
     /// A whole number that fits `T`.
     pub(crate) fn number<T: TryFrom<i64>>(&self) -> Option<T> {
-        if let Self::Number(number) = self { T::try_from(*number).ok() } else { None }
+        if let Self::Number(number) = self {
+            T::try_from(*number).ok()
+        } else {
+            None
+        }
     }
 
     /// Sets an attribute. Null becomes an object first.
@@ -134,10 +151,17 @@ impl From<serde_json::Value> for Value {
         match json {
             Json::Null => Self::Null,
             Json::Bool(flag) => flag.into(),
-            Json::Number(number) => number.as_i64().map_or_else(|| Self::Fraction(number.to_string()), Self::Number),
+            Json::Number(number) => number
+                .as_i64()
+                .map_or_else(|| Self::Fraction(number.to_string()), Self::Number),
             Json::String(text) => text.into(),
             Json::Array(items) => Self::List(items.into_iter().map(Self::from).collect()),
-            Json::Object(entries) => Self::Map(entries.into_iter().map(|(key, value)| (key, value.into())).collect()),
+            Json::Object(entries) => Self::Map(
+                entries
+                    .into_iter()
+                    .map(|(key, value)| (key, value.into()))
+                    .collect(),
+            ),
         }
     }
 }

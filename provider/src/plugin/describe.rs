@@ -34,15 +34,32 @@ pub(super) fn identity_schemas(host: &Host) -> wire::IdentitySchemas {
     };
     let identity = |schema: &Schema| {
         let attributes = schema.identity.iter().enumerate().map(attribute).collect();
-        (schema.name.to_owned(), wire::IdentitySchema { version: 0, attributes })
+        (
+            schema.name.to_owned(),
+            wire::IdentitySchema {
+                version: 0,
+                attributes,
+            },
+        )
     };
-    let schemas = host.resources.iter().map(|part| &part.schema).filter(|schema| !schema.identity.is_empty());
-    wire::IdentitySchemas { schemas: schemas.map(identity).collect() }
+    let schemas = host
+        .resources
+        .iter()
+        .map(|part| &part.schema)
+        .filter(|schema| !schema.identity.is_empty());
+    wire::IdentitySchemas {
+        schemas: schemas.map(identity).collect(),
+    }
 }
 
 pub(super) fn diagnostics(notes: Diagnostics) -> Vec<wire::Diagnostic> {
     let diagnostic = |it: Diagnostic| wire::Diagnostic {
-        severity: if it.is_error { Severity::Error } else { Severity::Warning }.into(),
+        severity: if it.is_error {
+            Severity::Error
+        } else {
+            Severity::Warning
+        }
+        .into(),
         attribute: (!it.path.is_empty()).then(|| path(&it.path)),
         summary: it.summary,
         detail: it.detail,
@@ -51,12 +68,19 @@ pub(super) fn diagnostics(notes: Diagnostics) -> Vec<wire::Diagnostic> {
 }
 
 pub(super) fn path(names: &[&str]) -> wire::AttributePath {
-    let step = |name: &&str| Step { selector: Some(Selector::AttributeName((*name).to_owned())) };
-    wire::AttributePath { steps: names.iter().map(step).collect() }
+    let step = |name: &&str| Step {
+        selector: Some(Selector::AttributeName((*name).to_owned())),
+    };
+    wire::AttributePath {
+        steps: names.iter().map(step).collect(),
+    }
 }
 
 fn by_name<T: ?Sized>(parts: &[Part<T>]) -> BTreeMap<String, wire::Schema> {
-    parts.iter().map(|part| (part.schema.name.to_owned(), schema(&part.schema))).collect()
+    parts
+        .iter()
+        .map(|part| (part.schema.name.to_owned(), schema(&part.schema)))
+        .collect()
 }
 
 fn schema(schema: &Schema) -> wire::Schema {
@@ -65,12 +89,21 @@ fn schema(schema: &Schema) -> wire::Schema {
         description: schema.description.to_owned(),
         description_kind: wire::StringKind::Markdown.into(),
     };
-    wire::Schema { version: 0, block: Some(block) }
+    wire::Schema {
+        version: 0,
+        block: Some(block),
+    }
 }
 
 fn attribute(it: &Attribute) -> wire::Attribute {
     let nested = |nesting: Nesting, inner: &[Attribute]| {
-        ("", Some(wire::NestedType { attributes: inner.iter().map(attribute).collect(), nesting: nesting.into() }))
+        (
+            "",
+            Some(wire::NestedType {
+                attributes: inner.iter().map(attribute).collect(),
+                nesting: nesting.into(),
+            }),
+        )
     };
     let (json_type, nested_type) = match &it.kind {
         Kind::String => (STRING, None),

@@ -55,21 +55,31 @@ pub(crate) async fn serve(host: Arc<Host>) -> Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut hangup = signal(SignalKind::hangup())?;
 
-    let parent =
-        Some(std::env::temp_dir()).filter(|it| it.as_os_str().len() <= LONGEST_TMPDIR).unwrap_or("/tmp".into());
-    let folder =
-        tempfile::TempDir::with_prefix_in("remotefs-", &parent).context("cannot make a folder for the socket")?;
+    let parent = Some(std::env::temp_dir())
+        .filter(|it| it.as_os_str().len() <= LONGEST_TMPDIR)
+        .unwrap_or("/tmp".into());
+    let folder = tempfile::TempDir::with_prefix_in("remotefs-", &parent)
+        .context("cannot make a folder for the socket")?;
     let socket = folder.path().join("socket");
     let listener = UnixListener::bind(&socket).context("cannot listen on a socket")?;
     let tls = tls::Tls::from_env()?;
-    let certificate = tls.as_ref().map(|tls| STANDARD_NO_PAD.encode(&tls.certificate)).unwrap_or_default();
-    writeln!(io::stdout(), "1|6|unix|{}|grpc|{certificate}", socket.display())?;
+    let certificate = tls
+        .as_ref()
+        .map(|tls| STANDARD_NO_PAD.encode(&tls.certificate))
+        .unwrap_or_default();
+    writeln!(
+        io::stdout(),
+        "1|6|unix|{}|grpc|{certificate}",
+        socket.display()
+    )?;
 
     let (done, connections) = (CancellationToken::new(), TaskTracker::new());
     let provider = wire::provider_server::ProviderServer::new(Service(host))
         .max_decoding_message_size(LARGEST_MESSAGE)
         .max_encoding_message_size(LARGEST_MESSAGE);
-    let controller = wire::controller::grpc_controller_server::GrpcControllerServer::new(Controller(done.clone()));
+    let controller = wire::controller::grpc_controller_server::GrpcControllerServer::new(
+        Controller(done.clone()),
+    );
     let routes = Routes::new(provider).add_service(controller).prepare();
     let mut orphaned = std::pin::pin!(orphaned());
     loop {
@@ -80,7 +90,11 @@ pub(crate) async fn serve(host: Arc<Host>) -> Result<()> {
             _ = hangup.recv() => break,
             () = &mut orphaned => break,
         };
-        let (routes, done, acceptor) = (routes.clone(), done.clone(), tls.as_ref().map(|tls| tls.acceptor.clone()));
+        let (routes, done, acceptor) = (
+            routes.clone(),
+            done.clone(),
+            tls.as_ref().map(|tls| tls.acceptor.clone()),
+        );
         connections.spawn(async move {
             match acceptor {
                 None => converse(stream, routes, done).await,
@@ -106,7 +120,11 @@ async fn converse(
         .max_concurrent_streams(None)
         .serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes));
     let mut connection = std::pin::pin!(connection);
-    if done.run_until_cancelled(connection.as_mut()).await.is_none() {
+    if done
+        .run_until_cancelled(connection.as_mut())
+        .await
+        .is_none()
+    {
         connection.as_mut().graceful_shutdown();
         let _ = connection.await;
     }

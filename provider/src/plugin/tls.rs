@@ -20,7 +20,8 @@ pub(super) struct Tls {
 impl Tls {
     /// `None` when the CLI has turned TLS off.
     pub(super) fn from_env() -> Result<Option<Self>> {
-        let Some(text) = std::env::var_os("PLUGIN_CLIENT_CERT").filter(|text| !text.is_empty()) else {
+        let Some(text) = std::env::var_os("PLUGIN_CLIENT_CERT").filter(|text| !text.is_empty())
+        else {
             return Ok(None);
         };
 
@@ -31,12 +32,18 @@ impl Tls {
             algorithms: tls::crypto().signature_verification_algorithms,
         };
         let key = davkeep_certs::new_key()?;
-        let certificate = rcgen::CertificateParams::new(["localhost".to_owned()])?.self_signed(&key)?.der().clone();
+        let certificate = rcgen::CertificateParams::new(["localhost".to_owned()])?
+            .self_signed(&key)?
+            .der()
+            .clone();
         let mut config = tls::server()
             .with_client_cert_verifier(Arc::new(cli))
             .with_single_cert(vec![certificate.clone()], key.into())?;
         config.alpn_protocols = vec![b"h2".to_vec()];
-        Ok(Some(Self { acceptor: Arc::new(config).into(), certificate }))
+        Ok(Some(Self {
+            acceptor: Arc::new(config).into(),
+            certificate,
+        }))
     }
 }
 

@@ -52,7 +52,10 @@ impl Content {
         }
         let file = File::open(path)?;
         let stamp = stamp(&file.metadata()?);
-        Ok(Self { len: stamp.0, source: Source::File(Arc::new(file), stamp) })
+        Ok(Self {
+            len: stamp.0,
+            source: Source::File(Arc::new(file), stamp),
+        })
     }
 
     pub(crate) fn len(&self) -> u64 {
@@ -86,7 +89,9 @@ impl Content {
             if offset == len {
                 Ok(hasher)
             } else {
-                Err(io::Error::other("the local file is not the size that it had when it was opened"))
+                Err(io::Error::other(
+                    "the local file is not the size that it had when it was opened",
+                ))
             }
         };
         let hasher = tokio::task::spawn_blocking(read).await??;
@@ -94,11 +99,21 @@ impl Content {
     }
 
     /// The bytes. If a file was edited meanwhile, an error takes the last chunk's place, so no host keeps a mix.
-    pub(crate) fn chunks(&self, size: usize) -> impl Stream<Item = io::Result<Bytes>> + Send + use<> {
-        stream::try_unfold((self.clone(), 0), move |(content, offset): (Self, u64)| async move {
-            let end = content.len.min(offset + size as u64);
-            Ok(if offset == end { None } else { Some((content.chunk(offset, end).await?, (content, end))) })
-        })
+    pub(crate) fn chunks(
+        &self,
+        size: usize,
+    ) -> impl Stream<Item = io::Result<Bytes>> + Send + use<> {
+        stream::try_unfold(
+            (self.clone(), 0),
+            move |(content, offset): (Self, u64)| async move {
+                let end = content.len.min(offset + size as u64);
+                Ok(if offset == end {
+                    None
+                } else {
+                    Some((content.chunk(offset, end).await?, (content, end)))
+                })
+            },
+        )
     }
 
     /// Fails if a file was edited since it was opened.
@@ -115,8 +130,10 @@ impl Content {
             Source::File(file, _) => Arc::clone(file),
         };
         let mut chunk = vec![0; (end - offset) as usize];
-        let chunk =
-            tokio::task::spawn_blocking(move || file.read_exact_at(&mut chunk, offset).map(|()| chunk)).await??;
+        let chunk = tokio::task::spawn_blocking(move || {
+            file.read_exact_at(&mut chunk, offset).map(|()| chunk)
+        })
+        .await??;
         if end == self.len {
             self.verify()?;
         }
@@ -126,7 +143,10 @@ impl Content {
 
 impl From<Vec<u8>> for Content {
     fn from(bytes: Vec<u8>) -> Self {
-        Self { len: bytes.len() as u64, source: Source::Memory(bytes.into()) }
+        Self {
+            len: bytes.len() as u64,
+            source: Source::Memory(bytes.into()),
+        }
     }
 }
 

@@ -41,12 +41,18 @@ impl Error {
 
     /// One that another try may not meet.
     pub(crate) fn transient(self) -> Self {
-        Self { retry: Retry::Soon, ..self }
+        Self {
+            retry: Retry::Soon,
+            ..self
+        }
     }
 
     /// The host does not let this client do that.
     pub(crate) fn forbidden(self) -> Self {
-        Self { status: Some(403), ..self }
+        Self {
+            status: Some(403),
+            ..self
+        }
     }
 
     pub(crate) fn is_forbidden(&self) -> bool {
@@ -61,7 +67,10 @@ impl Error {
     }
 
     pub(crate) fn local(cause: std::io::Error) -> Self {
-        Self::new(cause, "Apply again when nothing is writing to the local file.")
+        Self::new(
+            cause,
+            "Apply again when nothing is writing to the local file.",
+        )
     }
 
     pub(crate) fn exists() -> Self {
@@ -72,11 +81,17 @@ impl Error {
     }
 
     pub(crate) fn is_directory() -> Self {
-        Self::new("it is a directory", "Choose another path, or remove the directory.")
+        Self::new(
+            "it is a directory",
+            "Choose another path, or remove the directory.",
+        )
     }
 
     pub(crate) fn is_file() -> Self {
-        Self::new("a file is where a directory should be", "Choose another path, or remove the file.")
+        Self::new(
+            "a file is where a directory should be",
+            "Choose another path, or remove the file.",
+        )
     }
 }
 
@@ -95,7 +110,9 @@ pub(crate) async fn retrying<T, F: Future<Output = Result<T>>>(
         .adjust(|error, pause| match error.retry {
             Retry::Never => None,
             Retry::Soon => pause,
-            Retry::After(asked) => pause.map(|pause| pause.max(asked)).filter(|_| asked <= LONGEST_PAUSE),
+            Retry::After(asked) => pause
+                .map(|pause| pause.max(asked))
+                .filter(|_| asked <= LONGEST_PAUSE),
         })
         .await
 }

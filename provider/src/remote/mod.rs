@@ -29,10 +29,20 @@ pub trait Remote: Send + Sync {
     async fn stat(&self, path: &RemotePath) -> Result<Option<Stat>>;
 
     /// Downloads a file, unless `known` shows that it is the version which the caller has seen.
-    async fn read(&self, path: &RemotePath, known: Option<&str>, sink: &mut dyn Sink) -> Result<Read>;
+    async fn read(
+        &self,
+        path: &RemotePath,
+        known: Option<&str>,
+        sink: &mut dyn Sink,
+    ) -> Result<Read>;
 
     /// Writes a file and creates its parents. Returns the new version, if the host gives a trustworthy one.
-    async fn write(&self, path: &RemotePath, content: &Content, options: &WriteOptions) -> Result<Option<String>>;
+    async fn write(
+        &self,
+        path: &RemotePath,
+        content: &Content,
+        options: &WriteOptions,
+    ) -> Result<Option<String>>;
 
     /// Removes a file, and never a directory. One that is gone already is no error.
     async fn delete(&self, path: &RemotePath) -> Result<()>;
@@ -81,7 +91,8 @@ pub struct Ownership {
 /// Boot links. Only davkeep has them; with any other server, `create` says so.
 #[async_trait]
 pub trait Links: Send + Sync {
-    async fn create(&self, path: &RemotePath, ttl: Option<&str>, uses: Option<u32>) -> Result<Link>;
+    async fn create(&self, path: &RemotePath, ttl: Option<&str>, uses: Option<u32>)
+    -> Result<Link>;
 
     /// Makes the link last `ttl` from now. False if it has ended already.
     async fn extend(&self, id: &str, ttl: Option<&str>) -> Result<bool>;

@@ -31,7 +31,10 @@ struct Open {
 
 impl BootLease {
     pub(crate) fn new(endpoints: Arc<Endpoints>) -> Self {
-        Self { endpoints, open: Mutex::default() }
+        Self {
+            endpoints,
+            open: Mutex::default(),
+        }
     }
 
     fn leases(&self) -> MutexGuard<'_, HashMap<Vec<u8>, Open>> {
@@ -43,7 +46,11 @@ impl Block for BootLease {
     fn schema(&self) -> Schema {
         let description = "A boot link that is stored nowhere, and lasts only while Terraform needs it: it is made when \
             it is opened, extended for as long as the run goes on, and then revoked.";
-        Schema::new("remotefs_boot_link", description, attributes(Owner::Ephemeral))
+        Schema::new(
+            "remotefs_boot_link",
+            description,
+            attributes(Owner::Ephemeral),
+        )
     }
 
     fn validate(&self, config: &Value) -> Result<()> {
@@ -55,19 +62,33 @@ impl Block for BootLease {
 impl Ephemeral for BootLease {
     async fn open(&self, config: Value) -> Result<(Value, Option<Lease>)> {
         let Some(place) = self.endpoints.find(&config)? else {
-            return Ok((COMPUTED.into_iter().fold(config, |config, name| config.with(name, Value::Unknown)), None));
+            return Ok((
+                COMPUTED
+                    .into_iter()
+                    .fold(config, |config, name| config.with(name, Value::Unknown)),
+                None,
+            ));
         };
         let link = create(&place, config).await?;
         let now = SystemTime::now();
-        let lease = Lease { key: link["id"].str().unwrap_or_default().into(), renew_at: now + ttl(&link) / 3 };
-        let open = Open { place, link: link.clone(), good_until: Some(now + ttl(&link)) };
+        let lease = Lease {
+            key: link["id"].str().unwrap_or_default().into(),
+            renew_at: now + ttl(&link) / 3,
+        };
+        let open = Open {
+            place,
+            link: link.clone(),
+            good_until: Some(now + ttl(&link)),
+        };
         self.leases().insert(lease.key.clone(), open);
         Ok((link, Some(lease)))
     }
 
     async fn renew(&self, key: &[u8]) -> Option<SystemTime> {
         let Open { place, link, .. } = self.leases().get(key).cloned()?;
-        let extend = links(&place).ok()?.extend(link["id"].str()?, link["ttl"].str());
+        let extend = links(&place)
+            .ok()?
+            .extend(link["id"].str()?, link["ttl"].str());
         // A request that hangs must leave time for another.
         let limit = (ttl(&link) / 4).max(PAUSE);
         let Ok(Ok(is_alive)) = tokio::time::timeout(limit, extend).await else {
@@ -79,8 +100,12 @@ impl Ephemeral for BootLease {
     }
 
     async fn close(&self, key: &[u8]) -> Result<()> {
-        let Some(open) = self.leases().get(key).cloned() else { return Ok(()) };
-        let is_overdue = open.good_until.is_none_or(|until| until < SystemTime::now());
+        let Some(open) = self.leases().get(key).cloned() else {
+            return Ok(());
+        };
+        let is_overdue = open
+            .good_until
+            .is_none_or(|until| until < SystemTime::now());
         let was_alive = revoke(&open.place, &open.link).await?;
         self.leases().remove(key);
         if was_alive || !is_overdue {
@@ -95,7 +120,11 @@ impl Ephemeral for BootLease {
 
     async fn close_all(&self) {
         let keys: Vec<Vec<u8>> = self.leases().keys().cloned().collect();
-        for error in join_all(keys.iter().map(|key| self.close(key))).await.into_iter().filter_map(Result::err) {
+        for error in join_all(keys.iter().map(|key| self.close(key)))
+            .await
+            .into_iter()
+            .filter_map(Result::err)
+        {
             eprintln!("[ERROR] {}", error.summary);
         }
     }

@@ -8,7 +8,9 @@ use base64::engine::general_purpose::STANDARD;
 
 use super::{accent_hint, file_path};
 use crate::endpoint::{self, Endpoints, Owner, Place};
-use crate::framework::{Attribute, Block, DataSource, Ephemeral, Kind, Lease, Result, Schema, Value};
+use crate::framework::{
+    Attribute, Block, DataSource, Ephemeral, Kind, Lease, Result, Schema, Value,
+};
 use crate::remote::{Error, Read};
 
 pub(crate) struct FileReader {
@@ -20,18 +22,29 @@ impl Block for FileReader {
     fn schema(&self) -> Schema {
         let mut own = vec![
             file_path(),
-            Attribute::computed("content", Kind::String, "The content as text; null if it is not UTF-8."),
-            Attribute::computed("content_base64", Kind::String, "The exact bytes, as base64."),
+            Attribute::computed(
+                "content",
+                Kind::String,
+                "The content as text; null if it is not UTF-8.",
+            ),
+            Attribute::computed(
+                "content_base64",
+                Kind::String,
+                "The exact bytes, as base64.",
+            ),
         ];
         let mut description = "Reads a file of up to 16 MiB. **Its content lands in state and in saved plans.** \
             For a secret, use the ephemeral resource of the same name.";
         if self.owner == Owner::Ephemeral {
-            description =
-                "Reads a file of up to 16 MiB, and stores nothing. Its content can feed write-only attributes.";
+            description = "Reads a file of up to 16 MiB, and stores nothing. Its content can feed write-only attributes.";
             let revision = "The `revision` of the resource that writes the file. While that is unknown, the read waits for the write.";
             own.push(Attribute::optional("revision", Kind::String, revision));
         }
-        Schema::new("remotefs_file", description, [own, endpoint::attributes(self.owner)].concat())
+        Schema::new(
+            "remotefs_file",
+            description,
+            [own, endpoint::attributes(self.owner)].concat(),
+        )
     }
 
     fn validate(&self, config: &Value) -> Result<()> {
@@ -52,7 +65,9 @@ impl Ephemeral for FileReader {
         let result = match self.endpoints.find(&config)? {
             Some(place) => with_content(&place, config).await?,
             // It is opened again at apply, when the provider's configuration is known.
-            None => config.with("content", Value::Unknown).with("content_base64", Value::Unknown),
+            None => config
+                .with("content", Value::Unknown)
+                .with("content_base64", Value::Unknown),
         };
         Ok((result, None))
     }
@@ -60,12 +75,20 @@ impl Ephemeral for FileReader {
 
 async fn with_content(place: &Place, config: Value) -> Result<Value> {
     let mut bytes = Vec::new();
-    if place.remote.read(&place.path, None, &mut bytes).await.map_err(place.cannot("read"))? == Read::Absent {
+    if place
+        .remote
+        .read(&place.path, None, &mut bytes)
+        .await
+        .map_err(place.cannot("read"))?
+        == Read::Absent
+    {
         let advice = "If Terraform writes it in this run, make this block wait: with revision for an ephemeral resource, or depends_on.";
         return Err(place.cannot("read")(Error::new(
             "there is no such file",
             advice.to_owned() + accent_hint(&place.path.to_string()),
         )));
     }
-    Ok(config.with("content_base64", STANDARD.encode(&bytes)).with("content", String::from_utf8(bytes).ok()))
+    Ok(config
+        .with("content_base64", STANDARD.encode(&bytes))
+        .with("content", String::from_utf8(bytes).ok()))
 }

@@ -1,7 +1,9 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use tokio::sync::{
+    Mutex as AsyncMutex, OwnedMutexGuard, RwLock, RwLockReadGuard, RwLockWriteGuard,
+};
 
 /// What this process has written, so that it never deletes it.
 ///
@@ -22,16 +24,28 @@ pub(super) struct Turn<T> {
 
 impl Ledger {
     pub(super) async fn turn(&self, url: &str) -> Turn<RwLockReadGuard<'_, ()>> {
-        Turn { _tree: self.tree.read().await, written: self.entry(url).lock_owned().await }
+        Turn {
+            _tree: self.tree.read().await,
+            written: self.entry(url).lock_owned().await,
+        }
     }
 
     /// A turn during which nothing else is written anywhere.
     pub(super) async fn turn_alone(&self, url: &str) -> Turn<RwLockWriteGuard<'_, ()>> {
-        Turn { _tree: self.tree.write().await, written: self.entry(url).lock_owned().await }
+        Turn {
+            _tree: self.tree.write().await,
+            written: self.entry(url).lock_owned().await,
+        }
     }
 
     fn entry(&self, url: &str) -> Arc<AsyncMutex<bool>> {
-        Arc::clone(self.written.lock().unwrap_or_else(PoisonError::into_inner).entry(url.to_owned()).or_default())
+        Arc::clone(
+            self.written
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .entry(url.to_owned())
+                .or_default(),
+        )
     }
 }
 

@@ -33,39 +33,74 @@ enum Difference {
 
 impl Difference {
     fn between(prior: &Value, proposed: &Value) -> Self {
-        Self::of(Some(prior), Some(proposed).filter(|value| !value.has_unknown()))
+        Self::of(
+            Some(prior),
+            Some(proposed).filter(|value| !value.has_unknown()),
+        )
     }
 
     /// `None` stands for unknown.
     fn of<T: PartialEq>(prior: Option<T>, proposed: Option<T>) -> Self {
         prior
             .zip(proposed)
-            .map_or(Self::Unknown, |(prior, proposed)| if prior == proposed { Self::Same } else { Self::Changed })
+            .map_or(Self::Unknown, |(prior, proposed)| {
+                if prior == proposed {
+                    Self::Same
+                } else {
+                    Self::Changed
+                }
+            })
     }
 }
 
 fn file_path() -> Attribute {
-    Attribute::required("path", Kind::String, "Where the file is, below the endpoint's base.").checked(|path| {
+    Attribute::required(
+        "path",
+        Kind::String,
+        "Where the file is, below the endpoint's base.",
+    )
+    .checked(|path| {
         let path: RemotePath = path.str().unwrap_or_default().parse()?;
-        if path.is_root() { Err("The path must name something below the endpoint's base.".into()) } else { Ok(()) }
+        if path.is_root() {
+            Err("The path must name something below the endpoint's base.".into())
+        } else {
+            Ok(())
+        }
     })
 }
 
 fn directory_path() -> Attribute {
-    Attribute::required("path", Kind::String, "Where the directory is, below the endpoint's base.")
-        .checked(|path| path.str().unwrap_or_default().parse::<RemotePath>().map(drop))
+    Attribute::required(
+        "path",
+        Kind::String,
+        "Where the directory is, below the endpoint's base.",
+    )
+    .checked(|path| {
+        path.str()
+            .unwrap_or_default()
+            .parse::<RemotePath>()
+            .map(drop)
+    })
 }
 
 /// A change of the provider's endpoint is no change of place: refresh has already looked at the new one.
 fn compare_place(endpoints: &Endpoints, prior: &Value, proposed: &Value) -> Result<Difference> {
     if endpoint::has_own(prior) || endpoint::has_own(proposed) {
-        return Ok(Difference::of(endpoints.url(prior)?, endpoints.url(proposed)?));
+        return Ok(Difference::of(
+            endpoints.url(prior)?,
+            endpoints.url(proposed)?,
+        ));
     }
-    Ok(Difference::of(endpoint::path(prior)?, endpoint::path(proposed)?))
+    Ok(Difference::of(
+        endpoint::path(prior)?,
+        endpoint::path(proposed)?,
+    ))
 }
 
 fn planned_url(endpoints: &Endpoints, proposed: &Value) -> Result<Value> {
-    Ok(endpoints.url(proposed)?.map_or(Value::Unknown, Value::String))
+    Ok(endpoints
+        .url(proposed)?
+        .map_or(Value::Unknown, Value::String))
 }
 
 /// Whether the apply may meet another host than the one that state describes.
@@ -78,10 +113,19 @@ fn may_meet_another_host(endpoints: &Endpoints, prior: &Value, proposed: &Value)
 
 /// No shell expands `~` on the host.
 fn warn_of_tilde(prior: &Value, planned: &Value, notes: &Diagnostics) {
-    let Some(url) = planned["url"].str().filter(|_| planned["url"] != prior["url"]) else { return };
+    let Some(url) = planned["url"]
+        .str()
+        .filter(|_| planned["url"] != prior["url"])
+    else {
+        return;
+    };
     if url.split('/').any(|name| name == "~") {
-        let detail = "It does not stand for the home directory. Spell that out, as in /home/deploy.";
-        notes.add(Diagnostic::warning(format!("{url} lies in a directory that is named \"~\""), detail));
+        let detail =
+            "It does not stand for the home directory. Spell that out, as in /home/deploy.";
+        notes.add(Diagnostic::warning(
+            format!("{url} lies in a directory that is named \"~\""),
+            detail,
+        ));
     }
 }
 
@@ -95,9 +139,15 @@ fn accent_hint(name: &str) -> &'static str {
 }
 
 /// `None` if the provider's endpoint has changed since the last refresh: what is there now is not ours.
-fn place_to_delete(endpoints: &Endpoints, state: &Value, notes: &Diagnostics) -> Result<Option<Place>> {
+fn place_to_delete(
+    endpoints: &Endpoints,
+    state: &Value,
+    notes: &Diagnostics,
+) -> Result<Option<Place>> {
     let place = endpoints.stored_place(state)?;
-    let Some(stored) = state["url"].str().filter(|stored| *stored != place.url) else { return Ok(Some(place)) };
+    let Some(stored) = state["url"].str().filter(|stored| *stored != place.url) else {
+        return Ok(Some(place));
+    };
     notes.add(Diagnostic::warning(
         format!("{stored} was left in place"),
         "The provider now points at another endpoint.",

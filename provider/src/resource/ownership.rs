@@ -9,51 +9,104 @@ const NAMES: [&str; 3] = ["permissions", "owner", "group"];
 pub(super) fn attributes() -> Vec<Attribute> {
     let account = |name, number, description| {
         let inner = vec![
-            Attribute::optional("name", Kind::String, "Looked up in the host's `/etc/passwd` or `/etc/group`."),
+            Attribute::optional(
+                "name",
+                Kind::String,
+                "Looked up in the host's `/etc/passwd` or `/etc/group`.",
+            ),
             Attribute::optional(
                 number,
                 Kind::Number,
                 "The number, which needs no look-up, and counts if both are set.",
             )
-            .checked(|it| it.number::<u32>().map(drop).ok_or("It must be a whole number from 0.".into())),
+            .checked(|it| {
+                it.number::<u32>()
+                    .map(drop)
+                    .ok_or("It must be a whole number from 0.".into())
+            }),
         ];
         Attribute::optional(name, Kind::Object(inner), description)
     };
     vec![
-        Attribute::optional("permissions", Kind::String, "SFTP only. The mode in octal: `644`, `0644` or `0o644`.")
-            .checked(|it| {
-                mode(it).map(drop).ok_or("It must be an octal mode, such as \"644\", \"0644\" or \"0o644\".".into())
-            }),
-        account("owner", "uid", "SFTP only. The owner, by name or by number."),
-        account("group", "gid", "SFTP only. The group, by name or by number."),
+        Attribute::optional(
+            "permissions",
+            Kind::String,
+            "SFTP only. The mode in octal: `644`, `0644` or `0o644`.",
+        )
+        .checked(|it| {
+            mode(it)
+                .map(drop)
+                .ok_or("It must be an octal mode, such as \"644\", \"0644\" or \"0o644\".".into())
+        }),
+        account(
+            "owner",
+            "uid",
+            "SFTP only. The owner, by name or by number.",
+        ),
+        account(
+            "group",
+            "gid",
+            "SFTP only. The group, by name or by number.",
+        ),
     ]
 }
 
 /// Keeps the prior spelling of an equal mode, and warns where none of this has an effect.
-pub(super) fn plan(endpoints: &Endpoints, prior: &Value, proposed: &mut Value, notes: &Diagnostics) {
+pub(super) fn plan(
+    endpoints: &Endpoints,
+    prior: &Value,
+    proposed: &mut Value,
+    notes: &Diagnostics,
+) {
     if mode(&prior["permissions"]).is_some_and(|old| Some(old) == mode(&proposed["permissions"])) {
         proposed.set("permissions", prior["permissions"].clone());
     }
-    for name in NAMES.into_iter().filter(|name| proposed[name].is_set() && endpoints.is_webdav(proposed)) {
+    for name in NAMES
+        .into_iter()
+        .filter(|name| proposed[name].is_set() && endpoints.is_webdav(proposed))
+    {
         let detail = "WebDAV has no modes or owners. Remove it, or use SFTP.";
-        notes.add(Diagnostic::warning(format!("{name} has no effect over WebDAV"), detail).at(name));
+        notes
+            .add(Diagnostic::warning(format!("{name} has no effect over WebDAV"), detail).at(name));
     }
 }
 
 pub(super) async fn refresh(place: &Place, state: &mut Value) -> Result<()> {
-    let Some(owners) = place.remote.owners().filter(|_| NAMES.iter().any(|name| state[name].is_set())) else {
+    let Some(owners) = place
+        .remote
+        .owners()
+        .filter(|_| NAMES.iter().any(|name| state[name].is_set()))
+    else {
         return Ok(());
     };
-    let Some(found) = place.remote.stat(&place.path).await.map_err(place.cannot("read"))? else { return Ok(()) };
-    let Ownership { mode: found_mode, uid, gid } = found.ownership;
-    if let Some(found) = found_mode.filter(|found| mode(&state["permissions"]).is_some_and(|it| it != *found)) {
+    let Some(found) = place
+        .remote
+        .stat(&place.path)
+        .await
+        .map_err(place.cannot("read"))?
+    else {
+        return Ok(());
+    };
+    let Ownership {
+        mode: found_mode,
+        uid,
+        gid,
+    } = found.ownership;
+    if let Some(found) =
+        found_mode.filter(|found| mode(&state["permissions"]).is_some_and(|it| it != *found))
+    {
         state.set("permissions", format!("{found:04o}"));
     }
-    for (account, name, key, found) in [(Account::User, "owner", "uid", uid), (Account::Group, "group", "gid", gid)] {
+    for (account, name, key, found) in [
+        (Account::User, "owner", "uid", uid),
+        (Account::Group, "group", "gid", gid),
+    ] {
         let has_drifted = match number(owners, account, &state[name], key).await {
             // An account that is gone from the host. As an error, it would block even a destroy.
             Err(error) if error.retry == Retry::Never => true,
-            wanted => wanted.map_err(place.cannot("read"))?.is_some_and(|wanted| Some(wanted) != found),
+            wanted => wanted
+                .map_err(place.cannot("read"))?
+                .is_some_and(|wanted| Some(wanted) != found),
         };
         if let Some(found) = found.filter(|_| has_drifted) {
             state.set(name, Value::object([(key, i64::from(found).into())]));
@@ -64,17 +117,34 @@ pub(super) async fn refresh(place: &Place, state: &mut Value) -> Result<()> {
 
 /// What `state` asks for, in numbers. Nothing, where the protocol has no owners.
 pub(super) async fn wanted(place: &Place, state: &Value) -> Result<Ownership> {
-    let Some(owners) = place.remote.owners() else { return Ok(Ownership::default()) };
-    let uid =
-        number(owners, Account::User, &state["owner"], "uid").await.map_err(place.cannot("find the owner for"))?;
-    let gid =
-        number(owners, Account::Group, &state["group"], "gid").await.map_err(place.cannot("find the group for"))?;
-    Ok(Ownership { mode: mode(&state["permissions"]), uid, gid })
+    let Some(owners) = place.remote.owners() else {
+        return Ok(Ownership::default());
+    };
+    let uid = number(owners, Account::User, &state["owner"], "uid")
+        .await
+        .map_err(place.cannot("find the owner for"))?;
+    let gid = number(owners, Account::Group, &state["group"], "gid")
+        .await
+        .map_err(place.cannot("find the group for"))?;
+    Ok(Ownership {
+        mode: mode(&state["permissions"]),
+        uid,
+        gid,
+    })
 }
 
 pub(super) async fn apply(place: &Place, wanted: Ownership) -> Result<()> {
-    let Some(owners) = place.remote.owners().filter(|_| wanted != Ownership::default()) else { return Ok(()) };
-    owners.set(&place.path, wanted).await.map_err(place.cannot("set the mode and owner of"))
+    let Some(owners) = place
+        .remote
+        .owners()
+        .filter(|_| wanted != Ownership::default())
+    else {
+        return Ok(());
+    };
+    owners
+        .set(&place.path, wanted)
+        .await
+        .map_err(place.cannot("set the mode and owner of"))
 }
 
 /// Some hosts accept a mode or an owner, and ignore it.
@@ -97,7 +167,11 @@ pub(super) async fn confirm(place: &Place, wanted: Ownership, notes: &Diagnostic
         if let Some(wanted) = wanted.filter(|wanted| Some(*wanted) != found) {
             let found = found.map_or("none".to_owned(), spell);
             notes.add(Diagnostic::warning(
-                format!("the host reports the {name} {found} for {}, and not {}", place.url, spell(wanted)),
+                format!(
+                    "the host reports the {name} {found} for {}, and not {}",
+                    place.url,
+                    spell(wanted)
+                ),
                 "It accepted the request and ignored it. Others may be able to read what is there. \
                  Keep secrets in a directory that only their owner can enter.",
             ));
@@ -129,5 +203,7 @@ async fn number(
 fn mode(permissions: &Value) -> Option<u32> {
     let text = permissions.str()?;
     let digits = text.strip_prefix("0o").unwrap_or(text);
-    u32::from_str_radix(digits, 8).ok().filter(|mode| *mode <= 0o7777 && digits.len() >= 3 && !digits.starts_with('+'))
+    u32::from_str_radix(digits, 8)
+        .ok()
+        .filter(|mode| *mode <= 0o7777 && digits.len() >= 3 && !digits.starts_with('+'))
 }

@@ -69,10 +69,14 @@ impl Verifier {
         rules: &Rules,
         is_mandatory: bool,
     ) -> crate::Result<Self> {
-        let own = realms::describe(own).map_err(|error| crate::Error::Certificate(error.to_string()))?;
+        let own =
+            realms::describe(own).map_err(|error| crate::Error::Certificate(error.to_string()))?;
         let realms = [&[Realm::new(CERT, own)?], outside].concat();
         Ok(Self {
-            hints: realms.iter().flat_map(|realm| realm.verifier.root_hint_subjects().to_vec()).collect(),
+            hints: realms
+                .iter()
+                .flat_map(|realm| realm.verifier.root_hint_subjects().to_vec())
+                .collect(),
             realms,
             revocations: Arc::clone(revocations),
             rules: rules.clone(),
@@ -81,9 +85,19 @@ impl Verifier {
         })
     }
 
-    pub(crate) fn identify(&self, chain: &[CertificateDer<'static>]) -> Result<Arc<Identity>, Error> {
-        let remembered = || self.remembered.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(identity) = remembered().get(chain).filter(|identity| identity.is_valid()) {
+    pub(crate) fn identify(
+        &self,
+        chain: &[CertificateDer<'static>],
+    ) -> Result<Arc<Identity>, Error> {
+        let remembered = || {
+            self.remembered
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+        };
+        if let Some(identity) = remembered()
+            .get(chain)
+            .filter(|identity| identity.is_valid())
+        {
             return Ok(Arc::clone(identity));
         }
         let identity = Arc::new(self.verify(chain)?);
@@ -101,7 +115,10 @@ impl Verifier {
     }
 
     pub(crate) fn is_retired(&self, certificate: &OwnCertificate) -> bool {
-        !self.realms[0].authorities.iter().any(|ca| ca.subject == certificate.issuer)
+        !self.realms[0]
+            .authorities
+            .iter()
+            .any(|ca| ca.subject == certificate.issuer)
     }
 
     fn verify(&self, chain: &[CertificateDer<'static>]) -> Result<Identity, Error> {
@@ -113,10 +130,19 @@ impl Verifier {
         let leaf = &chain[0].1;
         let caller = Caller {
             realm: realm.to_owned(),
-            name: leaf.name.clone().ok_or(CertificateError::ApplicationVerificationFailure)?,
+            name: leaf
+                .name
+                .clone()
+                .ok_or(CertificateError::ApplicationVerificationFailure)?,
         };
-        let own = (realm == CERT).then(|| OwnCertificate { serial: leaf.serial.clone(), issuer: leaf.issuer.clone() });
-        if own.as_ref().is_some_and(|own| self.is_revoked(&caller.name, own)) {
+        let own = (realm == CERT).then(|| OwnCertificate {
+            serial: leaf.serial.clone(),
+            issuer: leaf.issuer.clone(),
+        });
+        if own
+            .as_ref()
+            .is_some_and(|own| self.is_revoked(&caller.name, own))
+        {
             return Err(CertificateError::Revoked.into());
         }
         // Any that have expired already were not on the path that passed.
@@ -137,21 +163,39 @@ impl Verifier {
 impl Refused {
     /// Runs a handshake, and also returns the client's certificate if that was refused.
     pub(crate) async fn during<T>(handshake: impl Future<Output = T>) -> (T, Option<Self>) {
-        REFUSED.scope(Cell::new(None), async { (handshake.await, REFUSED.with(Cell::take)) }).await
+        REFUSED
+            .scope(Cell::new(None), async {
+                (handshake.await, REFUSED.with(Cell::take))
+            })
+            .await
     }
 
     fn note(certificate: &CertificateDer, error: &Error) {
-        let Ok(Summary { name, serial, is_version_1, .. }) = Summary::of(certificate) else { return };
+        let Ok(Summary {
+            name,
+            serial,
+            is_version_1,
+            ..
+        }) = Summary::of(certificate)
+        else {
+            return;
+        };
         let reason = match error {
             _ if is_version_1 => Some(
                 "the certificate is of X.509 version 1; issue it again with an extension, such as extendedKeyUsage=clientAuth",
             ),
-            Error::InvalidCertificate(CertificateError::ApplicationVerificationFailure) => {
-                Some("the certificate must have exactly one common name (CN), or else none and exactly one DNS name")
-            }
+            Error::InvalidCertificate(CertificateError::ApplicationVerificationFailure) => Some(
+                "the certificate must have exactly one common name (CN), or else none and exactly one DNS name",
+            ),
             _ => None,
         };
-        let _ = REFUSED.try_with(|refused| refused.set(Some(Self { name, serial, reason })));
+        let _ = REFUSED.try_with(|refused| {
+            refused.set(Some(Self {
+                name,
+                serial,
+                reason,
+            }))
+        });
     }
 }
 
@@ -176,8 +220,14 @@ impl ClientCertVerifier for Verifier {
         rest: &[CertificateDer],
         _: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        let chain: Chain = [leaf].into_iter().chain(rest).map(|certificate| certificate.clone().into_owned()).collect();
-        self.identify(&chain).map(|_| ClientCertVerified::assertion()).inspect_err(|error| Refused::note(leaf, error))
+        let chain: Chain = [leaf]
+            .into_iter()
+            .chain(rest)
+            .map(|certificate| certificate.clone().into_owned())
+            .collect();
+        self.identify(&chain)
+            .map(|_| ClientCertVerified::assertion())
+            .inspect_err(|error| Refused::note(leaf, error))
     }
 
     fn verify_tls12_signature(
@@ -186,7 +236,9 @@ impl ClientCertVerifier for Verifier {
         leaf: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.realms[0].verifier.verify_tls12_signature(message, leaf, signature)
+        self.realms[0]
+            .verifier
+            .verify_tls12_signature(message, leaf, signature)
     }
 
     fn verify_tls13_signature(
@@ -195,7 +247,9 @@ impl ClientCertVerifier for Verifier {
         leaf: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.realms[0].verifier.verify_tls13_signature(message, leaf, signature)
+        self.realms[0]
+            .verifier
+            .verify_tls13_signature(message, leaf, signature)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

@@ -32,7 +32,9 @@ impl Passwords {
             }
             let fault = |reason: &str| Error::malformed(path, format!("line {number}: {reason}"));
             let mut fields = line.split(':').map(str::trim);
-            let (Some(name), Some(hash)) = (fields.next().filter(|name| !name.is_empty()), fields.next()) else {
+            let (Some(name), Some(hash)) =
+                (fields.next().filter(|name| !name.is_empty()), fields.next())
+            else {
                 return Err(fault("expected NAME:HASH"));
             };
             if hash.parse::<bcrypt::HashParts>().is_err() {
@@ -59,9 +61,12 @@ impl Passwords {
         client: IpAddr,
         throttle: &Throttle,
     ) -> std::result::Result<Caller, Refusal> {
-        let (name, password) =
-            credentials(headers).ok_or_else(|| challenge("a client certificate or a password is needed"))?;
-        let caller = Caller { realm: USER.to_owned(), name: name.clone() };
+        let (name, password) = credentials(headers)
+            .ok_or_else(|| challenge("a client certificate or a password is needed"))?;
+        let caller = Caller {
+            realm: USER.to_owned(),
+            name: name.clone(),
+        };
         // Before the quick check too, or that would answer guesses for free.
         throttle.admit(client, &name)?;
         if self.is_proven(&name, &password) {
@@ -70,23 +75,37 @@ impl Passwords {
         let _turn = throttle.turn().await;
         throttle.admit(client, &name)?;
         let passwords = Arc::clone(self);
-        let check = move || passwords.is_proven(&name, &password) || passwords.verify(name, &password);
+        let check =
+            move || passwords.is_proven(&name, &password) || passwords.verify(name, &password);
         let is_right = tokio::task::spawn_blocking(check).await.unwrap_or(false);
         throttle.record(client, &caller.name, is_right);
-        if is_right { Ok(caller) } else { Err(challenge("wrong name or password")) }
+        if is_right {
+            Ok(caller)
+        } else {
+            Err(challenge("wrong name or password"))
+        }
     }
 
     fn is_proven(&self, name: &str, password: &[u8]) -> bool {
         let proven = self.proven.lock().unwrap_or_else(PoisonError::into_inner);
-        proven.get(name).is_some_and(|tag| hmac::verify(&self.key, password, tag.as_ref()).is_ok())
+        proven
+            .get(name)
+            .is_some_and(|tag| hmac::verify(&self.key, password, tag.as_ref()).is_ok())
     }
 
     fn verify(&self, name: String, password: &[u8]) -> bool {
         // An unknown name takes as long as a known one.
-        let hash = self.hashes.get(&name).or_else(|| self.hashes.values().next());
-        let is_right = hash.is_some_and(|hash| bcrypt::verify(password, hash).unwrap_or(false)) && self.has(&name);
+        let hash = self
+            .hashes
+            .get(&name)
+            .or_else(|| self.hashes.values().next());
+        let is_right = hash.is_some_and(|hash| bcrypt::verify(password, hash).unwrap_or(false))
+            && self.has(&name);
         if is_right {
-            self.proven.lock().unwrap_or_else(PoisonError::into_inner).insert(name, hmac::sign(&self.key, password));
+            self.proven
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .insert(name, hmac::sign(&self.key, password));
         }
         is_right
     }
@@ -94,9 +113,15 @@ impl Passwords {
 
 fn credentials(headers: &HeaderMap) -> Option<(String, Vec<u8>)> {
     let (scheme, encoded) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    let decoded = STANDARD.decode(encoded.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+    let decoded = STANDARD
+        .decode(encoded.trim())
+        .ok()
+        .filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
     let colon = decoded.iter().position(|&byte| byte == b':')?;
-    Some((String::from_utf8(decoded[..colon].to_vec()).ok()?, decoded[colon + 1..].to_vec()))
+    Some((
+        String::from_utf8(decoded[..colon].to_vec()).ok()?,
+        decoded[colon + 1..].to_vec(),
+    ))
 }
 
 fn challenge(reason: &'static str) -> Refusal {

@@ -25,13 +25,21 @@ impl Realm {
     pub(super) fn new(name: &str, authorities: Vec<Described>) -> Result<Self> {
         let mut roots = RootCertStore::empty();
         for (certificate, _) in &authorities {
-            roots.add((*certificate).clone()).map_err(|error| unusable(name, error))?;
+            roots
+                .add((*certificate).clone())
+                .map_err(|error| unusable(name, error))?;
         }
-        let verifier = WebPkiClientVerifier::builder_with_provider(Arc::new(roots), davkeep_certs::tls::crypto());
+        let verifier = WebPkiClientVerifier::builder_with_provider(
+            Arc::new(roots),
+            davkeep_certs::tls::crypto(),
+        );
         Ok(Self {
             name: name.to_owned(),
             verifier: verifier.build().map_err(|error| unusable(name, error))?,
-            authorities: authorities.into_iter().map(|(_, summary)| summary).collect(),
+            authorities: authorities
+                .into_iter()
+                .map(|(_, summary)| summary)
+                .collect(),
         })
     }
 
@@ -40,13 +48,19 @@ impl Realm {
     pub(crate) fn outside(files: &[(&String, Vec<CertificateDer<'static>>)]) -> Result<Vec<Self>> {
         let mut described = Vec::new();
         for (name, certificates) in files {
-            described.push((name.as_str(), describe(certificates).map_err(|error| unusable(name, error))?));
+            described.push((
+                name.as_str(),
+                describe(certificates).map_err(|error| unusable(name, error))?,
+            ));
         }
         let mut realms = Vec::new();
         for (name, file) in &described {
             let mut own = Vec::new();
             for (certificate, ca) in file {
-                let mut others = described.iter().filter(|(other, file)| other != name && holds(file, ca)).peekable();
+                let mut others = described
+                    .iter()
+                    .filter(|(other, file)| other != name && holds(file, ca))
+                    .peekable();
                 if others.peek().is_some() && !ends_chain(file, ca) {
                     continue;
                 }
@@ -72,15 +86,30 @@ impl Realm {
     }
 
     /// The realm of the nearest CA above the client's certificate, which is the first of `chain`.
-    pub(super) fn find<'a>(realms: &'a [Self], chain: &[Described]) -> std::result::Result<&'a Self, rustls::Error> {
-        let ((leaf, _), intermediates) = chain.split_first().ok_or(rustls::Error::NoCertificatesPresented)?;
+    pub(super) fn find<'a>(
+        realms: &'a [Self],
+        chain: &[Described],
+    ) -> std::result::Result<&'a Self, rustls::Error> {
+        let ((leaf, _), intermediates) = chain
+            .split_first()
+            .ok_or(rustls::Error::NoCertificatesPresented)?;
         let mut refusal = CertificateError::UnknownIssuer.into();
         for realm in realms {
             // No path may lead through another realm's CA.
-            let is_foreign = |ca: &Summary| realms.iter().any(|other| other.name != realm.name && other.has(ca));
-            let usable: Vec<CertificateDer> =
-                intermediates.iter().filter(|(_, ca)| !is_foreign(ca)).map(|(der, _)| (*der).clone()).collect();
-            match realm.verifier.verify_client_cert(leaf, &usable, UnixTime::now()) {
+            let is_foreign = |ca: &Summary| {
+                realms
+                    .iter()
+                    .any(|other| other.name != realm.name && other.has(ca))
+            };
+            let usable: Vec<CertificateDer> = intermediates
+                .iter()
+                .filter(|(_, ca)| !is_foreign(ca))
+                .map(|(der, _)| (*der).clone())
+                .collect();
+            match realm
+                .verifier
+                .verify_client_cert(leaf, &usable, UnixTime::now())
+            {
                 Ok(_) => return Ok(realm),
                 Err(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer)) => {}
                 Err(other) => refusal = other,
@@ -97,8 +126,12 @@ impl Realm {
 pub(super) fn describe<'a>(
     certificates: &'a [CertificateDer<'static>],
 ) -> std::result::Result<Vec<Described<'a>>, rustls::Error> {
-    let describe =
-        |certificate| Ok((certificate, Summary::of(certificate).map_err(|_| CertificateError::BadEncoding)?));
+    let describe = |certificate| {
+        Ok((
+            certificate,
+            Summary::of(certificate).map_err(|_| CertificateError::BadEncoding)?,
+        ))
+    };
     certificates.iter().map(describe).collect()
 }
 
@@ -108,7 +141,9 @@ fn holds(file: &[Described], ca: &Summary) -> bool {
 
 /// Whether `ca` has issued no other CA in `file`.
 fn ends_chain(file: &[Described], ca: &Summary) -> bool {
-    !file.iter().any(|(_, other)| other.issuer == ca.subject && !other.has_key_of(ca))
+    !file
+        .iter()
+        .any(|(_, other)| other.issuer == ca.subject && !other.has_key_of(ca))
 }
 
 fn unusable(name: &str, cause: impl std::fmt::Display) -> Error {

@@ -62,7 +62,11 @@ impl Rules {
     }
 
     pub(crate) fn rights(&self, caller: Caller) -> Arc<Rights> {
-        let remembered = || self.remembered.lock().unwrap_or_else(PoisonError::into_inner);
+        let remembered = || {
+            self.remembered
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+        };
         if let Some(rights) = remembered().get(&caller) {
             return Arc::clone(rights);
         }
@@ -76,19 +80,31 @@ impl Rules {
     }
 
     fn work_out(&self, caller: Caller) -> Rights {
-        let everything = caller.is_admin().then(|| (StorePath::default(), Access::Write));
-        let whos = [None, Some(caller.name.clone())].map(|name| Who { realm: caller.realm.clone(), name });
+        let everything = caller
+            .is_admin()
+            .then(|| (StorePath::default(), Access::Write));
+        let whos = [None, Some(caller.name.clone())].map(|name| Who {
+            realm: caller.realm.clone(),
+            name,
+        });
         let rules = whos.iter().filter_map(|who| self.by_who.get(who)).flatten();
 
         let mut readable = PathMap::default();
         let mut writable = PathMap::default();
-        for (path, access) in rules.filter_map(|rule| rule.grant(&caller.name)).chain(everything) {
+        for (path, access) in rules
+            .filter_map(|rule| rule.grant(&caller.name))
+            .chain(everything)
+        {
             readable.entry(&path);
             if access == Access::Write {
                 writable.entry(&path);
             }
         }
-        Rights { caller, readable, writable }
+        Rights {
+            caller,
+            readable,
+            writable,
+        }
     }
 }
 
@@ -98,7 +114,10 @@ impl From<Vec<Rule>> for Rules {
         for rule in rules {
             by_who.entry(rule.who.clone()).or_default().push(rule);
         }
-        Self { by_who: Arc::new(by_who), remembered: Arc::default() }
+        Self {
+            by_who: Arc::new(by_who),
+            remembered: Arc::default(),
+        }
     }
 }
 
@@ -107,7 +126,10 @@ impl Rule {
         if self.path.0.contains(NAME) && !davkeep_certs::is_valid_name(name) {
             return None;
         }
-        Some((StorePath::from_text(&self.path.0.replace(NAME, name)).ok()?, self.access))
+        Some((
+            StorePath::from_text(&self.path.0.replace(NAME, name)).ok()?,
+            self.access,
+        ))
     }
 }
 
@@ -131,15 +153,26 @@ impl Rights {
     }
 
     pub(crate) fn require_read(&self, path: &StorePath) -> Result<(), Refusal> {
-        if self.may_read(path) { Ok(()) } else { Err(self.refusal("read")) }
+        if self.may_read(path) {
+            Ok(())
+        } else {
+            Err(self.refusal("read"))
+        }
     }
 
     pub(crate) fn require_write(&self, path: &StorePath) -> Result<(), Refusal> {
-        if self.may_write(path) { Ok(()) } else { Err(self.refusal("write")) }
+        if self.may_write(path) {
+            Ok(())
+        } else {
+            Err(self.refusal("write"))
+        }
     }
 
     pub(crate) fn refusal(&self, verb: &str) -> Refusal {
-        Refusal::forbidden(format!("this client is known as {}, and no rule lets it {verb} there", self.caller))
+        Refusal::forbidden(format!(
+            "this client is known as {}, and no rule lets it {verb} there",
+            self.caller
+        ))
     }
 }
 
@@ -162,7 +195,10 @@ impl TryFrom<String> for Who {
                 "{text:?} can never match: the names of our certificates have only a-z, 0-9 and . _ @ -"
             ));
         }
-        Ok(Self { realm: realm.to_owned(), name: name.map(str::to_owned) })
+        Ok(Self {
+            realm: realm.to_owned(),
+            name: name.map(str::to_owned),
+        })
     }
 }
 
@@ -173,7 +209,9 @@ impl TryFrom<String> for Access {
         match text.to_ascii_lowercase().as_str() {
             "read" => Ok(Self::Read),
             "write" => Ok(Self::Write),
-            _ => Err(format!("{text:?} is no kind of access; expected `read` or `write`")),
+            _ => Err(format!(
+                "{text:?} is no kind of access; expected `read` or `write`"
+            )),
         }
     }
 }
@@ -201,11 +239,18 @@ mod tests {
     use super::*;
 
     fn rule(who: &str, path: &str, access: Access) -> Rule {
-        Rule { who: who.to_owned().try_into().unwrap(), path: path.to_owned().try_into().unwrap(), access }
+        Rule {
+            who: who.to_owned().try_into().unwrap(),
+            path: path.to_owned().try_into().unwrap(),
+            access,
+        }
     }
 
     fn rights(realm: &str, name: &str, rules: &[Rule]) -> Arc<Rights> {
-        Rules::from(rules.to_vec()).rights(Caller { realm: realm.to_owned(), name: name.to_owned() })
+        Rules::from(rules.to_vec()).rights(Caller {
+            realm: realm.to_owned(),
+            name: name.to_owned(),
+        })
     }
 
     proptest! {

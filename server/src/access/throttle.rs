@@ -34,16 +34,25 @@ impl Throttle {
         let failures = self.failures();
         let wait = |(key, free): (Key, u32)| {
             let (count, last) = failures.get(&key)?;
-            LONGEST_PAUSE.min(Duration::from_secs(1 << count.checked_sub(free)?.min(16))).checked_sub(last.elapsed())
+            LONGEST_PAUSE
+                .min(Duration::from_secs(1 << count.checked_sub(free)?.min(16)))
+                .checked_sub(last.elapsed())
         };
-        let Some(wait) = keys(client, name).into_iter().filter_map(wait).max() else { return Ok(()) };
-        let refusal = Refusal::new(StatusCode::TOO_MANY_REQUESTS, "too many wrong passwords; wait before the next try");
+        let Some(wait) = keys(client, name).into_iter().filter_map(wait).max() else {
+            return Ok(());
+        };
+        let refusal = Refusal::new(
+            StatusCode::TOO_MANY_REQUESTS,
+            "too many wrong passwords; wait before the next try",
+        );
         Err(refusal.with(RETRY_AFTER, (wait.as_secs() + 1).into()))
     }
 
     pub(super) fn record(&self, client: IpAddr, name: &str, is_right: bool) {
         let (mut failures, keys) = (self.failures(), keys(client, name));
-        failures.retain(|key, (_, last)| last.elapsed() < FORGOTTEN_AFTER && !(is_right && *key == keys[0].0));
+        failures.retain(|key, (_, last)| {
+            last.elapsed() < FORGOTTEN_AFTER && !(is_right && *key == keys[0].0)
+        });
         for (key, _) in keys.into_iter().filter(|_| !is_right) {
             let (count, last) = failures.entry(key).or_insert((0, Instant::now()));
             (*count, *last) = (*count + 1, Instant::now());
@@ -61,5 +70,11 @@ fn keys(client: IpAddr, name: &str) -> [(Key, u32); 2] {
         IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
         address => address,
     };
-    [((client, Some(name.chars().take(256).collect())), FREE_PER_NAME), ((client, None), FREE_PER_ADDRESS)]
+    [
+        (
+            (client, Some(name.chars().take(256).collect())),
+            FREE_PER_NAME,
+        ),
+        ((client, None), FREE_PER_ADDRESS),
+    ]
 }

@@ -44,7 +44,9 @@ impl Api {
         let ((head, body), limits) = (request.into_parts(), &self.settings.config.limits);
         // A page on any site can make a browser POST with its client certificate.
         if head.headers.contains_key(ORIGIN) {
-            return Err(Refusal::forbidden("links cannot be managed from a web page"));
+            return Err(Refusal::forbidden(
+                "links cannot be managed from a web page",
+            ));
         }
         let body = LimitedBody::xml(body, limits)?.collect().await?;
         let store = Arc::clone(&self.site.store);
@@ -56,29 +58,55 @@ impl Api {
                     ))
                 })
             };
-            match (head.method.as_str(), head.uri.path()[LINKS.len()..].trim_start_matches('/')) {
-                ("POST", "") => self.create(wish()?).map(|created| answer(StatusCode::CREATED, &created)),
+            match (
+                head.method.as_str(),
+                head.uri.path()[LINKS.len()..].trim_start_matches('/'),
+            ) {
+                ("POST", "") => self
+                    .create(wish()?)
+                    .map(|created| answer(StatusCode::CREATED, &created)),
                 ("GET", "") => Ok(answer(StatusCode::OK, &self.list())),
-                (_, "") => {
-                    Err(Refusal::method_not_allowed("links are made with POST and listed with GET", "GET, POST"))
-                }
+                (_, "") => Err(Refusal::method_not_allowed(
+                    "links are made with POST and listed with GET",
+                    "GET, POST",
+                )),
                 ("GET", id) => Ok(answer(StatusCode::OK, &self.describe(&self.own(id)?))),
-                ("PATCH", id) => Ok(answer(StatusCode::OK, &self.describe(&self.extend(id, &wish()?)?))),
-                ("DELETE", id) => self.revoke(id, &serde_json::from_slice(&body).unwrap_or_default()),
-                _ => Err(Refusal::method_not_allowed("a link is read, extended or revoked", "GET, PATCH, DELETE")),
+                ("PATCH", id) => Ok(answer(
+                    StatusCode::OK,
+                    &self.describe(&self.extend(id, &wish()?)?),
+                )),
+                ("DELETE", id) => {
+                    self.revoke(id, &serde_json::from_slice(&body).unwrap_or_default())
+                }
+                _ => Err(Refusal::method_not_allowed(
+                    "a link is read, extended or revoked",
+                    "GET, PATCH, DELETE",
+                )),
             }
         };
         store.run(work).await
     }
 
     fn create(&self, wish: Wish) -> Result<Value, Refusal> {
-        let path = self.settings.parse_path(&StorePath::from_text(&wish.path)?.to_string())?;
+        let path = self
+            .settings
+            .parse_path(&StorePath::from_text(&wish.path)?.to_string())?;
         self.rights.require_write(&path)?;
         let boot = self.site.boot.as_ref().ok_or_else(|| {
-            Refusal::new(StatusCode::CONFLICT, "this server has no boot listener; start it with --boot-listen")
+            Refusal::new(
+                StatusCode::CONFLICT,
+                "this server has no boot listener; start it with --boot-listen",
+            )
         })?;
-        if self.site.store.entry(&path)?.is_some_and(|entry| entry.is_folder) {
-            return Err(Refusal::bad_request("a link names one file, and that path is a folder"));
+        if self
+            .site
+            .store
+            .entry(&path)?
+            .is_some_and(|entry| entry.is_folder)
+        {
+            return Err(Refusal::bad_request(
+                "a link names one file, and that path is a folder",
+            ));
         }
         let uses_left = Some(wish.uses.unwrap_or(1))
             .filter(|uses| *uses > 0)
@@ -94,19 +122,28 @@ impl Api {
             created,
             expires: created + self.ttl(&wish)?,
         };
-        self.site.links.add(link.clone(), self.settings.config.limits.links_per_caller)?;
+        self.site
+            .links
+            .add(link.clone(), self.settings.config.limits.links_per_caller)?;
         tracing::info!({ link = %link.id, path = link.path.to_text(), creator = %link.creator }, "link made");
 
         let url = format!(
             "{}{LINKS}/{}{}",
             boot.url,
             link.id,
-            if wish.in_url { format!("?token={token}") } else { String::new() }
+            if wish.in_url {
+                format!("?token={token}")
+            } else {
+                String::new()
+            }
         );
         let mut created = self.describe(&link);
-        created["pointer"] =
-            ignition::pointer(&url, (!wish.in_url).then_some(&token), self.settings.pointer_ca(&boot.host).as_deref())
-                .into();
+        created["pointer"] = ignition::pointer(
+            &url,
+            (!wish.in_url).then_some(&token),
+            self.settings.pointer_ca(&boot.host).as_deref(),
+        )
+        .into();
         (created["url"], created["token"]) = (url.into(), token.into());
         Ok(created)
     }
@@ -114,12 +151,19 @@ impl Api {
     fn list(&self) -> Value {
         let mut links = self.site.links.all();
         links.sort_by_key(|link| link.created);
-        links.iter().filter(|link| self.manages(link)).map(|link| self.describe(link)).collect()
+        links
+            .iter()
+            .filter(|link| self.manages(link))
+            .map(|link| self.describe(link))
+            .collect()
     }
 
     /// Counts the `ttl` from now, but never past the operator's cap on a link's whole life.
     fn extend(&self, id: &str, wish: &Wish) -> Result<Link, Refusal> {
-        let (expires, cap) = (SystemTime::now() + self.ttl(wish)?, self.settings.config.boot.max_link_ttl);
+        let (expires, cap) = (
+            SystemTime::now() + self.ttl(wish)?,
+            self.settings.config.boot.max_link_ttl,
+        );
         self.rights.require_write(&self.own(id)?.path)?;
         self.site.links.change(id, |link| {
             link.expires = cap.map_or(expires, |cap| expires.min(link.created + cap));
@@ -130,15 +174,25 @@ impl Api {
     /// Whoever shows the token may revoke the link, since they could also use it up.
     fn revoke(&self, id: &str, body: &Value) -> Result<Response, Refusal> {
         let shown = body["token"].as_str().map(|token| hash(token.as_bytes()));
-        let held = self.site.links.get(id).filter(|link| Some(&link.token_sha256) == shown.as_ref());
-        self.site.links.remove(&held.map_or_else(|| self.own(id), Ok)?.id)?;
+        let held = self
+            .site
+            .links
+            .get(id)
+            .filter(|link| Some(&link.token_sha256) == shown.as_ref());
+        self.site
+            .links
+            .remove(&held.map_or_else(|| self.own(id), Ok)?.id)?;
         tracing::info!({ link = %id, by = %self.rights.caller }, "link revoked");
         Ok(reply::empty(StatusCode::NO_CONTENT))
     }
 
     /// Someone else's link is as good as none.
     fn own(&self, id: &str) -> Result<Link, Refusal> {
-        self.site.links.get(id).filter(|link| self.manages(link)).ok_or_else(Refusal::not_found)
+        self.site
+            .links
+            .get(id)
+            .filter(|link| self.manages(link))
+            .ok_or_else(Refusal::not_found)
     }
 
     fn manages(&self, link: &Link) -> bool {
@@ -146,11 +200,23 @@ impl Api {
     }
 
     fn ttl(&self, wish: &Wish) -> Result<Duration, Refusal> {
-        let cap = self.settings.config.boot.max_link_ttl.unwrap_or(Duration::MAX);
-        match wish.ttl.as_deref().map(davkeep_certs::text::duration).transpose().map_err(Refusal::bad_request)? {
-            Some(ttl) if ttl > cap => {
-                Err(Refusal::bad_request(format!("a link may live at most {} here", humantime::format_duration(cap))))
-            }
+        let cap = self
+            .settings
+            .config
+            .boot
+            .max_link_ttl
+            .unwrap_or(Duration::MAX);
+        match wish
+            .ttl
+            .as_deref()
+            .map(davkeep_certs::text::duration)
+            .transpose()
+            .map_err(Refusal::bad_request)?
+        {
+            Some(ttl) if ttl > cap => Err(Refusal::bad_request(format!(
+                "a link may live at most {} here",
+                humantime::format_duration(cap)
+            ))),
             ttl => Ok(ttl.unwrap_or(DEFAULT_TTL.min(cap))),
         }
     }
@@ -172,6 +238,8 @@ impl Api {
 
 fn answer(status: StatusCode, body: &Value) -> Response {
     let mut response = reply::whole(status, JSON, format!("{body}\n"));
-    response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response
+        .headers_mut()
+        .insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     response
 }

@@ -49,16 +49,32 @@ struct Table {
 impl Links {
     pub(crate) fn load(state: &State) -> crate::Result<Self> {
         let mut table = Table::default();
-        state.load_each(FOLDER)?.into_iter().for_each(|link| table.insert(link));
-        Ok(Self { state: state.clone(), table: table.into(), changing: Mutex::default() })
+        state
+            .load_each(FOLDER)?
+            .into_iter()
+            .for_each(|link| table.insert(link));
+        Ok(Self {
+            state: state.clone(),
+            table: table.into(),
+            changing: Mutex::default(),
+        })
     }
 
     pub(super) fn get(&self, id: &str) -> Option<Link> {
-        lock(&self.table).by_id.get(id).filter(|link| link.is_live()).cloned()
+        lock(&self.table)
+            .by_id
+            .get(id)
+            .filter(|link| link.is_live())
+            .cloned()
     }
 
     pub(super) fn all(&self) -> Vec<Link> {
-        lock(&self.table).by_id.values().filter(|link| link.is_live()).cloned().collect()
+        lock(&self.table)
+            .by_id
+            .values()
+            .filter(|link| link.is_live())
+            .cloned()
+            .collect()
     }
 
     /// Also clears away the links that have expired.
@@ -66,8 +82,17 @@ impl Links {
         let _alone = lock(&self.changing);
         let expired = lock(&self.table).expired();
         self.delete(&expired)?;
-        if lock(&self.table).unspent.get(&link.creator).copied().unwrap_or_default() >= most_per_caller {
-            return Err(Refusal::too_many("this caller has as many unspent links", "links_per_caller"));
+        if lock(&self.table)
+            .unspent
+            .get(&link.creator)
+            .copied()
+            .unwrap_or_default()
+            >= most_per_caller
+        {
+            return Err(Refusal::too_many(
+                "this caller has as many unspent links",
+                "links_per_caller",
+            ));
         }
         self.save(link)
     }
@@ -96,7 +121,8 @@ impl Links {
     }
 
     fn delete(&self, ids: &[String]) -> Result<(), Refusal> {
-        self.state.remove_each(FOLDER, ids.iter().map(String::as_str))?;
+        self.state
+            .remove_each(FOLDER, ids.iter().map(String::as_str))?;
         let mut table = lock(&self.table);
         ids.iter().for_each(|id| table.remove(id));
         Ok(())
@@ -114,13 +140,19 @@ impl Table {
     fn remove(&mut self, id: &str) {
         if let Some(link) = self.by_id.remove(id) {
             self.by_expiry.remove(&(link.expires, link.id));
-            self.unspent.entry(link.creator).and_modify(|count| *count -= usize::from(link.uses_left > 0));
+            self.unspent
+                .entry(link.creator)
+                .and_modify(|count| *count -= usize::from(link.uses_left > 0));
         }
     }
 
     fn expired(&self) -> Vec<String> {
         let now = SystemTime::now();
-        self.by_expiry.iter().take_while(|(expires, _)| *expires <= now).map(|(_, id)| id.clone()).collect()
+        self.by_expiry
+            .iter()
+            .take_while(|(expires, _)| *expires <= now)
+            .map(|(_, id)| id.clone())
+            .collect()
     }
 }
 
@@ -139,10 +171,19 @@ impl Link {
                 return Some("the CA of the certificate that made it is retired");
             }
         }
-        if creator.realm == USER && !settings.passwords.as_ref().is_some_and(|it| it.has(&creator.name)) {
+        if creator.realm == USER
+            && !settings
+                .passwords
+                .as_ref()
+                .is_some_and(|it| it.has(&creator.name))
+        {
             return Some("its creator no longer has a password");
         }
-        let may_write = settings.config.allow.rights(creator.clone()).may_write(&self.path);
+        let may_write = settings
+            .config
+            .allow
+            .rights(creator.clone())
+            .may_write(&self.path);
         (!may_write).then_some("its creator has lost the right to write the file")
     }
 

@@ -28,9 +28,13 @@ impl TryFrom<String> for Public {
     fn try_from(text: String) -> Result<Self, String> {
         // An empty string, as from a template that went wrong, would make everything public.
         if !text.starts_with('/') || text.contains(['*', '{']) {
-            return Err(format!("{text:?} must start with a slash, and takes no patterns"));
+            return Err(format!(
+                "{text:?} must start with a slash, and takes no patterns"
+            ));
         }
-        StorePath::from_text(&text).map(Self).map_err(|error| error.to_string())
+        StorePath::from_text(&text)
+            .map(Self)
+            .map_err(|error| error.to_string())
     }
 }
 

@@ -53,8 +53,11 @@ impl Config {
     /// Neither it nor a file that it names may be inside `root`.
     pub(crate) fn load(path: &Path, root: Option<&Path>) -> Result<Self> {
         let text = text::read(path)?;
-        let mut config: Self = toml::from_str(&text).map_err(|error| Error::malformed(path, explain(&error, &text)))?;
-        config.check().map_err(|reason| Error::malformed(path, reason))?;
+        let mut config: Self = toml::from_str(&text)
+            .map_err(|error| Error::malformed(path, explain(&error, &text)))?;
+        config
+            .check()
+            .map_err(|reason| Error::malformed(path, reason))?;
 
         let absolute = std::path::absolute(path).map_err(Error::file("find", path))?;
         let folder = absolute.parent().unwrap_or(path);
@@ -63,16 +66,25 @@ impl Config {
             .paths()
             .map(|file| file.as_path())
             .chain([path])
-            .find(|file| file.canonicalize().is_ok_and(|it| root.is_some_and(|root| it.starts_with(root))));
+            .find(|file| {
+                file.canonicalize()
+                    .is_ok_and(|it| root.is_some_and(|root| it.starts_with(root)))
+            });
         match served {
-            Some(file) => Err(Error::malformed(file, "it is inside the root, where clients could read or replace it")),
+            Some(file) => Err(Error::malformed(
+                file,
+                "it is inside the root, where clients could read or replace it",
+            )),
             None => Ok(config),
         }
     }
 
     /// Stands for the settings that take effect only at a start.
     pub(crate) fn fixed_at_start(&self) -> String {
-        hex::encode(Sha256::digest(format!("{:?}", (&self.acme, &self.boot.http_listen, self.limits.threads))))
+        hex::encode(Sha256::digest(format!(
+            "{:?}",
+            (&self.acme, &self.boot.http_listen, self.limits.threads)
+        )))
     }
 
     /// `running` is [`fixed_at_start`](Self::fixed_at_start) of the configuration in force.
@@ -80,11 +92,16 @@ impl Config {
         if self.fixed_at_start() == running {
             return Ok(());
         }
-        Err(Error::Invalid("a change to [acme], http_listen or threads needs a restart".to_owned()))
+        Err(Error::Invalid(
+            "a change to [acme], http_listen or threads needs a restart".to_owned(),
+        ))
     }
 
     fn paths(&mut self) -> impl Iterator<Item = &mut PathBuf> {
-        let tls = self.tls.iter_mut().flat_map(|tls| [&mut tls.certificate, &mut tls.key]);
+        let tls = self
+            .tls
+            .iter_mut()
+            .flat_map(|tls| [&mut tls.certificate, &mut tls.key]);
         self.client_cas
             .values_mut()
             .chain(self.passwords.iter_mut().map(|it| &mut it.htpasswd))
@@ -101,7 +118,8 @@ impl Config {
                 ));
             }
         }
-        let is_known = |realm: &str| realm == CERT || realm == USER || self.client_cas.contains_key(realm);
+        let is_known =
+            |realm: &str| realm == CERT || realm == USER || self.client_cas.contains_key(realm);
         if let Some(realm) = self.allow.realms().filter(|realm| !is_known(realm)).min() {
             return Err(format!(
                 "a rule is for \"{realm}:\", which is not \"cert:\", \"user:\" or a name in [client_cas]"
@@ -109,18 +127,34 @@ impl Config {
         }
         self.acme.iter().try_for_each(acme::Config::check)?;
         let challenge = self.acme.iter().flat_map(|acme| &acme.http_listen);
-        self.boot.http_listen.iter().chain(challenge).try_for_each(|listen| address::check(listen))?;
+        self.boot
+            .http_listen
+            .iter()
+            .chain(challenge)
+            .try_for_each(|listen| address::check(listen))?;
         self.limits.check()
     }
 }
 
 /// The parser's own message quotes the line, which may hold a key. This names it, and shows a good value.
 fn explain(error: &toml::de::Error, text: &str) -> String {
-    let before = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
-    let explained = format!("line {}: {}", before.matches('\n').count() + 1, error.message());
+    let before = text
+        .get(..error.span().map_or(0, |span| span.start))
+        .unwrap_or_default();
+    let explained = format!(
+        "line {}: {}",
+        before.matches('\n').count() + 1,
+        error.message()
+    );
     let line = before.rsplit('\n').next().unwrap_or_default();
-    let key = line.rsplit_once('=').and_then(|(left, _)| left.trim_end().rsplit([' ', '\t', '.', ',', '{']).next());
-    match key.and_then(|key| EXAMPLES.lines().find(|example| example.split_once(" = ").is_some_and(|it| it.0 == key))) {
+    let key = line
+        .rsplit_once('=')
+        .and_then(|(left, _)| left.trim_end().rsplit([' ', '\t', '.', ',', '{']).next());
+    match key.and_then(|key| {
+        EXAMPLES
+            .lines()
+            .find(|example| example.split_once(" = ").is_some_and(|it| it.0 == key))
+    }) {
         Some(example) => format!("{explained}; for example: {example}"),
         None => explained,
     }

@@ -46,7 +46,9 @@ impl Call {
         match self.head.headers.get("depth").map(|value| value.as_bytes()) {
             Some(b"0") => Ok(Depth::Zero),
             Some(b"1") => Ok(Depth::One),
-            depth if depth.is_none_or(|depth| depth.eq_ignore_ascii_case(b"infinity")) => Ok(Depth::Infinity),
+            depth if depth.is_none_or(|depth| depth.eq_ignore_ascii_case(b"infinity")) => {
+                Ok(Depth::Infinity)
+            }
             _ => Err(Refusal::bad_request("Depth must be 0, 1 or infinity")),
         }
     }
@@ -57,14 +59,18 @@ impl Call {
         work: impl FnOnce(&Self) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Refusal> {
         let call = Arc::clone(self);
-        tokio::task::spawn_blocking(move || work(&call)).await.map_err(io::Error::from)?
+        tokio::task::spawn_blocking(move || work(&call))
+            .await
+            .map_err(io::Error::from)?
     }
 
     /// What is at the request's path, as far as the caller may know.
     pub(super) fn visible_entry(&self) -> Result<Entry, Refusal> {
         let entry = self.site.store.entry(&self.path)?;
         let entry = entry.filter(|entry| entry.is_folder || !self.names_folder());
-        entry.filter(|entry| self.rights.may_see(&self.path, entry.is_folder)).ok_or_else(Refusal::not_found)
+        entry
+            .filter(|entry| self.rights.may_see(&self.path, entry.is_folder))
+            .ok_or_else(Refusal::not_found)
     }
 
     pub(super) fn visible_members(&self) -> Result<Vec<(StorePath, Entry)>, Refusal> {
@@ -75,7 +81,8 @@ impl Call {
 
     /// Whether machines boot from this server, and `path` is a `.ign` file.
     pub(super) fn must_be_bootable(&self, path: &StorePath) -> bool {
-        (self.site.boot.is_some() || self.settings.config.boot.http_listen.is_some()) && ignition::is_config(path)
+        (self.site.boot.is_some() || self.settings.config.boot.http_listen.is_some())
+            && ignition::is_config(path)
     }
 
     /// Refuses a file that [must be bootable](Self::must_be_bootable), and is no Ignition config.
@@ -93,17 +100,29 @@ impl Call {
     }
 
     /// Checks the request's preconditions against `entry`, and its `changes` against the locks.
-    pub(super) fn check_change(&self, entry: Option<&Entry>, changes: &[(&StorePath, Reach)]) -> Result<(), Refusal> {
+    pub(super) fn check_change(
+        &self,
+        entry: Option<&Entry>,
+        changes: &[(&StorePath, Reach)],
+    ) -> Result<(), Refusal> {
         // Conditions on a folder that is only on the way would tell when it changed.
-        conditions::check_write(&self.head.headers, entry.filter(|_| self.rights.may_read(&self.path)))?;
+        conditions::check_write(
+            &self.head.headers,
+            entry.filter(|_| self.rights.may_read(&self.path)),
+        )?;
         let header = If::parse(&self.head.headers)?;
         header.check(self)?;
-        changes
-            .iter()
-            .try_for_each(|(path, reach)| self.site.locks.check(path, *reach, &self.rights.caller, &header.tokens()))
+        changes.iter().try_for_each(|(path, reach)| {
+            self.site
+                .locks
+                .check(path, *reach, &self.rights.caller, &header.tokens())
+        })
     }
 }
 
 pub(super) fn not_bootable(reason: &str) -> Refusal {
-    Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, format!("a .ign file must be an Ignition config, but {reason}"))
+    Refusal::new(
+        StatusCode::UNPROCESSABLE_ENTITY,
+        format!("a .ign file must be an Ignition config, but {reason}"),
+    )
 }

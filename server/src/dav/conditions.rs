@@ -29,7 +29,9 @@ pub(crate) async fn is_cached(
     if let Some(is_listed) = names(headers, &IF_NONE_MATCH, Some(entry), Comparison::Weak) {
         return Ok(is_listed);
     }
-    let Some(since) = date(headers, &IF_MODIFIED_SINCE) else { return Ok(false) };
+    let Some(since) = date(headers, &IF_MODIFIED_SINCE) else {
+        return Ok(false);
+    };
     if since == seconds(entry.modified) {
         return Ok(entry.last_modified() == entry.modified);
     }
@@ -38,17 +40,28 @@ pub(crate) async fn is_cached(
     }
     // The client's date is later than the file's. It may be that of another file, which had this path before.
     let path = path.clone();
-    Ok(since > seconds(store.run(move |store| store.last_change_above(&path)).await?))
+    Ok(since
+        > seconds(
+            store
+                .run(move |store| store.last_change_above(&path))
+                .await?,
+        ))
 }
 
 /// Whether a `Range` header is about this version. A date cannot say, since two versions may share a second.
 pub(crate) fn range_applies(headers: &HeaderMap, entry: &Entry) -> bool {
-    headers.get(IF_RANGE).is_none_or(|validator| validator == entry.etag().as_str())
+    headers
+        .get(IF_RANGE)
+        .is_none_or(|validator| validator == entry.etag().as_str())
 }
 
 /// Refuses unless `entry` is the version that the client expects.
 pub(super) fn check_expected(headers: &HeaderMap, entry: Option<&Entry>) -> Result<(), Refusal> {
-    match (names(headers, &IF_MATCH, entry, Comparison::Strong), date(headers, &IF_UNMODIFIED_SINCE), entry) {
+    match (
+        names(headers, &IF_MATCH, entry, Comparison::Strong),
+        date(headers, &IF_UNMODIFIED_SINCE),
+        entry,
+    ) {
         (Some(false), ..) => Err(failed("If-Match: the file has changed, or is not there")),
         (None, Some(since), Some(entry)) if seconds(entry.modified) > since => {
             Err(failed("If-Unmodified-Since: the file has changed"))
@@ -64,13 +77,23 @@ enum Comparison {
 }
 
 /// Whether the header lists the entry's ETag; `None` without the header.
-fn names(headers: &HeaderMap, header: &HeaderName, entry: Option<&Entry>, comparison: Comparison) -> Option<bool> {
+fn names(
+    headers: &HeaderMap,
+    header: &HeaderName,
+    entry: Option<&Entry>,
+    comparison: Comparison,
+) -> Option<bool> {
     if !headers.contains_key(header) {
         return None;
     }
-    let Some(etag) = entry.map(Entry::etag) else { return Some(false) };
+    let Some(etag) = entry.map(Entry::etag) else {
+        return Some(false);
+    };
     // Our ETags hold no comma, so a split inside someone else's cannot make one of them.
-    let mut listed = headers.get_all(header).iter().flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
+    let mut listed = headers
+        .get_all(header)
+        .iter()
+        .flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
     Some(listed.any(|tag| match tag.trim_ascii() {
         b"*" => true,
         [b'W', b'/', tag @ ..] => comparison == Comparison::Weak && tag == etag.as_bytes(),
@@ -79,11 +102,15 @@ fn names(headers: &HeaderMap, header: &HeaderName, entry: Option<&Entry>, compar
 }
 
 fn date(headers: &HeaderMap, header: &HeaderName) -> Option<u64> {
-    httpdate::parse_http_date(headers.get(header)?.to_str().ok()?).ok().map(seconds)
+    httpdate::parse_http_date(headers.get(header)?.to_str().ok()?)
+        .ok()
+        .map(seconds)
 }
 
 fn seconds(time: SystemTime) -> u64 {
-    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
+    time.duration_since(UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_secs()
 }
 
 fn failed(reason: &'static str) -> Refusal {

@@ -15,10 +15,14 @@ pub(super) struct Digests(Vec<(Context, Vec<u8>)>);
 impl Digests {
     /// Algorithms that we do not know are passed over, as the RFC asks.
     pub(super) fn announced(headers: &HeaderMap) -> Result<Self, Refusal> {
-        let malformed = || Refusal::bad_request("Content-Digest is malformed; the form is sha-256=:BASE64:");
+        let malformed =
+            || Refusal::bad_request("Content-Digest is malformed; the form is sha-256=:BASE64:");
         let mut digests: Vec<(Context, Vec<u8>)> = Vec::new();
         // With no content coding and no range, the two headers mean the same.
-        for value in ["content-digest", "repr-digest"].into_iter().flat_map(|name| headers.get_all(name)) {
+        for value in ["content-digest", "repr-digest"]
+            .into_iter()
+            .flat_map(|name| headers.get_all(name))
+        {
             for member in value.to_str().map_err(|_| malformed())?.split(',') {
                 let (name, rest) = member.trim().split_once('=').ok_or_else(malformed)?;
                 let algorithm = match name.to_ascii_lowercase().as_str() {
@@ -26,10 +30,17 @@ impl Digests {
                     "sha-512" => &SHA512,
                     _ => continue,
                 };
-                let (encoded, _) =
-                    rest.strip_prefix(':').and_then(|rest| rest.split_once(':')).ok_or_else(malformed)?;
-                let expected = STANDARD_NO_PAD.decode(encoded.trim_end_matches('=')).map_err(|_| malformed())?;
-                match digests.iter().find(|(context, _)| context.algorithm() == algorithm) {
+                let (encoded, _) = rest
+                    .strip_prefix(':')
+                    .and_then(|rest| rest.split_once(':'))
+                    .ok_or_else(malformed)?;
+                let expected = STANDARD_NO_PAD
+                    .decode(encoded.trim_end_matches('='))
+                    .map_err(|_| malformed())?;
+                match digests
+                    .iter()
+                    .find(|(context, _)| context.algorithm() == algorithm)
+                {
                     Some((_, earlier)) if *earlier == expected => {}
                     Some(_) => return Err(mismatch()),
                     None => digests.push((Context::new(algorithm), expected)),
@@ -40,11 +51,16 @@ impl Digests {
     }
 
     pub(super) fn update(&mut self, bytes: &[u8]) {
-        self.0.iter_mut().for_each(|(context, _)| context.update(bytes));
+        self.0
+            .iter_mut()
+            .for_each(|(context, _)| context.update(bytes));
     }
 
     pub(super) fn verify(self) -> Result<(), Refusal> {
-        let agree = self.0.into_iter().all(|(context, expected)| context.finish().as_ref() == expected);
+        let agree = self
+            .0
+            .into_iter()
+            .all(|(context, expected)| context.finish().as_ref() == expected);
         if agree { Ok(()) } else { Err(mismatch()) }
     }
 
@@ -85,7 +101,9 @@ mod tests {
         for line in lines {
             headers.append("content-digest", line.parse().unwrap());
         }
-        Digests::announced(&headers).and_then(|digests| digests.verify_all(body)).is_ok()
+        Digests::announced(&headers)
+            .and_then(|digests| digests.verify_all(body))
+            .is_ok()
     }
 
     proptest! {

@@ -24,9 +24,17 @@ enum Condition<'a> {
 
 impl<'a> If<'a> {
     pub(super) fn parse(headers: &'a HeaderMap) -> Result<Self, Refusal> {
-        let lists: Option<Vec<_>> = headers.get_all("if").iter().map(|value| lists(value.to_str().ok()?)).collect();
+        let lists: Option<Vec<_>> = headers
+            .get_all("if")
+            .iter()
+            .map(|value| lists(value.to_str().ok()?))
+            .collect();
         Ok(Self(
-            lists.ok_or_else(|| Refusal::bad_request("the If header is malformed"))?.into_iter().flatten().collect(),
+            lists
+                .ok_or_else(|| Refusal::bad_request("the If header is malformed"))?
+                .into_iter()
+                .flatten()
+                .collect(),
         ))
     }
 
@@ -36,7 +44,11 @@ impl<'a> If<'a> {
             Condition::Token(token) if *token != "DAV:no-lock" => Some(*token),
             _ => None,
         };
-        self.0.iter().flat_map(|list| &list.conditions).filter_map(token).collect()
+        self.0
+            .iter()
+            .flat_map(|list| &list.conditions)
+            .filter_map(token)
+            .collect()
     }
 
     /// Blocks.
@@ -49,14 +61,19 @@ impl<'a> If<'a> {
         if self.0.is_empty() {
             Ok(())
         } else {
-            Err(Refusal::new(StatusCode::PRECONDITION_FAILED, "the If header does not hold"))
+            Err(Refusal::new(
+                StatusCode::PRECONDITION_FAILED,
+                "the If header does not hold",
+            ))
         }
     }
 }
 
 impl List<'_> {
     fn holds(&self, call: &Call) -> Result<bool, Refusal> {
-        let path = self.resource.map_or(Ok(Some(call.path.clone())), |url| call.resolve(url.as_bytes()))?;
+        let path = self.resource.map_or(Ok(Some(call.path.clone())), |url| {
+            call.resolve(url.as_bytes())
+        })?;
         // What the caller may not read has no state, or conditions would tell what is there.
         let Some(path) = path.filter(|path| call.rights.may_read(path)) else {
             return Ok(self.conditions.iter().all(|(expected, _)| !expected));
@@ -64,7 +81,11 @@ impl List<'_> {
         let etag = call.site.store.entry(&path)?.map(|entry| entry.etag());
         let mut locks = call.site.locks.covering(&path);
         // Clients name a folder's lock this way when they add a member to it.
-        locks.extend(path.parent().iter().flat_map(|parent| call.site.locks.covering(parent)));
+        locks.extend(
+            path.parent()
+                .iter()
+                .flat_map(|parent| call.site.locks.covering(parent)),
+        );
         Ok(self.conditions.iter().all(|(expected, condition)| {
             *expected
                 == match condition {
@@ -82,12 +103,21 @@ fn lists(mut rest: &str) -> Option<Vec<List<'_>>> {
         rest = rest.trim_start().strip_prefix('(')?;
         let mut conditions = Vec::new();
         while conditions.is_empty() || !rest.starts_with(')') {
-            let negated = rest.trim_start().split_at_checked(3).filter(|(word, _)| word.eq_ignore_ascii_case("not"));
+            let negated = rest
+                .trim_start()
+                .split_at_checked(3)
+                .filter(|(word, _)| word.eq_ignore_ascii_case("not"));
             rest = negated.map_or(rest, |(_, after)| after);
             let token = enclosed(&mut rest, '<', '>').map(Condition::Token);
-            conditions.push((negated.is_none(), token.or_else(|| entity_tag(&mut rest).map(Condition::Etag))?));
+            conditions.push((
+                negated.is_none(),
+                token.or_else(|| entity_tag(&mut rest).map(Condition::Etag))?,
+            ));
         }
-        lists.push(List { resource, conditions });
+        lists.push(List {
+            resource,
+            conditions,
+        });
         rest = rest[1..].trim_start();
         if rest.is_empty() {
             return Some(lists);

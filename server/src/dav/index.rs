@@ -19,12 +19,18 @@ pub(super) fn index(call: &Call) -> Result<Response, Refusal> {
     }
     if !call.names_folder() {
         let mut response = reply::empty(StatusCode::MOVED_PERMANENTLY);
-        response.headers_mut().insert(LOCATION, header(call.path.href(true)));
+        response
+            .headers_mut()
+            .insert(LOCATION, header(call.path.href(true)));
         return Ok(response);
     }
-    conditions::check_expected(&call.head.headers, Some(&entry).filter(|_| call.rights.may_read(&call.path)))?;
+    conditions::check_expected(
+        &call.head.headers,
+        Some(&entry).filter(|_| call.rights.may_read(&call.path)),
+    )?;
     let mut members = call.visible_members()?;
-    members.sort_by_cached_key(|(path, entry)| (!entry.is_folder, text(path.name()).to_lowercase()));
+    members
+        .sort_by_cached_key(|(path, entry)| (!entry.is_folder, text(path.name()).to_lowercase()));
 
     let title = escape(format!("/{}", text(call.path.as_bytes()))).into_owned();
     let mut page = format!(
@@ -32,24 +38,47 @@ pub(super) fn index(call: &Call) -> Result<Response, Refusal> {
          <title>{title}</title><style>{STYLE}</style>\n<h1>{title}</h1>\n<table><tr><th>Name<th>Size<th>Modified (UTC)\n"
     );
     let mut row = |path: &StorePath, is_folder: bool, name: &str, size: &str, modified: &str| {
-        page += &format!("<tr><td><a href=\"{}\">{}</a><td>{size}<td>{modified}\n", path.href(is_folder), escape(name));
+        page += &format!(
+            "<tr><td><a href=\"{}\">{}</a><td>{size}<td>{modified}\n",
+            path.href(is_folder),
+            escape(name)
+        );
     };
     if let Some(parent) = call.path.parent() {
         row(&parent, true, "../", "", "");
     }
     for (path, entry) in &members {
-        let modified = humantime::format_rfc3339_seconds(entry.modified).to_string()[..16].replace('T', " ");
-        let modified = if call.rights.may_read(path) { &*modified } else { "" };
+        let modified =
+            humantime::format_rfc3339_seconds(entry.modified).to_string()[..16].replace('T', " ");
+        let modified = if call.rights.may_read(path) {
+            &*modified
+        } else {
+            ""
+        };
         match entry.is_folder {
             true => row(path, true, &format!("{}/", text(path.name())), "", modified),
-            false => row(path, false, &text(path.name()), &bytesize::ByteSize(entry.len).to_string(), modified),
+            false => row(
+                path,
+                false,
+                &text(path.name()),
+                &bytesize::ByteSize(entry.len).to_string(),
+                modified,
+            ),
         }
     }
-    page += if members.is_empty() { "</table>\n<p>This folder is empty.\n" } else { "</table>\n" };
+    page += if members.is_empty() {
+        "</table>\n<p>This folder is empty.\n"
+    } else {
+        "</table>\n"
+    };
 
     let mut response = reply::whole(StatusCode::OK, "text/html; charset=utf-8", page);
-    let policy = HeaderValue::from_static("sandbox allow-downloads; default-src 'none'; style-src 'unsafe-inline'");
-    response.headers_mut().insert(CONTENT_SECURITY_POLICY, policy);
+    let policy = HeaderValue::from_static(
+        "sandbox allow-downloads; default-src 'none'; style-src 'unsafe-inline'",
+    );
+    response
+        .headers_mut()
+        .insert(CONTENT_SECURITY_POLICY, policy);
     Ok(response)
 }
 

@@ -20,7 +20,8 @@ impl LockTable {
     pub(super) fn insert(&mut self, lock: Arc<Lock>) {
         self.remove(&lock);
         *self.per_holder.entry(lock.holder.clone()).or_default() += 1;
-        self.by_expiry.insert((lock.expires, lock.token.clone()), Arc::clone(&lock));
+        self.by_expiry
+            .insert((lock.expires, lock.token.clone()), Arc::clone(&lock));
         self.by_path.entry(&lock.path).push(lock);
     }
 
@@ -29,7 +30,9 @@ impl LockTable {
         if let Some(index) = here.iter().position(|held| held.token == lock.token) {
             let held = here.remove(index);
             self.by_expiry.remove(&(held.expires, held.token.clone()));
-            self.per_holder.entry(held.holder.clone()).and_modify(|count| *count -= 1);
+            self.per_holder
+                .entry(held.holder.clone())
+                .and_modify(|count| *count -= 1);
         }
         if here.is_empty() {
             self.by_path.remove(&lock.path);
@@ -38,12 +41,18 @@ impl LockTable {
 
     /// The live locks that protect `path`: its own, and the deep ones above it.
     pub(super) fn covering(&self, path: &StorePath) -> impl Iterator<Item = &Arc<Lock>> {
-        self.by_path.at_and_above(path).flatten().filter(|lock| lock.covers(path) && lock.is_live())
+        self.by_path
+            .at_and_above(path)
+            .flatten()
+            .filter(|lock| lock.covers(path) && lock.is_live())
     }
 
     /// The live locks on `path` and on all below it.
     pub(super) fn inside(&self, path: &StorePath) -> impl Iterator<Item = &Arc<Lock>> {
-        self.by_path.at_and_below(path).flatten().filter(|lock| lock.is_live())
+        self.by_path
+            .at_and_below(path)
+            .flatten()
+            .filter(|lock| lock.is_live())
     }
 
     pub(super) fn expired(&self) -> impl Iterator<Item = &Arc<Lock>> {

@@ -18,14 +18,20 @@ impl Lockinfo {
     pub(super) fn parse(body: &str, deepest: usize) -> Result<Self, Refusal> {
         let document = xml::parse(body, "lockinfo", deepest)?;
         let root = document.root_element();
-        let has = |outer: &str, inner: &str| xml::child(root, outer).and_then(|it| xml::child(it, inner)).is_some();
+        let has = |outer: &str, inner: &str| {
+            xml::child(root, outer)
+                .and_then(|it| xml::child(it, inner))
+                .is_some()
+        };
         let shared = has("lockscope", "shared");
         if shared == has("lockscope", "exclusive") || !has("locktype", "write") {
             return Err(Refusal::bad_request(
                 "a lockinfo needs the locktype write, and the lockscope exclusive or shared",
             ));
         }
-        let owner = xml::child(root, "owner").map(xml::detach).unwrap_or_default();
+        let owner = xml::child(root, "owner")
+            .map(xml::detach)
+            .unwrap_or_default();
         if owner.len() > LARGEST_OWNER {
             let reason = format!("a lock's owner may take {LARGEST_OWNER} bytes");
             return Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, reason));
@@ -36,13 +42,17 @@ impl Lockinfo {
     /// For `dav-server`, which refuses the unknown elements that RFC 4918 says to ignore.
     pub(super) fn bare_xml(&self) -> String {
         let scope = if self.shared { "shared" } else { "exclusive" };
-        format!(r#"<lockinfo xmlns="DAV:"><lockscope><{scope}/></lockscope><locktype><write/></locktype></lockinfo>"#)
+        format!(
+            r#"<lockinfo xmlns="DAV:"><lockscope><{scope}/></lockscope><locktype><write/></locktype></lockinfo>"#
+        )
     }
 
     /// The answer that section 9.10.3 asks for, if a member's lock is in the way of a folder's.
     pub(super) fn blocked_by_member(&self, call: &Call) -> Result<Option<Response>, Refusal> {
         let is_deep = call.depth()? == Depth::Infinity;
-        let blocker = is_deep.then(|| call.site.locks.blocker_below(&call.path, self.shared)).flatten();
+        let blocker = is_deep
+            .then(|| call.site.locks.blocker_below(&call.path, self.shared))
+            .flatten();
         Ok(blocker.map(|blocker| {
             let mut out = [xml::PROLOGUE, xml::MULTISTATUS].concat();
             for (href, status) in

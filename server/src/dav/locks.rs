@@ -53,11 +53,19 @@ pub(crate) struct Locks {
 impl Locks {
     pub(crate) fn load(state: &State) -> crate::Result<Self> {
         let mut table = LockTable::default();
-        for lock in state.load::<Vec<Lock>>(OLD_FILE)?.into_iter().chain(state.load_each(FOLDER)?) {
+        for lock in state
+            .load::<Vec<Lock>>(OLD_FILE)?
+            .into_iter()
+            .chain(state.load_each(FOLDER)?)
+        {
             table.insert(Arc::new(lock));
         }
         let has_old_file = state.path(OLD_FILE).exists();
-        let locks = Self { state: state.clone(), table: table.into(), changing: has_old_file.into() };
+        let locks = Self {
+            state: state.clone(),
+            table: table.into(),
+            changing: has_old_file.into(),
+        };
         // On a full disk, the next change tries again.
         drop(locks.begin_change());
         Ok(locks)
@@ -70,7 +78,10 @@ impl Locks {
 
     /// A lock below `path` that is in the way of a deep lock on it.
     pub(super) fn blocker_below(&self, path: &StorePath, shared: bool) -> Option<Arc<Lock>> {
-        self.table().inside(path).find(|lock| lock.path != *path && !(lock.shared && shared)).cloned()
+        self.table()
+            .inside(path)
+            .find(|lock| lock.path != *path && !(lock.shared && shared))
+            .cloned()
     }
 
     /// Refuses a change unless, for each locked thing that it touches, the caller holds a lock and has shown its token.
@@ -83,13 +94,19 @@ impl Locks {
     ) -> Result<(), Refusal> {
         let table = self.table();
         let parent = path.parent().filter(|_| reach == Reach::Name);
-        let below = (reach == Reach::Name).then(|| table.inside(path)).into_iter().flatten().map(|lock| &lock.path);
+        let below = (reach == Reach::Name)
+            .then(|| table.inside(path))
+            .into_iter()
+            .flatten()
+            .map(|lock| &lock.path);
         for touched in [path].into_iter().chain(&parent).chain(below) {
             let mut covering = table.covering(touched).peekable();
             if covering.peek().is_some()
                 && !covering.any(|lock| lock.holder == *caller && tokens.contains(&&*lock.token))
             {
-                return Err(locked("it is locked; the lock's holder must send its token in an If header"));
+                return Err(locked(
+                    "it is locked; the lock's holder must send its token in an If header",
+                ));
             }
         }
         Ok(())
@@ -101,15 +118,34 @@ impl Locks {
         self.forget(&expired);
 
         let table = self.table();
-        let below = new.deep.then(|| table.inside(&new.path)).into_iter().flatten();
-        if table.covering(&new.path).chain(below).any(|old| !(old.shared && new.shared)) {
+        let below = new
+            .deep
+            .then(|| table.inside(&new.path))
+            .into_iter()
+            .flatten();
+        if table
+            .covering(&new.path)
+            .chain(below)
+            .any(|old| !(old.shared && new.shared))
+        {
             return Err(locked("another lock is in the way"));
         }
-        if table.covering(&new.path).filter(|old| old.path == new.path).count() >= limits.locks_per_resource {
-            return Err(Refusal::too_many("this resource has as many locks", "locks_per_resource"));
+        if table
+            .covering(&new.path)
+            .filter(|old| old.path == new.path)
+            .count()
+            >= limits.locks_per_resource
+        {
+            return Err(Refusal::too_many(
+                "this resource has as many locks",
+                "locks_per_resource",
+            ));
         }
         if table.held_by(&new.holder) >= limits.locks_per_caller {
-            return Err(Refusal::too_many("this caller has as many locks", "locks_per_caller"));
+            return Err(Refusal::too_many(
+                "this caller has as many locks",
+                "locks_per_caller",
+            ));
         }
         drop(table);
         self.save(new)
@@ -124,17 +160,33 @@ impl Locks {
     ) -> Result<Lock, Refusal> {
         let _alone = self.begin_change()?;
         let lock = self.find(path, token).filter(|lock| lock.holder == *caller);
-        let lock =
-            lock.ok_or_else(|| Refusal::new(StatusCode::PRECONDITION_FAILED, "this caller has no such lock here"))?;
-        self.save(Lock { expires: SystemTime::now() + timeout, ..Lock::clone(&lock) })
+        let lock = lock.ok_or_else(|| {
+            Refusal::new(
+                StatusCode::PRECONDITION_FAILED,
+                "this caller has no such lock here",
+            )
+        })?;
+        self.save(Lock {
+            expires: SystemTime::now() + timeout,
+            ..Lock::clone(&lock)
+        })
     }
 
     /// `admin` may break anyone's lock.
-    pub(super) fn unlock(&self, path: &StorePath, token: &str, caller: &Caller) -> Result<(), Refusal> {
+    pub(super) fn unlock(
+        &self,
+        path: &StorePath,
+        token: &str,
+        caller: &Caller,
+    ) -> Result<(), Refusal> {
         let _alone = self.begin_change()?;
         let lock = self.find(path, token);
-        let lock =
-            lock.ok_or_else(|| Refusal::new(StatusCode::CONFLICT, "no lock with that token is on this resource"))?;
+        let lock = lock.ok_or_else(|| {
+            Refusal::new(
+                StatusCode::CONFLICT,
+                "no lock with that token is on this resource",
+            )
+        })?;
         if lock.holder != *caller && !caller.is_admin() {
             return Err(Refusal::forbidden("that lock is someone else's"));
         }
@@ -164,7 +216,10 @@ impl Locks {
 
     /// For locks that the next start would drop too, if their files stay.
     fn forget(&self, locks: &[Arc<Lock>]) {
-        if let Err(error) = self.state.remove_each(FOLDER, locks.iter().map(|lock| lock.id())) {
+        if let Err(error) = self
+            .state
+            .remove_each(FOLDER, locks.iter().map(|lock| lock.id()))
+        {
             tracing::warn!("{error}");
         }
         let mut table = self.table_mut();
@@ -172,7 +227,10 @@ impl Locks {
     }
 
     fn find(&self, path: &StorePath, token: &str) -> Option<Arc<Lock>> {
-        self.table().covering(path).find(|lock| lock.token == token).cloned()
+        self.table()
+            .covering(path)
+            .find(|lock| lock.token == token)
+            .cloned()
     }
 
     fn save(&self, lock: Lock) -> Result<Lock, Refusal> {
@@ -185,8 +243,13 @@ impl Locks {
     fn begin_change(&self) -> Result<MutexGuard<'_, bool>, Refusal> {
         let mut has_old_file = self.changing.lock().unwrap_or_else(PoisonError::into_inner);
         if *has_old_file {
-            let all: Vec<Arc<Lock>> = self.table().inside(&StorePath::default()).cloned().collect();
-            all.iter().try_for_each(|lock| self.state.save_in(FOLDER, lock.id(), &**lock))?;
+            let all: Vec<Arc<Lock>> = self
+                .table()
+                .inside(&StorePath::default())
+                .cloned()
+                .collect();
+            all.iter()
+                .try_for_each(|lock| self.state.save_in(FOLDER, lock.id(), &**lock))?;
             durable::remove(&self.state.path(OLD_FILE))?;
             *has_old_file = false;
         }
@@ -204,14 +267,25 @@ impl Locks {
 
 impl Lock {
     pub(super) fn covers(&self, path: &StorePath) -> bool {
-        if self.deep { self.path.contains(path) } else { self.path == *path }
+        if self.deep {
+            self.path.contains(path)
+        } else {
+            self.path == *path
+        }
     }
 
     pub(super) fn xml(&self) -> String {
         let Self { token, owner, .. } = self;
-        let (scope, depth) =
-            (if self.shared { "shared" } else { "exclusive" }, if self.deep { "infinity" } else { "0" });
-        let seconds = self.expires.duration_since(SystemTime::now()).unwrap_or_default().as_secs_f64().ceil();
+        let (scope, depth) = (
+            if self.shared { "shared" } else { "exclusive" },
+            if self.deep { "infinity" } else { "0" },
+        );
+        let seconds = self
+            .expires
+            .duration_since(SystemTime::now())
+            .unwrap_or_default()
+            .as_secs_f64()
+            .ceil();
         format!(
             "<D:activelock><D:lockscope><D:{scope}/></D:lockscope><D:locktype><D:write/></D:locktype><D:depth>{depth}</D:depth>{owner}\
              <D:timeout>Second-{seconds}</D:timeout><D:locktoken><D:href>{token}</D:href></D:locktoken>\

@@ -68,13 +68,23 @@ pub(super) async fn propfind(call: Arc<Call>, body: String) -> Result<Response, 
             }
             _ => {}
         }
-        let writer = Writer { call: shared, query, sidecars, resources: resources.into_iter() };
-        Ok(Some(writer.slice([xml::PROLOGUE, xml::MULTISTATUS].concat())))
+        let writer = Writer {
+            call: shared,
+            query,
+            sidecars,
+            resources: resources.into_iter(),
+        };
+        Ok(Some(
+            writer.slice([xml::PROLOGUE, xml::MULTISTATUS].concat()),
+        ))
     });
     let Some((first, rest)) = first.await? else {
-        let error =
-            "<D:error xmlns:D=\"DAV:\"><D:propfind-finite-depth/><!-- Send Depth: 0 or Depth: 1. --></D:error>\n";
-        return Ok(reply::whole(StatusCode::FORBIDDEN, XML, [xml::PROLOGUE, error].concat()));
+        let error = "<D:error xmlns:D=\"DAV:\"><D:propfind-finite-depth/><!-- Send Depth: 0 or Depth: 1. --></D:error>\n";
+        return Ok(reply::whole(
+            StatusCode::FORBIDDEN,
+            XML,
+            [xml::PROLOGUE, error].concat(),
+        ));
     };
     let mut response = reply::whole(StatusCode::MULTI_STATUS, XML, first.clone());
     if rest.is_some() {
@@ -96,14 +106,18 @@ impl Query {
             return Ok(Self::All);
         }
         let document = xml::parse(body, "propfind", deepest)?;
-        match ["allprop", "propname", "prop"].map(|name| xml::child(document.root_element(), name)) {
+        match ["allprop", "propname", "prop"].map(|name| xml::child(document.root_element(), name))
+        {
             [Some(_), None, None] => Ok(Self::All),
             [None, Some(_), None] => Ok(Self::Names),
             [None, None, Some(prop)] => {
-                let names: std::collections::BTreeSet<Name> = xml::elements(prop).map(Name::of).collect();
+                let names: std::collections::BTreeSet<Name> =
+                    xml::elements(prop).map(Name::of).collect();
                 Ok(Self::Some(names.into_iter().collect()))
             }
-            _ => Err(Refusal::bad_request("a propfind holds exactly one of allprop, propname and prop")),
+            _ => Err(Refusal::bad_request(
+                "a propfind holds exactly one of allprop, propname and prop",
+            )),
         }
     }
 
@@ -117,17 +131,29 @@ impl Writer {
     fn slice(mut self, mut out: String) -> (Bytes, Option<Self>) {
         let mut described = Described::default();
         while out.len() < SLICE {
-            let Some((path, entry)) = self.resources.next() else { return ((out + xml::END).into(), None) };
+            let Some((path, entry)) = self.resources.next() else {
+                return ((out + xml::END).into(), None);
+            };
             self.describe(&path, &entry, &mut described);
-            let Described { found, missing, unreadable } = &mut described;
+            let Described {
+                found,
+                missing,
+                unreadable,
+            } = &mut described;
             // A response must hold a propstat, even to an empty request.
             if found.is_empty() && missing.is_empty() && unreadable.is_empty() {
                 found.push(' ');
             }
-            out.extend(["<D:response><D:href>", &path.href(entry.is_folder), "</D:href>"]);
-            for (status, properties) in
-                [("200 OK", found), ("404 Not Found", missing), ("500 Internal Server Error", unreadable)]
-            {
+            out.extend([
+                "<D:response><D:href>",
+                &path.href(entry.is_folder),
+                "</D:href>",
+            ]);
+            for (status, properties) in [
+                ("200 OK", found),
+                ("404 Not Found", missing),
+                ("500 Internal Server Error", unreadable),
+            ] {
                 xml::propstat(&mut out, status, properties);
                 properties.clear();
             }
@@ -144,22 +170,32 @@ impl Writer {
             Ok(None) => Ok(Vec::new()),
             Err(error) => Err(error.kind().into()),
         };
-        read.inspect_err(|error| tracing::error!("cannot read the properties of {path}: {error}")).ok()
+        read.inspect_err(|error| tracing::error!("cannot read the properties of {path}: {error}"))
+            .ok()
     }
 
     fn describe(&self, path: &StorePath, entry: &Entry, described: &mut Described) {
-        let Described { found, missing, unreadable } = described;
+        let Described {
+            found,
+            missing,
+            unreadable,
+        } = described;
         // Of a folder that is only on the way, the caller learns that it is a folder.
         let is_readable = self.call.rights.may_read(path);
-        let dead = if is_readable && self.query.wants_dead() { self.dead(path, entry) } else { Some(Vec::new()) };
+        let dead = if is_readable && self.query.wants_dead() {
+            self.dead(path, entry)
+        } else {
+            Some(Vec::new())
+        };
         let is_damaged = dead.is_none();
         let dead = dead.unwrap_or_default();
         if is_damaged && !matches!(self.query, Query::Some(_)) {
             // Their names are unknown.
             unreadable.push(' ');
         }
-        let live =
-            |name: &str, out: &mut String| (is_readable || name == "resourcetype") && self.live(name, path, entry, out);
+        let live = |name: &str, out: &mut String| {
+            (is_readable || name == "resourcetype") && self.live(name, path, entry, out)
+        };
         match &self.query {
             Query::All => {
                 LIVE.iter().for_each(|name| _ = live(name, found));
@@ -167,19 +203,29 @@ impl Writer {
             }
             Query::Names => {
                 found.extend(
-                    LIVE.iter().filter(|name| live(name, &mut String::new())).map(|name| format!("<D:{name}/>")),
+                    LIVE.iter()
+                        .filter(|name| live(name, &mut String::new()))
+                        .map(|name| format!("<D:{name}/>")),
                 );
-                found.extend(
-                    dead.into_iter().map(|it| Name { namespace: it.namespace, local: it.name }.empty_element()),
-                );
+                found.extend(dead.into_iter().map(|it| {
+                    Name {
+                        namespace: it.namespace,
+                        local: it.name,
+                    }
+                    .empty_element()
+                }));
             }
             Query::Some(names) => {
-                for name in
-                    names.iter().filter(|name| name.namespace != DAV || !live(&name.local, found)).collect::<Vec<_>>()
+                for name in names
+                    .iter()
+                    .filter(|name| name.namespace != DAV || !live(&name.local, found))
+                    .collect::<Vec<_>>()
                 {
                     match dead.iter().find(|property| name.is(property)) {
                         Some(property) => found.push_str(&property.xml),
-                        None if is_damaged && !is_live(name) => unreadable.push_str(&name.empty_element()),
+                        None if is_damaged && !is_live(name) => {
+                            unreadable.push_str(&name.empty_element())
+                        }
                         None => missing.push_str(&name.empty_element()),
                     }
                 }
@@ -192,12 +238,23 @@ impl Writer {
         let start = out.len();
         out.extend(["<D:", name, ">"]);
         match name {
-            "resourcetype" => out.push_str(if entry.is_folder { "<D:collection/>" } else { "" }),
+            "resourcetype" => out.push_str(if entry.is_folder {
+                "<D:collection/>"
+            } else {
+                ""
+            }),
             "getcontentlength" if !entry.is_folder => _ = write!(out, "{}", entry.len),
             "getcontenttype" if !entry.is_folder => out.push_str(media_type(path)),
             "getetag" => out.push_str(&entry.etag()),
             "getlastmodified" => _ = write!(out, "{}", httpdate::HttpDate::from(entry.modified)),
-            "lockdiscovery" => out.extend(self.call.site.locks.covering(path).iter().map(|lock| lock.xml())),
+            "lockdiscovery" => out.extend(
+                self.call
+                    .site
+                    .locks
+                    .covering(path)
+                    .iter()
+                    .map(|lock| lock.xml()),
+            ),
             "supportedlock" => out.push_str(SUPPORTED_LOCKS),
             _ => {
                 out.truncate(start);

@@ -21,18 +21,32 @@ const BATCH: usize = 1 << 20;
 pub(super) async fn put(call: Arc<Call>, body: RequestBody) -> Result<Response, Refusal> {
     let headers = &call.head.headers;
     if headers.contains_key(CONTENT_RANGE) {
-        return Err(Refusal::bad_request("a PUT replaces the whole file; Content-Range is not supported"));
+        return Err(Refusal::bad_request(
+            "a PUT replaces the whole file; Content-Range is not supported",
+        ));
     }
-    if headers.get(CONTENT_ENCODING).is_some_and(|coding| coding != "identity") {
-        return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "send the file without a Content-Encoding"));
+    if headers
+        .get(CONTENT_ENCODING)
+        .is_some_and(|coding| coding != "identity")
+    {
+        return Err(Refusal::new(
+            StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            "send the file without a Content-Encoding",
+        ));
     }
     let mut body = LimitedBody::upload(body, call.limits())?;
     check_size(&call, &body)?;
-    let mut writer = Writer { upload: None, digests: Digests::announced(headers)? };
-    let worth_checking_first = headers.contains_key(EXPECT) || body.declared_len().is_none_or(|len| len > BATCH as u64);
+    let mut writer = Writer {
+        upload: None,
+        digests: Digests::announced(headers)?,
+    };
+    let worth_checking_first =
+        headers.contains_key(EXPECT) || body.declared_len().is_none_or(|len| len > BATCH as u64);
 
     if worth_checking_first {
-        writer = call.on_disk(move |call| check(call).and_then(|_| writer.write(call, &[]))).await?;
+        writer = call
+            .on_disk(move |call| check(call).and_then(|_| writer.write(call, &[])))
+            .await?;
     }
     // Two buffers take turns: one is written while the other fills.
     let ((mut batch, mut is_last), mut spare) = (gather(&mut body, Vec::new()).await?, Vec::new());
@@ -52,7 +66,11 @@ pub(super) async fn put(call: Arc<Call>, body: RequestBody) -> Result<Response, 
             Ok((old, writer.commit(call, &batch, late_digests)?))
         })
         .await?;
-    let mut response = reply::empty(if old.is_some() { StatusCode::NO_CONTENT } else { StatusCode::CREATED });
+    let mut response = reply::empty(if old.is_some() {
+        StatusCode::NO_CONTENT
+    } else {
+        StatusCode::CREATED
+    });
     response.headers_mut().insert(ETAG, header(new.etag()));
     Ok(response)
 }
@@ -68,9 +86,22 @@ fn check_size(call: &Call, body: &LimitedBody) -> Result<(), Refusal> {
 fn check(call: &Call) -> Result<Option<Entry>, Refusal> {
     let old = call.site.store.entry(&call.path)?;
     if old.is_some_and(|old| old.is_folder) || call.names_folder() {
-        return Err(Refusal::method_not_allowed("that is a folder's address; PUT writes files", FOLDER_METHODS));
+        return Err(Refusal::method_not_allowed(
+            "that is a folder's address; PUT writes files",
+            FOLDER_METHODS,
+        ));
     }
-    call.check_change(old.as_ref(), &[(&call.path, if old.is_some() { Reach::Itself } else { Reach::Name })])?;
+    call.check_change(
+        old.as_ref(),
+        &[(
+            &call.path,
+            if old.is_some() {
+                Reach::Itself
+            } else {
+                Reach::Name
+            },
+        )],
+    )?;
     Ok(old)
 }
 
@@ -82,7 +113,10 @@ struct Writer {
 impl Writer {
     fn write(mut self, call: &Call, bytes: &[u8]) -> Result<Self, Refusal> {
         let upload = self.append(call, bytes)?;
-        Ok(Self { upload: Some(upload), ..self })
+        Ok(Self {
+            upload: Some(upload),
+            ..self
+        })
     }
 
     fn commit(mut self, call: &Call, last: &[u8], late_digests: Digests) -> Result<Entry, Refusal> {
@@ -96,7 +130,10 @@ impl Writer {
 
     /// The first call makes the temporary file, so a small upload takes one trip to the blocking pool.
     fn append(&mut self, call: &Call, bytes: &[u8]) -> Result<Upload, Refusal> {
-        let mut upload = self.upload.take().map_or_else(|| call.site.store.begin(&call.path), Ok)?;
+        let mut upload = self
+            .upload
+            .take()
+            .map_or_else(|| call.site.store.begin(&call.path), Ok)?;
         self.digests.update(bytes);
         upload.write(bytes)?;
         Ok(upload)
@@ -107,7 +144,9 @@ impl Writer {
 async fn gather(body: &mut LimitedBody, mut batch: Vec<u8>) -> Result<(Vec<u8>, bool), Refusal> {
     batch.clear();
     while batch.len() < BATCH {
-        let Some(piece) = body.next().await? else { return Ok((batch, true)) };
+        let Some(piece) = body.next().await? else {
+            return Ok((batch, true));
+        };
         batch.extend_from_slice(&piece);
     }
     Ok((batch, false))

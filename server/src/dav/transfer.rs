@@ -22,19 +22,32 @@ pub(super) fn destination(call: &Call) -> Result<Destination, Refusal> {
         .get("destination")
         .ok_or_else(|| Refusal::bad_request("the Destination header is missing"))?;
     let path = call.resolve(text.as_bytes())?;
-    let path = path.ok_or_else(|| Refusal::new(StatusCode::BAD_GATEWAY, "the destination is on another server"))?;
+    let path = path.ok_or_else(|| {
+        Refusal::new(
+            StatusCode::BAD_GATEWAY,
+            "the destination is on another server",
+        )
+    })?;
     call.rights.require_write(&path)?;
     if path.overlaps(&call.path) {
-        return Err(Refusal::forbidden("the source and the destination are the same, or one is inside the other"));
+        return Err(Refusal::forbidden(
+            "the source and the destination are the same, or one is inside the other",
+        ));
     }
-    let names_folder = Uri::try_from(text.as_bytes()).is_ok_and(|url| StorePath::names_folder(url.path()));
+    let names_folder =
+        Uri::try_from(text.as_bytes()).is_ok_and(|url| StorePath::names_folder(url.path()));
     Ok(Destination { path, names_folder })
 }
 
 pub(super) fn transfer(call: &Call, destination: &Destination) -> Result<Response, Refusal> {
     let to = &destination.path;
     let (store, moves) = (&call.site.store, call.head.method == "MOVE");
-    let overwrite = match call.head.headers.get("overwrite").map(|value| value.as_bytes()) {
+    let overwrite = match call
+        .head
+        .headers
+        .get("overwrite")
+        .map(|value| value.as_bytes())
+    {
         None | Some(b"T" | b"t") => true,
         Some(b"F" | b"f") => false,
         Some(_) => return Err(Refusal::bad_request("Overwrite must be T or F")),
@@ -47,10 +60,16 @@ pub(super) fn transfer(call: &Call, destination: &Destination) -> Result<Respons
     }
     let old = store.entry(to)?;
     if old.is_some() && !overwrite {
-        return Err(Refusal::new(StatusCode::PRECONDITION_FAILED, "the destination exists, and Overwrite is F"));
+        return Err(Refusal::new(
+            StatusCode::PRECONDITION_FAILED,
+            "the destination exists, and Overwrite is F",
+        ));
     }
     if destination.names_folder && !old.unwrap_or(source).is_folder {
-        return Err(Refusal::new(StatusCode::CONFLICT, "the destination ends with a slash, but it would be a file"));
+        return Err(Refusal::new(
+            StatusCode::CONFLICT,
+            "the destination ends with a slash, but it would be a file",
+        ));
     }
     let changes = [(to, Reach::Name), (&call.path, Reach::Name)];
     call.check_change(Some(&source), &changes[..if moves { 2 } else { 1 }])?;
@@ -58,12 +77,19 @@ pub(super) fn transfer(call: &Call, destination: &Destination) -> Result<Respons
     if !source.is_folder {
         call.check_bootable(to, || store.open_file(&call.path))?;
     }
-    if source.is_folder && depth == Depth::Infinity && to.as_bytes().len() > call.path.as_bytes().len() {
-        call.settings.check_path_length(to.as_bytes().len() + store.longest_below(&call.path)?)?;
+    if source.is_folder
+        && depth == Depth::Infinity
+        && to.as_bytes().len() > call.path.as_bytes().len()
+    {
+        call.settings
+            .check_path_length(to.as_bytes().len() + store.longest_below(&call.path)?)?;
     }
 
-    let outcome =
-        if moves { store.rename(&call.path, to) } else { store.copy(&call.path, to, depth == Depth::Infinity) };
+    let outcome = if moves {
+        store.rename(&call.path, to)
+    } else {
+        store.copy(&call.path, to, depth == Depth::Infinity)
+    };
     // No lock follows a move.
     if moves {
         call.site.locks.release_missing(store, &call.path);
@@ -74,7 +100,9 @@ pub(super) fn transfer(call: &Call, destination: &Destination) -> Result<Respons
         return Ok(reply::empty(StatusCode::NO_CONTENT));
     }
     let mut response = reply::empty(StatusCode::CREATED);
-    response.headers_mut().insert(LOCATION, header(to.href(source.is_folder)));
+    response
+        .headers_mut()
+        .insert(LOCATION, header(to.href(source.is_folder)));
     Ok(response)
 }
 
@@ -83,9 +111,17 @@ impl Call {
     pub(super) fn resolve(&self, url: &[u8]) -> Result<Option<StorePath>, Refusal> {
         let url = Uri::try_from(url).ok().filter(|_| !url.contains(&b'#'));
         let url = url.ok_or_else(|| Refusal::bad_request("a header holds a malformed URL"))?;
-        let named = self.head.headers.get(HOST).and_then(|host| Uri::try_from(host.as_bytes()).ok());
+        let named = self
+            .head
+            .headers
+            .get(HOST)
+            .and_then(|host| Uri::try_from(host.as_bytes()).ok());
         let own = self.head.uri.host().or(named.as_ref().and_then(Uri::host));
-        if url.host().zip(own).is_some_and(|(theirs, ours)| !theirs.eq_ignore_ascii_case(ours)) {
+        if url
+            .host()
+            .zip(own)
+            .is_some_and(|(theirs, ours)| !theirs.eq_ignore_ascii_case(ours))
+        {
             return Ok(None);
         }
         self.settings.parse_path(url.path()).map(Some)

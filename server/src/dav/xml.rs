@@ -20,8 +20,14 @@ pub(super) struct Name {
 }
 
 /// Parses a body whose root must be `DAV:<root>`. No DTD is read, and no recursion starts before the depth is known.
-pub(super) fn parse<'a>(text: &'a str, root: &str, deepest: usize) -> Result<Document<'a>, Refusal> {
-    let malformed = |error: &dyn std::error::Error| Refusal::bad_request(format!("the XML is malformed: {error}"));
+pub(super) fn parse<'a>(
+    text: &'a str,
+    root: &str,
+    deepest: usize,
+) -> Result<Document<'a>, Refusal> {
+    let malformed = |error: &dyn std::error::Error| {
+        Refusal::bad_request(format!("the XML is malformed: {error}"))
+    };
     let (mut reader, mut depth) = (quick_xml::Reader::from_str(text), 0usize);
     loop {
         match reader.read_event().map_err(|error| malformed(&error))? {
@@ -32,7 +38,9 @@ pub(super) fn parse<'a>(text: &'a str, root: &str, deepest: usize) -> Result<Doc
             }
             Event::Start(_) => depth += 1,
             Event::End(_) => depth = depth.saturating_sub(1),
-            Event::DocType(_) => return Err(Refusal::bad_request("the XML may not have a DOCTYPE")),
+            Event::DocType(_) => {
+                return Err(Refusal::bad_request("the XML may not have a DOCTYPE"));
+            }
             Event::Eof => break,
             _ => {}
         }
@@ -40,14 +48,23 @@ pub(super) fn parse<'a>(text: &'a str, root: &str, deepest: usize) -> Result<Doc
     let document = Document::parse(text).map_err(|error| malformed(&error))?;
     for node in document.descendants() {
         if node.namespaces().len() > MOST_NAMESPACES {
-            return Err(Refusal::bad_request(format!("the XML has more than {MOST_NAMESPACES} namespaces in scope")));
+            return Err(Refusal::bad_request(format!(
+                "the XML has more than {MOST_NAMESPACES} namespaces in scope"
+            )));
         }
-        if node.namespaces().any(|it| it.name().is_some() && it.uri().is_empty()) {
-            return Err(Refusal::bad_request("the XML binds a prefix to an empty namespace"));
+        if node
+            .namespaces()
+            .any(|it| it.name().is_some() && it.uri().is_empty())
+        {
+            return Err(Refusal::bad_request(
+                "the XML binds a prefix to an empty namespace",
+            ));
         }
     }
     if !document.root_element().has_tag_name((DAV, root)) {
-        return Err(Refusal::bad_request(format!("the XML's root must be {root} in the namespace DAV:")));
+        return Err(Refusal::bad_request(format!(
+            "the XML's root must be {root} in the namespace DAV:"
+        )));
     }
     Ok(document)
 }
@@ -63,13 +80,20 @@ pub(super) fn child<'a, 'text>(node: Node<'a, 'text>, name: &str) -> Option<Node
 /// An element as the client wrote it, with the namespaces and the language that it inherited made its own.
 pub(super) fn detach(element: Node) -> String {
     let text = &element.document().input_text()[element.range()];
-    let Ok(Event::Start(tag) | Event::Empty(tag)) = quick_xml::Reader::from_str(text).read_event() else {
+    let Ok(Event::Start(tag) | Event::Empty(tag)) = quick_xml::Reader::from_str(text).read_event()
+    else {
         return Name::of(element).empty_element();
     };
-    let language = element.ancestors().find_map(|it| it.attribute((roxmltree::NS_XML_URI, "lang")));
-    let inherited = element
-        .namespaces()
-        .map(|it| (it.name().map_or("xmlns".to_owned(), |prefix| format!("xmlns:{prefix}")), it.uri()));
+    let language = element
+        .ancestors()
+        .find_map(|it| it.attribute((roxmltree::NS_XML_URI, "lang")));
+    let inherited = element.namespaces().map(|it| {
+        (
+            it.name()
+                .map_or("xmlns".to_owned(), |prefix| format!("xmlns:{prefix}")),
+            it.uri(),
+        )
+    });
     let additions: String = inherited
         .chain(language.map(|language| ("xml:lang".to_owned(), language)))
         .filter(|(name, _)| matches!(tag.try_get_attribute(name.as_str()), Ok(None)))
@@ -81,7 +105,10 @@ pub(super) fn detach(element: Node) -> String {
 
 /// A parser would read a bare tab or line break as a space.
 fn attribute_value(text: &str) -> String {
-    quick_xml::escape::escape(text).replace('\t', "&#9;").replace('\n', "&#10;").replace('\r', "&#13;")
+    quick_xml::escape::escape(text)
+        .replace('\t', "&#9;")
+        .replace('\n', "&#10;")
+        .replace('\r', "&#13;")
 }
 
 /// Appends a `propstat`, unless it would be empty.
@@ -100,7 +127,10 @@ pub(super) fn propstat(out: &mut String, status: &str, properties: &str) {
 impl Name {
     pub(super) fn of(element: Node) -> Self {
         let name = element.tag_name();
-        Self { namespace: name.namespace().unwrap_or_default().to_owned(), local: name.name().to_owned() }
+        Self {
+            namespace: name.namespace().unwrap_or_default().to_owned(),
+            local: name.name().to_owned(),
+        }
     }
 
     pub(super) fn is(&self, property: &crate::store::Property) -> bool {
@@ -127,20 +157,35 @@ mod tests {
         let text = r"(a|é| |&amp;|&#10;|<!--c-->|<!\[CDATA\[<x>\]\]>){0,3}";
         let wrap = |inner: BoxedStrategy<String>| {
             let attributes = r#"( xmlns="urn:own"| xmlns="")?( xmlns:p='urn:near')?( q:k="v&lt;")?( xml:lang="de")?"#;
-            ("(p:|q:|D:)?(a|é)", attributes, prop::collection::vec(inner, 0..3))
-                .prop_map(|(name, attributes, inner)| format!("<{name}{attributes}>{}</{name}>", inner.concat()))
+            (
+                "(p:|q:|D:)?(a|é)",
+                attributes,
+                prop::collection::vec(inner, 0..3),
+            )
+                .prop_map(|(name, attributes, inner)| {
+                    format!("<{name}{attributes}>{}</{name}>", inner.concat())
+                })
         };
         wrap(text.prop_recursive(3, 12, 3, wrap).boxed())
     }
 
     /// What each node means, whatever its prefixes.
     fn meaning(element: Node) -> Vec<String> {
-        let language = element.ancestors().find_map(|it| it.attribute((roxmltree::NS_XML_URI, "lang")));
+        let language = element
+            .ancestors()
+            .find_map(|it| it.attribute((roxmltree::NS_XML_URI, "lang")));
         let describe = |node: Node| {
             let name = Name::of(node);
             let attributes = node.attributes().filter(|it| it.name() != "lang");
-            let attributes: Vec<_> = attributes.map(|it| (it.namespace(), it.name(), it.value())).collect();
-            format!("{} {} {attributes:?} {:?} {language:?}", name.namespace, name.local, node.text())
+            let attributes: Vec<_> = attributes
+                .map(|it| (it.namespace(), it.name(), it.value()))
+                .collect();
+            format!(
+                "{} {} {attributes:?} {:?} {language:?}",
+                name.namespace,
+                name.local,
+                node.text()
+            )
         };
         element.descendants().map(describe).collect()
     }

@@ -48,15 +48,21 @@ pub(super) struct Conversation {
 
 impl Conversation {
     pub(super) async fn run(self, stream: std::net::TcpStream) {
-        let Ok(mut stream) = TcpStream::from_std(stream) else { return };
+        let Ok(mut stream) = TcpStream::from_std(stream) else {
+            return;
+        };
         let _ = stream.set_nodelay(true);
         let whole = async {
             let socket = Socket::new(&mut stream, &self.ticket.activity);
             match self.door {
                 Door::Dav | Door::Boot => self.secure(socket).await,
-                Door::Public | Door::Challenge => _ = Box::pin(self.converse(socket, None, false)).await,
+                Door::Public | Door::Challenge => {
+                    _ = Box::pin(self.converse(socket, None, false)).await
+                }
             }
-            self.stop.run_until_cancelled(self.linger(&mut stream)).await;
+            self.stop
+                .run_until_cancelled(self.linger(&mut stream))
+                .await;
         };
         tokio::select! {
             biased;
@@ -69,11 +75,15 @@ impl Conversation {
     async fn linger(&self, stream: &mut TcpStream) {
         let _ = stream.shutdown().await;
         // Many clients send the whole body before they read.
-        let (longest, longest_pause) = if self.ticket.activity.has_unread_body.load(Ordering::Relaxed) {
-            (LINGER_FOR_BODY, self.site.settings.borrow().config.limits.stall_timeout)
-        } else {
-            (LINGER, LINGER)
-        };
+        let (longest, longest_pause) =
+            if self.ticket.activity.has_unread_body.load(Ordering::Relaxed) {
+                (
+                    LINGER_FOR_BODY,
+                    self.site.settings.borrow().config.limits.stall_timeout,
+                )
+            } else {
+                (LINGER, LINGER)
+            };
         let mut scrap = Vec::with_capacity(64 << 10);
         let drain = async {
             while let Ok(Ok(1..)) = timeout(longest_pause, stream.read_buf(&mut scrap)).await {
@@ -88,12 +98,16 @@ impl Conversation {
         let handshake = timeout(limit, Box::pin(Refused::during(self.handshake(socket))));
         match self.stop.run_until_cancelled(handshake).await {
             // An ACME validator has had its answer in the handshake, and has shown no certificate.
-            Some(Ok((Ok(stream), _))) if stream.get_ref().1.alpn_protocol() == Some(davkeep_certs::acme::ALPN) => {}
+            Some(Ok((Ok(stream), _)))
+                if stream.get_ref().1.alpn_protocol() == Some(davkeep_certs::acme::ALPN) => {}
             Some(Ok((Ok(mut stream), _))) => {
                 let session = stream.get_ref().1;
                 let chain = session.peer_certificates().map(<[_]>::to_vec);
                 let is_h2 = session.alpn_protocol() == Some(b"h2");
-                self.ticket.activity.is_known.store(chain.is_some(), Ordering::Relaxed);
+                self.ticket
+                    .activity
+                    .is_known
+                    .store(chain.is_some(), Ordering::Relaxed);
                 let has_room = self.door != Door::Dav || self.leave_lobby().await;
                 if !has_room || self.converse(&mut stream, chain, is_h2).await {
                     let _ = timeout(FAREWELL, stream.shutdown()).await;
@@ -101,9 +115,14 @@ impl Conversation {
             }
             Some(Ok((Err(error), refused))) if error.kind() == std::io::ErrorKind::InvalidData => {
                 self.site.status.count_refused_handshake();
-                let reason = refused.as_ref().and_then(|it| it.reason).map_or_else(|| error.to_string(), str::to_owned);
+                let reason = refused
+                    .as_ref()
+                    .and_then(|it| it.reason)
+                    .map_or_else(|| error.to_string(), str::to_owned);
                 let name = refused.as_ref().and_then(|it| it.name.as_ref());
-                let serial = refused.as_ref().map(|it| tracing::field::display(&it.serial));
+                let serial = refused
+                    .as_ref()
+                    .map(|it| tracing::field::display(&it.serial));
                 tracing::info!(target: "access", { client = %self.address.ip(), reason, name, serial }, "handshake refused");
             }
             _ => {}
@@ -122,19 +141,37 @@ impl Conversation {
             }
             true
         };
-        matches!(self.stop.run_until_cancelled(timeout(longest, wait)).await, Some(Ok(true)))
+        matches!(
+            self.stop.run_until_cancelled(timeout(longest, wait)).await,
+            Some(Ok(true))
+        )
     }
 
-    async fn handshake<'a>(&self, socket: Socket<'a>) -> std::io::Result<Box<TlsStream<Socket<'a>>>> {
+    async fn handshake<'a>(
+        &self,
+        socket: Socket<'a>,
+    ) -> std::io::Result<Box<TlsStream<Socket<'a>>>> {
         let start = LazyConfigAcceptor::new(rustls::server::Acceptor::default(), socket).await?;
-        self.ticket.activity.has_spoken.store(true, Ordering::Relaxed);
-        let local = || start.io.stream.local_addr().ok().map(|address| address.ip().to_canonical());
+        self.ticket
+            .activity
+            .has_spoken
+            .store(true, Ordering::Relaxed);
+        let local = || {
+            start
+                .io
+                .stream
+                .local_addr()
+                .ok()
+                .map(|address| address.ip().to_canonical())
+        };
         let hello = start.client_hello();
-        let config = self
-            .site
-            .proofs
-            .tls(&hello)
-            .unwrap_or_else(|| self.site.settings.borrow().tls.choose(self.door, &hello, local));
+        let config = self.site.proofs.tls(&hello).unwrap_or_else(|| {
+            self.site
+                .settings
+                .borrow()
+                .tls
+                .choose(self.door, &hello, local)
+        });
         start.into_stream(config).await.map(Box::new)
     }
 
@@ -146,7 +183,8 @@ impl Conversation {
         is_h2: bool,
     ) -> bool {
         let mut changes = self.site.settings.subscribe();
-        let Some(first) = self.visitor(Arc::clone(&changes.borrow_and_update()), chain.as_deref()) else {
+        let Some(first) = self.visitor(Arc::clone(&changes.borrow_and_update()), chain.as_deref())
+        else {
             return false;
         };
         let stream = TokioIo::new(NoFragments::new(stream, self.address.ip(), is_h2));
@@ -154,8 +192,11 @@ impl Conversation {
         let visitor = ArcSwap::from_pointee(first);
 
         let service = service_fn(|request: http::Request<hyper::body::Incoming>| {
-            let (site, visitor, activity) =
-                (Arc::clone(&self.site), Visitor::clone(&visitor.load()), Arc::clone(&self.ticket.activity));
+            let (site, visitor, activity) = (
+                Arc::clone(&self.site),
+                Visitor::clone(&visitor.load()),
+                Arc::clone(&self.ticket.activity),
+            );
             let working = activity.busy(|it| &it.working);
             activity.has_asked.store(true, Ordering::Relaxed);
             async move {
@@ -165,7 +206,9 @@ impl Conversation {
                 }
                 if let Body::Streamed(chunks) = &mut response.body_mut().body {
                     let sending = activity.busy(|it| &it.sending);
-                    *chunks = std::mem::replace(chunks, stream::empty().boxed()).inspect(move |_| _ = &sending).boxed();
+                    *chunks = std::mem::replace(chunks, stream::empty().boxed())
+                        .inspect(move |_| _ = &sending)
+                        .boxed();
                 }
                 drop(working);
                 Ok::<_, Infallible>(response)
@@ -174,7 +217,9 @@ impl Conversation {
         // Ends when the client has lost its right to be here, whatever it is in the middle of.
         let trusted = async {
             while changes.changed().await.is_ok() {
-                let Some(next) = self.visitor(Arc::clone(&changes.borrow_and_update()), chain.as_deref()) else {
+                let Some(next) =
+                    self.visitor(Arc::clone(&changes.borrow_and_update()), chain.as_deref())
+                else {
                     return;
                 };
                 visitor.store(Arc::new(next));
@@ -188,11 +233,17 @@ impl Conversation {
                     .max_header_list_size(header_size)
                     .max_concurrent_streams(100)
                     .serve_connection(stream, service);
-                self.until_stopped(Box::pin(connection).as_mut(), http2::Connection::graceful_shutdown).await
+                self.until_stopped(
+                    Box::pin(connection).as_mut(),
+                    http2::Connection::graceful_shutdown,
+                )
+                .await
             } else {
-                let connection =
-                    http1::Builder::new().max_header_size(header_size as usize).serve_connection(stream, service);
-                self.until_stopped(pin!(connection), http1::Connection::graceful_shutdown).await
+                let connection = http1::Builder::new()
+                    .max_header_size(header_size as usize)
+                    .serve_connection(stream, service);
+                self.until_stopped(pin!(connection), http1::Connection::graceful_shutdown)
+                    .await
             }
         };
         // Pinned here, so that its requests are still there to be counted.
@@ -212,19 +263,37 @@ impl Conversation {
     }
 
     /// `None` if these settings do not admit the client.
-    fn visitor(&self, settings: Arc<Settings>, chain: Option<&[CertificateDer<'static>]>) -> Option<Visitor> {
-        let identity = chain.map(|chain| settings.verifier.identify(chain)).transpose().ok()?;
-        (self.door != Door::Dav || identity.is_some() || settings.passwords.is_some()).then_some(Visitor {
-            door: self.door,
-            address: self.address,
-            settings,
-            identity,
-        })
+    fn visitor(
+        &self,
+        settings: Arc<Settings>,
+        chain: Option<&[CertificateDer<'static>]>,
+    ) -> Option<Visitor> {
+        let identity = chain
+            .map(|chain| settings.verifier.identify(chain))
+            .transpose()
+            .ok()?;
+        (self.door != Door::Dav || identity.is_some() || settings.passwords.is_some()).then_some(
+            Visitor {
+                door: self.door,
+                address: self.address,
+                settings,
+                identity,
+            },
+        )
     }
 
     /// Returns whether hyper has ended the connection. At a stop, it would wait for a client that sends nothing.
-    async fn until_stopped<C: Future>(&self, mut connection: Pin<&mut C>, wind_down: fn(Pin<&mut C>)) -> bool {
-        if self.stop.run_until_cancelled(connection.as_mut()).await.is_some() {
+    async fn until_stopped<C: Future>(
+        &self,
+        mut connection: Pin<&mut C>,
+        wind_down: fn(Pin<&mut C>),
+    ) -> bool {
+        if self
+            .stop
+            .run_until_cancelled(connection.as_mut())
+            .await
+            .is_some()
+        {
             return true;
         }
         wind_down(connection.as_mut());
@@ -241,8 +310,15 @@ impl Conversation {
         let mut quiet = 0;
         while quiet < LOOKS {
             tokio::time::sleep(limit / LOOKS).await;
-            self.ticket.activity.needs_probe.store(true, Ordering::Relaxed);
-            quiet = if self.ticket.activity.has_progressed() { 0 } else { quiet + 1 };
+            self.ticket
+                .activity
+                .needs_probe
+                .store(true, Ordering::Relaxed);
+            quiet = if self.ticket.activity.has_progressed() {
+                0
+            } else {
+                quiet + 1
+            };
         }
     }
 }

@@ -31,17 +31,29 @@ pub(crate) async fn accept(
 ) {
     while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
         // The socket leaves this thread's poller, for that of the thread that will serve it.
-        let Ok((stream, address)) = accepted.and_then(|(stream, address)| Ok((stream.into_std()?, address))) else {
+        let Ok((stream, address)) =
+            accepted.and_then(|(stream, address)| Ok((stream.into_std()?, address)))
+        else {
             // Most likely out of file descriptors, which passes when a connection closes.
             site.connections.evict_stranger();
             tokio::time::sleep(PAUSE).await;
             continue;
         };
-        let Some(ticket) = stop.run_until_cancelled(place_in_lobby(&site)).await else { return };
+        let Some(ticket) = stop.run_until_cancelled(place_in_lobby(&site)).await else {
+            return;
+        };
         // No other listener asks for a certificate, so there is nothing to wait for.
         if door == Door::Dav || ticket.admit(site.connection_limit()) {
-            threads
-                .spawn(Conversation { door, site: Arc::clone(&site), address, ticket, stop: stop.clone() }.run(stream));
+            threads.spawn(
+                Conversation {
+                    door,
+                    site: Arc::clone(&site),
+                    address,
+                    ticket,
+                    stop: stop.clone(),
+                }
+                .run(stream),
+            );
         }
     }
 }
@@ -49,7 +61,10 @@ pub(crate) async fn accept(
 /// Meanwhile further connections wait in the kernel's queue.
 async fn place_in_lobby(site: &Site) -> Ticket {
     loop {
-        if let Some(ticket) = site.connections.arrive(site.connection_limit(), site.budget.spare) {
+        if let Some(ticket) = site
+            .connections
+            .arrive(site.connection_limit(), site.budget.spare)
+        {
             return ticket;
         }
         tokio::time::sleep(PAUSE).await;

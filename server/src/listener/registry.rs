@@ -74,8 +74,14 @@ impl Registry {
         table.last_number += 1;
         let number = table.last_number;
         let activity = Arc::<Activity>::default();
-        table.lobby.insert(number, (Instant::now(), Arc::clone(&activity)));
-        Some(Ticket { table: Arc::clone(&self.0), number, activity })
+        table
+            .lobby
+            .insert(number, (Instant::now(), Arc::clone(&activity)));
+        Some(Ticket {
+            table: Arc::clone(&self.0),
+            number,
+            activity,
+        })
     }
 
     /// Closes one idle connection that has shown no certificate, if there is one.
@@ -106,7 +112,9 @@ impl Ticket {
             }
         }
         table.lobby.remove(&self.number);
-        table.admitted.insert(self.number, (Instant::now(), Arc::clone(&self.activity)));
+        table
+            .admitted
+            .insert(self.number, (Instant::now(), Arc::clone(&self.activity)));
         true
     }
 }
@@ -127,17 +135,28 @@ impl Table {
         }
         is_for_known
             && (evict(admitted, |_, it| !it.is_known())
-                || evict(admitted, |age, it| it.is_idle() && (it.has_asked.load(Relaxed) || age > TIME_TO_ASK)))
+                || evict(admitted, |age, it| {
+                    it.is_idle() && (it.has_asked.load(Relaxed) || age > TIME_TO_ASK)
+                }))
     }
 
     fn evict_from_lobby(&mut self) -> bool {
         evict(&mut self.lobby, |age, it| {
-            !it.is_known() && age > if it.has_spoken.load(Relaxed) { TIME_TO_ASK } else { TIME_TO_SPEAK }
+            !it.is_known()
+                && age
+                    > if it.has_spoken.load(Relaxed) {
+                        TIME_TO_ASK
+                    } else {
+                        TIME_TO_SPEAK
+                    }
         })
     }
 
     fn warn(&mut self, limit: usize) {
-        if self.last_warning.is_none_or(|last| last.elapsed() > TIME_BETWEEN_WARNINGS) {
+        if self
+            .last_warning
+            .is_none_or(|last| last.elapsed() > TIME_BETWEEN_WARNINGS)
+        {
             self.last_warning = Some(Instant::now());
             tracing::warn!(
                 "the limit of {limit} connections is reached, so some are closed or have to wait; \
@@ -176,8 +195,12 @@ impl Drop for Busy {
 /// Closes the oldest connection that `may_go`, which is also told its age.
 fn evict(connections: &mut Connections, may_go: impl Fn(Duration, &Activity) -> bool) -> bool {
     let now = Instant::now();
-    let victim = connections.extract_if(.., |_, (since, activity)| may_go(now - *since, activity)).next();
-    victim.inspect(|(_, (_, activity))| activity.evicted.notify_one()).is_some()
+    let victim = connections
+        .extract_if(.., |_, (since, activity)| may_go(now - *since, activity))
+        .next();
+    victim
+        .inspect(|(_, (_, activity))| activity.evicted.notify_one())
+        .is_some()
 }
 
 fn lock(table: &Mutex<Table>) -> MutexGuard<'_, Table> {

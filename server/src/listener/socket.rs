@@ -29,10 +29,19 @@ impl<'a> Socket<'a> {
     pub(super) fn new(stream: &'a mut TcpStream, activity: &'a Activity) -> Self {
         #[cfg(target_os = "linux")]
         let _ = SockRef::from(&*stream).set_tcp_notsent_lowat(MOST_UNSENT);
-        Self { stream, activity, ahead: Vec::new(), taken: 0 }
+        Self {
+            stream,
+            activity,
+            ahead: Vec::new(),
+            taken: 0,
+        }
     }
 
-    fn note(&self, mut written: Poll<io::Result<usize>>, slices: &[IoSlice]) -> Poll<io::Result<usize>> {
+    fn note(
+        &self,
+        mut written: Poll<io::Result<usize>>,
+        slices: &[IoSlice],
+    ) -> Poll<io::Result<usize>> {
         // The kernel wakes a writer only when much has left, but takes more as soon as the client has read anything.
         if written.is_pending()
             && self.activity.needs_probe.swap(false, Ordering::Relaxed)
@@ -48,11 +57,24 @@ impl<'a> Socket<'a> {
 }
 
 impl AsyncRead for Socket<'_> {
-    fn poll_read(self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
-        let Self { stream, activity, ahead, taken } = self.get_mut();
+    fn poll_read(
+        self: Pin<&mut Self>,
+        context: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
+        let Self {
+            stream,
+            activity,
+            ahead,
+            taken,
+        } = self.get_mut();
         if ahead.capacity() == 0 {
             ready!(Pin::new(stream).poll_read(context, buffer))?;
-            ahead.reserve(if buffer.remaining() == 0 { READ_AHEAD } else { 0 });
+            ahead.reserve(if buffer.remaining() == 0 {
+                READ_AHEAD
+            } else {
+                0
+            });
             return Poll::Ready(Ok(()));
         }
         if *taken == ahead.len() {
@@ -72,7 +94,11 @@ impl AsyncRead for Socket<'_> {
 }
 
 impl AsyncWrite for Socket<'_> {
-    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut *self.stream).poll_write(context, bytes);
         self.note(written, &[IoSlice::new(bytes)])
     }

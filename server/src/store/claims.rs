@@ -27,9 +27,15 @@ impl Claims {
             let released = self.0.released.notified();
             {
                 let mut held = self.0.held();
-                if !held.iter().any(|held| paths.iter().any(|path| path.overlaps(held))) {
+                if !held
+                    .iter()
+                    .any(|held| paths.iter().any(|path| path.overlaps(held)))
+                {
                     held.extend(paths.iter().cloned());
-                    return Claim { board: Arc::clone(&self.0), paths };
+                    return Claim {
+                        board: Arc::clone(&self.0),
+                        paths,
+                    };
                 }
             }
             released.await;

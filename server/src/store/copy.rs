@@ -40,8 +40,14 @@ impl Store {
             if is_temporary(&name) {
                 continue;
             }
-            let original = Place { folder: source.folder(), name: &name };
-            let copy = Place { folder: target.folder(), name: if source.is_at_start() { to.name } else { &name } };
+            let original = Place {
+                folder: source.folder(),
+                name: &name,
+            };
+            let copy = Place {
+                folder: target.folder(),
+                name: if source.is_at_start() { to.name } else { &name },
+            };
             match served(original.folder, original.name)? {
                 Some(entry) if entry.is_folder => {
                     let created = copy_folder(original, copy, copying)?;
@@ -53,20 +59,33 @@ impl Store {
                 }
                 _ if copying == Copying::ToMove && link(original, copy) => {}
                 Some(_) => self.copy_file(original, copy, copying, replaced.take())?,
-                None if copying == Copying::ToMove => return Err(io::ErrorKind::PermissionDenied.into()),
+                None if copying == Copying::ToMove => {
+                    return Err(io::ErrorKind::PermissionDenied.into());
+                }
                 None => {}
             }
         }
         Ok(())
     }
 
-    fn copy_file(&self, from: Place, to: Place, copying: Copying, replaced: Option<Permissions>) -> io::Result<()> {
-        let Some(mut original) = present(open_member(from.folder, from.name))? else { return Ok(()) };
+    fn copy_file(
+        &self,
+        from: Place,
+        to: Place,
+        copying: Copying,
+        replaced: Option<Permissions>,
+    ) -> io::Result<()> {
+        let Some(mut original) = present(open_member(from.folder, from.name))? else {
+            return Ok(());
+        };
         let permissions = permissions(from, copying)?;
         let mut copy = create(to.folder, to.name, true)?;
         io::copy(&mut original, &mut copy)?;
         copy.set_modified(unique_time())?;
-        replaced.map(|replaced| replaced.within(&permissions)).unwrap_or(permissions).give_to(&copy)?;
+        replaced
+            .map(|replaced| replaced.within(&permissions))
+            .unwrap_or(permissions)
+            .give_to(&copy)?;
         self.sync_file(copy)
     }
 }

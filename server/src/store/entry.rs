@@ -21,7 +21,10 @@ pub(crate) struct Entry {
 
 impl Entry {
     /// `None` for what is never served: symbolic links, devices, pipes and sockets.
-    #[allow(clippy::unnecessary_cast, reason = "the fields' types differ between systems")]
+    #[allow(
+        clippy::unnecessary_cast,
+        reason = "the fields' types differ between systems"
+    )]
     pub(super) fn of(stat: &Stat) -> Option<Self> {
         let is_folder = match FileType::from_raw_mode(stat.st_mode) {
             FileType::RegularFile => false,
@@ -39,7 +42,12 @@ impl Entry {
 
     /// A strong ETag, with its quotes. It names the write, and no byte of the content goes into it.
     pub(crate) fn etag(&self) -> String {
-        let nanos = |time: SystemTime| time.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos().to_le_bytes();
+        let nanos = |time: SystemTime| {
+            time.duration_since(UNIX_EPOCH)
+                .unwrap_or_default()
+                .as_nanos()
+                .to_le_bytes()
+        };
         let digest = Sha256::new()
             .chain_update(self.inode.to_le_bytes())
             .chain_update(self.len.to_le_bytes())
@@ -65,9 +73,14 @@ impl Entry {
     /// Our own writes need no such wait, where the file system keeps fractions of a second: each sets a modification
     /// time that no other has.
     pub(super) fn unsettled_for(&self) -> Option<Duration> {
-        let is_whole = |time: SystemTime| time.duration_since(UNIX_EPOCH).is_ok_and(|it| it.subsec_nanos() == 0);
+        let is_whole = |time: SystemTime| {
+            time.duration_since(UNIX_EPOCH)
+                .is_ok_and(|it| it.subsec_nanos() == 0)
+        };
         let tick = match self {
-            Self { is_folder: true, .. } => return None,
+            Self {
+                is_folder: true, ..
+            } => return None,
             _ if is_whole(self.modified) && is_whole(self.changed) => SECOND + CLOCK_TICK,
             _ if self.modified == self.changed => CLOCK_TICK,
             _ => return None,

@@ -20,7 +20,9 @@ impl Store {
         if names.len() < 2 * SMALLEST_SHARE {
             return look_at(&folder, path, &names);
         }
-        let threads = thread::available_parallelism().map_or(1, NonZeroUsize::get).min(MOST_THREADS);
+        let threads = thread::available_parallelism()
+            .map_or(1, NonZeroUsize::get)
+            .min(MOST_THREADS);
         let size = names.len().div_ceil(threads).max(SMALLEST_SHARE);
         let (own, others) = names.split_at(size);
         thread::scope(|scope| {
@@ -32,7 +34,11 @@ impl Store {
             let helpers: Vec<_> = others.chunks(size).map(start).collect::<io::Result<_>>()?;
             let mut listed = look_at(&folder, path, own)?;
             for helper in helpers {
-                listed.extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
+                listed.extend(
+                    helper
+                        .join()
+                        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))?,
+                );
             }
             Ok(listed)
         })

@@ -39,7 +39,9 @@ use rustix::io::Errno;
 const TEMPORARY: &str = ".davkeep-tmp-";
 /// A temporary folder that holds what a copy or move is replacing, under its own name.
 const ASIDE: &str = ".davkeep-aside-";
-const FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
+const FOLDER: OFlags = OFlags::RDONLY
+    .union(OFlags::DIRECTORY)
+    .union(OFlags::CLOEXEC);
 
 pub(crate) struct Store {
     root: OwnedFd,
@@ -90,7 +92,9 @@ impl Store {
         E: From<io::Error> + Send + 'static,
     {
         let store = Arc::clone(self);
-        tokio::task::spawn_blocking(move || work(&store)).await.map_err(io::Error::from)?
+        tokio::task::spawn_blocking(move || work(&store))
+            .await
+            .map_err(io::Error::from)?
     }
 
     /// What is at `path`, if it is something that we serve.
@@ -98,7 +102,9 @@ impl Store {
         let Some((folder, name)) = path.split() else {
             return Ok(Entry::of(&rustix::fs::fstat(&self.root)?));
         };
-        let Some(folder) = present(self.folder(&folder))? else { return Ok(None) };
+        let Some(folder) = present(self.folder(&folder))? else {
+            return Ok(None);
+        };
         settled(|| served(&folder, name))
     }
 
@@ -131,12 +137,18 @@ impl Store {
     }
 
     fn temporary_name(&self) -> String {
-        format!("{}{}", self.temporary_prefix, self.temporaries.fetch_add(1, Ordering::Relaxed))
+        format!(
+            "{}{}",
+            self.temporary_prefix,
+            self.temporaries.fetch_add(1, Ordering::Relaxed)
+        )
     }
 
     /// Waits for the disk, once the change has been made in `folder`.
     fn sync_change(&self, folder: impl AsFd) -> io::Result<()> {
-        self.sync_folder(folder).map_err(PartlyDone::because("the change was made, but a power cut could undo it"))
+        self.sync_folder(folder).map_err(PartlyDone::because(
+            "the change was made, but a power cut could undo it",
+        ))
     }
 
     fn sync_folder(&self, folder: impl AsFd) -> io::Result<()> {
@@ -162,14 +174,18 @@ impl PartlyDone {
 
     /// For `map_err`, after a step that only prepares the change.
     fn cause_alone(error: io::Error) -> io::Error {
-        error.downcast::<Self>().map_or_else(|error| error, |step| step.cause)
+        error
+            .downcast::<Self>()
+            .map_or_else(|error| error, |step| step.cause)
     }
 }
 
 /// Takes the outcome of clearing up, which has no bearing on the answer to the client.
 fn tidied(outcome: io::Result<()>) {
     if let Err(error) = outcome {
-        tracing::warn!("cannot clear up after a change, so some hidden files stay in the root: {error}");
+        tracing::warn!(
+            "cannot clear up after a change, so some hidden files stay in the root: {error}"
+        );
     }
 }
 
@@ -187,7 +203,8 @@ fn served(folder: impl AsFd, name: &[u8]) -> io::Result<Option<Entry>> {
 }
 
 fn subfolder(folder: impl AsFd, name: &[u8]) -> io::Result<OwnedFd> {
-    rustix::fs::openat(folder, name, FOLDER | OFlags::NOFOLLOW, Mode::empty()).map_err(unserved_is_absent)
+    rustix::fs::openat(folder, name, FOLDER | OFlags::NOFOLLOW, Mode::empty())
+        .map_err(unserved_is_absent)
 }
 
 fn stat(folder: impl AsFd, name: &[u8]) -> io::Result<Option<Stat>> {
@@ -201,7 +218,10 @@ fn members(folder: impl AsFd) -> io::Result<Vec<(Vec<u8>, bool)>> {
         let member = member?;
         let name = member.file_name().to_bytes();
         if name != b"." && name != b".." {
-            members.push((name.to_vec(), matches!(member.file_type(), FileType::Directory | FileType::Unknown)));
+            members.push((
+                name.to_vec(),
+                matches!(member.file_type(), FileType::Directory | FileType::Unknown),
+            ));
         }
     }
     Ok(members)
@@ -210,7 +230,9 @@ fn members(folder: impl AsFd) -> io::Result<Vec<(Vec<u8>, bool)>> {
 /// Looks again once the file clock has moved on, so that the next edit gets another ETag.
 fn settled(look: impl Fn() -> io::Result<Option<Entry>>) -> io::Result<Option<Entry>> {
     let entry = look()?;
-    let Some(wait) = entry.and_then(|entry| entry.unsettled_for()) else { return Ok(entry) };
+    let Some(wait) = entry.and_then(|entry| entry.unsettled_for()) else {
+        return Ok(entry);
+    };
     std::thread::sleep(wait);
     look()
 }

@@ -4,7 +4,12 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_e
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// Everything but the characters that need no care in a URL, in XML or in a log.
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'/');
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~')
+    .remove(b'/');
 const RESERVED: &[u8] = b".davkeep";
 
 /// A place below the root. It cannot name anything outside it, nor one of the store's own files.
@@ -38,7 +43,8 @@ impl StorePath {
 
     /// Parses a path as a person types it, without percent-encoding. The first slash may be left out.
     pub(crate) fn from_text(path: &str) -> Result<Self, PathError> {
-        path.split('/').try_fold(Self::default(), |path, name| path.join(name.as_bytes()))
+        path.split('/')
+            .try_fold(Self::default(), |path, name| path.join(name.as_bytes()))
     }
 
     pub(crate) fn join(&self, name: &[u8]) -> Result<Self, PathError> {
@@ -63,7 +69,9 @@ impl StorePath {
     }
 
     pub(crate) fn names(&self) -> impl DoubleEndedIterator<Item = &[u8]> {
-        self.0.split(|&byte| byte == b'/').filter(|name| !name.is_empty())
+        self.0
+            .split(|&byte| byte == b'/')
+            .filter(|name| !name.is_empty())
     }
 
     pub(crate) fn is_root(&self) -> bool {
@@ -72,7 +80,11 @@ impl StorePath {
 
     /// Whether `other` is this path or lies below it.
     pub(crate) fn contains(&self, other: &Self) -> bool {
-        self.is_root() || other.0.strip_prefix(&*self.0).is_some_and(|rest| matches!(rest, [] | [b'/', ..]))
+        self.is_root()
+            || other
+                .0
+                .strip_prefix(&*self.0)
+                .is_some_and(|rest| matches!(rest, [] | [b'/', ..]))
     }
 
     pub(crate) fn overlaps(&self, other: &Self) -> bool {
@@ -85,7 +97,14 @@ impl StorePath {
 
     /// As a URL path, with the final slash that a folder's has.
     pub(crate) fn href(&self, is_folder: bool) -> String {
-        format!("{self}{}", if is_folder && !self.is_root() { "/" } else { "" })
+        format!(
+            "{self}{}",
+            if is_folder && !self.is_root() {
+                "/"
+            } else {
+                ""
+            }
+        )
     }
 
     /// As a person would type it. Control characters, and bytes that are not UTF-8, stay percent-encoded.
@@ -133,7 +152,9 @@ impl StorePath {
 /// Letter case is ignored, because some file systems ignore it.
 pub(super) fn is_reserved(name: &[u8]) -> bool {
     name.split_at_checked(RESERVED.len())
-        .is_some_and(|(start, rest)| start.eq_ignore_ascii_case(RESERVED) && matches!(rest, [] | [b'-', ..]))
+        .is_some_and(|(start, rest)| {
+            start.eq_ignore_ascii_case(RESERVED) && matches!(rest, [] | [b'-', ..])
+        })
 }
 
 impl fmt::Display for StorePath {
@@ -181,7 +202,12 @@ mod tests {
         ] {
             assert_eq!(StorePath::from_url(path), Err(error), "{path}");
         }
-        assert_eq!(StorePath::from_url("//a/./.davkeeper/").unwrap().to_string(), "/a/.davkeeper");
+        assert_eq!(
+            StorePath::from_url("//a/./.davkeeper/")
+                .unwrap()
+                .to_string(),
+            "/a/.davkeeper"
+        );
     }
 
     proptest! {

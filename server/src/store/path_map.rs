@@ -31,15 +31,24 @@ impl<T> PathMap<T> {
     /// Those of `path` and of each folder that holds it.
     pub(crate) fn at_and_above(&self, path: &StorePath) -> impl Iterator<Item = &T> {
         let bytes = path.as_bytes();
-        let is_end = move |end: &usize| *end == 0 || bytes.get(*end).is_none_or(|&byte| byte == b'/');
-        (0..=bytes.len()).filter(is_end).filter_map(move |end| self.0.get(&bytes[..end]))
+        let is_end =
+            move |end: &usize| *end == 0 || bytes.get(*end).is_none_or(|&byte| byte == b'/');
+        (0..=bytes.len())
+            .filter(is_end)
+            .filter_map(move |end| self.0.get(&bytes[..end]))
     }
 
     /// Those of `path` and of all that it holds.
     pub(crate) fn at_and_below(&self, path: &StorePath) -> impl Iterator<Item = &T> {
-        let (own, prefix) =
-            if path.is_root() { (None, Vec::new()) } else { (self.get(path), [path.as_bytes(), b"/"].concat()) };
-        let below = self.0.range(prefix.clone()..).take_while(move |(key, _)| key.starts_with(&prefix));
+        let (own, prefix) = if path.is_root() {
+            (None, Vec::new())
+        } else {
+            (self.get(path), [path.as_bytes(), b"/"].concat())
+        };
+        let below = self
+            .0
+            .range(prefix.clone()..)
+            .take_while(move |(key, _)| key.starts_with(&prefix));
         own.into_iter().chain(below.map(|(_, value)| value))
     }
 }

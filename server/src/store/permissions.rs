@@ -28,7 +28,9 @@ pub(super) struct Permissions {
 impl Permissions {
     /// `None` if no file or folder has that name.
     pub(super) fn of(folder: impl AsFd, name: &[u8]) -> io::Result<Option<Self>> {
-        let Some(stat) = stat(&folder, name)? else { return Ok(None) };
+        let Some(stat) = stat(&folder, name)? else {
+            return Ok(None);
+        };
         if Entry::of(&stat).is_none() {
             return Err(io::ErrorKind::PermissionDenied.into());
         }
@@ -36,7 +38,11 @@ impl Permissions {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => None,
             opened => Some(opened?),
         };
-        Ok(Some(Self { stat, file, inherits: false }))
+        Ok(Some(Self {
+            stat,
+            file,
+            inherits: false,
+        }))
     }
 
     /// For a copy that replaces nothing.
@@ -55,8 +61,9 @@ impl Permissions {
         let owner = Some(Uid::from_raw(self.stat.st_uid));
         let group = Some(Gid::from_raw(self.stat.st_gid));
         // Only root may give a file away.
-        let has_group =
-            rustix::fs::fchown(&new, owner, group).or_else(|_| rustix::fs::fchown(&new, None, group)).is_ok();
+        let has_group = rustix::fs::fchown(&new, owner, group)
+            .or_else(|_| rustix::fs::fchown(&new, None, group))
+            .is_ok();
         let has_acl = self.give_attributes(&new, has_group)?;
 
         let old = self.stat.st_mode;
@@ -84,9 +91,13 @@ impl Permissions {
                 let _ = rustix::fs::fremovexattr(&new, *acl);
             }
         }
-        let Some(old) = &self.file else { return Ok(false) };
+        let Some(old) = &self.file else {
+            return Ok(false);
+        };
         let list = attribute_names(old)?;
-        let names = list.split(|&byte| byte == 0).filter(|name| !name.is_empty() && !NOT_KEPT.contains(name));
+        let names = list
+            .split(|&byte| byte == 0)
+            .filter(|name| !name.is_empty() && !NOT_KEPT.contains(name));
         let (acls, others): (Vec<&[u8]>, Vec<&[u8]>) = names.partition(|name| ACLS.contains(name));
 
         // First, because an ACL can take away the right to set them.

@@ -51,13 +51,24 @@ impl Store {
     }
 
     /// Replaces all of them in one step.
-    pub(crate) fn set_properties(&self, path: &StorePath, properties: Vec<Property>) -> io::Result<()> {
+    pub(crate) fn set_properties(
+        &self,
+        path: &StorePath,
+        properties: Vec<Property>,
+    ) -> io::Result<()> {
         let (folder, name) = self.holder(path)?;
         self.settle_properties(&folder, name)?;
         if properties.is_empty() {
             return self.forget_properties(&folder, name);
         }
-        self.write_sidecar(&folder, name, &serde_json::to_vec(&Sidecar { format: FORMAT, properties })?)
+        self.write_sidecar(
+            &folder,
+            name,
+            &serde_json::to_vec(&Sidecar {
+                format: FORMAT,
+                properties,
+            })?,
+        )
     }
 
     /// Stores the properties of `arriving`, which is about to get `name`. Returns whether anything had to be stored.
@@ -70,22 +81,42 @@ impl Store {
     ) -> io::Result<bool> {
         self.settle_properties(folder, name)?;
         if stored.is_none()
-            && Sidecars::of(folder)?.map(|sidecars| stat(&sidecars.0, name)).transpose()?.flatten().is_none()
+            && Sidecars::of(folder)?
+                .map(|sidecars| stat(&sidecars.0, name))
+                .transpose()?
+                .flatten()
+                .is_none()
         {
             return Ok(false);
         }
-        let written = self.write_sidecar(folder, &ahead_name(name, arriving), stored.unwrap_or_default());
+        let written = self.write_sidecar(
+            folder,
+            &ahead_name(name, arriving),
+            stored.unwrap_or_default(),
+        );
         written.map(|()| true).map_err(PartlyDone::cause_alone)
     }
 
     /// Removes properties that were sent ahead of a file that did not arrive.
-    pub(super) fn recall_properties(&self, folder: &OwnedFd, name: &[u8], arriving: &Entry) -> io::Result<()> {
+    pub(super) fn recall_properties(
+        &self,
+        folder: &OwnedFd,
+        name: &[u8],
+        arriving: &Entry,
+    ) -> io::Result<()> {
         self.forget_properties(folder, &ahead_name(name, arriving))
     }
 
     /// Gives properties that were sent ahead of `arrived` their usual name.
-    pub(super) fn receive_properties(&self, folder: &OwnedFd, name: &[u8], arrived: &Entry) -> io::Result<()> {
-        let Some(Sidecars(sidecars)) = Sidecars::of(folder)? else { return Ok(()) };
+    pub(super) fn receive_properties(
+        &self,
+        folder: &OwnedFd,
+        name: &[u8],
+        arrived: &Entry,
+    ) -> io::Result<()> {
+        let Some(Sidecars(sidecars)) = Sidecars::of(folder)? else {
+            return Ok(());
+        };
         let ahead = ahead_name(name, arrived);
         match stat(&sidecars, &ahead)? {
             None => Ok(()),
@@ -105,35 +136,55 @@ impl Store {
         if Sidecars::of(folder)?.is_none() {
             return Ok(());
         }
-        served(folder, name)?.map_or(Ok(()), |entry| self.receive_properties(folder, name, &entry))
+        served(folder, name)?.map_or(Ok(()), |entry| {
+            self.receive_properties(folder, name, &entry)
+        })
     }
 
     /// [`settle_properties`](Self::settle_properties) for every member. Nobody else may be working in `folder`.
     pub(super) fn settle_all_properties(&self, folder: &OwnedFd) -> io::Result<()> {
-        let Some(Sidecars(sidecars)) = Sidecars::of(folder)? else { return Ok(()) };
+        let Some(Sidecars(sidecars)) = Sidecars::of(folder)? else {
+            return Ok(());
+        };
         let mut ahead = members(&sidecars)?;
         ahead.retain(|(name, _)| name.starts_with(AHEAD.as_bytes()));
         if ahead.is_empty() {
             return Ok(());
         }
-        members(folder)?.iter().try_for_each(|(name, _)| self.settle_properties(folder, name))?;
+        members(folder)?
+            .iter()
+            .try_for_each(|(name, _)| self.settle_properties(folder, name))?;
         // The files of the rest never arrived.
-        ahead.iter().try_for_each(|(name, _)| self.forget_properties(folder, name))
+        ahead
+            .iter()
+            .try_for_each(|(name, _)| self.forget_properties(folder, name))
     }
 
     /// Also called before a name is first used, which must not inherit from a file that was removed on disk.
     pub(super) fn forget_properties(&self, folder: &OwnedFd, name: &[u8]) -> io::Result<()> {
-        let Some(Sidecars(sidecars)) = Sidecars::of(folder)? else { return Ok(()) };
-        if present(rustix::fs::unlinkat(&sidecars, name, AtFlags::empty()).map_err(io::Error::from))?.is_some() {
+        let Some(Sidecars(sidecars)) = Sidecars::of(folder)? else {
+            return Ok(());
+        };
+        if present(
+            rustix::fs::unlinkat(&sidecars, name, AtFlags::empty()).map_err(io::Error::from),
+        )?
+        .is_some()
+        {
             self.sync_folder(&sidecars)?;
-            let _alone = self.properties.lock().unwrap_or_else(PoisonError::into_inner);
+            let _alone = self
+                .properties
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner);
             remove_if_empty(folder);
         }
         Ok(())
     }
 
     fn write_sidecar(&self, folder: &OwnedFd, name: &[u8], content: &[u8]) -> io::Result<()> {
-        let _alone = self.properties.lock().unwrap_or_else(PoisonError::into_inner);
+        let _alone = self
+            .properties
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         match rustix::fs::mkdirat(folder, SIDECARS, Mode::from_raw_mode(0o777)) {
             Ok(()) => self.sync_folder(folder)?,
             Err(Errno::EXIST) => {}
@@ -149,7 +200,11 @@ impl Store {
     }
 
     fn holder<'a>(&self, path: &'a StorePath) -> io::Result<(OwnedFd, &'a [u8])> {
-        if path.is_root() { Ok((self.folder(path)?, ROOT)) } else { self.parent(path) }
+        if path.is_root() {
+            Ok((self.folder(path)?, ROOT))
+        } else {
+            self.parent(path)
+        }
     }
 }
 
@@ -159,10 +214,17 @@ impl Sidecars {
     }
 
     pub(crate) fn properties(&self, name: &[u8], entry: &Entry) -> io::Result<Vec<Property>> {
-        let Some(json) = self.stored(name, entry)? else { return Ok(Vec::new()) };
+        let Some(json) = self.stored(name, entry)? else {
+            return Ok(Vec::new());
+        };
         match serde_json::from_slice(&json) {
-            Ok(Sidecar { format: FORMAT, properties }) => Ok(properties),
-            _ => Err(io::Error::other("the file of properties is damaged, or from a newer davkeep")),
+            Ok(Sidecar {
+                format: FORMAT,
+                properties,
+            }) => Ok(properties),
+            _ => Err(io::Error::other(
+                "the file of properties is damaged, or from a newer davkeep",
+            )),
         }
     }
 
@@ -175,7 +237,9 @@ impl Sidecars {
     }
 
     fn read(&self, name: &[u8]) -> io::Result<Option<Vec<u8>>> {
-        let Some(mut file) = present(open_member(&self.0, name))? else { return Ok(None) };
+        let Some(mut file) = present(open_member(&self.0, name))? else {
+            return Ok(None);
+        };
         let mut json = Vec::new();
         file.read_to_end(&mut json)?;
         Ok(Some(json))
@@ -184,7 +248,12 @@ impl Sidecars {
 
 /// The file's name is hashed, because it may be as long as a name can be.
 fn ahead_name(name: &[u8], entry: &Entry) -> Vec<u8> {
-    format!("{AHEAD}{}-{}", entry.inode, hex::encode(&Sha256::digest(name)[..8])).into_bytes()
+    format!(
+        "{AHEAD}{}-{}",
+        entry.inode,
+        hex::encode(&Sha256::digest(name)[..8])
+    )
+    .into_bytes()
 }
 
 fn remove_if_empty(folder: &OwnedFd) {

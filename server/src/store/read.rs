@@ -12,7 +12,10 @@ use rustix::fs::{Mode, OFlags};
 use super::{Entry, Store, StorePath, present, settled, unserved_is_absent};
 
 /// `NONBLOCK` keeps a named pipe from holding up the open.
-const READ: OFlags = OFlags::RDONLY.union(OFlags::NOFOLLOW).union(OFlags::NONBLOCK).union(OFlags::CLOEXEC);
+const READ: OFlags = OFlags::RDONLY
+    .union(OFlags::NOFOLLOW)
+    .union(OFlags::NONBLOCK)
+    .union(OFlags::CLOEXEC);
 
 /// One version of a file. Uploads replace a file's name and never touch its bytes.
 #[derive(Clone)]
@@ -28,12 +31,20 @@ impl Store {
             && let Some(entry) = entry_of(&file)?
             && entry.unsettled_for().is_none()
         {
-            return Ok(Some(OpenFile { file: Arc::new(file), entry }));
+            return Ok(Some(OpenFile {
+                file: Arc::new(file),
+                entry,
+            }));
         }
         let path = path.clone();
         self.run(move |store| {
-            let Some(file) = present(store.open_file(&path))? else { return Ok(None) };
-            Ok(settled(|| entry_of(&file))?.map(|entry| OpenFile { file: Arc::new(file), entry }))
+            let Some(file) = present(store.open_file(&path))? else {
+                return Ok(None);
+            };
+            Ok(settled(|| entry_of(&file))?.map(|entry| OpenFile {
+                file: Arc::new(file),
+                entry,
+            }))
         })
         .await
     }
@@ -60,13 +71,18 @@ impl OpenFile {
             return Ok(buffer.into());
         }
         let file = Arc::clone(&self.file);
-        let rest = move || file.read_exact_at(&mut buffer[done..], offset + done as u64).map(|()| buffer.into());
+        let rest = move || {
+            file.read_exact_at(&mut buffer[done..], offset + done as u64)
+                .map(|()| buffer.into())
+        };
         tokio::task::spawn_blocking(rest).await?
     }
 }
 
 pub(super) fn open_member(folder: impl std::os::fd::AsFd, name: &[u8]) -> io::Result<File> {
-    rustix::fs::openat(folder, name, READ, Mode::empty()).map(File::from).map_err(unserved_is_absent)
+    rustix::fs::openat(folder, name, READ, Mode::empty())
+        .map(File::from)
+        .map_err(unserved_is_absent)
 }
 
 fn entry_of(file: &File) -> io::Result<Option<Entry>> {
@@ -83,11 +99,19 @@ mod cached {
 
     pub(super) fn open(store: &Store, path: &StorePath) -> Option<File> {
         let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS | ResolveFlags::CACHED;
-        rustix::fs::openat2(&store.root, path.as_bytes(), READ, Mode::empty(), resolve).ok().map(File::from)
+        rustix::fs::openat2(&store.root, path.as_bytes(), READ, Mode::empty(), resolve)
+            .ok()
+            .map(File::from)
     }
 
     pub(super) fn read(file: &File, buffer: &mut [u8], offset: u64) -> usize {
-        rustix::io::preadv2(file, &mut [io::IoSliceMut::new(buffer)], offset, ReadWriteFlags::NOWAIT).unwrap_or(0)
+        rustix::io::preadv2(
+            file,
+            &mut [io::IoSliceMut::new(buffer)],
+            offset,
+            ReadWriteFlags::NOWAIT,
+        )
+        .unwrap_or(0)
     }
 }
 

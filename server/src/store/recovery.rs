@@ -22,7 +22,9 @@ const LOCK_PAUSE: Duration = Duration::from_millis(2);
 /// Keeps sweeps out of `folder` until this descriptor is closed.
 pub(super) fn work_in(folder: impl AsFd) {
     for _ in 0..LOCK_TRIES {
-        if rustix::fs::flock(&folder, FlockOperation::NonBlockingLockShared) != Err(Errno::WOULDBLOCK) {
+        if rustix::fs::flock(&folder, FlockOperation::NonBlockingLockShared)
+            != Err(Errno::WOULDBLOCK)
+        {
             return;
         }
         std::thread::sleep(LOCK_PAUSE);
@@ -35,7 +37,10 @@ impl Store {
         let mut walk = Walk::inside(&self.root)?;
         let mut outcome = self.recover(walk.folder(), walk.members());
         while let Some(step) = walk.next()? {
-            if let Step::Member { name, may_be_folder: true } = step
+            if let Step::Member {
+                name,
+                may_be_folder: true,
+            } = step
                 && !is_temporary(&name)
                 && walk.enter(&name).unwrap_or(false)
             {
@@ -53,13 +58,19 @@ impl Store {
             return Ok(());
         }
         let lock = subfolder(folder, b".")?;
-        if rustix::fs::flock(&lock, FlockOperation::NonBlockingLockExclusive) == Err(Errno::WOULDBLOCK) {
+        if rustix::fs::flock(&lock, FlockOperation::NonBlockingLockExclusive)
+            == Err(Errno::WOULDBLOCK)
+        {
             return Ok(());
         }
         for aside in names().filter(|name| name.starts_with(ASIDE.as_bytes())) {
             self.put_back(folder, aside)?;
         }
-        let mut outcome = if has_properties { self.settle_all_properties(folder) } else { Ok(()) };
+        let mut outcome = if has_properties {
+            self.settle_all_properties(folder)
+        } else {
+            Ok(())
+        };
         drop(lock);
 
         for name in names().filter(|name| is_temporary(name)) {
@@ -70,7 +81,9 @@ impl Store {
 
     /// Gives what was set aside its name again, unless its successor has arrived.
     pub(super) fn put_back(&self, folder: &OwnedFd, aside: &[u8]) -> io::Result<()> {
-        let Some(aside) = super::present(subfolder(folder, aside))? else { return Ok(()) };
+        let Some(aside) = super::present(subfolder(folder, aside))? else {
+            return Ok(());
+        };
         for (name, _) in members(&aside)? {
             if stat(folder, &name)?.is_none() {
                 rustix::fs::renameat(&aside, &name, folder, &name)?;

@@ -17,12 +17,31 @@ use super::{members, served, stat, subfolder, tidied};
 
 impl Store {
     /// Copies a file, or a folder with or without its members.
-    pub(crate) fn copy(&self, from: &StorePath, to: &StorePath, with_members: bool) -> io::Result<()> {
+    pub(crate) fn copy(
+        &self,
+        from: &StorePath,
+        to: &StorePath,
+        with_members: bool,
+    ) -> io::Result<()> {
         let (source, name) = self.parent(from)?;
         let (target, new_name) = self.parent(to)?;
         work_in(&target);
-        let copying = if with_members { Copying::Deep } else { Copying::Shallow };
-        self.place_copy(Place { folder: &source, name }, Place { folder: &target, name: new_name }, copying)
+        let copying = if with_members {
+            Copying::Deep
+        } else {
+            Copying::Shallow
+        };
+        self.place_copy(
+            Place {
+                folder: &source,
+                name,
+            },
+            Place {
+                folder: &target,
+                name: new_name,
+            },
+            copying,
+        )
     }
 
     pub(crate) fn rename(&self, from: &StorePath, to: &StorePath) -> io::Result<()> {
@@ -30,15 +49,23 @@ impl Store {
         let (target, new_name) = self.parent(to)?;
         work_in(&target);
         self.settle_properties(&source, name)?;
-        let old = Place { folder: &source, name };
-        let new = Place { folder: &target, name: new_name };
+        let old = Place {
+            folder: &source,
+            name,
+        };
+        let new = Place {
+            folder: &target,
+            name: new_name,
+        };
 
         match self.put_in_place(old, new, stored_properties(old)?.as_deref()) {
             // Another file system, or a folder in a lower layer of overlayfs.
             Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {
                 check_removable(&source, name)?;
                 self.place_copy(old, new, Copying::ToMove)?;
-                return self.remove(from).map_err(PartlyDone::because("it was copied, but the source is still there"));
+                return self.remove(from).map_err(PartlyDone::because(
+                    "it was copied, but the source is still there",
+                ));
             }
             placed => placed?,
         }
@@ -51,14 +78,22 @@ impl Store {
     }
 
     fn place_copy(&self, from: Place, to: Place, copying: Copying) -> io::Result<()> {
-        let is_file =
-            |place: Place| Ok::<_, io::Error>(served(place.folder, place.name)?.is_some_and(|it| !it.is_folder));
+        let is_file = |place: Place| {
+            Ok::<_, io::Error>(served(place.folder, place.name)?.is_some_and(|it| !it.is_folder))
+        };
         let rewrites = copying != Copying::ToMove && is_file(from)? && is_file(to)?;
-        let replaced = if rewrites { Permissions::of(to.folder, to.name)? } else { None };
+        let replaced = if rewrites {
+            Permissions::of(to.folder, to.name)?
+        } else {
+            None
+        };
         let properties = stored_properties(from)?;
 
         let name = self.temporary_name();
-        let staged = Place { folder: to.folder, name: name.as_bytes() };
+        let staged = Place {
+            folder: to.folder,
+            name: name.as_bytes(),
+        };
         self.copy_tree(from, staged, copying, replaced)
             .and_then(|()| self.put_in_place(staged, to, properties.as_deref()))
             .inspect_err(|_| tidied(erase(staged.folder, staged.name)))
@@ -67,7 +102,8 @@ impl Store {
     /// Gives `from` the name `to`, and the properties. After an error that is not [`PartlyDone`], nothing has changed.
     fn put_in_place(&self, from: Place, to: Place, properties: Option<&[u8]>) -> io::Result<()> {
         let new = served(from.folder, from.name)?.ok_or(io::ErrorKind::NotFound)?;
-        let old = stat(to.folder, to.name)?.map(|old| Entry::of(&old).ok_or(io::ErrorKind::PermissionDenied));
+        let old = stat(to.folder, to.name)?
+            .map(|old| Entry::of(&old).ok_or(io::ErrorKind::PermissionDenied));
         let old = old.transpose()?;
         if old.is_some_and(|old| old.is_folder) {
             check_removable(to.folder, to.name)?;
@@ -76,12 +112,18 @@ impl Store {
 
         // Or a client that asks by date would keep what it has. Only a file's owner may set its time.
         let needs_new_date = old.is_some_and(|old| !new.is_folder && !new.is_dated_after(&old));
-        let set_date = |date| drop(open_member(from.folder, from.name).and_then(|file| file.set_modified(date)));
+        let set_date = |date| {
+            drop(open_member(from.folder, from.name).and_then(|file| file.set_modified(date)))
+        };
         if needs_new_date {
             set_date(unique_time());
         }
         let needs_room = old.is_some_and(|old| old.is_folder || new.is_folder);
-        let replaced = if needs_room { self.replace_folder(from, to) } else { replace_file(from, to).map(|()| None) };
+        let replaced = if needs_room {
+            self.replace_folder(from, to)
+        } else {
+            replace_file(from, to).map(|()| None)
+        };
         let aside = replaced.inspect_err(|_| {
             if needs_new_date {
                 set_date(new.modified);
@@ -97,7 +139,14 @@ impl Store {
             // Renamed first, so that no sweep puts half of it back.
             let doomed = self.temporary_name();
             let renamed = rustix::fs::renameat(to.folder, &aside, to.folder, &doomed);
-            tidied(erase(to.folder, if renamed.is_ok() { doomed.as_bytes() } else { aside.as_bytes() }));
+            tidied(erase(
+                to.folder,
+                if renamed.is_ok() {
+                    doomed.as_bytes()
+                } else {
+                    aside.as_bytes()
+                },
+            ));
         }
         Ok(())
     }
@@ -108,11 +157,17 @@ impl Store {
         let aside = format!("{ASIDE}{}", davkeep_certs::random_hex::<8>());
         rustix::fs::mkdirat(to.folder, &aside, Mode::RWXU)?;
         let swap = || {
-            match rustix::fs::renameat(to.folder, to.name, subfolder(to.folder, aside.as_bytes())?, to.name) {
+            match rustix::fs::renameat(
+                to.folder,
+                to.name,
+                subfolder(to.folder, aside.as_bytes())?,
+                to.name,
+            ) {
                 // overlayfs renames no folder of a lower layer. Only our own copy is sure to go in its place.
                 Err(Errno::XDEV) if is_temporary(from.name) => {
                     erase(to.folder, to.name).map_err(PartlyDone::because(PARTLY_DELETED))?;
-                    return rename(from, to).map_err(PartlyDone::because("the destination was only deleted"));
+                    return rename(from, to)
+                        .map_err(PartlyDone::because("the destination was only deleted"));
                 }
                 renamed => renamed?,
             }
@@ -120,7 +175,9 @@ impl Store {
         };
         if let Err(error) = swap() {
             self.put_back(to.folder, aside.as_bytes())
-                .map_err(PartlyDone::because("the destination is hidden until the server starts again"))?;
+                .map_err(PartlyDone::because(
+                    "the destination is hidden until the server starts again",
+                ))?;
             tidied(erase(to.folder, aside.as_bytes()));
             return Err(error);
         }
@@ -131,7 +188,11 @@ impl Store {
 fn replace_file(from: Place, to: Place) -> io::Result<()> {
     // Between two hard links, a rename does nothing.
     if are_hard_links(from, to)? {
-        return Ok(rustix::fs::unlinkat(from.folder, from.name, AtFlags::empty())?);
+        return Ok(rustix::fs::unlinkat(
+            from.folder,
+            from.name,
+            AtFlags::empty(),
+        )?);
     }
     rename(from, to)
 }
@@ -142,15 +203,27 @@ fn are_hard_links(one: Place, other: Place) -> io::Result<bool> {
     if !files.is_some_and(|(one, other)| is_same_file(&one, &other) && one.st_nlink > 1) {
         return Ok(false);
     }
-    if !is_same_file(&rustix::fs::fstat(one.folder)?, &rustix::fs::fstat(other.folder)?) {
+    if !is_same_file(
+        &rustix::fs::fstat(one.folder)?,
+        &rustix::fs::fstat(other.folder)?,
+    ) {
         return Ok(true);
     }
     let listed = members(one.folder)?;
-    Ok(listed.iter().filter(|(name, _)| name == one.name || name == other.name).count() == 2)
+    Ok(listed
+        .iter()
+        .filter(|(name, _)| name == one.name || name == other.name)
+        .count()
+        == 2)
 }
 
 fn rename(from: Place, to: Place) -> io::Result<()> {
-    Ok(rustix::fs::renameat(from.folder, from.name, to.folder, to.name)?)
+    Ok(rustix::fs::renameat(
+        from.folder,
+        from.name,
+        to.folder,
+        to.name,
+    )?)
 }
 
 fn stored_properties(of: Place) -> io::Result<Option<Vec<u8>>> {

@@ -48,7 +48,10 @@ impl Store {
         self.settle_properties(&folder, name)?;
         let doomed = subfolder(&folder, name)?;
         // Files that were removed on disk may have left their properties.
-        if members(&doomed)?.iter().all(|(member, _)| member == SIDECARS) {
+        if members(&doomed)?
+            .iter()
+            .all(|(member, _)| member == SIDECARS)
+        {
             erase(&doomed, SIDECARS)?;
         }
         rustix::fs::unlinkat(&folder, name, AtFlags::REMOVEDIR)?;
@@ -65,12 +68,17 @@ impl Store {
         while let Some(step) = walk.next()? {
             match step {
                 Step::Member { name, .. } if is_reserved(&name) => {}
-                Step::Member { name, may_be_folder } => {
+                Step::Member {
+                    name,
+                    may_be_folder,
+                } => {
                     longest = longest.max(len + 1 + name.len());
                     // No client can reach into a folder that the server may not read.
                     match may_be_folder.then(|| walk.enter(&name)) {
                         Some(Ok(true)) => len += 1 + name.len(),
-                        Some(Err(error)) if error.kind() != io::ErrorKind::PermissionDenied => return Err(error),
+                        Some(Err(error)) if error.kind() != io::ErrorKind::PermissionDenied => {
+                            return Err(error);
+                        }
                         _ => {}
                     }
                 }
@@ -104,11 +112,15 @@ impl Store {
 
 /// Refuses what [`erase`] could remove only in part, as far as that shows beforehand.
 pub(super) fn check_removable(folder: &OwnedFd, name: &[u8]) -> io::Result<()> {
-    let check_writable = |folder: &OwnedFd| rustix::fs::accessat(folder, ".", Access::WRITE_OK, AtFlags::empty());
+    let check_writable =
+        |folder: &OwnedFd| rustix::fs::accessat(folder, ".", Access::WRITE_OK, AtFlags::empty());
     check_writable(folder)?;
     let mut walk = Walk::of(folder, name)?;
     while let Some(step) = walk.next()? {
-        if let Step::Member { name, may_be_folder: true } = step
+        if let Step::Member {
+            name,
+            may_be_folder: true,
+        } = step
             && walk.enter(&name)?
         {
             if is_mount_point(walk.folder()) {
@@ -127,7 +139,10 @@ pub(super) fn erase(folder: &OwnedFd, name: &[u8]) -> io::Result<()> {
     let mut walk = Walk::of(folder, name)?;
     while let Some(step) = walk.next()? {
         let (name, flags) = match step {
-            Step::Member { name, may_be_folder: true } if walk.enter(&name)? => continue,
+            Step::Member {
+                name,
+                may_be_folder: true,
+            } if walk.enter(&name)? => continue,
             Step::Member { name, .. } => (name, AtFlags::empty()),
             Step::Left(name) => (name, AtFlags::REMOVEDIR),
         };

@@ -52,10 +52,20 @@ impl Store {
         work_in(&folder);
         let name = self.temporary_name();
         let file = create(&folder, name.as_bytes(), is_private)?;
-        Ok(Upload { file, folder, name: Some(name), to_sync: self.fsync.then_some(0) })
+        Ok(Upload {
+            file,
+            folder,
+            name: Some(name),
+            to_sync: self.fsync.then_some(0),
+        })
     }
 
-    pub(super) fn commit_in(&self, mut upload: Upload, folder: impl AsFd, name: &[u8]) -> io::Result<Entry> {
+    pub(super) fn commit_in(
+        &self,
+        mut upload: Upload,
+        folder: impl AsFd,
+        name: &[u8],
+    ) -> io::Result<Entry> {
         let date = unique_time();
         upload.file.set_modified(date)?;
         self.sync_file(&upload.file)?;
@@ -63,7 +73,12 @@ impl Store {
         if date.elapsed().is_ok_and(|wait| wait > SLOW_SYNC) {
             upload.file.set_modified(unique_time())?;
         }
-        rustix::fs::renameat(&upload.folder, upload.name.as_deref().unwrap_or_default(), &folder, name)?;
+        rustix::fs::renameat(
+            &upload.folder,
+            upload.name.as_deref().unwrap_or_default(),
+            &folder,
+            name,
+        )?;
         upload.name = None;
         let written = rustix::fs::fstat(&upload.file)?;
         self.sync_change(&folder)?;
@@ -118,7 +133,12 @@ fn write_behind(_: &File) {}
 /// Now, but never the same twice: inodes are reused, and the kernel's own stamps are coarse.
 pub(super) fn unique_time() -> SystemTime {
     static LAST: AtomicU64 = AtomicU64::new(0);
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
-    let last = LAST.update(Ordering::Relaxed, Ordering::Relaxed, |last| now.max(last + 1));
+    let now = SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_nanos() as u64;
+    let last = LAST.update(Ordering::Relaxed, Ordering::Relaxed, |last| {
+        now.max(last + 1)
+    });
     UNIX_EPOCH + Duration::from_nanos(now.max(last + 1))
 }

@@ -39,7 +39,10 @@ struct Entered {
 
 impl Cursor {
     pub(super) fn at(folder: impl AsFd) -> io::Result<Self> {
-        Ok(Self { folder: subfolder(folder, b".")?, above: Vec::new() })
+        Ok(Self {
+            folder: subfolder(folder, b".")?,
+            above: Vec::new(),
+        })
     }
 
     pub(super) fn folder(&self) -> &OwnedFd {
@@ -57,8 +60,14 @@ impl Cursor {
         let parent = subfolder(&self.folder, b"..")?;
         let found = rustix::fs::fstat(&parent)?;
         // After a move, `..` could lead out of the root.
-        if !self.above.pop().is_some_and(|expected| is_same_file(&expected, &found)) {
-            return Err(io::Error::other("a folder was moved while the server worked in it"));
+        if !self
+            .above
+            .pop()
+            .is_some_and(|expected| is_same_file(&expected, &found))
+        {
+            return Err(io::Error::other(
+                "a folder was moved while the server worked in it",
+            ));
         }
         self.folder = parent;
         Ok(())
@@ -68,19 +77,32 @@ impl Cursor {
 impl Walk {
     /// Visits one member of `folder`.
     pub(super) fn of(folder: impl AsFd, name: &[u8]) -> io::Result<Self> {
-        Ok(Self { cursor: Cursor::at(folder)?, members: vec![(name.to_vec(), true)], entered: Vec::new() })
+        Ok(Self {
+            cursor: Cursor::at(folder)?,
+            members: vec![(name.to_vec(), true)],
+            entered: Vec::new(),
+        })
     }
 
     /// Visits every member of `folder`.
     pub(super) fn inside(folder: impl AsFd) -> io::Result<Self> {
-        Ok(Self { members: members(&folder)?, cursor: Cursor::at(folder)?, entered: Vec::new() })
+        Ok(Self {
+            members: members(&folder)?,
+            cursor: Cursor::at(folder)?,
+            entered: Vec::new(),
+        })
     }
 
     pub(super) fn next(&mut self) -> io::Result<Option<Step>> {
         if let Some((name, may_be_folder)) = self.members.pop() {
-            return Ok(Some(Step::Member { name, may_be_folder }));
+            return Ok(Some(Step::Member {
+                name,
+                may_be_folder,
+            }));
         }
-        let Some(finished) = self.entered.pop() else { return Ok(None) };
+        let Some(finished) = self.entered.pop() else {
+            return Ok(None);
+        };
         self.cursor.up()?;
         self.members = finished.siblings;
         Ok(Some(Step::Left(finished.name)))
@@ -88,11 +110,16 @@ impl Walk {
 
     /// Returns whether `name` is a folder. If it is not, or after an error, the walk stays where it is.
     pub(super) fn enter(&mut self, name: &[u8]) -> io::Result<bool> {
-        let Some(child) = present(subfolder(self.folder(), name))? else { return Ok(false) };
+        let Some(child) = present(subfolder(self.folder(), name))? else {
+            return Ok(false);
+        };
         let inside = members(&child)?;
         self.cursor.down(child)?;
         let siblings = std::mem::replace(&mut self.members, inside);
-        self.entered.push(Entered { name: name.to_vec(), siblings });
+        self.entered.push(Entered {
+            name: name.to_vec(),
+            siblings,
+        });
         Ok(true)
     }
 

@@ -26,12 +26,29 @@ pub(crate) struct Files {
 
 impl Files {
     pub(crate) fn load(config: Config) -> Result<Self> {
-        let htpasswd = config.passwords.iter().map(|it| it.htpasswd.clone()).collect();
-        let pair = config.tls.iter().flat_map(|it| [it.certificate.clone(), it.key.clone()]).collect();
-        let pointer_ca = config.boot.pointer_ca.as_deref().map(pem::read_certificates).transpose()?;
+        let htpasswd = config
+            .passwords
+            .iter()
+            .map(|it| it.htpasswd.clone())
+            .collect();
+        let pair = config
+            .tls
+            .iter()
+            .flat_map(|it| [it.certificate.clone(), it.key.clone()])
+            .collect();
+        let pointer_ca = config
+            .boot
+            .pointer_ca
+            .as_deref()
+            .map(pem::read_certificates)
+            .transpose()?;
         Ok(Self {
             passwords: Watched::new(&config, htpasswd, passwords)?,
-            client_cas: Watched::new(&config, config.client_cas.values().cloned().collect(), client_cas)?,
+            client_cas: Watched::new(
+                &config,
+                config.client_cas.values().cloned().collect(),
+                client_cas,
+            )?,
             certificate: Watched::new(&config, pair, certificate)?,
             pointer_ca: pointer_ca.map(|all| all.iter().map(pem::encode).collect()),
             config,
@@ -40,8 +57,18 @@ impl Files {
 
     /// Loads the files that have changed, and returns whether any part is new.
     pub(super) fn refresh(&mut self, status: &Status) -> bool {
-        let Self { config, passwords, client_cas, certificate, .. } = self;
-        let outcomes = [passwords.refresh(config), client_cas.refresh(config), certificate.refresh(config)];
+        let Self {
+            config,
+            passwords,
+            client_cas,
+            certificate,
+            ..
+        } = self;
+        let outcomes = [
+            passwords.refresh(config),
+            client_cas.refresh(config),
+            certificate.refresh(config),
+        ];
         let mut is_new = false;
         for (part, outcome) in PARTS.into_iter().zip(outcomes) {
             if let Some(outcome) = outcome {
@@ -54,21 +81,32 @@ impl Files {
 
     /// For files that were just loaded.
     pub(super) fn report_healthy(&self, status: &Status) {
-        PARTS.into_iter().for_each(|part| status.report(part, &Ok::<(), Error>(())));
+        PARTS
+            .into_iter()
+            .for_each(|part| status.report(part, &Ok::<(), Error>(())));
     }
 }
 
 fn passwords(config: &Config) -> Result<Option<Arc<Passwords>>> {
-    config.passwords.as_ref().map(|it| Passwords::load(&it.htpasswd).map(Arc::new)).transpose()
+    config
+        .passwords
+        .as_ref()
+        .map(|it| Passwords::load(&it.htpasswd).map(Arc::new))
+        .transpose()
 }
 
 fn client_cas(config: &Config) -> Result<Vec<Realm>> {
-    let files = config.client_cas.iter().map(|(name, path)| Ok((name, pem::read_certificates(path)?)));
+    let files = config
+        .client_cas
+        .iter()
+        .map(|(name, path)| Ok((name, pem::read_certificates(path)?)));
     Realm::outside(&files.collect::<Result<Vec<_>>>()?)
 }
 
 fn certificate(config: &Config) -> Result<Option<Arc<CertifiedKey>>> {
-    let Some(tls) = &config.tls else { return Ok(None) };
+    let Some(tls) = &config.tls else {
+        return Ok(None);
+    };
     let pair = pem::read_certified_key(&tls.certificate, &tls.key)?;
     if Summary::of(&pair.cert[0]).is_ok_and(|summary| summary.hosts.is_empty()) {
         let reason = "it has no subject alternative name (SAN), and clients ignore its common name; \

@@ -50,8 +50,13 @@ pub(crate) async fn run(upkeep: Arc<Mutex<Upkeep>>, site: Arc<Site>) {
     loop {
         tokio::time::sleep(TICK).await;
         let (upkeep, site) = (Arc::clone(&upkeep), Arc::clone(&site));
-        let _ = tokio::task::spawn_blocking(move || upkeep.lock().unwrap_or_else(PoisonError::into_inner).tick(&site))
-            .await;
+        let _ = tokio::task::spawn_blocking(move || {
+            upkeep
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .tick(&site)
+        })
+        .await;
     }
 }
 
@@ -90,13 +95,16 @@ impl Upkeep {
             Err(error) if !error.is_disk_full() => return Err(error),
             published => published.map(drop),
         };
-        site.status.report("certificates", &published.and(self.tenancy.announce()));
+        site.status
+            .report("certificates", &published.and(self.tenancy.announce()));
         Ok(())
     }
 
     /// Reads the configuration again. Unless all of it is good, nothing changes.
     pub(crate) fn reload(&mut self, site: &Site) -> Result<()> {
-        let Some(path) = &self.config_file else { return Ok(()) };
+        let Some(path) = &self.config_file else {
+            return Ok(());
+        };
         let loaded = Config::load(path, Some(&self.root)).and_then(|config| {
             config.check_reloadable(&self.files.config.fixed_at_start())?;
             let files = Files::load(config)?;
@@ -113,13 +121,19 @@ impl Upkeep {
     }
 
     fn tick(&mut self, site: &Site) {
-        let has_new_acme = self.acme.as_mut().is_some_and(|acme| acme.borrow_and_update().has_changed());
+        let has_new_acme = self
+            .acme
+            .as_mut()
+            .is_some_and(|acme| acme.borrow_and_update().has_changed());
         if self.files.refresh(&site.status) || has_new_acme {
             site.status.report("settings", &self.apply(site));
         }
         // Read first, so that all which was stored before a request is applied before it is confirmed.
         let requests = self.tenancy.requests();
-        if self.state_watch.may_have_changed() || !requests.is_empty() || SystemTime::now() >= self.due {
+        if self.state_watch.may_have_changed()
+            || !requests.is_empty()
+            || SystemTime::now() >= self.due
+        {
             let next_renewal = self.follow_state(site, requests);
             site.status.report("certificates", &next_renewal);
             self.due = next_renewal.unwrap_or(SystemTime::now() + RETRY);
@@ -128,15 +142,26 @@ impl Upkeep {
 
     /// Returns when the next renewal is due.
     fn follow_state(&mut self, site: &Site, requests: Vec<Request>) -> Result<SystemTime> {
-        let followed = self.trust.refresh_clients().and_then(|()| self.tenancy.reclaim());
-        let renewed = if followed.is_ok() { self.trust.refresh_server() } else { Ok(()) };
+        let followed = self
+            .trust
+            .refresh_clients()
+            .and_then(|()| self.tenancy.reclaim());
+        let renewed = if followed.is_ok() {
+            self.trust.refresh_server()
+        } else {
+            Ok(())
+        };
         // A revocation counts even when the rest of the state folder cannot be loaded.
         if self.trust.has_changed {
             self.apply(site)?;
             self.trust.has_changed = false;
         }
         followed?;
-        let kept = self.tenancy.state().pki().keep_revocations(&self.trust.revocations);
+        let kept = self
+            .tenancy
+            .state()
+            .pki()
+            .keep_revocations(&self.trust.revocations);
         let published = kept.map_err(Into::into).and(self.publish(site));
         let announced = self.tenancy.announce();
         requests.into_iter().for_each(Request::confirm);
@@ -154,7 +179,10 @@ impl Upkeep {
         let admin = self.tenancy.state().pki().publish(self.lifetimes.admin)?;
         site.status.set_expiry("admin", Some(admin.not_after));
         let server = Summary::of(&self.trust.server.cert[0]).ok();
-        Ok(server.iter().map(Summary::renew_at).fold(admin.renew_at(), SystemTime::min))
+        Ok(server
+            .iter()
+            .map(Summary::renew_at)
+            .fold(admin.renew_at(), SystemTime::min))
     }
 
     /// Gives health their ends, and warns of one that cuts clients off.
@@ -167,13 +195,22 @@ impl Upkeep {
             ("tls", operators.and_then(|pair| pair.cert.first())),
             ("acme", acme.as_ref().and_then(|pair| pair.cert.first())),
         ] {
-            site.status.set_expiry(name, certificate.and_then(|it| Summary::of(it).ok()).map(|it| it.not_after));
+            site.status.set_expiry(
+                name,
+                certificate
+                    .and_then(|it| Summary::of(it).ok())
+                    .map(|it| it.not_after),
+            );
         }
 
         let Config { tls, acme, .. } = &self.files.config;
-        let by_tls =
-            tls.as_ref().zip(operators).is_some_and(|(tls, pair)| !tls.boot_only && tls::covers_host(pair, &self.host));
-        let by_acme = acme.as_ref().is_some_and(|acme| !acme.boot_only && acme.covers(&self.host));
+        let by_tls = tls
+            .as_ref()
+            .zip(operators)
+            .is_some_and(|(tls, pair)| !tls.boot_only && tls::covers_host(pair, &self.host));
+        let by_acme = acme
+            .as_ref()
+            .is_some_and(|acme| !acme.boot_only && acme.covers(&self.host));
         if (by_tls || by_acme) && !self.has_warned {
             let section = if by_tls { "[tls]" } else { "[acme]" };
             tracing::warn!(
@@ -186,15 +223,41 @@ impl Upkeep {
     }
 
     fn settings_with(&self, files: &Files) -> Result<Arc<Settings>> {
-        let Files { config, passwords, client_cas, certificate, pointer_ca } = files;
-        let Trust { authorities, revocations, server, .. } = &self.trust;
+        let Files {
+            config,
+            passwords,
+            client_cas,
+            certificate,
+            pointer_ca,
+        } = files;
+        let Trust {
+            authorities,
+            revocations,
+            server,
+            ..
+        } = &self.trust;
         let is_mandatory = passwords.value.is_none();
-        let verifier =
-            Arc::new(Verifier::new(authorities, revocations, &client_cas.value, &config.allow, is_mandatory)?);
-        let operators = certificate.value.clone().zip(config.tls.as_ref().map(|tls| tls.boot_only));
-        let acme = self.acme_certificate().zip(config.acme.as_ref().map(|acme| acme.boot_only));
-        let public =
-            operators.into_iter().chain(acme).map(|(certificate, boot_only)| Public { certificate, boot_only });
+        let verifier = Arc::new(Verifier::new(
+            authorities,
+            revocations,
+            &client_cas.value,
+            &config.allow,
+            is_mandatory,
+        )?);
+        let operators = certificate
+            .value
+            .clone()
+            .zip(config.tls.as_ref().map(|tls| tls.boot_only));
+        let acme = self
+            .acme_certificate()
+            .zip(config.acme.as_ref().map(|acme| acme.boot_only));
+        let public = operators
+            .into_iter()
+            .chain(acme)
+            .map(|(certificate, boot_only)| Public {
+                certificate,
+                boot_only,
+            });
         Ok(Arc::new(Settings {
             config: config.clone(),
             passwords: passwords.value.clone(),

@@ -47,7 +47,10 @@ impl Trust {
     pub(super) fn refresh_clients(&mut self) -> Result<()> {
         let authorities = self.pki.authority_certificates();
         // `ca rotate` and `ca retire` each keep one CA.
-        if authorities.as_ref().is_ok_and(|found| !found.iter().any(|ca| self.authorities.contains(ca))) {
+        if authorities
+            .as_ref()
+            .is_ok_and(|found| !found.iter().any(|ca| self.authorities.contains(ca)))
+        {
             return Err(Error::Invalid(format!(
                 "{} now holds another CA; put the state folder back, or restart the server to use that CA",
                 self.folder.display()
@@ -61,7 +64,10 @@ impl Trust {
         }
         let authorities = authorities?;
         if authorities != self.authorities {
-            let names: Vec<String> = authorities.iter().filter_map(|ca| Summary::of(ca).ok()?.name).collect();
+            let names: Vec<String> = authorities
+                .iter()
+                .filter_map(|ca| Summary::of(ca).ok()?.name)
+                .collect();
             tracing::info!("the CAs are now: {}", names.join(", "));
             self.authorities = authorities;
             self.has_changed = true;
@@ -71,7 +77,8 @@ impl Trust {
 
     /// Renews the server's certificate if it is due. One that cannot be stored is used all the same.
     pub(super) fn refresh_server(&mut self) -> Result<()> {
-        let ServerCertificate { pair, saved, .. } = self.pki.server_certificate(&self.hosts, self.lifetime)?;
+        let ServerCertificate { pair, saved, .. } =
+            self.pki.server_certificate(&self.hosts, self.lifetime)?;
         self.has_changed |= pair.cert != self.server.cert;
         self.server = pair;
         Ok(saved?)

@@ -34,11 +34,19 @@ pub(super) struct Watched<T> {
 impl Watch {
     /// The first look counts as a change.
     pub(super) fn new(paths: Vec<PathBuf>) -> Self {
-        Self { paths, seen: Vec::new(), is_settled: false }
+        Self {
+            paths,
+            seen: Vec::new(),
+            is_settled: false,
+        }
     }
 
     pub(super) fn may_have_changed(&mut self) -> bool {
-        let stamps: Vec<Option<Stamp>> = self.paths.iter().map(|path| fs::metadata(path).ok().map(Stamp::of)).collect();
+        let stamps: Vec<Option<Stamp>> = self
+            .paths
+            .iter()
+            .map(|path| fs::metadata(path).ok().map(Stamp::of))
+            .collect();
         let may_have_changed = !self.is_settled || stamps != self.seen;
         self.is_settled = stamps.iter().flatten().all(Stamp::is_settled);
         self.seen = stamps;
@@ -52,20 +60,37 @@ impl Watch {
 
 impl Stamp {
     fn of(file: fs::Metadata) -> Self {
-        let changed = UNIX_EPOCH + Duration::new(file.ctime().max(0).unsigned_abs(), file.ctime_nsec() as u32);
-        Self { inode: file.ino(), len: file.len(), changed }
+        let changed = UNIX_EPOCH
+            + Duration::new(file.ctime().max(0).unsigned_abs(), file.ctime_nsec() as u32);
+        Self {
+            inode: file.ino(),
+            len: file.len(),
+            changed,
+        }
     }
 
     /// Some file systems keep the time in steps of two seconds.
     fn is_settled(&self) -> bool {
-        self.changed.elapsed().unwrap_or_else(|ahead| ahead.duration()) > Duration::from_secs(2)
+        self.changed
+            .elapsed()
+            .unwrap_or_else(|ahead| ahead.duration())
+            > Duration::from_secs(2)
     }
 }
 
 impl<T> Watched<T> {
-    pub(super) fn new(config: &Config, paths: Vec<PathBuf>, make: fn(&Config) -> Result<T>) -> Result<Self> {
+    pub(super) fn new(
+        config: &Config,
+        paths: Vec<PathBuf>,
+        make: fn(&Config) -> Result<T>,
+    ) -> Result<Self> {
         let watch = Watch::new(paths);
-        Ok(Self { contents: watch.read(), value: make(config)?, watch, make })
+        Ok(Self {
+            contents: watch.read(),
+            value: make(config)?,
+            watch,
+            make,
+        })
     }
 
     /// `None` if the files are as they were. After an error, the old value stays.

@@ -37,10 +37,14 @@ impl Archive {
     ///
     /// More of each header is checked than in [`of`](Self::of), because three or four bytes turn up by chance.
     pub(super) fn within(bytes: &[u8]) -> Option<(usize, Self)> {
-        let first = Self::of(bytes).filter(|archive| *archive != Self::Gzip).map(|archive| (0, archive));
+        let first = Self::of(bytes)
+            .filter(|archive| *archive != Self::Gzip)
+            .map(|archive| (0, archive));
         first.or_else(|| {
             memchr::memchr2_iter(0x1f, b'P', bytes).find_map(|at| match bytes[at..] {
-                [0x1f, 0x8b, 8, ..0x20, _, _, _, _, 0 | 2 | 4, ..20 | 255, ..] => Some((at, Self::Gzip)),
+                [0x1f, 0x8b, 8, ..0x20, _, _, _, _, 0 | 2 | 4, ..20 | 255, ..] => {
+                    Some((at, Self::Gzip))
+                }
                 [b'P', b'K', 3, 4, 10..64, 0, _, _, 0 | 8, 0, ..] => Some((at, Self::Zip)),
                 _ => None,
             })
@@ -70,10 +74,14 @@ impl Archive {
                 // A member that cannot be read does not hide the later ones.
                 let mut result = Ok(());
                 for index in 0..archive.len() {
-                    let visited = archive.by_index(index).map_err(io::Error::from).and_then(|mut member| {
-                        let name = member.name_raw().to_vec();
-                        visit(Some(&name), &mut member)
-                    });
+                    let visited =
+                        archive
+                            .by_index(index)
+                            .map_err(io::Error::from)
+                            .and_then(|mut member| {
+                                let name = member.name_raw().to_vec();
+                                visit(Some(&name), &mut member)
+                            });
                     result = result.and(visited);
                 }
                 result
@@ -94,7 +102,10 @@ impl Archive {
     pub(super) fn failure(self) -> String {
         match self {
             Self::Unsupported(name) => format!("{name} cannot be opened; unpack it first"),
-            _ => format!("a {} archive is damaged, encrypted, too large or packed in an unknown way", self.name()),
+            _ => format!(
+                "a {} archive is damaged, encrypted, too large or packed in an unknown way",
+                self.name()
+            ),
         }
     }
 }

@@ -52,7 +52,10 @@ pub(super) struct Hit {
 
 impl<'a> Decoder<'a> {
     pub(super) fn new(forms: &'a Forms) -> Self {
-        Self { forms, obstacles: BTreeSet::new() }
+        Self {
+            forms,
+            obstacles: BTreeSet::new(),
+        }
     }
 
     pub(super) fn find(&mut self, bytes: &[u8]) -> Option<Hit> {
@@ -86,10 +89,15 @@ impl<'a> Decoder<'a> {
             return None;
         }
         if memchr::memchr(0, bytes).is_none() {
-            return self.text(bytes, depth).or_else(|| self.archives(bytes, depth));
+            return self
+                .text(bytes, depth)
+                .or_else(|| self.archives(bytes, depth));
         }
         if let Some((range, form)) = self.forms.find(bytes) {
-            return Some(Hit { range, layers: vec![form.to_owned()] });
+            return Some(Hit {
+                range,
+                layers: vec![form.to_owned()],
+            });
         }
         // Text has no zero byte, and UTF-16 has no three in a row. Decoding only the parts between them saves time.
         (self.parts(bytes, &[0], |decoder, part| decoder.text(part, depth)))
@@ -110,7 +118,10 @@ impl<'a> Decoder<'a> {
             if end - start >= shortest
                 && let Some(hit) = search(self, &bytes[start..end])
             {
-                return Some(Hit { range: start + hit.range.start..start + hit.range.end, ..hit });
+                return Some(Hit {
+                    range: start + hit.range.start..start + hit.range.end,
+                    ..hit
+                });
             }
             start = end + separator.len();
         }
@@ -126,12 +137,20 @@ impl<'a> Decoder<'a> {
         let mut text = Cow::Borrowed(bytes);
         for level in 0..=escapes::DEEPEST {
             if let Some((range, form)) = self.forms.find(&text) {
-                return Some(Hit { range, layers: vec![form.to_owned()] }.before_unescaping(bytes, level));
+                return Some(
+                    Hit {
+                        range,
+                        layers: vec![form.to_owned()],
+                    }
+                    .before_unescaping(bytes, level),
+                );
             }
             match escapes::undo(&text) {
                 Some(plain) => text = Cow::Owned(plain),
                 None => {
-                    let hit = self.base64(&text, depth).map(|hit| hit.before_unescaping(bytes, level));
+                    let hit = self
+                        .base64(&text, depth)
+                        .map(|hit| hit.before_unescaping(bytes, level));
                     return hit.or_else(|| self.beside_percent_signs(bytes));
                 }
             }
@@ -143,30 +162,39 @@ impl<'a> Decoder<'a> {
     /// A `%` at the secret's edge can pass for URL encoding, and take two characters with it.
     fn beside_percent_signs(&self, bytes: &[u8]) -> Option<Hit> {
         memchr::memchr(b'%', bytes)?;
-        let levels = std::iter::successors(escapes::undo_backslashes(bytes), |text| escapes::undo_backslashes(text));
-        let form = levels.take(escapes::DEEPEST).find_map(|text| self.find_undecoded(&text))?;
-        Some(Hit { range: 0..bytes.len(), layers: vec![form.to_owned(), escapes::BACKSLASH.to_owned()] })
+        let levels = std::iter::successors(escapes::undo_backslashes(bytes), |text| {
+            escapes::undo_backslashes(text)
+        });
+        let form = levels
+            .take(escapes::DEEPEST)
+            .find_map(|text| self.find_undecoded(&text))?;
+        Some(Hit {
+            range: 0..bytes.len(),
+            layers: vec![form.to_owned(), escapes::BACKSLASH.to_owned()],
+        })
     }
 
     fn base64(&mut self, text: &[u8], depth: usize) -> Option<Hit> {
         let shortest = SHORTEST_RUN.max(self.shortest() * 4 / 3);
-        base64_runs(text).filter(|run| run.len() >= shortest).find_map(|run| {
-            let digits: Vec<u8> = (text[run.clone()].iter())
-                .filter(|byte| !byte.is_ascii_whitespace())
-                .map(|&byte| match byte {
-                    b'-' => b'+',
-                    b'_' => b'/',
-                    _ => byte,
-                })
-                .collect();
-            // What comes before the base64 may look like more of it, so it can start at any of four offsets.
-            let hit = (0..4).find_map(|offset| {
-                let digits = &digits[offset..];
-                let whole = digits.len() - usize::from(digits.len() % 4 == 1);
-                self.layer(&LENIENT.decode(&digits[..whole]).ok()?, depth + 1)
-            })?;
-            Some(hit.inside("base64", run))
-        })
+        base64_runs(text)
+            .filter(|run| run.len() >= shortest)
+            .find_map(|run| {
+                let digits: Vec<u8> = (text[run.clone()].iter())
+                    .filter(|byte| !byte.is_ascii_whitespace())
+                    .map(|&byte| match byte {
+                        b'-' => b'+',
+                        b'_' => b'/',
+                        _ => byte,
+                    })
+                    .collect();
+                // What comes before the base64 may look like more of it, so it can start at any of four offsets.
+                let hit = (0..4).find_map(|offset| {
+                    let digits = &digits[offset..];
+                    let whole = digits.len() - usize::from(digits.len() % 4 == 1);
+                    self.layer(&LENIENT.decode(&digits[..whole]).ok()?, depth + 1)
+                })?;
+                Some(hit.inside("base64", run))
+            })
     }
 
     fn archives(&mut self, bytes: &[u8], depth: usize) -> Option<Hit> {
@@ -183,7 +211,11 @@ impl<'a> Decoder<'a> {
                 is_real |= content.len() >= SHORTEST_ARCHIVE;
                 // What came out before any damage is worth searching too.
                 hit = hit.take().or_else(|| self.layer(&content, depth + 1));
-                if read? < LARGEST { Ok(()) } else { Err(io::ErrorKind::FileTooLarge.into()) }
+                if read? < LARGEST {
+                    Ok(())
+                } else {
+                    Err(io::ErrorKind::FileTooLarge.into())
+                }
             });
             if let Some(hit) = hit {
                 return Some(hit.inside(archive.name(), start..bytes.len()));
@@ -208,7 +240,11 @@ impl<'a> Decoder<'a> {
         let readings = [(UTF_16LE, 0), (UTF_16BE, 0), (UTF_16LE, 1), (UTF_16BE, 1)];
         let hit = readings.into_iter().find_map(|(encoding, offset)| {
             let (text, _) = encoding.decode_without_bom_handling(&units[offset..]);
-            if looks_wide { self.layer(text.as_bytes(), depth + 1) } else { self.text(text.as_bytes(), depth + 1) }
+            if looks_wide {
+                self.layer(text.as_bytes(), depth + 1)
+            } else {
+                self.text(text.as_bytes(), depth + 1)
+            }
         });
         Some(hit?.inside("UTF-16", 0..bytes.len()))
     }
@@ -217,7 +253,8 @@ impl<'a> Decoder<'a> {
 impl Hit {
     /// Such as `raw`, `base64` or `SHA-256 as hex, inside base64`.
     pub(super) fn form(&self) -> String {
-        let is_implied = self.layers.len() > 1 && [RAW, REFORMATTED].contains(&self.layers[0].as_str());
+        let is_implied =
+            self.layers.len() > 1 && [RAW, REFORMATTED].contains(&self.layers[0].as_str());
         self.layers[usize::from(is_implied)..].join(", inside ")
     }
 
@@ -229,9 +266,13 @@ impl Hit {
     /// Traces the hit back to `original`. The levels between are made again, so that a search need not keep them.
     fn before_unescaping(mut self, original: &[u8], levels: usize) -> Self {
         for level in (0..levels).rev() {
-            let (range, name) = escapes::origin(&escapes::undo_levels(original, level), &self.range);
+            let (range, name) =
+                escapes::origin(&escapes::undo_levels(original, level), &self.range);
             self.range = range;
-            self.layers.extend(name.filter(|name| self.layers.last().is_none_or(|it| it != name)).map(str::to_owned));
+            self.layers.extend(
+                name.filter(|name| self.layers.last().is_none_or(|it| it != name))
+                    .map(str::to_owned),
+            );
         }
         self
     }
@@ -243,7 +284,10 @@ fn base64_runs(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
         matches!(*byte, b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'+' | b'/' | b'-' | b'_')
     }
     let count = |from: usize, counts: fn(&u8) -> bool| {
-        text[from..].iter().position(|byte| !counts(byte)).unwrap_or(text.len() - from)
+        text[from..]
+            .iter()
+            .position(|byte| !counts(byte))
+            .unwrap_or(text.len() - from)
     };
     let mut end = 0;
     std::iter::from_fn(move || {

@@ -30,7 +30,10 @@ pub(super) fn undo(text: &[u8]) -> Option<Vec<u8>> {
 
 /// As [`undo`], but only for the escapes that start with a backslash.
 pub(super) fn undo_backslashes(text: &[u8]) -> Option<Vec<u8>> {
-    replace(text, escapes(text).filter(|escape| text[escape.at.start] == b'\\'))
+    replace(
+        text,
+        escapes(text).filter(|escape| text[escape.at.start] == b'\\'),
+    )
 }
 
 fn replace(text: &[u8], escapes: impl Iterator<Item = Escape>) -> Option<Vec<u8>> {
@@ -79,7 +82,13 @@ pub(super) fn origin(text: &[u8], range: &Range<usize>) -> (Range<usize>, Option
         }
     }
     let names = [(b'\\', BACKSLASH), (b'%', URL), (b'&', XML)];
-    (source, names.into_iter().find(|(byte, _)| introducers.contains(byte)).map(|(_, name)| name))
+    (
+        source,
+        names
+            .into_iter()
+            .find(|(byte, _)| introducers.contains(byte))
+            .map(|(_, name)| name),
+    )
 }
 
 impl Meaning {
@@ -107,7 +116,10 @@ fn escapes(text: &[u8]) -> impl Iterator<Item = Escape> {
             _ => after_ampersand(rest)?,
         };
         end = start + 1 + length;
-        Some(Escape { at: start..end, meaning })
+        Some(Escape {
+            at: start..end,
+            meaning,
+        })
     })
 }
 
@@ -141,7 +153,10 @@ fn numbered(rest: &[u8]) -> Option<(usize, Meaning)> {
             Some(it) => Some((5, Meaning::Char(it))),
             None if rest[5..].starts_with(b"\\u") => {
                 let surrogates = [hex(1..5)? as u16, hex(7..11)? as u16];
-                Some((11, Meaning::Char(char::decode_utf16(surrogates).next()?.ok()?)))
+                Some((
+                    11,
+                    Meaning::Char(char::decode_utf16(surrogates).next()?.ok()?),
+                ))
             }
             None => None,
         },
@@ -151,7 +166,10 @@ fn numbered(rest: &[u8]) -> Option<(usize, Meaning)> {
 
 /// The length and the meaning of an XML entity, after its `&`.
 fn after_ampersand(rest: &[u8]) -> Option<(usize, Meaning)> {
-    let length = rest.iter().take("#x0010FFFF;".len()).position(|&byte| byte == b';')?;
+    let length = rest
+        .iter()
+        .take("#x0010FFFF;".len())
+        .position(|&byte| byte == b';')?;
     let meaning = match &rest[..length] {
         b"amp" => '&',
         b"apos" => '\'',
@@ -167,5 +185,11 @@ fn after_ampersand(rest: &[u8]) -> Option<(usize, Meaning)> {
 
 fn number(digits: &[u8], radix: u32) -> Option<u32> {
     // The parser would accept a sign.
-    u32::from_str_radix(str::from_utf8(digits).ok().filter(|it| !it.starts_with('+'))?, radix).ok()
+    u32::from_str_radix(
+        str::from_utf8(digits)
+            .ok()
+            .filter(|it| !it.starts_with('+'))?,
+        radix,
+    )
+    .ok()
 }

@@ -6,7 +6,9 @@ use std::ops::Range;
 use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA256, SHA512, digest};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
-use encoding_rs::{BIG5, EUC_KR, GBK, ISO_8859_2, ISO_8859_15, SHIFT_JIS, WINDOWS_1250, WINDOWS_1251, WINDOWS_1252};
+use encoding_rs::{
+    BIG5, EUC_KR, GBK, ISO_8859_2, ISO_8859_15, SHIFT_JIS, WINDOWS_1250, WINDOWS_1251, WINDOWS_1252,
+};
 use icu_normalizer::{ComposingNormalizerBorrowed, DecomposingNormalizerBorrowed};
 use md5::{Digest, Md5};
 
@@ -37,16 +39,25 @@ impl Forms {
         for secret in secrets {
             let bare = secret.bare();
             if bare.is_empty() {
-                return Err(Error::Missing("the secret is empty, so there is nothing to search for".to_owned()));
+                return Err(Error::Missing(
+                    "the secret is empty, so there is nothing to search for".to_owned(),
+                ));
             }
-            let values = if secret.values { parts::values(bare) } else { Vec::new() };
+            let values = if secret.values {
+                parts::values(bare)
+            } else {
+                Vec::new()
+            };
             for text in [bare.to_vec()].into_iter().chain(values).flat_map(variants) {
                 exact.extend(spellings(&text));
                 if secret.digests {
                     exact.extend(digests(&text).chain(digests(&[&text, &b"\n"[..]].concat())));
                 }
                 texts.extend(
-                    parts::private_keys(&text).into_iter().chain(legacy_encodings(&text)).chain(after_yaml(&text)),
+                    parts::private_keys(&text)
+                        .into_iter()
+                        .chain(legacy_encodings(&text))
+                        .chain(after_yaml(&text)),
                 );
                 texts.push(text);
             }
@@ -54,7 +65,9 @@ impl Forms {
                 exact.extend(digests(&secret.bytes));
             }
         }
-        let unescaped = texts.iter().map(|text| escapes::undo_levels(text, escapes::DEEPEST).into_owned());
+        let unescaped = texts
+            .iter()
+            .map(|text| escapes::undo_levels(text, escapes::DEEPEST).into_owned());
         let mut texts: Vec<_> = unescaped.chain(texts.iter().cloned()).collect();
         texts.sort();
         texts.dedup();
@@ -62,10 +75,18 @@ impl Forms {
         // The first name of a spelling is the plainest.
         let mut known = HashSet::new();
         exact.retain(|(_, bytes)| known.insert(digest(&SHA256, bytes).as_ref().to_vec()));
-        let lengths = exact.iter().map(|(_, bytes)| bytes.len()).chain(texts.iter().map(|it| layout::shortest(it)));
+        let lengths = exact
+            .iter()
+            .map(|(_, bytes)| bytes.len())
+            .chain(texts.iter().map(|it| layout::shortest(it)));
         let shortest = lengths.min().unwrap_or_default();
         let (names, exact) = exact.into_iter().unzip();
-        Ok(Self { exact: Needles::new(exact)?, names, layouts: Layouts::new(texts)?, shortest })
+        Ok(Self {
+            exact: Needles::new(exact)?,
+            names,
+            layouts: Layouts::new(texts)?,
+            shortest,
+        })
     }
 
     /// Where a spelling is in `bytes`, and its name.
@@ -73,7 +94,9 @@ impl Forms {
         if bytes.len() < self.shortest {
             return None;
         }
-        let exact = self.exact.find_map(bytes, |index, range| Some((range, self.names[index].as_str())));
+        let exact = self.exact.find_map(bytes, |index, range| {
+            Some((range, self.names[index].as_str()))
+        });
         exact.or_else(|| Some((self.layouts.find(bytes)?, REFORMATTED)))
     }
 
@@ -84,7 +107,9 @@ impl Forms {
 
 /// The secret, and what a change of line breaks or of Unicode form makes of it. Terraform turns every string into NFC.
 fn variants(secret: Vec<u8>) -> Vec<Vec<u8>> {
-    let Ok(text) = str::from_utf8(&secret) else { return vec![secret] };
+    let Ok(text) = str::from_utf8(&secret) else {
+        return vec![secret];
+    };
     let mut variants = Vec::new();
     for text in [text, &text.replace("\r\n", "\n")] {
         let composed = ComposingNormalizerBorrowed::new_nfc().normalize(text);
@@ -105,29 +130,60 @@ fn spellings(secret: &[u8]) -> Vec<(String, Vec<u8>)> {
     if let Ok(text) = str::from_utf8(secret)
         && secret.len() <= LONG
     {
-        found.push(("UTF-16", text.encode_utf16().flat_map(u16::to_le_bytes).collect()));
-        found.push(("UTF-16", text.encode_utf16().flat_map(u16::to_be_bytes).collect()));
+        found.push((
+            "UTF-16",
+            text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        ));
+        found.push((
+            "UTF-16",
+            text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        ));
     }
-    found.into_iter().map(|(name, bytes)| (name.to_owned(), bytes)).collect()
+    found
+        .into_iter()
+        .map(|(name, bytes)| (name.to_owned(), bytes))
+        .collect()
 }
 
 /// What `textencodebase64` makes of a secret that is not ASCII, before the base64.
 fn legacy_encodings(secret: &[u8]) -> Vec<Vec<u8>> {
-    let text = str::from_utf8(secret).ok().filter(|text| !text.is_ascii() && text.len() <= LONG);
+    let text = str::from_utf8(secret)
+        .ok()
+        .filter(|text| !text.is_ascii() && text.len() <= LONG);
     let Some(text) = text else { return Vec::new() };
-    [WINDOWS_1250, WINDOWS_1251, WINDOWS_1252, ISO_8859_2, ISO_8859_15, SHIFT_JIS, GBK, BIG5, EUC_KR]
-        .into_iter()
-        .map(|encoding| encoding.encode(text))
-        .filter_map(|(bytes, _, is_lossy)| (!is_lossy).then(|| bytes.into_owned()))
-        .collect()
+    [
+        WINDOWS_1250,
+        WINDOWS_1251,
+        WINDOWS_1252,
+        ISO_8859_2,
+        ISO_8859_15,
+        SHIFT_JIS,
+        GBK,
+        BIG5,
+        EUC_KR,
+    ]
+    .into_iter()
+    .map(|encoding| encoding.encode(text))
+    .filter_map(|(bytes, _, is_lossy)| (!is_lossy).then(|| bytes.into_owned()))
+    .collect()
 }
 
 /// What our reading of YAML's escapes makes of a secret. There `\xe9` is a character, and `\_` a no-break space.
 fn after_yaml(secret: &[u8]) -> Vec<Vec<u8>> {
-    let text = str::from_utf8(secret).ok().filter(|text| !text.is_ascii() && text.len() <= LONG);
-    let Some(text) = text.map(|text| text.replace('\u{a0}', "_")) else { return Vec::new() };
+    let text = str::from_utf8(secret)
+        .ok()
+        .filter(|text| !text.is_ascii() && text.len() <= LONG);
+    let Some(text) = text.map(|text| text.replace('\u{a0}', "_")) else {
+        return Vec::new();
+    };
     let with_bytes_below = |limit: u32| {
-        let spell = |it: char| if u32::from(it) < limit { vec![it as u8] } else { it.to_string().into_bytes() };
+        let spell = |it: char| {
+            if u32::from(it) < limit {
+                vec![it as u8]
+            } else {
+                it.to_string().into_bytes()
+            }
+        };
         text.chars().flat_map(spell).collect()
     };
     // Terraform escapes only control characters that way, and PyYAML all of Latin-1.
@@ -135,16 +191,25 @@ fn after_yaml(secret: &[u8]) -> Vec<Vec<u8>> {
 }
 
 fn encoded(bytes: &[u8]) -> Vec<(&'static str, Vec<u8>)> {
-    let mut found = vec![("hex", hex::encode(bytes).into()), ("hex", hex::encode_upper(bytes).into())];
+    let mut found = vec![
+        ("hex", hex::encode(bytes).into()),
+        ("hex", hex::encode_upper(bytes).into()),
+    ];
     if bytes.len() > LONG {
         return found;
     }
     // Inside longer data the secret can start at any of three offsets. The characters at each end mix in its neighbours.
     for offset in 0..3 {
         let shifted = [&[0, 0][..offset], bytes].concat();
-        for text in [STANDARD_NO_PAD.encode(&shifted), URL_SAFE_NO_PAD.encode(&shifted)] {
+        for text in [
+            STANDARD_NO_PAD.encode(&shifted),
+            URL_SAFE_NO_PAD.encode(&shifted),
+        ] {
             let own = text.get((offset * 8).div_ceil(6)..shifted.len() * 8 / 6);
-            found.extend(own.filter(|own| own.len() >= SHORTEST_BASE64).map(|own| ("base64", own.into())));
+            found.extend(
+                own.filter(|own| own.len() >= SHORTEST_BASE64)
+                    .map(|own| ("base64", own.into())),
+            );
         }
     }
     found
@@ -159,7 +224,9 @@ fn digests(bytes: &[u8]) -> impl Iterator<Item = (String, Vec<u8>)> + use<> {
         ("SHA-512", sha(&SHA512)),
     ];
     hashes.into_iter().flat_map(|(algorithm, hash)| {
-        let texts = encoded(&hash).into_iter().map(move |(name, text)| (format!("{algorithm} as {name}"), text));
+        let texts = encoded(&hash)
+            .into_iter()
+            .map(move |(name, text)| (format!("{algorithm} as {name}"), text));
         texts.chain([(algorithm.to_owned(), hash)])
     })
 }

@@ -16,7 +16,12 @@ const NAMING_KEYS: [&str; 6] = ["address", "index_key", "mode", "module", "name"
 pub(super) fn search(decoder: &mut Decoder, bytes: &[u8]) -> Vec<(String, String)> {
     let mut parser = serde_json::Deserializer::from_slice(bytes);
     let mut found = Vec::new();
-    while let Ok(node) = (Walk { decoder, keeps_value: false }).deserialize(&mut parser) {
+    while let Ok(node) = (Walk {
+        decoder,
+        keeps_value: false,
+    })
+    .deserialize(&mut parser)
+    {
         found.extend(node.hits.into_iter().map(|hit| (hit.attribute(), hit.form)));
     }
     found
@@ -44,7 +49,10 @@ struct Hit {
 
 enum Step {
     Key(String),
-    Item { index: usize, index_key: Option<Value> },
+    Item {
+        index: usize,
+        index_key: Option<Value>,
+    },
 }
 
 impl Hit {
@@ -61,12 +69,16 @@ impl Hit {
         // State and plans wrap a resource's attributes in keys that its configuration does not have.
         while self.resource.is_some() {
             match steps {
-                [inner @ .., Step::Item { index_key, .. }, Step::Key(key)] if key == "instances" => {
+                [inner @ .., Step::Item { index_key, .. }, Step::Key(key)]
+                    if key == "instances" =>
+                {
                     name.extend(index_key.iter().map(|key| format!("[{key}]")));
                     steps = inner;
                 }
                 [inner @ .., Step::Key(key)] if key == "change" => steps = inner,
-                [inner @ .., Step::Key(key)] if ["attributes", "values", "before", "after"].contains(&key.as_str()) => {
+                [inner @ .., Step::Key(key)]
+                    if ["attributes", "values", "before", "after"].contains(&key.as_str()) =>
+                {
                     steps = inner;
                     break;
                 }
@@ -101,15 +113,33 @@ impl<'de> Visitor<'de> for Walk<'_, '_> {
 
     fn visit_str<E>(self, text: &str) -> Result<Node, E> {
         let hit = self.decoder.find(text.as_bytes());
-        let hits = hit.iter().map(|hit| Hit { form: hit.form(), steps: Vec::new(), resource: None }).collect();
-        Ok(Node { hits, value: self.keeps_value.then(|| text.into()) })
+        let hits = hit
+            .iter()
+            .map(|hit| Hit {
+                form: hit.form(),
+                steps: Vec::new(),
+                resource: None,
+            })
+            .collect();
+        Ok(Node {
+            hits,
+            value: self.keeps_value.then(|| text.into()),
+        })
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Node, A::Error> {
         let mut hits = Vec::new();
         let mut index = 0;
-        while let Some(item) = items.next_element_seed(Walk { decoder: self.decoder, keeps_value: false })? {
-            hits.extend(item.hits.into_iter().map(|it| it.below(Step::Item { index, index_key: item.value.clone() })));
+        while let Some(item) = items.next_element_seed(Walk {
+            decoder: self.decoder,
+            keeps_value: false,
+        })? {
+            hits.extend(item.hits.into_iter().map(|it| {
+                it.below(Step::Item {
+                    index,
+                    index_key: item.value.clone(),
+                })
+            }));
             index += 1;
         }
         Ok(Node { hits, value: None })
@@ -120,9 +150,17 @@ impl<'de> Visitor<'de> for Walk<'_, '_> {
         let mut names = Map::new();
         while let Some(key) = entries.next_key::<String>()? {
             let keeps_value = NAMING_KEYS.contains(&key.as_str());
-            let entry = entries.next_value_seed(Walk { decoder: self.decoder, keeps_value })?;
+            let entry = entries.next_value_seed(Walk {
+                decoder: self.decoder,
+                keeps_value,
+            })?;
             by_key.extend(entry.hits.into_iter().map(|hit| (key.clone(), hit)));
-            names.extend(entry.value.filter(|_| keeps_value).map(|value| (key, value)));
+            names.extend(
+                entry
+                    .value
+                    .filter(|_| keeps_value)
+                    .map(|value| (key, value)),
+            );
         }
         if by_key.is_empty() {
             return Ok(Node::default());
@@ -130,17 +168,29 @@ impl<'de> Visitor<'de> for Walk<'_, '_> {
         by_key.sort_by(|(one, _), (other, _)| one.cmp(other));
 
         let names = Value::Object(names);
-        let address = names["address"].as_str().map(str::to_owned).or_else(|| crate::state::address(&names));
+        let address = names["address"]
+            .as_str()
+            .map(str::to_owned)
+            .or_else(|| crate::state::address(&names));
         let address = address.filter(|_| names.get("mode").is_some());
         let hits = by_key.into_iter().map(|(key, hit)| {
             let hit = hit.below(Step::Key(key));
-            Hit { resource: hit.resource.or_else(|| address.clone()), ..hit }
+            Hit {
+                resource: hit.resource.or_else(|| address.clone()),
+                ..hit
+            }
         });
-        Ok(Node { hits: hits.collect(), value: names.get("index_key").cloned() })
+        Ok(Node {
+            hits: hits.collect(),
+            value: names.get("index_key").cloned(),
+        })
     }
 
     fn visit_u64<E>(self, number: u64) -> Result<Node, E> {
-        Ok(Node { hits: Vec::new(), value: Some(number.into()) })
+        Ok(Node {
+            hits: Vec::new(),
+            value: Some(number.into()),
+        })
     }
 
     fn visit_i64<E>(self, _: i64) -> Result<Node, E> {

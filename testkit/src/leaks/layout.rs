@@ -21,21 +21,30 @@ pub(super) struct Layouts {
 impl Layouts {
     pub(super) fn new(mut secrets: Vec<Vec<u8>>) -> io::Result<Self> {
         secrets.retain(|secret| !secret.iter().all(is_layout));
-        let (secrets, without_letters): (Vec<_>, _) = secrets.into_iter().partition(|it| it.iter().any(is_letter));
+        let (secrets, without_letters): (Vec<_>, _) =
+            secrets.into_iter().partition(|it| it.iter().any(is_letter));
         let letters = Needles::new(secrets.iter().map(|secret| letters_of(secret).0).collect())?;
-        Ok(Self { secrets, letters, without_letters })
+        Ok(Self {
+            secrets,
+            letters,
+            without_letters,
+        })
     }
 
     pub(super) fn find(&self, text: &[u8]) -> Option<Range<usize>> {
         let (letters, offsets) = letters_of(text);
         let found = self.letters.find_map(&letters, |index, at| {
-            let mut later = (offsets[at.start / STRIDE]..text.len()).filter(|&offset| is_letter(&text[offset]));
+            let mut later =
+                (offsets[at.start / STRIDE]..text.len()).filter(|&offset| is_letter(&text[offset]));
             compare(&self.secrets[index], text, later.nth(at.start % STRIDE)?)
         });
         found.or_else(|| {
             self.without_letters.iter().find_map(|secret| {
-                let mut starts = memchr::memchr_iter(*secret.iter().find(|it| !is_layout(it))?, text);
-                starts.find_map(|start| Some(start..start + follow(secret, secret.iter(), text[start..].iter())?))
+                let mut starts =
+                    memchr::memchr_iter(*secret.iter().find(|it| !is_layout(it))?, text);
+                starts.find_map(|start| {
+                    Some(start..start + follow(secret, secret.iter(), text[start..].iter())?)
+                })
             })
         })
     }
@@ -66,7 +75,12 @@ fn compare(secret: &[u8], text: &[u8], first_letter: usize) -> Option<Range<usiz
     let mut own_gaps = secret.split(is_letter);
     let leading = own_gaps.next()?;
     let trailing = own_gaps.next_back()?;
-    let start = first_letter - follow(leading, leading.iter().rev(), text[..first_letter].iter().rev())?;
+    let start = first_letter
+        - follow(
+            leading,
+            leading.iter().rev(),
+            text[..first_letter].iter().rev(),
+        )?;
 
     let mut end = first_letter + 1;
     for (own, seen) in own_gaps.zip(text[end..].split(is_letter)) {
@@ -85,9 +99,11 @@ fn fits(own: &[u8], seen: &[u8]) -> bool {
         // A long line may be wrapped anywhere.
         return seen.contains(&b'\n') && seen.iter().all(is_layout);
     }
-    let lost_its_space = has_space(own) && !own.contains(&b'\n') && !has_space(seen) && !seen.contains(&b'+');
+    let lost_its_space =
+        has_space(own) && !own.contains(&b'\n') && !has_space(seen) && !seen.contains(&b'+');
     !lost_its_space
-        && follow(own, own.iter(), seen.iter()).is_some_and(|used| seen[used..].iter().all(may_be_added(own)))
+        && follow(own, own.iter(), seen.iter())
+            .is_some_and(|used| seen[used..].iter().all(may_be_added(own)))
 }
 
 /// How many bytes of `seen` it takes to meet the punctuation of `gap`, in the order of `wanted`.
@@ -99,7 +115,10 @@ fn follow<'a>(
     let may_be_added = may_be_added(gap);
     let mut used = 0;
     for mark in wanted.filter(|byte| !is_layout(byte)) {
-        let met = seen.by_ref().inspect(|_| used += 1).find(|byte| *byte == mark || !may_be_added(byte))?;
+        let met = seen
+            .by_ref()
+            .inspect(|_| used += 1)
+            .find(|byte| *byte == mark || !may_be_added(byte))?;
         if met != mark {
             return None;
         }

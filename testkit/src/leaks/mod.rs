@@ -48,21 +48,33 @@ impl Secret {
         let bytes = std::fs::read(path).map_err(Error::file("read", path))?;
         // Searched for as it is, it would be found nowhere, and the scan would pass.
         if matches!(bytes[..], [0xff, 0xfe, _, 0, ..] | [0xfe, 0xff, 0, ..]) {
-            return Err(Error::Missing(format!("{} is UTF-16; save the secret as UTF-8", path.display())));
+            return Err(Error::Missing(format!(
+                "{} is UTF-16; save the secret as UTF-8",
+                path.display()
+            )));
         }
-        Ok(Self { source: path.canonicalize().ok(), ..Self::from(bytes) })
+        Ok(Self {
+            source: path.canonicalize().ok(),
+            ..Self::from(bytes)
+        })
     }
 
     /// Also looks for its unsalted MD5, SHA-1, SHA-256 and SHA-512, from which a weak secret can be guessed.
     #[must_use]
     pub fn with_digests(self) -> Self {
-        Self { digests: true, ..self }
+        Self {
+            digests: true,
+            ..self
+        }
     }
 
     /// If it is JSON or `KEY=value` lines, also looks for each value of eight bytes or more.
     #[must_use]
     pub fn with_values(self) -> Self {
-        Self { values: true, ..self }
+        Self {
+            values: true,
+            ..self
+        }
     }
 
     /// Whether it is only white space, which cannot be searched for.
@@ -79,13 +91,21 @@ impl Secret {
 
     /// A file that holds a secret often has a byte-order mark or a final line break that the value lacks.
     fn bare(&self) -> &[u8] {
-        self.bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.bytes).trim_ascii()
+        self.bytes
+            .strip_prefix("\u{feff}".as_bytes())
+            .unwrap_or(&self.bytes)
+            .trim_ascii()
     }
 }
 
 impl<T: AsRef<[u8]>> From<T> for Secret {
     fn from(bytes: T) -> Self {
-        Self { bytes: bytes.as_ref().to_vec(), digests: false, values: false, source: None }
+        Self {
+            bytes: bytes.as_ref().to_vec(),
+            digests: false,
+            values: false,
+            source: None,
+        }
     }
 }
 

@@ -17,7 +17,10 @@ pub(super) fn strings(bytes: &[u8]) -> impl Iterator<Item = Text<'_>> {
             if let Some((text, after)) = string(rest) {
                 rest = after;
                 // A key has one value, which is therefore no key itself.
-                let is_name = key.is_none() && text.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_');
+                let is_name = key.is_none()
+                    && text
+                        .bytes()
+                        .all(|it| it.is_ascii_alphanumeric() || it == b'_');
                 return Some(Text {
                     bytes: text.as_bytes(),
                     key: std::mem::replace(&mut key, is_name.then_some(text)),

@@ -17,7 +17,9 @@ pub(super) struct Needles {
 
 impl Needles {
     pub(super) fn new(needles: Vec<Vec<u8>>) -> io::Result<Self> {
-        let prefixes = needles.iter().map(|needle| &needle[..needle.len().min(PREFIX)]);
+        let prefixes = needles
+            .iter()
+            .map(|needle| &needle[..needle.len().min(PREFIX)]);
         let prefixes = AhoCorasick::new(prefixes).map_err(io::Error::other)?;
         Ok(Self { needles, prefixes })
     }
@@ -29,18 +31,21 @@ impl Needles {
         mut accept: impl FnMut(usize, Range<usize>) -> Option<T>,
     ) -> Option<T> {
         let mut searched = HashSet::new();
-        self.prefixes.find_overlapping_iter(text).find_map(|prefix| {
-            let index = prefix.pattern().as_usize();
-            let needle = &self.needles[index];
-            if needle.len() <= PREFIX {
-                return accept(index, prefix.range());
-            }
-            // One search of the rest keeps the time linear, however often the prefix repeats.
-            if !searched.insert(index) {
-                return None;
-            }
-            let mut starts = memmem::find_iter(&text[prefix.start()..], needle).map(|at| prefix.start() + at);
-            starts.find_map(|start| accept(index, start..start + needle.len()))
-        })
+        self.prefixes
+            .find_overlapping_iter(text)
+            .find_map(|prefix| {
+                let index = prefix.pattern().as_usize();
+                let needle = &self.needles[index];
+                if needle.len() <= PREFIX {
+                    return accept(index, prefix.range());
+                }
+                // One search of the rest keeps the time linear, however often the prefix repeats.
+                if !searched.insert(index) {
+                    return None;
+                }
+                let mut starts = memmem::find_iter(&text[prefix.start()..], needle)
+                    .map(|at| prefix.start() + at);
+                starts.find_map(|start| accept(index, start..start + needle.len()))
+            })
     }
 }

@@ -51,7 +51,11 @@ impl Report {
 
 impl fmt::Display for Leak {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let attribute = self.attribute.as_ref().map(|attribute| format!(": {attribute}")).unwrap_or_default();
+        let attribute = self
+            .attribute
+            .as_ref()
+            .map(|attribute| format!(": {attribute}"))
+            .unwrap_or_default();
         write!(out, "{}{attribute} ({})", self.place, self.form)
     }
 }

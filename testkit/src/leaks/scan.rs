@@ -34,14 +34,19 @@ pub struct Scan {
 
 impl Scan {
     pub fn new(secrets: impl IntoIterator<Item = Secret>) -> Self {
-        Self { secrets: secrets.into_iter().collect(), excluded: Vec::new() }
+        Self {
+            secrets: secrets.into_iter().collect(),
+            excluded: Vec::new(),
+        }
     }
 
     /// Leaves out each file or folder whose name matches, or whose path does, as given or below the searched folder.
     ///
     /// `?` is any one character. `*` is any number of them, `/` included.
     pub fn exclude(mut self, glob: &str) -> Self {
-        self.excluded.push(WildMatch::new(glob.trim_start_matches("./").trim_end_matches('/')));
+        self.excluded.push(WildMatch::new(
+            glob.trim_start_matches("./").trim_end_matches('/'),
+        ));
         self
     }
 
@@ -51,14 +56,26 @@ impl Scan {
     /// It does not follow a link to a folder, unless that link is one of `paths` or a module of `terraform init`.
     pub fn search(&self, paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Report> {
         if self.secrets.is_empty() {
-            return Err(Error::Missing("no secret was given, so there is nothing to search for".to_owned()));
+            return Err(Error::Missing(
+                "no secret was given, so there is nothing to search for".to_owned(),
+            ));
         }
         let forms = Forms::of(&self.secrets)?;
-        let paths: Vec<PathBuf> = paths.into_iter().map(|path| path.as_ref().to_owned()).collect();
+        let paths: Vec<PathBuf> = paths
+            .into_iter()
+            .map(|path| path.as_ref().to_owned())
+            .collect();
         let mut walk = Walk {
             excluded: &self.excluded,
-            sources: self.secrets.iter().filter_map(|secret| secret.source.as_deref()).collect(),
-            roots: paths.iter().filter_map(|path| path.canonicalize().ok()).collect(),
+            sources: self
+                .secrets
+                .iter()
+                .filter_map(|secret| secret.source.as_deref())
+                .collect(),
+            roots: paths
+                .iter()
+                .filter_map(|path| path.canonicalize().ok())
+                .collect(),
             search: Search::new(&forms),
         };
         for path in &paths {
@@ -91,8 +108,11 @@ impl Walk<'_> {
             let entry = match entry {
                 Ok(entry) => entry,
                 Err(error) => {
-                    let reason = error.io_error().map_or("it cannot be listed".to_owned(), io::Error::to_string);
-                    self.search.fail(&self.place(error.path().unwrap_or(root)), reason);
+                    let reason = error
+                        .io_error()
+                        .map_or("it cannot be listed".to_owned(), io::Error::to_string);
+                    self.search
+                        .fail(&self.place(error.path().unwrap_or(root)), reason);
                     continue;
                 }
             };
@@ -113,7 +133,10 @@ impl Walk<'_> {
         if path.ends_with(".terraform/providers") {
             return Some("it holds the providers' binaries");
         }
-        if path.canonicalize().is_ok_and(|real| self.sources.contains(&*real)) {
+        if path
+            .canonicalize()
+            .is_ok_and(|real| self.sources.contains(&*real))
+        {
             return Some("a secret was read from it");
         }
         let name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -126,7 +149,10 @@ impl Walk<'_> {
                 || glob.matches(&below)
                 || (is_path && (glob.matches(&given) || glob.matches(&format!("./{below}"))))
         };
-        self.excluded.iter().any(matches).then_some("it is excluded")
+        self.excluded
+            .iter()
+            .any(matches)
+            .then_some("it is excluded")
     }
 
     fn entry(&mut self, place: &str, entry: &walkdir::DirEntry) -> io::Result<()> {
@@ -134,14 +160,21 @@ impl Walk<'_> {
         let is_root = entry.depth() == 0;
         self.search.name(place, entry.file_name().as_bytes());
         match fs::metadata(path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => self.search.skip(place, "it leads nowhere"),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                self.search.skip(place, "it leads nowhere")
+            }
             Err(error) => return Err(error),
-            Ok(it) if it.is_dir() && entry.path_is_symlink() && !is_root => self.linked_folder(place, path)?,
+            Ok(it) if it.is_dir() && entry.path_is_symlink() && !is_root => {
+                self.linked_folder(place, path)?
+            }
             Ok(it) if it.is_dir() => {}
             Ok(it) if it.is_file() => drop(self.search.file(place, &mut File::open(path)?)?),
             Ok(_) if is_root => self.pipe(place, &mut File::open(path)?),
             // To open one may block for ever.
-            Ok(_) => self.search.skip(place, "it is a pipe, a socket or a device; name it to have it read"),
+            Ok(_) => self.search.skip(
+                place,
+                "it is a pipe, a socket or a device; name it to have it read",
+            ),
         }
         Ok(())
     }
@@ -149,20 +182,30 @@ impl Walk<'_> {
     fn linked_folder(&mut self, place: &str, path: &Path) -> io::Result<()> {
         let target = path.canonicalize()?;
         if self.roots.iter().any(|root| target.starts_with(root)) {
-            self.search.skip(place, "it links to a folder that is part of the scan");
-        } else if path.parent().is_some_and(|parent| parent.ends_with(".terraform/modules")) {
+            self.search
+                .skip(place, "it links to a folder that is part of the scan");
+        } else if path
+            .parent()
+            .is_some_and(|parent| parent.ends_with(".terraform/modules"))
+        {
             // `init` links to a module that has an absolute path.
             self.roots.push(target);
             self.tree(path);
         } else {
-            self.search.fail(place, "it links to a folder; name it to have it searched".to_owned());
+            self.search.fail(
+                place,
+                "it links to a folder; name it to have it searched".to_owned(),
+            );
         }
         Ok(())
     }
 
     fn pipe(&mut self, place: &str, reader: &mut dyn Read) {
         match self.search.file(place, reader) {
-            Ok(0) => self.search.fail(place, "it is empty; the command that feeds it may have failed".to_owned()),
+            Ok(0) => self.search.fail(
+                place,
+                "it is empty; the command that feeds it may have failed".to_owned(),
+            ),
             Ok(_) => {}
             Err(error) => self.search.fail(place, error.to_string()),
         }

@@ -19,7 +19,11 @@ pub(super) struct Search<'a> {
 
 impl<'a> Search<'a> {
     pub(super) fn new(forms: &'a Forms) -> Self {
-        Self { decoder: Decoder::new(forms), known: HashSet::new(), report: Report::default() }
+        Self {
+            decoder: Decoder::new(forms),
+            known: HashSet::new(),
+            report: Report::default(),
+        }
     }
 
     /// A path as it may be shown: without any secret.
@@ -43,19 +47,27 @@ impl<'a> Search<'a> {
 
     /// Notes something that was left out on purpose, or has no content.
     pub(super) fn skip(&mut self, place: &str, reason: &str) {
-        self.report.skipped.push(Skipped { place: place.to_owned(), reason: reason.to_owned() });
+        self.report.skipped.push(Skipped {
+            place: place.to_owned(),
+            reason: reason.to_owned(),
+        });
     }
 
     /// Notes something that may hold a secret unseen.
     pub(super) fn fail(&mut self, place: &str, reason: String) {
-        self.report.unsearched.push(Skipped { place: place.to_owned(), reason });
+        self.report.unsearched.push(Skipped {
+            place: place.to_owned(),
+            reason,
+        });
     }
 
     fn stream(&mut self, place: &str, reader: &mut dyn Read, depth: usize) -> io::Result<u64> {
         let mut piece = Vec::new();
         let mut size = 0;
         loop {
-            let read = reader.take((LARGEST - piece.len()) as u64).read_to_end(&mut piece);
+            let read = reader
+                .take((LARGEST - piece.len()) as u64)
+                .read_to_end(&mut piece);
             // What came out before any damage is worth searching too.
             match Archive::of(&piece).filter(|_| size == 0) {
                 Some(archive) => self.archive(place, archive, &piece, depth),
@@ -97,7 +109,10 @@ impl<'a> Search<'a> {
     fn document(&mut self, place: &str, bytes: &[u8], is_start: bool) {
         let is_text = str::from_utf8(bytes).is_ok();
         let mut hits: Vec<_> = if is_text {
-            json::search(&mut self.decoder, bytes).into_iter().map(|(name, form)| (Some(name), form)).collect()
+            json::search(&mut self.decoder, bytes)
+                .into_iter()
+                .map(|(name, form)| (Some(name), form))
+                .collect()
         } else {
             self.msgpack(bytes)
         };
@@ -105,7 +120,10 @@ impl<'a> Search<'a> {
             && let Some(hit) = self.decoder.find(bytes)
         {
             let line = memchr::memchr_iter(b'\n', &bytes[..hit.range.start]).count() + 1;
-            hits.push(((is_text && is_start).then(|| format!("line {line}")), hit.form()));
+            hits.push((
+                (is_text && is_start).then(|| format!("line {line}")),
+                hit.form(),
+            ));
         }
         for (attribute, form) in hits {
             self.leak(place, attribute.as_deref(), form);
@@ -120,19 +138,31 @@ impl<'a> Search<'a> {
         // A secret's lines may be the items of a list.
         let mut lines = Vec::new();
         for text in msgpack::strings(bytes) {
-            hits.extend(self.decoder.find(text.bytes).map(|hit| (text.key.map(str::to_owned), hit.form())));
+            hits.extend(
+                self.decoder
+                    .find(text.bytes)
+                    .map(|hit| (text.key.map(str::to_owned), hit.form())),
+            );
             lines.extend_from_slice(text.bytes);
             lines.push(b'\n');
         }
         if hits.is_empty() {
-            hits.extend(self.decoder.find_undecoded(&lines).map(|form| (None, form.to_owned())));
+            hits.extend(
+                self.decoder
+                    .find_undecoded(&lines)
+                    .map(|form| (None, form.to_owned())),
+            );
         }
         hits
     }
 
     fn leak(&mut self, place: &str, attribute: Option<&str>, form: String) {
         let attribute = attribute.map(|it| self.decoder.hide(it.as_bytes()));
-        let leak = Leak { place: place.to_owned(), attribute, form };
+        let leak = Leak {
+            place: place.to_owned(),
+            attribute,
+            form,
+        };
         if self.known.insert(leak.clone()) {
             self.report.leaks.push(leak);
         }

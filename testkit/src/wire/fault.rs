@@ -63,12 +63,18 @@ impl Fault {
 
     /// Strikes only requests with this method.
     pub fn on(self, method: &str) -> Self {
-        Self { method: Some(method.to_ascii_uppercase()), ..self }
+        Self {
+            method: Some(method.to_ascii_uppercase()),
+            ..self
+        }
     }
 
     /// Strikes only requests for this path.
     pub fn at(self, path: &str) -> Self {
-        Self { path: Some(path.trim_matches('/').to_owned()), ..self }
+        Self {
+            path: Some(path.trim_matches('/').to_owned()),
+            ..self
+        }
     }
 
     /// Lets this many matching requests pass first.
@@ -93,18 +99,35 @@ impl Fault {
     }
 
     fn new(effect: Effect) -> Self {
-        Self { effect, headers: Vec::new(), method: None, path: None, after: 0, times: 1 }
+        Self {
+            effect,
+            headers: Vec::new(),
+            method: None,
+            path: None,
+            after: 0,
+            times: 1,
+        }
     }
 
     /// Counts a request against this fault, and says whether it is struck.
     pub(super) fn strikes(&mut self, request: &Request) -> bool {
-        let matches = self.method.as_ref().is_none_or(|method| *method == request.method)
-            && self.path.as_ref().is_none_or(|path| path == request.path.trim_matches('/'));
+        let matches = self
+            .method
+            .as_ref()
+            .is_none_or(|method| *method == request.method)
+            && self
+                .path
+                .as_ref()
+                .is_none_or(|path| path == request.path.trim_matches('/'));
         if !matches || self.times == 0 {
             return false;
         }
         let is_due = self.after == 0;
-        *(if is_due { &mut self.times } else { &mut self.after }) -= 1;
+        *(if is_due {
+            &mut self.times
+        } else {
+            &mut self.after
+        }) -= 1;
         is_due
     }
 }

@@ -60,13 +60,19 @@ impl Wire {
         listener.set_nonblocking(true)?;
         let (address, log) = (listener.local_addr()?, Log::default());
         let proxy = Proxy::new(server, state, log.clone()).map_err(std::io::Error::other)?;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
         let (stop, stopped) = oneshot::channel();
         let thread = std::thread::spawn(move || {
             runtime.spawn(Arc::new(proxy).accept(listener));
             let _ = runtime.block_on(stopped);
         });
-        Ok(Self { address, log, running: Some((stop, thread)) })
+        Ok(Self {
+            address,
+            log,
+            running: Some((stop, thread)),
+        })
     }
 
     pub(crate) fn log(&self) -> Log {
@@ -88,12 +94,21 @@ impl Wire {
 
     /// Waits until a fault has taken hold since the last [`inject`](Self::inject): the moment to interrupt a command.
     pub fn wait_for_fault(&self) -> Result {
-        let waited = self.log.0.1.wait_timeout_while(self.log.traffic(), LONGEST_WAIT, |traffic| traffic.strikes == 0);
+        let waited = self
+            .log
+            .0
+            .1
+            .wait_timeout_while(self.log.traffic(), LONGEST_WAIT, |traffic| {
+                traffic.strikes == 0
+            });
         let (traffic, _) = waited.unwrap_or_else(PoisonError::into_inner);
         if traffic.strikes > 0 {
             return Ok(());
         }
-        Err(Error::Missing(format!("no request met the fault; these arrived: {:?}", traffic.requests)))
+        Err(Error::Missing(format!(
+            "no request met the fault; these arrived: {:?}",
+            traffic.requests
+        )))
     }
 
     /// Every request so far.
@@ -121,8 +136,16 @@ impl Request {
 /// Headers are left out, since they may hold a password.
 impl fmt::Display for Request {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let status = self.status.map_or("no reply".to_owned(), |status| status.to_string());
-        write!(out, "{} {} -> {status}{}", self.method, self.path, if self.faulted { " (fault)" } else { "" })
+        let status = self
+            .status
+            .map_or("no reply".to_owned(), |status| status.to_string());
+        write!(
+            out,
+            "{} {} -> {status}{}",
+            self.method,
+            self.path,
+            if self.faulted { " (fault)" } else { "" }
+        )
     }
 }
 
@@ -139,7 +162,9 @@ impl Log {
 
     /// Records a request. Returns its number, and the fault that strikes it.
     fn arrive(&self, head: &http::request::Parts) -> (usize, Option<Fault>) {
-        let path = percent_encoding::percent_decode_str(head.uri.path()).decode_utf8_lossy().into_owned();
+        let path = percent_encoding::percent_decode_str(head.uri.path())
+            .decode_utf8_lossy()
+            .into_owned();
         let request = Request {
             method: head.method.to_string(),
             path,
@@ -148,8 +173,14 @@ impl Log {
             headers: head.headers.clone(),
         };
         let mut traffic = self.traffic();
-        let fault = traffic.faults.iter_mut().find_map(|fault| fault.strikes(&request).then(|| fault.clone()));
-        traffic.requests.push(Request { faulted: fault.is_some(), ..request });
+        let fault = traffic
+            .faults
+            .iter_mut()
+            .find_map(|fault| fault.strikes(&request).then(|| fault.clone()));
+        traffic.requests.push(Request {
+            faulted: fault.is_some(),
+            ..request
+        });
         (traffic.requests.len() - 1, fault)
     }
 

@@ -13,12 +13,28 @@ use super::pebble::{NAME, Pebble};
 #[ignore = "run by make interop"]
 fn tls_alpn_works_on_the_mtls_listener_and_a_restart_orders_nothing() {
     let mut pebble = Pebble::new(&json!({})).start();
-    let flags = ["--config", "davkeep.toml", "--listen", &format!("127.0.0.1:{}", pebble.tls_port)];
+    let flags = [
+        "--config",
+        "davkeep.toml",
+        "--listen",
+        &format!("127.0.0.1:{}", pebble.tls_port),
+    ];
     let server = Davkeep::configured(&pebble.section(""), &flags[2..]);
     let serial = pebble.wait_for_certificate(&server, NAME);
     let anonymous = Client::new(&server.connection.url, &server.connection.ca, None);
-    assert!(!anonymous.is_admitted() && anonymous.offering("acme-tls/1").raw("GET / HTTP/1.1\r\n\r\n").is_empty());
-    assert!(server.admin().at(&server.connection.url.replace("127.0.0.1", "localhost")).is_admitted());
+    assert!(
+        !anonymous.is_admitted()
+            && anonymous
+                .offering("acme-tls/1")
+                .raw("GET / HTTP/1.1\r\n\r\n")
+                .is_empty()
+    );
+    assert!(
+        server
+            .admin()
+            .at(&server.connection.url.replace("127.0.0.1", "localhost"))
+            .is_admitted()
+    );
 
     let (orders, server) = (pebble.orders(), server.restart(Signal::TERM, &flags));
     assert_eq!(pebble.serial(&server, NAME), Some(serial.clone()));
@@ -27,7 +43,9 @@ fn tls_alpn_works_on_the_mtls_listener_and_a_restart_orders_nothing() {
 
     pebble.stop();
     let server = server.restart(Signal::TERM, &flags);
-    eventually("health says that the CA is down", || server.health().contains("degraded"));
+    eventually("health says that the CA is down", || {
+        server.health().contains("degraded")
+    });
     assert_eq!(pebble.serial(&server, NAME), Some(serial));
 }
 
@@ -35,13 +53,20 @@ fn tls_alpn_works_on_the_mtls_listener_and_a_restart_orders_nothing() {
 #[ignore = "run by make interop"]
 fn a_short_lived_certificate_is_renewed_without_dropping_a_connection() {
     let pebble = Pebble::new(&json!({ "certificateValidityPeriod": 12 })).start();
-    let server =
-        Davkeep::configured(&pebble.section(""), &["--boot-listen", &format!("127.0.0.1:{}", pebble.tls_port)]);
+    let server = Davkeep::configured(
+        &pebble.section(""),
+        &["--boot-listen", &format!("127.0.0.1:{}", pebble.tls_port)],
+    );
     let first = pebble.wait_for_certificate(&server, NAME);
     let mut open = server.admin().connect().unwrap();
 
-    eventually("it is renewed", || pebble.serial(&server, NAME).is_some_and(|serial| serial != first));
-    open.write_all(b"GET /.davkeep/metrics HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n").unwrap();
+    eventually("it is renewed", || {
+        pebble
+            .serial(&server, NAME)
+            .is_some_and(|serial| serial != first)
+    });
+    open.write_all(b"GET /.davkeep/metrics HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n")
+        .unwrap();
     let mut metrics = String::new();
     open.read_to_string(&mut metrics).unwrap();
     assert_contains(metrics, "certificate=\"acme\"");
@@ -52,7 +77,10 @@ fn a_short_lived_certificate_is_renewed_without_dropping_a_connection() {
 fn the_server_starts_while_the_ca_is_down_and_then_passes_http_01() {
     let pebble = Pebble::new(&json!({}));
     let server = Davkeep::configured(
-        &pebble.section(&format!("challenge = \"http-01\"\nhttp_listen = \"127.0.0.1:{}\"", pebble.http_port)),
+        &pebble.section(&format!(
+            "challenge = \"http-01\"\nhttp_listen = \"127.0.0.1:{}\"",
+            pebble.http_port
+        )),
         &[],
     );
     server.admin().put("/file", "x").is(201);
@@ -61,8 +89,14 @@ fn the_server_starts_while_the_ca_is_down_and_then_passes_http_01() {
 
     let pebble = pebble.start();
     pebble.wait_for_certificate(&server, NAME);
-    eventually("health is good again", || server.health().contains("\"ok\""));
-    server.admin().at(&format!("http://127.0.0.1:{}", pebble.http_port)).get("/file").is(404);
+    eventually("health is good again", || {
+        server.health().contains("\"ok\"")
+    });
+    server
+        .admin()
+        .at(&format!("http://127.0.0.1:{}", pebble.http_port))
+        .get("/file")
+        .is(404);
 }
 
 #[test]
@@ -80,14 +114,22 @@ fn dns_01_gets_a_wildcard_with_an_external_account() {
 
     std::fs::write(pebble.path("mac"), format!("{key}\r\n")).unwrap();
     let server = Davkeep::configured(
-        &format!("{section}external_account = {{ key_id = \"customer\", key_file = {:?} }}", pebble.path("mac")),
+        &format!(
+            "{section}external_account = {{ key_id = \"customer\", key_file = {:?} }}",
+            pebble.path("mac")
+        ),
         &[],
     );
-    assert_eq!(pebble.wait_for_certificate(&server, NAME), pebble.wait_for_certificate(&server, "example.test"));
+    assert_eq!(
+        pebble.wait_for_certificate(&server, NAME),
+        pebble.wait_for_certificate(&server, "example.test")
+    );
     let calls = std::fs::read_to_string(pebble.path("hook.log")).unwrap();
     assert!(
         calls.ends_with(
-            &["add", "add", "remove", "remove"].map(|it| format!("{it} _acme-challenge.example.test\n")).concat()
+            &["add", "add", "remove", "remove"]
+                .map(|it| format!("{it} _acme-challenge.example.test\n"))
+                .concat()
         ),
         "{calls}"
     );
@@ -112,14 +154,27 @@ fn on_a_full_disk_one_certificate_is_ordered_and_saved_later() {
     drop(machine.serve(&[]));
     machine.fill("state", 0);
     std::fs::write(machine.path("davkeep.toml"), pebble.section("")).unwrap();
-    let server = machine.serve(&["--config", "davkeep.toml", "--listen", &format!("127.0.0.1:{}", pebble.tls_port)]);
+    let server = machine.serve(&[
+        "--config",
+        "davkeep.toml",
+        "--listen",
+        &format!("127.0.0.1:{}", pebble.tls_port),
+    ]);
     let serial = pebble.wait_for_certificate(&server, NAME);
-    eventually("health says so", || server.health().contains("kept in memory"));
+    eventually("health says so", || {
+        server.health().contains("kept in memory")
+    });
 
     machine.run("rm state/filler");
     eventually("it is saved", || server.health().contains("\"ok\""));
-    assert_eq!(machine.run("ls state/acme/*"), "account.json\ncertificate.pem\n");
-    assert_eq!((pebble.orders(), pebble.serial(&server, NAME)), (1, Some(serial)));
+    assert_eq!(
+        machine.run("ls state/acme/*"),
+        "account.json\ncertificate.pem\n"
+    );
+    assert_eq!(
+        (pebble.orders(), pebble.serial(&server, NAME)),
+        (1, Some(serial))
+    );
 }
 
 #[test]
@@ -128,7 +183,10 @@ fn a_hook_that_is_killed_is_reported_with_the_likely_cause() {
     let pebble = Pebble::new(&json!({})).start();
     std::fs::write(pebble.path("hook"), "#!/bin/sh\nkill -TRAP $$\n").unwrap();
     let server = Davkeep::configured(
-        &pebble.section(&format!("challenge = \"dns-01\"\ndns_hook = {:?}", pebble.path("hook"))),
+        &pebble.section(&format!(
+            "challenge = \"dns-01\"\ndns_hook = {:?}",
+            pebble.path("hook")
+        )),
         &[],
     );
     server.assert_logs("MemoryDenyWriteExecute=no");
@@ -138,13 +196,26 @@ fn a_hook_that_is_killed_is_reported_with_the_likely_cause() {
 #[ignore = "run by make interop"]
 fn with_boot_only_the_mtls_listener_keeps_our_own_certificate() {
     let pebble = Pebble::new(&json!({})).start();
-    let flags = ["--url", "https://files.example.test", "--boot-listen", &format!("127.0.0.1:{}", pebble.tls_port)];
+    let flags = [
+        "--url",
+        "https://files.example.test",
+        "--boot-listen",
+        &format!("127.0.0.1:{}", pebble.tls_port),
+    ];
     Davkeep::configured(&pebble.section(""), &flags).assert_logs("set boot_only = true in [acme]");
 
     let mut server = Davkeep::configured(&pebble.section("boot_only = true"), &flags);
     server.assert_logs("got a certificate");
-    server.connection.url = davkeep::Connection::to_running(&server.path("state")).unwrap().url;
-    eventually("it is in use", || server.admin().get("/.davkeep/metrics").text().contains("certificate=\"acme\""));
+    server.connection.url = davkeep::Connection::to_running(&server.path("state"))
+        .unwrap()
+        .url;
+    eventually("it is in use", || {
+        server
+            .admin()
+            .get("/.davkeep/metrics")
+            .text()
+            .contains("certificate=\"acme\"")
+    });
     assert_eq!(pebble.serial(&server, NAME), None);
     server.connection.url = format!("https://127.0.0.1:{}", pebble.tls_port);
     let shown = davkeep_tests::run(
@@ -168,10 +239,16 @@ fn with_boot_only_the_mtls_listener_keeps_our_own_certificate() {
 #[ignore = "run by make interop"]
 fn a_ca_that_asks_for_a_pause_gets_it() {
     let keys = davkeep::Server::builder().start().unwrap();
-    let pair =
-        davkeep_certs::pem::read_certified_key(&keys.state().join("server.crt"), &keys.state().join("server.key"));
+    let pair = davkeep_certs::pem::read_certified_key(
+        &keys.state().join("server.crt"),
+        &keys.state().join("server.key"),
+    );
     let resolver = std::sync::Arc::new(rustls::sign::SingleCertAndKey::from(pair.unwrap()));
-    let tls = std::sync::Arc::new(davkeep_certs::tls::server().with_no_client_auth().with_cert_resolver(resolver));
+    let tls = std::sync::Arc::new(
+        davkeep_certs::tls::server()
+            .with_no_client_auth()
+            .with_cert_resolver(resolver),
+    );
     let ca = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let config = format!(
         "[acme]\ndirectory = \"https://{}/dir\"\ndirectory_ca = {:?}\nagree_to_terms = true\nnames = [\"{NAME}\"]",

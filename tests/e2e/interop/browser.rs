@@ -11,7 +11,11 @@ pub(super) fn dom(server: &Davkeep, path: &str) -> String {
     let store = home.path().join(".pki/nssdb");
     std::fs::create_dir_all(&store).unwrap();
     let nss = |program: &str, arguments: &[&str]| {
-        run(Command::new(program).arg("-d").arg(&store).args(arguments).current_dir(server.path("certs")))
+        run(Command::new(program)
+            .arg("-d")
+            .arg(&store)
+            .args(arguments)
+            .current_dir(server.path("certs")))
     };
     nss("certutil", &["-N", "--empty-password"]);
     nss("certutil", &["-A", "-n", "ca", "-t", "C,,", "-i", "ca.crt"]);
@@ -19,10 +23,13 @@ pub(super) fn dom(server: &Davkeep, path: &str) -> String {
 
     // Nobody is there to pick the certificate from a dialog.
     let choice = json!({ format!("{url},*"): { "setting": { "filters": [{}] } } });
-    let preferences =
-        json!({ "profile": { "content_settings": { "exceptions": { "auto_select_certificate": choice } } } });
+    let preferences = json!({ "profile": { "content_settings": { "exceptions": { "auto_select_certificate": choice } } } });
     std::fs::create_dir_all(home.path().join("profile/Default")).unwrap();
-    std::fs::write(home.path().join("profile/Default/Preferences"), preferences.to_string()).unwrap();
+    std::fs::write(
+        home.path().join("profile/Default/Preferences"),
+        preferences.to_string(),
+    )
+    .unwrap();
 
     let mut chromium = Command::new("timeout");
     chromium.args([
@@ -47,7 +54,11 @@ pub(super) fn dom(server: &Davkeep, path: &str) -> String {
         chromium.arg(format!("--screenshot={}", file.display()));
     }
     run(chromium
-        .args(["--user-data-dir=profile", "--dump-dom", &format!("{url}{path}")])
+        .args([
+            "--user-data-dir=profile",
+            "--dump-dom",
+            &format!("{url}{path}"),
+        ])
         .env("HOME", home.path())
         .current_dir(home.path()))
 }

@@ -28,10 +28,23 @@ fn shell(server: &Davkeep, script: &str) -> String {
 #[ignore = "run by make interop"]
 fn litmus_passes_in_full() {
     let said = shell(&server(), "litmus -k -c certs/me.p12 $URL/ 2>&1");
-    let summaries: Vec<&str> = said.lines().filter(|line| line.contains("<- summary")).collect();
-    assert!(summaries.len() == 5 && summaries.iter().all(|line| line.contains(" 0 failed")), "{said}");
+    let summaries: Vec<&str> = said
+        .lines()
+        .filter(|line| line.contains("<- summary"))
+        .collect();
+    assert!(
+        summaries.len() == 5 && summaries.iter().all(|line| line.contains(" 0 failed")),
+        "{said}"
+    );
     // Of its 104 tests, one is skipped over TLS.
-    assert_eq!((said.matches(" pass\n").count(), said.matches("WARNING").count()), (103, 0), "{said}");
+    assert_eq!(
+        (
+            said.matches(" pass\n").count(),
+            said.matches("WARNING").count()
+        ),
+        (103, 0),
+        "{said}"
+    );
 }
 
 #[test]
@@ -79,7 +92,9 @@ fn cadaver_and_curl_work() {
     let curl = "curl -sS --fail --cacert certs/ca.crt --cert certs/me.crt --key certs/me.key";
     let said = shell(
         &server,
-        &format!("{curl} $URL/d/moved; echo ' and a pipe' | {curl} -T - $URL/piped; {curl} --http1.1 $URL/piped"),
+        &format!(
+            "{curl} $URL/d/moved; echo ' and a pipe' | {curl} -T - $URL/piped; {curl} --http1.1 $URL/piped"
+        ),
     );
     assert_eq!(said, "from a client and a pipe\n");
 }
@@ -87,18 +102,27 @@ fn cadaver_and_curl_work() {
 #[test]
 #[ignore = "run by make interop"]
 fn a_really_full_disk_is_a_507_and_leaves_the_old_file() -> Result {
-    let server = Davkeep::under(&["unshare", "-Urm"], "mkdir files; mount -t tmpfs -o size=1m none files; exec \"$@\"");
+    let server = Davkeep::under(
+        &["unshare", "-Urm"],
+        "mkdir files; mount -t tmpfs -o size=1m none files; exec \"$@\"",
+    );
     let client = server.admin();
     client.put("/file", vec![b'x'; 600_000]).is(201);
     client.put("/file", vec![b'y'; 3_000_000]).is(507);
-    assert_eq!(client.status("COPY", "/file", &[("destination", "/copy")]), 507);
+    assert_eq!(
+        client.status("COPY", "/file", &[("destination", "/copy")]),
+        507
+    );
 
     let bed = bed("file")?;
     for (name, value) in server.connection.env() {
         bed.set_env(name, value);
     }
     bed.write("large", vec![b'z'; 50_000_000])?;
-    bed.step([("local_file", "large")]).failing().apply()?.assert_error("disk is full");
+    bed.step([("local_file", "large")])
+        .failing()
+        .apply()?
+        .assert_error("disk is full");
     assert!(client.get("/file").body == vec![b'x'; 600_000]);
     client.put("/room-is-left", vec![b'x'; 400_000]).is(201);
     Ok(())
@@ -109,7 +133,10 @@ fn a_really_full_disk_is_a_507_and_leaves_the_old_file() -> Result {
 fn a_browser_shows_the_listing_and_runs_no_served_script() {
     let server = server();
     server.write("files/<img src=x onerror=alert(1)>.txt", "x");
-    server.write("files/clé/page.html", "<p id=p>inert</p><script>p.textContent = 'ran' + ' it'</script>");
+    server.write(
+        "files/clé/page.html",
+        "<p id=p>inert</p><script>p.textContent = 'ran' + ' it'</script>",
+    );
     let open = |path: &str| crate::interop::browser::dom(&server, path);
     let listing = open("/");
     assert_contains(&listing, ">&lt;img src=x onerror=alert(1)&gt;.txt</a>");

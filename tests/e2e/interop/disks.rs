@@ -7,8 +7,7 @@ use crate::server::locks::{condition, lock};
 use crate::server::properties::{all, patch};
 
 const BOOT: [&str; 2] = ["--boot-listen", "127.0.0.1:0"];
-const SET: &str =
-    r#"<propertyupdate xmlns="DAV:"><set><prop><displayname>new</displayname></prop></set></propertyupdate>"#;
+const SET: &str = r#"<propertyupdate xmlns="DAV:"><set><prop><displayname>new</displayname></prop></set></propertyupdate>"#;
 
 /// Every name, date and byte in the root, ours included.
 fn root(machine: &Machine) -> String {
@@ -18,7 +17,11 @@ fn root(machine: &Machine) -> String {
 fn holder(machine: &Machine, server: &Davkeep, folder: &str, name: &str) -> Client {
     let file = |name: String| machine.path(&format!("{folder}/{name}"));
     let pair = (file(format!("{name}.crt")), file(format!("{name}.key")));
-    Client::new(&server.connection.url, &file("ca.crt".to_owned()), Some((&pair.0, &pair.1)))
+    Client::new(
+        &server.connection.url,
+        &file("ca.crt".to_owned()),
+        Some((&pair.0, &pair.1)),
+    )
 }
 
 #[test]
@@ -31,12 +34,36 @@ fn on_a_full_root_each_method_does_all_or_nothing() {
         (|it| it.put("/a", "longer"), "/a", "length>6<"),
         (|it| it.send("MKCOL", "/new", &[], ""), "/", "/new/<"),
         (|it| it.send("PROPPATCH", "/a", &[], SET), "/a", ">new<"),
-        (|it| it.send("PROPPATCH", "/plain/file", &[], SET), "/plain/file", ">new<"),
-        (|it| it.send("MOVE", "/a", &[("destination", "/plain/new")], ""), "/plain/new", ">of /a<"),
-        (|it| it.send("MOVE", "/a", &[("destination", "/d/member")], ""), "/d/member", ">of /a<"),
-        (|it| it.send("MOVE", "/d", &[("destination", "/plain")], ""), "/plain/", ">of /d<"),
-        (|it| it.send("COPY", "/a", &[("destination", "/d/member")], ""), "/d/member", ">of /a<"),
-        (|it| it.send("COPY", "/d", &[("destination", "/plain")], ""), "/plain/", ">of /d/member<"),
+        (
+            |it| it.send("PROPPATCH", "/plain/file", &[], SET),
+            "/plain/file",
+            ">new<",
+        ),
+        (
+            |it| it.send("MOVE", "/a", &[("destination", "/plain/new")], ""),
+            "/plain/new",
+            ">of /a<",
+        ),
+        (
+            |it| it.send("MOVE", "/a", &[("destination", "/d/member")], ""),
+            "/d/member",
+            ">of /a<",
+        ),
+        (
+            |it| it.send("MOVE", "/d", &[("destination", "/plain")], ""),
+            "/plain/",
+            ">of /d<",
+        ),
+        (
+            |it| it.send("COPY", "/a", &[("destination", "/d/member")], ""),
+            "/d/member",
+            ">of /a<",
+        ),
+        (
+            |it| it.send("COPY", "/d", &[("destination", "/plain")], ""),
+            "/plain/",
+            ">of /d/member<",
+        ),
         (|it| lock(it, "/new", "shared", &[]), "/new", "activelock"),
         (|it| it.send("DELETE", "/d", &[], ""), "/", "/plain/<"),
     ];
@@ -48,7 +75,11 @@ fn on_a_full_root_each_method_does_all_or_nothing() {
             let server = machine.serve(&[]);
             let client = server.admin();
             for path in ["/a", "/d", "/d/member"] {
-                patch(&client, path, &format!("<set><prop><x:note>of {path}</x:note></prop></set>"));
+                patch(
+                    &client,
+                    path,
+                    &format!("<set><prop><x:note>of {path}</x:note></prop></set>"),
+                );
             }
             machine.fill("files", pages);
             assert_contains(server.health(), r#""root":"its disk is full""#);
@@ -57,7 +88,11 @@ fn on_a_full_root_each_method_does_all_or_nothing() {
             if reply.status < 300 {
                 assert_contains(all(&client, path), sign);
             } else {
-                assert_eq!((reply.status, root(&machine)), (507, before), "change {index} with {pages} pages");
+                assert_eq!(
+                    (reply.status, root(&machine)),
+                    (507, before),
+                    "change {index} with {pages} pages"
+                );
                 refused += 1;
             }
         }
@@ -71,29 +106,61 @@ fn on_a_full_state_disk_locks_end_and_none_begins() {
     let machine = Machine::with_small_disk("state");
     let server = machine.serve(&[]);
     let client = server.admin();
-    let [deleted, moved, unlocked] = ["/a", "/b", "/c"].map(|path| lock(&client, path, "exclusive", &[]).is(201));
+    let [deleted, moved, unlocked] =
+        ["/a", "/b", "/c"].map(|path| lock(&client, path, "exclusive", &[]).is(201));
     machine.fill("state", 0);
     lock(&client, "/new", "exclusive", &[]).is(507);
-    assert_eq!(client.status("LOCK", "/c", &[("if", &condition(&unlocked))]), 507);
+    assert_eq!(
+        client.status("LOCK", "/c", &[("if", &condition(&unlocked))]),
+        507
+    );
     client.get("/new").is(404);
 
-    assert_eq!(client.status("DELETE", "/a", &[("if", &condition(&deleted))]), 204);
+    assert_eq!(
+        client.status("DELETE", "/a", &[("if", &condition(&deleted))]),
+        204
+    );
     machine.fill("state", 0);
-    assert_eq!(client.status("MOVE", "/b", &[("if", &condition(&moved)), ("destination", "/moved")]), 201);
+    assert_eq!(
+        client.status(
+            "MOVE",
+            "/b",
+            &[("if", &condition(&moved)), ("destination", "/moved")]
+        ),
+        201
+    );
     machine.fill("state", 0);
-    assert_eq!(client.status("UNLOCK", "/c", &[("lock-token", unlocked.header("lock-token"))]), 204);
+    assert_eq!(
+        client.status(
+            "UNLOCK",
+            "/c",
+            &[("lock-token", unlocked.header("lock-token"))]
+        ),
+        204
+    );
     let paths = ["/a", "/b", "/c", "/moved"];
-    assert_eq!(paths.map(|path| client.put(path, "x").status), [201, 201, 204, 204]);
+    assert_eq!(
+        paths.map(|path| client.put(path, "x").status),
+        [201, 201, 204, 204]
+    );
     drop(server);
     let server = machine.serve(&[]);
-    assert_eq!(paths.map(|path| server.admin().put(path, "x").status), [204; 4]);
+    assert_eq!(
+        paths.map(|path| server.admin().put(path, "x").status),
+        [204; 4]
+    );
 }
 
 #[test]
 #[ignore = "run by make interop"]
 fn a_server_starts_on_a_full_state_disk_and_is_degraded_until_there_is_room() {
     let machine = Machine::with_small_disk("state");
-    machine.run(&format!("cp -R '{}/.' .", repository().join("tests/fixtures/format-1/server").display()));
+    machine.run(&format!(
+        "cp -R '{}/.' .",
+        repository()
+            .join("tests/fixtures/format-1/server")
+            .display()
+    ));
     let old_locks = machine.read("state/locks.json");
     let mut server = machine.serve(&BOOT);
     assert!(machine.davkeep("link /docs/note").status.success());
@@ -103,11 +170,15 @@ fn a_server_starts_on_a_full_state_disk_and_is_degraded_until_there_is_room() {
     machine.fill("state", 0);
 
     // The new name makes the server's certificate due.
-    let mut server = machine.serve(&[&BOOT[..], &["--boot-url", "https://boot.example.test"]].concat());
+    let mut server =
+        machine.serve(&[&BOOT[..], &["--boot-url", "https://boot.example.test"]].concat());
     assert_contains(server.health(), r#""state":"its disk is full""#);
     server.admin().put("/file", "x").is(201);
     server.admin().put("/docs/note", "x").is(423);
-    server.admin().send("POST", "/.davkeep/links", &[], r#"{"path": "/file"}"#).is(507);
+    server
+        .admin()
+        .send("POST", "/.davkeep/links", &[], r#"{"path": "/file"}"#)
+        .is(507);
     for command in ["env", "link /file", "links list", "links revoke ab"] {
         assert_contains(machine.davkeep(command).stderr, "is that disk full?");
     }
@@ -129,7 +200,12 @@ fn on_a_nearly_full_state_disk_each_command_is_done_if_and_only_if_it_says_so() 
     for pages in 0..5 {
         let machine = Machine::with_small_disk("state");
         let server = machine.serve(&[]);
-        let issue = |folder: &str| machine.davkeep(&format!("cert issue host --out {folder}")).status.success();
+        let issue = |folder: &str| {
+            machine
+                .davkeep(&format!("cert issue host --out {folder}"))
+                .status
+                .success()
+        };
         let mut says_done = |command: &str| {
             machine.fill("state", pages);
             let is_done = machine.davkeep(command).status.success();
@@ -139,7 +215,10 @@ fn on_a_nearly_full_state_disk_each_command_is_done_if_and_only_if_it_says_so() 
         };
         let cas = || machine.run("ls -A state/ca").lines().count();
 
-        assert_eq!(says_done("cert issue host --out first"), machine.path("first/host.crt").exists());
+        assert_eq!(
+            says_done("cert issue host --out first"),
+            machine.path("first/host.crt").exists()
+        );
         assert!(issue("old"));
         let admin = server.admin();
         assert_eq!(says_done("cert revoke admin"), !admin.is_admitted());
@@ -147,25 +226,41 @@ fn on_a_nearly_full_state_disk_each_command_is_done_if_and_only_if_it_says_so() 
         let has_rotated = says_done("ca rotate");
         assert_eq!(cas(), if has_rotated { 2 } else { 1 });
         let retry = machine.davkeep("ca rotate");
-        assert!(retry.status.success() != has_rotated && !String::from_utf8_lossy(&retry.stderr).contains("finish it"));
+        assert!(
+            retry.status.success() != has_rotated
+                && !String::from_utf8_lossy(&retry.stderr).contains("finish it")
+        );
         assert!(issue("new"));
         let [old, new] = ["old", "new"].map(|folder| holder(&machine, &server, folder, "host"));
         eventually("the server has both CAs", || new.is_admitted());
         assert!(says_done("ca retire") && !old.is_admitted() && new.at(&new.url).is_admitted());
         assert!(says_done("cert revoke host") && !new.is_admitted());
-        eventually("admin's files have caught up", || server.admin().is_admitted());
+        eventually("admin's files have caught up", || {
+            server.admin().is_admitted()
+        });
     }
-    assert!(outcomes.contains(&("ca rotate".to_owned(), false)) && outcomes.contains(&("ca rotate".to_owned(), true)));
+    assert!(
+        outcomes.contains(&("ca rotate".to_owned(), false))
+            && outcomes.contains(&("ca rotate".to_owned(), true))
+    );
 }
 
 #[test]
 #[ignore = "run by make interop"]
 fn a_full_disk_leaves_no_new_key_beside_an_old_certificate() {
     let machine = Machine::new("mkdir out; mount -t tmpfs -o size=1m none out");
-    assert!(machine.davkeep("cert issue host --out out").status.success());
+    assert!(
+        machine
+            .davkeep("cert issue host --out out")
+            .status
+            .success()
+    );
     machine.fill("out", 1);
     let before = machine.run("cat out/host.*");
-    assert_contains(machine.davkeep("cert issue host --out out").stderr, "No space left");
+    assert_contains(
+        machine.davkeep("cert issue host --out out").stderr,
+        "No space left",
+    );
     assert_eq!(machine.run("cat out/host.*"), before);
 }
 
@@ -176,9 +271,18 @@ fn the_first_revocation_needs_no_room_where_a_folder_takes_a_block() {
         "truncate -s 8M image; mke2fs -qt ext4 -m 0 image; mount -o loop image state; rmdir state/lost+found",
     );
     let server = machine.serve(&[]);
-    assert!(machine.davkeep("cert issue host --out out").status.success());
+    assert!(
+        machine
+            .davkeep("cert issue host --out out")
+            .status
+            .success()
+    );
     let host = holder(&machine, &server, "out", "host");
     machine.fill("state", 0);
     machine.run("n=0; while mkdir state/full-$n 2>/dev/null; do n=$((n + 1)); done");
-    assert!(host.is_admitted() && machine.davkeep("cert revoke host").status.success() && !host.is_admitted());
+    assert!(
+        host.is_admitted()
+            && machine.davkeep("cert revoke host").status.success()
+            && !host.is_admitted()
+    );
 }

@@ -9,8 +9,9 @@ use crate::conformance::{bed_for, reach};
 /// Each case is a known_hosts text and the verdict that both must reach.
 fn assert_verdicts(sshd: &Sshd, cases: &[(&str, bool)]) {
     for (case, expected) in cases {
-        let mut text =
-            case.replace("HOST", &format!("[localhost]:{}", sshd.port)).replace("PORT", &sshd.port.to_string());
+        let mut text = case
+            .replace("HOST", &format!("[localhost]:{}", sshd.port))
+            .replace("PORT", &sshd.port.to_string());
         for name in ["ed25519", "ecdsa", "rsa", "ca", "stranger"] {
             text = text.replace(&format!("<{name}>"), &sshd.public(name));
         }
@@ -18,12 +19,22 @@ fn assert_verdicts(sshd: &Sshd, cases: &[(&str, bool)]) {
         if text.starts_with("#hash") {
             sshd.shell("ssh-keygen -Hf known_hosts 2>&1; grep -q '^|1|' known_hosts");
         }
-        let theirs = sshd.client("ssh").args(["-4", "localhost", "true"]).output().unwrap().status.success();
+        let theirs = sshd
+            .client("ssh")
+            .args(["-4", "localhost", "true"])
+            .output()
+            .unwrap()
+            .status
+            .success();
         let ours =
             reach(&sshd.provider(
                 &json!({ "host": "LocalHost", "host_key": null, "known_hosts_path": sshd.path("known_hosts") }),
             ));
-        assert_eq!((theirs, ours.is_ok()), (*expected, *expected), "{case}\n{ours:?}");
+        assert_eq!(
+            (theirs, ours.is_ok()),
+            (*expected, *expected),
+            "{case}\n{ours:?}"
+        );
     }
 }
 
@@ -97,11 +108,20 @@ fn host_certificates_mean_to_us_what_they_mean_to_ssh() {
                 ("HOST <ed25519>\n@revoked * <ca>", false),
                 ("HOST <rsa>", true),
                 ("@cert-authority * <ca>\n@revoked * <ca>", false),
-                ("@cert-authority * <ca>\n@revoked * <ca>\nHOST <ed25519>", false),
+                (
+                    "@cert-authority * <ca>\n@revoked * <ca>\nHOST <ed25519>",
+                    false,
+                ),
                 ("@cert-authority * <ca>\n@revoked * <ed25519>", false),
             ][..],
         ),
-        ("-h -n other", &[(trusted, false), ("@cert-authority * <ca>\nHOST <ed25519>", true)]),
+        (
+            "-h -n other",
+            &[
+                (trusted, false),
+                ("@cert-authority * <ca>\nHOST <ed25519>", true),
+            ],
+        ),
         ("-h -n 'local*'", &[(trusted, false)]),
         ("-h -n localhost -V -2d:-1d", &[(trusted, false)]),
         ("-h -n localhost -V +1d:+2d", &[(trusted, false)]),
@@ -122,27 +142,49 @@ fn a_host_certificate_that_names_no_host_vouches_for_none() {
     sshd.shell("ssh-keygen -qs ca -I host -h ed25519.pub");
     let sshd = sshd.serve("HostCertificate {folder}/ed25519-cert.pub", "");
     let trusted = json!({ "host_key": null, "known_hosts": format!("@cert-authority * {}", sshd.public("ca")) });
-    assert_contains(reach(&sshd.provider(&trusted)).unwrap_err(), "certificate is not valid for this name");
+    assert_contains(
+        reach(&sshd.provider(&trusted)).unwrap_err(),
+        "certificate is not valid for this name",
+    );
 }
 
 #[test]
 #[ignore = "run by make interop"]
 fn a_pinned_key_of_any_type_is_found_and_a_wrong_one_sends_no_credential() {
     let sshd = with_other_keys().serve("", "");
-    let fingerprint = |name: &str| sshd.shell(&format!("ssh-keygen -lf {name}")).split(' ').nth(1).unwrap().to_owned();
+    let fingerprint = |name: &str| {
+        sshd.shell(&format!("ssh-keygen -lf {name}"))
+            .split(' ')
+            .nth(1)
+            .unwrap()
+            .to_owned()
+    };
     let pinned = |pin: String, known_hosts: Value| {
         reach(&sshd.provider(&json!({ "host_key": pin, "known_hosts": known_hosts })))
     };
     for pin in [sshd.public("stranger"), fingerprint("stranger")] {
         let error = pinned(pin, Value::Null).unwrap_err();
-        assert_contains(&error, &format!("has changed (ssh-ed25519 {})", fingerprint("ed25519")));
-        assert_contains(&error, &format!("[127.0.0.1]:{} {}", sshd.port, sshd.public("ed25519")));
+        assert_contains(
+            &error,
+            &format!("has changed (ssh-ed25519 {})", fingerprint("ed25519")),
+        );
+        assert_contains(
+            &error,
+            &format!("[127.0.0.1]:{} {}", sshd.port, sshd.public("ed25519")),
+        );
     }
     for pattern in ["*", "127.0.0.1"] {
         let revoked = format!("\u{feff}@revoked {pattern} {}\r\n", sshd.public("ed25519"));
-        assert_contains(pinned(sshd.public("ed25519"), revoked.into()).unwrap_err(), "is revoked");
+        assert_contains(
+            pinned(sshd.public("ed25519"), revoked.into()).unwrap_err(),
+            "is revoked",
+        );
     }
-    assert!(!sshd.log().contains("publickey") && !sshd.log().contains("authenticating"), "{}", sshd.log());
+    assert!(
+        !sshd.log().contains("publickey") && !sshd.log().contains("authenticating"),
+        "{}",
+        sshd.log()
+    );
 
     for name in ["ed25519", "ecdsa", "rsa"] {
         pinned(fingerprint(name), Value::Null).unwrap();
@@ -165,7 +207,10 @@ fn the_users_known_hosts_is_the_default_and_always_revokes() -> Result {
     bed.apply([])?;
 
     sshd.shell("echo \"@revoked * $(cat ed25519.pub)\" >.ssh/known_hosts");
-    bed.write("provider.tf.json", json!({ "provider": { "remotefs": sshd.provider(&json!({})) } }).to_string())?;
+    bed.write(
+        "provider.tf.json",
+        json!({ "provider": { "remotefs": sshd.provider(&json!({})) } }).to_string(),
+    )?;
     bed.step([]).failing().plan()?.assert_error("is revoked");
     Ok(())
 }
@@ -179,8 +224,14 @@ fn a_jump_host_is_verified_just_as_strictly() {
         reach(&target.provider(&json!({ "jump": jump, "host_key": target_key })))
     };
     let (ours, theirs) = (jump.public("ed25519"), target.public("ed25519"));
-    assert_contains(through(theirs.clone(), theirs.clone()).unwrap_err(), &format!("{} has changed", jump.port));
+    assert_contains(
+        through(theirs.clone(), theirs.clone()).unwrap_err(),
+        &format!("{} has changed", jump.port),
+    );
     assert!(!jump.log().contains("publickey") && !target.log().contains("Connection from"));
-    assert_contains(through(ours.clone(), ours.clone()).unwrap_err(), &format!("{} has changed", target.port));
+    assert_contains(
+        through(ours.clone(), ours.clone()).unwrap_err(),
+        &format!("{} has changed", target.port),
+    );
     through(ours, theirs).unwrap();
 }

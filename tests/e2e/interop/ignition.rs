@@ -16,7 +16,13 @@ fn boot(pointer: &str, system_roots: &Path) -> (Output, Option<Value>) {
     fs::write(folder.path().join("pointer.ign"), pointer).unwrap();
     fs::write(folder.path().join("hosts"), format!("127.0.0.1 {NAME}\n")).unwrap();
     let mut ignition = Command::new("unshare");
-    ignition.args(["-Urm", "sh", "-ec", "mount --bind hosts /etc/hosts; exec \"$@\"", "sh"]);
+    ignition.args([
+        "-Urm",
+        "sh",
+        "-ec",
+        "mount --bind hosts /etc/hosts; exec \"$@\"",
+        "sh",
+    ]);
     ignition.arg(repository().join(".tools/debian/usr/lib/dracut/modules.d/30ignition/ignition"));
     ignition.args([
         "-platform=file",
@@ -30,8 +36,17 @@ fn boot(pointer: &str, system_roots: &Path) -> (Output, Option<Value>) {
         .args(["-log-to-stdout", "-fetch-timeout=5s"])
         .env("IGNITION_CONFIG_FILE", "pointer.ign")
         .env("SSL_CERT_FILE", system_roots);
-    let output = ignition.env("no_proxy", "*").current_dir(folder.path()).output().unwrap();
-    (output, fs::read(folder.path().join("fetched.ign")).ok().map(|json| serde_json::from_slice(&json).unwrap()))
+    let output = ignition
+        .env("no_proxy", "*")
+        .current_dir(folder.path())
+        .output()
+        .unwrap();
+    (
+        output,
+        fs::read(folder.path().join("fetched.ign"))
+            .ok()
+            .map(|json| serde_json::from_slice(&json).unwrap()),
+    )
 }
 
 /// Applies the example, boots from its pointer twice, and returns the pointer.
@@ -41,13 +56,22 @@ fn boots_once(server: &Davkeep, system_roots: &Path) -> Result<String> {
         bed.set_env(name, value);
     }
     bed.apply([])?;
-    let pointer = bed.state()?.outputs["pointer_config"].as_str().unwrap().to_owned();
-    let written: Value = serde_json::from_slice(&fs::read(server.path("files/hosts/web1/config.ign"))?)?;
+    let pointer = bed.state()?.outputs["pointer_config"]
+        .as_str()
+        .unwrap()
+        .to_owned();
+    let written: Value =
+        serde_json::from_slice(&fs::read(server.path("files/hosts/web1/config.ign"))?)?;
 
     let (output, fetched) = boot(&pointer, system_roots);
     let fetched = fetched.unwrap_or_else(|| panic!("{}", String::from_utf8_lossy(&output.stdout)));
     let sources = |config: &Value| {
-        [0, 1].map(|index| config["storage"]["files"][index]["contents"]["source"].as_str().unwrap().to_owned())
+        [0, 1].map(|index| {
+            config["storage"]["files"][index]["contents"]["source"]
+                .as_str()
+                .unwrap()
+                .to_owned()
+        })
     };
     assert_eq!(sources(&fetched), sources(&written));
 
@@ -63,7 +87,10 @@ fn boots_once(server: &Davkeep, system_roots: &Path) -> Result<String> {
 #[ignore = "run by make interop"]
 fn a_machine_boots_once_with_our_ca() -> Result {
     let server = Davkeep::start(&["--boot-listen", "127.0.0.1:0"]);
-    assert_contains(boots_once(&server, Path::new("/dev/null"))?, "certificateAuthorities");
+    assert_contains(
+        boots_once(&server, Path::new("/dev/null"))?,
+        "certificateAuthorities",
+    );
 
     for flags in [&["--pointer"][..], &["--pointer", "--in-url"]] {
         let pointer = server.run(&[&["link", "/hosts/web1/config.ign"], flags].concat());
@@ -76,12 +103,29 @@ fn a_machine_boots_once_with_our_ca() -> Result {
 #[ignore = "run by make interop"]
 fn a_machine_boots_once_with_an_acme_certificate() -> Result {
     let pebble = Pebble::new(&json!({})).start();
-    let (listen, url) = (format!("127.0.0.1:{}", pebble.tls_port), format!("https://{NAME}:{}", pebble.tls_port));
-    let server = Davkeep::configured(&pebble.section(""), &["--boot-listen", &listen, "--boot-url", &url]);
+    let (listen, url) = (
+        format!("127.0.0.1:{}", pebble.tls_port),
+        format!("https://{NAME}:{}", pebble.tls_port),
+    );
+    let server = Davkeep::configured(
+        &pebble.section(""),
+        &["--boot-listen", &listen, "--boot-url", &url],
+    );
     pebble.wait_for_certificate(&server, NAME);
     assert!(!boots_once(&server, &pebble.root())?.contains("certificateAuthorities"));
 
-    server.reload(&format!("{}[boot]\npointer_ca = {:?}", pebble.section(""), pebble.root()));
-    assert!(boot(&server.run(&["link", "/hosts/web1/config.ign", "--pointer"]), Path::new("/dev/null")).1.is_some());
+    server.reload(&format!(
+        "{}[boot]\npointer_ca = {:?}",
+        pebble.section(""),
+        pebble.root()
+    ));
+    assert!(
+        boot(
+            &server.run(&["link", "/hosts/web1/config.ign", "--pointer"]),
+            Path::new("/dev/null")
+        )
+        .1
+        .is_some()
+    );
     Ok(())
 }

@@ -33,10 +33,14 @@ fn every_kind_of_key_works_behind_an_intermediate_ca() -> Result {
                 -addext basicConstraints=CA:FALSE -text | cat - middle.crt >$name.crt
         done",
     );
-    shell(&folder, &format!("cat root.crt >>{}", peer.connection.ca.display()));
+    shell(
+        &folder,
+        &format!("cat root.crt >>{}", peer.connection.ca.display()),
+    );
     let peer = peer.nginx(true);
 
-    bed.set_env("REMOTEFS_BASE_URL", &peer.connection.url).set_env("REMOTEFS_CA_FILE_PATH", &peer.connection.ca);
+    bed.set_env("REMOTEFS_BASE_URL", &peer.connection.url)
+        .set_env("REMOTEFS_CA_FILE_PATH", &peer.connection.ca);
     let step = |name: &str, passphrase: &str| {
         let webdav = json!({ "certificate_path": format!("{name}.crt"), "private_key_path": format!("{name}.key") });
         bed.step([("content", name), ("provider_webdav", &*webdav.to_string())])
@@ -46,8 +50,17 @@ fn every_kind_of_key_works_behind_an_intermediate_ca() -> Result {
         step(name, "sésame").without_empty_plan_check().apply()?;
         assert_eq!(std::fs::read_to_string(peer.root().join("file"))?, name);
     }
-    step("encrypted", "wrong").failing().plan()?.assert_error("the passphrase does not decrypt the key");
-    step("encrypted", "").failing().plan()?.assert_error("no passphrase was given");
-    step("obsolete", "sésame").failing().plan()?.assert_error("openssl pkcs8 -topk8");
+    step("encrypted", "wrong")
+        .failing()
+        .plan()?
+        .assert_error("the passphrase does not decrypt the key");
+    step("encrypted", "")
+        .failing()
+        .plan()?
+        .assert_error("no passphrase was given");
+    step("obsolete", "sésame")
+        .failing()
+        .plan()?
+        .assert_error("openssl pkcs8 -topk8");
     Ok(())
 }

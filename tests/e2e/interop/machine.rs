@@ -19,9 +19,15 @@ impl Machine {
     pub(super) fn new(mounts: &str) -> Self {
         let folder = Davkeep::folder();
         let script = format!("mkdir files state; {mounts}; echo mounted; exec sleep infinity");
-        let holder =
-            Daemon::spawn(Command::new("unshare").args(["-m", "sh", "-ec", &script]).current_dir(folder.path()));
-        Self { holder: holder.until_logged("mounted\n"), folder }
+        let holder = Daemon::spawn(
+            Command::new("unshare")
+                .args(["-m", "sh", "-ec", &script])
+                .current_dir(folder.path()),
+        );
+        Self {
+            holder: holder.until_logged("mounted\n"),
+            folder,
+        }
     }
 
     pub(super) fn with_small_disk(folder: &str) -> Self {
@@ -57,7 +63,12 @@ impl Machine {
 
     /// Runs a subcommand on the state folder.
     pub(super) fn davkeep(&self, arguments: &str) -> Output {
-        self.enter().arg(binary("davkeep")).args(arguments.split(' ')).args(["--state", "state"]).output().unwrap()
+        self.enter()
+            .arg(binary("davkeep"))
+            .args(arguments.split(' '))
+            .args(["--state", "state"])
+            .output()
+            .unwrap()
     }
 
     #[track_caller]

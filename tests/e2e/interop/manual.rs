@@ -3,7 +3,9 @@
 use std::fs;
 use std::process::Command;
 
-use davkeep_tests::{Daemon, Davkeep, assert_contains, binary, eventually, free_port, repository, tools};
+use davkeep_tests::{
+    Daemon, Davkeep, assert_contains, binary, eventually, free_port, repository, tools,
+};
 
 /// `.ci/run`, `make release-check` and other tests run the blocks with these.
 const ELSEWHERE: [&str; 3] = ["cargo ", "make ", "weed "];
@@ -46,15 +48,22 @@ systemctl() {
 fn blocks(page: &str, language: &str) -> Vec<String> {
     let text = fs::read_to_string(repository().join(page)).unwrap();
     let fenced = text.split("```").skip(1).step_by(2);
-    fenced.filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n')).map(str::to_owned).collect()
+    fenced
+        .filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n'))
+        .map(str::to_owned)
+        .collect()
 }
 
 /// Runs a page's shell blocks in order, after `setup`, in a new home folder that has `files`. Returns all output.
 fn follow(page: &str, files: &[(&str, String)], setup: &str) -> String {
     let home = tempfile::tempdir().unwrap();
-    files.iter().for_each(|(name, content)| fs::write(home.path().join(name), content).unwrap());
-    let mut commands: String =
-        blocks(page, "sh").into_iter().filter(|block| !ELSEWHERE.iter().any(|word| block.contains(word))).collect();
+    files
+        .iter()
+        .for_each(|(name, content)| fs::write(home.path().join(name), content).unwrap());
+    let mut commands: String = blocks(page, "sh")
+        .into_iter()
+        .filter(|block| !ELSEWHERE.iter().any(|word| block.contains(word)))
+        .collect();
     let ports = [free_port().to_string(), free_port().to_string()];
     for (theirs, ours) in [
         ("0.0.0.0", "127.0.0.1"),
@@ -66,21 +75,31 @@ fn follow(page: &str, files: &[(&str, String)], setup: &str) -> String {
         commands = commands.replace(theirs, ours);
     }
     // This page gives one command in its prose.
-    let commands =
-        commands.replace("export REMOTEFS_BASE_URL", "davkeep cert issue deploy --out certs; export REMOTEFS_BASE_URL");
+    let commands = commands.replace(
+        "export REMOTEFS_BASE_URL",
+        "davkeep cert issue deploy --out certs; export REMOTEFS_BASE_URL",
+    );
 
-    let path =
-        format!("{}:{}:/usr/bin:/bin", binary("davkeep").parent().unwrap().display(), tools().join("bin").display());
+    let path = format!(
+        "{}:{}:/usr/bin:/bin",
+        binary("davkeep").parent().unwrap().display(),
+        tools().join("bin").display()
+    );
     let mut shell = Command::new("unshare");
     shell
-        .args(["-m", "sh", "-exc", &format!("{PRELUDE}{setup}\n{commands}echo the page is done")])
+        .args([
+            "-m",
+            "sh",
+            "-exc",
+            &format!("{PRELUDE}{setup}\n{commands}echo the page is done"),
+        ])
         .current_dir(&home)
         .env_clear()
         .env("PATH", path);
-    shell
-        .env("HOME", home.path())
-        .env("TOOLS", tools())
-        .envs([("TF_CLI_ARGS_apply", "-auto-approve"), ("CHECKPOINT_DISABLE", "1")]);
+    shell.env("HOME", home.path()).env("TOOLS", tools()).envs([
+        ("TF_CLI_ARGS_apply", "-auto-approve"),
+        ("CHECKPOINT_DISABLE", "1"),
+    ]);
     let mut shell = Daemon::spawn(&mut shell);
     eventually("the commands have ended", || !shell.is_running());
     // The shell writes a line of its trace in pieces, and a server's log can come between them.
@@ -94,7 +113,11 @@ fn the_commands_of_each_page_work() {
     let read = |name: &str| fs::read_to_string(repository().join(name)).unwrap();
     let install = "terraform-provider-remotefs install";
     assert_contains(
-        follow("README.md", &[("main.tf", blocks("README.md", "terraform").remove(0))], ""),
+        follow(
+            "README.md",
+            &[("main.tf", blocks("README.md", "terraform").remove(0))],
+            "",
+        ),
         "+ cat files/app/token\nopen-sesame",
     );
     assert_contains(
@@ -106,7 +129,11 @@ fn the_commands_of_each_page_work() {
         "1 added",
     );
     assert_contains(follow("docs/certificates.md", &[], ""), "Revoked web1");
-    follow("docs/testkit.md", &[("db-password", "not in this folder".into())], "");
+    follow(
+        "docs/testkit.md",
+        &[("db-password", "not in this folder".into())],
+        "",
+    );
 
     let files = [
         ("main.tf", read("examples/ignition/main.tf")),
@@ -115,12 +142,25 @@ fn the_commands_of_each_page_work() {
     assert_contains(follow("docs/ignition.md", &files, install), "2 added");
 
     let files = [
-        ("main.tf", read("tests/scenarios/migration/main.tf") + &read("tests/scenarios/remotefs.tf")),
-        ("terraform.tfstate", read("tests/scenarios/migration/go-provider-0.0.3.json")),
+        (
+            "main.tf",
+            read("tests/scenarios/migration/main.tf") + &read("tests/scenarios/remotefs.tf"),
+        ),
+        (
+            "terraform.tfstate",
+            read("tests/scenarios/migration/go-provider-0.0.3.json"),
+        ),
     ];
     let setup = "mkdir -p files/conf; for name in plain salted kept; do echo hello >files/conf/$name.txt; done
         davkeep serve; eval \"$(davkeep env)\"; export TF_CLI_ARGS_state_replace_provider=-auto-approve";
-    assert_contains(follow("docs/guides/migration.md", &files, &format!("{install}; {setup}")), "0 added, 0 changed");
+    assert_contains(
+        follow(
+            "docs/guides/migration.md",
+            &files,
+            &format!("{install}; {setup}"),
+        ),
+        "0 added, 0 changed",
+    );
 }
 
 #[test]
@@ -130,19 +170,27 @@ fn an_operator_installs_backs_up_restores_and_replaces_the_ca() {
     let said = follow("docs/service.md", &[("davkeep.service", unit)], MACHINE);
     assert_eq!(said.matches(r#""status":"ok""#).count(), 3, "{said}");
     assert_contains(&said, "the configuration was reloaded");
-    assert!(said.contains("Retired the old CA") && !said.contains("needs one now"), "{said}");
+    assert!(
+        said.contains("Retired the old CA") && !said.contains("needs one now"),
+        "{said}"
+    );
 }
 
 #[test]
 #[ignore = "run by make interop"]
 fn the_server_accepts_every_configuration_in_the_manual() {
     let server = Davkeep::configured("", &[]);
-    for (name, source) in [("corp-ca.pem", "ca.crt"), ("fullchain.pem", "server.crt"), ("privkey.pem", "server.key")] {
+    for (name, source) in [
+        ("corp-ca.pem", "ca.crt"),
+        ("fullchain.pem", "server.crt"),
+        ("privkey.pem", "server.key"),
+    ] {
         server.write(name, fs::read(server.path("state").join(source)).unwrap());
     }
     server.write("users", "");
-    for config in
-        ["docs/server.md", "docs/certificates.md", "docs/ignition.md"].iter().flat_map(|page| blocks(page, "toml"))
+    for config in ["docs/server.md", "docs/certificates.md", "docs/ignition.md"]
+        .iter()
+        .flat_map(|page| blocks(page, "toml"))
     {
         // A reload checks these too, but does not act on them, so no CA is asked and no port is opened.
         let verdict = if config.contains("[acme]") || config.contains("http_listen") {

@@ -8,7 +8,10 @@ use super::machine::Machine;
 use crate::server::properties::{all, patch};
 
 fn server_with(mounts: &str) -> Davkeep {
-    Davkeep::under(&["unshare", "-m"], &format!("mkdir files; {mounts}; exec \"$@\""))
+    Davkeep::under(
+        &["unshare", "-m"],
+        &format!("mkdir files; {mounts}; exec \"$@\""),
+    )
 }
 
 #[test]
@@ -19,12 +22,33 @@ fn a_move_to_another_file_system_takes_everything_or_nothing() {
     );
     let client = server.admin();
     client.put("/plain/file", "kept").is(201);
-    patch(&client, "/plain/file", "<set><prop><x:note>blue</x:note></prop></set>");
-    assert_eq!(client.status("MOVE", "/plain", &[("destination", "/disk/plain")]), 201);
-    assert_eq!((client.get("/disk/plain/file").text(), client.get("/plain/").status), ("kept".to_owned(), 404));
-    assert!(client.send("PROPFIND", "/disk/plain/file", &[], "").text().contains(">blue</"));
+    patch(
+        &client,
+        "/plain/file",
+        "<set><prop><x:note>blue</x:note></prop></set>",
+    );
+    assert_eq!(
+        client.status("MOVE", "/plain", &[("destination", "/disk/plain")]),
+        201
+    );
+    assert_eq!(
+        (
+            client.get("/disk/plain/file").text(),
+            client.get("/plain/").status
+        ),
+        ("kept".to_owned(), 404)
+    );
+    assert!(
+        client
+            .send("PROPFIND", "/disk/plain/file", &[], "")
+            .text()
+            .contains(">blue</")
+    );
 
-    assert_eq!(client.status("MOVE", "/linked", &[("destination", "/disk/linked")]), 403);
+    assert_eq!(
+        client.status("MOVE", "/linked", &[("destination", "/disk/linked")]),
+        403
+    );
     assert!(server.path("files/linked/link").is_symlink());
 }
 
@@ -36,10 +60,19 @@ fn a_delete_that_cannot_remove_everything_removes_nothing() {
     );
     let client = server.admin();
     assert_eq!(client.status("DELETE", "/d", &[]), 403);
-    assert_eq!(client.status("MOVE", "/other", &[("destination", "/d")]), 403);
-    assert_eq!(client.status("MOVE", "/d/disk/file", &[("destination", "/file")]), 403);
+    assert_eq!(
+        client.status("MOVE", "/other", &[("destination", "/d")]),
+        403
+    );
+    assert_eq!(
+        client.status("MOVE", "/d/disk/file", &[("destination", "/file")]),
+        403
+    );
     assert_eq!(client.get("/d/disk/file").is(200).text(), "kept\n");
-    assert_eq!(["/d/a", "/d/z", "/file"].map(|path| client.get(path).status), [200, 200, 404]);
+    assert_eq!(
+        ["/d/a", "/d/z", "/file"].map(|path| client.get(path).status),
+        [200, 200, 404]
+    );
 }
 
 #[test]
@@ -49,7 +82,10 @@ fn a_delete_that_fails_half_way_says_so_and_hides_nothing() {
         "mount -t tmpfs none files; mkdir files/d; touch files/d/busy; mount --bind /dev/null files/d/busy",
     );
     let server = machine.serve(&[]);
-    assert_contains(server.admin().send("DELETE", "/d", &[], "").is(500).body, "only a part of the folder");
+    assert_contains(
+        server.admin().send("DELETE", "/d", &[], "").is(500).body,
+        "only a part of the folder",
+    );
     assert_eq!(machine.run("ls -A files"), "d\n");
 }
 
@@ -72,9 +108,16 @@ fn folders_in_a_lower_layer_of_overlayfs_are_deleted_moved_and_replaced() {
     );
     let server = machine.serve(&[]);
     let client = server.admin();
-    patch(&client, "/b", "<set><prop><x:note>blue</x:note></prop></set>");
+    patch(
+        &client,
+        "/b",
+        "<set><prop><x:note>blue</x:note></prop></set>",
+    );
     assert_eq!(client.status("DELETE", "/a", &[]), 204);
-    assert_eq!(client.status("MOVE", "/b", &[("destination", "/moved")]), 201);
+    assert_eq!(
+        client.status("MOVE", "/b", &[("destination", "/moved")]),
+        201
+    );
     assert_eq!(client.status("MOVE", "/c", &[("destination", "/d")]), 204);
     assert_eq!(client.status("COPY", "/d", &[("destination", "/e")]), 204);
     assert_contains(all(&client, "/moved"), ">blue<");
@@ -88,12 +131,22 @@ fn folders_in_a_lower_layer_of_overlayfs_are_deleted_moved_and_replaced() {
 #[test]
 #[ignore = "run by make interop"]
 fn no_etag_repeats_where_times_have_whole_seconds() {
-    let machine = Machine::new("truncate -s 8M image; mke2fs -qt ext4 -I 128 image; mount -o loop image files");
+    let machine = Machine::new(
+        "truncate -s 8M image; mke2fs -qt ext4 -I 128 image; mount -o loop image files",
+    );
     let server = machine.serve(&[]);
     let client = server.admin();
     let mut seen = HashSet::new();
     for round in 0..6 {
-        assert!(seen.insert(client.put("/file", round.to_string()).header("etag").to_owned()), "round {round}");
+        assert!(
+            seen.insert(
+                client
+                    .put("/file", round.to_string())
+                    .header("etag")
+                    .to_owned()
+            ),
+            "round {round}"
+        );
         if round == 3 {
             assert_eq!(client.status("DELETE", "/file", &[]), 204);
         }
@@ -113,9 +166,22 @@ fn a_new_copy_gets_the_acl_that_its_folder_hands_down() {
          mkdir files/d files/shared; touch files/d/file; chmod 640 files/d/file; setfacl -dm u:4343:r files/shared",
     );
     let server = machine.serve(&[]);
-    assert_eq!(server.admin().status("COPY", "/d", &[("destination", "/shared/d")]), 201);
-    assert!(machine.run("getfacl -n files/shared/d/file").contains("user:4343:r--"));
-    assert!(machine.run("getfacl -n files/shared/d").contains("default:user:4343:r--"));
+    assert_eq!(
+        server
+            .admin()
+            .status("COPY", "/d", &[("destination", "/shared/d")]),
+        201
+    );
+    assert!(
+        machine
+            .run("getfacl -n files/shared/d/file")
+            .contains("user:4343:r--")
+    );
+    assert!(
+        machine
+            .run("getfacl -n files/shared/d")
+            .contains("default:user:4343:r--")
+    );
 }
 
 #[test]
@@ -125,20 +191,37 @@ fn a_rewrite_or_a_copy_keeps_the_acl_and_the_extended_attributes() {
         "truncate -s 8M image; mke2fs -qt ext4 image; mount -o loop,acl image files; cd files; mkdir d; touch d/acl d/plain open
          chmod 600 d/acl; chmod 640 d/plain; chmod 666 open; setfacl -m u:4242:r d/acl; setfacl -dm u:4343:rw d; cd ..",
     );
-    rustix::fs::setxattr(machine.path("files/d/acl"), "user.note", b"blue", rustix::fs::XattrFlags::empty()).unwrap();
+    rustix::fs::setxattr(
+        machine.path("files/d/acl"),
+        "user.note",
+        b"blue",
+        rustix::fs::XattrFlags::empty(),
+    )
+    .unwrap();
     let acls = |folder: &str| machine.run(&format!("cd files/{folder}; getfacl -n . acl plain"));
     let before = acls("d");
     let server = machine.serve(&[]);
     let client = server.admin();
     for path in ["/d/acl", "/d/plain"] {
         client.put(path, "new").is(204);
-        assert_eq!(client.status("COPY", "/open", &[("destination", path)]), 204);
+        assert_eq!(
+            client.status("COPY", "/open", &[("destination", path)]),
+            204
+        );
     }
-    assert_eq!(client.status("COPY", "/d", &[("destination", "/copy")]), 201);
+    assert_eq!(
+        client.status("COPY", "/d", &[("destination", "/copy")]),
+        201
+    );
     for folder in ["d", "copy"] {
         assert_eq!(acls(folder), before);
         let mut note = [0; 4];
-        rustix::fs::getxattr(machine.path(&format!("files/{folder}/acl")), "user.note", &mut note).unwrap();
+        rustix::fs::getxattr(
+            machine.path(&format!("files/{folder}/acl")),
+            "user.note",
+            &mut note,
+        )
+        .unwrap();
         assert_eq!(&note, b"blue");
     }
 }

@@ -6,12 +6,18 @@ use davkeep_tests::{Client, Davkeep, assert_contains, run};
 
 #[track_caller]
 fn shell(server: &Davkeep, script: &str) -> String {
-    run(Command::new("sh").args(["-ec", script]).current_dir(server.path("")))
+    run(Command::new("sh")
+        .args(["-ec", script])
+        .current_dir(server.path("")))
 }
 
 /// Makes `NAME.key`, and `NAME.crt` from the CA `corp`.
 fn issue(server: &Davkeep, name: &str, subject: &str, extension: &str) {
-    let extensions = if extension.is_empty() { String::new() } else { format!("-extfile {name}.ext") };
+    let extensions = if extension.is_empty() {
+        String::new()
+    } else {
+        format!("-extfile {name}.ext")
+    };
     shell(
         server,
         &format!(
@@ -28,16 +34,31 @@ fn issue(server: &Davkeep, name: &str, subject: &str, extension: &str) {
 fn an_outside_client_is_named_or_the_log_says_why_not() {
     let server = Davkeep::configured("", &[]);
     let usage = "extendedKeyUsage=clientAuth";
-    issue(&server, "directory", "/DC=test/DC=example/CN=Users/CN=ann", usage);
+    issue(
+        &server,
+        "directory",
+        "/DC=test/DC=example/CN=Users/CN=ann",
+        usage,
+    );
     issue(&server, "ambiguous", "/CN=ann/CN=Users", usage);
     issue(&server, "old", "/CN=ann", "");
     server.reload("client_cas.corp = \"corp.crt\"");
     let client = |name: &str| {
-        let (certificate, key) = (server.path(&format!("{name}.crt")), server.path(&format!("{name}.key")));
-        Client::new(&server.connection.url, &server.connection.ca, Some((&certificate, &key)))
+        let (certificate, key) = (
+            server.path(&format!("{name}.crt")),
+            server.path(&format!("{name}.key")),
+        );
+        Client::new(
+            &server.connection.url,
+            &server.connection.ca,
+            Some((&certificate, &key)),
+        )
     };
     assert_contains(client("directory").get("/").body, "known as corp:ann,");
-    for (name, cause) in [("ambiguous", "exactly one common name"), ("old", "X.509 version 1")] {
+    for (name, cause) in [
+        ("ambiguous", "exactly one common name"),
+        ("old", "X.509 version 1"),
+    ] {
         assert!(!client(name).is_admitted());
         server.assert_logs(cause);
     }
@@ -47,7 +68,12 @@ fn an_outside_client_is_named_or_the_log_says_why_not() {
 #[ignore = "run by make interop"]
 fn a_server_certificate_without_a_san_is_refused_by_name() {
     let server = Davkeep::configured("", &[]);
-    issue(&server, "site", "/CN=localhost", "extendedKeyUsage=serverAuth");
+    issue(
+        &server,
+        "site",
+        "/CN=localhost",
+        "extendedKeyUsage=serverAuth",
+    );
     server.reload("[tls]\ncertificate = \"site.crt\"\nkey = \"site.key\"");
     assert_contains(server.health(), "no subject alternative name");
 }
@@ -73,13 +99,27 @@ fn a_signing_request_works_with_each_usual_key_and_hash_or_is_refused_by_name() 
         "ed25519",
     ] {
         request(options);
-        assert!(server.issue("host", &["--csr", "request"]).is_admitted(), "{options}");
+        assert!(
+            server.issue("host", &["--csr", "request"]).is_admitted(),
+            "{options}"
+        );
     }
-    for (options, cause) in
-        [("ec -pkeyopt ec_paramgen_curve:secp256k1", "P-256, P-384 or P-521"), ("rsa:1024 -sha1", "2048 bits")]
-    {
+    for (options, cause) in [
+        (
+            "ec -pkeyopt ec_paramgen_curve:secp256k1",
+            "P-256, P-384 or P-521",
+        ),
+        ("rsa:1024 -sha1", "2048 bits"),
+    ] {
         request(options);
-        assert_contains(server.command(&["cert", "issue", "host", "--out", "certs", "--csr", "request"]).stderr, cause);
+        assert_contains(
+            server
+                .command(&[
+                    "cert", "issue", "host", "--out", "certs", "--csr", "request",
+                ])
+                .stderr,
+            cause,
+        );
     }
 }
 
@@ -88,10 +128,24 @@ fn a_signing_request_works_with_each_usual_key_and_hash_or_is_refused_by_name() 
 fn a_p12_file_gets_the_password_that_is_given() {
     let server = Davkeep::start(&[]);
     server.write("password", "\u{feff}clé secrète\r\n");
-    server.run(&["cert", "issue", "me", "--out", "certs", "--p12-password-file", "password"]);
+    server.run(&[
+        "cert",
+        "issue",
+        "me",
+        "--out",
+        "certs",
+        "--p12-password-file",
+        "password",
+    ]);
     assert_contains(
-        shell(&server, "openssl pkcs12 -in certs/me.p12 -noenc -passin 'pass:clé secrète'"),
+        shell(
+            &server,
+            "openssl pkcs12 -in certs/me.p12 -noenc -passin 'pass:clé secrète'",
+        ),
         "BEGIN PRIVATE KEY",
     );
-    shell(&server, "! openssl pkcs12 -in certs/me.p12 -noenc -passin pass:");
+    shell(
+        &server,
+        "! openssl pkcs12 -in certs/me.p12 -noenc -passin pass:",
+    );
 }

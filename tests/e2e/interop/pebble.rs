@@ -24,7 +24,12 @@ impl Pebble {
     /// Not started yet. `settings` are added to its configuration.
     pub(super) fn new(settings: &Value) -> Self {
         let folder = TempDir::new().unwrap();
-        drop(davkeep::Server::builder().state(folder.path()).start().unwrap());
+        drop(
+            davkeep::Server::builder()
+                .state(folder.path())
+                .start()
+                .unwrap(),
+        );
         let pebble = Self {
             tls_port: free_port(),
             http_port: free_port(),
@@ -37,8 +42,15 @@ impl Pebble {
             "listenAddress": api, "managementListenAddress": management, "certificate": "server.crt", "privateKey": "server.key",
             "httpPort": pebble.http_port, "tlsPort": pebble.tls_port,
         });
-        config.as_object_mut().unwrap().extend(settings.as_object().unwrap().clone());
-        fs::write(pebble.path("pebble.json"), json!({ "pebble": config }).to_string()).unwrap();
+        config
+            .as_object_mut()
+            .unwrap()
+            .extend(settings.as_object().unwrap().clone());
+        fs::write(
+            pebble.path("pebble.json"),
+            json!({ "pebble": config }).to_string(),
+        )
+        .unwrap();
 
         let hook = format!(
             "#!/bin/sh\necho \"$1 $2\" >>\"$0.log\"\n[ \"$1\" = add ] && verb=set || verb=clear\n\
@@ -64,15 +76,23 @@ impl Pebble {
             &dns_api,
         ]);
         let mut pebble = Command::new("pebble");
-        pebble.args(["-config", "pebble.json", "-dnsserver", &dns]).current_dir(self.folder.path());
+        pebble
+            .args(["-config", "pebble.json", "-dnsserver", &dns])
+            .current_dir(self.folder.path());
         pebble.envs([("PEBBLE_VA_NOSLEEP", "1"), ("PEBBLE_AUTHZREUSE", "0")]);
         self.daemons = vec![
             Daemon::spawn(&mut names).until_listening(self.ports[3]),
-            Daemon::spawn(&mut pebble).until_listening(self.ports[0]).until_listening(self.ports[1]),
+            Daemon::spawn(&mut pebble)
+                .until_listening(self.ports[0])
+                .until_listening(self.ports[1]),
         ];
-        let root = Client::new(&format!("https://127.0.0.1:{}", self.ports[1]), &self.path("ca.crt"), None)
-            .get("/roots/0")
-            .is(200);
+        let root = Client::new(
+            &format!("https://127.0.0.1:{}", self.ports[1]),
+            &self.path("ca.crt"),
+            None,
+        )
+        .get("/roots/0")
+        .is(200);
         fs::write(self.root(), root.body).unwrap();
         self
     }
@@ -96,7 +116,11 @@ impl Pebble {
 
     /// The `[acme]` section, with more lines.
     pub(super) fn section(&self, more: &str) -> String {
-        let names = if more.contains("names") { String::new() } else { format!("names = [\"{NAME}\"]") };
+        let names = if more.contains("names") {
+            String::new()
+        } else {
+            format!("names = [\"{NAME}\"]")
+        };
         format!(
             "[acme]\ndirectory = \"https://127.0.0.1:{}/dir\"\ndirectory_ca = {:?}\nagree_to_terms = true\n{names}\n{more}\n",
             self.ports[0],
@@ -107,18 +131,39 @@ impl Pebble {
     /// The serial of the certificate that `server` shows for `name`, if this CA issued it.
     pub(super) fn serial(&self, server: &Davkeep, name: &str) -> Option<String> {
         let mut curl = Command::new("curl");
-        curl.args(["-sf", "--noproxy", "*", "-o", "/dev/null", "-w", "%{certs}", "--cacert"]).arg(self.root());
-        curl.arg("--cert").arg(&server.connection.client_cert).arg("--key").arg(&server.connection.client_key);
+        curl.args([
+            "-sf",
+            "--noproxy",
+            "*",
+            "-o",
+            "/dev/null",
+            "-w",
+            "%{certs}",
+            "--cacert",
+        ])
+        .arg(self.root());
+        curl.arg("--cert")
+            .arg(&server.connection.client_cert)
+            .arg("--key")
+            .arg(&server.connection.client_key);
         let output = curl
-            .args(["--connect-to", &server.connection.url.replace("https://", "::"), &format!("https://{name}/")])
+            .args([
+                "--connect-to",
+                &server.connection.url.replace("https://", "::"),
+                &format!("https://{name}/"),
+            ])
             .output()
             .unwrap();
-        let certificates = davkeep_certs::pem::certificates(&output.stdout).ok().filter(|_| output.status.success())?;
+        let certificates = davkeep_certs::pem::certificates(&output.stdout)
+            .ok()
+            .filter(|_| output.status.success())?;
         Some(davkeep::Summary::of(&certificates[0]).unwrap().serial)
     }
 
     pub(super) fn wait_for_certificate(&self, server: &Davkeep, name: &str) -> String {
-        eventually("the server has its certificate", || self.serial(server, name).is_some());
+        eventually("the server has its certificate", || {
+            self.serial(server, name).is_some()
+        });
         self.serial(server, name).unwrap()
     }
 }

@@ -46,7 +46,11 @@ fn seaweedfs_behind_caddy_conforms() -> Result {
 #[test]
 #[ignore = "run by make interop"]
 fn boot_links_say_that_they_need_davkeep() -> Result {
-    for peer in [Peer::prepare().apache(), Peer::prepare().nginx(true), Peer::prepare().rclone()] {
+    for peer in [
+        Peer::prepare().apache(),
+        Peer::prepare().nginx(true),
+        Peer::prepare().rclone(),
+    ] {
         for scenario in ["boot-link", "boot-lease"] {
             crate::conformance::bed_for(scenario, &peer.provider())?
                 .step([])
@@ -74,34 +78,60 @@ fn a_directory_with_an_unlisted_link_is_left_with_a_warning() -> Result {
 #[test]
 #[ignore = "run by make interop"]
 fn settings_of_apache_that_stand_in_the_way_are_named() -> Result {
-    let module = |name| format!("LoadModule {name}_module /usr/lib/apache2/modules/mod_{name}.so\n");
-    let digest = ["authn_core", "authn_file", "authz_user", "auth_digest"].map(module).concat()
+    let module =
+        |name| format!("LoadModule {name}_module /usr/lib/apache2/modules/mod_{name}.so\n");
+    let digest = ["authn_core", "authn_file", "authz_user", "auth_digest"]
+        .map(module)
+        .concat()
         + "<Location />\nAuthType Digest\nAuthName files\nAuthUserFile /dev/null\nRequire valid-user\n</Location>";
     for (setting, reason) in [
-        ("<Location />\nSSLVerifyClient require\n</Location>", "SSLVerifyClient must stand in the virtual host"),
+        (
+            "<Location />\nSSLVerifyClient require\n</Location>",
+            "SSLVerifyClient must stand in the virtual host",
+        ),
         (&*digest, "asks for Digest authentication"),
     ] {
         let peer = Peer::prepare().apache_with(&[("SSLVerifyClient require", setting)]);
-        bed_for("file", &peer.provider())?.step([("content", "x")]).failing().apply()?.assert_error(reason);
+        bed_for("file", &peer.provider())?
+            .step([("content", "x")])
+            .failing()
+            .apply()?
+            .assert_error(reason);
     }
 
     let peer = Peer::prepare().apache();
     fs::create_dir(peer.root().join("in"))?;
     fs::set_permissions(peer.root().join("in"), fs::Permissions::from_mode(0o777))?;
     fs::write(peer.root().join("in/index.html"), "a page")?;
-    bed_for("readers", &peer.provider())?.step([]).failing().plan()?.assert_error("DirectoryIndex disabled");
+    bed_for("readers", &peer.provider())?
+        .step([])
+        .failing()
+        .plan()?
+        .assert_error("DirectoryIndex disabled");
     Ok(())
 }
 
 #[test]
 #[ignore = "run by make interop"]
 fn an_old_cli_and_too_much_inline_content_are_named() -> Result {
-    let bed = builder("many").cli(Cli::At(tools().join("bin/terraform-1.9"))).start()?;
-    bed.step([("paths", r#"{ a = "/a" }"#)]).failing().plan()?.assert_error("needs Terraform or OpenTofu 1.11");
+    let bed = builder("many")
+        .cli(Cli::At(tools().join("bin/terraform-1.9")))
+        .start()?;
+    bed.step([("paths", r#"{ a = "/a" }"#)])
+        .failing()
+        .plan()?
+        .assert_error("needs Terraform or OpenTofu 1.11");
 
     let bed = davkeep_tests::bed("many")?;
     bed.write("large", vec![b'x'; 130 << 20])?;
-    bed.write("main.tf", "resource \"remotefs_file\" \"it\" {\n path = \"/a\"\n inline_content = file(\"large\")\n}")?;
-    bed.step([]).env("TF_LOG", "").failing().plan()?.assert_error("larger than 128 MiB");
+    bed.write(
+        "main.tf",
+        "resource \"remotefs_file\" \"it\" {\n path = \"/a\"\n inline_content = file(\"large\")\n}",
+    )?;
+    bed.step([])
+        .env("TF_LOG", "")
+        .failing()
+        .plan()?
+        .assert_error("larger than 128 MiB");
     Ok(())
 }

@@ -13,15 +13,30 @@ use crate::conformance::{Host, reach};
 
 fn host_that_is(traits: &str) -> Sshd {
     let filter = repository().join("tests/peers/sftp-filter.py");
-    Sshd::prepare()
-        .serve(&format!("Subsystem sftp /usr/bin/python3 {} {traits} {{folder}}/broke", filter.display()), "")
+    Sshd::prepare().serve(
+        &format!(
+            "Subsystem sftp /usr/bin/python3 {} {traits} {{folder}}/broke",
+            filter.display()
+        ),
+        "",
+    )
 }
 
 fn write_with(sshd: &Sshd, path: &str, mode: Option<u32>, is_secret: bool) -> remote::Result<()> {
     let remote = remote::connect(sshd.provider(&json!({}))).unwrap();
-    let options = WriteOptions { ownership: Ownership { mode, ..Default::default() }, is_secret, create_only: false };
+    let options = WriteOptions {
+        ownership: Ownership {
+            mode,
+            ..Default::default()
+        },
+        is_secret,
+        create_only: false,
+    };
     let content = Content::from(b"new".to_vec());
-    Runtime::new().unwrap().block_on(remote.write(&path.parse().unwrap(), &content, &options)).map(drop)
+    Runtime::new()
+        .unwrap()
+        .block_on(remote.write(&path.parse().unwrap(), &content, &options))
+        .map(drop)
 }
 
 /// The name, mode and content of every file, on one line each.
@@ -43,7 +58,10 @@ fn a_slow_upload_may_take_longer_than_the_idle_timeout() {
 fn a_host_that_stops_answering_times_out_and_is_left_clean() {
     let sshd = host_that_is("stuck");
     let host = Host::new(&sshd.provider(&json!({ "idle_timeout": "3s", "max_retries": 0 })));
-    assert_contains(host.write("/file", "x").unwrap_err().cause, "timed out waiting for the host");
+    assert_contains(
+        host.write("/file", "x").unwrap_err().cause,
+        "timed out waiting for the host",
+    );
     assert!(names(sshd.path("root")).is_empty());
 }
 
@@ -56,7 +74,9 @@ fn an_upload_is_private_on_a_host_that_ignores_the_mode_of_a_new_file() {
         scope.spawn(|| host.write("/file", vec![1; 3 << 20]).unwrap());
         let mut mode = None;
         eventually("the first bytes have arrived", || {
-            let found = names(sshd.path("root")).first().and_then(|it| fs::metadata(sshd.path("root").join(it)).ok());
+            let found = names(sshd.path("root"))
+                .first()
+                .and_then(|it| fs::metadata(sshd.path("root").join(it)).ok());
             mode = found.filter(|it| it.len() > 0).map(|it| it.mode() & 0o777);
             mode.is_some()
         });
@@ -91,8 +111,13 @@ fn a_host_that_allows_only_nist_curves_is_reached() {
 fn a_rewrite_that_breaks_off_with_the_old_file_aside_is_finished_by_the_retry() {
     let sshd = host_that_is("brittle");
     sshd.shell("echo old >root/file; chmod 640 root/file");
-    Host::new(&sshd.provider(&json!({}))).write("/file", "new").unwrap();
-    assert_eq!(sshd.shell("test -e broke; ls -A root; stat -c %a root/file; cat root/file"), "file\n640\nnew");
+    Host::new(&sshd.provider(&json!({})))
+        .write("/file", "new")
+        .unwrap();
+    assert_eq!(
+        sshd.shell("test -e broke; ls -A root; stat -c %a root/file; cat root/file"),
+        "file\n640\nnew"
+    );
 }
 
 #[test]
@@ -100,7 +125,9 @@ fn a_rewrite_that_breaks_off_with_the_old_file_aside_is_finished_by_the_retry() 
 fn a_rewrite_that_breaks_off_with_no_retry_left_puts_the_old_file_back() {
     let sshd = host_that_is("brittle");
     sshd.shell("echo old >root/file; chmod 640 root/file");
-    Host::new(&sshd.provider(&json!({ "max_retries": 0 }))).write("/file", "new").unwrap_err();
+    Host::new(&sshd.provider(&json!({ "max_retries": 0 })))
+        .write("/file", "new")
+        .unwrap_err();
     assert_eq!(files(&sshd), "file 640 old\n");
 }
 
@@ -111,7 +138,11 @@ fn a_rewrite_that_is_interrupted_during_either_rename_leaves_one_whole_file() {
         let sshd = host_that_is(traits);
         sshd.shell("echo old >root/file; chmod 640 root/file");
         let remote = remote::connect(sshd.provider(&json!({}))).unwrap();
-        let (path, content, options) = ("/file".parse().unwrap(), b"new".to_vec().into(), WriteOptions::default());
+        let (path, content, options) = (
+            "/file".parse().unwrap(),
+            b"new".to_vec().into(),
+            WriteOptions::default(),
+        );
         let rename_is_under_way = async {
             while !sshd.path("broke").exists() {
                 tokio::time::sleep(Duration::from_millis(5)).await;
@@ -125,7 +156,9 @@ fn a_rewrite_that_is_interrupted_during_either_rename_leaves_one_whole_file() {
                 outcome = remote.write(&path, &content, &options) => panic!("the write has ended: {outcome:?}"),
             }
         });
-        eventually("only the file is left", || names(sshd.path("root")) == ["file"]);
+        eventually("only the file is left", || {
+            names(sshd.path("root")) == ["file"]
+        });
         assert_eq!(files(&sshd), expected);
     }
 }
@@ -139,8 +172,16 @@ fn a_host_that_denies_setstat_gets_each_mode_when_the_file_is_created() {
     write_with(&sshd, "/kept", None, false).unwrap();
     write_with(&sshd, "/asked", Some(0o750), false).unwrap();
     write_with(&sshd, "/secret", None, true).unwrap();
-    assert_contains(write_with(&sshd, "/masked", Some(0o666), false).unwrap_err().cause, "cannot set the mode to 0666");
-    assert_eq!(files(&sshd), "asked 750 new\nkept 640 new\nplain 644 new\nsecret 600 new\n");
+    assert_contains(
+        write_with(&sshd, "/masked", Some(0o666), false)
+            .unwrap_err()
+            .cause,
+        "cannot set the mode to 0666",
+    );
+    assert_eq!(
+        files(&sshd),
+        "asked 750 new\nkept 640 new\nplain 644 new\nsecret 600 new\n"
+    );
 }
 
 #[test]
@@ -151,9 +192,15 @@ fn a_host_that_cannot_make_a_file_private_gets_no_secret() {
     for _ in 0..2 {
         write_with(&sshd, "/plain", None, false).unwrap();
     }
-    for (path, mode, is_secret) in [("/secret", None, true), ("/asked", Some(0o600), false), ("/private", None, false)]
-    {
-        assert_contains(write_with(&sshd, path, mode, is_secret).unwrap_err().cause, "would be open to others");
+    for (path, mode, is_secret) in [
+        ("/secret", None, true),
+        ("/asked", Some(0o600), false),
+        ("/private", None, false),
+    ] {
+        assert_contains(
+            write_with(&sshd, path, mode, is_secret).unwrap_err().cause,
+            "would be open to others",
+        );
     }
     assert_eq!(files(&sshd), "plain 644 new\nprivate 600 old\n");
 }

@@ -12,9 +12,15 @@ use crate::conformance::{bed_for, reach};
 fn agent_for(sshd: &Sshd) -> Result<(Daemon, Bed)> {
     let socket = sshd.path("agent.sock");
     let mut command = Command::new("ssh-agent");
-    command.arg("-Da").arg(&socket).envs([("SSH_ASKPASS", "false"), ("SSH_ASKPASS_REQUIRE", "force")]);
+    command
+        .arg("-Da")
+        .arg(&socket)
+        .envs([("SSH_ASKPASS", "false"), ("SSH_ASKPASS_REQUIRE", "force")]);
     let agent = Daemon::spawn(&mut command).until(|| socket.exists());
-    let bed = bed_for("file", &sshd.provider(&json!({ "private_key_path": null, "use_agent": true })))?;
+    let bed = bed_for(
+        "file",
+        &sshd.provider(&json!({ "private_key_path": null, "use_agent": true })),
+    )?;
     bed.set_var("content", "x").set_env("SSH_AUTH_SOCK", socket);
     Ok((agent, bed))
 }
@@ -32,7 +38,9 @@ fn connections(sshd: &Sshd) -> usize {
 fn a_connection_that_drops_during_login_is_retried() -> Result {
     let sshd = Sshd::prepare();
     // sshd runs this from the connection's own process, when it is offered a key.
-    sshd.shell("echo \"cd $PWD; mkdir dropped && kill -9 \\$PPID; cat authorized_keys\" >drop-once");
+    sshd.shell(
+        "echo \"cd $PWD; mkdir dropped && kill -9 \\$PPID; cat authorized_keys\" >drop-once",
+    );
     let config = format!(
         "AuthorizedKeysFile none\nAuthorizedKeysCommand /bin/sh {{folder}}/drop-once\nAuthorizedKeysCommandUser {}",
         sshd.user
@@ -42,7 +50,10 @@ fn a_connection_that_drops_during_login_is_retried() -> Result {
     assert_eq!(connections(&sshd), 2);
 
     sshd.shell("rmdir dropped");
-    assert_contains(reach(&sshd.provider(&json!({ "max_retries": 0 }))).unwrap_err(), "the SSH connection broke");
+    assert_contains(
+        reach(&sshd.provider(&json!({ "max_retries": 0 }))).unwrap_err(),
+        "the SSH connection broke",
+    );
 
     sshd.shell("rmdir dropped");
     let (_agent, bed) = agent_for(&sshd)?;
@@ -57,11 +68,23 @@ fn a_connection_that_drops_during_login_is_retried() -> Result {
 fn an_account_that_cannot_run_sftp_fails_at_once_with_the_cause() {
     let mut sshd = Sshd::prepare();
     for (config, cause) in [
-        ("ForceCommand echo Welcome; /usr/lib/openssh/sftp-server", "printed \"Welcome\""),
-        ("ForceCommand echo; /usr/lib/openssh/sftp-server", "printed \"\\n\""),
-        ("ForceCommand /usr/sbin/nologin", "printed \"This account is currently not available.\""),
+        (
+            "ForceCommand echo Welcome; /usr/lib/openssh/sftp-server",
+            "printed \"Welcome\"",
+        ),
+        (
+            "ForceCommand echo; /usr/lib/openssh/sftp-server",
+            "printed \"\\n\"",
+        ),
+        (
+            "ForceCommand /usr/sbin/nologin",
+            "printed \"This account is currently not available.\"",
+        ),
         ("ForceCommand false", "ended with status 1"),
-        ("Subsystem sftp {folder}/missing", "sftp-server was not found"),
+        (
+            "Subsystem sftp {folder}/missing",
+            "sftp-server was not found",
+        ),
     ] {
         sshd = sshd.serve(config, "");
         assert_contains(reach(&sshd.provider(&json!({}))).unwrap_err(), cause);
@@ -74,7 +97,9 @@ fn an_account_that_cannot_run_sftp_fails_at_once_with_the_cause() {
 fn the_next_key_is_tried_when_the_agent_refuses_to_sign() -> Result {
     let sshd = Sshd::start();
     let (_agent, bed) = agent_for(&sshd)?;
-    sshd.shell("ssh-keygen -qN '' -t ed25519 -C guarded -f guarded; cat guarded.pub >>authorized_keys");
+    sshd.shell(
+        "ssh-keygen -qN '' -t ed25519 -C guarded -f guarded; cat guarded.pub >>authorized_keys",
+    );
     ssh_add(&sshd, "-c guarded");
     let refused = bed.step([]).failing().apply()?;
 
@@ -107,7 +132,10 @@ fn an_agent_with_more_keys_than_the_host_will_try_is_named() -> Result {
     let (_agent, bed) = agent_for(&sshd)?;
     sshd.shell("for name in 1 2 3 4 5 6 7; do ssh-keygen -qN '' -t ed25519 -f $name; done");
     ssh_add(&sshd, "1 2 3 4 5 6 7 client");
-    bed.step([]).failing().apply()?.assert_error("too many authentication failures");
+    bed.step([])
+        .failing()
+        .apply()?
+        .assert_error("too many authentication failures");
     assert_eq!(connections(&sshd), 1);
     Ok(())
 }
@@ -128,7 +156,9 @@ fn a_key_works_with_its_passphrase_or_its_format_is_named() {
          cp ecdsa-pem converted; ssh-keygen -p -a 2 -P sesame -N sesame -f converted",
     );
     let with = |name: &str, passphrase: Option<&str>| {
-        reach(&sshd.provider(&json!({ "private_key_path": sshd.path(name), "private_key_passphrase": passphrase })))
+        reach(&sshd.provider(
+            &json!({ "private_key_path": sshd.path(name), "private_key_passphrase": passphrase }),
+        ))
     };
     for (name, format) in [
         ("ecdsa-pem", "legacy PEM encryption"),

@@ -56,10 +56,20 @@ fn a_symbolic_link_is_listed_as_what_it_points_to() {
              ln -s ../elsewhere directory; ln -s directory/file file; ln -s nowhere broken; ln -s loop loop",
         );
         let remote = remote::connect(server.provider(&json!({}))).unwrap();
-        let listed = tokio::runtime::Runtime::new().unwrap().block_on(remote.list(&"/".parse().unwrap()));
-        let expected =
-            [("broken", false, None), ("directory", true, None), ("file", false, Some(4)), ("loop", false, None)]
-                .map(|(name, is_directory, size)| Member { name: name.to_owned(), is_directory, size });
+        let listed = tokio::runtime::Runtime::new()
+            .unwrap()
+            .block_on(remote.list(&"/".parse().unwrap()));
+        let expected = [
+            ("broken", false, None),
+            ("directory", true, None),
+            ("file", false, Some(4)),
+            ("loop", false, None),
+        ]
+        .map(|(name, is_directory, size)| Member {
+            name: name.to_owned(),
+            is_directory,
+            size,
+        });
         assert_eq!(listed.unwrap().unwrap(), expected);
     }
 }

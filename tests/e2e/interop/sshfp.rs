@@ -22,7 +22,13 @@ fn knot(sshd: &Sshd, zone: &str, signs: bool) -> (Daemon, String) {
     fs::write(sshd.path("knot.conf"), config).unwrap();
     let daemon = Daemon::spawn(system("knotd").arg("-c").arg(sshd.path("knot.conf")));
     (
-        daemon.until_logged(if signs { "zone file updated" } else { "loaded, serial" }).until_listening(port),
+        daemon
+            .until_logged(if signs {
+                "zone file updated"
+            } else {
+                "loaded, serial"
+            })
+            .until_listening(port),
         format!("127.0.0.1:{port}"),
     )
 }
@@ -31,15 +37,23 @@ fn knot(sshd: &Sshd, zone: &str, signs: bool) -> (Daemon, String) {
 fn lossy_relay(server: String, is_lossy: &Arc<AtomicBool>) -> String {
     const SSHFP_QUESTION: &[u8] = b"test\0\0\x2c";
     let [front, back] = [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
-    front.set_read_timeout(Some(Duration::from_millis(100))).unwrap();
+    front
+        .set_read_timeout(Some(Duration::from_millis(100)))
+        .unwrap();
     let address = front.local_addr().unwrap().to_string();
     let is_lossy = Arc::downgrade(is_lossy);
     std::thread::spawn(move || {
         let mut packet = [0; 4096];
         while let Some(is_lossy) = is_lossy.upgrade() {
-            let Ok((length, client)) = front.recv_from(&mut packet) else { continue };
+            let Ok((length, client)) = front.recv_from(&mut packet) else {
+                continue;
+            };
             let query = &packet[..length];
-            if is_lossy.load(Relaxed) && query.windows(SSHFP_QUESTION.len()).any(|it| it == SSHFP_QUESTION) {
+            if is_lossy.load(Relaxed)
+                && query
+                    .windows(SSHFP_QUESTION.len())
+                    .any(|it| it == SSHFP_QUESTION)
+            {
                 continue;
             }
             back.send_to(query, &server).unwrap();
@@ -60,7 +74,10 @@ fn a_query_that_times_out_is_a_temporary_failure_and_vouches_for_nothing() {
          } >signed.zone",
     );
     let (_knot, server) = knot(&sshd, "signed.zone", true);
-    let anchor = run(system("keymgr").arg("-c").arg(sshd.path("knot.conf")).args(["example.test", "dnskey"]));
+    let anchor = run(system("keymgr")
+        .arg("-c")
+        .arg(sshd.path("knot.conf"))
+        .args(["example.test", "dnskey"]));
     let is_lossy = Arc::new(AtomicBool::new(true));
     let relay = lossy_relay(server, &is_lossy);
     let pinned_to = |key: Option<&str>| {
@@ -97,7 +114,10 @@ fn only_records_that_dnssec_validates_vouch_for_a_key() {
          } >signed.zone; cp signed.zone unsigned.zone",
     );
     let (signing, signed) = knot(&sshd, "signed.zone", true);
-    let anchor = run(system("keymgr").arg("-c").arg(sshd.path("knot.conf")).args(["example.test", "dnskey"]));
+    let anchor = run(system("keymgr")
+        .arg("-c")
+        .arg(sshd.path("knot.conf"))
+        .args(["example.test", "dnskey"]));
     let ask = |host: &str, server: &str, anchor: &str, known_hosts: Option<String>| {
         let trust = json!({ "host": format!("{host}.example.test"), "host_key": null, "sshfp": true, "dns_server": server, "trust_anchor": anchor, "known_hosts": known_hosts });
         reach(&sshd.provider(&trust))
@@ -105,11 +125,26 @@ fn only_records_that_dnssec_validates_vouch_for_a_key() {
 
     ask("host", &signed, &anchor, None).unwrap();
     ask("alias", &signed, &anchor, None).unwrap();
-    assert_contains(ask("wrong", &signed, &anchor, None).unwrap_err(), "SSHFP records name other keys");
-    assert_contains(ask("weak", &signed, &anchor, None).unwrap_err(), "no record with SHA-256");
-    assert_contains(ask("none", &signed, &anchor, None).unwrap_err(), "No SSHFP record could be validated");
     assert_contains(
-        ask("host", &signed, &anchor, Some(format!("@revoked * {}", sshd.public("ecdsa")))).unwrap_err(),
+        ask("wrong", &signed, &anchor, None).unwrap_err(),
+        "SSHFP records name other keys",
+    );
+    assert_contains(
+        ask("weak", &signed, &anchor, None).unwrap_err(),
+        "no record with SHA-256",
+    );
+    assert_contains(
+        ask("none", &signed, &anchor, None).unwrap_err(),
+        "No SSHFP record could be validated",
+    );
+    assert_contains(
+        ask(
+            "host",
+            &signed,
+            &anchor,
+            Some(format!("@revoked * {}", sshd.public("ecdsa"))),
+        )
+        .unwrap_err(),
         "is revoked",
     );
     drop(signing);
@@ -125,15 +160,26 @@ fn only_records_that_dnssec_validates_vouch_for_a_key() {
             .to_uppercase()
     };
     assert_contains(&zone, &hash("client"));
-    fs::write(sshd.path("bogus.zone"), zone.replace(&hash("client"), &hash("ed25519"))).unwrap();
-    let ((_forger, bogus), (_plain, unsigned)) =
-        (knot(&sshd, "bogus.zone", false), knot(&sshd, "unsigned.zone", false));
+    fs::write(
+        sshd.path("bogus.zone"),
+        zone.replace(&hash("client"), &hash("ed25519")),
+    )
+    .unwrap();
+    let ((_forger, bogus), (_plain, unsigned)) = (
+        knot(&sshd, "bogus.zone", false),
+        knot(&sshd, "unsigned.zone", false),
+    );
     ask("host", &bogus, &anchor, None).unwrap();
 
     let other_anchor = "example.test. DNSKEY 257 3 15 AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAE=";
-    for (host, server, anchor) in
-        [("wrong", &bogus, &*anchor), ("host", &unsigned, &*anchor), ("host", &bogus, other_anchor)]
-    {
-        assert_contains(ask(host, server, anchor, None).unwrap_err(), "No SSHFP record could be validated");
+    for (host, server, anchor) in [
+        ("wrong", &bogus, &*anchor),
+        ("host", &unsigned, &*anchor),
+        ("host", &bogus, other_anchor),
+    ] {
+        assert_contains(
+            ask(host, server, anchor, None).unwrap_err(),
+            "No SSHFP record could be validated",
+        );
     }
 }

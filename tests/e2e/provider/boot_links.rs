@@ -16,7 +16,9 @@ every_cli!(
 );
 
 fn with_boot_listener(scenario: &str) -> Result<Bed> {
-    builder(scenario).server(|server| server.boot_listen("127.0.0.1:0")).start()
+    builder(scenario)
+        .server(|server| server.boot_listen("127.0.0.1:0"))
+        .start()
 }
 
 fn fetch(bed: &Bed, method: &str, state: &State) -> u16 {
@@ -30,17 +32,22 @@ fn fetch(bed: &Bed, method: &str, state: &State) -> u16 {
 
 fn a_spent_link_plans_nothing_and_a_destroyed_one_is_revoked() -> Result {
     let bed = with_boot_listener("boot-link")?;
-    bed.server().write("/hosts/a b.ign", r#"{"ignition": {"version": "3.3.0"}}"#)?;
+    bed.server()
+        .write("/hosts/a b.ign", r#"{"ignition": {"version": "3.3.0"}}"#)?;
     bed.apply([])?;
     let first = bed.state()?;
-    assert_eq!([(); 3].map(|()| fetch(&bed, "GET", &first)), [200, 200, 404]);
+    assert_eq!(
+        [(); 3].map(|()| fetch(&bed, "GET", &first)),
+        [200, 200, 404]
+    );
     bed.plan([("ttl", "60m")])?.assert_empty();
 
     bed.apply([("ttl", "1s")])?.assert_replaces(LINK);
     let brief = bed.state()?;
     eventually("it has expired", || fetch(&bed, "HEAD", &brief) == 404);
     bed.plan([("ttl", "1s")])?.assert_empty();
-    bed.plan([("ttl", "1s"), ("round", "2")])?.assert_replaces(LINK);
+    bed.plan([("ttl", "1s"), ("round", "2")])?
+        .assert_replaces(LINK);
 
     bed.apply([])?;
     let last = bed.state()?;
@@ -55,14 +62,27 @@ fn a_lease_outlasts_its_ttl_and_ends_with_the_apply() -> Result {
     bed.server().write("/secret", "for the machine")?;
     bed.apply([])?;
 
-    assert_eq!(fs::read_to_string(bed.path("../fetched"))?, "for the machine");
-    assert_eq!(Client::admin(bed.server().connection()).get("/.davkeep/links").text(), "[]\n");
+    assert_eq!(
+        fs::read_to_string(bed.path("../fetched"))?,
+        "for the machine"
+    );
+    assert_eq!(
+        Client::admin(bed.server().connection())
+            .get("/.davkeep/links")
+            .text(),
+        "[]\n"
+    );
     bed.assert_nowhere_stored(fs::read(bed.path("../token"))?);
     Ok(())
 }
 
 fn links(bed: &Bed) -> Vec<serde_json::Value> {
-    serde_json::from_str(&Client::admin(bed.server().connection()).get("/.davkeep/links").text()).unwrap()
+    serde_json::from_str(
+        &Client::admin(bed.server().connection())
+            .get("/.davkeep/links")
+            .text(),
+    )
+    .unwrap()
 }
 
 /// Starts an apply of the scenario `lease-held`, and waits until it holds its link.
@@ -87,15 +107,29 @@ fn a_lease_ends_with_an_apply_that_fails_or_is_interrupted() -> Result {
 }
 
 fn a_lease_outlasts_a_failed_renewal_and_its_loss_is_reported() -> Result {
-    let bed = builder("lease-held").server(|server| server.boot_listen("127.0.0.1:0")).intercept().start()?;
-    let renewals =
-        |status| bed.wire().requests().iter().filter(|it| it.method == "PATCH" && it.status == Some(status)).count();
-    bed.set_var("ttl", "9s").set_env("REMOTEFS_MAX_RETRIES", "0").wire().inject(Fault::status(503).on("PATCH"));
+    let bed = builder("lease-held")
+        .server(|server| server.boot_listen("127.0.0.1:0"))
+        .intercept()
+        .start()?;
+    let renewals = |status| {
+        bed.wire()
+            .requests()
+            .iter()
+            .filter(|it| it.method == "PATCH" && it.status == Some(status))
+            .count()
+    };
+    bed.set_var("ttl", "9s")
+        .set_env("REMOTEFS_MAX_RETRIES", "0")
+        .wire()
+        .inject(Fault::status(503).on("PATCH"));
     let running = hold(&bed)?;
     eventually("the link is renewed after all", || renewals(200) > 0);
 
     let path = format!("/.davkeep/links/{}", links(&bed)[0]["id"].as_str().unwrap());
-    assert_eq!(Client::admin(bed.server().connection()).status("DELETE", &path, &[]), 204);
+    assert_eq!(
+        Client::admin(bed.server().connection()).status("DELETE", &path, &[]),
+        204
+    );
     eventually("a renewal finds it gone", || renewals(404) > 0);
     bed.write("end", "0")?;
     running.wait()?.assert_error("has ended before the run");
@@ -103,31 +137,53 @@ fn a_lease_outlasts_a_failed_renewal_and_its_loss_is_reported() -> Result {
 }
 
 #[test]
-fn a_link_is_revoked_under_another_certificate_and_not_taken_for_revoked_on_another_server() -> Result {
+fn a_link_is_revoked_under_another_certificate_and_not_taken_for_revoked_on_another_server()
+-> Result {
     let bed = with_boot_listener("boot-link")?;
-    bed.server().write("/hosts/a b.ign", r#"{"ignition": {"version": "3.3.0"}}"#)?;
+    bed.server()
+        .write("/hosts/a b.ign", r#"{"ignition": {"version": "3.3.0"}}"#)?;
     bed.apply([])?;
     let state = bed.state()?;
 
     let other = davkeep::Server::builder().start()?;
-    let elsewhere =
-        other.connection().env().into_iter().fold(bed.step([]), |step, (name, value)| step.env(name, value));
-    elsewhere.failing().destroy()?.assert_error("cannot revoke the link: it was made on");
+    let elsewhere = other
+        .connection()
+        .env()
+        .into_iter()
+        .fold(bed.step([]), |step, (name, value)| step.env(name, value));
+    elsewhere
+        .failing()
+        .destroy()?
+        .assert_error("cannot revoke the link: it was made on");
     assert_eq!(fetch(&bed, "HEAD", &state), 200);
 
-    let issued =
-        davkeep::Certificates::open(&bed.path("../state"))?.issue("colleague", Duration::from_secs(600), None)?;
+    let issued = davkeep::Certificates::open(&bed.path("../state"))?.issue(
+        "colleague",
+        Duration::from_secs(600),
+        None,
+    )?;
     bed.write("colleague.crt", &issued.certificate)?;
     bed.write("colleague.key", issued.key.as_ref().unwrap())?;
-    bed.set_env("REMOTEFS_CERTIFICATE_PATH", "colleague.crt").set_env("REMOTEFS_PRIVATE_KEY_PATH", "colleague.key");
+    bed.set_env("REMOTEFS_CERTIFICATE_PATH", "colleague.crt")
+        .set_env("REMOTEFS_PRIVATE_KEY_PATH", "colleague.key");
     bed.destroy([])?;
     assert_eq!(fetch(&bed, "HEAD", &state), 404);
 
-    bed.set_env("REMOTEFS_CERTIFICATE_PATH", &bed.server().connection().client_cert);
-    bed.set_env("REMOTEFS_PRIVATE_KEY_PATH", &bed.server().connection().client_key).apply([])?;
+    bed.set_env(
+        "REMOTEFS_CERTIFICATE_PATH",
+        &bed.server().connection().client_cert,
+    );
+    bed.set_env(
+        "REMOTEFS_PRIVATE_KEY_PATH",
+        &bed.server().connection().client_key,
+    )
+    .apply([])?;
     bed.server().stop();
-    let elsewhere =
-        other.connection().env().into_iter().fold(bed.step([]), |step, (name, value)| step.env(name, value));
+    let elsewhere = other
+        .connection()
+        .env()
+        .into_iter()
+        .fold(bed.step([]), |step, (name, value)| step.env(name, value));
     elsewhere.destroy()?.assert_warning("has ended");
     Ok(())
 }
@@ -135,14 +191,22 @@ fn a_link_is_revoked_under_another_certificate_and_not_taken_for_revoked_on_anot
 #[test]
 fn the_provider_shows_why_a_config_was_refused() -> Result {
     let bed = with_boot_listener("file")?;
-    bed.set_var("path", "/a.ign").apply([("content", r#"{"ignition": {"version": "3.3.0"}}"#)])?;
-    bed.step([("content", "variant: fcos\nversion: 1.5.0\n")]).failing().apply()?.assert_error("it is Butane YAML");
+    bed.set_var("path", "/a.ign")
+        .apply([("content", r#"{"ignition": {"version": "3.3.0"}}"#)])?;
+    bed.step([("content", "variant: fcos\nversion: 1.5.0\n")])
+        .failing()
+        .apply()?
+        .assert_error("it is Butane YAML");
     assert!(bed.server().read_text("/a.ign")?.contains("3.3.0"));
     Ok(())
 }
 
 #[test]
 fn a_server_without_a_boot_listener_says_so() -> Result {
-    bed("boot-link")?.step([]).failing().apply()?.assert_error("--boot-listen");
+    bed("boot-link")?
+        .step([])
+        .failing()
+        .apply()?
+        .assert_error("--boot-listen");
     Ok(())
 }

@@ -14,7 +14,11 @@ use serde_json::{Value, json};
 
 fn assert_fails(bed: &Bed, webdav: Value, reason: &str) -> Result {
     let vars = [("content", "x"), ("provider_webdav", &*webdav.to_string())];
-    bed.step(vars).env("REMOTEFS_MAX_RETRIES", "1").failing().apply()?.assert_error(reason);
+    bed.step(vars)
+        .env("REMOTEFS_MAX_RETRIES", "1")
+        .failing()
+        .apply()?
+        .assert_error(reason);
     Ok(())
 }
 
@@ -24,20 +28,38 @@ fn each_fault_of_tls_names_its_cause_and_its_fix() -> Result {
     let (ours, theirs) = (bed.server().connection(), other.connection());
 
     for (webdav, reason) in [
-        (json!({ "ca_file_path": theirs.ca }), "unknown CA Set ca_file_path"),
+        (
+            json!({ "ca_file_path": theirs.ca }),
+            "unknown CA Set ca_file_path",
+        ),
         (
             json!({ "certificate_path": theirs.client_cert, "private_key_path": theirs.client_key }),
             "refused the client certificate Use one",
         ),
-        (json!({ "private_key_path": theirs.client_key }), "does not match the certificate; use the key"),
-        (json!({ "ca_file": ours.ca }), "For a file, use the one that ends in _path"),
-        (json!({ "private_key_path": "QUJD".repeat(60) }), "private_key_path seems to hold the text itself"),
-        (json!({ "certificate_path": "absent.crt" }), "cannot read certificate_path (absent.crt)"),
+        (
+            json!({ "private_key_path": theirs.client_key }),
+            "does not match the certificate; use the key",
+        ),
+        (
+            json!({ "ca_file": ours.ca }),
+            "For a file, use the one that ends in _path",
+        ),
+        (
+            json!({ "private_key_path": "QUJD".repeat(60) }),
+            "private_key_path seems to hold the text itself",
+        ),
+        (
+            json!({ "certificate_path": "absent.crt" }),
+            "cannot read certificate_path (absent.crt)",
+        ),
         (
             json!({ "authentication_method": "basic", "username": "a", "password": "b" }),
             "requires a client certificate",
         ),
-        (json!({ "authentication_method": "basic" }), "needs a username and a password"),
+        (
+            json!({ "authentication_method": "basic" }),
+            "needs a username and a password",
+        ),
     ] {
         assert_fails(&bed, webdav, reason)?;
     }
@@ -48,7 +70,12 @@ fn each_fault_of_tls_names_its_cause_and_its_fix() -> Result {
 fn an_expired_client_certificate_is_named() -> Result {
     let bed = bed("file")?;
     let settings = Server::builder().state(bed.path("state"));
-    drop(settings.clone().certificate_lifetime(Duration::from_secs(1)).start()?);
+    drop(
+        settings
+            .clone()
+            .certificate_lifetime(Duration::from_secs(1))
+            .start()?,
+    );
     fs::copy(bed.path("state/admin.crt"), bed.path("old.crt"))?;
     let expired_by = SystemTime::now() + Duration::from_secs(2);
     eventually("it has expired", || SystemTime::now() > expired_by);
@@ -60,13 +87,26 @@ fn an_expired_client_certificate_is_named() -> Result {
 
 #[test]
 fn an_expired_server_certificate_is_named() -> Result {
-    let (bed, mut params) = (bed("file")?, rcgen::CertificateParams::new(["127.0.0.1".to_owned()]).unwrap());
+    let (bed, mut params) = (
+        bed("file")?,
+        rcgen::CertificateParams::new(["127.0.0.1".to_owned()]).unwrap(),
+    );
     params.not_after = rcgen::date_time_ymd(2001, 1, 1);
     let key = rcgen::KeyPair::generate().unwrap();
-    bed.write("expired.pem", params.self_signed(&key).unwrap().pem() + &key.serialize_pem())?;
-    bed.write("davkeep.toml", "[tls]\ncertificate = \"expired.pem\"\nkey = \"expired.pem\"")?;
+    bed.write(
+        "expired.pem",
+        params.self_signed(&key).unwrap().pem() + &key.serialize_pem(),
+    )?;
+    bed.write(
+        "davkeep.toml",
+        "[tls]\ncertificate = \"expired.pem\"\nkey = \"expired.pem\"",
+    )?;
     let server = Server::builder().config(bed.path("davkeep.toml")).start()?;
-    assert_fails(&bed, json!({ "base_url": server.url() }), "the server's certificate has expired Renew it")
+    assert_fails(
+        &bed,
+        json!({ "base_url": server.url() }),
+        "the server's certificate has expired Renew it",
+    )
 }
 
 #[test]
@@ -75,12 +115,18 @@ fn pem_may_be_untidy_and_paths_may_start_at_home() -> Result {
     let connection = bed.server().connection();
     let untidy = |path| {
         Ok::<_, io::Error>(
-            format!("\u{feff}Subject: é\n\n{}\nthe end", fs::read_to_string(path)?).replace('\n', "\r\n"),
+            format!(
+                "\u{feff}Subject: é\n\n{}\nthe end",
+                fs::read_to_string(path)?
+            )
+            .replace('\n', "\r\n"),
         )
     };
     bed.write("client.key", untidy(&connection.client_key)?)?;
     let webdav = json!({ "ca_file": untidy(&connection.ca)?, "certificate": untidy(&connection.client_cert)?, "private_key_path": "~/client.key" });
-    bed.step([("content", "x"), ("provider_webdav", &*webdav.to_string())]).env("HOME", bed.path("")).apply()?;
+    bed.step([("content", "x"), ("provider_webdav", &*webdav.to_string())])
+        .env("HOME", bed.path(""))
+        .apply()?;
     assert!(bed.server().exists("/file"));
     Ok(())
 }
@@ -91,7 +137,11 @@ fn the_systems_roots_are_used_unless_a_ca_is_given() -> Result {
     bed.set_env("REMOTEFS_CA_FILE_PATH", "");
     assert_fails(&bed, json!({}), "unknown CA")?;
     bed.set_env("SSL_CERT_FILE", &bed.server().connection().ca);
-    assert_fails(&bed, json!({ "ca_file_path": other.connection().ca }), "unknown CA")?;
+    assert_fails(
+        &bed,
+        json!({ "ca_file_path": other.connection().ca }),
+        "unknown CA",
+    )?;
     bed.apply([("content", "x")]).map(drop)
 }
 
@@ -100,7 +150,8 @@ fn credentials_do_not_travel_over_plain_http() -> Result {
     let bed = bed("file")?;
     let (proxy, asked) = proxy(None)?;
     bed.set_env("HTTP_PROXY", proxy);
-    let mut webdav = json!({ "base_url": "http://files.example.test", "username": "a", "password": "b" });
+    let mut webdav =
+        json!({ "base_url": "http://files.example.test", "username": "a", "password": "b" });
     assert_fails(&bed, webdav.clone(), "refusing to send a password")?;
     assert_fails(
         &bed,
@@ -111,33 +162,57 @@ fn credentials_do_not_travel_over_plain_http() -> Result {
 
     webdav["allow_insecure_http"] = "true".into();
     assert_fails(&bed, webdav, "403 Forbidden")?;
-    assert_eq!(asked.try_recv().unwrap(), "PUT http://files.example.test/file HTTP/1.1");
+    assert_eq!(
+        asked.try_recv().unwrap(),
+        "PUT http://files.example.test/file HTTP/1.1"
+    );
     Ok(())
 }
 
 #[test]
 fn the_proxy_variables_are_obeyed_and_the_host_name_is_checked() -> Result {
-    let bed = builder("file").server(|it| it.url("https://files.example.test")).intercept().start()?;
+    let bed = builder("file")
+        .server(|it| it.url("https://files.example.test"))
+        .intercept()
+        .start()?;
     let (proxy, asked) = proxy(Some(bed.server().url().replace("https://", "")))?;
-    bed.set_env("HTTPS_PROXY", proxy).set_env("NO_PROXY", "127.0.0.1").apply([("content", "x")])?;
+    bed.set_env("HTTPS_PROXY", proxy)
+        .set_env("NO_PROXY", "127.0.0.1")
+        .apply([("content", "x")])?;
     assert!(asked.try_recv().is_err());
 
-    bed.step([("content", "y")]).env("REMOTEFS_BASE_URL", "https://files.example.test").apply()?;
-    assert_eq!(asked.try_recv().unwrap(), "CONNECT files.example.test:443 HTTP/1.1");
-    assert_fails(&bed, json!({ "base_url": "https://other.example.test" }), "is for another host name")
+    bed.step([("content", "y")])
+        .env("REMOTEFS_BASE_URL", "https://files.example.test")
+        .apply()?;
+    assert_eq!(
+        asked.try_recv().unwrap(),
+        "CONNECT files.example.test:443 HTTP/1.1"
+    );
+    assert_fails(
+        &bed,
+        json!({ "base_url": "https://other.example.test" }),
+        "is for another host name",
+    )
 }
 
 #[test]
 fn no_proxy_covers_addresses_and_run_exempts_its_own() -> Result {
     let bed = bed("file")?;
     let (proxy, asked) = proxy(None)?;
-    bed.set_env("HTTPS_PROXY", &proxy).set_env("NO_PROXY", "*").apply([("content", "x")])?;
+    bed.set_env("HTTPS_PROXY", &proxy)
+        .set_env("NO_PROXY", "*")
+        .apply([("content", "x")])?;
 
     let script = r#"echo "$NO_PROXY $no_proxy"; curl -fsS --cacert "$REMOTEFS_CA_FILE_PATH" \
         --cert "$REMOTEFS_CERTIFICATE_PATH" --key "$REMOTEFS_PRIVATE_KEY_PATH" "$REMOTEFS_BASE_URL/.davkeep/health""#;
     let mut davkeep = Command::new(binary("davkeep"));
-    davkeep.args(["run", "--", "sh", "-ec", script]).env_remove("no_proxy").env_remove("https_proxy");
-    let said = run(davkeep.env("HTTPS_PROXY", &proxy).env("NO_PROXY", "example.test"));
+    davkeep
+        .args(["run", "--", "sh", "-ec", script])
+        .env_remove("no_proxy")
+        .env_remove("https_proxy");
+    let said = run(davkeep
+        .env("HTTPS_PROXY", &proxy)
+        .env("NO_PROXY", "example.test"));
     assert_contains(said, "example.test,127.0.0.1 example.test,127.0.0.1\n");
     assert!(asked.try_recv().is_err());
     Ok(())
@@ -146,7 +221,10 @@ fn no_proxy_covers_addresses_and_run_exempts_its_own() -> Result {
 #[test]
 fn a_socks_proxy_is_used() -> Result {
     let bed = bed("file")?;
-    let (listener, target) = (TcpListener::bind("127.0.0.1:0")?, bed.server().url().replace("https://", ""));
+    let (listener, target) = (
+        TcpListener::bind("127.0.0.1:0")?,
+        bed.server().url().replace("https://", ""),
+    );
     bed.set_env("ALL_PROXY", format!("socks5://{}", listener.local_addr()?));
     let (tell, asked) = mpsc::channel();
     thread::spawn(move || {
@@ -175,20 +253,36 @@ fn a_self_signed_certificate_is_its_own_ca_if_its_name_and_dates_fit() -> Result
         params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
         change(&mut params);
         let key = rcgen::KeyPair::generate().unwrap();
-        bed.write(format!("{name}.crt"), params.self_signed(&key).unwrap().pem())?;
+        bed.write(
+            format!("{name}.crt"),
+            params.self_signed(&key).unwrap().pem(),
+        )?;
         bed.write(format!("{name}.key"), key.serialize_pem())?;
-        bed.write("davkeep.toml", format!("[tls]\ncertificate = \"{name}.crt\"\nkey = \"{name}.key\""))?;
+        bed.write(
+            "davkeep.toml",
+            format!("[tls]\ncertificate = \"{name}.crt\"\nkey = \"{name}.key\""),
+        )?;
         Ok(Server::builder().config(bed.path("davkeep.toml")).start()?)
     };
     let trusting = |name: &str, server: &Server| {
-        let Connection { url, client_cert, client_key, .. } = server.connection();
+        let Connection {
+            url,
+            client_cert,
+            client_key,
+            ..
+        } = server.connection();
         json!({ "base_url": url, "ca_file_path": format!("{name}.crt"), "certificate_path": client_cert, "private_key_path": client_key })
     };
-    let expired = serve("expired", |it| it.not_after = rcgen::date_time_ymd(2001, 1, 1))?;
+    let expired = serve("expired", |it| {
+        it.not_after = rcgen::date_time_ymd(2001, 1, 1)
+    })?;
     assert_fails(&bed, trusting("expired", &expired), "has expired")?;
     let good = serve("good", |_| {})?;
     assert_fails(&bed, trusting("expired", &good), "unknown CA")?;
-    bed.apply([("content", "x"), ("provider_webdav", &*trusting("good", &good).to_string())])?;
+    bed.apply([
+        ("content", "x"),
+        ("provider_webdav", &*trusting("good", &good).to_string()),
+    ])?;
     assert!(good.root().join("file").exists());
 
     let mut by_name = trusting("good", &good);
@@ -206,10 +300,17 @@ fn names_from_the_go_providers_examples_are_refused_with_the_right_one() -> Resu
         ("certificate_file", "certificate_path"),
         ("private_key_file", "private_key_path"),
     ] {
-        assert_fails(&bed, json!({ wrong: "a.pem" }), &format!("is called {right}"))?;
+        assert_fails(
+            &bed,
+            json!({ wrong: "a.pem" }),
+            &format!("is called {right}"),
+        )?;
     }
     let sftp = json!({ "host": "127.0.0.1", "basepath": "/srv" }).to_string();
-    bed.step([("sftp", &*sftp)]).failing().plan()?.assert_error("is called base_path");
+    bed.step([("sftp", &*sftp)])
+        .failing()
+        .plan()?
+        .assert_error("is called base_path");
     Ok(())
 }
 
@@ -231,10 +332,17 @@ fn proxy(target: Option<String>) -> io::Result<(String, mpsc::Receiver<String>)>
     let url = format!("http://{}", listener.local_addr()?);
     thread::spawn(move || {
         for mut client in listener.incoming().flatten() {
-            let head: Vec<String> =
-                BufReader::new(&client).lines().map_while(io::Result::ok).take_while(|it| !it.is_empty()).collect();
+            let head: Vec<String> = BufReader::new(&client)
+                .lines()
+                .map_while(io::Result::ok)
+                .take_while(|it| !it.is_empty())
+                .collect();
             let _ = tell.send(head[0].clone());
-            let status = if target.is_some() { "200 OK\r\n" } else { "403 Forbidden\r\nContent-Length: 0\r\n" };
+            let status = if target.is_some() {
+                "200 OK\r\n"
+            } else {
+                "403 Forbidden\r\nContent-Length: 0\r\n"
+            };
             write!(client, "HTTP/1.1 {status}\r\n")?;
             let Some(target) = &target else {
                 let _ = io::copy(&mut client, &mut io::sink());

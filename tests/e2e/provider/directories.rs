@@ -62,14 +62,24 @@ fn data_sources_store_what_they_read_and_the_ephemeral_file_does_not() -> Result
     bed.assert_nowhere_stored(b"a binary \xff secret");
 
     bed.server().write("/large", vec![b'x'; 17 << 20])?;
-    for (path, reason) in [("/absent", "there is no such file"), ("/in", "it is a directory"), ("/large", "16 MiB")] {
-        bed.step([("path", path)]).failing().plan()?.assert_error(reason);
+    for (path, reason) in [
+        ("/absent", "there is no such file"),
+        ("/in", "it is a directory"),
+        ("/large", "16 MiB"),
+    ] {
+        bed.step([("path", path)])
+            .failing()
+            .plan()?
+            .assert_error(reason);
     }
     Ok(())
 }
 
 fn one_generated_secret_reaches_every_host_and_no_state() -> Result {
-    let bed = bed(repository().join("examples/shared-secret").to_str().unwrap())?;
+    let bed = bed(repository()
+        .join("examples/shared-secret")
+        .to_str()
+        .unwrap())?;
     let hosts = |names: &[&str]| {
         json!(
             names

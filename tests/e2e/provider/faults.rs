@@ -32,19 +32,33 @@ fn survives(fault: &Fault) -> Result {
             (destroy, "DELETE", "", Some("2")),
         ] {
             let (before, text) = (content(&bed), text.repeat(2000));
-            let step = || bed.step(round.map(|round| ("round", round))).var("content", &text);
+            let step = || {
+                bed.step(round.map(|round| ("round", round)))
+                    .var("content", &text)
+            };
             let after = Some(text.clone()).filter(|text| !text.is_empty());
             bed.wire().inject(fault.clone().on(method));
-            let outcome = command(step().env("REMOTEFS_MAX_RETRIES", retries).may_fail().without_empty_plan_check())?;
-            assert!(outcome.requests().iter().any(|request| request.faulted), "{outcome}");
+            let outcome = command(
+                step()
+                    .env("REMOTEFS_MAX_RETRIES", retries)
+                    .may_fail()
+                    .without_empty_plan_check(),
+            )?;
+            assert!(
+                outcome.requests().iter().any(|request| request.faulted),
+                "{outcome}"
+            );
             assert_eq!(outcome.succeeded(), retries == "1", "{outcome}");
 
             if !outcome.succeeded() {
                 outcome.assert_error(&format!("{}/file: ", bed.server().url()));
                 // Terraform's replacement deletes first, so only that may leave no file.
-                let is_between =
-                    content(&bed).is_none() && outcome.action(IT) == Some(davkeep_testkit::Action::Replace);
-                assert!(is_between || [&before, &after].contains(&&content(&bed)), "{outcome}");
+                let is_between = content(&bed).is_none()
+                    && outcome.action(IT) == Some(davkeep_testkit::Action::Replace);
+                assert!(
+                    is_between || [&before, &after].contains(&&content(&bed)),
+                    "{outcome}"
+                );
                 if after.is_some() {
                     step().apply()?
                 } else {
@@ -52,7 +66,10 @@ fn survives(fault: &Fault) -> Result {
                 };
             }
             assert!(content(&bed) == after, "{outcome}");
-            assert_eq!(names(bed.server().path("/")).len(), usize::from(after.is_some()));
+            assert_eq!(
+                names(bed.server().path("/")).len(),
+                usize::from(after.is_some())
+            );
         }
     }
     Ok(())
@@ -86,7 +103,9 @@ fn a_restart_of_the_server_is_survived() -> Result {
 fn an_apply_that_is_killed_after_its_write_converges() -> Result {
     let bed = builder("file").intercept().start()?;
     for edition in ["1", "2"] {
-        bed.set_var("edition", edition).wire().inject(Fault::delayed_reply(Duration::from_secs(600)).on("PUT"));
+        bed.set_var("edition", edition)
+            .wire()
+            .inject(Fault::delayed_reply(Duration::from_secs(600)).on("PUT"));
         let running = bed.step([("content", "never recorded")]).start_apply()?;
         bed.wire().wait_for_fault()?;
         assert_eq!(running.kill()?.code, None);

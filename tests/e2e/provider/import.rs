@@ -21,16 +21,26 @@ every_cli!(
 fn populated() -> Result<Bed> {
     let bed = builder("import").intercept().start()?;
     bed.set_var("url", bed.server().url());
-    for (path, content) in [("/conf/the secret", SECRET), ("/conf/same", "as configured"), ("/conf/other", "older")] {
+    for (path, content) in [
+        ("/conf/the secret", SECRET),
+        ("/conf/same", "as configured"),
+        ("/conf/other", "older"),
+    ] {
         bed.server().write(path, content)?;
     }
     Ok(bed)
 }
 
 fn assert_adopted(bed: &Bed) -> Result {
-    bed.apply([])?.assert_updates("remotefs_file.secret").assert_updates("remotefs_file.same").assert_sent("PUT", 1);
+    bed.apply([])?
+        .assert_updates("remotefs_file.secret")
+        .assert_updates("remotefs_file.same")
+        .assert_sent("PUT", 1);
     assert_eq!(
-        [bed.server().read_text("/conf/the secret")?, bed.server().read_text("/conf/other")?],
+        [
+            bed.server().read_text("/conf/the secret")?,
+            bed.server().read_text("/conf/other")?
+        ],
         [SECRET, "as configured"]
     );
     bed.assert_nowhere_stored(Secret::from(SECRET).with_digests());
@@ -42,7 +52,10 @@ fn assert_adopted(bed: &Bed) -> Result {
 fn the_import_command_adopts_files_and_never_rotates_a_secret() -> Result {
     let bed = populated()?;
     bed.step([]).import("remotefs_directory.conf", "/conf")?;
-    bed.step([]).import("remotefs_file.secret", &format!("{}/conf/the%20secret", bed.server().url()))?;
+    bed.step([]).import(
+        "remotefs_file.secret",
+        &format!("{}/conf/the%20secret", bed.server().url()),
+    )?;
     bed.step([]).import("remotefs_file.same", "/conf/same")?;
     bed.step([]).import("remotefs_file.other", "conf/other")?;
     assert_adopted(&bed)
@@ -68,19 +81,33 @@ fn the_identity_follows_the_salt() -> Result {
     let url = format!("{}/file", bed.server().url());
     for (vars, salt) in [(vec![], ""), (vec![("salt", SALT)], SALT)] {
         bed.set_var("content", "x").apply(vars)?;
-        assert_eq!(bed.state()?.resources[IT].identity, json!({ "url": url, "hash_salt": salt }));
+        assert_eq!(
+            bed.state()?.resources[IT].identity,
+            json!({ "url": url, "hash_salt": salt })
+        );
     }
     Ok(())
 }
 
 fn an_import_of_the_wrong_thing_changes_nothing() -> Result {
     let bed = bed("file")?;
-    bed.set_var("content", "ours").server().write("/folder/stranger", "theirs")?;
-    bed.step([]).failing().import(IT, "/absent")?.assert_error("non-existent");
-    bed.step([]).failing().import(IT, "/folder")?.assert_error("it is a directory");
+    bed.set_var("content", "ours")
+        .server()
+        .write("/folder/stranger", "theirs")?;
+    bed.step([])
+        .failing()
+        .import(IT, "/absent")?
+        .assert_error("non-existent");
+    bed.step([])
+        .failing()
+        .import(IT, "/folder")?
+        .assert_error("it is a directory");
 
     bed.step([]).import(IT, "/folder/stranger")?;
-    bed.step([]).failing().apply()?.assert_error("the configuration names another place");
+    bed.step([])
+        .failing()
+        .apply()?
+        .assert_error("the configuration names another place");
     assert_eq!(bed.server().read_text("/folder/stranger")?, "theirs");
     Ok(())
 }
@@ -89,11 +116,18 @@ fn a_url_on_another_endpoint_is_imported_with_its_credentials() -> Result {
     let (bed, other) = (bed("file")?, davkeep::Server::builder().start()?);
     fs::create_dir(other.root().join("base"))?;
     fs::write(other.root().join("base/file"), SECRET)?;
-    bed.set_var("credentials", json!({ "other": super::endpoints::credentials(other.connection()) }).to_string());
-    bed.set_var("webdav", json!({ "base_url": format!("{}/base", other.url()), "credentials": "other" }).to_string());
+    bed.set_var(
+        "credentials",
+        json!({ "other": super::endpoints::credentials(other.connection()) }).to_string(),
+    );
+    bed.set_var(
+        "webdav",
+        json!({ "base_url": format!("{}/base", other.url()), "credentials": "other" }).to_string(),
+    );
 
     bed.set_var("content", "a new one").set_var("edition", "1");
-    bed.step([]).import(IT, &format!("{}/base/file#other", other.url()))?;
+    bed.step([])
+        .import(IT, &format!("{}/base/file#other", other.url()))?;
     bed.apply([])?.assert_updates(IT);
     assert_eq!(fs::read_to_string(other.root().join("base/file"))?, SECRET);
     Ok(())
@@ -101,16 +135,33 @@ fn a_url_on_another_endpoint_is_imported_with_its_credentials() -> Result {
 
 fn the_go_providers_state_plans_nothing_and_still_notices_changes() -> Result {
     let bed = builder("migration").intercept().without_init().start()?;
-    fs::rename(bed.path("go-provider-0.0.3.json"), bed.path("terraform.tfstate"))?;
+    fs::rename(
+        bed.path("go-provider-0.0.3.json"),
+        bed.path("terraform.tfstate"),
+    )?;
     for name in ["plain", "salted", "kept"] {
-        bed.server().write(&format!("/conf/{name}.txt"), "hello\n")?;
+        bed.server()
+            .write(&format!("/conf/{name}.txt"), "hello\n")?;
     }
-    let sources = ["registry.terraform.io/x-cli/remotefs", "terraform.local/davkeep/remotefs"];
-    bed.run(["state", "replace-provider", "-auto-approve"].into_iter().chain(sources))?;
+    let sources = [
+        "registry.terraform.io/x-cli/remotefs",
+        "terraform.local/davkeep/remotefs",
+    ];
+    bed.run(
+        ["state", "replace-provider", "-auto-approve"]
+            .into_iter()
+            .chain(sources),
+    )?;
     bed.run(["init"])?;
 
-    bed.apply([])?.assert_empty().assert_sent_no("PUT").assert_no_warnings();
-    assert_contains(&bed.state()?.resources["remotefs_file.kept"].private, "$argon2id$");
+    bed.apply([])?
+        .assert_empty()
+        .assert_sent_no("PUT")
+        .assert_no_warnings();
+    assert_contains(
+        &bed.state()?.resources["remotefs_file.kept"].private,
+        "$argon2id$",
+    );
 
     let changed = bed.apply([("content", "goodbye\n")])?;
     changed

@@ -20,7 +20,9 @@ fn an_installed_provider_is_found_without_any_configuration() -> Result {
     let home = tempfile::tempdir()?;
     run(provider().arg("install").env("HOME", home.path()));
 
-    bed.set_env("HOME", home.path()).set_env("TF_CLI_CONFIG_FILE", "").run(["init"])?;
+    bed.set_env("HOME", home.path())
+        .set_env("TF_CLI_CONFIG_FILE", "")
+        .run(["init"])?;
     bed.apply([("content", "hello")])?;
     assert_eq!(bed.server().read_text("/file")?, "hello");
     Ok(())
@@ -30,7 +32,10 @@ fn the_plugin_starts_with_a_long_tmpdir_and_without_tls() -> Result {
     let bed = bed("file")?;
     let long = bed.path("a".repeat(150));
     fs::create_dir(&long)?;
-    bed.step([("content", "hello")]).env("TMPDIR", long).env("TF_DISABLE_PLUGIN_TLS", "1").apply()?;
+    bed.step([("content", "hello")])
+        .env("TMPDIR", long)
+        .env("TF_DISABLE_PLUGIN_TLS", "1")
+        .apply()?;
     assert_eq!(bed.server().read_text("/file")?, "hello");
     Ok(())
 }
@@ -38,20 +43,36 @@ fn the_plugin_starts_with_a_long_tmpdir_and_without_tls() -> Result {
 #[test]
 fn replacing_another_build_needs_force() {
     let mirror = tempfile::tempdir().unwrap();
-    let install =
-        |flags: &[&str]| provider().args(["install", "--dir"]).arg(mirror.path()).args(flags).output().unwrap();
+    let install = |flags: &[&str]| {
+        provider()
+            .args(["install", "--dir"])
+            .arg(mirror.path())
+            .args(flags)
+            .output()
+            .unwrap()
+    };
     let said = String::from_utf8(install(&[]).stdout).unwrap();
-    let installed = said.lines().next().unwrap().strip_prefix("Installed ").unwrap();
+    let installed = said
+        .lines()
+        .next()
+        .unwrap()
+        .strip_prefix("Installed ")
+        .unwrap();
     assert_contains(install(&[]).stdout, "Already installed");
 
     fs::write(installed, "another build").unwrap();
     assert_contains(install(&[]).stderr, "--force");
     assert_eq!(fs::read(installed).unwrap(), b"another build");
     assert_contains(install(&["--force"]).stdout, ".terraform.lock.hcl");
-    assert!(fs::read(installed).unwrap() == fs::read(binary("terraform-provider-remotefs")).unwrap());
+    assert!(
+        fs::read(installed).unwrap() == fs::read(binary("terraform-provider-remotefs")).unwrap()
+    );
 }
 
 #[test]
 fn a_person_who_runs_it_gets_help() {
-    assert_contains(provider().output().unwrap().stderr, "terraform-provider-remotefs install");
+    assert_contains(
+        provider().output().unwrap().stderr,
+        "terraform-provider-remotefs install",
+    );
 }

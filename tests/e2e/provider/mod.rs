@@ -16,4 +16,6 @@ mod secrets;
 /// The resource of the scenario `file` and of its variations.
 pub(crate) const IT: &str = "remotefs_file.it";
 pub(crate) const SALT: &str = "000102030405060708090a0b0c0d0e0f";
-pub(crate) const AWKWARD: [&str; 9] = ["a b", "a#b", "a?b=c", "100%", "%41", "a+b&c;d", "clé", "🔑", "<'\">"];
+pub(crate) const AWKWARD: [&str; 9] = [
+    "a b", "a#b", "a?b=c", "100%", "%41", "a+b&c;d", "clé", "🔑", "<'\">",
+];

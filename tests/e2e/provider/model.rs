@@ -59,7 +59,8 @@ struct Expected {
 
 impl Model {
     fn apply(&mut self, outage: bool) -> Expected {
-        self.state.take_if(|(applied, _)| !self.host.contains_key(applied["path"]));
+        self.state
+            .take_if(|(applied, _)| !self.host.contains_key(applied["path"]));
         let (mut action, mut writes, mut warns_of_drift) = (Some(Action::Create), true, false);
         if let Some((applied, written)) = self.state.clone() {
             let changed = |name: &str| applied.get(name) != self.config.get(name);
@@ -74,7 +75,8 @@ impl Model {
                     self.host.remove(applied["path"]);
                 }
             } else {
-                writes = changed("edition") || (!pinned && (drifted || self.config["content"] != written));
+                writes = changed("edition")
+                    || (!pinned && (drifted || self.config["content"] != written));
                 action = (writes || changed("salt") || changed("keep")).then_some(Action::Update);
                 warns_of_drift = drifted && !writes;
                 if !writes {
@@ -83,10 +85,15 @@ impl Model {
             }
         }
         if writes && !outage {
-            self.host.insert(self.config["path"], self.config["content"]);
+            self.host
+                .insert(self.config["path"], self.config["content"]);
             self.state = Some((self.config.clone(), self.config["content"]));
         }
-        Expected { action, writes, warns_of_drift }
+        Expected {
+            action,
+            writes,
+            warns_of_drift,
+        }
     }
 }
 
@@ -122,8 +129,17 @@ fn events() -> impl Strategy<Value = Event> {
 fn interrupt(bed: &Bed, model: &Model, milliseconds: u64) -> Result {
     let running = bed.step(model.config.clone()).start_apply()?;
     let record = bed.path("../record");
-    let output = record.join(names(&record).iter().rfind(|name| name.ends_with(".stdout")).unwrap());
-    eventually("the plan is made", || fs::read_to_string(&output).unwrap().contains("change_summary"));
+    let output = record.join(
+        names(&record)
+            .iter()
+            .rfind(|name| name.ends_with(".stdout"))
+            .unwrap(),
+    );
+    eventually("the plan is made", || {
+        fs::read_to_string(&output)
+            .unwrap()
+            .contains("change_summary")
+    });
     std::thread::sleep(Duration::from_millis(milliseconds));
     running.interrupt().map(drop)
 }
@@ -132,13 +148,24 @@ fn interrupt(bed: &Bed, model: &Model, milliseconds: u64) -> Result {
 fn replay(cli: Cli, protocol: Protocol, history: Vec<Vec<Event>>) -> Result {
     let bed = builder("file").cli(cli).intercept().start()?;
     let sshd = (protocol == Protocol::Sftp).then(Sshd::start);
-    let root = sshd.as_ref().map_or(bed.server().path("/"), |sshd| sshd.path("root"));
-    ENDPOINTS.iter().try_for_each(|name| fs::create_dir(root.join(name)))?;
+    let root = sshd
+        .as_ref()
+        .map_or(bed.server().path("/"), |sshd| sshd.path("root"));
+    ENDPOINTS
+        .iter()
+        .try_for_each(|name| fs::create_dir(root.join(name)))?;
     fs::remove_file(bed.path("provider.tf"))?;
     let config = [("path", "/a"), ("content", "one")].into();
-    let mut model = Model { config, endpoint: ENDPOINTS[0], ..Model::default() };
+    let mut model = Model {
+        config,
+        endpoint: ENDPOINTS[0],
+        ..Model::default()
+    };
     for batch in history {
-        let path = model.state.as_ref().map_or(model.config["path"], |(applied, _)| applied["path"]);
+        let path = model
+            .state
+            .as_ref()
+            .map_or(model.config["path"], |(applied, _)| applied["path"]);
         let (mut outage, mut ctrl_c) = (false, None);
         for event in batch {
             let file = root.join(model.endpoint).join(&path[1..]);
@@ -149,7 +176,10 @@ fn replay(cli: Cli, protocol: Protocol, history: Vec<Vec<Event>>) -> Result {
                     fs::write(file, content)?;
                     model.host.insert(path, content);
                 }
-                Event::RemoteDelete => model.host.remove(path).map_or(Ok(()), |_| fs::remove_file(file))?,
+                Event::RemoteDelete => model
+                    .host
+                    .remove(path)
+                    .map_or(Ok(()), |_| fs::remove_file(file))?,
                 Event::Hiccup(fault) if !outage => drop(bed.wire().inject(fault)),
                 Event::Outage if protocol == Protocol::Webdav => {
                     outage = true;
@@ -166,13 +196,27 @@ fn replay(cli: Cli, protocol: Protocol, history: Vec<Vec<Event>>) -> Result {
         }
         let provider = match &sshd {
             Some(sshd) => sshd.provider(&json!({ "base_path": root.join(model.endpoint) })),
-            None => json!({ "webdav": { "base_url": format!("{}/{}", bed.server().url(), model.endpoint) } }),
+            None => {
+                json!({ "webdav": { "base_url": format!("{}/{}", bed.server().url(), model.endpoint) } })
+            }
         };
-        bed.write("provider.tf.json", json!({ "provider": { "remotefs": provider } }).to_string())?;
+        bed.write(
+            "provider.tf.json",
+            json!({ "provider": { "remotefs": provider } }).to_string(),
+        )?;
 
-        let revision =
-            || -> Result<_> { Ok(bed.state()?.resources.get(IT).map(|it| it.attributes["revision"].clone())) };
-        let before = if bed.path("terraform.tfstate").exists() { revision()? } else { None };
+        let revision = || -> Result<_> {
+            Ok(bed
+                .state()?
+                .resources
+                .get(IT)
+                .map(|it| it.attributes["revision"].clone()))
+        };
+        let before = if bed.path("terraform.tfstate").exists() {
+            revision()?
+        } else {
+            None
+        };
         let expected = model.apply(outage);
         let step = bed.step(model.config.clone());
         let outcome = match ctrl_c.filter(|_| !outage) {
@@ -183,24 +227,43 @@ fn replay(cli: Cli, protocol: Protocol, history: Vec<Vec<Event>>) -> Result {
             None => {
                 let outcome = step.may_fail().without_empty_plan_check().apply()?;
                 outcome.assert_action(IT, expected.action);
-                let warns_of_drift = outcome.diagnostics.iter().any(|it| it.summary.contains("changed outside"));
+                let warns_of_drift = outcome
+                    .diagnostics
+                    .iter()
+                    .any(|it| it.summary.contains("changed outside"));
                 assert_eq!(warns_of_drift, expected.warns_of_drift, "{outcome}");
                 outcome
             }
         };
         bed.wire().heal();
 
-        assert_eq!(outcome.succeeded(), !(outage && expected.writes), "{outcome}");
+        assert_eq!(
+            outcome.succeeded(),
+            !(outage && expected.writes),
+            "{outcome}"
+        );
         if outcome.succeeded() && ctrl_c.is_none() {
             assert_eq!(revision()? != before, expected.writes, "{outcome}");
         }
         for endpoint in ENDPOINTS {
             let folder = root.join(endpoint);
-            let read = |name: String| (format!("/{name}"), fs::read_to_string(folder.join(name)).unwrap());
-            let files = if endpoint == model.endpoint { &model.host } else { &model.other_host };
+            let read = |name: String| {
+                (
+                    format!("/{name}"),
+                    fs::read_to_string(folder.join(name)).unwrap(),
+                )
+            };
+            let files = if endpoint == model.endpoint {
+                &model.host
+            } else {
+                &model.other_host
+            };
             assert_eq!(
                 names(&folder).into_iter().map(read).collect::<Vec<_>>(),
-                files.iter().map(|(path, content)| (path.to_string(), content.to_string())).collect::<Vec<_>>(),
+                files
+                    .iter()
+                    .map(|(path, content)| (path.to_string(), content.to_string()))
+                    .collect::<Vec<_>>(),
                 "{outcome}"
             );
         }
@@ -209,9 +272,13 @@ fn replay(cli: Cli, protocol: Protocol, history: Vec<Vec<Event>>) -> Result {
 }
 
 fn explore(cli: Cli, protocol: Protocol, offset: u64) {
-    let setting =
-        |name: &str, default: u64| std::env::var(name).map_or(default, |text| text.parse().expect("it is a number"));
-    let (cases, rng_seed) = (setting("DAVKEEP_CASES", 3) as u32, RngSeed::Fixed(setting("DAVKEEP_SEED", 1) + offset));
+    let setting = |name: &str, default: u64| {
+        std::env::var(name).map_or(default, |text| text.parse().expect("it is a number"))
+    };
+    let (cases, rng_seed) = (
+        setting("DAVKEEP_CASES", 3) as u32,
+        RngSeed::Fixed(setting("DAVKEEP_SEED", 1) + offset),
+    );
     let mut runner = TestRunner::new(Config {
         cases,
         rng_seed,
@@ -221,7 +288,8 @@ fn explore(cli: Cli, protocol: Protocol, offset: u64) {
     });
     let histories = prop::collection::vec(prop::collection::vec(events(), 0..4), 8..14);
     if let Err(failure) = runner.run(&histories, |history| {
-        replay(cli.clone(), protocol, history).map_err(|error| TestCaseError::fail(error.to_string()))
+        replay(cli.clone(), protocol, history)
+            .map_err(|error| TestCaseError::fail(error.to_string()))
     }) {
         panic!("{failure}");
     }

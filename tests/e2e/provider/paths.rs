@@ -6,7 +6,10 @@ use serde_json::json;
 
 use super::AWKWARD;
 
-every_cli!(awkward_names_arrive_as_typed, validate_points_at_each_bad_attribute);
+every_cli!(
+    awkward_names_arrive_as_typed,
+    validate_points_at_each_bad_attribute
+);
 
 fn awkward_names_arrive_as_typed() -> Result {
     let bed = bed("many")?;
@@ -19,14 +22,21 @@ fn awkward_names_arrive_as_typed() -> Result {
         )
     };
     let base = format!("{}/the%20base", bed.server().url());
-    bed.set_env("REMOTEFS_BASE_URL", &base).apply([("paths", &*paths("/").to_string())])?;
+    bed.set_env("REMOTEFS_BASE_URL", &base)
+        .apply([("paths", &*paths("/").to_string())])?;
     for name in AWKWARD {
-        assert_eq!(bed.server().read_text(&format!("/the base/{name}/{name}"))?, name);
+        assert_eq!(
+            bed.server()
+                .read_text(&format!("/the base/{name}/{name}"))?,
+            name
+        );
     }
 
     bed.set_env("REMOTEFS_BASE_URL", base.replace("/the%20", "//the ") + "/");
-    bed.plan([("paths", &*paths("").to_string())])?.assert_empty();
-    bed.plan([("paths", &*paths("//./").to_string())])?.assert_empty();
+    bed.plan([("paths", &*paths("").to_string())])?
+        .assert_empty();
+    bed.plan([("paths", &*paths("//./").to_string())])?
+        .assert_empty();
     Ok(())
 }
 
@@ -38,13 +48,24 @@ fn validate_points_at_each_bad_attribute() -> Result {
         ("remotefs_file.control", "path =", "control character"),
         ("remotefs_file.root", "path =", "below the endpoint's base"),
         ("remotefs_file.salt", "hash_salt =", "32 hex digits"),
-        ("remotefs_file.base64", "inline_content_base64 =", "standard base64"),
+        (
+            "remotefs_file.base64",
+            "inline_content_base64 =",
+            "standard base64",
+        ),
         ("remotefs_file.two", "file_content", "one source"),
         ("remotefs_directory.mode", "permissions =", "octal"),
         ("remotefs_file.password", "password =", "credentials = {"),
-        ("remotefs_file.url", "base_url =", "may not hold credentials"),
+        (
+            "remotefs_file.url",
+            "base_url =",
+            "may not hold credentials",
+        ),
     ] {
-        let found = outcome.diagnostics.iter().find(|it| it.address.as_deref() == Some(resource));
+        let found = outcome
+            .diagnostics
+            .iter()
+            .find(|it| it.address.as_deref() == Some(resource));
         let found = found.unwrap_or_else(|| panic!("{resource} passed:\n{outcome}"));
         // Older CLIs cannot point into an object.
         let is_nested = matches!(line, "password =" | "base_url =");
@@ -59,14 +80,23 @@ fn validate_points_at_each_bad_attribute() -> Result {
 #[test]
 fn a_tilde_and_a_decomposed_accent_are_named() -> Result {
     let bed = bed("file")?;
-    bed.plan([("content", "x"), ("path", "~/x")])?.assert_warning("does not stand for the home directory");
+    bed.plan([("content", "x"), ("path", "~/x")])?
+        .assert_warning("does not stand for the home directory");
     let sftp = json!({ "host": "127.0.0.1", "base_path": "~/app" }).to_string();
-    bed.plan([("content", "x"), ("sftp", &*sftp)])?.assert_warning("does not stand for the home directory");
+    bed.plan([("content", "x"), ("sftp", &*sftp)])?
+        .assert_warning("does not stand for the home directory");
 
     bed.write("cle\u{301}", "x")?;
-    bed.step([("local_file", "cle\u{301}")]).failing().apply()?.assert_error("decomposed");
+    bed.step([("local_file", "cle\u{301}")])
+        .failing()
+        .apply()?
+        .assert_error("decomposed");
     let readers = davkeep_tests::bed("readers")?;
     readers.server().write("/cle\u{301}", "x")?;
-    readers.step([("path", "/cle\u{301}")]).failing().plan()?.assert_error("decomposed");
+    readers
+        .step([("path", "/cle\u{301}")])
+        .failing()
+        .plan()?
+        .assert_error("decomposed");
     Ok(())
 }

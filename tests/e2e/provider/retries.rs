@@ -19,40 +19,67 @@ fn intercepted() -> Result<Bed> {
 fn an_upload_has_its_length_and_digest_and_a_refresh_moves_no_body() -> Result {
     let bed = intercepted()?;
     let upload = bed.apply([])?.requests()[0].clone();
-    assert_eq!((upload.header("content-length"), upload.header("transfer-encoding")), (Some("6"), None));
-    assert!(
-        upload.header("content-digest").unwrap().starts_with("sha-256=:WJG1tSLV3whtD/CxEPvZ0hu0/HFjrzTQgoai6Eb2vgM=:")
+    assert_eq!(
+        (
+            upload.header("content-length"),
+            upload.header("transfer-encoding")
+        ),
+        (Some("6"), None)
     );
-    bed.plan([])?.assert_empty().assert_sent("GET", 1).assert_moved_no_body();
+    assert!(
+        upload
+            .header("content-digest")
+            .unwrap()
+            .starts_with("sha-256=:WJG1tSLV3whtD/CxEPvZ0hu0/HFjrzTQgoai6Eb2vgM=:")
+    );
+    bed.plan([])?
+        .assert_empty()
+        .assert_sent("GET", 1)
+        .assert_moved_no_body();
     Ok(())
 }
 
 #[test]
 fn passing_failures_are_retried_a_bounded_number_of_times() -> Result {
     let bed = intercepted()?;
-    for fault in
-        [Fault::status(408), Fault::status(502), Fault::cut_mid_body(), Fault::status(429).header("retry-after", "2")]
-    {
+    for fault in [
+        Fault::status(408),
+        Fault::status(502),
+        Fault::cut_mid_body(),
+        Fault::status(429).header("retry-after", "2"),
+    ] {
         bed.wire().inject(fault.on("PUT"));
     }
     bed.apply([])?.assert_sent("PUT", 5);
 
     bed.wire().inject(Fault::status(503).on("PUT").always());
-    let failed = bed.step([("content", "new")]).env("REMOTEFS_MAX_RETRIES", "2").failing().apply()?;
-    failed.assert_error("503 Service Unavailable").assert_sent("PUT", 3);
+    let failed = bed
+        .step([("content", "new")])
+        .env("REMOTEFS_MAX_RETRIES", "2")
+        .failing()
+        .apply()?;
+    failed
+        .assert_error("503 Service Unavailable")
+        .assert_sent("PUT", 3);
     Ok(())
 }
 
 #[test]
 fn retry_after_is_obeyed_or_else_not_waited_for() -> Result {
     let bed = intercepted()?;
-    bed.wire().inject(Fault::status(503).header("retry-after", "3"));
+    bed.wire()
+        .inject(Fault::status(503).header("retry-after", "3"));
     let start = Instant::now();
     bed.step([]).without_empty_plan_check().apply()?;
     assert!(start.elapsed() >= Duration::from_secs(3));
 
-    bed.wire().inject(Fault::status(429).header("retry-after", "3600"));
-    bed.step([]).failing().plan()?.assert_error("429").assert_sent("GET", 1);
+    bed.wire()
+        .inject(Fault::status(429).header("retry-after", "3600"));
+    bed.step([])
+        .failing()
+        .plan()?
+        .assert_error("429")
+        .assert_sent("GET", 1);
     Ok(())
 }
 
@@ -67,7 +94,9 @@ fn a_create_only_write_whose_reply_is_lost_is_not_refused_as_a_strangers() -> Re
 #[test]
 fn only_404_and_410_mean_that_a_file_is_gone() -> Result {
     let bed = intercepted()?;
-    bed.set_env("REMOTEFS_MAX_RETRIES", "0").set_env("REMOTEFS_IDLE_TIMEOUT", "2s").apply([])?;
+    bed.set_env("REMOTEFS_MAX_RETRIES", "0")
+        .set_env("REMOTEFS_IDLE_TIMEOUT", "2s")
+        .apply([])?;
     let before = bed.state()?.resources[IT].attributes.clone();
     for (fault, reason) in [
         (Fault::status(401), "did not accept the credentials"),
@@ -89,7 +118,11 @@ fn only_404_and_410_mean_that_a_file_is_gone() -> Result {
 fn a_full_disk_is_named_and_not_retried() -> Result {
     let bed = intercepted()?;
     bed.wire().inject(Fault::status(507));
-    bed.step([]).failing().apply()?.assert_error("disk is full. Free some space").assert_sent("PUT", 1);
+    bed.step([])
+        .failing()
+        .apply()?
+        .assert_error("disk is full. Free some space")
+        .assert_sent("PUT", 1);
     Ok(())
 }
 
@@ -97,27 +130,52 @@ fn a_full_disk_is_named_and_not_retried() -> Result {
 fn a_redirect_is_followed_only_to_another_spelling_of_the_same_url() -> Result {
     let bed = intercepted()?;
     let elsewhere = bed.server().url().replace("127.0.0.1", "localhost");
-    bed.wire().inject(Fault::status(307).header("location", &format!("{elsewhere}/file")));
-    bed.step([]).failing().apply()?.assert_error("redirects to another origin").assert_sent("PUT", 1);
+    bed.wire()
+        .inject(Fault::status(307).header("location", &format!("{elsewhere}/file")));
+    bed.step([])
+        .failing()
+        .apply()?
+        .assert_error("redirects to another origin")
+        .assert_sent("PUT", 1);
 
-    for (status, target) in [(302, "/login"), (303, "/login/"), (307, "/file?sign-in"), (308, "/moved")] {
-        bed.wire().inject(Fault::status(status).header("location", target));
-        bed.step([]).failing().apply()?.assert_error("redirects to another name").assert_sent("PUT", 1);
+    for (status, target) in [
+        (302, "/login"),
+        (303, "/login/"),
+        (307, "/file?sign-in"),
+        (308, "/moved"),
+    ] {
+        bed.wire()
+            .inject(Fault::status(status).header("location", target));
+        bed.step([])
+            .failing()
+            .apply()?
+            .assert_error("redirects to another name")
+            .assert_sent("PUT", 1);
     }
     assert!(davkeep_tests::names(bed.server().path("/")).is_empty());
 
-    bed.wire().inject(Fault::status(308).header("location", "/%66ile"));
+    bed.wire()
+        .inject(Fault::status(308).header("location", "/%66ile"));
     bed.apply([])?.assert_sent("PUT", 2);
     bed.server().write("/login", "a page")?;
-    bed.wire().inject(Fault::status(302).header("location", "/login"));
-    bed.step([]).failing().plan()?.assert_error("sign-in page").assert_sent("GET", 1);
+    bed.wire()
+        .inject(Fault::status(302).header("location", "/login"));
+    bed.step([])
+        .failing()
+        .plan()?
+        .assert_error("sign-in page")
+        .assert_sent("GET", 1);
     Ok(())
 }
 
 fn ctrl_c_stops_a_transfer() -> Result {
     let bed = intercepted()?;
-    bed.wire().inject(Fault::delay(Duration::from_secs(600)).on("PUT"));
-    let running = bed.step([]).env("REMOTEFS_IDLE_TIMEOUT", "10m").start_apply()?;
+    bed.wire()
+        .inject(Fault::delay(Duration::from_secs(600)).on("PUT"));
+    let running = bed
+        .step([])
+        .env("REMOTEFS_IDLE_TIMEOUT", "10m")
+        .start_apply()?;
     bed.wire().wait_for_fault()?;
 
     running.interrupt()?.assert_error("interrupted");

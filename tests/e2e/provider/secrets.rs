@@ -23,10 +23,15 @@ fn a_file_is_created_updated_and_destroyed() -> Result {
     bed.apply([])?.assert_creates("remotefs_file.pet");
     let first = bed.state()?;
     first.assert_attribute("random_pet.name", "id", bed.server().read_text(path)?);
-    first.assert_attribute("remotefs_file.pet", "url", format!("{}{path}", bed.server().url()));
+    first.assert_attribute(
+        "remotefs_file.pet",
+        "url",
+        format!("{}{path}", bed.server().url()),
+    );
 
     for content in ["a new name for the pet", ""] {
-        bed.apply([("content", content)])?.assert_updates("remotefs_file.pet");
+        bed.apply([("content", content)])?
+            .assert_updates("remotefs_file.pet");
         assert_eq!(bed.server().read_text(path)?, content);
     }
     assert_ne!(
@@ -42,13 +47,18 @@ fn a_file_is_created_updated_and_destroyed() -> Result {
 
 fn a_salted_secret_is_written_when_it_changes() -> Result {
     let bed = bed("salted")?;
-    let [first, planned, applied] = ["first <secret> é", "the planned secret", "the applied secret"];
+    let [first, planned, applied] = [
+        "first <secret> é",
+        "the planned secret",
+        "the applied secret",
+    ];
     bed.apply([("secret", first)])?;
     assert_eq!(bed.server().read_text("/secret")?, first);
 
     bed.step([("secret", planned)]).run(["plan"])?;
     let plan = bed.plan([("secret", planned)])?;
-    plan.assert_unknown(SECRET, "revision").assert_updates(SECRET);
+    plan.assert_unknown(SECRET, "revision")
+        .assert_updates(SECRET);
     bed.step([("secret", applied)]).apply_saved(&plan)?;
     assert_eq!(bed.server().read_text("/secret")?, applied);
 
@@ -98,7 +108,10 @@ fn an_unpinned_generated_password_changes_at_every_plan() -> Result {
     bed.step([]).without_empty_plan_check().apply()?;
     let first = bed.server().read("/secret")?;
 
-    bed.step([]).without_empty_plan_check().apply()?.assert_updates(SECRET);
+    bed.step([])
+        .without_empty_plan_check()
+        .apply()?
+        .assert_updates(SECRET);
     bed.plan([])?.assert_updates(SECRET);
 
     assert_ne!(bed.server().read("/secret")?, first);
@@ -125,11 +138,15 @@ fn a_tracked_file_is_restored_after_an_edit_or_a_delete() -> Result {
 
 fn a_pinned_file_warns_of_an_edit_and_is_restored_after_a_delete() -> Result {
     let bed = bed("file")?;
-    bed.set_var("content", "the pinned secret").set_var("round", "1").apply([])?;
+    bed.set_var("content", "the pinned secret")
+        .set_var("round", "1")
+        .apply([])?;
 
     bed.server().write("/file", "an edit by someone else")?;
     bed.apply([])?.assert_empty().assert_warning("-replace");
-    bed.plan([])?.assert_empty().assert_warning("was changed outside Terraform");
+    bed.plan([])?
+        .assert_empty()
+        .assert_warning("was changed outside Terraform");
     bed.state()?.assert_attribute(IT, "drifted", true);
     assert_eq!(bed.server().read_text("/file")?, "an edit by someone else");
 
@@ -144,7 +161,10 @@ fn a_pinned_file_warns_of_an_edit_and_is_restored_after_a_delete() -> Result {
 fn a_refused_upload_is_an_error_and_keeps_the_prior_state() -> Result {
     let bed = bed("file")?;
     bed.set_var("content", "the refused secret");
-    bed.step([("path", "/.davkeep/file")]).failing().apply()?.assert_error("/.davkeep/file: 403 Forbidden");
+    bed.step([("path", "/.davkeep/file")])
+        .failing()
+        .apply()?
+        .assert_error("/.davkeep/file: 403 Forbidden");
     assert!(bed.state()?.resources.is_empty());
 
     bed.apply([("content", "before")])?;
@@ -152,7 +172,10 @@ fn a_refused_upload_is_an_error_and_keeps_the_prior_state() -> Result {
     let plan = bed.plan([])?;
     bed.server().remove("/file")?;
     bed.server().write("/file/in-the-way", "")?;
-    bed.step([]).failing().apply_saved(&plan)?.assert_error("it is a directory");
+    bed.step([])
+        .failing()
+        .apply_saved(&plan)?
+        .assert_error("it is a directory");
     assert_eq!(bed.state()?.resources[IT].attributes, before);
     bed.assert_nowhere_stored("the refused secret");
     Ok(())

@@ -14,7 +14,11 @@ const BOOT: [&str; 2] = ["--boot-listen", "127.0.0.1:0"];
 const CONFIG: &str = r#"{"ignition": {"version": "3.3.0"}}"#;
 
 fn machine(server: &Davkeep) -> Client {
-    Client::new(server.connection.boot_url.as_ref().unwrap(), &server.connection.ca, None)
+    Client::new(
+        server.connection.boot_url.as_ref().unwrap(),
+        &server.connection.ca,
+        None,
+    )
 }
 
 fn link(server: &Davkeep, arguments: &[&str]) -> Value {
@@ -35,7 +39,11 @@ fn fetch(machine: &Client, method: &str, link: &Value) -> Reply {
     machine.send(
         method,
         path_of(link),
-        &[("authorization", &bearer), ("range", "bytes=0-0"), ("if-none-match", "*")],
+        &[
+            ("authorization", &bearer),
+            ("range", "bytes=0-0"),
+            ("if-none-match", "*"),
+        ],
         "",
     )
 }
@@ -43,15 +51,23 @@ fn fetch(machine: &Client, method: &str, link: &Value) -> Reply {
 #[test]
 fn only_public_files_are_served_and_all_else_is_the_same_404() {
     let port = free_port();
-    let server =
-        Davkeep::configured(&format!("[boot]\npublic = [\"/pub\"]\nhttp_listen = \"127.0.0.1:{port}\""), &BOOT);
+    let server = Davkeep::configured(
+        &format!("[boot]\npublic = [\"/pub\"]\nhttp_listen = \"127.0.0.1:{port}\""),
+        &BOOT,
+    );
     for path in ["pub/images/kernel", "public", "secret"] {
         server.write(&format!("files/{path}"), "0123456789");
     }
     let (secure, link) = (machine(&server), link(&server, &["/secret", "--in-url"]));
     let plain = secure.at(&format!("http://127.0.0.1:{port}"));
     for client in [&secure, &plain] {
-        assert_eq!(client.send("GET", "/pub/images/kernel", &[("range", "bytes=2-3")], "").is(206).text(), "23");
+        assert_eq!(
+            client
+                .send("GET", "/pub/images/kernel", &[("range", "bytes=2-3")], "")
+                .is(206)
+                .text(),
+            "23"
+        );
         for (method, path) in [
             ("GET", "/secret"),
             ("GET", "/public"),
@@ -67,20 +83,32 @@ fn only_public_files_are_served_and_all_else_is_the_same_404() {
             ("PUT", "/pub/images/kernel"),
             ("PROPFIND", "/pub"),
         ] {
-            assert_eq!(client.send(method, path, &[], "").is(404).text(), "not found\n", "{method} {path}");
+            assert_eq!(
+                client.send(method, path, &[], "").is(404).text(),
+                "not found\n",
+                "{method} {path}"
+            );
         }
     }
     plain.get(path_of(&link)).is(404);
     assert_eq!(secure.get(path_of(&link)).is(200).text(), "0123456789");
     server.assert_logs("link fetched");
-    assert!(!server.daemon.log().contains(link["token"].as_str().unwrap()));
+    assert!(
+        !server
+            .daemon
+            .log()
+            .contains(link["token"].as_str().unwrap())
+    );
 }
 
 #[test]
 fn a_link_waits_for_its_file_survives_a_restart_and_works_once() {
     let server = Davkeep::start(&BOOT);
     let link = link(&server, &["/a b.ign"]);
-    assert_eq!(link.as_object().unwrap().keys().collect::<Vec<_>>(), ["expires", "token", "url"]);
+    assert_eq!(
+        link.as_object().unwrap().keys().collect::<Vec<_>>(),
+        ["expires", "token", "url"]
+    );
     fetch(&machine(&server), "GET", &link).is(503);
     for broken in ["", "{\"ignition\":"] {
         server.write("files/a b.ign", broken);
@@ -91,13 +119,24 @@ fn a_link_waits_for_its_file_survives_a_restart_and_works_once() {
 
     let server = server.restart(Signal::KILL, &BOOT);
     let fetched = fetch(&machine(&server), "GET", &link).is(200);
-    assert_eq!((&*fetched.text(), fetched.header("content-type")), (CONFIG, "application/vnd.coreos.ignition+json"));
+    assert_eq!(
+        (&*fetched.text(), fetched.header("content-type")),
+        (CONFIG, "application/vnd.coreos.ignition+json")
+    );
     server.assert_logs("link fetched link=");
     server.assert_logs("path=\"/a b.ign\" creator=cert:admin client=127.0.0.1");
 
     let server = server.restart(Signal::KILL, &BOOT);
-    assert_eq!(["GET", "HEAD"].map(|method| fetch(&machine(&server), method, &link).status), [404; 2]);
-    assert_eq!(Secret::from(link["token"].as_str().unwrap()).search(server.path("state")).unwrap(), []);
+    assert_eq!(
+        ["GET", "HEAD"].map(|method| fetch(&machine(&server), method, &link).status),
+        [404; 2]
+    );
+    assert_eq!(
+        Secret::from(link["token"].as_str().unwrap())
+            .search(server.path("state"))
+            .unwrap(),
+        []
+    );
 }
 
 #[test]
@@ -105,16 +144,25 @@ fn of_twenty_racing_fetches_as_many_succeed_as_there_are_uses() {
     let server = Davkeep::start(&BOOT);
     server.write("files/secret", "x");
     for uses in [1, 3] {
-        let (link, machine, barrier) =
-            (link(&server, &["secret", "--uses", &uses.to_string()]), machine(&server), Barrier::new(20));
+        let (link, machine, barrier) = (
+            link(&server, &["secret", "--uses", &uses.to_string()]),
+            machine(&server),
+            Barrier::new(20),
+        );
         let race = || {
             barrier.wait();
             fetch(&machine, "GET", &link).status
         };
-        let mut statuses =
-            thread::scope(|scope| [(); 20].map(|()| scope.spawn(race)).map(|racer| racer.join().unwrap()));
+        let mut statuses = thread::scope(|scope| {
+            [(); 20]
+                .map(|()| scope.spawn(race))
+                .map(|racer| racer.join().unwrap())
+        });
         statuses.sort_unstable();
-        assert_eq!(statuses.to_vec(), [vec![200; uses], vec![404; 20 - uses]].concat());
+        assert_eq!(
+            statuses.to_vec(),
+            [vec![200; uses], vec![404; 20 - uses]].concat()
+        );
     }
 }
 
@@ -122,41 +170,87 @@ fn of_twenty_racing_fetches_as_many_succeed_as_there_are_uses() {
 fn a_link_expires_and_the_operator_caps_its_life() {
     let server = Davkeep::configured("[boot]\nmax_link_ttl = \"3s\"", &BOOT);
     server.write("files/secret", "x");
-    assert_contains(server.command(&["link", "/secret", "--ttl", "4s"]).stderr, "at most 3s");
-    assert_contains(server.command(&["link", "/secret", "--uses", "0"]).stderr, "1 or more");
+    assert_contains(
+        server.command(&["link", "/secret", "--ttl", "4s"]).stderr,
+        "at most 3s",
+    );
+    assert_contains(
+        server.command(&["link", "/secret", "--uses", "0"]).stderr,
+        "1 or more",
+    );
     assert_contains(server.command(&["link", "/"]).stderr, "is a folder");
     let link = link(&server, &["/secret"]);
-    eventually("no extension helps any more", || server.admin().send("PATCH", path_of(&link), &[], "{}").status == 404);
+    eventually("no extension helps any more", || {
+        server
+            .admin()
+            .send("PATCH", path_of(&link), &[], "{}")
+            .status
+            == 404
+    });
     fetch(&machine(&server), "GET", &link).is(404);
-    assert_contains(Davkeep::start(&[]).command(&["link", "/secret"]).stderr, "--boot-listen");
+    assert_contains(
+        Davkeep::start(&[]).command(&["link", "/secret"]).stderr,
+        "--boot-listen",
+    );
 }
 
 #[test]
 fn a_link_is_its_creators_and_lasts_no_longer_than_their_right() {
-    let rules = [allow("cert:*", "/{name}", "write"), allow("cert:*", "/", "read")].concat();
+    let rules = [
+        allow("cert:*", "/{name}", "write"),
+        allow("cert:*", "/", "read"),
+    ]
+    .concat();
     let server = Davkeep::configured(&rules, &BOOT);
     server.write("files/a/secret", "x");
-    let (a, b, machine) = (server.issue("a", &[]), server.issue("b", &[]), machine(&server));
+    let (a, b, machine) = (
+        server.issue("a", &[]),
+        server.issue("b", &[]),
+        machine(&server),
+    );
     let wish = json!({ "path": "/a/secret", "uses": 99 });
     post(&b, &wish).is(403);
-    a.send("POST", "/.davkeep/links", &[("origin", "https://elsewhere.example.test")], wish.to_string()).is(403);
+    a.send(
+        "POST",
+        "/.davkeep/links",
+        &[("origin", "https://elsewhere.example.test")],
+        wish.to_string(),
+    )
+    .is(403);
     let [first, second, third] =
         [(); 3].map(|()| serde_json::from_slice::<Value>(&post(&a, &wish).is(201).body).unwrap());
 
-    assert_eq!([&a, &b].map(|client| client.get("/.davkeep/links").text().matches("cert:a").count()), [3, 0]);
+    assert_eq!(
+        [&a, &b].map(|client| client
+            .get("/.davkeep/links")
+            .text()
+            .matches("cert:a")
+            .count()),
+        [3, 0]
+    );
     let listed = server.run(&["links", "list"]);
     assert!(listed.contains(first["id"].as_str().unwrap()) && !listed.contains("token"));
-    assert_eq!([&b, &a].map(|client| client.status("DELETE", path_of(&first), &[])), [404, 204]);
+    assert_eq!(
+        [&b, &a].map(|client| client.status("DELETE", path_of(&first), &[])),
+        [404, 204]
+    );
     server.run(&["links", "revoke", second["id"].as_str().unwrap()]);
-    assert_eq!([&first, &second, &third].map(|link| fetch(&machine, "GET", link).status), [404, 404, 200]);
+    assert_eq!(
+        [&first, &second, &third].map(|link| fetch(&machine, "GET", link).status),
+        [404, 404, 200]
+    );
 
     for (config, status) in [("", 404), (&*rules, 200)] {
         server.reload(config);
-        eventually("the rules apply", || fetch(&machine, "HEAD", &third).status == status);
+        eventually("the rules apply", || {
+            fetch(&machine, "HEAD", &third).status == status
+        });
     }
     let admins = link(&server, &["/a/secret"]);
     server.run(&["cert", "revoke", "a"]);
-    eventually("the revocation applies", || fetch(&machine, "HEAD", &third).status == 404);
+    eventually("the revocation applies", || {
+        fetch(&machine, "HEAD", &third).status == 404
+    });
 
     server.run(&["ca", "rotate"]);
     fetch(&machine, "HEAD", &admins).is(200);
@@ -171,27 +265,56 @@ fn a_file_that_would_break_a_boot_is_refused_with_the_reason() {
     client.put("/a.ign", CONFIG).is(201);
     for (content, reason) in [
         (" \n", "it is empty"),
-        ("# hunter2\r\nvariant: fcos\r\nversion: 1.5.0\r\n", "Butane YAML"),
+        (
+            "# hunter2\r\nvariant: fcos\r\nversion: 1.5.0\r\n",
+            "Butane YAML",
+        ),
         (r#"{"variant": "fcos", "version": "1.5.0"}"#, "Butane"),
         ("#cloud-config\n", "cloud-config"),
         (&format!("\u{feff}{CONFIG}"), "byte-order mark"),
         (&CONFIG[..20], "cut short"),
         (&format!("{CONFIG} hunter2"), "not valid JSON (line 1"),
         (r#"{"hunter2": 1}"#, "no ignition.version"),
-        (r#"{"ignition": "hunter2"}"#, "is missing, or is not a string"),
-        (r#"{"ignition": {"version": "hunter2"}}"#, "not the version of a spec"),
-        (r#"{"ignition": {"version": "3.4.1"}}"#, "not the version of a spec"),
-        (r#"{"ignition": {"version": "3.3.0-hunter2"}}"#, "not the version of a spec"),
-        (r#"{"ignition": {"version": "2.9.0"}}"#, "not the version of a spec"),
-        (r#"{"ignition": {"version": "3.3.0"}, "storage": "hunter2"}"#, "objects of lists"),
+        (
+            r#"{"ignition": "hunter2"}"#,
+            "is missing, or is not a string",
+        ),
+        (
+            r#"{"ignition": {"version": "hunter2"}}"#,
+            "not the version of a spec",
+        ),
+        (
+            r#"{"ignition": {"version": "3.4.1"}}"#,
+            "not the version of a spec",
+        ),
+        (
+            r#"{"ignition": {"version": "3.3.0-hunter2"}}"#,
+            "not the version of a spec",
+        ),
+        (
+            r#"{"ignition": {"version": "2.9.0"}}"#,
+            "not the version of a spec",
+        ),
+        (
+            r#"{"ignition": {"version": "3.3.0"}, "storage": "hunter2"}"#,
+            "objects of lists",
+        ),
         (r#"[{"version": "3.3.0"}]"#, "not a JSON object"),
     ] {
         let refusal = client.put("/a.ign", content.to_owned()).is(422).text();
-        assert!(refusal.contains(reason) && !refusal.contains("hunter2"), "{refusal}");
+        assert!(
+            refusal.contains(reason) && !refusal.contains("hunter2"),
+            "{refusal}"
+        );
     }
-    client.put("/._a.ign", "what macOS keeps beside a file").is(201);
+    client
+        .put("/._a.ign", "what macOS keeps beside a file")
+        .is(201);
     client.put("/text", "hello").is(201);
-    assert_eq!(["COPY", "MOVE"].map(|method| client.status(method, "/text", &[("destination", "/A.IGN")])), [422; 2]);
+    assert_eq!(
+        ["COPY", "MOVE"].map(|method| client.status(method, "/text", &[("destination", "/A.IGN")])),
+        [422; 2]
+    );
     assert_eq!(machine(&server).get("/a.ign").text(), CONFIG);
 
     for newer in [
@@ -202,7 +325,10 @@ fn a_file_that_would_break_a_boot_is_refused_with_the_reason() {
     }
     server.write("files/a.ign", "");
     machine(&server).get("/a.ign").is(503);
-    Davkeep::start(&[]).admin().put("/a.ign", "without a boot listener").is(201);
+    Davkeep::start(&[])
+        .admin()
+        .put("/a.ign", "without a boot listener")
+        .is(201);
 }
 
 #[test]
@@ -211,7 +337,10 @@ fn spent_links_do_not_count_and_the_limit_names_its_setting() {
     server.write("files/secret", "x");
     for _ in 0..3 {
         let link = link(&server, &["/secret"]);
-        assert_contains(server.command(&["link", "/secret"]).stderr, "links_per_caller");
+        assert_contains(
+            server.command(&["link", "/secret"]).stderr,
+            "links_per_caller",
+        );
         fetch(&machine(&server), "GET", &link).is(200);
     }
 }
@@ -221,7 +350,10 @@ fn a_config_that_declares_too_much_is_refused_before_its_body() {
     let head = "PUT /a.ign HTTP/1.1\r\nHost: a\r\nContent-Length: 1073741824\r\nExpect: 100-continue\r\n\r\n";
     let server = Davkeep::start(&BOOT);
     let answer = server.admin().raw(head);
-    assert!(answer.starts_with("HTTP/1.1 422") && answer.contains("64 MiB"), "{answer}");
+    assert!(
+        answer.starts_with("HTTP/1.1 422") && answer.contains("64 MiB"),
+        "{answer}"
+    );
 }
 
 #[test]
@@ -235,7 +367,13 @@ fn a_link_that_opens_nothing_is_listed_as_dead_with_the_reason() {
     };
     assert_eq!(listed(), r#""live" null"#);
     server.reload("");
-    assert_eq!(listed(), r#""dead" "its creator has lost the right to write the file""#);
+    assert_eq!(
+        listed(),
+        r#""dead" "its creator has lost the right to write the file""#
+    );
     server.run(&["cert", "revoke", "a"]);
-    assert_eq!(listed(), r#""dead" "the certificate that made it is revoked""#);
+    assert_eq!(
+        listed(),
+        r#""dead" "the certificate that made it is revoked""#
+    );
 }

@@ -10,7 +10,8 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use super::allow;
 
 pub(super) fn params(name: &str, hosts: &[&str]) -> CertificateParams {
-    let mut params = CertificateParams::new(hosts.iter().map(ToString::to_string).collect::<Vec<_>>()).unwrap();
+    let mut params =
+        CertificateParams::new(hosts.iter().map(ToString::to_string).collect::<Vec<_>>()).unwrap();
     params.distinguished_name = rcgen::DistinguishedName::new();
     if !name.is_empty() {
         params.distinguished_name.push(DnType::CommonName, name);
@@ -36,7 +37,12 @@ pub(super) fn signed(ca: &CertifiedIssuer<KeyPair>, name: &str, hosts: &[&str]) 
 fn every_key_that_we_make_is_on_p256() {
     let server = Davkeep::start(&[]);
     server.run(&["cert", "issue", "web1", "--out", "out"]);
-    for name in ["state/ca/1/ca.key", "state/server.key", "state/admin.key", "out/web1.key"] {
+    for name in [
+        "state/ca/1/ca.key",
+        "state/server.key",
+        "state/admin.key",
+        "out/web1.key",
+    ] {
         let key = KeyPair::from_pem(&fs::read_to_string(server.path(name)).unwrap()).unwrap();
         assert_eq!(key.algorithm(), &rcgen::PKCS_ECDSA_P256_SHA256, "{name}");
     }
@@ -46,19 +52,45 @@ fn every_key_that_we_make_is_on_p256() {
 fn issue_prints_a_rule_that_works_and_refuses_unsafe_names() {
     let server = Davkeep::configured("", &[]);
     server.write("files/hosts/web1/token", "x");
-    let said = server.run(&["cert", "issue", "web1", "--out", "out", "--p12", "--ttl", "2d"]);
-    assert_eq!(names(server.path("out")), ["ca.crt", "web1.crt", "web1.key", "web1.p12"]);
+    let said = server.run(&[
+        "cert", "issue", "web1", "--out", "out", "--p12", "--ttl", "2d",
+    ]);
+    assert_eq!(
+        names(server.path("out")),
+        ["ca.crt", "web1.crt", "web1.key", "web1.p12"]
+    );
     server.reload(&said[said.find("[[allow]]").unwrap()..]);
     server.issue("web1", &[]).get("/hosts/web1/token").is(200);
 
-    let summary = Summary::of(&pem::read_certificates(&server.path("out/web1.crt")).unwrap()[0]).unwrap();
+    let summary =
+        Summary::of(&pem::read_certificates(&server.path("out/web1.crt")).unwrap()[0]).unwrap();
     // Two days of life, and one that it is dated back.
-    assert_eq!(summary.not_after.duration_since(summary.not_before).unwrap().as_secs(), 3 * 86_400);
-    assert!(said.contains("cert:*") && !said.contains("no access"), "{said}");
+    assert_eq!(
+        summary
+            .not_after
+            .duration_since(summary.not_before)
+            .unwrap()
+            .as_secs(),
+        3 * 86_400
+    );
+    assert!(
+        said.contains("cert:*") && !said.contains("no access"),
+        "{said}"
+    );
     for name in ["../x", "Web1", "a b", ".a", "é", ""] {
-        assert_contains(server.command(&["cert", "issue", name, "--out", "out"]).stderr, "is not a valid name");
+        assert_contains(
+            server
+                .command(&["cert", "issue", name, "--out", "out"])
+                .stderr,
+            "is not a valid name",
+        );
     }
-    assert_contains(server.command(&["cert", "issue", "server", "--out", "state"]).stderr, "the server's own files");
+    assert_contains(
+        server
+            .command(&["cert", "issue", "server", "--out", "state"])
+            .stderr,
+        "the server's own files",
+    );
 }
 
 #[test]
@@ -67,13 +99,40 @@ fn a_signing_request_supplies_its_key_and_nothing_else() {
     let key = KeyPair::generate().unwrap();
     server.write(
         "request",
-        params("admin", &["localhost"]).serialize_request(&key).unwrap().pem().unwrap().replace('\n', "\r\n"),
+        params("admin", &["localhost"])
+            .serialize_request(&key)
+            .unwrap()
+            .pem()
+            .unwrap()
+            .replace('\n', "\r\n"),
     );
     server.write("certs/host.key", key.serialize_pem());
-    assert_contains(server.issue("host", &["--csr", "request"]).get("/").is(403).body, "cert:host");
-    assert!(Summary::of(&pem::read_certificates(&server.path("certs/host.crt")).unwrap()[0]).unwrap().hosts.is_empty());
     assert_contains(
-        server.command(&["cert", "issue", "a", "--out", "certs", "--csr", "certs/host.key"]).stderr,
+        server
+            .issue("host", &["--csr", "request"])
+            .get("/")
+            .is(403)
+            .body,
+        "cert:host",
+    );
+    assert!(
+        Summary::of(&pem::read_certificates(&server.path("certs/host.crt")).unwrap()[0])
+            .unwrap()
+            .hosts
+            .is_empty()
+    );
+    assert_contains(
+        server
+            .command(&[
+                "cert",
+                "issue",
+                "a",
+                "--out",
+                "certs",
+                "--csr",
+                "certs/host.key",
+            ])
+            .stderr,
         "CERTIFICATE REQUEST",
     );
 }
@@ -81,13 +140,21 @@ fn a_signing_request_supplies_its_key_and_nothing_else() {
 #[test]
 fn revocation_bites_open_connections_downloads_and_resumed_sessions() {
     let server = Davkeep::configured(&allow("cert:*", "/", "read"), &[]);
-    fs::File::create(server.path("files/large")).unwrap().set_len(1 << 30).unwrap();
+    fs::File::create(server.path("files/large"))
+        .unwrap()
+        .set_len(1 << 30)
+        .unwrap();
     let (host, other) = (server.issue("host", &[]), server.issue("other", &[]));
     let http2 = host.http2();
     assert!(host.is_admitted() && http2.is_admitted());
     let mut download = host.connect().unwrap();
-    assert_eq!(download.conn.handshake_kind(), Some(rustls::HandshakeKind::Resumed));
-    download.write_all(b"GET /large HTTP/1.1\r\nHost: a\r\n\r\n").unwrap();
+    assert_eq!(
+        download.conn.handshake_kind(),
+        Some(rustls::HandshakeKind::Resumed)
+    );
+    download
+        .write_all(b"GET /large HTTP/1.1\r\nHost: a\r\n\r\n")
+        .unwrap();
     download.read_exact(&mut [0; 1000]).unwrap();
 
     server.run(&["cert", "revoke", "host"]);
@@ -97,11 +164,17 @@ fn revocation_bites_open_connections_downloads_and_resumed_sessions() {
 
     assert!(server.issue("host", &[]).is_admitted());
     let listed = server.run(&["cert", "list"]);
-    let mut states: Vec<&str> =
-        listed.lines().filter(|line| line.starts_with("host ")).filter_map(|line| line.rsplit(' ').next()).collect();
+    let mut states: Vec<&str> = listed
+        .lines()
+        .filter(|line| line.starts_with("host "))
+        .filter_map(|line| line.rsplit(' ').next())
+        .collect();
     states.sort_unstable();
     assert_eq!(states, ["revoked", "valid"]);
-    assert_contains(server.command(&["cert", "revoke", "nobody"]).stderr, "no certificate was issued");
+    assert_contains(
+        server.command(&["cert", "revoke", "nobody"]).stderr,
+        "no certificate was issued",
+    );
 }
 
 #[test]
@@ -116,7 +189,10 @@ fn a_damaged_server_key_holds_up_no_revocation() {
 #[test]
 fn revoking_admin_gives_it_a_new_key() {
     let server = Davkeep::start(&[]);
-    let (old, key) = (server.admin(), fs::read(server.path("state/admin.key")).unwrap());
+    let (old, key) = (
+        server.admin(),
+        fs::read(server.path("state/admin.key")).unwrap(),
+    );
     server.run(&["cert", "revoke", "admin"]);
     assert!(!old.is_admitted() && server.admin().is_admitted());
     assert_ne!(fs::read(server.path("state/admin.key")).unwrap(), key);
@@ -126,7 +202,11 @@ fn revoking_admin_gives_it_a_new_key() {
 fn an_expired_certificate_loses_its_open_connection_too() {
     let server = Davkeep::configured(&allow("cert:*", "/", "read"), &[]);
     let client = server.issue("brief", &["--ttl", "3s"]);
-    eventually("it is refused", || client.try_send("GET", "/", &[], "").map_or(true, |reply| reply.status == 403));
+    eventually("it is refused", || {
+        client
+            .try_send("GET", "/", &[], "")
+            .map_or(true, |reply| reply.status == 403)
+    });
     assert!(!client.at(&client.url).is_admitted());
 }
 
@@ -139,11 +219,21 @@ fn the_ca_is_replaced_without_locking_anyone_out() {
     server.run(&["ca", "rotate"]);
     let new = server.issue("host", &[]);
     assert!(old.at(&old.url).is_admitted() && new.is_admitted() && server.admin().is_admitted());
-    assert_contains(server.command(&["ca", "rotate"]).stderr, "already under way");
+    assert_contains(
+        server.command(&["ca", "rotate"]).stderr,
+        "already under way",
+    );
 
     let said = server.run(&["ca", "retire"]);
-    assert!(said.contains("forgotten had no certificate") && !said.contains("host had"), "{said}");
-    assert!(new.at(&new.url).is_admitted() && server.admin().is_admitted() && !old.at(&old.url).is_admitted());
+    assert!(
+        said.contains("forgotten had no certificate") && !said.contains("host had"),
+        "{said}"
+    );
+    assert!(
+        new.at(&new.url).is_admitted()
+            && server.admin().is_admitted()
+            && !old.at(&old.url).is_admitted()
+    );
     assert_eq!(names(server.path("state/ca")), ["2"]);
 }
 
@@ -168,9 +258,14 @@ fn an_outside_ca_has_its_own_names_and_never_ours() {
         )
     };
     for name in ["admin", "web1", "a/..", "."] {
-        assert_contains(client(name, &[]).put("/file", "x").is(403).body, &format!("known as corp:{name}"));
+        assert_contains(
+            client(name, &[]).put("/file", "x").is(403).body,
+            &format!("known as corp:{name}"),
+        );
     }
-    client("", &["db.example.test"]).put("/db.example.test", "x").is(201);
+    client("", &["db.example.test"])
+        .put("/db.example.test", "x")
+        .is(201);
     assert!(!client("", &["a.example.test", "b.example.test"]).is_admitted());
 
     let open = client("web1", &[]);
@@ -182,18 +277,32 @@ fn an_outside_ca_has_its_own_names_and_never_ours() {
 #[test]
 fn the_operators_certificate_is_served_and_reloaded_when_it_changes() {
     let server = Davkeep::configured("", &[]);
-    let (first, second) = (outside_ca(&server, "first.pem"), outside_ca(&server, "second.pem"));
+    let (first, second) = (
+        outside_ca(&server, "first.pem"),
+        outside_ca(&server, "second.pem"),
+    );
     server.write("site.pem", signed(&first, "site", &["localhost"]));
     server.reload("[tls]\ncertificate = \"site.pem\"\nkey = \"site.pem\"\n");
     let connection = &server.connection;
     let trusts = |ca: &str| {
         let url = connection.url.replace("127.0.0.1", "localhost");
-        Client::new(&url, &server.path(ca), Some((&connection.client_cert, &connection.client_key))).is_admitted()
+        Client::new(
+            &url,
+            &server.path(ca),
+            Some((&connection.client_cert, &connection.client_key)),
+        )
+        .is_admitted()
     };
     assert!(trusts("first.pem") && server.admin().is_admitted());
 
     server.write("site.pem", "half written");
-    eventually("health says so", || server.admin().get("/.davkeep/health").text().contains("degraded"));
+    eventually("health says so", || {
+        server
+            .admin()
+            .get("/.davkeep/health")
+            .text()
+            .contains("degraded")
+    });
     assert!(trusts("first.pem"));
     server.write("site.pem", signed(&second, "site", &["localhost"]));
     eventually("the new certificate is served", || trusts("second.pem"));
@@ -204,8 +313,13 @@ fn the_operators_certificate_is_served_and_reloaded_when_it_changes() {
 fn the_public_url_goes_into_the_certificate() {
     let server = Davkeep::start(&["--url", "https://Files.Example.test:9/"]);
     assert_eq!(server.connection.url, "https://files.example.test:9");
-    let hosts = Summary::of(&pem::read_certificates(&server.path("state/server.crt")).unwrap()[0]).unwrap().hosts;
-    assert_eq!(hosts, ["127.0.0.1", "::1", "files.example.test", "localhost"]);
+    let hosts = Summary::of(&pem::read_certificates(&server.path("state/server.crt")).unwrap()[0])
+        .unwrap()
+        .hosts;
+    assert_eq!(
+        hosts,
+        ["127.0.0.1", "::1", "files.example.test", "localhost"]
+    );
 }
 
 #[test]
@@ -213,7 +327,9 @@ fn issue_says_when_it_had_to_make_a_ca() {
     let folder = Davkeep::folder();
     let issue = || {
         let arguments = ["cert", "issue", "web1", "--out", "out", "--state", "typo"];
-        run(std::process::Command::new(binary("davkeep")).args(arguments).current_dir(folder.path()))
+        run(std::process::Command::new(binary("davkeep"))
+            .args(arguments)
+            .current_dir(folder.path()))
     };
     assert_contains(issue(), "Made a new CA in typo");
     assert!(!issue().contains("new CA"));

@@ -9,8 +9,12 @@ fn sighup_reloads_and_a_bad_file_keeps_the_old_rules() {
     let server = Davkeep::configured("", &[]);
     let client = server.issue("host", &[]);
     client.get("/").is(403);
-    server.reload(&format!("\u{feff}# réglages\n\n{}", allow("cert:host", "/", "Read")).replace('\n', "\r\n"));
-    davkeep_tests::eventually("the open connection has the new rule", || client.get("/").status == 200);
+    server.reload(
+        &format!("\u{feff}# réglages\n\n{}", allow("cert:host", "/", "Read")).replace('\n', "\r\n"),
+    );
+    davkeep_tests::eventually("the open connection has the new rule", || {
+        client.get("/").status == 200
+    });
 
     server.reload("[[allow]]\nwho = \"cert:host\"\npath = \"/\"\nacess = \"read\"\n");
     server.assert_logs("line 4: unknown field `acess`");
@@ -25,18 +29,39 @@ fn sighup_reloads_and_a_bad_file_keeps_the_old_rules() {
 #[test]
 fn files_that_powershell_wrote_work_and_other_encodings_are_refused_by_name() {
     let utf16 = |text: &str| -> Vec<u8> {
-        format!("\u{feff}{text}").replace('\n', "\r\n").encode_utf16().flat_map(u16::to_le_bytes).collect()
+        format!("\u{feff}{text}")
+            .replace('\n', "\r\n")
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect()
     };
     let folder = Davkeep::folder();
     let write = |name: &str, bytes: &[u8]| std::fs::write(folder.path().join(name), bytes).unwrap();
     write("davkeep.toml", b"# r\xe9glages\n");
-    assert_contains(Davkeep::refusal(folder.path(), &["--config", "davkeep.toml"]), "save it as UTF-8");
+    assert_contains(
+        Davkeep::refusal(folder.path(), &["--config", "davkeep.toml"]),
+        "save it as UTF-8",
+    );
 
-    write("users", &utf16(&format!("zoë:{}\n", bcrypt::hash("secret", 4).unwrap())));
-    write("davkeep.toml", &utf16(&(allow("user:zoë", "/", "read") + "[passwords]\nhtpasswd = \"users\"\n")));
+    write(
+        "users",
+        &utf16(&format!("zoë:{}\n", bcrypt::hash("secret", 4).unwrap())),
+    );
+    write(
+        "davkeep.toml",
+        &utf16(&(allow("user:zoë", "/", "read") + "[passwords]\nhtpasswd = \"users\"\n")),
+    );
     let server = Davkeep::start_in(folder, &["--config", "davkeep.toml"]);
     let client = Client::new(&server.admin().url, &server.path("state/ca.crt"), None);
-    assert_eq!(client.request("GET", "/", &[]).basic_auth("zoë", Some("secret")).send().unwrap().status(), 200);
+    assert_eq!(
+        client
+            .request("GET", "/", &[])
+            .basic_auth("zoë", Some("secret"))
+            .send()
+            .unwrap()
+            .status(),
+        200
+    );
 }
 
 #[test]
@@ -54,24 +79,50 @@ fn a_configuration_that_cannot_mean_what_it_says_is_refused() {
         (allow("cert:*", "/hosts/{Name}", "read"), "line 3"),
         (allow("cert:*", "/a/../b", "read"), "may not contain"),
         (allow("cert:*", "/", "all"), "expected `read` or `write`"),
-        ("[client_cas]\ncert = \"ca.pem\"".into(), "cannot be called \"cert\""),
+        (
+            "[client_cas]\ncert = \"ca.pem\"".into(),
+            "cannot be called \"cert\"",
+        ),
         ("[limits]\nstall_timeout = \"0s\"".into(), "line 2"),
-        ("[passwords]\nhtpasswd = \"md5\"".into(), "line 1: the hash is not bcrypt"),
-        ("[passwords]\nhtpasswd = \"files/users\"".into(), "inside the root"),
+        (
+            "[passwords]\nhtpasswd = \"md5\"".into(),
+            "line 1: the hash is not bcrypt",
+        ),
+        (
+            "[passwords]\nhtpasswd = \"files/users\"".into(),
+            "inside the root",
+        ),
     ] {
         std::fs::write(folder.path().join("davkeep.toml"), config).unwrap();
-        assert_contains(Davkeep::refusal(folder.path(), &["--config", "davkeep.toml"]), reason);
+        assert_contains(
+            Davkeep::refusal(folder.path(), &["--config", "davkeep.toml"]),
+            reason,
+        );
     }
 }
 
 #[test]
 fn the_access_log_names_the_caller_and_no_token() {
     for (format, line) in [
-        ("text", "caller=cert:admin method=PUT path=\"/a%0Ab\" status=201"),
-        ("json", r#""caller":"cert:admin","method":"PUT","path":"/a%0Ab","status":201"#),
+        (
+            "text",
+            "caller=cert:admin method=PUT path=\"/a%0Ab\" status=201",
+        ),
+        (
+            "json",
+            r#""caller":"cert:admin","method":"PUT","path":"/a%0Ab","status":201"#,
+        ),
     ] {
         let server = Davkeep::start(&["--log-format", format]);
-        server.admin().send("PUT", "/a%0Ab?token=hunter2", &[("authorization", "Bearer hunter2")], "hunter2").is(201);
+        server
+            .admin()
+            .send(
+                "PUT",
+                "/a%0Ab?token=hunter2",
+                &[("authorization", "Bearer hunter2")],
+                "hunter2",
+            )
+            .is(201);
         server.assert_logs(line);
         assert!(!server.daemon.log().contains("hunter2"));
     }
@@ -83,12 +134,19 @@ fn metrics_count_responses_and_show_expiry() {
     client.get("/absent").is(404);
     let metrics = client.get("/.davkeep/metrics").is(200).text();
     assert_contains(&metrics, "davkeep_responses_total{class=\"4xx\"} 1\n");
-    let certificate = &davkeep_certs::pem::read_certificates(&server.state().join("server.crt")).unwrap()[0];
-    let expiry =
-        davkeep::Summary::of(certificate).unwrap().not_after.duration_since(std::time::UNIX_EPOCH).unwrap().as_secs();
+    let certificate =
+        &davkeep_certs::pem::read_certificates(&server.state().join("server.crt")).unwrap()[0];
+    let expiry = davkeep::Summary::of(certificate)
+        .unwrap()
+        .not_after
+        .duration_since(std::time::UNIX_EPOCH)
+        .unwrap()
+        .as_secs();
     assert_contains(
         &metrics,
-        &format!("davkeep_certificate_expiry_timestamp_seconds{{certificate=\"server\"}} {expiry}\n"),
+        &format!(
+            "davkeep_certificate_expiry_timestamp_seconds{{certificate=\"server\"}} {expiry}\n"
+        ),
     );
 }
 
@@ -96,10 +154,16 @@ fn metrics_count_responses_and_show_expiry() {
 fn a_bad_value_is_answered_with_a_good_one() {
     let folder = Davkeep::folder();
     for (config, example) in [
-        ("[limits]\nupload_size = \"1 gig\"", "upload_size = \"16 GiB\""),
+        (
+            "[limits]\nupload_size = \"1 gig\"",
+            "upload_size = \"16 GiB\"",
+        ),
         ("[limits]\nconnections = \"10\"", "connections = 4096"),
         ("[limits]\nstall_timeout=30", "stall_timeout = \"30s\""),
-        ("limits = { xml_depth = 3, path_length = -1 }", "path_length = 2048"),
+        (
+            "limits = { xml_depth = 3, path_length = -1 }",
+            "path_length = 2048",
+        ),
         ("boot.public = \"/pub\"", "public = [\"/pub\"]"),
     ] {
         std::fs::write(folder.path().join("davkeep.toml"), config).unwrap();
@@ -108,10 +172,13 @@ fn a_bad_value_is_answered_with_a_good_one() {
             &format!("for example: {example}"),
         );
     }
-    Davkeep::configured(&(allow("cert:*", "/", "READ") + "[limits]\nupload_size = 4"), &[])
-        .admin()
-        .put("/a", "12345")
-        .is(413);
+    Davkeep::configured(
+        &(allow("cert:*", "/", "READ") + "[limits]\nupload_size = 4"),
+        &[],
+    )
+    .admin()
+    .put("/a", "12345")
+    .is(413);
 }
 
 #[test]
@@ -121,15 +188,25 @@ fn check_gives_the_verdict_that_a_start_or_a_reload_would() {
     let check = |config: &str, flags: &[&str]| {
         server.write("new.toml", config);
         let output = server.command(&[&["check", "--config", "new.toml"], flags].concat());
-        (output.status.code().unwrap(), String::from_utf8(output.stderr).unwrap())
+        (
+            output.status.code().unwrap(),
+            String::from_utf8(output.stderr).unwrap(),
+        )
     };
-    assert_eq!(check(&allow("cert:*", "/", "read"), &["--for-reload"]), (0, String::new()));
+    assert_eq!(
+        check(&allow("cert:*", "/", "read"), &["--for-reload"]),
+        (0, String::new())
+    );
     assert_eq!(check("limits.threads = 1", &[]), (0, String::new()));
     for (config, flags, reason) in [
         ("acess = 1", &[][..], "line 1: unknown field `acess`"),
         ("client_cas.corp = \"absent.pem\"", &[], "absent.pem"),
         ("boot.http_listen = \"8080\"", &[], "HOST:PORT"),
-        ("passwords.htpasswd = \"files/users\"", &["--root", "files"], "inside the root"),
+        (
+            "passwords.htpasswd = \"files/users\"",
+            &["--root", "files"],
+            "inside the root",
+        ),
         ("limits.threads = 1", &["--for-reload"], "needs a restart"),
     ] {
         let (code, said) = check(config, flags);

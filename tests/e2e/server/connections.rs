@@ -11,16 +11,25 @@ const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\
 
 fn sparse(server: &Davkeep, name: &str, len: u64) {
     server.write(name, "");
-    fs::File::create(server.path(name)).unwrap().set_len(len).unwrap();
+    fs::File::create(server.path(name))
+        .unwrap()
+        .set_len(len)
+        .unwrap();
 }
 
 #[test]
 fn callers_without_a_certificate_never_displace_one_that_has_it() {
-    let server =
-        Davkeep::configured("[limits]\nconnections = 8\n[boot]\npublic = [\"/\"]", &["--boot-listen", "127.0.0.1:0"]);
+    let server = Davkeep::configured(
+        "[limits]\nconnections = 8\n[boot]\npublic = [\"/\"]",
+        &["--boot-listen", "127.0.0.1:0"],
+    );
     sparse(&server, "files/large", 1 << 30);
     let mut idle_admin = server.admin().connect().unwrap();
-    let stranger = Client::new(server.connection.boot_url.as_ref().unwrap(), &server.connection.ca, None);
+    let stranger = Client::new(
+        server.connection.boot_url.as_ref().unwrap(),
+        &server.connection.ca,
+        None,
+    );
     let stall = |_| {
         let mut stream = stranger.connect().ok()?;
         stream
@@ -34,7 +43,9 @@ fn callers_without_a_certificate_never_displace_one_that_has_it() {
     server.assert_logs("the limit of 8 connections is reached");
 
     server.admin().put("/file", "x").is(201);
-    idle_admin.write_all(b"GET /file HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n").unwrap();
+    idle_admin
+        .write_all(b"GET /file HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n")
+        .unwrap();
     assert_contains(rest_of(idle_admin), "HTTP/1.1 200");
 }
 
@@ -58,7 +69,9 @@ fn more_uploads_than_there_are_descriptors_wait_and_all_succeed() {
             });
         }
         eventually("the server is at its limit", || {
-            ["connections is reached", "Too many open files"].iter().any(|text| server.daemon.log().contains(text))
+            ["connections is reached", "Too many open files"]
+                .iter()
+                .any(|text| server.daemon.log().contains(text))
         });
         drop(closed);
     });
@@ -69,19 +82,30 @@ fn more_threads_than_there_are_descriptors_for_are_refused_by_name() {
     let folder = Davkeep::folder();
     fs::write(folder.path().join("many.toml"), "limits.threads = 13").unwrap();
     let mut shell = std::process::Command::new("sh");
-    shell.args(["-c", "ulimit -n 64; exec \"$0\" run --config many.toml true"]).arg(davkeep_tests::binary("davkeep"));
+    shell
+        .args([
+            "-c",
+            "ulimit -n 64; exec \"$0\" run --config many.toml true",
+        ])
+        .arg(davkeep_tests::binary("davkeep"));
     assert_contains(
         shell.current_dir(folder.path()).output().unwrap().stderr,
         "set it to 2 or less, or raise `ulimit -n`",
     );
-    Davkeep::configured("limits.threads = 3", &[]).admin().put("/file", "x").is(201);
+    Davkeep::configured("limits.threads = 3", &[])
+        .admin()
+        .put("/file", "x")
+        .is(201);
 }
 
 #[test]
 fn a_client_that_sends_all_before_it_reads_sees_the_refusal() {
     let server = Davkeep::start(&[]);
     let piece = [b'x'; 100_000];
-    let head = format!("PUT /file HTTP/1.1\r\nHost: a\r\nContent-Length: {}\r\n\r\n", piece.len() * 40);
+    let head = format!(
+        "PUT /file HTTP/1.1\r\nHost: a\r\nContent-Length: {}\r\n\r\n",
+        piece.len() * 40
+    );
     let mut upload = server.issue("stranger", &[]).begin(head);
     for _ in 0..40 {
         upload.write_all(&piece).unwrap();
@@ -95,7 +119,9 @@ fn a_client_that_sends_all_before_it_reads_sees_the_refusal() {
 fn a_slow_but_steady_download_is_not_taken_for_a_stalled_one() {
     let server = Davkeep::configured("[limits]\nstall_timeout = \"3s\"", &[]);
     sparse(&server, "files/large", 32 << 20);
-    let mut download = server.admin().begin("GET /large HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n");
+    let mut download = server
+        .admin()
+        .begin("GET /large HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n");
     for _ in 0..70 {
         download.read_exact(&mut [0; 12_000]).unwrap();
         // The pace of a slow network.
@@ -124,5 +150,10 @@ fn a_clean_stop_sends_goaway_and_close_notify() {
         let mut rest = Vec::new();
         stream.read_to_end(&mut rest).map(|_| rest).unwrap()
     });
-    assert!(frames.windows(9).any(|header| header == b"\0\0\x08\x07\0\0\0\0\0"), "{frames:?}");
+    assert!(
+        frames
+            .windows(9)
+            .any(|header| header == b"\0\0\x08\x07\0\0\0\0\0"),
+        "{frames:?}"
+    );
 }

@@ -13,7 +13,11 @@ use super::crashes::moments;
 const WORKERS: usize = 3;
 const NAMES: [&str; 3] = ["a", "b", "c"];
 /// A folder that is only ever copied.
-const SEED: Node = Node { content: 0, note: Some(0), is_folder: true };
+const SEED: Node = Node {
+    content: 0,
+    note: Some(0),
+    is_folder: true,
+};
 
 /// A file, or a folder whose one file is called `member`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,7 +40,9 @@ struct Worker {
 
 /// Some fit one write of the server's, and some take several.
 fn content(version: u64) -> Vec<u8> {
-    version.to_le_bytes().repeat([1, 500, 1, 500, 20_000, 1, 500, 140_000][version as usize % 8])
+    version
+        .to_le_bytes()
+        .repeat([1, 500, 1, 500, 20_000, 1, 500, 140_000][version as usize % 8])
 }
 
 fn note(value: Option<u64>) -> String {
@@ -49,7 +55,10 @@ fn note(value: Option<u64>) -> String {
 
 impl Worker {
     fn below(&mut self, bound: u64) -> u64 {
-        self.random = self.random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        self.random = self
+            .random
+            .wrapping_mul(6_364_136_223_846_793_005)
+            .wrapping_add(1);
         (self.random >> 33) % bound
     }
 
@@ -57,22 +66,48 @@ impl Worker {
     fn work(&mut self, client: &Client) {
         loop {
             let first = self.below(3) as usize;
-            let (name, other) = (NAMES[first], NAMES[(first + 1 + self.below(2) as usize) % 3]);
+            let (name, other) = (
+                NAMES[first],
+                NAMES[(first + 1 + self.below(2) as usize) % 3],
+            );
             let (version, choice) = (self.below(1 << 30), self.below(12));
-            let (mut next, mut path, mut body) = (self.model.clone(), format!("{}/{name}", self.folder), Vec::new());
+            let (mut next, mut path, mut body) = (
+                self.model.clone(),
+                format!("{}/{name}", self.folder),
+                Vec::new(),
+            );
             let method = match (self.model.get(name).copied(), choice) {
                 (_, 0) => {
                     path = "/seed".to_owned();
                     next.insert(other, SEED);
                     "COPY"
                 }
-                (old @ None, _) | (old @ Some(Node { is_folder: false, .. }), 1..=2) => {
-                    next.insert(name, Node { content: version, note: old.and_then(|it| it.note), is_folder: false });
+                (old @ None, _)
+                | (
+                    old @ Some(Node {
+                        is_folder: false, ..
+                    }),
+                    1..=2,
+                ) => {
+                    next.insert(
+                        name,
+                        Node {
+                            content: version,
+                            note: old.and_then(|it| it.note),
+                            is_folder: false,
+                        },
+                    );
                     body = content(version);
                     "PUT"
                 }
                 (Some(old), 1..=5) => {
-                    next.insert(name, Node { note: (choice != 5).then_some(version), ..old });
+                    next.insert(
+                        name,
+                        Node {
+                            note: (choice != 5).then_some(version),
+                            ..old
+                        },
+                    );
                     body = note(next[name].note).into();
                     "PROPPATCH"
                 }
@@ -90,9 +125,12 @@ impl Worker {
                     "DELETE"
                 }
             };
-            let Ok(reply) =
-                client.try_send(method, &path, &[("destination", &format!("{}/{other}", self.folder))], body)
-            else {
+            let Ok(reply) = client.try_send(
+                method,
+                &path,
+                &[("destination", &format!("{}/{other}", self.folder))],
+                body,
+            ) else {
                 self.unanswered = (method, next);
                 return;
             };
@@ -102,17 +140,36 @@ impl Worker {
     }
 
     fn observe(&self, client: &Client) -> Model {
-        let listing = client.send("PROPFIND", &self.folder, &[("depth", "1")], "").is(207).text();
+        let listing = client
+            .send("PROPFIND", &self.folder, &[("depth", "1")], "")
+            .is(207)
+            .text();
         let node = |name: &'static str| {
-            let line = listing.lines().find(|line| line.contains(&format!(">{}/{name}", self.folder)))?;
+            let line = listing
+                .lines()
+                .find(|line| line.contains(&format!(">{}/{name}", self.folder)))?;
             let is_folder = line.contains("<D:collection/>");
-            let body =
-                client.get(&format!("{}/{name}{}", self.folder, if is_folder { "/member" } else { "" })).is(200).body;
+            let body = client
+                .get(&format!(
+                    "{}/{name}{}",
+                    self.folder,
+                    if is_folder { "/member" } else { "" }
+                ))
+                .is(200)
+                .body;
             let version = u64::from_le_bytes(*body.first_chunk().unwrap());
             assert!(body == content(version), "{name} is not whole");
-            let note =
-                line.split_once("</x:note>").map(|(before, _)| before.rsplit('>').next().unwrap().parse().unwrap());
-            Some((name, Node { content: version, note, is_folder }))
+            let note = line
+                .split_once("</x:note>")
+                .map(|(before, _)| before.rsplit('>').next().unwrap().parse().unwrap());
+            Some((
+                name,
+                Node {
+                    content: version,
+                    note,
+                    is_folder,
+                },
+            ))
         };
         NAMES.into_iter().filter_map(node).collect()
     }
@@ -120,20 +177,32 @@ impl Worker {
 
 #[test]
 fn kills_during_changes_lose_nothing_and_leave_nothing() {
-    let setting = |name: &str, default: u64| std::env::var(name).map_or(default, |text| text.parse().unwrap());
+    let setting = |name: &str, default: u64| {
+        std::env::var(name).map_or(default, |text| text.parse().unwrap())
+    };
     let (kills, seed) = (setting("DAVKEEP_KILLS", 150), setting("DAVKEEP_SEED", 1));
     let mut server = Davkeep::start(&[]);
     let mut client = server.admin();
     server.write("files/seed/member", content(SEED.content));
-    client.send("PROPPATCH", "/seed", &[], note(SEED.note)).is(207);
+    client
+        .send("PROPPATCH", "/seed", &[], note(SEED.note))
+        .is(207);
     let mut workers: [Worker; WORKERS] = std::array::from_fn(|index| {
         let folder = format!("/worker{index}");
         assert_eq!(client.status("MKCOL", &folder, &[]), 201);
-        Worker { folder, random: seed * 1000 + index as u64, model: Model::new(), unanswered: ("", Model::new()) }
+        Worker {
+            folder,
+            random: seed * 1000 + index as u64,
+            model: Model::new(),
+            unanswered: ("", Model::new()),
+        }
     });
 
     let mut cut_short: BTreeMap<&str, u32> = BTreeMap::new();
-    for (kill, moment) in moments(Duration::from_millis(60)).take(kills as usize).enumerate() {
+    for (kill, moment) in moments(Duration::from_millis(60))
+        .take(kills as usize)
+        .enumerate()
+    {
         thread::scope(|scope| {
             for worker in &mut workers {
                 scope.spawn(|| worker.work(&client));
@@ -155,8 +224,18 @@ fn kills_during_changes_lose_nothing_and_leave_nothing() {
             worker.model = found;
         }
         let leftovers = ["-name", ".davkeep-*", "!", "-name", ".davkeep-props"];
-        assert_eq!(run(Command::new("find").arg(server.path("files")).args(leftovers)), "");
+        assert_eq!(
+            run(Command::new("find")
+                .arg(server.path("files"))
+                .args(leftovers)),
+            ""
+        );
     }
     println!("{kills} kills cut these short: {cut_short:?}");
-    assert!(["PUT", "COPY", "MOVE", "PROPPATCH"].iter().all(|method| cut_short.contains_key(method)), "{cut_short:?}");
+    assert!(
+        ["PUT", "COPY", "MOVE", "PROPPATCH"]
+            .iter()
+            .all(|method| cut_short.contains_key(method)),
+        "{cut_short:?}"
+    );
 }

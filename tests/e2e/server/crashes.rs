@@ -10,7 +10,8 @@ use rustix::process::Signal;
 /// Seeded, so that a failure comes back.
 pub(super) fn moments(longest: Duration) -> impl Iterator<Item = Duration> {
     let next = |seed: &u64| Some(seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1));
-    std::iter::successors(Some(1), next).map(move |seed| longest.mul_f64((seed >> 11) as f64 / (1u64 << 53) as f64))
+    std::iter::successors(Some(1), next)
+        .map(move |seed| longest.mul_f64((seed >> 11) as f64 / (1u64 << 53) as f64))
 }
 
 #[test]
@@ -19,10 +20,14 @@ fn a_second_server_on_a_root_leaves_the_uploads_of_the_first_alone() {
     server.write("files/inner/.davkeep-tmp-dead-0", "left by a crash");
     server.write("files/inner/busy/other", "");
     let half = "x".repeat(2 << 20);
-    let head =
-        format!("PUT /inner/busy/file HTTP/1.1\r\nHost: a\r\nConnection: close\r\nContent-Length: {}\r\n\r\n", 4 << 20);
+    let head = format!(
+        "PUT /inner/busy/file HTTP/1.1\r\nHost: a\r\nConnection: close\r\nContent-Length: {}\r\n\r\n",
+        4 << 20
+    );
     let mut upload = server.admin().begin(head + &half);
-    eventually("the upload has begun", || names(server.path("files/inner/busy")).len() == 2);
+    eventually("the upload has begun", || {
+        names(server.path("files/inner/busy")).len() == 2
+    });
 
     for root in ["files", "files/inner"] {
         run(std::process::Command::new(binary("davkeep"))
@@ -38,7 +43,8 @@ fn a_second_server_on_a_root_leaves_the_uploads_of_the_first_alone() {
 fn a_kill_during_the_first_start_is_recovered_from() {
     for moment in moments(Duration::from_millis(15)).take(100) {
         let folder = Davkeep::folder();
-        let mut first = Daemon::spawn(Davkeep::serve(folder.path()).args(["--listen", "127.0.0.1:0"]));
+        let mut first =
+            Daemon::spawn(Davkeep::serve(folder.path()).args(["--listen", "127.0.0.1:0"]));
         while !folder.path().join("state/ca").exists() && first.is_running() {
             thread::yield_now();
         }
@@ -49,7 +55,9 @@ fn a_kill_during_the_first_start_is_recovered_from() {
         assert!(server.admin().is_admitted());
         for folder in ["state", "state/ca", "state/issued"] {
             assert!(
-                names(server.path(folder)).iter().all(|name| !name.starts_with('.')),
+                names(server.path(folder))
+                    .iter()
+                    .all(|name| !name.starts_with('.')),
                 "{:?}",
                 names(server.path(folder))
             );
@@ -65,11 +73,17 @@ fn a_damaged_key_is_reported_and_never_replaced() {
         let whole = fs::read(server.path(name)).unwrap();
         for damaged in [&whole[..100], b""] {
             server.write(name, damaged);
-            assert_contains(Davkeep::refusal(server.folder.path(), &[]), &format!("{name} is damaged"));
+            assert_contains(
+                Davkeep::refusal(server.folder.path(), &[]),
+                &format!("{name} is damaged"),
+            );
             assert_eq!(fs::read(server.path(name)).unwrap(), damaged);
         }
         server.write(name, whole);
     }
     fs::remove_dir_all(server.path("state/ca")).unwrap();
-    assert_contains(Davkeep::refusal(server.folder.path(), &[]), "the CA that ca.crt names is missing");
+    assert_contains(
+        Davkeep::refusal(server.folder.path(), &[]),
+        "the CA that ca.crt names is missing",
+    );
 }

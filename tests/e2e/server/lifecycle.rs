@@ -16,13 +16,29 @@ fn a_bad_start_gets_one_sentence_that_says_what_to_change() {
     let folder = Davkeep::folder();
     fs::write(folder.path().join("plain"), "").unwrap();
     for (flags, sentence) in [
-        (["--root", "plain"], "cannot use plain as the root: it is not a folder; choose another --root"),
-        (["--state", "plain/below"], "cannot use plain/below as the state folder: Not a directory"),
-        (["--listen", "8443"], "\"8443\" is no address to listen on; write HOST:PORT"),
+        (
+            ["--root", "plain"],
+            "cannot use plain as the root: it is not a folder; choose another --root",
+        ),
+        (
+            ["--state", "plain/below"],
+            "cannot use plain/below as the state folder: Not a directory",
+        ),
+        (
+            ["--listen", "8443"],
+            "\"8443\" is no address to listen on; write HOST:PORT",
+        ),
         (["--boot-listen", ":8444"], "write HOST:PORT"),
     ] {
         let mut command = Command::new(binary("davkeep"));
-        let said = command.arg("run").args(flags).arg("true").current_dir(folder.path()).output().unwrap().stderr;
+        let said = command
+            .arg("run")
+            .args(flags)
+            .arg("true")
+            .current_dir(folder.path())
+            .output()
+            .unwrap()
+            .stderr;
         assert_contains(&said, sentence);
         assert_eq!(said.iter().filter(|byte| **byte == b'\n').count(), 1);
     }
@@ -37,37 +53,68 @@ fn a_state_folder_that_holds_other_things_keeps_its_mode() {
             fs::write(state.path().join("notes"), "").unwrap();
         }
         Server::builder().state(state.path()).start().unwrap();
-        assert_eq!(state.path().metadata().unwrap().permissions().mode() & 0o777, expected);
+        assert_eq!(
+            state.path().metadata().unwrap().permissions().mode() & 0o777,
+            expected
+        );
     }
 }
 
 #[test]
 fn the_first_start_makes_private_keys_and_later_starts_reuse_them() {
     let server = Davkeep::start(&[]);
-    let mode = |name: &str| fs::metadata(server.path(name)).unwrap().permissions().mode() & 0o777;
+    let mode = |name: &str| {
+        fs::metadata(server.path(name))
+            .unwrap()
+            .permissions()
+            .mode()
+            & 0o777
+    };
     assert_eq!(
-        ["state", "state/ca/1/ca.key", "state/server.key", "state/admin.key"].map(mode),
+        [
+            "state",
+            "state/ca/1/ca.key",
+            "state/server.key",
+            "state/admin.key"
+        ]
+        .map(mode),
         [0o700, 0o600, 0o600, 0o600]
     );
-    let ready: serde_json::Value = serde_json::from_slice(&fs::read(server.path("ready.json")).unwrap()).unwrap();
+    let ready: serde_json::Value =
+        serde_json::from_slice(&fs::read(server.path("ready.json")).unwrap()).unwrap();
     assert_eq!(
         ready.as_object().unwrap().keys().collect::<Vec<_>>(),
         ["boot_url", "ca", "client_cert", "client_key", "url"]
     );
     assert!(ready["boot_url"].is_null());
 
-    let (admin, certificate) = (server.admin(), fs::read(server.path("state/server.crt")).unwrap());
+    let (admin, certificate) = (
+        server.admin(),
+        fs::read(server.path("state/server.crt")).unwrap(),
+    );
     admin.put("/file", "kept").is(201);
     let server = server.restart(Signal::TERM, &[]);
-    assert_eq!(admin.at(&server.connection.url.replace("127.0.0.1", "localhost")).get("/file").text(), "kept");
-    assert_eq!(fs::read(server.path("state/server.crt")).unwrap(), certificate);
+    assert_eq!(
+        admin
+            .at(&server.connection.url.replace("127.0.0.1", "localhost"))
+            .get("/file")
+            .text(),
+        "kept"
+    );
+    assert_eq!(
+        fs::read(server.path("state/server.crt")).unwrap(),
+        certificate
+    );
 }
 
 #[test]
 fn both_versions_of_http_are_spoken() {
     let server = Server::builder().start().unwrap();
     let client = Client::admin(server.connection());
-    for (client, version) in [(client.http2(), reqwest::Version::HTTP_2), (client, reqwest::Version::HTTP_11)] {
+    for (client, version) in [
+        (client.http2(), reqwest::Version::HTTP_2),
+        (client, reqwest::Version::HTTP_11),
+    ] {
         let content = format!("{version:?}").repeat(300_000);
         assert_eq!(client.put("/file", content.clone()).version, version);
         assert!(client.get("/file").text() == content);
@@ -76,32 +123,58 @@ fn both_versions_of_http_are_spoken() {
 
 #[test]
 fn no_certificate_or_a_strangers_gets_nothing() {
-    let (server, other) = (Server::builder().start().unwrap(), Server::builder().start().unwrap());
+    let (server, other) = (
+        Server::builder().start().unwrap(),
+        Server::builder().start().unwrap(),
+    );
     let (ours, theirs) = (server.connection(), other.connection());
     assert!(Client::admin(ours).is_admitted());
     assert!(!Client::new(&ours.url, &ours.ca, None).is_admitted());
-    assert!(!Client::new(&ours.url, &ours.ca, Some((&theirs.client_cert, &theirs.client_key))).is_admitted());
+    assert!(
+        !Client::new(
+            &ours.url,
+            &ours.ca,
+            Some((&theirs.client_cert, &theirs.client_key))
+        )
+        .is_admitted()
+    );
 
-    let (certificate, key) = (server.state().join("server.crt"), server.state().join("server.key"));
+    let (certificate, key) = (
+        server.state().join("server.crt"),
+        server.state().join("server.key"),
+    );
     assert!(!Client::new(&ours.url, &ours.ca, Some((&certificate, &key))).is_admitted());
 }
 
 #[test]
 fn certificates_are_renewed_while_the_server_runs() {
-    let server = Server::builder().certificate_lifetime(Duration::from_secs(6)).start().unwrap();
-    let expiry =
-        |name: &str| Summary::of(&pem::read_certificates(&server.state().join(name)).unwrap()[0]).unwrap().not_after;
+    let server = Server::builder()
+        .certificate_lifetime(Duration::from_secs(6))
+        .start()
+        .unwrap();
+    let expiry = |name: &str| {
+        Summary::of(&pem::read_certificates(&server.state().join(name)).unwrap()[0])
+            .unwrap()
+            .not_after
+    };
     let first = expiry("server.crt").max(expiry("admin.crt"));
 
-    eventually("the first certificates have expired", || SystemTime::now() > first + Duration::from_secs(1));
+    eventually("the first certificates have expired", || {
+        SystemTime::now() > first + Duration::from_secs(1)
+    });
     assert!(expiry("server.crt") > first && expiry("admin.crt") > first);
-    eventually("the new ones are in use", || Client::admin(server.connection()).is_admitted());
+    eventually("the new ones are in use", || {
+        Client::admin(server.connection()).is_admitted()
+    });
 }
 
 #[test]
 fn dropping_the_handle_stops_the_server_and_removes_its_folders() {
     let server = Server::builder().start().unwrap();
-    let (root, mut open) = (server.root().to_owned(), TcpStream::connect(server.local_addr()).unwrap());
+    let (root, mut open) = (
+        server.root().to_owned(),
+        TcpStream::connect(server.local_addr()).unwrap(),
+    );
     let client = Client::admin(server.connection());
     client.put("/file", "x").is(201);
     drop(server);
@@ -125,9 +198,15 @@ fn sigterm_and_sigint_stop_it_cleanly() {
 fn env_prints_exports_that_a_shell_reads_back() {
     let folder = tempfile::TempDir::with_prefix("it's a $folder ").unwrap();
     let server = Davkeep::start_in(folder.into(), &[]);
-    let script =
-        format!("{}printf '%s %s' \"$REMOTEFS_BASE_URL\" \"$REMOTEFS_PRIVATE_KEY_PATH\"", server.run(&["env"]));
-    let expected = format!("{} {}", server.connection.url, server.connection.client_key.display());
+    let script = format!(
+        "{}printf '%s %s' \"$REMOTEFS_BASE_URL\" \"$REMOTEFS_PRIVATE_KEY_PATH\"",
+        server.run(&["env"])
+    );
+    let expected = format!(
+        "{} {}",
+        server.connection.url,
+        server.connection.client_key.display()
+    );
     assert_eq!(run(Command::new("sh").args(["-c", &script])), expected);
 }
 
@@ -136,21 +215,32 @@ fn run_gives_its_command_a_server_and_takes_its_status() {
     let scratch = tempfile::tempdir().unwrap();
     let davkeep_run = |command: &[&str]| {
         let mut davkeep = Command::new(binary("davkeep"));
-        davkeep.args(["run", "--"]).args(command).env("TMPDIR", scratch.path()).current_dir(scratch.path());
+        davkeep
+            .args(["run", "--"])
+            .args(command)
+            .env("TMPDIR", scratch.path())
+            .current_dir(scratch.path());
         davkeep
     };
     let script = r#"curl -s --noproxy '*' --cacert "$REMOTEFS_CA_FILE_PATH" --cert "$REMOTEFS_CERTIFICATE_PATH" \
         --key "$REMOTEFS_PRIVATE_KEY_PATH" -X MKCOL -w '%{http_code}' "$REMOTEFS_BASE_URL/a"; exit 7"#;
     let output = davkeep_run(&["sh", "-c", script]).output().unwrap();
-    assert_eq!((output.status.code(), output.stdout), (Some(7), b"201".to_vec()));
+    assert_eq!(
+        (output.status.code(), output.stdout),
+        (Some(7), b"201".to_vec())
+    );
 
     let missing = davkeep_run(&["no-such-program"]).output().unwrap();
     assert_eq!(missing.status.code(), Some(127));
     assert_contains(missing.stderr, "no-such-program: it is not installed");
 
     let started = scratch.path().join("started");
-    let mut waiting =
-        Daemon::spawn(&mut davkeep_run(&["sh", "-c", "touch started; exec sleep 100"])).until(|| started.exists());
+    let mut waiting = Daemon::spawn(&mut davkeep_run(&[
+        "sh",
+        "-c",
+        "touch started; exec sleep 100",
+    ]))
+    .until(|| started.exists());
     assert_eq!(waiting.stop(Signal::TERM).code(), Some(143));
     assert_eq!(names(scratch.path()), ["started"]);
 }
@@ -162,14 +252,33 @@ fn a_start_that_cannot_work_says_why() {
     fs::create_dir(running.path("newer")).unwrap();
     fs::write(running.path("newer/format"), "99\n").unwrap();
     for (flags, reason) in [
-        (["--state", "state", "--listen", "127.0.0.1:0"], "another davkeep server is using the state folder"),
-        (["--state", "other", "--listen", &taken], "Address already in use"),
-        (["--state", "files/inside", "--listen", "127.0.0.1:0"], "is inside the root"),
-        (["--state", "ready.json/state", "--listen", "127.0.0.1:0"], "cannot use ready.json/state as the state folder"),
-        (["--state", "newer", "--listen", "127.0.0.1:0"], "has format \"99\""),
+        (
+            ["--state", "state", "--listen", "127.0.0.1:0"],
+            "another davkeep server is using the state folder",
+        ),
+        (
+            ["--state", "other", "--listen", &taken],
+            "Address already in use",
+        ),
+        (
+            ["--state", "files/inside", "--listen", "127.0.0.1:0"],
+            "is inside the root",
+        ),
+        (
+            ["--state", "ready.json/state", "--listen", "127.0.0.1:0"],
+            "cannot use ready.json/state as the state folder",
+        ),
+        (
+            ["--state", "newer", "--listen", "127.0.0.1:0"],
+            "has format \"99\"",
+        ),
     ] {
-        let output =
-            Command::new(binary("davkeep")).current_dir(running.path("")).arg("serve").args(flags).output().unwrap();
+        let output = Command::new(binary("davkeep"))
+            .current_dir(running.path(""))
+            .arg("serve")
+            .args(flags)
+            .output()
+            .unwrap();
         assert_eq!(output.status.code(), Some(1));
         assert_contains(output.stderr, reason);
     }
@@ -184,7 +293,10 @@ fn systemd_is_told_once_the_server_listens_and_not_before() {
     let serve = |flags: &[&str]| {
         let mut command = Davkeep::serve(folder.path());
         Daemon::spawn(
-            command.args(["--listen", "127.0.0.1:0"]).args(flags).env("NOTIFY_SOCKET", folder.path().join("notify")),
+            command
+                .args(["--listen", "127.0.0.1:0"])
+                .args(flags)
+                .env("NOTIFY_SOCKET", folder.path().join("notify")),
         )
     };
     let mut broken = serve(&["--config", "absent.toml"]);
@@ -195,7 +307,10 @@ fn systemd_is_told_once_the_server_listens_and_not_before() {
 
     let _server = serve(&[]).until(|| systemd.recv(&mut message).is_ok());
     assert!(message.starts_with(b"READY=1\n"));
-    assert!(Client::admin(&davkeep::Connection::to_running(&folder.path().join("state")).unwrap()).is_admitted());
+    assert!(
+        Client::admin(&davkeep::Connection::to_running(&folder.path().join("state")).unwrap())
+            .is_admitted()
+    );
 }
 
 #[test]
@@ -210,16 +325,29 @@ fn commands_find_the_server_of_run_and_of_env() {
     let server = Davkeep::start(&[]);
     let shell = |script: &str| {
         let mut command = Command::new("sh");
-        command.args(["-ec", script]).env("davkeep", binary("davkeep")).current_dir(server.path(""));
-        command.env("HOME", server.path("home")).env_remove("XDG_STATE_HOME").output().unwrap()
+        command
+            .args(["-ec", script])
+            .env("davkeep", binary("davkeep"))
+            .current_dir(server.path(""));
+        command
+            .env("HOME", server.path("home"))
+            .env_remove("XDG_STATE_HOME")
+            .output()
+            .unwrap()
     };
     let issue = r#""$davkeep" cert issue web1 --out out; cmp out/ca.crt "$REMOTEFS_CA_FILE_PATH""#;
     let exports = server.run(&["env"]);
-    for script in [format!("{exports}{issue}"), format!("{exports}\"$davkeep\" run -- sh -ec '{issue}'")] {
+    for script in [
+        format!("{exports}{issue}"),
+        format!("{exports}\"$davkeep\" run -- sh -ec '{issue}'"),
+    ] {
         let output = shell(&script);
         assert!(output.status.success(), "{output:?}");
     }
     assert_eq!(server.run(&["cert", "list"]).matches("web1").count(), 1);
-    assert_contains(shell(&format!("export DAVKEEP_STATE=gone; {issue}")).stderr, "DAVKEEP_STATE");
+    assert_contains(
+        shell(&format!("export DAVKEEP_STATE=gone; {issue}")).stderr,
+        "DAVKEEP_STATE",
+    );
     assert!(!server.path("home").exists() && !server.path("gone").exists());
 }

@@ -12,7 +12,9 @@ use super::properties::patch;
 
 fn plain_connection(server: &Davkeep) -> TcpStream {
     let stream = TcpStream::connect(server.connection.url.replace("https://", "")).unwrap();
-    stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+    stream
+        .set_read_timeout(Some(Duration::from_secs(60)))
+        .unwrap();
     stream
 }
 
@@ -26,33 +28,70 @@ fn each_size_and_count_has_its_limit() {
         client.raw("PUT /file HTTP/1.1\r\nHost: a\r\nContent-Length: 999999999\r\nExpect: 100-continue\r\n\r\n"),
         "413 Payload",
     );
-    client.put("/file", Body::new(std::io::repeat(0).take(1025))).is(413);
+    client
+        .put("/file", Body::new(std::io::repeat(0).take(1025)))
+        .is(413);
     assert_eq!(client.get("/file").body.len(), 1024);
 
     for client in [client.http2(), client.clone()] {
-        assert_eq!(client.status("GET", "/file", &[("padding", &"x".repeat(2500))]), 431);
+        assert_eq!(
+            client.status("GET", "/file", &[("padding", &"x".repeat(2500))]),
+            431
+        );
     }
     client.get(&format!("/{}", "x".repeat(50))).is(414);
-    assert_contains(patch(&client, "/file", "<set><prop><x:a/><x:b/><x:c/></prop></set>"), "507");
-    assert_contains(patch(&client, "/file", "<set><prop><x:a/><x:b/></prop></set>"), "200 OK");
-    assert_eq!([(); 2].map(|()| lock(&client, "/file", "shared", &[]).status), [200, 507]);
+    assert_contains(
+        patch(
+            &client,
+            "/file",
+            "<set><prop><x:a/><x:b/><x:c/></prop></set>",
+        ),
+        "507",
+    );
+    assert_contains(
+        patch(&client, "/file", "<set><prop><x:a/><x:b/></prop></set>"),
+        "200 OK",
+    );
+    assert_eq!(
+        [(); 2].map(|()| lock(&client, "/file", "shared", &[]).status),
+        [200, 507]
+    );
 }
 
 #[test]
 fn slow_clients_are_cut_off() {
-    let server = Davkeep::configured("[limits]\nhandshake_timeout = \"1s\"\nstall_timeout = \"1s\"", &[]);
-    std::fs::File::create(server.path("files/large")).unwrap().set_len(1 << 30).unwrap();
+    let server = Davkeep::configured(
+        "[limits]\nhandshake_timeout = \"1s\"\nstall_timeout = \"1s\"",
+        &[],
+    );
+    std::fs::File::create(server.path("files/large"))
+        .unwrap()
+        .set_len(1 << 30)
+        .unwrap();
     let client = server.admin();
     let mut unread = client.connect().unwrap();
-    unread.write_all(b"GET /large HTTP/1.1\r\nHost: a\r\n\r\n").unwrap();
+    unread
+        .write_all(b"GET /large HTTP/1.1\r\nHost: a\r\n\r\n")
+        .unwrap();
 
     assert_eq!(plain_connection(&server).read(&mut [0]).unwrap(), 0);
     let mut trickle = client.connect().unwrap();
     trickle.write_all(b"GET / HTTP/1.1\r\nSlow: ").unwrap();
-    eventually("slow headers are cut off", || trickle.write_all(b"x").and_then(|()| trickle.flush()).is_err());
-    assert_contains(client.raw("PUT /file HTTP/1.1\r\nHost: a\r\nContent-Length: 900000\r\n\r\nstalls"), "408");
+    eventually("slow headers are cut off", || {
+        trickle
+            .write_all(b"x")
+            .and_then(|()| trickle.flush())
+            .is_err()
+    });
+    assert_contains(
+        client.raw("PUT /file HTTP/1.1\r\nHost: a\r\nContent-Length: 900000\r\n\r\nstalls"),
+        "408",
+    );
     eventually("only this connection is left", || {
-        client.get("/.davkeep/metrics").text().contains("davkeep_connections 1\n")
+        client
+            .get("/.davkeep/metrics")
+            .text()
+            .contains("davkeep_connections 1\n")
     });
     assert_eq!(names(server.path("files")), ["large"]);
 }
@@ -62,7 +101,10 @@ fn a_thousand_idle_connections_do_not_stop_a_good_client_even_without_descriptor
     let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
     rustix::process::setrlimit(
         rustix::process::Resource::Nofile,
-        rustix::process::Rlimit { current: limit.maximum, ..limit },
+        rustix::process::Rlimit {
+            current: limit.maximum,
+            ..limit
+        },
     )
     .unwrap();
     for line in ["exec \"$@\"", "ulimit -n 64; exec \"$@\""] {
@@ -75,12 +117,26 @@ fn a_thousand_idle_connections_do_not_stop_a_good_client_even_without_descriptor
 #[test]
 fn running_out_of_descriptors_is_a_503_and_passes() {
     let server = Davkeep::under(&[], "ulimit -n 64; exec \"$@\"");
-    std::fs::File::create(server.path("files/large")).unwrap().set_len(1 << 30).unwrap();
+    std::fs::File::create(server.path("files/large"))
+        .unwrap()
+        .set_len(1 << 30)
+        .unwrap();
     let client = server.admin().http2();
-    let downloads: Vec<_> = (0..70).map(|_| client.request("GET", "/large", &[]).send().unwrap()).collect();
-    assert_eq!((downloads[0].status().as_u16(), downloads[69].status().as_u16()), (200, 503));
+    let downloads: Vec<_> = (0..70)
+        .map(|_| client.request("GET", "/large", &[]).send().unwrap())
+        .collect();
+    assert_eq!(
+        (
+            downloads[0].status().as_u16(),
+            downloads[69].status().as_u16()
+        ),
+        (200, 503)
+    );
     drop((downloads, client));
     eventually("the server works again", || {
-        server.admin().try_send("PUT", "/file", &[], "x").is_ok_and(|reply| reply.status < 300)
+        server
+            .admin()
+            .try_send("PUT", "/file", &[], "x")
+            .is_ok_and(|reply| reply.status < 300)
     });
 }

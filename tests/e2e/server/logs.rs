@@ -10,23 +10,43 @@ use serde_json::Value;
 #[track_caller]
 fn line(server: &Davkeep, text: &str) -> Value {
     server.assert_logs(text);
-    serde_json::from_str(server.daemon.log().lines().find(|line| line.contains(text)).unwrap()).unwrap()
+    serde_json::from_str(
+        server
+            .daemon
+            .log()
+            .lines()
+            .find(|line| line.contains(text))
+            .unwrap(),
+    )
+    .unwrap()
 }
 
 #[test]
 fn a_response_is_logged_at_its_end_with_what_was_sent() {
     let server = Davkeep::start(&["--log-format", "json"]);
-    std::fs::File::create(server.path("files/large")).unwrap().set_len(500 << 20).unwrap();
+    std::fs::File::create(server.path("files/large"))
+        .unwrap()
+        .set_len(500 << 20)
+        .unwrap();
     server.write("files/medium", vec![0; 1_000_000]);
     let client = server.admin();
-    client.begin("GET /large HTTP/1.1\r\nHost: a\r\n\r\n").read_exact(&mut [0; 1000]).unwrap();
+    client
+        .begin("GET /large HTTP/1.1\r\nHost: a\r\n\r\n")
+        .read_exact(&mut [0; 1000])
+        .unwrap();
     let cut = line(&server, "/large");
-    assert!((1000..50 << 20).contains(&cut["bytes"].as_u64().unwrap()) && cut["cut_off"] == true, "{cut}");
+    assert!(
+        (1000..50 << 20).contains(&cut["bytes"].as_u64().unwrap()) && cut["cut_off"] == true,
+        "{cut}"
+    );
 
     for (method, bytes) in [("HEAD", 0), ("GET", 1_000_000)] {
         client.send(method, "/medium", &[], "").is(200);
         let whole = line(&server, &format!(r#""{method}","path":"/medium""#));
-        assert!(whole["bytes"] == bytes && whole["cut_off"].is_null(), "{whole}");
+        assert!(
+            whole["bytes"] == bytes && whole["cut_off"].is_null(),
+            "{whole}"
+        );
     }
 }
 
@@ -34,9 +54,18 @@ fn a_response_is_logged_at_its_end_with_what_was_sent() {
 fn the_log_has_the_decoded_paths_and_names_the_certificate() {
     let server = Davkeep::start(&["--log-format", "json"]);
     server.write("files/hosts/h1/db-pw", "x");
-    let serial = |file: &str| Summary::of(&pem::read_certificates(&server.path(file)).unwrap()[0]).unwrap().serial;
+    let serial = |file: &str| {
+        Summary::of(&pem::read_certificates(&server.path(file)).unwrap()[0])
+            .unwrap()
+            .serial
+    };
     let destination = [("destination", "/hosts/./caf%C3%A9?token=hunter2")];
-    assert_eq!(server.admin().status("COPY", "/hosts//h1/db%2Dpw", &destination), 201);
+    assert_eq!(
+        server
+            .admin()
+            .status("COPY", "/hosts//h1/db%2Dpw", &destination),
+        201
+    );
     let copy = line(&server, "COPY");
     assert_eq!(
         [&copy["path"], &copy["destination"], &copy["serial"]],
@@ -46,18 +75,32 @@ fn the_log_has_the_decoded_paths_and_names_the_certificate() {
     let brief = server.issue("brief", &["--ttl", "1s"]);
     eventually("it has expired", || !brief.at(&brief.url).is_admitted());
     eventually("a full handshake is refused", || {
-        let (certificate, key) = (server.path("certs/brief.crt"), server.path("certs/brief.key"));
-        !davkeep_tests::Client::new(&brief.url, &server.connection.ca, Some((&certificate, &key))).is_admitted()
+        let (certificate, key) = (
+            server.path("certs/brief.crt"),
+            server.path("certs/brief.key"),
+        );
+        !davkeep_tests::Client::new(
+            &brief.url,
+            &server.connection.ca,
+            Some((&certificate, &key)),
+        )
+        .is_admitted()
     });
     let refused = line(&server, "handshake refused");
-    assert_eq!([&refused["name"], &refused["serial"]], ["brief", &serial("certs/brief.crt")]);
+    assert_eq!(
+        [&refused["name"], &refused["serial"]],
+        ["brief", &serial("certs/brief.crt")]
+    );
     assert_contains(refused["reason"].as_str().unwrap(), "expired");
 }
 
 #[cfg(target_os = "linux")]
 #[test]
 fn the_journal_gets_priorities_and_no_second_time() {
-    let server = Davkeep::under(&[], r#"export JOURNAL_STREAM=$(stat -Lc %d:%i /proc/$$/fd/2); exec "$@""#);
+    let server = Davkeep::under(
+        &[],
+        r#"export JOURNAL_STREAM=$(stat -Lc %d:%i /proc/$$/fd/2); exec "$@""#,
+    );
     server.admin().get("/").is(200);
     server.assert_logs("<4>made a new CA");
     server.assert_logs("\n<6>request client=");

@@ -6,12 +6,17 @@ use rustix::process::Signal;
 use super::start;
 
 pub(crate) fn patch(client: &Client, path: &str, instructions: &str) -> String {
-    let body = format!(r#"<propertyupdate xmlns="DAV:" xmlns:x="urn:x" xml:lang="fr">{instructions}</propertyupdate>"#);
+    let body = format!(
+        r#"<propertyupdate xmlns="DAV:" xmlns:x="urn:x" xml:lang="fr">{instructions}</propertyupdate>"#
+    );
     client.send("PROPPATCH", path, &[], body).is(207).text()
 }
 
 pub(crate) fn all(client: &Client, path: &str) -> String {
-    client.send("PROPFIND", path, &[("depth", "1")], "").is(207).text()
+    client
+        .send("PROPFIND", path, &[("depth", "1")], "")
+        .is(207)
+        .text()
 }
 
 #[test]
@@ -20,12 +25,23 @@ fn dead_properties_follow_copy_and_move_and_survive_a_restart() {
     let client = server.admin();
     client.status("MKCOL", "/a", &[]);
     client.put("/a/file", "x");
-    patch(&client, "/a", "<set><prop><displayname>the folder</displayname></prop></set>");
-    patch(&client, "/a/file", r#"<set><prop><x:note x:kind="é"> a &amp; <x:b/></x:note></prop></set>"#);
+    patch(
+        &client,
+        "/a",
+        "<set><prop><displayname>the folder</displayname></prop></set>",
+    );
+    patch(
+        &client,
+        "/a/file",
+        r#"<set><prop><x:note x:kind="é"> a &amp; <x:b/></x:note></prop></set>"#,
+    );
     client.put("/a/file", "rewritten");
-    for (method, from, to) in
-        [("COPY", "/a", "/b"), ("MOVE", "/b", "/c"), ("COPY", "/c/file", "/copy"), ("MOVE", "/copy", "/moved")]
-    {
+    for (method, from, to) in [
+        ("COPY", "/a", "/b"),
+        ("MOVE", "/b", "/c"),
+        ("COPY", "/c/file", "/copy"),
+        ("MOVE", "/copy", "/moved"),
+    ] {
         assert_eq!(client.status(method, from, &[("destination", to)]), 201);
     }
 
@@ -46,16 +62,27 @@ fn dead_properties_follow_copy_and_move_and_survive_a_restart() {
         assert!(!all(&client, path).contains("note"));
     }
     assert_eq!(names(server.path("files/a")), ["file"]);
-    patch(&client, "/c", "<remove><prop><displayname/></prop></remove>");
+    patch(
+        &client,
+        "/c",
+        "<remove><prop><displayname/></prop></remove>",
+    );
     assert!(!all(&client, "/c/").contains("the folder"));
 }
 
 #[test]
 fn a_patch_that_touches_a_live_property_changes_nothing() {
     let (_server, client) = start();
-    let answer = patch(&client, "/", "<set><prop><x:note>a</x:note><getetag>b</getetag></prop></set>");
+    let answer = patch(
+        &client,
+        "/",
+        "<set><prop><x:note>a</x:note><getetag>b</getetag></prop></set>",
+    );
     assert_contains(&answer, "<D:getetag/></D:prop><D:status>HTTP/1.1 403");
-    assert_contains(&answer, "<note xmlns=\"urn:x\"/></D:prop><D:status>HTTP/1.1 424");
+    assert_contains(
+        &answer,
+        "<note xmlns=\"urn:x\"/></D:prop><D:status>HTTP/1.1 424",
+    );
     assert!(!all(&client, "/").contains("note"));
 }
 
@@ -63,20 +90,36 @@ fn a_patch_that_touches_a_live_property_changes_nothing() {
 fn propfind_quotes_etags_and_reports_missing_properties() {
     let (_server, client) = start();
     let etag = client.put("/file", "x").header("etag").to_owned();
-    let query = r#"<propfind xmlns="DAV:"><prop><getetag/><absent xmlns="urn:x"/></prop></propfind>"#;
-    let answer = client.send("PROPFIND", "/file", &[], format!("\u{feff}{query}\r\n")).is(207).text();
+    let query =
+        r#"<propfind xmlns="DAV:"><prop><getetag/><absent xmlns="urn:x"/></prop></propfind>"#;
+    let answer = client
+        .send("PROPFIND", "/file", &[], format!("\u{feff}{query}\r\n"))
+        .is(207)
+        .text();
     assert_contains(
         &answer,
-        &format!("<D:href>/file</D:href><D:propstat><D:prop><D:getetag>{etag}</D:getetag></D:prop>"),
+        &format!(
+            "<D:href>/file</D:href><D:propstat><D:prop><D:getetag>{etag}</D:getetag></D:prop>"
+        ),
     );
-    assert_contains(&answer, "<absent xmlns=\"urn:x\"/></D:prop><D:status>HTTP/1.1 404 Not Found");
+    assert_contains(
+        &answer,
+        "<absent xmlns=\"urn:x\"/></D:prop><D:status>HTTP/1.1 404 Not Found",
+    );
 }
 
 #[test]
 fn no_header_lifts_the_ban_on_infinite_depth() {
     let (_server, client) = start();
-    for headers in [&[][..], &[("depth", "infinity")], &[("depth", "infinity"), ("x-litmus", "props: 1")]] {
-        assert_contains(client.send("PROPFIND", "/", headers, "").is(403).body, "propfind-finite-depth");
+    for headers in [
+        &[][..],
+        &[("depth", "infinity")],
+        &[("depth", "infinity"), ("x-litmus", "props: 1")],
+    ] {
+        assert_contains(
+            client.send("PROPFIND", "/", headers, "").is(403).body,
+            "propfind-finite-depth",
+        );
     }
 }
 
@@ -93,12 +136,21 @@ fn a_long_listing_is_whole() {
 fn hostile_xml_is_refused_and_the_server_lives() {
     let (_server, client) = start();
     let deep = format!("{}{}", "<a>".repeat(4000), "</a>".repeat(4000));
-    let entities = r#"<!DOCTYPE a [<!ENTITY e "x">]><propfind xmlns="DAV:"><prop>&e;</prop></propfind>"#;
+    let entities =
+        r#"<!DOCTYPE a [<!ENTITY e "x">]><propfind xmlns="DAV:"><prop>&e;</prop></propfind>"#;
     for method in ["PROPFIND", "PROPPATCH", "LOCK"] {
-        for (body, status, reason) in
-            [(&*deep, 400, "nested deeper"), (entities, 400, "DOCTYPE"), (&*" ".repeat(70_000), 413, "limit")]
-        {
-            assert_contains(client.send(method, "/", &[("depth", "0")], body.to_owned()).is(status).body, reason);
+        for (body, status, reason) in [
+            (&*deep, 400, "nested deeper"),
+            (entities, 400, "DOCTYPE"),
+            (&*" ".repeat(70_000), 413, "limit"),
+        ] {
+            assert_contains(
+                client
+                    .send(method, "/", &[("depth", "0")], body.to_owned())
+                    .is(status)
+                    .body,
+                reason,
+            );
         }
     }
 }
@@ -109,19 +161,46 @@ fn damaged_properties_are_an_error_of_their_own_file_alone() {
     let client = server.admin();
     for name in ["/good", "/bad"] {
         client.put(name, "x").is(201);
-        patch(&client, name, "<set><prop><x:note>blue</x:note></prop></set>");
+        patch(
+            &client,
+            name,
+            "<set><prop><x:note>blue</x:note></prop></set>",
+        );
     }
     server.write("files/.davkeep-props/bad", "{");
     let query = r#"<propfind xmlns="DAV:"><prop><getcontentlength/><note xmlns="urn:x"/></prop></propfind>"#;
     let check = |bad: &str| {
-        for listing in [all(&client, "/"), client.send("PROPFIND", "/", &[("depth", "1")], query).is(207).text()] {
-            let of = |href: &str| listing.lines().find(|line| line.contains(&format!(">{href}<"))).unwrap();
-            assert!(of("/good").contains(">blue<") && !of("/good").contains("HTTP/1.1 500"), "{listing}");
-            assert!(of(bad).contains("HTTP/1.1 500") && of(bad).contains("getcontentlength>1<"), "{listing}");
+        for listing in [
+            all(&client, "/"),
+            client
+                .send("PROPFIND", "/", &[("depth", "1")], query)
+                .is(207)
+                .text(),
+        ] {
+            let of = |href: &str| {
+                listing
+                    .lines()
+                    .find(|line| line.contains(&format!(">{href}<")))
+                    .unwrap()
+            };
+            assert!(
+                of("/good").contains(">blue<") && !of("/good").contains("HTTP/1.1 500"),
+                "{listing}"
+            );
+            assert!(
+                of(bad).contains("HTTP/1.1 500") && of(bad).contains("getcontentlength>1<"),
+                "{listing}"
+            );
         }
     };
     check("/bad");
-    assert_eq!(client.status("MOVE", "/bad", &[("destination", "/moved")]), 201);
+    assert_eq!(
+        client.status("MOVE", "/bad", &[("destination", "/moved")]),
+        201
+    );
     check("/moved");
-    assert_eq!(std::fs::read(server.path("files/.davkeep-props/moved")).unwrap(), b"{");
+    assert_eq!(
+        std::fs::read(server.path("files/.davkeep-props/moved")).unwrap(),
+        b"{"
+    );
 }

@@ -26,17 +26,29 @@ fn a_hash_in_the_target_is_refused_however_the_bytes_arrive() {
         stream.write_all(&request.as_bytes()[cut..]).unwrap();
         assert_contains(rest_of(stream), "HTTP/1.1 400");
     }
-    assert_contains(client.raw("GET /d/f#x HTTP/1.1\r\nHost: a\r\n\r\n"), "HTTP/1.1 400");
+    assert_contains(
+        client.raw("GET /d/f#x HTTP/1.1\r\nHost: a\r\n\r\n"),
+        "HTTP/1.1 400",
+    );
 
-    let before = format!("PUT /copy HTTP/1.1\r\nHost: a\r\nContent-Length: {}\r\n\r\n{request}", request.len());
+    let before = format!(
+        "PUT /copy HTTP/1.1\r\nHost: a\r\nContent-Length: {}\r\n\r\n{request}",
+        request.len()
+    );
     let answers = client.raw(before + request);
-    assert!(answers.starts_with("HTTP/1.1 201") && answers.contains("HTTP/1.1 400"), "{answers}");
+    assert!(
+        answers.starts_with("HTTP/1.1 201") && answers.contains("HTTP/1.1 400"),
+        "{answers}"
+    );
     assert_eq!(client.get("/copy").text(), request);
 
     // :method DELETE, :scheme https, :path and :authority, after the preface and empty settings.
     let headers = b"\x02\x06DELETE\x87\x04\x05/d/#x\x01\x01a";
-    let frames =
-        [&b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0\0\0\x13\x01\x05\0\0\0\x01"[..], headers].concat();
+    let frames = [
+        &b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0\0\0\x13\x01\x05\0\0\0\x01"[..],
+        headers,
+    ]
+    .concat();
     client.http2().raw(frames);
     assert_eq!(client.get("/d/f").text(), "kept");
 }
@@ -49,15 +61,33 @@ fn a_final_slash_names_a_folder_for_every_method() {
     client.put("/other", "other").is(201);
     for method in ["GET", "DELETE", "MOVE", "COPY", "PROPFIND"] {
         for path in ["/file/", "/file/.", "/file/%2e"] {
-            let request =
-                format!("{method} {path} HTTP/1.1\r\nHost: a\r\nDestination: /to\r\nConnection: close\r\n\r\n");
+            let request = format!(
+                "{method} {path} HTTP/1.1\r\nHost: a\r\nDestination: /to\r\nConnection: close\r\n\r\n"
+            );
             assert_contains(client.raw(request), "HTTP/1.1 404");
         }
     }
-    client.send("PROPPATCH", "/file/", &[], r#"<propertyupdate xmlns="DAV:"/>"#).is(404);
-    assert_eq!(["/file/", "/absent/"].map(|path| lock(&client, path, "shared", &[]).status), [404, 409]);
+    client
+        .send(
+            "PROPPATCH",
+            "/file/",
+            &[],
+            r#"<propertyupdate xmlns="DAV:"/>"#,
+        )
+        .is(404);
+    assert_eq!(
+        ["/file/", "/absent/"].map(|path| lock(&client, path, "shared", &[]).status),
+        [404, 409]
+    );
     for method in ["COPY", "MOVE"] {
-        assert_eq!(["/file/", "/absent/"].map(|to| client.status(method, "/other", &[("destination", to)])), [409; 2]);
+        assert_eq!(
+            ["/file/", "/absent/"].map(|to| client.status(
+                method,
+                "/other",
+                &[("destination", to)]
+            )),
+            [409; 2]
+        );
     }
     assert_eq!(client.get("/file").text(), "kept");
     assert_eq!(names(server.path("files")), ["file", "other"]);
@@ -70,7 +100,12 @@ fn a_date_never_vouches_for_other_bytes() {
     let changes: [&dyn Fn(); 4] = [
         &|| drop(client.put("/d/file", "new")),
         &|| server.write("files/d/file", "new"),
-        &|| drop((client.status("DELETE", "/d/file", &[]), client.put("/d/file", "new"))),
+        &|| {
+            drop((
+                client.status("DELETE", "/d/file", &[]),
+                client.put("/d/file", "new"),
+            ))
+        },
         &|| _ = client.status("MOVE", "/older", &[("destination", "/d")]),
     ];
     let mut first_date = String::new();
@@ -83,9 +118,18 @@ fn a_date_never_vouches_for_other_bytes() {
         server.write("files/d/file", "old");
         let date = client.get("/d/file").header("last-modified").to_owned();
         change();
-        assert_eq!(client.send("GET", "/d/file", &[("if-modified-since", &date)], "").text(), "new", "{index}");
+        assert_eq!(
+            client
+                .send("GET", "/d/file", &[("if-modified-since", &date)], "")
+                .text(),
+            "new",
+            "{index}"
+        );
         if index == 0 {
-            assert_eq!(client.status("MOVE", "/d/file", &[("destination", "/later")]), 201);
+            assert_eq!(
+                client.status("MOVE", "/d/file", &[("destination", "/later")]),
+                201
+            );
             first_date = date;
         }
     }
@@ -94,7 +138,10 @@ fn a_date_never_vouches_for_other_bytes() {
         let date = client.get("/later").header("last-modified").to_owned();
         client.status("GET", "/later", &[("if-modified-since", &date)]) == 304
     });
-    assert_eq!(client.status("GET", "/later", &[("if-modified-since", &first_date)]), 200);
+    assert_eq!(
+        client.status("GET", "/later", &[("if-modified-since", &first_date)]),
+        200
+    );
 }
 
 #[test]
@@ -103,15 +150,26 @@ fn a_digest_is_verified_as_a_trailer_and_on_every_body() {
     let client = server.admin();
     let put = |body: &str| {
         let head = "PUT /file HTTP/1.1\r\nHost: a\r\nConnection: close\r\nTransfer-Encoding: chunked\r\n\r\n";
-        client.raw(format!("{head}{:x}\r\n{body}\r\n0\r\nContent-Digest: {OF_HELLO}\r\n\r\n", body.len()))
+        client.raw(format!(
+            "{head}{:x}\r\n{body}\r\n0\r\nContent-Digest: {OF_HELLO}\r\n\r\n",
+            body.len()
+        ))
     };
     assert_contains(put("hello"), "HTTP/1.1 201");
     assert_contains(put("hullo"), "does not match");
     assert_contains(put(&"x".repeat(3 << 20)), "does not match");
     assert_eq!(client.get("/file").text(), "hello");
 
-    let update = r#"<propertyupdate xmlns="DAV:"><set><prop><displayname/></prop></set></propertyupdate>"#;
-    client.send("PROPPATCH", "/file", &[("content-digest", OF_HELLO)], update).is(400);
+    let update =
+        r#"<propertyupdate xmlns="DAV:"><set><prop><displayname/></prop></set></propertyupdate>"#;
+    client
+        .send(
+            "PROPPATCH",
+            "/file",
+            &[("content-digest", OF_HELLO)],
+            update,
+        )
+        .is(400);
 }
 
 #[test]
@@ -119,7 +177,11 @@ fn a_move_onto_a_hard_link_of_the_file_removes_the_source() {
     let server = Davkeep::start(&[]);
     let client = server.admin();
     client.put("/a", "x").is(201);
-    patch(&client, "/a", "<set><prop><x:note>blue</x:note></prop></set>");
+    patch(
+        &client,
+        "/a",
+        "<set><prop><x:note>blue</x:note></prop></set>",
+    );
     fs::hard_link(server.path("files/a"), server.path("files/b")).unwrap();
     assert_eq!(client.status("MOVE", "/a", &[("destination", "/b")]), 204);
     assert_eq!(names(server.path("files")), [".davkeep-props", "b"]);
@@ -130,12 +192,28 @@ fn a_move_onto_a_hard_link_of_the_file_removes_the_source() {
 fn no_rewrite_widens_a_files_mode() {
     let server = Davkeep::start(&[]);
     let client = server.admin();
-    let set_mode = |mode| fs::set_permissions(server.path("files/secret"), PermissionsExt::from_mode(mode)).unwrap();
-    let mode = || server.path("files/secret").metadata().unwrap().permissions().mode() & 0o777;
+    let set_mode = |mode| {
+        fs::set_permissions(server.path("files/secret"), PermissionsExt::from_mode(mode)).unwrap()
+    };
+    let mode = || {
+        server
+            .path("files/secret")
+            .metadata()
+            .unwrap()
+            .permissions()
+            .mode()
+            & 0o777
+    };
     server.write("files/open", "x");
     server.write("files/secret", "x");
     set_mode(0o600);
-    assert_eq!((client.status("COPY", "/open", &[("destination", "/secret")]), mode()), (204, 0o600));
+    assert_eq!(
+        (
+            client.status("COPY", "/open", &[("destination", "/secret")]),
+            mode()
+        ),
+        (204, 0o600)
+    );
 
     set_mode(0o644);
     let half = "x".repeat(2 << 20);
@@ -143,7 +221,9 @@ fn no_rewrite_widens_a_files_mode() {
         "PUT /secret HTTP/1.1\r\nHost: a\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{half}",
         4 << 20
     ));
-    eventually("the upload has begun", || names(server.path("files")).len() == 3);
+    eventually("the upload has begun", || {
+        names(server.path("files")).len() == 3
+    });
     set_mode(0o600);
     upload.write_all(half.as_bytes()).unwrap();
     assert_contains(rest_of(upload), "HTTP/1.1 204");
@@ -156,7 +236,13 @@ fn no_change_puts_a_path_past_the_limit() {
     server.write("files/a/12345/1234567890", "x");
     let client = server.admin();
     for method in ["COPY", "MOVE"] {
-        assert_contains(client.send(method, "/a", &[("destination", "/abc")], "").is(414).body, "path_length");
+        assert_contains(
+            client
+                .send(method, "/a", &[("destination", "/abc")], "")
+                .is(414)
+                .body,
+            "path_length",
+        );
     }
     assert_eq!(client.status("MOVE", "/a", &[("destination", "/ab")]), 201);
     client.get("/ab/12345/1234567890").is(200);
@@ -167,7 +253,8 @@ fn a_tree_of_any_depth_is_copied_deleted_and_swept_with_few_descriptors() {
     let folder = Davkeep::folder();
     fs::create_dir(folder.path().join("files")).unwrap();
     for top in ["a", ".davkeep-tmp-dead-0"] {
-        let mut folder = rustix::fs::open(folder.path().join("files"), OFlags::RDONLY, Mode::empty()).unwrap();
+        let mut folder =
+            rustix::fs::open(folder.path().join("files"), OFlags::RDONLY, Mode::empty()).unwrap();
         for name in [top].into_iter().chain(["d"; 3000]) {
             rustix::fs::mkdirat(&folder, name, Mode::RWXU).unwrap();
             folder = rustix::fs::openat(&folder, name, OFlags::RDONLY, Mode::empty()).unwrap();

@@ -13,7 +13,9 @@ use super::certificates::{outside_ca, params, signed};
 use super::locks::lock;
 
 fn shell(server: &Davkeep, script: &str) {
-    run(Command::new("sh").args(["-ec", script]).current_dir(server.path("")));
+    run(Command::new("sh")
+        .args(["-ec", script])
+        .current_dir(server.path("")));
 }
 
 fn is_let_in(client: &Client) -> bool {
@@ -28,9 +30,14 @@ fn summary(server: &Davkeep, file: &str) -> Summary {
 fn a_server_whose_state_folder_is_lost_keeps_its_ca_and_says_so() {
     let server = Davkeep::start(&[]);
     server.assert_logs("made a new CA");
-    let (admin, host, revoked) = (server.admin(), server.issue("host", &[]), server.issue("revoked", &[]));
+    let (admin, host, revoked) = (
+        server.admin(),
+        server.issue("host", &[]),
+        server.issue("revoked", &[]),
+    );
     server.run(&["cert", "revoke", "revoked"]);
-    let health_has = |text: &str| eventually(text, || admin.get("/.davkeep/health").text().contains(text));
+    let health_has =
+        |text: &str| eventually(text, || admin.get("/.davkeep/health").text().contains(text));
 
     shell(&server, "mv state away");
     health_has("the CA is missing");
@@ -63,7 +70,10 @@ fn revoking_a_name_ends_certificates_that_a_restore_has_forgotten() {
     assert!(forgotten.iter().all(works));
 
     server.run(&["cert", "revoke", "h1"]);
-    assert_contains(server.command(&["cert", "revoke", "h2"]).stderr, "check the spelling");
+    assert_contains(
+        server.command(&["cert", "revoke", "h2"]).stderr,
+        "check the spelling",
+    );
     assert!(!forgotten.iter().chain([&first]).any(works));
     assert!(works(&server.issue("h1", &[])) && works(&server.issue("h2", &[])));
 }
@@ -77,8 +87,17 @@ fn a_restore_under_a_running_server_brings_no_revoked_certificate_back() {
         server.run(&["cert", "revoke", name]);
     }
     shell(&server, "mv state lost; mv backup state");
-    eventually("admin has a new certificate", || server.admin().is_admitted());
-    assert_contains(server.run(&["cert", "list"]).lines().find(|it| it.starts_with("h1")).unwrap(), "revoked");
+    eventually("admin has a new certificate", || {
+        server.admin().is_admitted()
+    });
+    assert_contains(
+        server
+            .run(&["cert", "list"])
+            .lines()
+            .find(|it| it.starts_with("h1"))
+            .unwrap(),
+        "revoked",
+    );
 }
 
 #[test]
@@ -87,14 +106,29 @@ fn one_certificate_of_a_name_is_revoked_by_its_serial() {
     let first = server.issue("h1", &[]);
     let serial = summary(&server, "certs/h1.crt").serial;
     let second = server.issue("h1", &[]);
-    let as_openssl_prints_it = serial.to_uppercase().as_bytes().chunks(2).collect::<Vec<_>>().join(&b':');
+    let as_openssl_prints_it = serial
+        .to_uppercase()
+        .as_bytes()
+        .chunks(2)
+        .collect::<Vec<_>>()
+        .join(&b':');
     assert_contains(
-        server.run(&["cert", "revoke", "--serial", str::from_utf8(&as_openssl_prints_it).unwrap()]),
+        server.run(&[
+            "cert",
+            "revoke",
+            "--serial",
+            str::from_utf8(&as_openssl_prints_it).unwrap(),
+        ]),
         &serial,
     );
     assert!(!is_let_in(&first) && is_let_in(&second));
     for foreign in ["../ca.crt", &"12".repeat(16)] {
-        assert_contains(server.command(&["cert", "revoke", "--serial", foreign]).stderr, "is not a serial of this CA");
+        assert_contains(
+            server
+                .command(&["cert", "revoke", "--serial", foreign])
+                .stderr,
+            "is not a serial of this CA",
+        );
     }
 }
 
@@ -117,7 +151,10 @@ fn a_revocation_that_the_server_does_not_confirm_is_no_success() {
     server.daemon.signal(Signal::STOP);
     let output = server.command(&["cert", "revoke", "host"]);
     assert!(!output.status.success() && output.stdout.is_empty());
-    assert_contains(output.stderr, "is stored, but the running server has not confirmed it");
+    assert_contains(
+        output.stderr,
+        "is stored, but the running server has not confirmed it",
+    );
 }
 
 #[test]
@@ -134,13 +171,15 @@ fn a_client_belongs_to_the_ca_that_issued_it() {
     let known_as = |ca: &CertifiedIssuer<KeyPair>| {
         server.write("client.pem", signed(ca, "x", &[]) + &ca.pem() + &root.pem());
         let file = server.path("client.pem");
-        let reply = Client::new(&server.connection.url, &server.connection.ca, Some((&file, &file))).try_send(
-            "GET",
-            "/",
-            &[],
-            "",
-        );
-        reply.map_or("nobody".to_owned(), |reply| reply.text().split([' ', ',']).nth(5).unwrap().to_owned())
+        let reply = Client::new(
+            &server.connection.url,
+            &server.connection.ca,
+            Some((&file, &file)),
+        )
+        .try_send("GET", "/", &[], "");
+        reply.map_or("nobody".to_owned(), |reply| {
+            reply.text().split([' ', ',']).nth(5).unwrap().to_owned()
+        })
     };
     server.reload("[client_cas]\na = \"a.pem\"\nb = \"b.pem\"");
     assert_eq!([&a, &b, &root].map(known_as), ["a:x", "b:x", "nobody"]);
@@ -153,24 +192,50 @@ fn a_client_belongs_to_the_ca_that_issued_it() {
 
 #[test]
 fn the_operator_is_told_of_a_certificate_that_cuts_clients_off_and_can_keep_ours() {
-    let server = Davkeep::configured(&allow("cert:*", "/", "read"), &["--boot-listen", "127.0.0.1:0"]);
-    server.write("site.pem", signed(&outside_ca(&server, "public.pem"), "site", &["127.0.0.1"]));
-    let (host, section) = (server.issue("host", &[]), "[tls]\ncertificate = \"site.pem\"\nkey = \"site.pem\"\n");
+    let server = Davkeep::configured(
+        &allow("cert:*", "/", "read"),
+        &["--boot-listen", "127.0.0.1:0"],
+    );
+    server.write(
+        "site.pem",
+        signed(&outside_ca(&server, "public.pem"), "site", &["127.0.0.1"]),
+    );
+    let (host, section) = (
+        server.issue("host", &[]),
+        "[tls]\ncertificate = \"site.pem\"\nkey = \"site.pem\"\n",
+    );
     server.reload(section);
     server.assert_logs("those that trust only ca.crt cannot connect");
 
     server.reload(&format!("{section}boot_only = true"));
     assert!(is_let_in(&host));
-    Client::new(server.connection.boot_url.as_ref().unwrap(), &server.path("public.pem"), None).get("/").is(404);
+    Client::new(
+        server.connection.boot_url.as_ref().unwrap(),
+        &server.path("public.pem"),
+        None,
+    )
+    .get("/")
+    .is(404);
 }
 
 #[test]
 fn certificates_are_dated_back_a_day_and_renewed_by_their_true_age() {
     let server = Davkeep::start(&[]);
     server.issue("host", &["--ttl", "3h"]);
-    for file in ["state/ca.crt", "state/server.crt", "state/admin.crt", "certs/host.crt"] {
-        assert!(summary(&server, file).not_before <= SystemTime::now() - Duration::from_secs(86_400), "{file}");
+    for file in [
+        "state/ca.crt",
+        "state/server.crt",
+        "state/admin.crt",
+        "certs/host.crt",
+    ] {
+        assert!(
+            summary(&server, file).not_before <= SystemTime::now() - Duration::from_secs(86_400),
+            "{file}"
+        );
     }
     let host = summary(&server, "certs/host.crt");
-    assert_eq!(host.not_after.duration_since(host.renew_at()).unwrap(), Duration::from_secs(3600));
+    assert_eq!(
+        host.not_after.duration_since(host.renew_at()).unwrap(),
+        Duration::from_secs(3600)
+    );
 }

@@ -11,8 +11,13 @@ use davkeep_tests::{assert_contains, bed, binary, builder, eventually, tools};
 use crate::provider::IT;
 
 fn panic_of<T>(assertion: impl FnOnce() -> T) -> String {
-    let payload = catch_unwind(AssertUnwindSafe(assertion)).err().expect("the assertion fails");
-    payload.downcast_ref::<String>().cloned().unwrap_or_default()
+    let payload = catch_unwind(AssertUnwindSafe(assertion))
+        .err()
+        .expect("the assertion fails");
+    payload
+        .downcast_ref::<String>()
+        .cloned()
+        .unwrap_or_default()
 }
 
 #[test]
@@ -32,33 +37,79 @@ fn an_apply_that_does_not_converge_fails_with_the_difference() -> Result {
 #[test]
 fn each_assertion_fails_when_it_should_and_shows_what_arrived() -> Result {
     let bed = builder("file").intercept().start()?;
-    let (plan, applied) = (bed.plan([("content", "x")])?, bed.apply([("content", "x"), ("permissions", "644")])?);
-    assert_contains(panic_of(|| plan.assert_empty().code), "planned: Create remotefs_file.it");
-    assert_contains(panic_of(|| plan.assert_updates(IT).code), "the plan has Some(Create)");
-    assert_contains(panic_of(|| plan.assert_attribute(IT, "path", "/other").code), "the plan has \"/file\"");
-    assert_contains(panic_of(|| plan.assert_unknown(IT, "url").code), "expected unknown");
-    assert_contains(panic_of(|| plan.assert_warning("").code), "expected a warning");
-    assert_contains(panic_of(|| applied.assert_error("permissions").code), "expected an error");
-    assert_contains(panic_of(|| applied.assert_no_warnings().code), "permissions has no effect");
-    assert_contains(panic_of(|| applied.assert_sent_no("PUT").code), "request: PUT /file -> 201");
-    assert_contains(panic_of(|| applied.assert_moved_no_body().code), "no upload");
+    let (plan, applied) = (
+        bed.plan([("content", "x")])?,
+        bed.apply([("content", "x"), ("permissions", "644")])?,
+    );
+    assert_contains(
+        panic_of(|| plan.assert_empty().code),
+        "planned: Create remotefs_file.it",
+    );
+    assert_contains(
+        panic_of(|| plan.assert_updates(IT).code),
+        "the plan has Some(Create)",
+    );
+    assert_contains(
+        panic_of(|| plan.assert_attribute(IT, "path", "/other").code),
+        "the plan has \"/file\"",
+    );
+    assert_contains(
+        panic_of(|| plan.assert_unknown(IT, "url").code),
+        "expected unknown",
+    );
+    assert_contains(
+        panic_of(|| plan.assert_warning("").code),
+        "expected a warning",
+    );
+    assert_contains(
+        panic_of(|| applied.assert_error("permissions").code),
+        "expected an error",
+    );
+    assert_contains(
+        panic_of(|| applied.assert_no_warnings().code),
+        "permissions has no effect",
+    );
+    assert_contains(
+        panic_of(|| applied.assert_sent_no("PUT").code),
+        "request: PUT /file -> 201",
+    );
+    assert_contains(
+        panic_of(|| applied.assert_moved_no_body().code),
+        "no upload",
+    );
     let state = bed.state()?;
-    assert_contains(panic_of(|| state.assert_attribute(IT, "drifted", true)), "the state has false");
-    assert_contains(panic_of(|| state.assert_output("absent", 1)), "no output absent");
-    assert_contains(bed.step([]).failing().plan().unwrap_err().to_string(), "had to fail");
+    assert_contains(
+        panic_of(|| state.assert_attribute(IT, "drifted", true)),
+        "the state has false",
+    );
+    assert_contains(
+        panic_of(|| state.assert_output("absent", 1)),
+        "no output absent",
+    );
+    assert_contains(
+        bed.step([]).failing().plan().unwrap_err().to_string(),
+        "had to fail",
+    );
     Ok(())
 }
 
 #[test]
 fn a_time_limit_or_a_panic_leaves_no_process_and_no_folder() -> Result {
-    let pid_of =
-        |bed: &davkeep_testkit::Bed| fs::read_to_string(bed.path("pid")).ok().filter(|pid| pid.ends_with('\n'));
-    let has_ended =
-        |pid: &str| fs::read_to_string(format!("/proc/{}/stat", pid.trim())).map_or(true, |stat| stat.contains(") Z "));
+    let pid_of = |bed: &davkeep_testkit::Bed| {
+        fs::read_to_string(bed.path("pid"))
+            .ok()
+            .filter(|pid| pid.ends_with('\n'))
+    };
+    let has_ended = |pid: &str| {
+        fs::read_to_string(format!("/proc/{}/stat", pid.trim()))
+            .map_or(true, |stat| stat.contains(") Z "))
+    };
 
     let bed = builder("slow").time_limit(Duration::from_secs(8)).start()?;
     assert_contains(bed.apply([]).unwrap_err().to_string(), "time limit of 8s");
-    eventually("the provisioner has ended", || has_ended(&pid_of(&bed).unwrap()));
+    eventually("the provisioner has ended", || {
+        has_ended(&pid_of(&bed).unwrap())
+    });
 
     let (bed, mut pid) = (builder("slow").keep(false).start()?, None);
     let folder = bed.path("");
@@ -69,7 +120,9 @@ fn a_time_limit_or_a_panic_leaves_no_process_and_no_folder() -> Result {
         pid = pid_of(&bed);
         panic!("the scenario fails");
     });
-    eventually("the provisioner has ended", || has_ended(pid.as_ref().unwrap()));
+    eventually("the provisioner has ended", || {
+        has_ended(pid.as_ref().unwrap())
+    });
     assert!(!folder.exists());
     Ok(())
 }
@@ -77,11 +130,17 @@ fn a_time_limit_or_a_panic_leaves_no_process_and_no_folder() -> Result {
 #[test]
 fn a_kept_bed_says_how_to_run_the_command_by_hand() -> Result {
     let bed = builder("file").keep(true).start()?;
-    let error = bed.apply([("content", "it's quoted"), ("path", "/.davkeep/x")]).unwrap_err().to_string();
+    let error = bed
+        .apply([("content", "it's quoted"), ("path", "/.davkeep/x")])
+        .unwrap_err()
+        .to_string();
     let folder = bed.path("..").canonicalize()?;
     drop(bed);
 
-    let path = format!("{}:/usr/bin:/bin", binary("davkeep").parent().unwrap().display());
+    let path = format!(
+        "{}:/usr/bin:/bin",
+        binary("davkeep").parent().unwrap().display()
+    );
     let rerun = Command::new("sh")
         .args(["-c", error.lines().last().unwrap()])
         .env("PATH", path)
@@ -94,14 +153,24 @@ fn a_kept_bed_says_how_to_run_the_command_by_hand() -> Result {
 #[test]
 fn a_provider_may_be_a_local_binary_and_a_missing_part_is_named() -> Result {
     let local = davkeep_tests::run(
-        Command::new("find").arg(tools().join("plugins/registry.terraform.io/hashicorp/local")).args(["-type", "l"]),
+        Command::new("find")
+            .arg(tools().join("plugins/registry.terraform.io/hashicorp/local"))
+            .args(["-type", "l"]),
     );
-    let bed =
-        builder("leaky").local_provider("registry.terraform.io/hashicorp/local", "9.9.9", local.trim()).start()?;
+    let bed = builder("leaky")
+        .local_provider(
+            "registry.terraform.io/hashicorp/local",
+            "9.9.9",
+            local.trim(),
+        )
+        .start()?;
     assert_contains(fs::read(bed.path(".terraform.lock.hcl"))?, "9.9.9");
 
     let refusal = |builder: davkeep_testkit::Builder| builder.start().err().unwrap().to_string();
     assert_contains(refusal(builder("absent")), "no scenario");
-    assert_contains(refusal(builder("file").cli(Cli::At("/absent/terraform".into()))), "cannot find /absent/terraform");
+    assert_contains(
+        refusal(builder("file").cli(Cli::At("/absent/terraform".into()))),
+        "cannot find /absent/terraform",
+    );
     Ok(())
 }

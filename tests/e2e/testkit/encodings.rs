@@ -16,32 +16,65 @@ const fn encoding(expression: &'static str, model: fn(&str) -> String) -> Encodi
 }
 
 pub(super) const ENCODINGS: &[Encoding] = &[
-    encoding("jsonencode({ key = VALUE })", |it| format!("{{\"key\":{}}}", json_string(it))),
+    encoding("jsonencode({ key = VALUE })", |it| {
+        format!("{{\"key\":{}}}", json_string(it))
+    }),
     encoding("yamlencode({ key = VALUE })", yamlencode),
     encoding("indent(4, VALUE)", |it| it.replace('\n', "\n    ")),
-    encoding(r#"replace(VALUE, "\n", "\r\n")"#, |it| it.replace('\n', "\r\n")),
+    encoding(r#"replace(VALUE, "\n", "\r\n")"#, |it| {
+        it.replace('\n', "\r\n")
+    }),
     encoding("base64encode(VALUE)", |it| STANDARD.encode(it)),
     encoding("base64gzip(VALUE)", |it| STANDARD.encode(gzip(it))),
     encoding("urlencode(VALUE)", urlencode),
-    encoding(r#"textencodebase64(VALUE, "UTF-16LE")"#, |it| utf16(it, u16::to_le_bytes)),
-    encoding(r#"textencodebase64(VALUE, "UTF-16")"#, |it| utf16(&format!("\u{feff}{it}"), u16::to_be_bytes)),
-    encoding(r#"format("KEY='%s'", replace(VALUE, "'", "'\\''"))"#, |it| {
-        format!("KEY='{}'", it.replace('\'', r"'\''"))
+    encoding(r#"textencodebase64(VALUE, "UTF-16LE")"#, |it| {
+        utf16(it, u16::to_le_bytes)
     }),
-    encoding(r#"format("'%s'", replace(VALUE, "'", "'\"'\"'"))"#, |it| format!("'{}'", it.replace('\'', r#"'"'"'"#))),
-    encoding(r#"format("KEY=\"%s\"", replace(VALUE, "/([\\\\\"$`])/", "\\$1"))"#, |it| {
-        format!("KEY=\"{}\"", it.replace('\\', r"\\").replace('"', "\\\"").replace('$', r"\$").replace('`', r"\`"))
+    encoding(r#"textencodebase64(VALUE, "UTF-16")"#, |it| {
+        utf16(&format!("\u{feff}{it}"), u16::to_be_bytes)
     }),
-    encoding(r#"format("key: '%s'", replace(VALUE, "'", "''"))"#, |it| format!("key: '{}'", it.replace('\'', "''"))),
+    encoding(
+        r#"format("KEY='%s'", replace(VALUE, "'", "'\\''"))"#,
+        |it| format!("KEY='{}'", it.replace('\'', r"'\''")),
+    ),
+    encoding(r#"format("'%s'", replace(VALUE, "'", "'\"'\"'"))"#, |it| {
+        format!("'{}'", it.replace('\'', r#"'"'"'"#))
+    }),
+    encoding(
+        r#"format("KEY=\"%s\"", replace(VALUE, "/([\\\\\"$`])/", "\\$1"))"#,
+        |it| {
+            format!(
+                "KEY=\"{}\"",
+                it.replace('\\', r"\\")
+                    .replace('"', "\\\"")
+                    .replace('$', r"\$")
+                    .replace('`', r"\`")
+            )
+        },
+    ),
+    encoding(r#"format("key: '%s'", replace(VALUE, "'", "''"))"#, |it| {
+        format!("key: '{}'", it.replace('\'', "''"))
+    }),
     encoding(
         r#"format("<a>%s</a>", replace(replace(replace(VALUE, "&", "&amp;"), "<", "&lt;"), "\"", "&#34;"))"#,
-        |it| format!("<a>{}</a>", it.replace('&', "&amp;").replace('<', "&lt;").replace('"', "&#34;")),
+        |it| {
+            format!(
+                "<a>{}</a>",
+                it.replace('&', "&amp;")
+                    .replace('<', "&lt;")
+                    .replace('"', "&#34;")
+            )
+        },
     ),
 ];
 
 /// As Go writes it.
 pub(super) fn json_string(text: &str) -> String {
-    serde_json::json!(text).to_string().replace('<', r"\u003c").replace('>', r"\u003e").replace('&', r"\u0026")
+    serde_json::json!(text)
+        .to_string()
+        .replace('<', r"\u003c")
+        .replace('>', r"\u003e")
+        .replace('&', r"\u0026")
 }
 
 /// A block scalar for many lines. Otherwise a quoted string, which is folded at a space after 80 columns.
@@ -49,7 +82,9 @@ fn yamlencode(text: &str) -> String {
     if text.contains('\n') && !text.contains('\r') && !text.contains(" \n") {
         return format!("\"key\": |-\n  {}\n", text.replace('\n', "\n  "));
     }
-    let quoted = serde_json::json!(text).to_string().replace('🔑', r"\U0001F511");
+    let quoted = serde_json::json!(text)
+        .to_string()
+        .replace('🔑', r"\U0001F511");
     let mut yaml = String::from("\"key\":");
     let mut column = yaml.len();
     for word in quoted.split(' ') {
@@ -68,7 +103,9 @@ fn yamlencode(text: &str) -> String {
 fn urlencode(text: &str) -> String {
     let encode = |byte: u8| match byte {
         b' ' => "+".to_owned(),
-        _ if byte.is_ascii_alphanumeric() || b"-_.~".contains(&byte) => char::from(byte).to_string(),
+        _ if byte.is_ascii_alphanumeric() || b"-_.~".contains(&byte) => {
+            char::from(byte).to_string()
+        }
         _ => format!("%{byte:02X}"),
     };
     text.bytes().map(encode).collect()
@@ -86,16 +123,23 @@ pub(super) fn gzip(content: impl AsRef<[u8]>) -> Vec<u8> {
 
 pub(super) fn zip(name: &str, content: impl AsRef<[u8]>) -> Vec<u8> {
     let mut zip = zip::ZipWriter::new(Cursor::new(Vec::new()));
-    zip.start_file(name, zip::write::SimpleFileOptions::default()).unwrap();
+    zip.start_file(name, zip::write::SimpleFileOptions::default())
+        .unwrap();
     zip.write_all(content.as_ref()).unwrap();
     zip.finish().unwrap().into_inner()
 }
 
 /// A state whose attributes `s0`, `s1` and so on have these values.
 pub(super) fn state(values: &[String]) -> String {
-    let entries: Vec<_> = values.iter().enumerate().map(|(at, it)| format!("\"s{at}\":{}", json_string(it))).collect();
+    let entries: Vec<_> = values
+        .iter()
+        .enumerate()
+        .map(|(at, it)| format!("\"s{at}\":{}", json_string(it)))
+        .collect();
     let instance = format!("{{\"attributes\":{{{}}}}}", entries.join(","));
-    format!(r#"{{"resources":[{{"mode":"managed","type":"a","name":"b","instances":[{instance}]}}]}}"#)
+    format!(
+        r#"{{"resources":[{{"mode":"managed","type":"a","name":"b","instances":[{instance}]}}]}}"#
+    )
 }
 
 /// A saved plan with the same attributes: a msgpack map in a zip.

@@ -19,7 +19,11 @@ fn resources_that_store_a_secret_are_caught() -> Result {
     let plan = bed.set_var("secret", SECRET).plan([])?;
     bed.step([]).apply_saved(&plan)?;
 
-    let report: String = bed.leaks(SECRET)?.iter().map(|leak| format!("{leak}\n")).collect();
+    let report: String = bed
+        .leaks(SECRET)?
+        .iter()
+        .map(|leak| format!("{leak}\n"))
+        .collect();
     for part in [
         "terraform.tfstate: local_sensitive_file.it.content (raw)",
         "terraform.tfstate: terraform_data.it.input",
@@ -29,12 +33,17 @@ fn resources_that_store_a_secret_are_caught() -> Result {
         assert_contains(&report, part);
     }
     assert!(
-        !report.contains("wörd") && !report.contains("content_sha") && !report.contains("remotefs_file"),
+        !report.contains("wörd")
+            && !report.contains("content_sha")
+            && !report.contains("remotefs_file"),
         "{report}"
     );
 
-    let report: String =
-        bed.leaks(Secret::from(SECRET).with_digests())?.iter().map(|leak| format!("{leak}\n")).collect();
+    let report: String = bed
+        .leaks(Secret::from(SECRET).with_digests())?
+        .iter()
+        .map(|leak| format!("{leak}\n"))
+        .collect();
     for part in [
         "content_md5 (MD5 as hex)",
         "content_sha1 (SHA-1 as hex)",
@@ -56,7 +65,8 @@ fn every_wrapping_is_seen_through() -> Result {
         .map(|line| format!("{}\n", str::from_utf8(line).unwrap()))
         .collect();
     let mut zip = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
-    zip.start_file("inner", zip::write::SimpleFileOptions::default()).unwrap();
+    zip.start_file("inner", zip::write::SimpleFileOptions::default())
+        .unwrap();
     zip.write_all(SECRET.repeat(50).as_bytes())?;
     let mut cases: Vec<Vec<u8>> = vec![
         r#"log: "p\u003css \"wörd\"/?\u003e~ \u0026 100%+""#.into(),
@@ -77,8 +87,16 @@ fn every_wrapping_is_seen_through() -> Result {
     let folder = tempfile::tempdir()?;
     for case in cases {
         fs::write(folder.path().join("file"), &case)?;
-        assert_eq!(Secret::from(SECRET).search(folder.path())?.len(), 1, "{}", String::from_utf8_lossy(&case));
-        assert_eq!(Secret::from(SECRET.replace("wörd", "word")).search(folder.path())?, []);
+        assert_eq!(
+            Secret::from(SECRET).search(folder.path())?.len(),
+            1,
+            "{}",
+            String::from_utf8_lossy(&case)
+        );
+        assert_eq!(
+            Secret::from(SECRET.replace("wörd", "word")).search(folder.path())?,
+            []
+        );
     }
     Ok(())
 }
@@ -87,21 +105,40 @@ fn every_wrapping_is_seen_through() -> Result {
 fn the_command_exits_0_when_clean_1_on_a_leak_and_2_on_an_error() -> Result {
     let folder = tempfile::tempdir()?;
     let scan = |arguments: &[&str]| {
-        let output = Command::new(binary("davkeep-leaks")).current_dir(&folder).args(arguments).output().unwrap();
-        (output.status.code().unwrap(), String::from_utf8(output.stdout).unwrap())
+        let output = Command::new(binary("davkeep-leaks"))
+            .current_dir(&folder)
+            .args(arguments)
+            .output()
+            .unwrap();
+        (
+            output.status.code().unwrap(),
+            String::from_utf8(output.stdout).unwrap(),
+        )
     };
     fs::write(folder.path().join("secret"), "\u{feff}hunter2hunter2\r\n")?;
     fs::write(
         folder.path().join("state"),
-        format!("{{\"id\": \"{}\"}}", hex::encode(Sha256::digest("hunter2hunter2"))),
+        format!(
+            "{{\"id\": \"{}\"}}",
+            hex::encode(Sha256::digest("hunter2hunter2"))
+        ),
     )?;
     assert_eq!(scan(&[".", "--secret-file", "secret"]), (0, String::new()));
-    assert_eq!(scan(&[".", "--secret-file", "secret", "--digests"]), (1, "./state: id (SHA-256 as hex)\n".into()));
+    assert_eq!(
+        scan(&[".", "--secret-file", "secret", "--digests"]),
+        (1, "./state: id (SHA-256 as hex)\n".into())
+    );
 
-    fs::write(folder.path().join("hunter2hunter2.json"), r#"{"hunter2hunter2": "hunter2hunter2"}"#)?;
+    fs::write(
+        folder.path().join("hunter2hunter2.json"),
+        r#"{"hunter2hunter2": "hunter2hunter2"}"#,
+    )?;
     assert_eq!(
         scan(&[".", "--secret-file", "secret"]),
-        (1, "./(secret).json: its name (raw)\n./(secret).json: (secret) (raw)\n".into())
+        (
+            1,
+            "./(secret).json: its name (raw)\n./(secret).json: (secret) (raw)\n".into()
+        )
     );
 
     fs::write(folder.path().join("empty"), "\n")?;

@@ -44,16 +44,26 @@ impl Folder {
     }
 
     pub(super) fn scan(&self, secret: &str, arguments: &str) -> Scanned {
-        self.write("../secret", secret).shell(&format!("$LEAKS {arguments} --secret-file ../secret"))
+        self.write("../secret", secret)
+            .shell(&format!("$LEAKS {arguments} --secret-file ../secret"))
     }
 
     /// Runs a script in which `$LEAKS` is the program.
     fn shell(&self, script: &str) -> Scanned {
         let mut command = Command::new("sh");
-        command.args(["-c", &script.replace("$LEAKS", "\"$LEAKS\"")]).current_dir(self.path(""));
-        let output = command.env("LEAKS", binary("davkeep-leaks")).output().unwrap();
+        command
+            .args(["-c", &script.replace("$LEAKS", "\"$LEAKS\"")])
+            .current_dir(self.path(""));
+        let output = command
+            .env("LEAKS", binary("davkeep-leaks"))
+            .output()
+            .unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        Scanned { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+        Scanned {
+            code: output.status.code(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
     }
 }
 
@@ -87,12 +97,20 @@ fn archives_in_values_and_other_character_sets_are_searched() -> Result {
     header.set_size(member.len() as u64);
     tar.append_data(&mut header, "a.zip", &member[..])?;
     let folder = Folder::new();
-    folder.write("a.tgz", gzip(tar.into_inner()?)).write("state", state(&[STANDARD.encode(member)]));
+    folder
+        .write("a.tgz", gzip(tar.into_inner()?))
+        .write("state", state(&[STANDARD.encode(member)]));
     let expected = "./a.tgz!a.zip!inner: line 1 (raw)\n./state: a.b.s0 (zip, inside base64)\n";
     assert_eq!(folder.scan(SECRET, ".").leaks(), expected);
 
-    folder.write("state", state(&["pass-wörd".to_owned(), STANDARD.encode(b"pass-w\xf6rd")]));
-    assert_eq!(folder.scan("pass-wo\u{308}rd", "state").leaks(), "state: a.b.s0 (raw)\nstate: a.b.s1 (base64)\n");
+    folder.write(
+        "state",
+        state(&["pass-wörd".to_owned(), STANDARD.encode(b"pass-w\xf6rd")]),
+    );
+    assert_eq!(
+        folder.scan("pass-wo\u{308}rd", "state").leaks(),
+        "state: a.b.s0 (raw)\nstate: a.b.s1 (base64)\n"
+    );
     Ok(())
 }
 
@@ -100,26 +118,43 @@ fn archives_in_values_and_other_character_sets_are_searched() -> Result {
 fn a_secret_of_punctuation_alone_is_found_and_an_encoded_name_is_hidden() {
     let folder = Folder::new();
     folder.write("script", "echo\necho '!@#'\\''$^*'");
-    assert_eq!(folder.scan("!@#'$^*", ".").leaks(), "./script: line 2 (reformatted)\n");
+    assert_eq!(
+        folder.scan("!@#'$^*", ".").leaks(),
+        "./script: line 2 (reformatted)\n"
+    );
     folder.write("hunter2%26%22hunter2.txt", "");
-    assert_eq!(folder.scan(SECRET, ".").leaks(), "./(secret).txt: its name (URL encoding)\n");
+    assert_eq!(
+        folder.scan(SECRET, ".").leaks(),
+        "./(secret).txt: its name (URL encoding)\n"
+    );
 }
 
 #[test]
 fn pipes_are_read() {
     let folder = Folder::new();
-    folder.write("../secret", SECRET).write("state", state(&[SECRET.to_owned()]));
+    folder
+        .write("../secret", SECRET)
+        .write("state", state(&[SECRET.to_owned()]));
     for path in ["/dev/stdin", "-"] {
-        let fed_by = |command: &str| folder.shell(&format!("{command} | $LEAKS {path} --secret-file ../secret"));
+        let fed_by = |command: &str| {
+            folder.shell(&format!(
+                "{command} | $LEAKS {path} --secret-file ../secret"
+            ))
+        };
         assert_contains(fed_by("cat state").leaks(), ": a.b.s0 (raw)");
-        assert_contains(fed_by("echo clean").assert_clean(), "searched 1 file (6 bytes)");
+        assert_contains(
+            fed_by("echo clean").assert_clean(),
+            "searched 1 file (6 bytes)",
+        );
         fed_by("true").assert_fails("it is empty");
     }
 }
 
 #[test]
 fn what_cannot_be_searched_is_named_and_is_never_clean() -> Result {
-    Folder::new().scan(SECRET, ".").assert_fails("nothing was searched");
+    Folder::new()
+        .scan(SECRET, ".")
+        .assert_fails("nothing was searched");
 
     let cut = |bytes: Vec<u8>| bytes[..bytes.len() - 9].to_vec();
     let xz = b"\xfd7zXZ\0\0\x04 and what it packs".to_vec();
@@ -131,31 +166,67 @@ fn what_cannot_be_searched_is_named_and_is_never_clean() -> Result {
         (state(&[STANDARD.encode(&xz)]).into(), "xz cannot be opened"),
         (cut(zip("inner", filler)), "zip archive is damaged"),
         (cut(gzip(filler)), "gzip archive is damaged"),
-        (state(&[STANDARD.encode(cut(gzip(filler)))]).into(), "gzip archive is damaged"),
+        (
+            state(&[STANDARD.encode(cut(gzip(filler)))]).into(),
+            "gzip archive is damaged",
+        ),
         (deep.into(), "too many times"),
-        ((0..20).fold(SECRET.into(), |bytes: Vec<u8>, _| gzip(bytes)), "too many times"),
+        (
+            (0..20).fold(SECRET.into(), |bytes: Vec<u8>, _| gzip(bytes)),
+            "too many times",
+        ),
     ] {
         let folder = Folder::new();
-        folder.write("clean", filler).write("odd", content).scan(SECRET, ".").assert_fails(reason);
-        assert_contains(folder.scan(SECRET, ". --exclude odd").assert_clean(), "skipped ./odd: it is excluded");
-        assert_contains(Secret::from(SECRET).search(folder.path("")).unwrap_err().to_string(), reason);
-        assert_eq!(folder.write("clean", SECRET).scan(SECRET, ".").leaks(), "./clean: line 1 (raw)\n");
+        folder
+            .write("clean", filler)
+            .write("odd", content)
+            .scan(SECRET, ".")
+            .assert_fails(reason);
+        assert_contains(
+            folder.scan(SECRET, ". --exclude odd").assert_clean(),
+            "skipped ./odd: it is excluded",
+        );
+        assert_contains(
+            Secret::from(SECRET)
+                .search(folder.path(""))
+                .unwrap_err()
+                .to_string(),
+            reason,
+        );
+        assert_eq!(
+            folder.write("clean", SECRET).scan(SECRET, ".").leaks(),
+            "./clean: line 1 (raw)\n"
+        );
     }
 
     let folder = Folder::new();
-    folder.write("clean", filler).write("../outside/state", SECRET).write(".terraform/providers/binary", SECRET);
+    folder
+        .write("clean", filler)
+        .write("../outside/state", SECRET)
+        .write(".terraform/providers/binary", SECRET);
     symlink(".", folder.path("loop"))?;
-    assert_contains(folder.scan(SECRET, ".").assert_clean(), "skipped ./.terraform/providers");
+    assert_contains(
+        folder.scan(SECRET, ".").assert_clean(),
+        "skipped ./.terraform/providers",
+    );
     symlink("../outside", folder.path("linked"))?;
-    folder.scan(SECRET, ".").assert_fails("cannot search ./linked: it links to a folder");
-    assert_eq!(folder.scan(SECRET, ". linked").leaks(), "linked/state: line 1 (raw)\n");
+    folder
+        .scan(SECRET, ".")
+        .assert_fails("cannot search ./linked: it links to a folder");
+    assert_eq!(
+        folder.scan(SECRET, ". linked").leaks(),
+        "linked/state: line 1 (raw)\n"
+    );
     Ok(())
 }
 
 #[test]
 fn the_long_values_of_a_secret_are_searched_one_by_one() {
     let folder = Folder::new();
-    folder.write("state", state(&["app".to_owned(), "it's the password".to_owned()]));
+    folder.write(
+        "state",
+        state(&["app".to_owned(), "it's the password".to_owned()]),
+    );
     for secret in [
         "USER=app\nPASSWORD=it's the password # for the database\n",
         "export USER=app\r\nexport PASSWORD=\"it's the password\"\r\n",
@@ -163,7 +234,10 @@ fn the_long_values_of_a_secret_are_searched_one_by_one() {
         r#"{"user": "app", "keys": [{"password": "it's the password"}]}"#,
     ] {
         folder.scan(secret, ".").assert_clean();
-        assert_eq!(folder.scan(secret, ". --values").leaks(), "./state: a.b.s1 (raw)\n");
+        assert_eq!(
+            folder.scan(secret, ". --values").leaks(),
+            "./state: a.b.s1 (raw)\n"
+        );
     }
 }
 
@@ -171,33 +245,81 @@ fn the_long_values_of_a_secret_are_searched_one_by_one() {
 fn a_secrets_destination_can_be_excluded() {
     let folder = Folder::new();
     folder.write("files/app/token", SECRET).write("state", "{}");
-    for glob in ["files", "./files/", "'files/*'", "'files/**'", "'**/token'", "'tok?n'", "files/app/token"] {
-        folder.scan(SECRET, &format!(". --exclude {glob}")).assert_clean();
-        folder.scan(SECRET, &format!("\"$PWD\" --exclude {glob}")).assert_clean();
+    for glob in [
+        "files",
+        "./files/",
+        "'files/*'",
+        "'files/**'",
+        "'**/token'",
+        "'tok?n'",
+        "files/app/token",
+    ] {
+        folder
+            .scan(SECRET, &format!(". --exclude {glob}"))
+            .assert_clean();
+        folder
+            .scan(SECRET, &format!("\"$PWD\" --exclude {glob}"))
+            .assert_clean();
     }
-    assert_eq!(folder.scan(SECRET, ". --exclude file").leaks(), "./files/app/token: line 1 (raw)\n");
-    folder.scan(SECRET, ". --exclude '*'").assert_fails("nothing was searched");
+    assert_eq!(
+        folder.scan(SECRET, ". --exclude file").leaks(),
+        "./files/app/token: line 1 (raw)\n"
+    );
+    folder
+        .scan(SECRET, ". --exclude '*'")
+        .assert_fails("nothing was searched");
 }
 
 #[test]
 fn secrets_come_from_variables_and_folders() {
     let folder = Folder::new();
-    folder.write("state", state(&["the first".to_owned(), "the second".to_owned(), "the third".to_owned()]));
-    folder.write("uploads/a", "the first").write("uploads/b/c", "the second").write("uploads/none/empty", "");
-    let found = folder.shell("TOKEN='the third' $LEAKS . --secrets-in uploads --secret-env TOKEN").leaks();
-    assert_eq!(found, "./state: a.b.s0 (raw)\n./state: a.b.s1 (raw)\n./state: a.b.s2 (raw)\n");
+    folder.write(
+        "state",
+        state(&[
+            "the first".to_owned(),
+            "the second".to_owned(),
+            "the third".to_owned(),
+        ]),
+    );
+    folder
+        .write("uploads/a", "the first")
+        .write("uploads/b/c", "the second")
+        .write("uploads/none/empty", "");
+    let found = folder
+        .shell("TOKEN='the third' $LEAKS . --secrets-in uploads --secret-env TOKEN")
+        .leaks();
+    assert_eq!(
+        found,
+        "./state: a.b.s0 (raw)\n./state: a.b.s1 (raw)\n./state: a.b.s2 (raw)\n"
+    );
 
-    folder.shell("$LEAKS . --secrets-in uploads/none").assert_fails("holds no secret");
-    folder.shell("TOKEN= $LEAKS . --secret-env TOKEN").assert_fails("TOKEN is empty or not set");
-    folder.shell("$LEAKS . --secret-env hunter2hunter2").assert_fails("give its name");
+    folder
+        .shell("$LEAKS . --secrets-in uploads/none")
+        .assert_fails("holds no secret");
+    folder
+        .shell("TOKEN= $LEAKS . --secret-env TOKEN")
+        .assert_fails("TOKEN is empty or not set");
+    folder
+        .shell("$LEAKS . --secret-env hunter2hunter2")
+        .assert_fails("give its name");
 }
 
 #[test]
 fn large_inputs_take_less_than_128_mib() {
-    let large: String = (0..24_000_u32).map(|at| STANDARD.encode(Sha256::digest(at.to_le_bytes()))).collect();
-    let small_objects = format!("[{}{}]", r#"{"a":1},"#.repeat((10 << 20) / 8), serde_json::json!(SECRET));
+    let large: String = (0..24_000_u32)
+        .map(|at| STANDARD.encode(Sha256::digest(at.to_le_bytes())))
+        .collect();
+    let small_objects = format!(
+        "[{}{}]",
+        r#"{"a":1},"#.repeat((10 << 20) / 8),
+        serde_json::json!(SECRET)
+    );
     for (secret, content, leaks) in [
-        (large.as_str(), state(&[large.clone(), STANDARD.encode(gzip(&large))]), 2),
+        (
+            large.as_str(),
+            state(&[large.clone(), STANDARD.encode(gzip(&large))]),
+            2,
+        ),
         (SECRET, small_objects, 1),
         (SECRET, state(&vec![SECRET.to_owned(); 10_000]), 10_000),
     ] {
@@ -211,26 +333,61 @@ fn large_inputs_take_less_than_128_mib() {
 
 #[test]
 fn neighbours_and_other_scripts_hide_no_secret() {
-    let utf16 = |text: &str| STANDARD.encode(text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+    let utf16 = |text: &str| {
+        STANDARD.encode(
+            text.encode_utf16()
+                .flat_map(u16::to_le_bytes)
+                .collect::<Vec<_>>(),
+        )
+    };
     for (secret, stored) in [
-        ("4fXk7pq&Zr9wLm2", r#"{"a":"100%4fXk7pq\u0026Zr9wLm2"}"#.to_owned()),
-        ("Xk7pq&Zr9wLm2%", r#"{"a":"Xk7pq\u0026Zr9wLm2%db"}"#.to_owned()),
+        (
+            "4fXk7pq&Zr9wLm2",
+            r#"{"a":"100%4fXk7pq\u0026Zr9wLm2"}"#.to_owned(),
+        ),
+        (
+            "Xk7pq&Zr9wLm2%",
+            r#"{"a":"Xk7pq\u0026Zr9wLm2%db"}"#.to_owned(),
+        ),
         ("пароль\nсекретный", utf16("пароль\n\nсекретный")),
-        ("Größe-9€-Xk7pq", r#""Gr\xF6\xDFe-9\u20AC-Xk7pq""#.to_owned()),
+        (
+            "Größe-9€-Xk7pq",
+            r#""Gr\xF6\xDFe-9\u20AC-Xk7pq""#.to_owned(),
+        ),
         ("Xk7p\u{a0}é\u{9b}Zr9w", r#""Xk7p\_é\x9BZr9w""#.to_owned()),
         ("Xk7pq_Zr9w&Lm2", r"Xk7pq\_Zr9w\&Lm2".to_owned()),
     ] {
-        assert_contains(Folder::new().write("state", state(&[stored])).scan(secret, ".").leaks(), "a.b.s0");
+        assert_contains(
+            Folder::new()
+                .write("state", state(&[stored]))
+                .scan(secret, ".")
+                .leaks(),
+            "a.b.s0",
+        );
     }
 }
 
 #[test]
 fn a_linked_module_is_searched_and_machine_code_is_no_damaged_archive() -> Result {
     let folder = Folder::new();
-    folder.write("program", b"\x7fELF\0\0\0\0\0\0\x1f\x8b\x08\0\0\0\0\0\0\x03\xff\xff\xff\xff\xff\xff\xff\xff");
-    folder.write("../module/main.tf", "").write(".terraform/modules/modules.json", "{}");
-    symlink(folder.path("../module"), folder.path(".terraform/modules/it"))?;
+    folder.write(
+        "program",
+        b"\x7fELF\0\0\0\0\0\0\x1f\x8b\x08\0\0\0\0\0\0\x03\xff\xff\xff\xff\xff\xff\xff\xff",
+    );
+    folder
+        .write("../module/main.tf", "")
+        .write(".terraform/modules/modules.json", "{}");
+    symlink(
+        folder.path("../module"),
+        folder.path(".terraform/modules/it"),
+    )?;
     folder.scan(SECRET, ".").assert_clean();
-    assert_contains(folder.write("../module/main.tf", SECRET).scan(SECRET, ".").leaks(), "modules/it/main.tf");
+    assert_contains(
+        folder
+            .write("../module/main.tf", SECRET)
+            .scan(SECRET, ".")
+            .leaks(),
+        "modules/it/main.tf",
+    );
     Ok(())
 }

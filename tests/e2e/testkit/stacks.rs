@@ -12,8 +12,7 @@ use super::encodings::{ENCODINGS, gzip, saved_plan, state};
 use super::scan::Folder;
 
 /// Every mark of ASCII, some words, and things that look as if they were escaped already.
-const PIECES: &str =
-    r#"! " # $ % & ' ( ) * + , - . / : ; < = > ? @ [ \ ] ^ _ ` { | } ~ \n \L \u0041 %41 &amp; '' ö 🔑 n 7 Qx ab"#;
+const PIECES: &str = r#"! " # $ % & ' ( ) * + , - . / : ; < = > ? @ [ \ ] ^ _ ` { | } ~ \n \L \u0041 %41 &amp; '' ö 🔑 n 7 Qx ab"#;
 
 /// Draws the same cases in every run.
 struct Cases(TestRunner);
@@ -36,22 +35,34 @@ impl Cases {
     fn secret(&mut self, lines: usize) -> String {
         let pieces: Vec<_> = PIECES.split(' ').chain([" "; 6]).collect();
         let halves = self.draw(vec(vec(proptest::sample::select(pieces), 3..40), 2 * lines));
-        halves.chunks(2).map(|it| it[0].concat() + "K3y" + &it[1].concat()).collect::<Vec<_>>().join("\n")
+        halves
+            .chunks(2)
+            .map(|it| it[0].concat() + "K3y" + &it[1].concat())
+            .collect::<Vec<_>>()
+            .join("\n")
     }
 }
 
 fn modelled(secret: &str, stacks: &[Vec<usize>]) -> Vec<String> {
-    let apply = |stack: &Vec<usize>| stack.iter().fold(secret.to_owned(), |value, &at| (ENCODINGS[at].model)(&value));
+    let apply = |stack: &Vec<usize>| {
+        stack.iter().fold(secret.to_owned(), |value, &at| {
+            (ENCODINGS[at].model)(&value)
+        })
+    };
     stacks.iter().map(apply).collect()
 }
 
 fn expression(value: &str, stack: &[usize]) -> String {
-    stack.iter().fold(value.to_owned(), |value, &at| ENCODINGS[at].expression.replace("VALUE", &value))
+    stack.iter().fold(value.to_owned(), |value, &at| {
+        ENCODINGS[at].expression.replace("VALUE", &value)
+    })
 }
 
 fn folder_with(values: &[String]) -> Folder {
     let folder = Folder::new();
-    folder.write("state", state(values)).write("plan", saved_plan(values));
+    folder
+        .write("state", state(values))
+        .write("plan", saved_plan(values));
     folder
 }
 
@@ -59,7 +70,11 @@ fn folder_with(values: &[String]) -> Folder {
 fn assert_each_found(report: &str, prefixes: [&str; 2], stacks: &[Vec<usize>]) {
     for (at, stack) in stacks.iter().enumerate() {
         for prefix in prefixes {
-            assert!(report.contains(&format!("{prefix}s{at} (")), "{prefix}s{at}: {}", expression("secret", stack));
+            assert!(
+                report.contains(&format!("{prefix}s{at} (")),
+                "{prefix}s{at}: {}",
+                expression("secret", stack)
+            );
         }
     }
 }
@@ -74,7 +89,9 @@ fn random_stacks_are_found_in_state_and_in_a_saved_plan() {
     for lines in [1, 1, 4].repeat(12) {
         let secret = cases.secret(lines);
         let stacks = cases.stacks(60);
-        let report = folder_with(&modelled(&secret, &stacks)).scan(&secret, ".").leaks();
+        let report = folder_with(&modelled(&secret, &stacks))
+            .scan(&secret, ".")
+            .leaks();
         assert_each_found(&report, ["state: a.b.", "plan!tfplan: "], &stacks);
     }
 }
@@ -87,15 +104,22 @@ fn another_secret_of_the_same_shape_raises_no_alarm() {
         let secret = cases.secret(lines);
         pairs.push((secret.replacen("K3y", middle, 1), secret));
     }
-    for (one, other) in [("it's a p@ss!", "it's a p#ss!"), ("open sesame!", "open-sesame!"), ("Tr0ub4&3!", "Tr0ub4&3?")]
-    {
+    for (one, other) in [
+        ("it's a p@ss!", "it's a p#ss!"),
+        ("open sesame!", "open-sesame!"),
+        ("Tr0ub4&3!", "Tr0ub4&3?"),
+    ] {
         pairs.push((one.to_owned(), other.to_owned()));
     }
     for (stored, other) in pairs {
         let stacks = cases.stacks(30);
         let folder = folder_with(&modelled(&stored, &stacks));
         folder.scan(&other, ".").assert_clean();
-        assert_each_found(&folder.scan(&stored, ".").leaks(), ["state: a.b.", "plan!tfplan: "], &stacks);
+        assert_each_found(
+            &folder.scan(&stored, ".").leaks(),
+            ["state: a.b.", "plan!tfplan: "],
+            &stacks,
+        );
     }
 }
 
@@ -109,19 +133,42 @@ fn stacks_made_by_terraform_are_found() -> Result {
 
     let bed = bed("encoded")?;
     let entries = |name: &str| -> String {
-        let entry =
-            |(at, stack): (usize, &Vec<_>)| format!("{name}_s{at} = {}\n", expression(&format!("var.{name}"), stack));
+        let entry = |(at, stack): (usize, &Vec<_>)| {
+            format!(
+                "{name}_s{at} = {}\n",
+                expression(&format!("var.{name}"), stack)
+            )
+        };
         stacks.iter().enumerate().map(entry).collect()
     };
-    bed.write("stacks.tf", format!("locals {{\nstacks = {{\n{}{}}}\n}}\n", entries("line"), entries("lines")))?;
-    let plan = bed.set_var("line", &line).set_var("lines", &lines).plan([])?;
+    bed.write(
+        "stacks.tf",
+        format!(
+            "locals {{\nstacks = {{\n{}{}}}\n}}\n",
+            entries("line"),
+            entries("lines")
+        ),
+    )?;
+    let plan = bed
+        .set_var("line", &line)
+        .set_var("lines", &lines)
+        .plan([])?;
     bed.step([]).without_empty_plan_check().apply_saved(&plan)?;
 
     let folder = Folder::new();
-    folder.write("state", std::fs::read(bed.path("terraform.tfstate"))?).write("plan", std::fs::read(plan.file())?);
+    folder
+        .write("state", std::fs::read(bed.path("terraform.tfstate"))?)
+        .write("plan", std::fs::read(plan.file())?);
     for (name, secret) in [("line", line), ("lines", lines)] {
-        let prefixes = [format!("state: terraform_data.it.input.value.{name}_"), format!("plan!tfplan: {name}_")];
-        assert_each_found(&folder.scan(&secret, ".").leaks(), prefixes.each_ref().map(String::as_str), &stacks);
+        let prefixes = [
+            format!("state: terraform_data.it.input.value.{name}_"),
+            format!("plan!tfplan: {name}_"),
+        ];
+        assert_each_found(
+            &folder.scan(&secret, ".").leaks(),
+            prefixes.each_ref().map(String::as_str),
+            &stacks,
+        );
     }
     folder.scan(&private_key(), ".").assert_clean();
     Ok(())
@@ -132,16 +179,24 @@ fn a_private_key_is_found_however_its_lines_are_laid_out() {
     let key = private_key();
     let lines: Vec<_> = key.lines().collect();
     let body = lines[1..lines.len() - 1].concat();
-    let cloud_config = format!("write_files:\n  - content: |\n      {}", lines.join("\n      "));
+    let cloud_config = format!(
+        "write_files:\n  - content: |\n      {}",
+        lines.join("\n      ")
+    );
     let layouts = [
         lines.join("\r\n"),
         lines.join(" "),
         lines.concat(),
         format!("# {}", lines.join("\n# ")),
         serde_json::json!(lines).to_string(),
-        body.as_bytes().chunks(50).map(|line| format!("{}\n", str::from_utf8(line).unwrap())).collect(),
+        body.as_bytes()
+            .chunks(50)
+            .map(|line| format!("{}\n", str::from_utf8(line).unwrap()))
+            .collect(),
         body,
-        STANDARD.encode(gzip(format!("--MIMEBOUNDARY\r\nContent-Type: text/cloud-config\r\n\r\n{cloud_config}"))),
+        STANDARD.encode(gzip(format!(
+            "--MIMEBOUNDARY\r\nContent-Type: text/cloud-config\r\n\r\n{cloud_config}"
+        ))),
     ];
     let folder = folder_with(&layouts);
     let report = folder.scan(&key, ".").leaks();
@@ -149,7 +204,13 @@ fn a_private_key_is_found_however_its_lines_are_laid_out() {
         assert_contains(&report, &format!("state: a.b.s{at} ("));
     }
     folder.scan(&private_key(), ".").assert_clean();
-    assert_contains(Folder::new().write("list", &layouts[4]).scan(&key, ".").leaks(), "list");
+    assert_contains(
+        Folder::new()
+            .write("list", &layouts[4])
+            .scan(&key, ".")
+            .leaks(),
+        "list",
+    );
 }
 
 #[test]
@@ -157,8 +218,12 @@ fn the_length_before_a_string_in_a_saved_plan_hides_nothing() {
     let secret = "ab&cd\"ef's secret";
     let packed = STANDARD.encode(gzip(secret));
     let escaped = secret.replace('&', "\\u0026").replace('\'', "''");
-    let values: Vec<_> =
-        (0..100).flat_map(|more| [&packed, &escaped].map(|it| it.clone() + &" ".repeat(more))).collect();
-    let report = Folder::new().write("plan", saved_plan(&values)).scan(secret, ".").leaks();
+    let values: Vec<_> = (0..100)
+        .flat_map(|more| [&packed, &escaped].map(|it| it.clone() + &" ".repeat(more)))
+        .collect();
+    let report = Folder::new()
+        .write("plan", saved_plan(&values))
+        .scan(secret, ".")
+        .leaks();
     assert_eq!(report.lines().count(), values.len(), "{report}");
 }

@@ -5,13 +5,22 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use davkeep_testkit::{Bed, Result, every_cli};
 use davkeep_tests::{assert_contains, bed};
 
-every_cli!(a_changing_output_is_a_change, the_read_of_a_check_block_is_no_change);
+every_cli!(
+    a_changing_output_is_a_change,
+    the_read_of_a_check_block_is_no_change
+);
 
 /// Whether `assert_empty` passes, and the status of `plan -detailed-exitcode`.
 fn verdicts(bed: &Bed, vars: &[(&str, &str)]) -> Result<(bool, Option<i32>)> {
     let plan = bed.plan(vars.to_vec())?;
     let is_empty = catch_unwind(AssertUnwindSafe(|| plan.assert_empty())).is_ok();
-    Ok((is_empty, bed.step(vars.to_vec()).may_fail().run(["plan", "-detailed-exitcode"])?.code))
+    Ok((
+        is_empty,
+        bed.step(vars.to_vec())
+            .may_fail()
+            .run(["plan", "-detailed-exitcode"])?
+            .code,
+    ))
 }
 
 fn a_changing_output_is_a_change() -> Result {

@@ -27,7 +27,9 @@ impl FromStr for Anchors {
 
     fn from_str(text: &str) -> Result<Self, ()> {
         let anchor = |entry: Entry| {
-            let Entry::DNSKEY(record) = entry else { return None };
+            let Entry::DNSKEY(record) = entry else {
+                return None;
+            };
             let mut zone = record.name().clone();
             zone.set_fqdn(true);
             Some((zone, record.data().clone()))
@@ -46,7 +48,11 @@ impl FromStr for Anchors {
             .into_iter()
             .filter_map(anchor)
             .collect();
-        if anchors.is_empty() { Err(()) } else { Ok(Self(anchors)) }
+        if anchors.is_empty() {
+            Err(())
+        } else {
+            Ok(Self(anchors))
+        }
     }
 }
 
@@ -54,8 +60,11 @@ impl Anchors {
     /// The anchors, and the keys that they have signed.
     pub(super) async fn expand(&self, servers: &ResolverConfig) -> Result<TrustAnchors, Failure> {
         let context = Arc::new(PoolContext::new(ResolverOpts::default(), TlsConfig::new()?));
-        let pool =
-            NameServerPool::from_config(servers.name_servers().to_vec(), context, TokioRuntimeProvider::default());
+        let pool = NameServerPool::from_config(
+            servers.name_servers().to_vec(),
+            context,
+            TokioRuntimeProvider::default(),
+        );
         let mut options = DnsRequestOptions::default();
         (options.use_edns, options.edns_set_dnssec_ok) = (true, true);
 
@@ -67,13 +76,18 @@ impl Anchors {
             }
             trusted.insert_with_name(anchor.public_key(), zone.into());
             // With no answer the anchor stays alone, and validation then fails.
-            let Ok(reply) = pool.lookup(Query::query(zone.clone(), RecordType::DNSKEY), options).first_answer().await
+            let Ok(reply) = pool
+                .lookup(Query::query(zone.clone(), RecordType::DNSKEY), options)
+                .first_answer()
+                .await
             else {
                 continue;
             };
             let of_zone = || reply.answers.iter().filter(|record| record.name == *zone);
             let keys: Vec<&Record> = of_zone()
-                .filter(|record| record.record_type() == RecordType::DNSKEY && record.dns_class == DNSClass::IN)
+                .filter(|record| {
+                    record.record_type() == RecordType::DNSKEY && record.dns_class == DNSClass::IN
+                })
                 .collect();
             if of_zone().any(|record| matches!(&record.data, RData::DNSSEC(DNSSECRData::RRSIG(it)) if signs(anchor, it, zone, &keys))) {
                 for record in keys {
@@ -88,11 +102,18 @@ impl Anchors {
 }
 
 fn signs(anchor: &DNSKEY, signature: &RRSIG, zone: &Name, keys: &[&Record]) -> bool {
-    let now = SerialNumber::new(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() as u32);
+    let now = SerialNumber::new(
+        SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .unwrap_or_default()
+            .as_secs() as u32,
+    );
     let input = signature.input();
     input.type_covered == RecordType::DNSKEY
         && input.signer_name == *zone
         && input.sig_inception <= now
         && now <= input.sig_expiration
-        && anchor.verify_rrsig(zone, DNSClass::IN, signature, keys.iter().copied()).is_ok()
+        && anchor
+            .verify_rrsig(zone, DNSClass::IN, signature, keys.iter().copied())
+            .is_ok()
 }

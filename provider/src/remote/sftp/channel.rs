@@ -22,7 +22,10 @@ const LONGEST_QUOTE: usize = 200;
 const NOT_FOUND: u32 = 127;
 
 /// `on_data` is called whenever bytes arrive from the server.
-pub(super) async fn open(ssh: &Handle<Gate>, on_data: impl Fn() + Send + 'static) -> Result<(RawSftpSession, Version)> {
+pub(super) async fn open(
+    ssh: &Handle<Gate>,
+    on_data: impl Fn() + Send + 'static,
+) -> Result<(RawSftpSession, Version)> {
     let (mut from_host, to_host) = request_subsystem(ssh).await?.split();
     let (library_end, our_end) = tokio::io::duplex(LARGEST_PACKET);
     let (from_library, mut to_library) = tokio::io::split(our_end);
@@ -38,7 +41,8 @@ pub(super) async fn open(ssh: &Handle<Gate>, on_data: impl Fn() + Send + 'static
     let start_replies = async {
         let first = Cursor::new(first_reply(&mut from_host).await?);
         tokio::spawn(async move {
-            let replies = InspectReader::new(first.chain(from_host.make_reader()), move |_| on_data());
+            let replies =
+                InspectReader::new(first.chain(from_host.make_reader()), move |_| on_data());
             let _ = relay(Box::pin(replies), &mut to_library, handles::encode).await;
             let _ = to_library.shutdown().await;
         });
@@ -85,7 +89,10 @@ async fn first_reply(from_host: &mut ChannelReadHalf) -> Result<Bytes> {
             _ => {}
         }
     }
-    Err(status.map_or_else(|| russh::Error::Disconnect.into(), |status| ended(status, &stderr)))
+    Err(status.map_or_else(
+        || russh::Error::Disconnect.into(),
+        |status| ended(status, &stderr),
+    ))
 }
 
 fn printed_text(output: &[u8]) -> Error {
@@ -99,9 +106,15 @@ fn printed_text(output: &[u8]) -> Error {
 fn ended(status: u32, stderr: &[u8]) -> Error {
     let cause = match status {
         NOT_FOUND => format!("the host's sftp-server was not found (status {status})"),
-        _ => format!("the host's shell or sftp-server ended with status {status} before SFTP started"),
+        _ => format!(
+            "the host's shell or sftp-server ended with status {status} before SFTP started"
+        ),
     };
-    let said = if stderr.is_empty() { String::new() } else { format!("It printed {}. ", quote(stderr)) };
+    let said = if stderr.is_empty() {
+        String::new()
+    } else {
+        format!("It printed {}. ", quote(stderr))
+    };
     let advice = "Check the account's shell, and the Subsystem line in sshd_config. \
                   `Subsystem sftp internal-sftp` needs no shell and no other program.";
     Error::new(cause, said + advice)
@@ -109,9 +122,21 @@ fn ended(status: u32, stderr: &[u8]) -> Error {
 
 /// The text up to the first packet, with control characters escaped.
 fn quote(output: &[u8]) -> String {
-    let text: Vec<u8> = output.iter().copied().take_while(|byte| *byte != 0).take(LONGEST_QUOTE).collect();
+    let text: Vec<u8> = output
+        .iter()
+        .copied()
+        .take_while(|byte| *byte != 0)
+        .take(LONGEST_QUOTE)
+        .collect();
     let text = String::from_utf8_lossy(&text);
-    format!("{:?}", if text.trim().is_empty() { &text } else { text.trim() })
+    format!(
+        "{:?}",
+        if text.trim().is_empty() {
+            &text
+        } else {
+            text.trim()
+        }
+    )
 }
 
 async fn relay(
@@ -127,6 +152,7 @@ async fn relay(
         let mut packet = vec![0; 4 + length as usize];
         packet[..4].copy_from_slice(&length.to_be_bytes());
         from.read_exact(&mut packet[4..]).await?;
-        to.write_all(&convert(packet).ok_or(io::ErrorKind::InvalidData)?).await?;
+        to.write_all(&convert(packet).ok_or(io::ErrorKind::InvalidData)?)
+            .await?;
     }
 }

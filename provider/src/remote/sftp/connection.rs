@@ -45,11 +45,19 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
 
 impl Connection {
     pub(crate) fn new(target: Hop, jump: Option<Hop>, patience: Patience) -> Self {
-        Self { target, jump, patience, state: Mutex::new(None) }
+        Self {
+            target,
+            jump,
+            patience,
+            state: Mutex::new(None),
+        }
     }
 
     /// Does `work` on a live session, and again on a new one if that breaks.
-    pub(super) async fn with<T, F: Future<Output = Result<T>>>(&self, work: impl Fn(Arc<Session>) -> F) -> Result<T> {
+    pub(super) async fn with<T, F: Future<Output = Result<T>>>(
+        &self,
+        work: impl Fn(Arc<Session>) -> F,
+    ) -> Result<T> {
         retrying(self.patience.retries, || async {
             let session = self.session().await?;
             let in_turn = async {
@@ -70,7 +78,9 @@ impl Connection {
         match &*state {
             Some((Ok(session), _)) if session.is_alive() => return Ok(Arc::clone(session)),
             // All who waited share one failure. A refusal is final, or 50 resources would try 50 wrong passwords.
-            Some((Err(error), ended)) if *ended >= asked || error.retry == Retry::Never => return Err(error.clone()),
+            Some((Err(error), ended)) if *ended >= asked || error.retry == Retry::Never => {
+                return Err(error.clone());
+            }
             _ => {}
         }
         let opened = Box::pin(self.open()).await.map(Arc::new);
@@ -84,12 +94,14 @@ impl Connection {
             None => None,
         };
         let target = self.enter(&self.target, jump.as_ref()).await?;
-        self.within_idle_timeout(Session::start(target, jump, self.patience.idle)).await
+        self.within_idle_timeout(Session::start(target, jump, self.patience.idle))
+            .await
     }
 
     async fn enter(&self, hop: &Hop, via: Option<&Handle<Gate>>) -> Result<Handle<Gate>> {
         let mut handle = self.verify(&hop.trust, via).await?;
-        self.within_idle_timeout(hop.login.authenticate(&mut handle, &hop.trust.host)).await?;
+        self.within_idle_timeout(hop.login.authenticate(&mut handle, &hop.trust.host))
+            .await?;
         Ok(handle)
     }
 
@@ -101,17 +113,26 @@ impl Connection {
         if let Some(outage) = published.outage().filter(|_| trust.rests_on_sshfp_alone()) {
             return Err(outage.clone());
         }
-        let ((mut keys, mut certificates), mut first_refusal) = (trust.algorithms(&published), None);
+        let ((mut keys, mut certificates), mut first_refusal) =
+            (trust.algorithms(&published), None);
         loop {
             let refused = Arc::new(OnceLock::new());
-            let gate = Gate { trust: Arc::clone(trust), published: published.clone(), refused: Arc::clone(&refused) };
+            let gate = Gate {
+                trust: Arc::clone(trust),
+                published: published.clone(),
+                refused: Arc::clone(&refused),
+            };
             let preferred = Preferred {
                 key: keys.clone().into(),
                 host_key_certificates: std::mem::take(&mut certificates).into(),
                 // Hosts that keep to FIPS have no other curves.
                 kex: [
                     &Preferred::DEFAULT.kex,
-                    &[kex::ECDH_SHA2_NISTP256, kex::ECDH_SHA2_NISTP384, kex::ECDH_SHA2_NISTP521][..],
+                    &[
+                        kex::ECDH_SHA2_NISTP256,
+                        kex::ECDH_SHA2_NISTP384,
+                        kex::ECDH_SHA2_NISTP521,
+                    ][..],
                 ]
                 .concat()
                 .into(),
@@ -126,9 +147,14 @@ impl Connection {
                 .into(),
                 ..Preferred::DEFAULT
             };
-            let config =
-                Arc::new(Config { preferred, keepalive_interval: Some(self.patience.idle), ..Config::default() });
-            let handshake = async { russh::client::connect_stream(config, dial(trust, via).await?, gate).await };
+            let config = Arc::new(Config {
+                preferred,
+                keepalive_interval: Some(self.patience.idle),
+                ..Config::default()
+            });
+            let handshake = async {
+                russh::client::connect_stream(config, dial(trust, via).await?, gate).await
+            };
             let timed_out = || {
                 Error::new(
                     format!("timed out while connecting to {}", trust.host),
@@ -140,8 +166,11 @@ impl Connection {
                 .unwrap_or_else(|_| Err(timed_out().transient()));
             match refused.get() {
                 None => {
-                    return outcome
-                        .map_err(|error| first_refusal.filter(|_| error.retry == Retry::Never).unwrap_or(error));
+                    return outcome.map_err(|error| {
+                        first_refusal
+                            .filter(|_| error.retry == Retry::Never)
+                            .unwrap_or(error)
+                    });
                 }
                 Some((_, Refusal::Revoked(error))) => return Err(error.clone()),
                 Some((refused_kind, Refusal::Untrusted(error))) => {
@@ -156,7 +185,9 @@ impl Connection {
     }
 
     async fn within_idle_timeout<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        tokio::time::timeout(self.patience.idle, work).await.unwrap_or_else(|_| Err(explain::silence()))
+        tokio::time::timeout(self.patience.idle, work)
+            .await
+            .unwrap_or_else(|_| Err(explain::silence()))
     }
 }
 
@@ -164,8 +195,11 @@ impl Handler for Gate {
     type Error = Error;
 
     async fn check_server_key(&mut self, offered: &PublicKeyOrCertificate) -> Result<bool> {
-        let Err(refusal) = self.trust.judge(offered, &self.published) else { return Ok(true) };
-        self.refused.get_or_init(|| (kind(&key_of(offered).0.algorithm()), refusal));
+        let Err(refusal) = self.trust.judge(offered, &self.published) else {
+            return Ok(true);
+        };
+        self.refused
+            .get_or_init(|| (kind(&key_of(offered).0.algorithm()), refusal));
         Ok(false)
     }
 
@@ -181,10 +215,17 @@ impl Handler for Gate {
 async fn dial(trust: &Trust, via: Option<&Handle<Gate>>) -> Result<Box<dyn Stream>> {
     let Trust { host, port, .. } = trust;
     if let Some(jump) = via {
-        let channel =
-            jump.channel_open_direct_tcpip(host, u32::from(*port), "127.0.0.1", 0).await.map_err(|error| {
-                let advice = "Check host and port as the jump host sees them, and its AllowTcpForwarding.";
-                Error::new(format!("the jump host cannot reach {host} port {port}: {error}"), advice).transient()
+        let channel = jump
+            .channel_open_direct_tcpip(host, u32::from(*port), "127.0.0.1", 0)
+            .await
+            .map_err(|error| {
+                let advice =
+                    "Check host and port as the jump host sees them, and its AllowTcpForwarding.";
+                Error::new(
+                    format!("the jump host cannot reach {host} port {port}: {error}"),
+                    advice,
+                )
+                .transient()
             })?;
         return Ok(Box::new(channel.into_stream()));
     }
@@ -194,7 +235,13 @@ async fn dial(trust: &Trust, via: Option<&Handle<Gate>>) -> Result<Box<dyn Strea
     };
     let connected = match addresses {
         Some(found) => {
-            TcpStream::connect(&*found.into_iter().map(|ip| SocketAddr::new(ip, *port)).collect::<Vec<_>>()).await
+            TcpStream::connect(
+                &*found
+                    .into_iter()
+                    .map(|ip| SocketAddr::new(ip, *port))
+                    .collect::<Vec<_>>(),
+            )
+            .await
         }
         None => TcpStream::connect((host.as_str(), *port)).await,
     };
@@ -205,5 +252,7 @@ async fn dial(trust: &Trust, via: Option<&Handle<Gate>>) -> Result<Box<dyn Strea
             "Check host and port, and that sshd is running.",
         )
     };
-    Ok(Box::new(stream.map_err(|error| unreachable(error).transient())?))
+    Ok(Box::new(
+        stream.map_err(|error| unreachable(error).transient())?,
+    ))
 }

@@ -8,8 +8,7 @@ use russh_sftp::protocol::StatusCode;
 use crate::remote::Error;
 
 const CHECK_NETWORK: &str = "Check the network and the host's log.";
-pub(super) const CHECK_LOGIN: &str =
-    "Check username, the credentials, and the account's authorized_keys. The host's log has the reason.";
+pub(super) const CHECK_LOGIN: &str = "Check username, the credentials, and the account's authorized_keys. The host's log has the reason.";
 
 impl From<russh::Error> for Error {
     fn from(error: russh::Error) -> Self {
@@ -18,8 +17,12 @@ impl From<russh::Error> for Error {
                 format!("the host has no {kind:?} algorithm in common with us"),
                 "Algorithms that rest on SHA-1 or CBC are not supported.",
             ),
-            russh::Error::NoAuthMethod => Self::new("the host offers no other way to log in", CHECK_LOGIN),
-            other => Self::new(format!("the SSH connection broke: {other}"), CHECK_NETWORK).transient(),
+            russh::Error::NoAuthMethod => {
+                Self::new("the host offers no other way to log in", CHECK_LOGIN)
+            }
+            other => {
+                Self::new(format!("the SSH connection broke: {other}"), CHECK_NETWORK).transient()
+            }
         }
     }
 }
@@ -35,9 +38,9 @@ pub(super) fn disconnect(notice: &RemoteDisconnectInfo) -> Error {
     }
     let cause = format!("the host closed the connection with {:?}", notice.message);
     match notice.reason_code {
-        Disconnect::HostNotAllowedToConnect | Disconnect::NoMoreAuthMethodsAvailable | Disconnect::IllegalUserName => {
-            Error::new(cause, CHECK_LOGIN)
-        }
+        Disconnect::HostNotAllowedToConnect
+        | Disconnect::NoMoreAuthMethodsAvailable
+        | Disconnect::IllegalUserName => Error::new(cause, CHECK_LOGIN),
         _ => Error::new(cause, CHECK_NETWORK).transient(),
     }
 }
@@ -64,7 +67,11 @@ pub(super) fn sftp(error: SftpError) -> Error {
 }
 
 pub(super) fn silence() -> Error {
-    Error::new("timed out waiting for the host", "Check the host and the network, or raise idle_timeout.").transient()
+    Error::new(
+        "timed out waiting for the host",
+        "Check the host and the network, or raise idle_timeout.",
+    )
+    .transient()
 }
 
 /// `None` where the host says that there is no such file.

@@ -32,7 +32,9 @@ pub(super) fn encode(reply: Vec<u8>) -> Option<Vec<u8>> {
 pub(super) fn decode(request: Vec<u8>) -> Option<Vec<u8>> {
     let offset = match *request.get(TYPE)? {
         CLOSE | READ | WRITE | FSTAT | FSETSTAT | READDIR => FIRST_FIELD,
-        EXTENDED if string_at(&request, FIRST_FIELD)? == FSYNC.as_bytes() => FIRST_FIELD + 4 + FSYNC.len(),
+        EXTENDED if string_at(&request, FIRST_FIELD)? == FSYNC.as_bytes() => {
+            FIRST_FIELD + 4 + FSYNC.len()
+        }
         _ => return Some(request),
     };
     let handle = hex::decode(string_at(&request, offset)?).ok()?;
@@ -47,7 +49,13 @@ fn string_at(packet: &[u8], offset: usize) -> Option<&[u8]> {
 
 fn replace_string(packet: &[u8], offset: usize, new: &[u8]) -> Option<Vec<u8>> {
     let end = offset + 4 + string_at(packet, offset)?.len();
-    let mut changed = [&packet[..offset], &(new.len() as u32).to_be_bytes(), new, &packet[end..]].concat();
+    let mut changed = [
+        &packet[..offset],
+        &(new.len() as u32).to_be_bytes(),
+        new,
+        &packet[end..],
+    ]
+    .concat();
     let length = (changed.len() - TYPE) as u32;
     changed[..TYPE].copy_from_slice(&length.to_be_bytes());
     Some(changed)

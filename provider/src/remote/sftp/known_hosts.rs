@@ -25,7 +25,11 @@ pub(crate) struct KnownHosts(Vec<Entry>);
 
 impl KnownHosts {
     pub(crate) fn add(&mut self, text: &[u8]) {
-        self.0.extend(davkeep_certs::text::decode_lossy(text).lines().filter_map(Entry::parse));
+        self.0.extend(
+            davkeep_certs::text::decode_lossy(text)
+                .lines()
+                .filter_map(Entry::parse),
+        );
     }
 
     /// The entries for `name`, which is a host or `[host]:port`, in lower case.
@@ -43,20 +47,45 @@ impl Entry {
             Some("@revoked") => Marker::Revoked,
             Some(_) => return None,
         };
-        let (hosts, kind, key) = (fields.next()?.to_owned(), fields.next()?, STANDARD.decode(fields.next()?).ok()?);
-        let kind = if kind.starts_with("rsa-sha2-") { "ssh-rsa" } else { kind };
-        key.get(4..)?.starts_with(kind.as_bytes()).then(|| Self { marker, hosts, kind: kind.to_owned(), key })
+        let (hosts, kind, key) = (
+            fields.next()?.to_owned(),
+            fields.next()?,
+            STANDARD.decode(fields.next()?).ok()?,
+        );
+        let kind = if kind.starts_with("rsa-sha2-") {
+            "ssh-rsa"
+        } else {
+            kind
+        };
+        key.get(4..)?.starts_with(kind.as_bytes()).then(|| Self {
+            marker,
+            hosts,
+            kind: kind.to_owned(),
+            key,
+        })
     }
 
     fn is_for(&self, name: &str) -> bool {
-        if let Some((salt, hash)) = self.hosts.strip_prefix("|1|").and_then(|hashed| hashed.split_once('|')) {
-            let (salt, hash) = (STANDARD.decode(salt).unwrap_or_default(), STANDARD.decode(hash).unwrap_or_default());
-            return hmac::verify(&hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, &salt), name.as_bytes(), &hash)
-                .is_ok();
+        if let Some((salt, hash)) = self
+            .hosts
+            .strip_prefix("|1|")
+            .and_then(|hashed| hashed.split_once('|'))
+        {
+            let (salt, hash) = (
+                STANDARD.decode(salt).unwrap_or_default(),
+                STANDARD.decode(hash).unwrap_or_default(),
+            );
+            return hmac::verify(
+                &hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, &salt),
+                name.as_bytes(),
+                &hash,
+            )
+            .is_ok();
         }
         let hosts = self.hosts.to_ascii_lowercase();
-        let (excluded, included): (Vec<&str>, Vec<&str>) =
-            hosts.split(',').partition(|pattern| pattern.starts_with('!'));
+        let (excluded, included): (Vec<&str>, Vec<&str>) = hosts
+            .split(',')
+            .partition(|pattern| pattern.starts_with('!'));
         included.iter().any(|pattern| matches(pattern, name))
             && !excluded.iter().any(|pattern| matches(&pattern[1..], name))
     }

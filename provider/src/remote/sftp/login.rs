@@ -44,7 +44,11 @@ impl Login {
                 ending => return Err(ending),
             },
         };
-        let cause = format!("{host} refused {} for the user {:?}{reason}", self.credentials(), self.username);
+        let cause = format!(
+            "{host} refused {} for the user {:?}{reason}",
+            self.credentials(),
+            self.username
+        );
         Err(Error::new(cause, agent_notes + &advice))
     }
 
@@ -54,14 +58,24 @@ impl Login {
             (self.use_agent, "the agent's keys"),
             (self.password.is_some(), "the password"),
         ];
-        all.into_iter().filter_map(|(is_set, name)| is_set.then_some(name)).collect::<Vec<_>>().join(" and ")
+        all.into_iter()
+            .filter_map(|(is_set, name)| is_set.then_some(name))
+            .collect::<Vec<_>>()
+            .join(" and ")
     }
 
     async fn by_key(&self, session: &mut Handle<Gate>) -> Result<bool> {
-        let Some(key) = &self.key else { return Ok(false) };
-        let key = PrivateKeyWithHashAlg::new(Arc::clone(key), hash(session, key.algorithm()).await?);
+        let Some(key) = &self.key else {
+            return Ok(false);
+        };
+        let key =
+            PrivateKeyWithHashAlg::new(Arc::clone(key), hash(session, key.algorithm()).await?);
         let outcome = match &self.certificate {
-            Some(certificate) => session.authenticate_openssh_cert(&self.username, key, certificate.clone()).await,
+            Some(certificate) => {
+                session
+                    .authenticate_openssh_cert(&self.username, key, certificate.clone())
+                    .await
+            }
             None => session.authenticate_publickey(&self.username, key).await,
         };
         is_accepted(outcome?)
@@ -73,7 +87,10 @@ impl Login {
             return Ok(false);
         }
         let (mut agent, identities) = open_agent(session).await.map_err(|cause| {
-            Error::new(format!("cannot use the SSH agent: {cause}"), "Check SSH_AUTH_SOCK and `ssh-add -l`.")
+            Error::new(
+                format!("cannot use the SSH agent: {cause}"),
+                "Check SSH_AUTH_SOCK and `ssh-add -l`.",
+            )
         })?;
         if identities.is_empty() {
             notes.push_str(
@@ -85,11 +102,20 @@ impl Login {
             let outcome = match identity {
                 AgentIdentity::PublicKey { key, .. } => {
                     let hash = hash(session, key.algorithm()).await?;
-                    session.authenticate_publickey_with(&self.username, key, hash, &mut agent).await
+                    session
+                        .authenticate_publickey_with(&self.username, key, hash, &mut agent)
+                        .await
                 }
                 AgentIdentity::Certificate { certificate, .. } => {
                     let hash = hash(session, certificate.algorithm()).await?;
-                    session.authenticate_certificate_with(&self.username, certificate, hash, &mut agent).await
+                    session
+                        .authenticate_certificate_with(
+                            &self.username,
+                            certificate,
+                            hash,
+                            &mut agent,
+                        )
+                        .await
                 }
             };
             match outcome {
@@ -99,24 +125,38 @@ impl Login {
                     }
                 }
                 Err(AgentAuthError::Send(_)) => return Err(russh::Error::Disconnect.into()),
-                Err(AgentAuthError::Key(_)) => notes.push_str(&format!("The agent did not sign with {name:?}. ")),
+                Err(AgentAuthError::Key(_)) => {
+                    notes.push_str(&format!("The agent did not sign with {name:?}. "))
+                }
             }
         }
         Ok(false)
     }
 
     async fn by_password(&self, session: &mut Handle<Gate>) -> Result<bool> {
-        let Some(password) = self.password.as_ref().map(ExposeSecret::expose_secret) else { return Ok(false) };
+        let Some(password) = self.password.as_ref().map(ExposeSecret::expose_secret) else {
+            return Ok(false);
+        };
         let offered = match session.authenticate_none(&self.username).await? {
             AuthResult::Success => return Ok(true),
-            AuthResult::Failure { remaining_methods, .. } => remaining_methods,
+            AuthResult::Failure {
+                remaining_methods, ..
+            } => remaining_methods,
         };
         if offered.contains(&MethodKind::Password) {
-            return is_accepted(session.authenticate_password(&self.username, password).await?);
+            return is_accepted(
+                session
+                    .authenticate_password(&self.username, password)
+                    .await?,
+            );
         }
         // Hosts that use PAM may take a password only as the answer to a prompt. It is given once.
-        let (mut reply, mut answer) =
-            (session.authenticate_keyboard_interactive_start(&self.username, None).await, Some(password));
+        let (mut reply, mut answer) = (
+            session
+                .authenticate_keyboard_interactive_start(&self.username, None)
+                .await,
+            Some(password),
+        );
         loop {
             let answers = match reply? {
                 Prompted::Success => return Ok(true),
@@ -126,7 +166,9 @@ impl Login {
                 }
                 _ => return Ok(false),
             };
-            reply = session.authenticate_keyboard_interactive_respond(answers).await;
+            reply = session
+                .authenticate_keyboard_interactive_respond(answers)
+                .await;
         }
     }
 }
@@ -134,9 +176,9 @@ impl Login {
 /// russh reports a connection that has ended as a refusal with no methods left.
 fn is_accepted(reply: AuthResult) -> Result<bool> {
     match reply {
-        AuthResult::Failure { remaining_methods, .. } if remaining_methods.is_empty() => {
-            Err(russh::Error::Disconnect.into())
-        }
+        AuthResult::Failure {
+            remaining_methods, ..
+        } if remaining_methods.is_empty() => Err(russh::Error::Disconnect.into()),
         reply => Ok(reply.success()),
     }
 }
@@ -161,5 +203,9 @@ async fn hash(session: &Handle<Gate>, algorithm: Algorithm) -> Result<Option<Has
     if !algorithm.is_rsa() {
         return Ok(None);
     }
-    Ok(session.best_supported_rsa_hash().await?.flatten().or(Some(HashAlg::Sha256)))
+    Ok(session
+        .best_supported_rsa_hash()
+        .await?
+        .flatten()
+        .or(Some(HashAlg::Sha256)))
 }

@@ -43,7 +43,11 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub(super) async fn start(ssh: Handle<Gate>, jump: Option<Handle<Gate>>, idle: Duration) -> Result<Self> {
+    pub(super) async fn start(
+        ssh: Handle<Gate>,
+        jump: Option<Handle<Gate>>,
+        idle: Duration,
+    ) -> Result<Self> {
         let last_heard = Arc::new(Mutex::new(Instant::now()));
         let heard = Arc::clone(&last_heard);
         let note = move || *heard.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
@@ -70,12 +74,20 @@ impl Session {
     }
 
     /// Does `work`, unless the host sends nothing for the idle timeout. All work on a session goes through here.
-    pub(super) async fn unless_silent<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+    pub(super) async fn unless_silent<T>(
+        &self,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
         let silence = async {
             let mut since = Instant::now();
             while since.elapsed() < self.idle {
                 tokio::time::sleep_until(since + self.idle).await;
-                since = since.max(*self.last_heard.lock().unwrap_or_else(PoisonError::into_inner));
+                since = since.max(
+                    *self
+                        .last_heard
+                        .lock()
+                        .unwrap_or_else(PoisonError::into_inner),
+                );
             }
         };
         tokio::select! {
@@ -105,24 +117,32 @@ impl Session {
     pub(super) async fn stat_file(&self, path: &RemotePath) -> Result<Option<FileAttributes>> {
         match self.stat(path).await? {
             Some(found) if is_directory(&found) => Err(Error::is_directory()),
-            Some(found) if !matches!(file_type(&found), 0 | REGULAR_FILE) => {
-                Err(Error::new("it is not a regular file", "Choose another path."))
-            }
+            Some(found) if !matches!(file_type(&found), 0 | REGULAR_FILE) => Err(Error::new(
+                "it is not a regular file",
+                "Choose another path.",
+            )),
             found => Ok(found),
         }
     }
 
     /// False if there is no such file.
     pub(super) async fn download(&self, path: &RemotePath, sink: &mut dyn Sink) -> Result<bool> {
-        let Some(found) = self.stat_file(path).await? else { return Ok(false) };
-        let Some(file) = present(self.raw.open(path.to_string(), OpenFlags::READ, FileAttributes::default()).await)?
+        let Some(found) = self.stat_file(path).await? else {
+            return Ok(false);
+        };
+        let Some(file) = present(
+            self.raw
+                .open(path.to_string(), OpenFlags::READ, FileAttributes::default())
+                .await,
+        )?
         else {
             return Ok(false);
         };
         sink.restart();
         let copied = async {
             // As many requests at once as the size calls for, and on to the end in case it has grown.
-            let ahead = (found.size.unwrap_or_default() / self.chunk as u64 + 1).min(PIPELINE as u64 / 2) as usize;
+            let ahead = (found.size.unwrap_or_default() / self.chunk as u64 + 1)
+                .min(PIPELINE as u64 / 2) as usize;
             let mut chunks = stream::iter((0..).step_by(self.chunk))
                 .map(|offset| self.read_chunk(&file.handle, offset))
                 .buffered(ahead);
@@ -143,11 +163,18 @@ impl Session {
             Some(found) if !is_directory(&found) => return Err(Error::is_file()),
             Some(_) => {}
         }
-        let directory = self.raw.opendir(path.to_string()).await.map_err(explain::sftp)?;
+        let directory = self
+            .raw
+            .opendir(path.to_string())
+            .await
+            .map_err(explain::sftp)?;
         let listed = async {
             let mut members = Vec::new();
             while let Some(batch) = before_end(self.raw.readdir(&directory.handle).await)? {
-                let entries = batch.files.into_iter().filter(|it| !matches!(&*it.filename, "." | ".."));
+                let entries = batch
+                    .files
+                    .into_iter()
+                    .filter(|it| !matches!(&*it.filename, "." | ".."));
                 members.extend(try_join_all(entries.map(|entry| self.member(path, entry))).await?);
             }
             members.sort_by(|one, other| one.name.cmp(&other.name));
@@ -166,7 +193,11 @@ impl Session {
             };
         }
         let is_directory = is_directory(&attributes);
-        Ok(Member { name: entry.filename, is_directory, size: attributes.size.filter(|_| !is_directory) })
+        Ok(Member {
+            name: entry.filename,
+            is_directory,
+            size: attributes.size.filter(|_| !is_directory),
+        })
     }
 
     pub(super) async fn create_directory(&self, path: &RemotePath) -> Result<()> {
@@ -180,8 +211,14 @@ impl Session {
         }
         for directory in missing.iter().rev() {
             // Someone else may have been quicker.
-            if let Err(error) = self.raw.mkdir(directory.to_string(), FileAttributes::default()).await
-                && !self.stat(directory).await?.is_some_and(|found| is_directory(&found))
+            if let Err(error) = self
+                .raw
+                .mkdir(directory.to_string(), FileAttributes::default())
+                .await
+                && !self
+                    .stat(directory)
+                    .await?
+                    .is_some_and(|found| is_directory(&found))
             {
                 return Err(explain::sftp(error));
             }
@@ -191,7 +228,10 @@ impl Session {
 
     /// Closes a handle, whatever the outcome of the work on it. A write may fail only now.
     pub(super) async fn closing<T>(&self, handle: &str, outcome: Result<T>) -> Result<T> {
-        if outcome.as_ref().is_err_and(|error| error.retry != Retry::Never) {
+        if outcome
+            .as_ref()
+            .is_err_and(|error| error.retry != Retry::Never)
+        {
             return outcome;
         }
         let closed = self.raw.close(handle).await.map_err(explain::sftp);
@@ -202,8 +242,15 @@ impl Session {
     async fn read_chunk(&self, handle: &str, offset: u64) -> Result<Vec<u8>> {
         let mut chunk = Vec::new();
         while chunk.len() < self.chunk
-            && let Some(piece) =
-                before_end(self.raw.read(handle, offset + chunk.len() as u64, (self.chunk - chunk.len()) as u32).await)?
+            && let Some(piece) = before_end(
+                self.raw
+                    .read(
+                        handle,
+                        offset + chunk.len() as u64,
+                        (self.chunk - chunk.len()) as u32,
+                    )
+                    .await,
+            )?
             && !piece.data.is_empty()
         {
             chunk.extend(piece.data);
@@ -214,7 +261,11 @@ impl Session {
 
 /// The lowest of our limit and the server's. A server says 0 where it has none.
 fn at_most(ours: usize, theirs: &[u64]) -> usize {
-    theirs.iter().copied().filter(|limit| *limit > 0).fold(ours as u64, u64::min) as usize
+    theirs
+        .iter()
+        .copied()
+        .filter(|limit| *limit > 0)
+        .fold(ours as u64, u64::min) as usize
 }
 
 pub(super) fn is_directory(attributes: &FileAttributes) -> bool {

@@ -32,7 +32,12 @@ struct Temporary<'a> {
 }
 
 /// Creates the file at `path`, fills it and closes it.
-pub(super) async fn write(session: &Session, path: &str, content: &Content, target: &Target) -> Result<()> {
+pub(super) async fn write(
+    session: &Session,
+    path: &str,
+    content: &Content,
+    target: &Target,
+) -> Result<()> {
     let mut file = Temporary::create(session, path, PRIVATE).await?;
     if file.has_fixed_mode && target.mode != PRIVATE && target.has_owner_of(&file.attributes) {
         // Such a host takes a mode only when a file is created.
@@ -47,7 +52,11 @@ pub(super) async fn write(session: &Session, path: &str, content: &Content, targ
         file.send(content).await?;
         file.set_owner_and_mode(target).await?;
         if session.supports(FSYNC) {
-            session.raw.fsync(&file.handle).await.map_err(explain::sftp)?;
+            session
+                .raw
+                .fsync(&file.handle)
+                .await
+                .map_err(explain::sftp)?;
         }
         Ok(())
     };
@@ -58,13 +67,26 @@ impl Target {
     pub(super) fn new(options: &WriteOptions, old: Option<&FileAttributes>) -> Self {
         let asked = options.ownership;
         let kept = old.map(ownership).unwrap_or_default();
-        let mode = asked.mode.or(kept.mode).unwrap_or(if options.is_secret { PRIVATE } else { PUBLIC });
-        Self { mode, asked, kept, is_secret: options.is_secret }
+        let mode =
+            asked
+                .mode
+                .or(kept.mode)
+                .unwrap_or(if options.is_secret { PRIVATE } else { PUBLIC });
+        Self {
+            mode,
+            asked,
+            kept,
+            is_secret: options.is_secret,
+        }
     }
 
     fn ownership(&self) -> Ownership {
         let Self { asked, kept, .. } = self;
-        Ownership { mode: Some(self.mode), uid: asked.uid.or(kept.uid), gid: asked.gid.or(kept.gid) }
+        Ownership {
+            mode: Some(self.mode),
+            uid: asked.uid.or(kept.uid),
+            gid: asked.gid.or(kept.gid),
+        }
     }
 
     fn has_owner_of(&self, file: &FileAttributes) -> bool {
@@ -78,7 +100,10 @@ impl Target {
         let mode_matters = self.is_secret || self.asked.mode.is_some() || self.kept.mode.is_some();
         if mode_matters && found & !self.mode & GROUP_AND_OTHERS != 0 {
             return Err(Error::new(
-                format!("the file would be open to others: its mode is {found:04o}, and should be {:04o}", self.mode),
+                format!(
+                    "the file would be open to others: its mode is {found:04o}, and should be {:04o}",
+                    self.mode
+                ),
                 "No content was sent. The host refuses to change modes. Let this user do so, or tighten the host's umask.",
             ));
         }
@@ -95,33 +120,60 @@ impl Target {
                 "A write replaces the file, and this user may not give the new one to the old one's user and group. \
                  Log in as a user who may, or set owner and group to this user's own.",
             ),
-            false => ("set", "Only root may give a file to another user, or to a group that the user is not in."),
+            false => (
+                "set",
+                "Only root may give a file to another user, or to a group that the user is not in.",
+            ),
         };
         let [uid, gid] = [change.uid, change.gid].map(Option::unwrap_or_default);
         let cause = format!("cannot {verb} the owner (uid {uid}, gid {gid}): {error}");
-        Error { cause, advice: advice.to_owned(), ..error }
+        Error {
+            cause,
+            advice: advice.to_owned(),
+            ..error
+        }
     }
 }
 
 impl<'a> Temporary<'a> {
     async fn create(session: &'a Session, path: &str, mode: u32) -> Result<Self> {
         let flags = OpenFlags::WRITE | OpenFlags::CREATE | OpenFlags::EXCLUDE;
-        let handle = session.raw.open(path, flags, chmod(mode)).await.map_err(explain::sftp)?.handle;
+        let handle = session
+            .raw
+            .open(path, flags, chmod(mode))
+            .await
+            .map_err(explain::sftp)?
+            .handle;
         // Some servers ignore the mode that a file is created with, so it is set again.
         let found = async { session.raw.fstat(&handle).await.map_err(explain::sftp) };
         let set = async { refusal(session.raw.fsetstat(&handle, chmod(mode)).await) };
         match tokio::try_join!(found, set) {
             Ok((found, None)) => {
-                let attributes = FileAttributes { permissions: Some(mode), ..found.attrs };
-                Ok(Self { session, handle, attributes, has_fixed_mode: false })
+                let attributes = FileAttributes {
+                    permissions: Some(mode),
+                    ..found.attrs
+                };
+                Ok(Self {
+                    session,
+                    handle,
+                    attributes,
+                    has_fixed_mode: false,
+                })
             }
-            Ok((found, Some(_))) => Ok(Self { session, handle, attributes: found.attrs, has_fixed_mode: true }),
+            Ok((found, Some(_))) => Ok(Self {
+                session,
+                handle,
+                attributes: found.attrs,
+                has_fixed_mode: true,
+            }),
             Err(error) => session.closing(&handle, Err(error)).await,
         }
     }
 
     async fn send(&self, content: &Content) -> Result<()> {
-        let Self { session, handle, .. } = self;
+        let Self {
+            session, handle, ..
+        } = self;
         let mut next = 0;
         let chunks = content.chunks(session.chunk).map_err(Error::local);
         // The turn is taken before the next chunk is read, so that waiting uploads hold no memory.
@@ -141,14 +193,27 @@ impl<'a> Temporary<'a> {
     /// The host may refuse a mode that nobody asked for. The file then keeps the one that it was created with.
     async fn set_owner_and_mode(&self, target: &Target) -> Result<()> {
         for change in changes(&self.attributes, target.ownership()) {
-            let Some(error) = refusal(self.session.raw.fsetstat(&self.handle, change.clone()).await)? else { continue };
+            let Some(error) = refusal(
+                self.session
+                    .raw
+                    .fsetstat(&self.handle, change.clone())
+                    .await,
+            )?
+            else {
+                continue;
+            };
             if change.permissions.is_none() {
                 return Err(target.owner_error(&change, &self.attributes, error));
             }
             if let Some(mode) = target.asked.mode {
                 let cause = format!("cannot set the mode to {mode:04o}: {error}");
-                let advice = "Let this user change modes on the host, or leave permissions out.".to_owned();
-                return Err(Error { cause, advice, ..error });
+                let advice =
+                    "Let this user change modes on the host, or leave permissions out.".to_owned();
+                return Err(Error {
+                    cause,
+                    advice,
+                    ..error
+                });
             }
         }
         Ok(())

@@ -43,7 +43,10 @@ impl<'a> Upload<'a> {
         let temporary = path
             .parent()
             .unwrap_or_default()
-            .child(&format!(".remotefs-{}.tmp", davkeep_certs::random_hex::<8>()))
+            .child(&format!(
+                ".remotefs-{}.tmp",
+                davkeep_certs::random_hex::<8>()
+            ))
             .to_string();
         let upload = Self {
             connection,
@@ -61,7 +64,10 @@ impl<'a> Upload<'a> {
             upload.may_be_littered.store(false, Relaxed);
         }
         let may_have_landed = upload.may_have_landed.load(Relaxed);
-        outcome.map_err(|error| Error { may_have_landed, ..error })
+        outcome.map_err(|error| Error {
+            may_have_landed,
+            ..error
+        })
     }
 
     async fn attempt(&self, session: Arc<Session>) -> Result<()> {
@@ -74,14 +80,26 @@ impl<'a> Upload<'a> {
             let is_ours = self.may_have_landed.load(Relaxed)
                 && session.download(&self.path, &mut found).await?
                 && found.matches(self.content).await?;
-            return if is_ours { Ok(()) } else { Err(Error::exists()) };
+            return if is_ours {
+                Ok(())
+            } else {
+                Err(Error::exists())
+            };
         }
         if old.is_none() {
-            session.create_directory(&self.path.parent().unwrap_or_default()).await?;
+            session
+                .create_directory(&self.path.parent().unwrap_or_default())
+                .await?;
         }
 
         self.may_be_littered.store(true, Relaxed);
-        temporary::write(&session, &self.temporary, self.content, &Target::new(self.options, old.as_ref())).await?;
+        temporary::write(
+            &session,
+            &self.temporary,
+            self.content,
+            &Target::new(self.options, old.as_ref()),
+        )
+        .await?;
 
         self.may_have_landed.store(true, Relaxed);
         self.rename(&session, old.is_some()).await?;
@@ -106,22 +124,37 @@ impl<'a> Upload<'a> {
     /// The standard's rename never replaces a file, which is just what `create_only` needs.
     async fn rename(&self, session: &Session, replaces: bool) -> Result<()> {
         let (from, to) = (&self.temporary, &self.path.to_string());
-        let rename =
-            async |from: &String, to: &String| session.raw.rename(from, to).await.map(drop).map_err(explain::sftp);
+        let rename = async |from: &String, to: &String| {
+            session
+                .raw
+                .rename(from, to)
+                .await
+                .map(drop)
+                .map_err(explain::sftp)
+        };
         if session.supports(POSIX_RENAME) && !self.options.create_only {
             let names = [from, to]
                 .iter()
                 .flat_map(|name| [&(name.len() as u32).to_be_bytes(), name.as_bytes()].concat())
                 .collect();
-            return match session.raw.extended(POSIX_RENAME, names).await.map_err(explain::sftp)? {
+            return match session
+                .raw
+                .extended(POSIX_RENAME, names)
+                .await
+                .map_err(explain::sftp)?
+            {
                 Packet::Status(status) if status.status_code == StatusCode::Ok => Ok(()),
                 Packet::Status(status) => Err(explain::sftp(status.into())),
-                _ => Err(explain::sftp(russh_sftp::client::error::Error::UnexpectedPacket)),
+                _ => Err(explain::sftp(
+                    russh_sftp::client::error::Error::UnexpectedPacket,
+                )),
             };
         }
         if !replaces {
             return match rename(from, to).await {
-                Err(_) if self.options.create_only && session.stat(&self.path).await?.is_some() => Err(Error::exists()),
+                Err(_) if self.options.create_only && session.stat(&self.path).await?.is_some() => {
+                    Err(Error::exists())
+                }
                 renamed => renamed,
             };
         }
@@ -130,7 +163,12 @@ impl<'a> Upload<'a> {
         self.may_be_aside.store(true, Relaxed);
         rename(to, aside).await?;
         match rename(from, to).await {
-            Ok(()) => session.raw.remove(aside).await.map(drop).map_err(explain::sftp),
+            Ok(()) => session
+                .raw
+                .remove(aside)
+                .await
+                .map(drop)
+                .map_err(explain::sftp),
             Err(error) => rename(aside, to).await.and(Err(error)),
         }
     }
@@ -149,8 +187,7 @@ impl Drop for Upload<'_> {
 impl Litter {
     /// Both requests go out at once, since after Ctrl-C the process may end before any reply comes.
     async fn clear(&self, session: &Session) -> Result<()> {
-        let (restored, removed) =
-            tokio::join!(biased; self.restore_old_file(session), session.raw.remove(&self.temporary));
+        let (restored, removed) = tokio::join!(biased; self.restore_old_file(session), session.raw.remove(&self.temporary));
         restored.and(present(removed).map(drop))
     }
 
@@ -163,7 +200,9 @@ impl Litter {
 
     /// A server takes the requests for one file in order, so this comes after any rename that is still in flight.
     async fn restore_old_file(&self, session: &Session) -> Result<()> {
-        let Some(aside) = &self.aside else { return Ok(()) };
+        let Some(aside) = &self.aside else {
+            return Ok(());
+        };
         let restored = session.raw.rename(aside, self.path.to_string()).await;
         // A rename never replaces a file. If the new one is in place, the old one is no longer needed.
         if restored.is_err() && session.stat(&self.path).await?.is_some() {

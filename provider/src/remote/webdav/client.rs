@@ -54,30 +54,60 @@ impl Client {
     pub(super) fn new(settings: Settings) -> Result<Self> {
         let builder = reqwest::Client::builder()
             .tls_backend_preconfigured(settings.tls)
-            .user_agent(concat!("terraform-provider-remotefs/", env!("CARGO_PKG_VERSION")))
+            .user_agent(concat!(
+                "terraform-provider-remotefs/",
+                env!("CARGO_PKG_VERSION")
+            ))
             .redirect(reqwest::redirect::Policy::none())
             .connect_timeout(settings.patience.connect)
             .pool_idle_timeout(Duration::from_secs(20));
-        let http = if settings.use_proxy { builder } else { builder.no_proxy() }.build().map_err(explain::transport)?;
-        Ok(Self { http, password: settings.password, patience: settings.patience })
+        let http = if settings.use_proxy {
+            builder
+        } else {
+            builder.no_proxy()
+        }
+        .build()
+        .map_err(explain::transport)?;
+        Ok(Self {
+            http,
+            password: settings.password,
+            patience: settings.patience,
+        })
     }
 
     /// Follows a redirect only to another spelling of the same URL. Anything else may be a sign-in page.
     pub(super) async fn send(&self, request: &Request<'_>) -> Result<Reply> {
-        let mut url = Url::parse(&request.url).map_err(|error| Error::new(error, "Check base_url."))?;
+        let mut url =
+            Url::parse(&request.url).map_err(|error| Error::new(error, "Check base_url."))?;
         for _ in 0..=MOST_REDIRECTS {
             let response = self.send_once(request, url.clone()).await?;
-            let target = response.headers().get(LOCATION).and_then(|target| url.join(target.to_str().ok()?).ok());
-            let Some(target) = target.filter(|_| matches!(response.status().as_u16(), 301..=303 | 307 | 308)) else {
-                return Ok(Reply { response, idle: self.patience.idle, names_directory: false });
+            let target = response
+                .headers()
+                .get(LOCATION)
+                .and_then(|target| url.join(target.to_str().ok()?).ok());
+            let Some(target) =
+                target.filter(|_| matches!(response.status().as_u16(), 301..=303 | 307 | 308))
+            else {
+                return Ok(Reply {
+                    response,
+                    idle: self.patience.idle,
+                    names_directory: false,
+                });
             };
             let is_same = same_names(&target, &url) && target.query().is_none();
             if is_same && target.path().ends_with('/') && !url.path().ends_with('/') {
-                return Ok(Reply { response, idle: self.patience.idle, names_directory: true });
+                return Ok(Reply {
+                    response,
+                    idle: self.patience.idle,
+                    names_directory: true,
+                });
             }
             if target.origin() != url.origin() {
                 return Err(Error::new(
-                    format!("the server redirects to another origin, {}", target.origin().ascii_serialization()),
+                    format!(
+                        "the server redirects to another origin, {}",
+                        target.origin().ascii_serialization()
+                    ),
                     "Credentials and content never follow such a redirect. If you trust that host, put it in base_url.",
                 ));
             }
@@ -90,11 +120,17 @@ impl Client {
             }
             url = target;
         }
-        Err(Error::new("the server redirects in a circle", "Check base_url and the server's configuration."))
+        Err(Error::new(
+            "the server redirects in a circle",
+            "Check base_url and the server's configuration.",
+        ))
     }
 
     async fn send_once(&self, request: &Request<'_>, url: Url) -> Result<Response> {
-        let builder = self.http.request(request.method.clone(), url).header(ACCEPT_ENCODING, "identity");
+        let builder = self
+            .http
+            .request(request.method.clone(), url)
+            .header(ACCEPT_ENCODING, "identity");
         let mut builder = builder.headers(request.headers.clone());
         if let Some((user, password)) = &self.password {
             builder = builder.basic_auth(user, Some(password.expose_secret()));
@@ -103,12 +139,21 @@ impl Client {
         if let Some(content) = request.body {
             // Some servers store a chunked upload as an empty file.
             let progress = Arc::clone(&progress);
-            let chunks = content.chunks(CHUNK).inspect_ok(move |_| progress.notify_one());
-            builder = builder.header(CONTENT_LENGTH, content.len()).body(Body::wrap_stream(chunks));
+            let chunks = content
+                .chunks(CHUNK)
+                .inspect_ok(move |_| progress.notify_one());
+            builder = builder
+                .header(CONTENT_LENGTH, content.len())
+                .body(Body::wrap_stream(chunks));
         }
         let buffered = request.body.map_or(0, Content::len).min(SOCKET_BUFFERS);
         let longest_silence = self.patience.idle + Duration::from_secs(buffered / SLOWEST_UPLOAD);
-        let stalled = async { while tokio::time::timeout(longest_silence, progress.notified()).await.is_ok() {} };
+        let stalled = async {
+            while tokio::time::timeout(longest_silence, progress.notified())
+                .await
+                .is_ok()
+            {}
+        };
         let sent = tokio::select! {
             sent = builder.send() => sent.map_err(explain::transport),
             () = stalled => Err(explain::idle(longest_silence)),
@@ -123,7 +168,12 @@ impl Client {
 impl<'a> Request<'a> {
     pub(super) fn new(method: &'static str, url: String) -> Self {
         let method = Method::from_bytes(method.as_bytes()).expect("our method names are valid");
-        Self { method, url, headers: HeaderMap::new(), body: None }
+        Self {
+            method,
+            url,
+            headers: HeaderMap::new(),
+            body: None,
+        }
     }
 
     /// A value that no header can hold is left out.
@@ -135,7 +185,10 @@ impl<'a> Request<'a> {
     }
 
     pub(super) fn body(self, content: &'a Content) -> Self {
-        Self { body: Some(content), ..self }
+        Self {
+            body: Some(content),
+            ..self
+        }
     }
 }
 
@@ -153,7 +206,8 @@ impl Reply {
     }
 
     pub(super) fn is_from_apache(&self) -> bool {
-        self.header(SERVER.as_str()).is_some_and(|name| name.starts_with("Apache"))
+        self.header(SERVER.as_str())
+            .is_some_and(|name| name.starts_with("Apache"))
     }
 
     pub(super) fn is_from_davkeep(&self) -> bool {
@@ -171,12 +225,20 @@ impl Reply {
 
     /// A compressed body is not the file, and we have asked for none.
     pub(super) fn refuse_coding(&self) -> Result<()> {
-        let is_plain =
-            |coding: &http::HeaderValue| coding.is_empty() || coding.as_bytes().eq_ignore_ascii_case(b"identity");
-        match self.headers().get_all(CONTENT_ENCODING).iter().find(|coding| !is_plain(coding)) {
+        let is_plain = |coding: &http::HeaderValue| {
+            coding.is_empty() || coding.as_bytes().eq_ignore_ascii_case(b"identity")
+        };
+        match self
+            .headers()
+            .get_all(CONTENT_ENCODING)
+            .iter()
+            .find(|coding| !is_plain(coding))
+        {
             None => Ok(()),
             Some(coding) => Err(Error::new(
-                format!("the server sent it with Content-Encoding {coding:?}, although none was accepted"),
+                format!(
+                    "the server sent it with Content-Encoding {coding:?}, although none was accepted"
+                ),
                 "Turn compression off for this folder, on the server and on any proxy before it.",
             )),
         }
@@ -184,11 +246,14 @@ impl Reply {
 
     pub(super) async fn chunk(&mut self) -> Result<Option<Bytes>> {
         let chunk = tokio::time::timeout(self.idle, self.response.chunk()).await;
-        chunk.map_err(|_| explain::idle(self.idle))?.map_err(explain::transport)
+        chunk
+            .map_err(|_| explain::idle(self.idle))?
+            .map_err(explain::transport)
     }
 }
 
 /// Whether two URLs differ at most in host, encoding and slashes. A proxy may not know its own host.
 fn same_names(one: &Url, other: &Url) -> bool {
-    crate::remote::RemotePath::from_url(one.path()) == crate::remote::RemotePath::from_url(other.path())
+    crate::remote::RemotePath::from_url(one.path())
+        == crate::remote::RemotePath::from_url(other.path())
 }

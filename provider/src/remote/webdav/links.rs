@@ -11,7 +11,12 @@ use crate::remote::{Content, Error, Link, Links, RemotePath, Result};
 #[async_trait]
 impl Links for Webdav {
     /// A retry may leave a spare link behind. Nobody has its token, and it expires.
-    async fn create(&self, path: &RemotePath, ttl: Option<&str>, uses: Option<u32>) -> Result<Link> {
+    async fn create(
+        &self,
+        path: &RemotePath,
+        ttl: Option<&str>,
+        uses: Option<u32>,
+    ) -> Result<Link> {
         let wish = json!({ "path": self.base.join(path).to_string(), "ttl": ttl, "uses": uses });
         self.retrying(|| async {
             let mut reply = self.call("POST", "", &wish).await?;
@@ -36,9 +41,16 @@ impl Links for Webdav {
 
 impl Webdav {
     /// False if the link has expired or was revoked.
-    async fn change(&self, method: &'static str, id: &str, body: &serde_json::Value) -> Result<bool> {
+    async fn change(
+        &self,
+        method: &'static str,
+        id: &str,
+        body: &serde_json::Value,
+    ) -> Result<bool> {
         self.retrying(|| async {
-            let reply = self.call(method, &RemotePath::default().child(id).to_url(), body).await?;
+            let reply = self
+                .call(method, &RemotePath::default().child(id).to_url(), body)
+                .await?;
             match reply.status().as_u16() {
                 200 | 204 => Ok(true),
                 404 => Ok(false),
@@ -48,10 +60,21 @@ impl Webdav {
         .await
     }
 
-    async fn call(&self, method: &'static str, suffix: &str, body: &serde_json::Value) -> Result<Reply> {
+    async fn call(
+        &self,
+        method: &'static str,
+        suffix: &str,
+        body: &serde_json::Value,
+    ) -> Result<Reply> {
         let body = Content::from(body.to_string().into_bytes());
         let request = Request::new(method, format!("{}/.davkeep/links{suffix}", self.origin));
-        self.client.send(&request.header("content-type", "application/json").body(&body)).await
+        self.client
+            .send(
+                &request
+                    .header("content-type", "application/json")
+                    .body(&body),
+            )
+            .await
     }
 }
 
@@ -59,7 +82,10 @@ async fn refusal(reply: Reply) -> Error {
     let is_davkeep = reply.is_from_davkeep();
     let error = explain::status(reply).await;
     match error.status {
-        Some(409) if is_davkeep => Error::new("the server has no boot listener", "Start davkeep with --boot-listen."),
+        Some(409) if is_davkeep => Error::new(
+            "the server has no boot listener",
+            "Start davkeep with --boot-listen.",
+        ),
         _ if is_davkeep || error.retry != Retry::Never || error.status == Some(401) => error,
         _ => Error::needs_davkeep(),
     }

@@ -32,20 +32,30 @@ struct Entry {
 impl Listing {
     /// `None` if the answer says that the target is not there.
     pub(super) fn parse(xml: &[u8]) -> Result<Option<Self>> {
-        let malformed = || Error::new("the server's listing is not WebDAV", "Check that base_url is a WebDAV folder.");
+        let malformed = || {
+            Error::new(
+                "the server's listing is not WebDAV",
+                "Check that base_url is a WebDAV folder.",
+            )
+        };
         let text = String::from_utf8_lossy(xml);
         let document = Document::parse(text.trim_start()).map_err(|_| malformed())?;
         // A proxy may change the start of each path, so the target is known by being the shortest.
         let mut entries: BTreeMap<(usize, String), Entry> = BTreeMap::new();
         for response in children(document.root_element(), "response") {
             for href in children(response, "href").map(text_of) {
-                entries.entry(depth_and_name(&href)).or_default().add(response, &href);
+                entries
+                    .entry(depth_and_name(&href))
+                    .or_default()
+                    .add(response, &href);
             }
         }
 
         let (_, target) = entries.pop_first().ok_or_else(malformed)?;
         let is_cut_short = target.failure == Some(507) && target.is_directory.is_some();
-        let hidden_type = target.type_failure.filter(|status| *status != 404 && !target.ends_with_slash);
+        let hidden_type = target
+            .type_failure
+            .filter(|status| *status != 404 && !target.ends_with_slash);
         match (target.failure.filter(|_| !is_cut_short), hidden_type) {
             (None, None) => {}
             (Some(404 | 410), _) => return Ok(None),
@@ -54,12 +64,22 @@ impl Listing {
                 return Err(Error::new(cause, "Look at the server's log."));
             }
         }
-        let members = entries.into_iter().filter(|(_, entry)| !matches!(entry.failure, Some(404 | 410)));
+        let members = entries
+            .into_iter()
+            .filter(|(_, entry)| !matches!(entry.failure, Some(404 | 410)));
         let members = members.map(|((_, name), entry)| {
             let is_directory = entry.is_directory();
-            Member { name, is_directory, size: entry.size.filter(|_| !is_directory) }
+            Member {
+                name,
+                is_directory,
+                size: entry.size.filter(|_| !is_directory),
+            }
         });
-        Ok(Some(Self { is_directory: target.is_directory(), members: members.collect(), is_complete: !is_cut_short }))
+        Ok(Some(Self {
+            is_directory: target.is_directory(),
+            members: members.collect(),
+            is_complete: !is_cut_short,
+        }))
     }
 }
 
@@ -68,7 +88,8 @@ impl Entry {
         self.ends_with_slash |= href.ends_with('/');
         self.failure = self.failure.or(failure(response));
         for propstat in children(response, "propstat") {
-            let property = |name| children(propstat, "prop").find_map(|prop| children(prop, name).next());
+            let property =
+                |name| children(propstat, "prop").find_map(|prop| children(prop, name).next());
             let resourcetype = property("resourcetype");
             if let Some(status) = failure(propstat) {
                 self.type_failure = self.type_failure.or(resourcetype.map(|_| status));
@@ -76,7 +97,9 @@ impl Entry {
             }
             let is_directory = resourcetype.map(|it| children(it, "collection").next().is_some());
             self.is_directory = self.is_directory.or(is_directory);
-            self.size = self.size.or_else(|| text_of(property("getcontentlength")?).parse().ok());
+            self.size = self
+                .size
+                .or_else(|| text_of(property("getcontentlength")?).parse().ok());
         }
     }
 
@@ -86,21 +109,36 @@ impl Entry {
 }
 
 /// The children of that name in WebDAV's namespace. A few servers use no namespace.
-fn children<'a, 'input>(parent: Node<'a, 'input>, name: &'static str) -> impl Iterator<Item = Node<'a, 'input>> {
+fn children<'a, 'input>(
+    parent: Node<'a, 'input>,
+    name: &'static str,
+) -> impl Iterator<Item = Node<'a, 'input>> {
     parent.children().filter(move |child| {
-        child.tag_name().name() == name && child.tag_name().namespace().is_none_or(|namespace| namespace == "DAV:")
+        child.tag_name().name() == name
+            && child
+                .tag_name()
+                .namespace()
+                .is_none_or(|namespace| namespace == "DAV:")
     })
 }
 
 fn text_of(element: Node) -> String {
-    let text: String = element.children().filter(Node::is_text).filter_map(|piece| piece.text()).collect();
+    let text: String = element
+        .children()
+        .filter(Node::is_text)
+        .filter_map(|piece| piece.text())
+        .collect();
     text.trim().to_owned()
 }
 
 /// The status of a `response` or a `propstat`, unless it is a success.
 fn failure(element: Node) -> Option<u16> {
     let line = text_of(children(element, "status").next()?);
-    line.split_whitespace().nth(1)?.parse().ok().filter(|status| !(200..300).contains(status))
+    line.split_whitespace()
+        .nth(1)?
+        .parse()
+        .ok()
+        .filter(|status| !(200..300).contains(status))
 }
 
 /// An `href` is a path or a whole URL.
@@ -110,7 +148,12 @@ fn depth_and_name(href: &str) -> (usize, String) {
         None => href,
     };
     let names: Vec<&str> = path.split('/').filter(|name| !name.is_empty()).collect();
-    (names.len(), percent_decode_str(names.last().unwrap_or(&"")).decode_utf8_lossy().into_owned())
+    (
+        names.len(),
+        percent_decode_str(names.last().unwrap_or(&""))
+            .decode_utf8_lossy()
+            .into_owned(),
+    )
 }
 
 #[cfg(test)]
@@ -120,19 +163,27 @@ mod tests {
     fn parse(responses: &[(&str, u16)]) -> Result<Option<Vec<String>>> {
         let response = |(href, status): &(&str, u16)| match status {
             200 => format!("<response><href>{href}</href><propstat><prop/></propstat></response>"),
-            _ => format!("<response><href>{href}</href><status>HTTP/1.1 {status} Reason</status></response>"),
+            _ => format!(
+                "<response><href>{href}</href><status>HTTP/1.1 {status} Reason</status></response>"
+            ),
         };
         let xml = format!(
             r#"<multistatus xmlns="DAV:">{}</multistatus>"#,
             responses.iter().map(response).collect::<String>()
         );
-        Ok(Listing::parse(xml.as_bytes())?.map(|listing| listing.members.into_iter().map(|it| it.name).collect()))
+        Ok(Listing::parse(xml.as_bytes())?
+            .map(|listing| listing.members.into_iter().map(|it| it.name).collect()))
     }
 
     #[test]
     fn a_status_in_place_of_properties_is_heeded() {
         assert_eq!(parse(&[("/d", 404)]).unwrap(), None);
         assert!(parse(&[("/d", 403)]).unwrap_err().cause.contains("403"));
-        assert_eq!(parse(&[("/d", 200), ("/d/gone", 404), ("/d/hidden", 403)]).unwrap().unwrap(), ["hidden"]);
+        assert_eq!(
+            parse(&[("/d", 200), ("/d/gone", 404), ("/d/hidden", 403)])
+                .unwrap()
+                .unwrap(),
+            ["hidden"]
+        );
     }
 }

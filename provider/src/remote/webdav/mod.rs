@@ -20,7 +20,8 @@ use tokio::sync::Mutex;
 use self::client::{Client, Reply, Request};
 use super::error::{Retry, retrying};
 use super::{
-    Content, Error, Hasher, Links, Member, Read, Remote, RemotePath, Removal, Result, Sink, Stat, WriteOptions,
+    Content, Error, Hasher, Links, Member, Read, Remote, RemotePath, Removal, Result, Sink, Stat,
+    WriteOptions,
 };
 
 pub(crate) struct Webdav {
@@ -38,25 +39,44 @@ impl Remote for Webdav {
         self.retrying(|| self.stat_once(&path)).await
     }
 
-    async fn read(&self, path: &RemotePath, known: Option<&str>, sink: &mut dyn Sink) -> Result<Read> {
+    async fn read(
+        &self,
+        path: &RemotePath,
+        known: Option<&str>,
+        sink: &mut dyn Sink,
+    ) -> Result<Read> {
         let (path, sink) = (self.base.join(path), Mutex::new(sink));
-        self.retrying(|| async { self.read_once(&path, known, *sink.lock().await).await }).await
+        self.retrying(|| async { self.read_once(&path, known, *sink.lock().await).await })
+            .await
     }
 
-    async fn write(&self, path: &RemotePath, content: &Content, options: &WriteOptions) -> Result<Option<String>> {
+    async fn write(
+        &self,
+        path: &RemotePath,
+        content: &Content,
+        options: &WriteOptions,
+    ) -> Result<Option<String>> {
         let path = self.base.join(path);
         let may_have_landed = AtomicBool::new(false);
         self.retrying(|| async {
             // Asked first because nginx and rclone ignore If-None-Match.
             if options.create_only && self.stat_once(&path).await?.is_some() {
-                let is_ours = may_have_landed.load(Ordering::Relaxed) && self.holds(&path, content).await?;
-                return if is_ours { Ok(None) } else { Err(Error::exists()) };
+                let is_ours =
+                    may_have_landed.load(Ordering::Relaxed) && self.holds(&path, content).await?;
+                return if is_ours {
+                    Ok(None)
+                } else {
+                    Err(Error::exists())
+                };
             }
             may_have_landed.store(true, Ordering::Relaxed);
             self.write_once(&path, content, options).await
         })
         .await
-        .map_err(|error| Error { may_have_landed: may_have_landed.load(Ordering::Relaxed), ..error })
+        .map_err(|error| Error {
+            may_have_landed: may_have_landed.load(Ordering::Relaxed),
+            ..error
+        })
     }
 
     async fn delete(&self, path: &RemotePath) -> Result<()> {
@@ -75,7 +95,8 @@ impl Remote for Webdav {
     async fn create_directory(&self, path: &RemotePath) -> Result<()> {
         let path = self.base.join(path);
         self.directories.lock().await.remove(&path);
-        self.retrying(|| self.create_directory_once(&path, false)).await
+        self.retrying(|| self.create_directory_once(&path, false))
+            .await
     }
 
     async fn list(&self, path: &RemotePath) -> Result<Option<Vec<Member>>> {
@@ -95,26 +116,49 @@ impl Remote for Webdav {
 /// Below here, paths start at the server's root.
 impl Webdav {
     pub(crate) fn new(origin: String, base: RemotePath, settings: Settings) -> Result<Self> {
-        Ok(Self { client: Client::new(settings)?, origin, base, directories: Mutex::default() })
+        Ok(Self {
+            client: Client::new(settings)?,
+            origin,
+            base,
+            directories: Mutex::default(),
+        })
     }
 
-    async fn read_once(&self, path: &RemotePath, known: Option<&str>, sink: &mut dyn Sink) -> Result<Read> {
+    async fn read_once(
+        &self,
+        path: &RemotePath,
+        known: Option<&str>,
+        sink: &mut dyn Sink,
+    ) -> Result<Read> {
         let mut request = Request::new("GET", self.url(path)).header("cache-control", "no-cache");
         if let Some(etag) = known {
             request = request.header("if-none-match", etag);
         }
         let mut reply = self.client.send(&request).await?;
         match reply.status().as_u16() {
-            200 => reply.download(sink).await.map(|()| Read::Downloaded(settled_etag(&reply))),
+            200 => reply
+                .download(sink)
+                .await
+                .map(|()| Read::Downloaded(settled_etag(&reply))),
             304 if known.is_some() => Ok(Read::Unchanged),
             404 | 410 => Ok(Read::Absent),
             _ => Err(self.refusal(path, reply).await),
         }
     }
 
-    async fn write_once(&self, path: &RemotePath, content: &Content, options: &WriteOptions) -> Result<Option<String>> {
-        let digest = format!("sha-256=:{}:", STANDARD.encode(content.sha256().await.map_err(Error::local)?));
-        let mut request = Request::new("PUT", self.url(path)).header("content-digest", &digest).body(content);
+    async fn write_once(
+        &self,
+        path: &RemotePath,
+        content: &Content,
+        options: &WriteOptions,
+    ) -> Result<Option<String>> {
+        let digest = format!(
+            "sha-256=:{}:",
+            STANDARD.encode(content.sha256().await.map_err(Error::local)?)
+        );
+        let mut request = Request::new("PUT", self.url(path))
+            .header("content-digest", &digest)
+            .body(content);
         if options.create_only {
             request = request.header("if-none-match", "*");
         }
@@ -132,7 +176,10 @@ impl Webdav {
             reply = self.client.send(&request).await?;
         }
         match reply.status().as_u16() {
-            200 => self.confirm_write(path, content).await.map(|()| strong_etag(&reply)),
+            200 => self
+                .confirm_write(path, content)
+                .await
+                .map(|()| strong_etag(&reply)),
             201 | 204 => Ok(strong_etag(&reply)),
             412 if options.create_only => Err(Error::exists()),
             _ => Err(self.refusal(path, reply).await),
@@ -170,14 +217,19 @@ impl Webdav {
         let error = explain::status(reply).await;
         if may_be_directory
             && error.retry == Retry::Never
-            && let Ok(Some(Stat { is_directory: true, .. })) = self.stat_once(path).await
+            && let Ok(Some(Stat {
+                is_directory: true, ..
+            })) = self.stat_once(path).await
         {
             return Error::is_directory();
         }
         error
     }
 
-    async fn retrying<T, F: Future<Output = Result<T>>>(&self, attempt: impl FnMut() -> F) -> Result<T> {
+    async fn retrying<T, F: Future<Output = Result<T>>>(
+        &self,
+        attempt: impl FnMut() -> F,
+    ) -> Result<T> {
         retrying(self.client.patience.retries, attempt).await
     }
 
@@ -192,7 +244,10 @@ impl Webdav {
 }
 
 fn strong_etag(reply: &Reply) -> Option<String> {
-    reply.header("etag").filter(|etag| etag.starts_with('"')).map(str::to_owned)
+    reply
+        .header("etag")
+        .filter(|etag| etag.starts_with('"'))
+        .map(str::to_owned)
 }
 
 /// nginx's ETag counts whole seconds, so a fresh file's may yet be shared by the next version.

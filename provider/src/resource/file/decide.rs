@@ -51,7 +51,9 @@ fn decide_for_known_host(it: Situation) -> Decision {
         return match it.place {
             Changed => Decision::RefuseImport,
             _ if it.pinned => Decision::UpdatePinned,
-            _ if it.keepers == Unknown || it.version == Unknown || !content_differs => Decision::Update,
+            _ if it.keepers == Unknown || it.version == Unknown || !content_differs => {
+                Decision::Update
+            }
             _ => Decision::Write,
         };
     }
@@ -94,43 +96,191 @@ mod tests {
     fn each_row_of_the_table_holds_for_tracked_and_for_pinned() {
         for (row, tracked, pinned) in [
             (AT_REST, Nothing, Nothing),
-            (Situation { content: Some(Changed), ..AT_REST }, Write, Nothing),
-            (Situation { content: Some(Unknown), ..AT_REST }, Write, Nothing),
-            (Situation { content: None, drifted: true, ..AT_REST }, Nothing, Nothing),
-            (Situation { content: None, settings_changed: true, ..AT_REST }, Update, UpdatePinned),
-            (Situation { keepers: Changed, ..AT_REST }, Replace, Replace),
-            (Situation { keepers: Unknown, ..AT_REST }, Replace, Replace),
-            (Situation { version: Changed, content: None, ..AT_REST }, Write, Write),
-            (Situation { version: Unknown, ..AT_REST }, Update, Update),
-            (Situation { drifted: true, ..AT_REST }, Write, Nothing),
-            (Situation { place: Changed, ..AT_REST }, Replace, Replace),
-            (Situation { place: Unknown, ..AT_REST }, Replace, Replace),
-            (Situation { settings_changed: true, ..AT_REST }, Update, UpdatePinned),
-            (Situation { unverified: true, ..AT_REST }, Update, Update),
-            (Situation { unverified: true, content: Some(Changed), ..AT_REST }, Write, Update),
-            (Situation { imported: true, ..AT_REST }, Update, UpdatePinned),
-            (Situation { imported: true, content: Some(Changed), ..AT_REST }, Write, UpdatePinned),
-            (Situation { imported: true, place: Changed, ..AT_REST }, RefuseImport, RefuseImport),
+            (
+                Situation {
+                    content: Some(Changed),
+                    ..AT_REST
+                },
+                Write,
+                Nothing,
+            ),
+            (
+                Situation {
+                    content: Some(Unknown),
+                    ..AT_REST
+                },
+                Write,
+                Nothing,
+            ),
+            (
+                Situation {
+                    content: None,
+                    drifted: true,
+                    ..AT_REST
+                },
+                Nothing,
+                Nothing,
+            ),
+            (
+                Situation {
+                    content: None,
+                    settings_changed: true,
+                    ..AT_REST
+                },
+                Update,
+                UpdatePinned,
+            ),
+            (
+                Situation {
+                    keepers: Changed,
+                    ..AT_REST
+                },
+                Replace,
+                Replace,
+            ),
+            (
+                Situation {
+                    keepers: Unknown,
+                    ..AT_REST
+                },
+                Replace,
+                Replace,
+            ),
+            (
+                Situation {
+                    version: Changed,
+                    content: None,
+                    ..AT_REST
+                },
+                Write,
+                Write,
+            ),
+            (
+                Situation {
+                    version: Unknown,
+                    ..AT_REST
+                },
+                Update,
+                Update,
+            ),
+            (
+                Situation {
+                    drifted: true,
+                    ..AT_REST
+                },
+                Write,
+                Nothing,
+            ),
+            (
+                Situation {
+                    place: Changed,
+                    ..AT_REST
+                },
+                Replace,
+                Replace,
+            ),
+            (
+                Situation {
+                    place: Unknown,
+                    ..AT_REST
+                },
+                Replace,
+                Replace,
+            ),
+            (
+                Situation {
+                    settings_changed: true,
+                    ..AT_REST
+                },
+                Update,
+                UpdatePinned,
+            ),
+            (
+                Situation {
+                    unverified: true,
+                    ..AT_REST
+                },
+                Update,
+                Update,
+            ),
+            (
+                Situation {
+                    unverified: true,
+                    content: Some(Changed),
+                    ..AT_REST
+                },
+                Write,
+                Update,
+            ),
+            (
+                Situation {
+                    imported: true,
+                    ..AT_REST
+                },
+                Update,
+                UpdatePinned,
+            ),
+            (
+                Situation {
+                    imported: true,
+                    content: Some(Changed),
+                    ..AT_REST
+                },
+                Write,
+                UpdatePinned,
+            ),
+            (
+                Situation {
+                    imported: true,
+                    place: Changed,
+                    ..AT_REST
+                },
+                RefuseImport,
+                RefuseImport,
+            ),
         ] {
-            assert_eq!((decide(row), decide(Situation { pinned: true, ..row })), (tracked, pinned), "{row:?}");
+            assert_eq!(
+                (
+                    decide(row),
+                    decide(Situation {
+                        pinned: true,
+                        ..row
+                    })
+                ),
+                (tracked, pinned),
+                "{row:?}"
+            );
         }
     }
 
     fn situations() -> impl Strategy<Value = Situation> {
         let difference = || prop_oneof![3 => Just(Same), 1 => Just(Changed), 1 => Just(Unknown)];
-        (difference(), difference(), difference(), prop::option::of(difference()), any::<[bool; 5]>()).prop_map(
-            |(place, keepers, version, content, [pinned, settings_changed, drifted, imported, unverified])| Situation {
-                place,
-                keepers,
-                version,
-                pinned,
-                content,
-                settings_changed,
-                drifted,
-                imported,
-                unverified,
-            },
+        (
+            difference(),
+            difference(),
+            difference(),
+            prop::option::of(difference()),
+            any::<[bool; 5]>(),
         )
+            .prop_map(
+                |(
+                    place,
+                    keepers,
+                    version,
+                    content,
+                    [pinned, settings_changed, drifted, imported, unverified],
+                )| Situation {
+                    place,
+                    keepers,
+                    version,
+                    pinned,
+                    content,
+                    settings_changed,
+                    drifted,
+                    imported,
+                    unverified,
+                },
+            )
     }
 
     proptest! {

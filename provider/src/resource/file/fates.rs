@@ -31,7 +31,12 @@ pub(super) struct Fates(watch::Sender<Table>);
 impl Fates {
     pub(super) fn set(&self, state: &Value, fate: Fate) {
         if let Some((url, revision)) = state["url"].str().zip(state["revision"].str()) {
-            self.0.send_modify(|table| _ = table.entry(url.to_owned()).or_default().insert(revision.to_owned(), fate));
+            self.0.send_modify(|table| {
+                _ = table
+                    .entry(url.to_owned())
+                    .or_default()
+                    .insert(revision.to_owned(), fate)
+            });
         }
     }
 
@@ -53,6 +58,10 @@ impl Fates {
 }
 
 fn has_another(table: &Table, state: &Value, wanted: Fate) -> bool {
-    let mut objects = state["url"].str().and_then(|url| table.get(url)).into_iter().flatten();
+    let mut objects = state["url"]
+        .str()
+        .and_then(|url| table.get(url))
+        .into_iter()
+        .flatten();
     objects.any(|(revision, fate)| *fate == wanted && state["revision"].str() != Some(revision))
 }

@@ -18,8 +18,14 @@ pub(super) enum Found {
 /// Also brings the record's ETag and its `foreign` mark up to date.
 pub(super) async fn look(place: &Place, state: &Value, record: &mut Record) -> Result<Found> {
     let mut hasher = Hasher::default();
-    let found = match place.remote.read(&place.path, record.etag(&place.url), &mut hasher).await {
-        Err(error) if error.is_forbidden() && ownership::forbids_reading(place, state) => return Ok(Found::Unreadable),
+    let found = match place
+        .remote
+        .read(&place.path, record.etag(&place.url), &mut hasher)
+        .await
+    {
+        Err(error) if error.is_forbidden() && ownership::forbids_reading(place, state) => {
+            return Ok(Found::Unreadable);
+        }
         Err(error) => return Err(place.cannot("read")(error)),
         Ok(Read::Absent) => Found::Nothing,
         Ok(Read::Unchanged) => Found::Ours(None),
@@ -30,7 +36,11 @@ pub(super) async fn look(place: &Place, state: &Value, record: &mut Record) -> R
                 None => false,
             };
             record.set_etag(&place.url, etag.filter(|_| is_ours));
-            if is_ours { Found::Ours(Some(content)) } else { Found::Other(content) }
+            if is_ours {
+                Found::Ours(Some(content))
+            } else {
+                Found::Other(content)
+            }
         }
     };
     let has_moved = state["url"].str().is_some_and(|url| url != place.url);

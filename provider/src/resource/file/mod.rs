@@ -21,7 +21,9 @@ use super::ledger::Ledger;
 use super::{ownership, warn_of_tilde};
 use crate::digest::{Digest, Salt};
 use crate::endpoint::{self, Endpoints};
-use crate::framework::{Block, Change, Diagnostic, Diagnostics, Object, Plan, Resource, Result, Schema, Value};
+use crate::framework::{
+    Block, Change, Diagnostic, Diagnostics, Object, Plan, Resource, Result, Schema, Value,
+};
 
 pub(crate) struct File {
     endpoints: Arc<Endpoints>,
@@ -33,7 +35,12 @@ pub(crate) struct File {
 
 impl File {
     pub(crate) fn new(endpoints: Arc<Endpoints>, ledger: Arc<Ledger>) -> Self {
-        Self { endpoints, ledger, fates: Fates::default(), unreachable: Mutex::default() }
+        Self {
+            endpoints,
+            ledger,
+            fates: Fates::default(),
+            unreachable: Mutex::default(),
+        }
     }
 }
 
@@ -59,13 +66,21 @@ impl Resource for File {
         let place = self.endpoints.find_stored(&prior.state)?;
         record.unverified = place.is_none();
         record.shared = self.fates.another_stays(&prior.state);
-        let Some(place) = place else { return Ok(Some(Object { private: record.encode(), ..prior })) };
+        let Some(place) = place else {
+            return Ok(Some(Object {
+                private: record.encode(),
+                ..prior
+            }));
+        };
         let mut state = prior.state;
         let drifted = match look(&place, &state, &mut record).await? {
             Found::Nothing => return Ok(None),
             Found::Ours(_) => false,
             Found::Unreadable => {
-                notes.add(unreadable(&format!("{} cannot be read back with its mode", place.url)));
+                notes.add(unreadable(&format!(
+                    "{} cannot be read back with its mode",
+                    place.url
+                )));
                 is_drifted(&state)
             }
             // Nothing has been written yet, so whatever is there is the starting point.
@@ -83,18 +98,33 @@ impl Resource for File {
         if state["revision"].is_null() {
             state.set("revision", new_revision());
         }
-        Ok(Some(Object { state: state.with("url", place.url).with("drifted", drifted), private: record.encode() }))
+        Ok(Some(Object {
+            state: state.with("url", place.url).with("drifted", drifted),
+            private: record.encode(),
+        }))
     }
 
-    async fn plan(&self, prior: Object, mut proposed: Value, config: &Value, notes: &Diagnostics) -> Result<Plan> {
+    async fn plan(
+        &self,
+        prior: Object,
+        mut proposed: Value,
+        config: &Value,
+        notes: &Diagnostics,
+    ) -> Result<Plan> {
         ownership::plan(&self.endpoints, &prior.state, &mut proposed, notes);
         let old = prior.state.clone();
-        let is_new_mode = proposed["permissions"] != old["permissions"] && !self.endpoints.is_webdav(&proposed);
+        let is_new_mode =
+            proposed["permissions"] != old["permissions"] && !self.endpoints.is_webdav(&proposed);
         if is_new_mode && ownership::lacks_read_bit(&proposed) {
-            notes.add(unreadable("with this mode, only root can read the file back").at("permissions"));
+            notes.add(
+                unreadable("with this mode, only root can read the file back").at("permissions"),
+            );
         }
         let plan = match old.is_null() {
-            true => self.plan_create(&prior.private, proposed, config, notes).await?,
+            true => {
+                self.plan_create(&prior.private, proposed, config, notes)
+                    .await?
+            }
             false => self.plan_change(prior, proposed, config, notes).await?,
         };
         warn_of_tilde(&old, &plan.object.state, notes);
@@ -104,7 +134,11 @@ impl Resource for File {
     async fn plan_delete(&self, prior: Object) -> Result<Vec<u8>> {
         self.fates.set(&prior.state, Fate::Goes);
         let mut record = Record::decode(&prior.private)?.unplanned();
-        record.shared |= self.fates.settle(&prior.state).await.another_stays(&prior.state);
+        record.shared |= self
+            .fates
+            .settle(&prior.state)
+            .await
+            .another_stays(&prior.state);
         Ok(record.encode())
     }
 
@@ -135,7 +169,9 @@ impl Resource for File {
         if record.shared || self.fates.another_stays(&prior.state) {
             return Ok(());
         }
-        let Some(place) = super::place_to_delete(&self.endpoints, &prior.state, notes)? else { return Ok(()) };
+        let Some(place) = super::place_to_delete(&self.endpoints, &prior.state, notes)? else {
+            return Ok(());
+        };
         let turn = self.ledger.turn(&place.url).await;
         if turn.was_written() {
             return Ok(());
@@ -148,7 +184,11 @@ impl Resource for File {
             Found::Other(_) => record.digest.is_none() && !is_drifted(&prior.state),
         };
         if is_ours {
-            return place.remote.delete(&place.path).await.map_err(place.cannot("delete"));
+            return place
+                .remote
+                .delete(&place.path)
+                .await
+                .map_err(place.cannot("delete"));
         }
         notes.add(Diagnostic::warning(
             format!("{} was left in place", place.url),
@@ -159,19 +199,33 @@ impl Resource for File {
 
     async fn import(&self, id: &str, identity: &Value) -> Result<Object> {
         let salt = identity["hash_salt"].str().filter(|salt| !salt.is_empty());
-        salt.map(str::parse::<Salt>).transpose().map_err(|reason| Diagnostic::error("invalid hash_salt", reason))?;
+        salt.map(str::parse::<Salt>)
+            .transpose()
+            .map_err(|reason| Diagnostic::error("invalid hash_salt", reason))?;
         let state = self.endpoints.imported(id)?.with("hash_salt", salt);
-        Ok(Object { state, private: Record { imported: true, ..Record::default() }.encode() })
+        Ok(Object {
+            state,
+            private: Record {
+                imported: true,
+                ..Record::default()
+            }
+            .encode(),
+        })
     }
 }
 
 fn unreadable(summary: &str) -> Diagnostic {
-    Diagnostic::warning(summary, "Where the provider may not read a file, it cannot notice a change of its content.")
+    Diagnostic::warning(
+        summary,
+        "Where the provider may not read a file, it cannot notice a change of its content.",
+    )
 }
 
 /// The user's salt, or else the present one. A pinned file probably holds a secret, so it always gets one.
 fn salt_for(state: &Value, present: Option<&Salt>) -> Option<Salt> {
-    configured_salt(state).or(present.cloned()).or_else(|| is_pinned(state).then(Salt::random))
+    configured_salt(state)
+        .or(present.cloned())
+        .or_else(|| is_pinned(state).then(Salt::random))
 }
 
 fn configured_salt(state: &Value) -> Option<Salt> {

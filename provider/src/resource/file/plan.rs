@@ -11,7 +11,8 @@ use crate::endpoint;
 use crate::framework::{Diagnostic, Diagnostics, Object, Plan, Result, Value};
 use crate::remote::{Retry, Stat};
 use crate::resource::{
-    Difference, PLACE, compare_place, import_mismatch, may_meet_another_host, ownership, planned_url,
+    Difference, PLACE, compare_place, import_mismatch, may_meet_another_host, ownership,
+    planned_url,
 };
 
 /// How long a plan waits for a host that the apply may have yet to make.
@@ -35,18 +36,35 @@ impl File {
         let lacks_source = source::check(config, notes)?;
         let can_stay = record.plan.same_place && may_overwrite(&proposed);
         let leave = can_stay && (lacks_source || self.lacks_account(&proposed, notes).await);
-        let state = proposed.with("url", planned_url(&self.endpoints, config)?).with("drifted", false);
+        let state = proposed
+            .with("url", planned_url(&self.endpoints, config)?)
+            .with("drifted", false);
         if private.is_empty() && is_pinned(&state) {
             self.warn_of_occupant(&state, notes).await;
         }
-        let plan = Planned { write: true, lacks_content, leave, ..Planned::default() };
-        Ok(Plan { object: Object { state, private: Record { plan, ..record }.encode() }, replace: Vec::new() })
+        let plan = Planned {
+            write: true,
+            lacks_content,
+            leave,
+            ..Planned::default()
+        };
+        Ok(Plan {
+            object: Object {
+                state,
+                private: Record { plan, ..record }.encode(),
+            },
+            replace: Vec::new(),
+        })
     }
 
     /// Warns if the owner or group cannot be found on the host. The apply may yet create it.
     async fn lacks_account(&self, state: &Value, notes: &Diagnostics) -> bool {
-        let Ok(Some(place)) = self.endpoints.find(state) else { return false };
-        let Ok(Err(error)) = tokio::time::timeout(LONGEST_LOOK, ownership::wanted(&place, state)).await else {
+        let Ok(Some(place)) = self.endpoints.find(state) else {
+            return false;
+        };
+        let Ok(Err(error)) =
+            tokio::time::timeout(LONGEST_LOOK, ownership::wanted(&place, state)).await
+        else {
             return false;
         };
         notes.add(error.into_warning());
@@ -54,9 +72,14 @@ impl File {
     }
 
     async fn warn_of_occupant(&self, state: &Value, notes: &Diagnostics) {
-        let Some(found) = self.peek(state).await else { return };
+        let Some(found) = self.peek(state).await else {
+            return;
+        };
         let (problem, advice) = if found.is_directory {
-            ("is a directory", "The apply fails, unless it removes that directory first.")
+            (
+                "is a directory",
+                "The apply fails, unless it removes that directory first.",
+            )
         } else if !may_overwrite(state) {
             (
                 "is already there, and overwrite is false",
@@ -72,13 +95,20 @@ impl File {
         } else {
             return;
         };
-        notes.add(Diagnostic::warning(format!("{} {problem}", state["url"].str().unwrap_or_default()), advice));
+        notes.add(Diagnostic::warning(
+            format!("{} {problem}", state["url"].str().unwrap_or_default()),
+            advice,
+        ));
     }
 
     /// What is at a file's place now. A host that cannot be reached is no error, and is not asked twice.
     async fn peek(&self, state: &Value) -> Option<Stat> {
         let place = self.endpoints.find(state).ok()??;
-        let unreachable = || self.unreachable.lock().unwrap_or_else(PoisonError::into_inner);
+        let unreachable = || {
+            self.unreachable
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+        };
         if unreachable().contains(&place.origin) {
             return None;
         }
@@ -108,14 +138,26 @@ impl File {
             version: Difference::between(&prior["content_version"], &state["content_version"]),
             pinned,
             // A pinned file's content decides nothing, so its digest is not worth the time.
-            content: if pinned { None } else { compare_content(&record, config).await? },
+            content: if pinned {
+                None
+            } else {
+                compare_content(&record, config).await?
+            },
             settings_changed: state != prior,
             drifted: is_drifted(&prior),
             imported: record.imported,
-            unverified: record.unverified || may_meet_another_host(&self.endpoints, &prior, &state)?,
+            unverified: record.unverified
+                || may_meet_another_host(&self.endpoints, &prior, &state)?,
         };
         let decision = decide(situation);
-        self.fates.set(&prior, if decision == Decision::Replace { Fate::Goes } else { Fate::Stays });
+        self.fates.set(
+            &prior,
+            if decision == Decision::Replace {
+                Fate::Goes
+            } else {
+                Fate::Stays
+            },
+        );
         if situation.drifted && matches!(decision, Decision::Nothing | Decision::UpdatePinned) {
             notes.add(drift_warning(&prior));
         }
@@ -130,7 +172,10 @@ impl File {
                 "{} was changed outside Terraform, and overwrite is false",
                 prior["url"].str().unwrap_or("the file")
             );
-            return Err(Diagnostic::error(summary, "To replace it, set overwrite = true, or remove the file."));
+            return Err(Diagnostic::error(
+                summary,
+                "To replace it, set overwrite = true, or remove the file.",
+            ));
         }
 
         let mut replace = Vec::new();
@@ -144,9 +189,17 @@ impl File {
             Decision::Replace => replace.extend(PLACE.into_iter().chain(["keepers"])),
             Decision::Write | Decision::Update => {
                 state.set("revision", Value::Unknown);
-                let is_certain = decision == Decision::Write && situation.content != Some(Difference::Unknown);
+                let is_certain =
+                    decision == Decision::Write && situation.content != Some(Difference::Unknown);
                 let is_in_order = (is_certain || !situation.drifted) && !situation.unverified;
-                state.set("drifted", if is_in_order { false.into() } else { Value::Unknown });
+                state.set(
+                    "drifted",
+                    if is_in_order {
+                        false.into()
+                    } else {
+                        Value::Unknown
+                    },
+                );
             }
         }
         if decision != Decision::Nothing {
@@ -172,7 +225,13 @@ impl File {
             same_place: situation.place == Difference::Same,
             ..Planned::default()
         };
-        Ok(Plan { object: Object { state, private: record.encode() }, replace })
+        Ok(Plan {
+            object: Object {
+                state,
+                private: record.encode(),
+            },
+            replace,
+        })
     }
 }
 
@@ -180,22 +239,31 @@ async fn compare_content(record: &Record, config: &Value) -> Result<Option<Diffe
     if source::is_null(config) {
         return Ok(None);
     }
-    Ok(Some(match (source::at_plan(config).await?, &record.digest) {
-        (None, _) => Difference::Unknown,
-        (Some(content), Some(digest)) if digest.matches(&content).await => Difference::Same,
-        (Some(_), _) => Difference::Changed,
-    }))
+    Ok(Some(
+        match (source::at_plan(config).await?, &record.digest) {
+            (None, _) => Difference::Unknown,
+            (Some(content), Some(digest)) if digest.matches(&content).await => Difference::Same,
+            (Some(_), _) => Difference::Changed,
+        },
+    ))
 }
 
 pub(super) fn drift_warning(state: &Value) -> Diagnostic {
-    let also = if may_overwrite(state) { "" } else { "set overwrite = true, and " };
+    let also = if may_overwrite(state) {
+        ""
+    } else {
+        "set overwrite = true, and "
+    };
     let why = if is_pinned(state) {
         "It is pinned by keepers or content_version"
     } else {
         "Its content is ignored or not set"
     };
     Diagnostic::warning(
-        format!("{} was changed outside Terraform", state["url"].str().unwrap_or("the file")),
+        format!(
+            "{} was changed outside Terraform",
+            state["url"].str().unwrap_or("the file")
+        ),
         format!(
             "{why}, so it is left as it is. To write it again, {also}apply with -replace and this resource's address."
         ),

@@ -91,37 +91,68 @@ impl Record {
             )
         };
         match serde_json::from_slice(private).map_err(|_| damaged())? {
-            Envelope { format: Some(FORMAT), .. } => serde_json::from_slice(private).map_err(|_| damaged()),
-            Envelope { format: Some(format), .. } => Err(Diagnostic::error(
-                format!("this file's private state has format {format}, and this provider knows format {FORMAT}"),
+            Envelope {
+                format: Some(FORMAT),
+                ..
+            } => serde_json::from_slice(private).map_err(|_| damaged()),
+            Envelope {
+                format: Some(format),
+                ..
+            } => Err(Diagnostic::error(
+                format!(
+                    "this file's private state has format {format}, and this provider knows format {FORMAT}"
+                ),
                 "The state was left as it is. Upgrade the provider.",
             )),
-            Envelope { content_hash: Some(inner), .. } => {
-                Ok(Self { digest: Some(go_digest(&inner).ok_or_else(damaged)?), ..Self::default() })
-            }
+            Envelope {
+                content_hash: Some(inner),
+                ..
+            } => Ok(Self {
+                digest: Some(go_digest(&inner).ok_or_else(damaged)?),
+                ..Self::default()
+            }),
             Envelope { .. } => Ok(Self::default()),
         }
     }
 
     pub(super) fn encode(mut self) -> Vec<u8> {
-        self.version = self.version.filter(|_| matches!(self.digest, Some(Digest::Plain(_))));
-        serde_json::to_vec(&Stored { format: FORMAT, record: &self }).expect("a record is plain data")
+        self.version = self
+            .version
+            .filter(|_| matches!(self.digest, Some(Digest::Plain(_))));
+        serde_json::to_vec(&Stored {
+            format: FORMAT,
+            record: &self,
+        })
+        .expect("a record is plain data")
     }
 
     pub(super) fn unplanned(self) -> Self {
-        Self { plan: Planned::default(), ..self }
+        Self {
+            plan: Planned::default(),
+            ..self
+        }
     }
 
     /// The stored ETag, if it came from `url`.
     pub(super) fn etag(&self, url: &str) -> Option<&str> {
-        self.version.as_ref().filter(|version| version.url == url).map(|version| version.etag.as_str())
+        self.version
+            .as_ref()
+            .filter(|version| version.url == url)
+            .map(|version| version.etag.as_str())
     }
 
     pub(super) fn set_etag(&mut self, url: &str, etag: Option<String>) {
-        self.version = etag.map(|etag| Version { url: url.to_owned(), etag });
+        self.version = etag.map(|etag| Version {
+            url: url.to_owned(),
+            etag,
+        });
     }
 }
 
 fn go_digest(encoded: &str) -> Option<Digest> {
-    serde_json::from_slice::<Envelope>(&STANDARD.decode(encoded).ok()?).ok()?.content_hash?.try_into().ok()
+    serde_json::from_slice::<Envelope>(&STANDARD.decode(encoded).ok()?)
+        .ok()?
+        .content_hash?
+        .try_into()
+        .ok()
 }

@@ -35,6 +35,14 @@ pub(super) fn schema() -> Schema {
         Attribute::computed("drifted", Kind::Bool, "Whether the last refresh found other content than was written."),
     ];
     let description = "A file on a WebDAV or SFTP host. Its content never reaches state or a plan.";
-    let attributes = [own, ownership::attributes(), endpoint::attributes(Owner::Resource)].concat();
-    Schema { identity: &["url", "hash_salt"], ..Schema::new("remotefs_file", description, attributes) }
+    let attributes = [
+        own,
+        ownership::attributes(),
+        endpoint::attributes(Owner::Resource),
+    ]
+    .concat();
+    Schema {
+        identity: &["url", "hash_salt"],
+        ..Schema::new("remotefs_file", description, attributes)
+    }
 }

@@ -13,16 +13,24 @@ const SOURCES: [&str; 3] = ["inline_content", "inline_content_base64", "file_con
 const LARGEST_INLINE: usize = 128 << 20;
 
 pub(super) fn validate(config: &Value) -> Result<()> {
-    if let Some(name) = SOURCES.into_iter().find(|name| config[name].str().is_some_and(|it| it.len() > LARGEST_INLINE))
-    {
+    if let Some(name) = SOURCES.into_iter().find(|name| {
+        config[name]
+            .str()
+            .is_some_and(|it| it.len() > LARGEST_INLINE)
+    }) {
         let detail = "Use file_content, which is streamed at any size.";
         return Err(Diagnostic::error(format!("{name} is larger than 128 MiB"), detail).at(name));
     }
-    match SOURCES.into_iter().filter(|name| config[name].is_set()).collect::<Vec<_>>()[..] {
-        [first, second, ..] => {
-            Err(Diagnostic::error(format!("{first} and {second} are both set"), "A file has one source of content.")
-                .at(second))
-        }
+    match SOURCES
+        .into_iter()
+        .filter(|name| config[name].is_set())
+        .collect::<Vec<_>>()[..]
+    {
+        [first, second, ..] => Err(Diagnostic::error(
+            format!("{first} and {second} are both set"),
+            "A file has one source of content.",
+        )
+        .at(second)),
         _ => Ok(()),
     }
 }
@@ -38,7 +46,9 @@ pub(super) fn missing() -> Diagnostic {
 
 /// Checks at plan the source of a write that is due. Returns whether it is a local file that has yet to appear.
 pub(super) fn check(config: &Value, notes: &Diagnostics) -> Result<bool> {
-    let Some(path) = config["file_content"].str() else { return Ok(false) };
+    let Some(path) = config["file_content"].str() else {
+        return Ok(false);
+    };
     match open(path) {
         Err(error) if is_awaited(config) => {
             notes.add(error.into_warning());
@@ -53,7 +63,9 @@ pub(super) async fn at_plan(config: &Value) -> Result<Option<Sha512>> {
     if is_awaited(config) || SOURCES.iter().any(|name| config[name].is_unknown()) {
         return Ok(None);
     }
-    let unreadable = |cause| Diagnostic::error(format!("cannot read file_content: {cause}"), "").at("file_content");
+    let unreadable = |cause| {
+        Diagnostic::error(format!("cannot read file_content: {cause}"), "").at("file_content")
+    };
     load(config)?.sha512().await.map(Some).map_err(unreadable)
 }
 
@@ -63,15 +75,20 @@ pub(super) fn load(config: &Value) -> Result<Content> {
         return Ok(text.as_bytes().to_vec().into());
     }
     if config["inline_content_base64"].is_set() {
-        let invalid =
-            |reason: String| Diagnostic::error("invalid inline_content_base64", reason).at("inline_content_base64");
-        return decode_base64(&config["inline_content_base64"]).map(Content::from).map_err(invalid);
+        let invalid = |reason: String| {
+            Diagnostic::error("invalid inline_content_base64", reason).at("inline_content_base64")
+        };
+        return decode_base64(&config["inline_content_base64"])
+            .map(Content::from)
+            .map_err(invalid);
     }
     open(config["file_content"].str().ok_or_else(missing)?)
 }
 
 fn is_awaited(config: &Value) -> bool {
-    config["file_content"].str().is_some_and(|path| !local_path(path).try_exists().unwrap_or(true))
+    config["file_content"]
+        .str()
+        .is_some_and(|path| !local_path(path).try_exists().unwrap_or(true))
 }
 
 fn open(path: &str) -> Result<Content> {
@@ -79,17 +96,32 @@ fn open(path: &str) -> Result<Content> {
     Content::from_file(&path).map_err(|cause| {
         // Someone who took the attribute at its name has put the content itself there.
         let is_text = path.as_os_str().len() > 1024 || path.to_string_lossy().contains('\n');
-        let name = if is_text { "file_content".into() } else { path.to_string_lossy() };
-        let detail = "file_content is the path of a local file, which must exist by the time of the apply.";
-        let detail = detail.to_owned() + if path.exists() { "" } else { accent_hint(&name) };
+        let name = if is_text {
+            "file_content".into()
+        } else {
+            path.to_string_lossy()
+        };
+        let detail =
+            "file_content is the path of a local file, which must exist by the time of the apply.";
+        let detail = detail.to_owned()
+            + if path.exists() {
+                ""
+            } else {
+                accent_hint(&name)
+            };
         Diagnostic::error(format!("cannot read {name}: {cause}"), detail).at("file_content")
     })
 }
 
 /// Line breaks are allowed, since most tools wrap their base64.
 pub(super) fn decode_base64(value: &Value) -> std::result::Result<Vec<u8>, String> {
-    let text: Vec<u8> = value.str().unwrap_or_default().bytes().filter(|byte| !byte.is_ascii_whitespace()).collect();
-    STANDARD
-        .decode(text)
-        .map_err(|_| "It must be standard base64 with padding, as base64encode() and filebase64() make.".into())
+    let text: Vec<u8> = value
+        .str()
+        .unwrap_or_default()
+        .bytes()
+        .filter(|byte| !byte.is_ascii_whitespace())
+        .collect();
+    STANDARD.decode(text).map_err(|_| {
+        "It must be standard base64 with padding, as base64encode() and filebase64() make.".into()
+    })
 }

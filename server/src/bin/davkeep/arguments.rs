@@ -87,7 +87,9 @@ pub(crate) enum Command {
     )]
     Link(LinkFlags),
     /// List and revoke links
-    #[command(after_help = "Examples:\n  davkeep links list\n  davkeep links revoke 5f0c2e9a41b7d3866a1e04cd")]
+    #[command(
+        after_help = "Examples:\n  davkeep links list\n  davkeep links revoke 5f0c2e9a41b7d3866a1e04cd"
+    )]
     Links {
         #[command(flatten)]
         state: StateFlag,
@@ -228,13 +230,20 @@ pub(crate) struct StateFlag {
 impl StateFlag {
     /// The folder that the environment names, where no flag does.
     pub(crate) fn inherited(&self) -> Option<PathBuf> {
-        std::env::var_os(STATE_VARIABLE).filter(|value| self.state.is_none() && !value.is_empty()).map(PathBuf::from)
+        std::env::var_os(STATE_VARIABLE)
+            .filter(|value| self.state.is_none() && !value.is_empty())
+            .map(PathBuf::from)
     }
 
     pub(crate) fn folder(&self) -> Result<PathBuf> {
         let default = || {
-            let xdg = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-            Some(xdg.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("davkeep"))
+            let xdg = std::env::var_os("XDG_STATE_HOME")
+                .map(PathBuf::from)
+                .filter(|path| path.is_absolute());
+            Some(
+                xdg.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?
+                    .join("davkeep"),
+            )
         };
         self.state
             .clone()

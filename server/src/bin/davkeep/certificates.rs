@@ -14,18 +14,27 @@ pub(crate) fn cert(command: CertCommand, flag: &StateFlag) -> Result<()> {
     let state = &flag.folder()?;
     // The variable is about a server that exists. Once that is gone, a new CA in its place helps nobody.
     if flag.inherited().is_some() {
-        Certificates::open(state).with_context(|| format!("cannot use the folder that {STATE_VARIABLE} names"))?;
+        Certificates::open(state)
+            .with_context(|| format!("cannot use the folder that {STATE_VARIABLE} names"))?;
     }
     match command {
         CertCommand::Issue(flags) => issue(&flags, state),
         CertCommand::List => list(&Certificates::open(state)?.list()?),
-        CertCommand::Revoke { serial: Some(serial), .. } => report_revoked(
-            Certificates::open(state)?.revoke_serial(&serial)?.as_slice(),
+        CertCommand::Revoke {
+            serial: Some(serial),
+            ..
+        } => report_revoked(
+            Certificates::open(state)?
+                .revoke_serial(&serial)?
+                .as_slice(),
             &format!("with the serial {serial}"),
         ),
         CertCommand::Revoke { name, .. } => {
             let name = name.unwrap_or_default();
-            report_revoked(&Certificates::open(state)?.revoke(&name)?, &format!("to {name:?}"))
+            report_revoked(
+                &Certificates::open(state)?.revoke(&name)?,
+                &format!("to {name:?}"),
+            )
         }
     }
 }
@@ -39,7 +48,12 @@ fn report_revoked(records: &[Record], which: &str) -> Result<()> {
         );
     }
     for record in records {
-        writeln!(stdout(), "Revoked {}, serial {}", name(record), record.summary.serial)?;
+        writeln!(
+            stdout(),
+            "Revoked {}, serial {}",
+            name(record),
+            record.summary.serial
+        )?;
     }
     Ok(())
 }
@@ -57,9 +71,16 @@ pub(crate) fn ca(command: CaCommand, state: &Path) -> Result<()> {
         )?,
         CaCommand::Retire => {
             let stranded = certificates.retire()?;
-            writeln!(out, "Retired the old CA. Clients that trust only that one can no longer connect.")?;
+            writeln!(
+                out,
+                "Retired the old CA. Clients that trust only that one can no longer connect."
+            )?;
             for record in stranded {
-                writeln!(out, "{} had no certificate from the new CA, and needs one now.", name(&record))?;
+                writeln!(
+                    out,
+                    "{} had no certificate from the new CA, and needs one now.",
+                    name(&record)
+                )?;
             }
         }
     }
@@ -67,8 +88,19 @@ pub(crate) fn ca(command: CaCommand, state: &Path) -> Result<()> {
 }
 
 fn issue(flags: &IssueFlags, state: &Path) -> Result<()> {
-    let IssueFlags { name, out, ttl, p12, p12_password_file, csr } = flags;
-    let password = p12_password_file.as_deref().map(read_password).transpose()?.or_else(|| p12.then(String::new));
+    let IssueFlags {
+        name,
+        out,
+        ttl,
+        p12,
+        p12_password_file,
+        csr,
+    } = flags;
+    let password = p12_password_file
+        .as_deref()
+        .map(read_password)
+        .transpose()?
+        .or_else(|| p12.then(String::new));
     let request = csr
         .as_ref()
         .map(|path| std::fs::read(path).with_context(|| format!("cannot read {}", path.display())))
@@ -84,11 +116,20 @@ fn issue(flags: &IssueFlags, state: &Path) -> Result<()> {
 
     let issued = certificates.issue(name, *ttl, request.as_deref())?;
     let mut files: Vec<(String, Vec<u8>)> = Vec::new();
-    files.extend(issued.key.clone().map(|key| (format!("{name}.key"), key.into())));
+    files.extend(
+        issued
+            .key
+            .clone()
+            .map(|key| (format!("{name}.key"), key.into())),
+    );
     files.push((format!("{name}.crt"), issued.certificate.clone().into()));
     files.extend(
         password
-            .map(|password| issued.pkcs12_with_password(&password).map(|bytes| (format!("{name}.p12"), bytes)))
+            .map(|password| {
+                issued
+                    .pkcs12_with_password(&password)
+                    .map(|bytes| (format!("{name}.p12"), bytes))
+            })
             .transpose()?,
     );
     files.extend((name != "ca").then(|| ("ca.crt".to_owned(), issued.authorities.clone().into())));
@@ -100,11 +141,22 @@ fn issue(flags: &IssueFlags, state: &Path) -> Result<()> {
             state.display()
         );
     }
-    text += &format!("Issued {name}, good until {}:\n", date(issued.summary.not_after));
-    text.extend(files.iter().map(|(file, _)| format!("  {}\n", out.join(file).display())));
+    text += &format!(
+        "Issued {name}, good until {}:\n",
+        date(issued.summary.not_after)
+    );
+    text.extend(
+        files
+            .iter()
+            .map(|(file, _)| format!("  {}\n", out.join(file).display())),
+    );
     // Together, or a full disk could leave a new key beside an old certificate.
-    durable::write_all(files.into_iter().map(|(file, content)| (out.join(file), content)))
-        .context("the certificate was signed and is listed, but nobody has it; issue it again")?;
+    durable::write_all(
+        files
+            .into_iter()
+            .map(|(file, content)| (out.join(file), content)),
+    )
+    .context("the certificate was signed and is listed, but nobody has it; issue it again")?;
     if name != ADMIN {
         text += &format!(
             "\nIt may do what the rules in the server's --config file grant to cert:{name} or to cert:*.\n\
@@ -116,14 +168,31 @@ fn issue(flags: &IssueFlags, state: &Path) -> Result<()> {
 }
 
 fn read_password(path: &Path) -> Result<String> {
-    let password = text::read(path)?.lines().next().unwrap_or_default().to_owned();
-    ensure!(!password.is_empty(), "the first line of {} is empty; write the password there", path.display());
+    let password = text::read(path)?
+        .lines()
+        .next()
+        .unwrap_or_default()
+        .to_owned();
+    ensure!(
+        !password.is_empty(),
+        "the first line of {} is empty; write the password there",
+        path.display()
+    );
     Ok(password)
 }
 
 fn list(records: &[Record]) -> Result<()> {
-    let width = records.iter().map(|record| name(record).len()).fold(4, usize::max);
-    writeln!(stdout(), "{:width$}  {:32}  {:20}  CA  STATUS", "NAME", "SERIAL", "EXPIRES")?;
+    let width = records
+        .iter()
+        .map(|record| name(record).len())
+        .fold(4, usize::max);
+    writeln!(
+        stdout(),
+        "{:width$}  {:32}  {:20}  CA  STATUS",
+        "NAME",
+        "SERIAL",
+        "EXPIRES"
+    )?;
     for record in records {
         let status = match record.authority {
             _ if record.revoked => "revoked",
@@ -131,7 +200,9 @@ fn list(records: &[Record]) -> Result<()> {
             Some(_) if record.is_valid() => "valid",
             Some(_) => "expired",
         };
-        let ca = record.authority.map_or("-".to_owned(), |number| number.to_string());
+        let ca = record
+            .authority
+            .map_or("-".to_owned(), |number| number.to_string());
         writeln!(
             stdout(),
             "{:width$}  {}  {}  {ca:2}  {status}",

@@ -13,9 +13,17 @@ use serde_json::{Value, json};
 use crate::arguments::{LinkFlags, LinksCommand};
 
 pub(crate) fn link(flags: LinkFlags) -> Result<()> {
-    let ttl = flags.ttl.map(|ttl| humantime::format_duration(ttl).to_string());
-    let wish = json!({ "path": flags.path, "ttl": ttl, "uses": flags.uses, "in_url": flags.in_url });
-    let link: Value = serde_json::from_str(&call(&flags.state.folder()?, Method::POST, "", wish.to_string())?)?;
+    let ttl = flags
+        .ttl
+        .map(|ttl| humantime::format_duration(ttl).to_string());
+    let wish =
+        json!({ "path": flags.path, "ttl": ttl, "uses": flags.uses, "in_url": flags.in_url });
+    let link: Value = serde_json::from_str(&call(
+        &flags.state.folder()?,
+        Method::POST,
+        "",
+        wish.to_string(),
+    )?)?;
     match link["pointer"].as_str().filter(|_| flags.pointer) {
         Some(pointer) => writeln!(stdout(), "{pointer}")?,
         None => writeln!(
@@ -52,8 +60,13 @@ async fn call(state: &Path, method: Method, suffix: &str, body: String) -> Resul
         .no_proxy()
         .timeout(std::time::Duration::from_secs(30))
         .build()?;
-    let request = client.request(method, format!("{}/.davkeep/links{suffix}", server.url)).body(body);
-    let response = request.send().await.context("cannot reach the running server")?;
+    let request = client
+        .request(method, format!("{}/.davkeep/links{suffix}", server.url))
+        .body(body);
+    let response = request
+        .send()
+        .await
+        .context("cannot reach the running server")?;
     let (status, text) = (response.status(), response.text().await?);
     ensure!(status.is_success(), "{}", text.trim());
     Ok(text)

@@ -19,32 +19,61 @@ struct WithPriority<F>(F);
 
 /// Logs until the guard is dropped. If nobody reads the log, lines are lost and the server goes on.
 pub(crate) fn start(kind: LogFormat, level: LevelFilter, access: bool) -> WorkerGuard {
-    let (writer, guard) = NonBlockingBuilder::default().buffered_lines_limit(8192).finish(stderr());
-    let access = if access { LevelFilter::INFO } else { LevelFilter::OFF };
-    let filter = Targets::new().with_target("davkeep", level).with_target("access", access);
+    let (writer, guard) = NonBlockingBuilder::default()
+        .buffered_lines_limit(8192)
+        .finish(stderr());
+    let access = if access {
+        LevelFilter::INFO
+    } else {
+        LevelFilter::OFF
+    };
+    let filter = Targets::new()
+        .with_target("davkeep", level)
+        .with_target("access", access);
     let layer = layer().with_writer(writer);
     let line = format().with_target(false);
     // The journal adds the time itself.
     let layer = match (kind, goes_to_journal()) {
         (LogFormat::Text, false) => layer.event_format(line).boxed(),
-        (LogFormat::Text, true) => layer.event_format(WithPriority(line.without_time().with_level(false))).boxed(),
-        (LogFormat::Json, false) => layer.json().event_format(line.json().flatten_event(true)).boxed(),
-        (LogFormat::Json, true) => layer.json().event_format(WithPriority(line.json().flatten_event(true))).boxed(),
+        (LogFormat::Text, true) => layer
+            .event_format(WithPriority(line.without_time().with_level(false)))
+            .boxed(),
+        (LogFormat::Json, false) => layer
+            .json()
+            .event_format(line.json().flatten_event(true))
+            .boxed(),
+        (LogFormat::Json, true) => layer
+            .json()
+            .event_format(WithPriority(line.json().flatten_event(true)))
+            .boxed(),
     };
-    tracing_subscriber::registry().with(layer).with(filter).init();
+    tracing_subscriber::registry()
+        .with(layer)
+        .with(filter)
+        .init();
     guard
 }
 
 /// For a command that ends soon.
 pub(crate) fn show_warnings() {
     let filter = Targets::new().with_target("davkeep", LevelFilter::WARN);
-    let layer = layer().with_writer(stderr).without_time().with_target(false);
-    tracing_subscriber::registry().with(layer).with(filter).init();
+    let layer = layer()
+        .with_writer(stderr)
+        .without_time()
+        .with_target(false);
+    tracing_subscriber::registry()
+        .with(layer)
+        .with(filter)
+        .init();
 }
 
 /// The error with which the program ends.
 pub(crate) fn fatal(error: &anyhow::Error) {
-    let priority = if goes_to_journal() { priority(Level::ERROR) } else { "" };
+    let priority = if goes_to_journal() {
+        priority(Level::ERROR)
+    } else {
+        ""
+    };
     eprintln!("{priority}davkeep: {error:#}");
 }
 
@@ -69,7 +98,12 @@ where
     N: for<'a> FormatFields<'a> + 'static,
     F: FormatEvent<S, N>,
 {
-    fn format_event(&self, context: &FmtContext<S, N>, mut writer: Writer, event: &Event) -> fmt::Result {
+    fn format_event(
+        &self,
+        context: &FmtContext<S, N>,
+        mut writer: Writer,
+        event: &Event,
+    ) -> fmt::Result {
         writer.write_str(priority(*event.metadata().level()))?;
         self.0.format_event(context, writer, event)
     }

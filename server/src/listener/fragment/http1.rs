@@ -36,7 +36,10 @@ impl Scanner {
                 at += skipped as usize;
                 continue;
             }
-            let piece = rest.split_inclusive(|&byte| byte == b'\n').next().unwrap_or(rest);
+            let piece = rest
+                .split_inclusive(|&byte| byte == b'\n')
+                .next()
+                .unwrap_or(rest);
             if self.part == Part::RequestLine
                 && let Some(hash) = piece.iter().position(|&byte| byte == b'#')
             {
@@ -71,7 +74,8 @@ impl Scanner {
             }
             Part::Header => {
                 self.is_chunked |= value(line, b"transfer-encoding:").is_some();
-                self.content_length = value(line, b"content-length:").map_or(self.content_length, |it| number(it, 10));
+                self.content_length = value(line, b"content-length:")
+                    .map_or(self.content_length, |it| number(it, 10));
             }
             Part::ChunkSize => match number(line, 16) {
                 0 => self.part = Part::Trailer,
@@ -85,13 +89,21 @@ impl Scanner {
 
 fn value<'a>(line: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
     let (start, value) = line.split_at_checked(name.len())?;
-    start.eq_ignore_ascii_case(name).then_some(value.trim_ascii())
+    start
+        .eq_ignore_ascii_case(name)
+        .then_some(value.trim_ascii())
 }
 
 /// The digits at the start of `text`.
 fn number(text: &[u8], radix: u32) -> u64 {
-    let digits = text.iter().map_while(|&byte| char::from(byte).to_digit(radix));
-    digits.fold(0, |number: u64, digit| number.saturating_mul(radix.into()).saturating_add(digit.into()))
+    let digits = text
+        .iter()
+        .map_while(|&byte| char::from(byte).to_digit(radix));
+    digits.fold(0, |number: u64, digit| {
+        number
+            .saturating_mul(radix.into())
+            .saturating_add(digit.into())
+    })
 }
 
 #[cfg(test)]
@@ -108,10 +120,16 @@ mod tests {
             |(blank, pieces, is_chunked, extension, trailer)| {
                 let head = format!("{blank}PUT /f HTTP/1.1\r\nReferer: /#\r\n");
                 if !is_chunked {
-                    return format!("{head}CONTENT-length:  0{}\r\n\r\n{}", pieces.concat().len(), pieces.concat());
+                    return format!(
+                        "{head}CONTENT-length:  0{}\r\n\r\n{}",
+                        pieces.concat().len(),
+                        pieces.concat()
+                    );
                 }
-                let chunks: String =
-                    pieces.iter().map(|piece| format!("{:X}{extension}\r\n{piece}\r\n", piece.len())).collect();
+                let chunks: String = pieces
+                    .iter()
+                    .map(|piece| format!("{:X}{extension}\r\n{piece}\r\n", piece.len()))
+                    .collect();
                 format!("{head}Transfer-Encoding: chunked\r\n\r\n{chunks}0\r\n{trailer}\r\n")
             },
         )

@@ -28,13 +28,22 @@ impl Scanner {
     pub(super) fn new() -> Self {
         let mut decoder = Decoder::new();
         decoder.set_max_allowed_table_size(TABLE_SIZE);
-        Self { skip: PREFACE, frame: Vec::new(), block: Vec::new(), decoder }
+        Self {
+            skip: PREFACE,
+            frame: Vec::new(),
+            block: Vec::new(),
+            decoder,
+        }
     }
 
     /// Takes the next bytes. Returns whether all requests that end in them can be read, and have no `#` in their path.
     pub(super) fn accepts(&mut self, mut bytes: &[u8]) -> bool {
         while !bytes.is_empty() {
-            let wanted = if self.skip > 0 { self.skip } else { self.frame_len() - self.frame.len() };
+            let wanted = if self.skip > 0 {
+                self.skip
+            } else {
+                self.frame_len() - self.frame.len()
+            };
             let (piece, rest) = bytes.split_at(wanted.min(bytes.len()));
             bytes = rest;
             if self.skip > 0 {
@@ -83,7 +92,9 @@ impl Scanner {
         let look = |name: std::borrow::Cow<[u8]>, value: std::borrow::Cow<[u8]>| {
             has_hash |= *name == *b":path" && value.contains(&b'#');
         };
-        self.decoder.decode_with_cb(&std::mem::take(&mut self.block), look).ok()?;
+        self.decoder
+            .decode_with_cb(&std::mem::take(&mut self.block), look)
+            .ok()?;
         Some(!has_hash)
     }
 }
@@ -96,7 +107,12 @@ mod tests {
     use super::*;
 
     fn frame(kind: u8, flags: u8, payload: &[u8]) -> Vec<u8> {
-        [&(payload.len() as u32).to_be_bytes()[1..], &[kind, flags, 0, 0, 0, 1], payload].concat()
+        [
+            &(payload.len() as u32).to_be_bytes()[1..],
+            &[kind, flags, 0, 0, 0, 1],
+            payload,
+        ]
+        .concat()
     }
 
     proptest! {

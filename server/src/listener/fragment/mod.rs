@@ -26,20 +26,33 @@ enum Scanner {
 
 impl<S> NoFragments<S> {
     pub(super) fn new(stream: S, client: IpAddr, is_http2: bool) -> Self {
-        let scanner =
-            if is_http2 { Scanner::Http2(Box::new(http2::Scanner::new())) } else { Scanner::Http1(Default::default()) };
-        Self { stream, client, scanner }
+        let scanner = if is_http2 {
+            Scanner::Http2(Box::new(http2::Scanner::new()))
+        } else {
+            Scanner::Http1(Default::default())
+        };
+        Self {
+            stream,
+            client,
+            scanner,
+        }
     }
 }
 
 impl<S: AsyncRead + Unpin> AsyncRead for NoFragments<S> {
-    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
         let start = buffer.filled().len();
         ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
         let bytes = &mut buffer.filled_mut()[start..];
         let outcome = match &mut self.scanner {
             Scanner::Http1(scanner) => {
-                let Some(hash) = scanner.scan(bytes) else { return Poll::Ready(Ok(())) };
+                let Some(hash) = scanner.scan(bytes) else {
+                    return Poll::Ready(Ok(()));
+                };
                 // hyper answers this byte with 400, after the requests before it.
                 bytes[hash] = 0;
                 Ok(())
@@ -60,7 +73,11 @@ impl<S: AsyncRead + Unpin> AsyncRead for NoFragments<S> {
 }
 
 impl<S: AsyncWrite + Unpin> AsyncWrite for NoFragments<S> {
-    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.stream).poll_write(context, bytes)
     }
 

@@ -21,10 +21,23 @@ fn main() -> ExitCode {
         }
     };
     // A closed pipe changes nothing about the verdict.
-    let _ = report.leaks.iter().try_for_each(|leak| writeln!(io::stdout(), "{leak}"));
-    report.skipped.iter().for_each(|it| note(&format!("skipped {it}")));
-    report.unsearched.iter().for_each(|it| note(&format!("cannot search {it}")));
-    note(&format!("searched {} ({} bytes)", count(report.files, "file"), report.bytes));
+    let _ = report
+        .leaks
+        .iter()
+        .try_for_each(|leak| writeln!(io::stdout(), "{leak}"));
+    report
+        .skipped
+        .iter()
+        .for_each(|it| note(&format!("skipped {it}")));
+    report
+        .unsearched
+        .iter()
+        .for_each(|it| note(&format!("cannot search {it}")));
+    note(&format!(
+        "searched {} ({} bytes)",
+        count(report.files, "file"),
+        report.bytes
+    ));
 
     if !report.leaks.is_empty() {
         ExitCode::from(1)
@@ -40,7 +53,11 @@ fn main() -> ExitCode {
 }
 
 fn search(arguments: &Arguments) -> Result<Report> {
-    let mut secrets = arguments.secret_file.iter().map(Secret::from_file).collect::<Result<Vec<_>>>()?;
+    let mut secrets = arguments
+        .secret_file
+        .iter()
+        .map(Secret::from_file)
+        .collect::<Result<Vec<_>>>()?;
     for name in &arguments.secret_env {
         secrets.push(from_env(name)?);
     }
@@ -48,25 +65,45 @@ fn search(arguments: &Arguments) -> Result<Report> {
         secrets.extend(from_folder(folder)?);
     }
     let secrets = (secrets.into_iter())
-        .map(|secret| if arguments.values { secret.with_values() } else { secret })
-        .map(|secret| if arguments.digests { secret.with_digests() } else { secret });
-    arguments.exclude.iter().fold(Scan::new(secrets), |scan, glob| scan.exclude(glob)).search(&arguments.paths)
+        .map(|secret| {
+            if arguments.values {
+                secret.with_values()
+            } else {
+                secret
+            }
+        })
+        .map(|secret| {
+            if arguments.digests {
+                secret.with_digests()
+            } else {
+                secret
+            }
+        });
+    arguments
+        .exclude
+        .iter()
+        .fold(Scan::new(secrets), |scan, glob| scan.exclude(glob))
+        .search(&arguments.paths)
 }
 
 fn from_env(name: &str) -> Result<Secret> {
     let secret = std::env::var_os(name).map(|value| Secret::from(value.as_bytes()));
     secret.filter(|secret| !secret.is_empty()).ok_or_else(|| {
         // `--secret-env $TOKEN` is an easy slip, and then the name is the secret.
-        let is_usual = name.starts_with("TF_VAR_") || name.bytes().all(|it| it.is_ascii_uppercase() || it == b'_');
+        let is_usual = name.starts_with("TF_VAR_")
+            || name.bytes().all(|it| it.is_ascii_uppercase() || it == b'_');
         let shown = if is_usual { name } else { "of --secret-env" };
-        Error::Missing(format!("the variable {shown} is empty or not set; give its name, not its value"))
+        Error::Missing(format!(
+            "the variable {shown} is empty or not set; give its name, not its value"
+        ))
     })
 }
 
 fn from_folder(folder: &Path) -> Result<Vec<Secret>> {
     let mut secrets = Vec::new();
     for entry in walkdir::WalkDir::new(folder).follow_links(true) {
-        let entry = entry.map_err(|error| Error::Missing(format!("cannot read the secrets: {error}")))?;
+        let entry =
+            entry.map_err(|error| Error::Missing(format!("cannot read the secrets: {error}")))?;
         if entry.file_type().is_file() {
             secrets.push(Secret::from_file(entry.path())?);
         }
@@ -74,9 +111,17 @@ fn from_folder(folder: &Path) -> Result<Vec<Secret>> {
     let files = secrets.len();
     secrets.retain(|secret| !secret.is_empty());
     if secrets.is_empty() {
-        return Err(Error::Missing(format!("{} holds no secret, so there is nothing to search for", folder.display())));
+        return Err(Error::Missing(format!(
+            "{} holds no secret, so there is nothing to search for",
+            folder.display()
+        )));
     }
-    note(&format!("read {} from the {} in {}", count(secrets.len(), "secret"), count(files, "file"), folder.display()));
+    note(&format!(
+        "read {} from the {} in {}",
+        count(secrets.len(), "secret"),
+        count(files, "file"),
+        folder.display()
+    ));
     Ok(secrets)
 }
 
