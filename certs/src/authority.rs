@@ -11,7 +11,8 @@ use rcgen::{
 use rustls::pki_types::CertificateDer;
 
 use crate::serial::{self, Millis};
-use crate::{Error, Result, Summary, durable, new_key, pem, random_hex};
+use crate::{Error, Result, Summary, new_key, pem};
+use davkeep_disk::durable;
 
 const LIFETIME: Duration = Duration::from_secs(20 * 365 * 86_400);
 /// How far a new certificate is dated back. A machine that keeps local time in its clock is up to 12 hours behind.
@@ -38,7 +39,7 @@ impl Authority {
         let key = new_key()?;
         // A name of its own keeps this CA apart from others in one trust store.
         let mut params = params(
-            &format!("{NAME}{}", random_hex::<4>()),
+            &format!("{NAME}{}", hex::encode(rand::random::<[u8; 4]>())),
             Vec::new(),
             serial::now(),
             LIFETIME,
@@ -46,7 +47,11 @@ impl Authority {
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
 
-        let staged = folder.with_file_name(format!("{}{}", durable::UNFINISHED, random_hex::<4>()));
+        let staged = folder.with_file_name(format!(
+            "{}{}",
+            durable::UNFINISHED,
+            hex::encode(rand::random::<[u8; 4]>())
+        ));
         let stage = || {
             durable::create_subfolder(&staged)?;
             durable::write(&staged.join("ca.key"), key.serialize_pem())?;
@@ -54,7 +59,7 @@ impl Authority {
             fs::rename(&staged, folder).map_err(Error::file("create", folder))
         };
         stage().inspect_err(|_| drop(fs::remove_dir_all(&staged)))?;
-        durable::sync_name(folder)
+        Ok(durable::sync_name(folder)?)
     }
 
     pub(crate) fn load(folder: &Path) -> Result<Self> {

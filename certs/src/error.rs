@@ -38,7 +38,7 @@ impl Error {
 
     /// Whether a file could not be written because there is no room.
     pub fn is_disk_full(&self) -> bool {
-        matches!(self, Self::File { cause, .. } if crate::durable::lacks_room(cause))
+        matches!(self, Self::File { cause, .. } if davkeep_disk::durable::lacks_room(cause))
     }
 
     pub(crate) fn damaged(path: &Path, reason: impl ToString) -> Self {
@@ -52,5 +52,15 @@ impl Error {
 impl From<rcgen::Error> for Error {
     fn from(error: rcgen::Error) -> Self {
         Self::Signing(error.to_string())
+    }
+}
+
+impl From<davkeep_disk::Error> for Error {
+    fn from(error: davkeep_disk::Error) -> Self {
+        Self::File {
+            action: error.action,
+            path: error.path,
+            cause: error.cause,
+        }
     }
 }

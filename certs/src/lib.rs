@@ -4,14 +4,12 @@
 
 pub mod acme;
 mod authority;
-pub mod durable;
 mod error;
 pub mod pem;
 mod pinned;
 mod pki;
 mod serial;
 mod summary;
-pub mod text;
 pub mod tls;
 
 pub use error::{Error, Result};
@@ -23,16 +21,4 @@ pub use summary::Summary;
 /// A new key on P-256. rcgen's own default is P-384, which makes a handshake several times slower.
 pub fn new_key() -> std::result::Result<rcgen::KeyPair, rcgen::Error> {
     rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
-}
-
-/// Random bytes from the system.
-pub fn random<const N: usize>() -> [u8; N] {
-    let mut bytes = [0; N];
-    aws_lc_rs::rand::fill(&mut bytes).expect("the system has a random number generator");
-    bytes
-}
-
-/// `N` random bytes as lower-case hex.
-pub fn random_hex<const N: usize>() -> String {
-    hex::encode(random::<N>())
 }

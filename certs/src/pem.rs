@@ -132,7 +132,7 @@ fn read_with<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T, PemError>) -
 
 pub(crate) fn blocks(text: &[u8]) -> Result<Vec<pem::Pem>, PemError> {
     // The parser takes a blank line for the end of a block's headers, so only headers keep theirs.
-    let text = crate::text::decode_lossy(text);
+    let text = davkeep_disk::text::decode_lossy(text);
     let mut tidy = String::new();
     for line in text.lines().map(str::trim).filter(|line| !line.is_empty()) {
         tidy.extend([

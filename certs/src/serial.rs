@@ -25,7 +25,7 @@ pub(crate) fn new(issued: Millis) -> Vec<u8> {
     [
         &[TIMED][..],
         &issued.to_be_bytes()[2..],
-        &crate::random::<9>(),
+        &rand::random::<[u8; 9]>(),
     ]
     .concat()
 }

@@ -52,7 +52,7 @@ impl Digest {
 
 impl Salt {
     pub(crate) fn random() -> Self {
-        let bytes = davkeep_certs::random();
+        let bytes = rand::random();
         Self(bytes, hex::encode(bytes))
     }
 }

@@ -141,7 +141,7 @@ impl Builder {
         let fixed = match connection::running_on(state) {
             // The server makes the same comparison when it reloads.
             Err(Error::Invalid(_))
-                if std::fs::File::open(state).is_ok_and(davkeep_certs::durable::is_full) =>
+                if std::fs::File::open(state).is_ok_and(davkeep_disk::durable::is_full) =>
             {
                 None
             }

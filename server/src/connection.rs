@@ -2,7 +2,7 @@ use std::ffi::OsString;
 
 use std::path::{Path, PathBuf};
 
-use davkeep_certs::durable;
+use davkeep_disk::durable;
 use serde::{Deserialize, Serialize};
 
 use crate::state::State;

@@ -12,9 +12,9 @@ use http::header::{
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 
 use crate::dav::conditions;
-use crate::ignition;
 use crate::reply::{self, Body, Refusal, Response, header};
 use crate::store::{OpenFile, Store, StorePath};
+use davkeep_api::ignition;
 
 const CHUNK: u64 = 256 << 10;
 /// A request for more ranges gets the whole file, as RFC 9110 allows.
@@ -70,7 +70,7 @@ pub(crate) async fn send(
             vec![Part::File(range.clone())]
         }
         Some(ranges) => {
-            let boundary = davkeep_certs::random_hex::<12>();
+            let boundary = hex::encode(rand::random::<[u8; 12]>());
             out.insert(
                 CONTENT_TYPE,
                 header(format!("multipart/byteranges; boundary={boundary}")),
@@ -109,7 +109,7 @@ pub(crate) async fn send(
 }
 
 pub(crate) fn media_type(path: &StorePath) -> &'static str {
-    if ignition::is_config(path) {
+    if ignition::is_config(path.name()) {
         return ignition::MEDIA_TYPE;
     }
     let extension = str::from_utf8(path.name())

@@ -42,7 +42,7 @@ pub enum Error {
 
 impl Error {
     pub(crate) fn is_disk_full(&self) -> bool {
-        matches!(self, Self::File { cause, .. } if davkeep_certs::durable::lacks_room(cause))
+        matches!(self, Self::File { cause, .. } if davkeep_disk::durable::lacks_room(cause))
     }
 
     pub(crate) fn malformed(path: &Path, reason: impl ToString) -> Self {
@@ -75,6 +75,19 @@ impl From<davkeep_certs::Error> for Error {
             },
             davkeep_certs::Error::Refused(reason) => Self::Invalid(reason),
             other => Self::Certificate(other.to_string()),
+        }
+    }
+}
+
+impl From<davkeep_disk::Error> for Error {
+    fn from(error: davkeep_disk::Error) -> Self {
+        if error.cause.kind() == io::ErrorKind::InvalidData {
+            return Self::Invalid(error.to_string());
+        }
+        Self::File {
+            action: error.action,
+            path: error.path,
+            cause: error.cause,
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use davkeep_certs::durable;
+use davkeep_disk::durable;
 use rustix::fs::Access;
 use tempfile::TempDir;
 
@@ -68,10 +68,8 @@ fn create(folder: &Path) -> io::Result<PathBuf> {
         return Err(io::Error::other("it is not a folder"));
     }
     match durable::create_folder(folder) {
-        Err(davkeep_certs::Error::File { cause, .. }) => Err(cause),
-        created => created
-            .map_err(io::Error::other)
-            .and_then(|()| folder.canonicalize()),
+        Err(error) => Err(error.cause),
+        Ok(()) => folder.canonicalize(),
     }
 }
 

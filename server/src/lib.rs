@@ -25,8 +25,6 @@ mod doors;
 mod download;
 mod error;
 mod folders;
-
-mod ignition;
 mod listener;
 mod reply;
 mod router;

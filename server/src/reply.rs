@@ -155,11 +155,11 @@ impl From<PathError> for Refusal {
 }
 
 /// The state folder could not be written.
-impl From<davkeep_certs::Error> for Refusal {
-    fn from(error: davkeep_certs::Error) -> Self {
+impl From<davkeep_disk::Error> for Refusal {
+    fn from(error: davkeep_disk::Error) -> Self {
         tracing::error!("{error}");
         match error {
-            _ if error.is_disk_full() => Self::new(
+            _ if davkeep_disk::durable::lacks_room(&error.cause) => Self::new(
                 StatusCode::INSUFFICIENT_STORAGE,
                 "the server's state disk is full",
             ),

@@ -6,7 +6,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use davkeep_certs::acme::{Acme, Proofs};
-use davkeep_certs::durable;
+use davkeep_disk::durable;
 use tempfile::TempDir;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;

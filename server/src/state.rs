@@ -4,7 +4,8 @@ use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use davkeep_certs::{Pki, durable};
+use davkeep_certs::Pki;
+use davkeep_disk::durable;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -144,7 +145,7 @@ impl State {
         folder: &str,
         id: &str,
         entries: &impl Serialize,
-    ) -> davkeep_certs::Result<()> {
+    ) -> davkeep_disk::Result<()> {
         durable::create_subfolder(&self.path(folder))?;
         let json = serde_json::to_vec(&Stored {
             format: FORMAT,
@@ -159,7 +160,7 @@ impl State {
         &self,
         folder: &str,
         ids: impl IntoIterator<Item = &'a str>,
-    ) -> davkeep_certs::Result<()> {
+    ) -> davkeep_disk::Result<()> {
         durable::remove_all(ids.into_iter().map(|id| self.entry_path(folder, id)))
     }
 

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use davkeep_certs::durable;
+use davkeep_disk::durable;
 use serde::{Deserialize, Serialize};
 
 use crate::state::State;
@@ -151,7 +151,10 @@ impl Request {
                  read its log, and restart it to be sure that the change is in force"
             ))
         };
-        let path = state.path(&format!("{REQUEST}{}", davkeep_certs::random_hex::<8>()));
+        let path = state.path(&format!(
+            "{REQUEST}{}",
+            hex::encode(rand::random::<[u8; 8]>())
+        ));
         File::create(&path).map_err(|error| unconfirmed(&error.to_string()))?;
         let start = Instant::now();
         while path.exists() && is_occupied(state)? && start.elapsed() < LONGEST_WAIT {

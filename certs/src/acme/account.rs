@@ -18,7 +18,8 @@ use serde::{Deserialize, Serialize};
 
 use super::files::Files;
 use super::{Config, Failure};
-use crate::{Error, Result, pem, text, tls};
+use crate::{Error, Result, pem, tls};
+use davkeep_disk::text;
 
 const FORMAT: u32 = 1;
 pub(super) const FILE: &str = "account.json";
@@ -158,7 +159,7 @@ fn requested_pause(response: &reqwest::Response) -> Option<Duration> {
         .headers()
         .get(http::header::RETRY_AFTER)
         .filter(|_| !response.status().is_success());
-    text::retry_after(header?.to_str().ok()?)
+    davkeep_api::retry_after(header?.to_str().ok()?)
 }
 
 fn mac_key(path: &Path) -> Result<Vec<u8>> {

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::{Result, durable};
+use crate::Result;
+use davkeep_disk::durable;
 
 pub(super) struct Files {
     /// `acme/<directory>` in the state folder.
@@ -28,7 +29,7 @@ impl Files {
 
     pub(super) fn read(&self, name: &str) -> Result<Option<Vec<u8>>> {
         self.unsaved().get(name).map_or_else(
-            || durable::read(&self.path(name)),
+            || Ok(durable::read(&self.path(name))?),
             |content| Ok(Some(content.clone())),
         )
     }

@@ -8,7 +8,8 @@ use x509_parser::prelude::{FromDer, X509CertificationRequest};
 
 use super::{Pki, bundle, newest};
 use crate::authority::{Authority, Purpose, read_certificate};
-use crate::{Error, Result, Summary, durable, new_key, pem, tls};
+use crate::{Error, Result, Summary, new_key, pem, tls};
+use davkeep_disk::durable;
 
 /// The longest common name that X.509 allows.
 const LONGEST_NAME: usize = 64;

@@ -27,7 +27,8 @@ use rcgen::PublicKeyData;
 use rustls::pki_types::CertificateDer;
 
 use crate::authority::{Authority, Purpose};
-use crate::{Error, Result, Summary, durable, pem, serial};
+use crate::{Error, Result, Summary, pem, serial};
+use davkeep_disk::durable;
 
 /// The name of the client certificate that may do everything.
 pub const ADMIN: &str = "admin";
@@ -120,7 +121,7 @@ impl Pki {
             self.revoked_folder(),
         ]
         .iter()
-        .try_for_each(|it| durable::sweep(it))
+        .try_for_each(|it| Ok(durable::sweep(it)?))
     }
 
     /// Signs, and records a client certificate before anyone holds it, so that it can be revoked.

@@ -9,7 +9,8 @@ use rustls::sign::CertifiedKey;
 
 use super::{ADMIN, Pki, bundle, newest};
 use crate::authority::{Authority, Purpose, read_certificate, read_key};
-use crate::{Error, Result, Summary, durable, new_key, pem};
+use crate::{Error, Result, Summary, new_key, pem};
+use davkeep_disk::durable;
 
 const LOOPBACK: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
 const SERVER: &str = "server";
@@ -132,6 +133,6 @@ impl Pki {
         let certificate = kept
             .is_new
             .then(|| (certificate_path, pem::encode(&kept.certificate).into()));
-        durable::write_all(key.into_iter().chain(certificate))
+        Ok(durable::write_all(key.into_iter().chain(certificate))?)
     }
 }

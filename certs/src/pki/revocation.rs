@@ -5,7 +5,8 @@ use std::collections::{HashMap, HashSet};
 use super::clients::check_name;
 use super::{Pki, Record};
 use crate::serial::{self, Millis};
-use crate::{Error, Result, durable};
+use crate::{Error, Result};
+use davkeep_disk::durable;
 
 /// Stands between the name and the time in a file's name. No client's name has one.
 const UNTIL: char = '+';
@@ -146,6 +147,6 @@ impl Pki {
             durable::sync_name(&self.revoked_folder())?;
         }
         durable::create_subfolder(&self.revoked_folder())?;
-        durable::write(&self.revoked_folder().join(file), "")
+        Ok(durable::write(&self.revoked_folder().join(file), "")?)
     }
 }

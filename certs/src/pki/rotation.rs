@@ -5,7 +5,8 @@ use std::fs;
 
 use super::{Pki, Record};
 use crate::authority::Authority;
-use crate::{Error, Result, durable};
+use crate::{Error, Result};
+use davkeep_disk::durable;
 
 impl Pki {
     /// Makes a new CA beside the old one, and returns its number. It signs all new client certificates.

@@ -191,6 +191,6 @@ pub(super) fn patience(settings: &Value) -> Patience {
 pub(crate) fn duration(value: &Value) -> std::result::Result<Duration, String> {
     let parsed = value
         .str()
-        .and_then(|text| davkeep_certs::text::duration(text).ok());
+        .and_then(|text| davkeep_api::duration(text).ok());
     parsed.ok_or_else(|| "It must be a duration above zero, such as \"30s\" or \"2h\".".to_owned())
 }

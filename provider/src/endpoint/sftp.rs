@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use davkeep_certs::text::decode_lossy;
+use davkeep_disk::text::decode_lossy;
 use russh::keys::ssh_key::Certificate;
 use russh::keys::{Algorithm, Error as KeyError, PrivateKey, decode_secret_key};
 

@@ -24,7 +24,7 @@ pub(crate) struct Passwords {
 
 impl Passwords {
     pub(crate) fn load(path: &Path) -> Result<Self> {
-        let text = davkeep_certs::text::read(path)?;
+        let text = davkeep_disk::text::read(path)?;
         let mut hashes = HashMap::new();
         for (line, number) in text.lines().map(str::trim).zip(1..) {
             if line.is_empty() || line.starts_with('#') {
@@ -47,7 +47,7 @@ impl Passwords {
         Ok(Self {
             hashes,
             proven: Mutex::default(),
-            key: hmac::Key::new(hmac::HMAC_SHA256, &davkeep_certs::random::<32>()),
+            key: hmac::Key::new(hmac::HMAC_SHA256, &rand::random::<[u8; 32]>()),
         })
     }
 

@@ -13,10 +13,10 @@ use super::links::{Link, hash};
 use crate::access::{OwnCertificate, Rights};
 use crate::body::LimitedBody;
 
-use crate::ignition;
 use crate::reply::{self, JSON, Refusal, Request, Response};
 use crate::site::{Settings, Site};
 use crate::store::StorePath;
+use davkeep_api::ignition;
 
 const DEFAULT_TTL: Duration = Duration::from_secs(3600);
 
@@ -111,9 +111,9 @@ impl Api {
         let uses_left = Some(wish.uses.unwrap_or(1))
             .filter(|uses| *uses > 0)
             .ok_or_else(|| Refusal::bad_request("uses must be 1 or more"))?;
-        let (token, created) = (davkeep_certs::random_hex::<32>(), SystemTime::now());
+        let (token, created) = (hex::encode(rand::random::<[u8; 32]>()), SystemTime::now());
         let link = Link {
-            id: davkeep_certs::random_hex::<12>(),
+            id: hex::encode(rand::random::<[u8; 12]>()),
             path,
             creator: self.rights.caller.clone(),
             certificate: self.certificate.clone(),
@@ -209,7 +209,7 @@ impl Api {
         match wish
             .ttl
             .as_deref()
-            .map(davkeep_certs::text::duration)
+            .map(davkeep_api::duration)
             .transpose()
             .map_err(Refusal::bad_request)?
         {

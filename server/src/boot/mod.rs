@@ -16,10 +16,11 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 
 use self::links::{Link, hash};
+use crate::download;
 use crate::reply::{Refusal, Response};
 use crate::site::{Settings, Site};
 use crate::store::{OpenFile, StorePath};
-use crate::{download, ignition};
+use davkeep_api::ignition;
 
 pub(crate) const LINKS: &str = "/.davkeep/links";
 
@@ -136,7 +137,7 @@ async fn open(site: &Site, path: &StorePath) -> Result<Option<OpenFile>, Refusal
     else {
         return Ok(None);
     };
-    if ignition::is_config(path) {
+    if ignition::is_config(path.name()) {
         let opened = file.clone();
         if let Some(reason) = site
             .store

@@ -9,7 +9,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use davkeep_certs::{acme, text};
+use davkeep_certs::acme;
+use davkeep_disk::text;
 use serde::{Deserialize, Deserializer};
 use sha2::{Digest, Sha256};
 
@@ -162,7 +163,7 @@ fn explain(error: &toml::de::Error, text: &str) -> String {
 
 /// Such as `"90s"` or `"1h 30m"`.
 fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Duration, D::Error> {
-    text::duration(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+    davkeep_api::duration(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
 }
 
 #[cfg(test)]

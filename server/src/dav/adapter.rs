@@ -164,7 +164,7 @@ impl DavLockSystem for Adapter {
         let lock = Lock {
             token: format!(
                 "urn:uuid:{}",
-                uuid::Builder::from_random_bytes(davkeep_certs::random()).into_uuid()
+                uuid::Builder::from_random_bytes(rand::random()).into_uuid()
             ),
             path: self.call.path.clone(),
             is_folder: self.entry.is_some_and(|entry| entry.is_folder),

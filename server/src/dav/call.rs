@@ -12,10 +12,10 @@ use super::if_header::If;
 use super::locks::Reach;
 use crate::access::Rights;
 use crate::config::Limits;
-use crate::ignition;
 use crate::reply::Refusal;
 use crate::site::{Settings, Site};
 use crate::store::{Entry, StorePath};
+use davkeep_api::ignition;
 
 pub(super) struct Call {
     pub(super) site: Arc<Site>,
@@ -82,7 +82,7 @@ impl Call {
     /// Whether machines boot from this server, and `path` is a `.ign` file.
     pub(super) fn must_be_bootable(&self, path: &StorePath) -> bool {
         (self.site.boot.is_some() || self.settings.config.boot.http_listen.is_some())
-            && ignition::is_config(path)
+            && ignition::is_config(path.name())
     }
 
     /// Refuses a file that [must be bootable](Self::must_be_bootable), and is no Ignition config.

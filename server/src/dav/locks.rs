@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::{Duration, SystemTime};
 
-use davkeep_certs::durable;
+use davkeep_disk::durable;
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 

@@ -21,7 +21,7 @@ pub(crate) use locks::Locks;
 use std::io;
 use std::sync::Arc;
 
-use davkeep_certs::text;
+use davkeep_disk::text;
 use http::{HeaderValue, StatusCode};
 
 use self::call::{Call, Depth};

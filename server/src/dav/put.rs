@@ -11,9 +11,9 @@ use super::digest::Digests;
 use super::locks::Reach;
 use super::{Call, FOLDER_METHODS};
 use crate::body::{LimitedBody, RequestBody};
-use crate::ignition;
 use crate::reply::{self, Refusal, Response, header};
 use crate::store::{Entry, Upload};
+use davkeep_api::ignition;
 
 /// How much is gathered for one trip to the blocking pool. An upload holds two batches at most.
 const BATCH: usize = 1 << 20;

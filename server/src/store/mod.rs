@@ -32,7 +32,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
-use davkeep_certs::durable;
+use davkeep_disk::durable;
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 
@@ -75,7 +75,7 @@ impl Store {
         Ok(Self {
             root: rustix::fs::open(root, FOLDER, Mode::empty())?,
             fsync,
-            temporary_prefix: format!("{TEMPORARY}{}-", davkeep_certs::random_hex::<6>()),
+            temporary_prefix: format!("{TEMPORARY}{}-", hex::encode(rand::random::<[u8; 6]>())),
             temporaries: AtomicU64::new(0),
             claims: claims::Claims::default(),
             properties: Mutex::default(),

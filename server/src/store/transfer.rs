@@ -154,7 +154,7 @@ impl Store {
     /// A rename cannot replace a folder, or replace a file with one. So the old one first moves into a folder of its
     /// own, from which a sweep puts it back if a crash comes between the two renames. Returns that folder's name.
     fn replace_folder(&self, from: Place, to: Place) -> io::Result<Option<String>> {
-        let aside = format!("{ASIDE}{}", davkeep_certs::random_hex::<8>());
+        let aside = format!("{ASIDE}{}", hex::encode(rand::random::<[u8; 8]>()));
         rustix::fs::mkdirat(to.folder, &aside, Mode::RWXU)?;
         let swap = || {
             match rustix::fs::renameat(

@@ -26,7 +26,7 @@ pub(crate) struct KnownHosts(Vec<Entry>);
 impl KnownHosts {
     pub(crate) fn add(&mut self, text: &[u8]) {
         self.0.extend(
-            davkeep_certs::text::decode_lossy(text)
+            davkeep_disk::text::decode_lossy(text)
                 .lines()
                 .filter_map(Entry::parse),
         );

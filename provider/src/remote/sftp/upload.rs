@@ -45,7 +45,7 @@ impl<'a> Upload<'a> {
             .unwrap_or_default()
             .child(&format!(
                 ".remotefs-{}.tmp",
-                davkeep_certs::random_hex::<8>()
+                hex::encode(rand::random::<[u8; 8]>())
             ))
             .to_string();
         let upload = Self {

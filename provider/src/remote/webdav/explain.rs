@@ -4,7 +4,7 @@ use std::error::Error as StdError;
 use std::io;
 use std::time::Duration;
 
-use davkeep_certs::text::retry_after;
+use davkeep_api::retry_after;
 use rustls::{AlertDescription as Alert, CertificateError};
 
 use super::client::Reply;

@@ -249,5 +249,5 @@ fn is_drifted(state: &Value) -> bool {
 }
 
 fn new_revision() -> String {
-    davkeep_certs::random_hex::<12>()
+    hex::encode(rand::random::<[u8; 12]>())
 }

@@ -105,7 +105,7 @@ pub(crate) struct LinkFlags {
     #[command(flatten)]
     pub(crate) state: StateFlag,
     /// How long the link is good for [default: 1h]
-    #[arg(long, value_parser = davkeep_certs::text::duration)]
+    #[arg(long, value_parser = davkeep_api::duration)]
     pub(crate) ttl: Option<Duration>,
     /// How often the file can be fetched
     #[arg(long, default_value_t = 1)]
@@ -157,7 +157,7 @@ pub(crate) struct IssueFlags {
     #[arg(long, value_name = "DIR")]
     pub(crate) out: PathBuf,
     /// How long it is good for
-    #[arg(long, default_value = "365d", value_parser = davkeep_certs::text::duration)]
+    #[arg(long, default_value = "365d", value_parser = davkeep_api::duration)]
     pub(crate) ttl: Duration,
     /// Also write NAME.p12, for browsers; its password is empty unless you give one
     #[arg(long, conflicts_with = "csr")]

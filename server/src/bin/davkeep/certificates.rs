@@ -6,7 +6,8 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use davkeep::{Certificates, Record};
-use davkeep_certs::{ADMIN, durable, text};
+use davkeep_certs::ADMIN;
+use davkeep_disk::{durable, text};
 
 use crate::arguments::{CaCommand, CertCommand, IssueFlags, STATE_VARIABLE, StateFlag};
 

@@ -12,12 +12,10 @@ use serde::de::IgnoredAny;
 use serde_json::error::Category;
 use serde_json::json;
 
-use crate::store::StorePath;
-
-pub(crate) const MEDIA_TYPE: &str = "application/vnd.coreos.ignition+json";
+pub const MEDIA_TYPE: &str = "application/vnd.coreos.ignition+json";
 /// Ignition holds a config in memory, and each fetch reads it once more to check it.
-pub(crate) const LARGEST: u64 = 64 << 20;
-pub(crate) const TOO_LARGE: &str =
+pub const LARGEST: u64 = 64 << 20;
+pub const TOO_LARGE: &str =
     "it is larger than 64 MiB; put large files in a public folder, and refer to them by URL";
 /// The oldest spec with `httpHeaders`, so that every Ignition which can send the token can read the pointer.
 const POINTER_SPEC: &str = "3.1.0";
@@ -46,17 +44,16 @@ struct Sections {
     _passwd: Option<BTreeMap<String, Option<Vec<IgnoredAny>>>>,
 }
 
-/// macOS keeps the attributes of `a.ign` in `._a.ign`.
-pub(crate) fn is_config(path: &StorePath) -> bool {
-    !path.name().starts_with(b"._")
-        && path
-            .name()
-            .last_chunk::<4>()
-            .is_some_and(|end| end.eq_ignore_ascii_case(b".ign"))
+/// Whether a file's name marks it as a config. macOS keeps the attributes of `a.ign` in `._a.ign`.
+pub fn is_config(name: &[u8]) -> bool {
+    let has_extension = name
+        .last_chunk::<4>()
+        .is_some_and(|end| end.eq_ignore_ascii_case(b".ign"));
+    has_extension && !name.starts_with(b"._")
 }
 
 /// Why a machine could not boot from this file, if there is a reason. Blocks.
-pub(crate) fn fault(mut file: &File) -> io::Result<Option<String>> {
+pub fn fault(mut file: &File) -> io::Result<Option<String>> {
     let len = file.metadata()?.len();
     let mut start = vec![0; len.min(16 << 10) as usize];
     file.read_exact_at(&mut start, 0)?;
@@ -100,7 +97,7 @@ pub(crate) fn fault(mut file: &File) -> io::Result<Option<String>> {
 }
 
 /// The small config that sends a machine to a link. `ca` is PEM.
-pub(crate) fn pointer(url: &str, header_token: Option<&str>, ca: Option<&str>) -> String {
+pub fn pointer(url: &str, header_token: Option<&str>, ca: Option<&str>) -> String {
     let mut ignition =
         json!({ "version": POINTER_SPEC, "config": { "replace": { "source": url } } });
     if let Some(token) = header_token {

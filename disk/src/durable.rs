@@ -10,10 +10,10 @@ use rustix::fs::StatVfsMountFlags;
 use rustix::io::Errno;
 use tempfile::NamedTempFile;
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// What the name of an unfinished file or folder starts with.
-pub(crate) const UNFINISHED: &str = ".unfinished-";
+pub const UNFINISHED: &str = ".unfinished-";
 /// A file system refuses small files some time before its last block is taken.
 const LEAST_ROOM: u64 = 16 << 10;
 
@@ -28,11 +28,11 @@ pub fn write_all(files: impl IntoIterator<Item = (PathBuf, Vec<u8>)>) -> Result<
     for (path, content) in files {
         let file =
             unfinished(&path, &content).and_then(|file| file.as_file().sync_all().map(|()| file));
-        staged.push((file.map_err(Error::file("write", &path))?, path));
+        staged.push((file.map_err(Error::of("write", &path))?, path));
     }
     for (file, path) in staged {
         file.persist(&path)
-            .map_err(|failure| Error::file("write", &path)(failure.error))?;
+            .map_err(|failure| Error::of("write", &path)(failure.error))?;
         sync_name(&path)?;
     }
     Ok(())
@@ -41,7 +41,7 @@ pub fn write_all(files: impl IntoIterator<Item = (PathBuf, Vec<u8>)>) -> Result<
 /// [`write()`] without the wait for the disk, for a file that means nothing after a crash.
 pub fn write_unsynced(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     let written = unfinished(path, content.as_ref()).and_then(|file| Ok(file.persist(path)?));
-    written.map(drop).map_err(Error::file("write", path))
+    written.map(drop).map_err(Error::of("write", path))
 }
 
 /// Removes a file for good. One that is already gone is no error.
@@ -56,7 +56,7 @@ pub fn remove_all(paths: impl IntoIterator<Item = PathBuf>) -> Result<()> {
         match fs::remove_file(&path) {
             Ok(()) => last = Some(path),
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            Err(error) => return Err(Error::file("remove", &path)(error)),
+            Err(error) => return Err(Error::of("remove", &path)(error)),
         }
     }
     last.map_or(Ok(()), |path| sync_name(&path))
@@ -66,7 +66,7 @@ pub fn remove_all(paths: impl IntoIterator<Item = PathBuf>) -> Result<()> {
 pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
     match fs::read(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        content => content.map(Some).map_err(Error::file("read", path)),
+        content => content.map(Some).map_err(Error::of("read", path)),
     }
 }
 
@@ -86,7 +86,7 @@ pub fn create_subfolder(path: &Path) -> Result<()> {
     match DirBuilder::new().mode(0o700).create(path) {
         // Another process was quicker.
         Err(_) if path.is_dir() => {}
-        created => created.map_err(Error::file("create", path))?,
+        created => created.map_err(Error::of("create", path))?,
     }
     sync_name(path)
 }
@@ -145,17 +145,17 @@ pub fn sweep(folder: &Path) -> Result<()> {
         } else {
             fs::remove_file(&path)
         };
-        removed.map_err(Error::file("remove", &path))?;
+        removed.map_err(Error::of("remove", &path))?;
     }
     Ok(())
 }
 
 /// Makes the appearance or disappearance of `path` durable.
-pub(crate) fn sync_name(path: &Path) -> Result<()> {
+pub fn sync_name(path: &Path) -> Result<()> {
     let folder = folder_of(path);
     File::open(folder)
         .and_then(|folder| if_supported(folder.sync_all()))
-        .map_err(Error::file("sync", folder))
+        .map_err(Error::of("sync", folder))
 }
 
 fn unfinished(path: &Path, content: &[u8]) -> io::Result<NamedTempFile> {
@@ -174,7 +174,7 @@ fn all_names(folder: &Path) -> Result<Vec<String>> {
                     .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
                     .collect()
             })
-            .map_err(Error::file("list", folder)),
+            .map_err(Error::of("list", folder)),
     }
 }
 

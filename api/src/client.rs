@@ -1,0 +1,100 @@
+//! One method for each call of the API.
+
+use async_trait::async_trait;
+use http::Method;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::links::{Link, LinkRequest, NewLink, RevokeRequest};
+use crate::routes;
+
+/// A call of the API, ready to be sent.
+pub struct Request {
+    pub method: Method,
+    /// It starts with `/`, and is percent-encoded.
+    pub path: String,
+    /// JSON, or nothing.
+    pub body: Vec<u8>,
+}
+
+/// Carries calls to a server. Credentials, retries and the wording of errors are its business.
+#[async_trait]
+pub trait Transport: Send + Sync {
+    type Error;
+
+    /// Returns the body of a successful reply. Any other reply is an error.
+    async fn send(&self, request: &Request) -> Result<Vec<u8>, Self::Error>;
+
+    /// Whether the error is a 404.
+    fn is_not_found(error: &Self::Error) -> bool;
+
+    /// The error for a successful reply that is not what davkeep sends.
+    fn unexpected_reply() -> Self::Error;
+}
+
+/// A client of the API on the mTLS listener.
+pub struct Client<T> {
+    transport: T,
+}
+
+impl<T: Transport> Client<T> {
+    pub fn new(transport: T) -> Self {
+        Self { transport }
+    }
+
+    /// A retry may leave a spare link behind. Nobody has its token, and it expires.
+    pub async fn create_link(&self, request: &LinkRequest) -> Result<NewLink, T::Error> {
+        let request = with_json(Method::POST, routes::LINKS.to_owned(), request);
+        self.call(&request).await
+    }
+
+    pub async fn list_links(&self) -> Result<Vec<Link>, T::Error> {
+        self.call(&get(routes::LINKS.to_owned())).await
+    }
+
+    /// Makes the link last `ttl` from now. False if it has expired or was revoked.
+    pub async fn extend_link(&self, id: &str, ttl: Option<&str>) -> Result<bool, T::Error> {
+        let body = LinkRequest {
+            ttl: ttl.map(str::to_owned),
+            ..LinkRequest::default()
+        };
+        let request = with_json(Method::PATCH, routes::member(routes::LINKS, id), &body);
+        Ok(self.send_if_found(&request).await?.is_some())
+    }
+
+    /// False if the server has no such link.
+    pub async fn revoke_link(&self, id: &str, token: Option<&str>) -> Result<bool, T::Error> {
+        let body = RevokeRequest {
+            token: token.map(str::to_owned),
+        };
+        let request = with_json(Method::DELETE, routes::member(routes::LINKS, id), &body);
+        Ok(self.send_if_found(&request).await?.is_some())
+    }
+
+    async fn call<R: DeserializeOwned>(&self, request: &Request) -> Result<R, T::Error> {
+        let body = self.transport.send(request).await?;
+        // serde's own message could quote a token.
+        serde_json::from_slice(&body).map_err(|_| T::unexpected_reply())
+    }
+
+    async fn send_if_found(&self, request: &Request) -> Result<Option<Vec<u8>>, T::Error> {
+        match self.transport.send(request).await {
+            Ok(body) => Ok(Some(body)),
+            Err(error) if T::is_not_found(&error) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+fn get(path: String) -> Request {
+    Request {
+        method: Method::GET,
+        path,
+        body: Vec::new(),
+    }
+}
+
+fn with_json(method: Method, path: String, body: &impl Serialize) -> Request {
+    let body = serde_json::to_vec(body).expect("the API's types have only text keys");
+    Request { method, path, body }
+}

@@ -1,0 +1,16 @@
+//! What both sides of `/.davkeep/` must agree on: the routes, their JSON, and a client for them.
+//! The check of Ignition configs is here too.
+//!
+//! It serves davkeep's other packages, which name its exact version. It promises nothing to anyone
+//! else: other programs use the HTTP routes, which the manual describes.
+
+mod client;
+mod durations;
+mod https;
+pub mod ignition;
+pub mod links;
+pub mod routes;
+
+pub use client::{Client, Request, Transport};
+pub use durations::{duration, retry_after};
+pub use https::{Https, HttpsError};

@@ -1,0 +1,10 @@
+//! Small files for davkeep: written so that they survive a crash, and read as editors save them.
+//!
+//! It serves davkeep's other packages, which name its exact version. It promises nothing to anyone
+//! else.
+
+pub mod durable;
+mod error;
+pub mod text;
+
+pub use error::{Error, Result};
