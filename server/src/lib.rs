@@ -11,37 +11,21 @@
 #![forbid(unsafe_code)]
 
 mod access;
-mod access_log;
-mod address;
-mod administration;
-mod body;
-mod boot;
-mod budget;
-mod builder;
 mod config;
-mod connection;
-mod dav;
-mod doors;
-mod download;
 mod error;
-mod folders;
-mod listener;
-mod reply;
-mod router;
+mod files;
+mod http;
+mod links;
+mod locks;
+mod net;
+mod routes;
 mod server;
-mod site;
 mod state;
-mod status;
 mod store;
-mod tenancy;
-mod threads;
-mod tls;
-mod upkeep;
 
-pub use administration::Certificates;
-pub use builder::Builder;
-
-pub use connection::Connection;
 pub use davkeep_certs::{Issued, Record, Summary};
 pub use error::{Error, Result};
-pub use server::Server;
+pub use server::builder::Builder;
+pub use server::certificates::Certificates;
+pub use server::running::Server;
+pub use state::connection::Connection;

@@ -12,7 +12,7 @@ use http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderValue, StatusCode};
 
 use super::{Caller, Throttle, USER};
-use crate::reply::Refusal;
+use crate::http::reply::Refusal;
 use crate::{Error, Result};
 
 pub(crate) struct Passwords {

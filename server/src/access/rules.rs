@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use serde::Deserialize;
 
 use super::{CERT, Caller};
-use crate::reply::Refusal;
+use crate::http::reply::Refusal;
 use crate::store::{PathMap, StorePath};
 
 const NAME: &str = "{name}";

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use http::StatusCode;
 use http::header::RETRY_AFTER;
 
-use crate::reply::Refusal;
+use crate::http::reply::Refusal;
 
 const FREE_PER_NAME: u32 = 5;
 const FREE_PER_ADDRESS: u32 = 50;

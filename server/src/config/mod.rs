@@ -15,7 +15,8 @@ use serde::{Deserialize, Deserializer};
 use sha2::{Digest, Sha256};
 
 use crate::access::{CERT, Rules, USER};
-use crate::{Error, Result, address};
+use crate::net::address;
+use crate::{Error, Result};
 
 const EXAMPLES: &str = include_str!("examples.toml");
 

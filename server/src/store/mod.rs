@@ -3,7 +3,6 @@
 //! Every path is walked from the root's descriptor, one name at a time, and no symbolic link is followed.
 //! All calls here block, unless they say otherwise; run them through [`Store::run`].
 
-mod claims;
 mod copy;
 mod entry;
 mod list;
@@ -49,7 +48,7 @@ pub(crate) struct Store {
     /// Starts the name of each temporary file of this run, so that no other server picks the same.
     temporary_prefix: String,
     temporaries: AtomicU64,
-    pub(crate) claims: claims::Claims,
+    pub(crate) claims: crate::files::path_locks::Claims,
     /// Held while a folder of properties is created, written or removed.
     properties: Mutex<()>,
 }
@@ -77,7 +76,7 @@ impl Store {
             fsync,
             temporary_prefix: format!("{TEMPORARY}{}-", hex::encode(rand::random::<[u8; 6]>())),
             temporaries: AtomicU64::new(0),
-            claims: claims::Claims::default(),
+            claims: crate::files::path_locks::Claims::default(),
             properties: Mutex::default(),
         })
     }

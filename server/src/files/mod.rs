@@ -1,0 +1,2 @@
+pub(crate) mod digests;
+pub(crate) mod path_locks;

@@ -1,0 +1,134 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderMap, StatusCode};
+use http_body::Body;
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+
+use crate::config::Limits;
+use crate::http::reply::Refusal;
+
+/// A request's body, and a flag that tells its connection whether it was read to the end.
+pub(crate) struct RequestBody {
+    pub(crate) incoming: Incoming,
+    pub(crate) was_read: Option<Arc<AtomicBool>>,
+}
+
+/// A request's body, which may neither pass a size nor stall.
+pub(crate) struct LimitedBody {
+    body: Incoming,
+    was_read: Option<Arc<AtomicBool>>,
+    limit: u64,
+    /// What the configuration calls that limit.
+    setting: &'static str,
+    received: u64,
+    stall: Duration,
+    trailers: HeaderMap,
+}
+
+impl LimitedBody {
+    pub(crate) fn upload(body: RequestBody, limits: &Limits) -> Result<Self, Refusal> {
+        Self::new(
+            body,
+            limits.upload_size.0,
+            "upload_size",
+            limits.stall_timeout,
+        )
+    }
+
+    /// For XML, and for the JSON of our own routes.
+    pub(crate) fn xml(body: RequestBody, limits: &Limits) -> Result<Self, Refusal> {
+        Self::new(body, limits.xml_size.0, "xml_size", limits.stall_timeout)
+    }
+
+    /// Refuses at once a body whose declared length is too much.
+    fn new(
+        body: RequestBody,
+        limit: u64,
+        setting: &'static str,
+        stall: Duration,
+    ) -> Result<Self, Refusal> {
+        let RequestBody { incoming, was_read } = body;
+        let limited = Self {
+            body: incoming,
+            was_read,
+            limit,
+            setting,
+            received: 0,
+            stall,
+            trailers: HeaderMap::new(),
+        };
+        limited.check(limited.body.size_hint().lower())?;
+        Ok(limited)
+    }
+
+    /// The body is at least this long, by what was declared and what has arrived.
+    pub(crate) fn known_len(&self) -> u64 {
+        self.received + self.body.size_hint().lower()
+    }
+
+    /// Empty until the whole body has arrived.
+    pub(crate) fn trailers(&self) -> &HeaderMap {
+        &self.trailers
+    }
+
+    pub(crate) fn declared_len(&self) -> Option<u64> {
+        self.body.size_hint().exact()
+    }
+
+    /// The next piece; `None` once the whole body has arrived.
+    pub(crate) async fn next(&mut self) -> Result<Option<Bytes>, Refusal> {
+        loop {
+            let frame = tokio::time::timeout(self.stall, self.body.frame())
+                .await
+                .map_err(|_| {
+                    let wait = humantime::format_duration(self.stall);
+                    Refusal::new(
+                        StatusCode::REQUEST_TIMEOUT,
+                        format!("no part of the body arrived for {wait}"),
+                    )
+                })?;
+            let Some(frame) = frame else {
+                self.was_read
+                    .iter()
+                    .for_each(|flag| flag.store(true, Ordering::Relaxed));
+                return Ok(None);
+            };
+            match frame
+                .map_err(|_| Refusal::bad_request("the body was cut short"))?
+                .into_data()
+            {
+                Ok(data) => {
+                    self.received += data.len() as u64;
+                    self.check(self.received)?;
+                    return Ok(Some(data));
+                }
+                Err(frame) => self
+                    .trailers
+                    .extend(frame.into_trailers().unwrap_or_default()),
+            }
+        }
+    }
+
+    pub(crate) async fn collect(&mut self) -> Result<Vec<u8>, Refusal> {
+        let mut whole = Vec::new();
+        while let Some(piece) = self.next().await? {
+            whole.extend_from_slice(&piece);
+        }
+        Ok(whole)
+    }
+
+    fn check(&self, len: u64) -> Result<(), Refusal> {
+        if len <= self.limit {
+            return Ok(());
+        }
+        let reason = format!(
+            "the body is larger than the server's limit of {} bytes ({})",
+            self.limit, self.setting
+        );
+        Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, reason))
+    }
+}

@@ -1,0 +1,2 @@
+pub(crate) mod table;
+pub(crate) use table::Links;

@@ -1,0 +1,10 @@
+pub(crate) mod accept;
+pub(crate) mod address;
+pub(crate) mod budget;
+pub(crate) mod connection;
+pub(crate) mod fragment;
+pub(crate) mod listeners;
+pub(crate) mod registry;
+pub(crate) mod socket;
+pub(crate) mod threads;
+pub(crate) mod tls;

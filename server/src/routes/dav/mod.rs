@@ -1,0 +1,15 @@
+pub(crate) mod adapter;
+pub(crate) mod dispatch;
+pub(crate) mod handler;
+pub(crate) mod if_header;
+pub(crate) mod index;
+pub(crate) mod lockinfo;
+pub(crate) mod propfind;
+pub(crate) mod proppatch;
+pub(crate) mod put;
+pub(crate) mod request;
+pub(crate) mod transfer;
+pub(crate) mod xml;
+pub(crate) use dispatch::handle;
+use dispatch::{FILE_METHODS, FOLDER_METHODS};
+use request::{Call, Depth};

@@ -1,0 +1,5 @@
+pub(crate) mod builder;
+pub(crate) mod certificates;
+pub(crate) mod folders;
+pub(crate) mod reload;
+pub(crate) mod running;
