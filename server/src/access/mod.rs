@@ -1,43 +1,20 @@
 //! Who is calling, and what they may do.
 
-mod certificates;
+mod caller;
 mod passwords;
+mod policy;
 mod realms;
-mod rules;
+mod rejected;
+mod rights;
 mod throttle;
+pub(crate) mod token;
+mod verifier;
 
-pub(crate) use certificates::{Identity, OwnCertificate, Refused, Verifier};
-pub(crate) use passwords::Passwords;
+pub(crate) use caller::Caller;
+pub(crate) use passwords::{Credentials, PasswordError, Passwords};
+pub(crate) use policy::Policy;
 pub(crate) use realms::Realm;
-pub(crate) use rules::{Rights, Rules};
+pub(crate) use rejected::RejectedCertificate;
+pub(crate) use rights::{Denied, Rights, RightsCache};
 pub(crate) use throttle::Throttle;
-
-use std::fmt;
-
-use serde::{Deserialize, Serialize};
-
-/// The realm of the built-in CA.
-pub(crate) const CERT: &str = "cert";
-/// The realm of passwords.
-pub(crate) const USER: &str = "user";
-
-/// Someone who has proved who they are. Equal names in two realms are strangers.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct Caller {
-    /// [`CERT`], [`USER`], or the name of an outside CA.
-    pub(crate) realm: String,
-    pub(crate) name: String,
-}
-
-impl Caller {
-    pub(crate) fn is_admin(&self) -> bool {
-        self.realm == CERT && self.name == davkeep_certs::ADMIN
-    }
-}
-
-/// An outside CA can put anything into a name, so it is escaped.
-impl fmt::Display for Caller {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "{}:{}", self.realm, self.name.escape_debug())
-    }
-}
+pub(crate) use verifier::{Identity, OwnCertificate, Verifier};

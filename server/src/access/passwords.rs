@@ -1,29 +1,44 @@
-//! Basic authentication against an htpasswd file.
+//! Passwords from an htpasswd file.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
+use std::time::Duration;
 
 use aws_lc_rs::hmac;
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
-use http::{HeaderMap, HeaderValue, StatusCode};
+use parking_lot::Mutex;
 
-use super::{Caller, Throttle, USER};
-use crate::http::reply::Refusal;
-use crate::{Error, Result};
+use super::caller::Caller;
+use super::throttle::Throttle;
+use crate::config::USER;
+use crate::error::Error;
 
 pub(crate) struct Passwords {
     hashes: HashMap<String, String>,
-    /// A keyed hash of each user's last good password, since bcrypt is too slow for every request.
-    proven: Mutex<HashMap<String, hmac::Tag>>,
+    /// A keyed hash of each user's last good password. bcrypt is too slow for every request.
+    verified: Mutex<HashMap<String, hmac::Tag>>,
     key: hmac::Key,
 }
 
+pub(crate) struct Credentials {
+    pub(crate) name: String,
+    /// Not every client sends UTF-8.
+    pub(crate) password: Vec<u8>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum PasswordError {
+    #[error("a client certificate or a password is needed")]
+    Missing,
+    #[error("wrong name or password")]
+    Wrong,
+    #[error("too many wrong passwords; wait before the next try")]
+    Throttled { pause: Duration },
+}
+
 impl Passwords {
-    pub(crate) fn load(path: &Path) -> Result<Self> {
+    pub(crate) fn load(path: &Path) -> Result<Self, Error> {
         let text = davkeep_disk::text::read(path)?;
         let mut hashes = HashMap::new();
         for (line, number) in text.lines().map(str::trim).zip(1..) {
@@ -32,9 +47,8 @@ impl Passwords {
             }
             let fault = |reason: &str| Error::malformed(path, format!("line {number}: {reason}"));
             let mut fields = line.split(':').map(str::trim);
-            let (Some(name), Some(hash)) =
-                (fields.next().filter(|name| !name.is_empty()), fields.next())
-            else {
+            let name = fields.next().filter(|name| !name.is_empty());
+            let (Some(name), Some(hash)) = (name, fields.next()) else {
                 return Err(fault("expected NAME:HASH"));
             };
             if hash.parse::<bcrypt::HashParts>().is_err() {
@@ -46,7 +60,7 @@ impl Passwords {
         }
         Ok(Self {
             hashes,
-            proven: Mutex::default(),
+            verified: Mutex::default(),
             key: hmac::Key::new(hmac::HMAC_SHA256, &rand::random::<[u8; 32]>()),
         })
     }
@@ -57,74 +71,56 @@ impl Passwords {
 
     pub(crate) async fn authenticate(
         self: &Arc<Self>,
-        headers: &HeaderMap,
+        credentials: Credentials,
         client: IpAddr,
         throttle: &Throttle,
-    ) -> std::result::Result<Caller, Refusal> {
-        let (name, password) = credentials(headers)
-            .ok_or_else(|| challenge("a client certificate or a password is needed"))?;
+    ) -> Result<Caller, PasswordError> {
         let caller = Caller {
             realm: USER.to_owned(),
-            name: name.clone(),
+            name: credentials.name.clone(),
         };
-        // Before the quick check too, or that would answer guesses for free.
-        throttle.admit(client, &name)?;
-        if self.is_proven(&name, &password) {
+        let check_throttle = || match throttle.pause(client, &caller.name) {
+            Some(pause) => Err(PasswordError::Throttled { pause }),
+            None => Ok(()),
+        };
+        // The quick check is throttled too. Otherwise it would answer guesses for free.
+        check_throttle()?;
+        if self.was_verified(&credentials) {
             return Ok(caller);
         }
-        let _turn = throttle.turn().await;
-        throttle.admit(client, &name)?;
+        let _turn = throttle.wait_for_turn().await;
+        check_throttle()?;
         let passwords = Arc::clone(self);
-        let check =
-            move || passwords.is_proven(&name, &password) || passwords.verify(name, &password);
+        let check = move || passwords.was_verified(&credentials) || passwords.verify(credentials);
         let is_right = tokio::task::spawn_blocking(check).await.unwrap_or(false);
         throttle.record(client, &caller.name, is_right);
         if is_right {
             Ok(caller)
         } else {
-            Err(challenge("wrong name or password"))
+            Err(PasswordError::Wrong)
         }
     }
 
-    fn is_proven(&self, name: &str, password: &[u8]) -> bool {
-        let proven = self.proven.lock().unwrap_or_else(PoisonError::into_inner);
-        proven
+    fn was_verified(&self, credentials: &Credentials) -> bool {
+        let Credentials { name, password } = credentials;
+        self.verified
+            .lock()
             .get(name)
             .is_some_and(|tag| hmac::verify(&self.key, password, tag.as_ref()).is_ok())
     }
 
-    fn verify(&self, name: String, password: &[u8]) -> bool {
-        // An unknown name takes as long as a known one.
-        let hash = self
-            .hashes
-            .get(&name)
-            .or_else(|| self.hashes.values().next());
-        let is_right = hash.is_some_and(|hash| bcrypt::verify(password, hash).unwrap_or(false))
-            && self.has(&name);
+    fn verify(&self, credentials: Credentials) -> bool {
+        let Credentials { name, password } = credentials;
+        // An unknown name is checked against someone else's hash, so that it takes just as long.
+        let any_hash = self.hashes.values().next();
+        let Some(hash) = self.hashes.get(&name).or(any_hash) else {
+            return false;
+        };
+        let is_right = bcrypt::verify(&password, hash).unwrap_or(false) && self.has(&name);
         if is_right {
-            self.proven
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .insert(name, hmac::sign(&self.key, password));
+            let tag = hmac::sign(&self.key, &password);
+            self.verified.lock().insert(name, tag);
         }
         is_right
     }
-}
-
-fn credentials(headers: &HeaderMap) -> Option<(String, Vec<u8>)> {
-    let (scheme, encoded) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    let decoded = STANDARD
-        .decode(encoded.trim())
-        .ok()
-        .filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
-    let colon = decoded.iter().position(|&byte| byte == b':')?;
-    Some((
-        String::from_utf8(decoded[..colon].to_vec()).ok()?,
-        decoded[colon + 1..].to_vec(),
-    ))
-}
-
-fn challenge(reason: &'static str) -> Refusal {
-    let scheme = HeaderValue::from_static("Basic realm=\"davkeep\", charset=\"UTF-8\"");
-    Refusal::new(StatusCode::UNAUTHORIZED, reason).with(WWW_AUTHENTICATE, scheme)
 }

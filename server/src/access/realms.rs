@@ -8,10 +8,14 @@ use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::ClientCertVerifier;
 use rustls::{CertificateError, RootCertStore};
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// A certificate, and what it says.
-pub(super) type Described<'a> = (&'a CertificateDer<'static>, Summary);
+#[derive(Clone)]
+pub(super) struct Parsed<'a> {
+    der: &'a CertificateDer<'static>,
+    pub(super) summary: Summary,
+}
 
 /// The CAs that rules know by one name. Each realm has its own, so none can pass for another.
 #[derive(Clone, Debug)]
@@ -21,12 +25,18 @@ pub(crate) struct Realm {
     pub(super) authorities: Vec<Summary>,
 }
 
+/// One file of `[client_cas]`.
+struct CaFile<'a> {
+    name: &'a str,
+    certificates: Vec<Parsed<'a>>,
+}
+
 impl Realm {
-    pub(super) fn new(name: &str, authorities: Vec<Described>) -> Result<Self> {
+    pub(super) fn new(name: &str, authorities: Vec<Parsed>) -> Result<Self> {
         let mut roots = RootCertStore::empty();
-        for (certificate, _) in &authorities {
+        for ca in &authorities {
             roots
-                .add((*certificate).clone())
+                .add(ca.der.clone())
                 .map_err(|error| unusable(name, error))?;
         }
         let verifier = WebPkiClientVerifier::builder_with_provider(
@@ -36,61 +46,29 @@ impl Realm {
         Ok(Self {
             name: name.to_owned(),
             verifier: verifier.build().map_err(|error| unusable(name, error))?,
-            authorities: authorities
-                .into_iter()
-                .map(|(_, summary)| summary)
-                .collect(),
+            authorities: authorities.into_iter().map(|ca| ca.summary).collect(),
         })
     }
 
-    /// The realms of `[client_cas]`. A file may hold a CA's whole chain, so two files can share a root.
-    /// A CA that is in several files belongs only to the one in which it is the last of its chain.
+    /// The realms of `[client_cas]`, from each name and the certificates in its file.
     pub(crate) fn outside(files: &[(&String, Vec<CertificateDer<'static>>)]) -> Result<Vec<Self>> {
-        let mut described = Vec::new();
+        let mut parsed = Vec::new();
         for (name, certificates) in files {
-            described.push((
-                name.as_str(),
-                describe(certificates).map_err(|error| unusable(name, error))?,
-            ));
+            let certificates = parse(certificates).map_err(|error| unusable(name, error))?;
+            parsed.push(CaFile { name, certificates });
         }
-        let mut realms = Vec::new();
-        for (name, file) in &described {
-            let mut own = Vec::new();
-            for (certificate, ca) in file {
-                let mut others = described
-                    .iter()
-                    .filter(|(other, file)| other != name && holds(file, ca))
-                    .peekable();
-                if others.peek().is_some() && !ends_chain(file, ca) {
-                    continue;
-                }
-                if let Some((other, _)) = others.find(|(_, file)| ends_chain(file, ca)) {
-                    return Err(Error::Invalid(format!(
-                        "[client_cas] {name} and {other} both name the CA {:?}, so it is ambiguous whose its clients are; \
-                         keep it in one of the two files",
-                        ca.name.as_deref().unwrap_or(&ca.serial)
-                    )));
-                }
-                if !ends_chain(file, ca) {
-                    tracing::warn!(
-                        "[client_cas] {name} also admits the clients of every other CA below {:?}; \
-                         if you do not mean those, take that certificate out of its file",
-                        ca.name.as_deref().unwrap_or(&ca.serial)
-                    );
-                }
-                own.push((*certificate, ca.clone()));
-            }
-            realms.push(Self::new(name, own)?);
-        }
-        Ok(realms)
+        parsed
+            .iter()
+            .map(|file| Self::new(file.name, file.own_authorities(&parsed)?))
+            .collect()
     }
 
     /// The realm of the nearest CA above the client's certificate, which is the first of `chain`.
     pub(super) fn find<'a>(
         realms: &'a [Self],
-        chain: &[Described],
+        chain: &[Parsed],
     ) -> std::result::Result<&'a Self, rustls::Error> {
-        let ((leaf, _), intermediates) = chain
+        let (leaf, intermediates) = chain
             .split_first()
             .ok_or(rustls::Error::NoCertificatesPresented)?;
         let mut refusal = CertificateError::UnknownIssuer.into();
@@ -103,12 +81,12 @@ impl Realm {
             };
             let usable: Vec<CertificateDer> = intermediates
                 .iter()
-                .filter(|(_, ca)| !is_foreign(ca))
-                .map(|(der, _)| (*der).clone())
+                .filter(|ca| !is_foreign(&ca.summary))
+                .map(|ca| ca.der.clone())
                 .collect();
             match realm
                 .verifier
-                .verify_client_cert(leaf, &usable, UnixTime::now())
+                .verify_client_cert(leaf.der, &usable, UnixTime::now())
             {
                 Ok(_) => return Ok(realm),
                 Err(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer)) => {}
@@ -123,27 +101,65 @@ impl Realm {
     }
 }
 
-pub(super) fn describe<'a>(
+impl<'a> CaFile<'a> {
+    /// A file may hold a CA's whole chain, so two files can share a root. A CA that is in several
+    /// files belongs only to the one in which it is the last of its chain.
+    fn own_authorities(&self, all: &[Self]) -> Result<Vec<Parsed<'a>>> {
+        let name = self.name;
+        let mut own = Vec::new();
+        for certificate in &self.certificates {
+            let ca = &certificate.summary;
+            let label = ca.name.as_deref().unwrap_or(&ca.serial);
+            let others: Vec<&Self> = all
+                .iter()
+                .filter(|other| other.name != name && other.holds(ca))
+                .collect();
+            if !others.is_empty() && !self.ends_with(ca) {
+                continue;
+            }
+            if let Some(other) = others.iter().find(|other| other.ends_with(ca)) {
+                return Err(Error::Invalid(format!(
+                    "[client_cas] {name} and {} both name the CA {label:?}, so it is ambiguous \
+                     whose its clients are; keep it in one of the two files",
+                    other.name
+                )));
+            }
+            if !self.ends_with(ca) {
+                tracing::warn!(
+                    "[client_cas] {name} also admits the clients of every other CA below \
+                     {label:?}; if you do not mean those, take that certificate out of its file"
+                );
+            }
+            own.push(certificate.clone());
+        }
+        Ok(own)
+    }
+
+    fn holds(&self, ca: &Summary) -> bool {
+        self.summaries().any(|held| held.has_key_of(ca))
+    }
+
+    /// Whether `ca` has issued no other CA in this file.
+    fn ends_with(&self, ca: &Summary) -> bool {
+        !self
+            .summaries()
+            .any(|other| other.issuer == ca.subject && !other.has_key_of(ca))
+    }
+
+    fn summaries(&self) -> impl Iterator<Item = &Summary> {
+        self.certificates.iter().map(|parsed| &parsed.summary)
+    }
+}
+
+pub(super) fn parse<'a>(
     certificates: &'a [CertificateDer<'static>],
-) -> std::result::Result<Vec<Described<'a>>, rustls::Error> {
-    let describe = |certificate| {
-        Ok((
-            certificate,
-            Summary::of(certificate).map_err(|_| CertificateError::BadEncoding)?,
-        ))
-    };
-    certificates.iter().map(describe).collect()
-}
-
-fn holds(file: &[Described], ca: &Summary) -> bool {
-    file.iter().any(|(_, held)| held.has_key_of(ca))
-}
-
-/// Whether `ca` has issued no other CA in `file`.
-fn ends_chain(file: &[Described], ca: &Summary) -> bool {
-    !file
-        .iter()
-        .any(|(_, other)| other.issuer == ca.subject && !other.has_key_of(ca))
+) -> std::result::Result<Vec<Parsed<'a>>, rustls::Error> {
+    let mut parsed = Vec::new();
+    for der in certificates {
+        let summary = Summary::of(der).map_err(|_| CertificateError::BadEncoding)?;
+        parsed.push(Parsed { der, summary });
+    }
+    Ok(parsed)
 }
 
 fn unusable(name: &str, cause: impl std::fmt::Display) -> Error {

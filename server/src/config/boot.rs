@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 
 use crate::store::StorePath;
 
@@ -12,7 +12,7 @@ pub(crate) struct Boot {
     pub(crate) public: Vec<Public>,
     /// Plain HTTP, for the public folders alone.
     pub(crate) http_listen: Option<String>,
-    #[serde(deserialize_with = "some_duration")]
+    #[serde(deserialize_with = "super::values::some_duration")]
     pub(crate) max_link_ttl: Option<Duration>,
     /// The CA behind the operator's or the ACME certificate, where machines do not know it.
     pub(crate) pointer_ca: Option<PathBuf>,
@@ -36,8 +36,4 @@ impl TryFrom<String> for Public {
             .map(Self)
             .map_err(|error| error.to_string())
     }
-}
-
-fn some_duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
-    super::duration(deserializer).map(Some)
 }

@@ -21,14 +21,14 @@ pub(crate) struct Limits {
     pub(crate) locks_per_resource: usize,
     pub(crate) locks_per_caller: usize,
     pub(crate) links_per_caller: usize,
-    #[serde(deserialize_with = "super::duration")]
+    #[serde(deserialize_with = "super::values::duration")]
     pub(crate) lock_timeout: Duration,
     pub(crate) connections: NonZeroUsize,
     /// `None` for one per core.
     pub(crate) threads: Option<NonZeroUsize>,
-    #[serde(deserialize_with = "super::duration")]
+    #[serde(deserialize_with = "super::values::duration")]
     pub(crate) handshake_timeout: Duration,
-    #[serde(deserialize_with = "super::duration")]
+    #[serde(deserialize_with = "super::values::duration")]
     pub(crate) stall_timeout: Duration,
 }
 

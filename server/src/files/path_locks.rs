@@ -1,57 +1,56 @@
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+//! Makes "check, then change" one step, without holding up changes elsewhere.
+//!
+//! These locks last for one request. They have nothing to do with WebDAV's locks.
 
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::store::StorePath;
 
-/// Makes "check the preconditions, then change" one step, without holding up changes elsewhere.
 #[derive(Default)]
-pub(crate) struct Claims(Arc<Board>);
-
-/// The sole right to change some paths and all below them, until it is dropped.
-pub(crate) struct Claim {
-    board: Arc<Board>,
-    paths: Vec<StorePath>,
-}
-
-#[derive(Default)]
-struct Board {
+pub(super) struct PathLocks {
     held: Mutex<Vec<StorePath>>,
     released: Notify,
 }
 
-impl Claims {
-    /// Waits until no claim overlaps any of `paths`, and takes them all at once, so that none deadlock.
-    pub(crate) async fn claim(&self, paths: Vec<StorePath>) -> Claim {
+/// The sole right to change some paths and everything below them, until it is dropped.
+pub(super) struct PathGuard {
+    locks: Arc<PathLocks>,
+    paths: Vec<StorePath>,
+}
+
+impl PathLocks {
+    /// Takes all of `paths` at once, so that two requests cannot deadlock.
+    pub(super) async fn lock(self: &Arc<Self>, paths: Vec<StorePath>) -> PathGuard {
         loop {
-            let released = self.0.released.notified();
-            {
-                let mut held = self.0.held();
-                if !held
-                    .iter()
-                    .any(|held| paths.iter().any(|path| path.overlaps(held)))
-                {
-                    held.extend(paths.iter().cloned());
-                    return Claim {
-                        board: Arc::clone(&self.0),
-                        paths,
-                    };
-                }
+            let released = self.released.notified();
+            if self.try_lock(&paths) {
+                let locks = Arc::clone(self);
+                return PathGuard { locks, paths };
             }
             released.await;
         }
     }
-}
 
-impl Drop for Claim {
-    fn drop(&mut self) {
-        self.board.held().retain(|held| !self.paths.contains(held));
-        self.board.released.notify_waiters();
+    fn try_lock(&self, paths: &[StorePath]) -> bool {
+        let mut held = self.held.lock();
+        let is_taken = |path: &StorePath| held.iter().any(|other| path.overlaps(other));
+        if paths.iter().any(is_taken) {
+            return false;
+        }
+        held.extend_from_slice(paths);
+        true
     }
 }
 
-impl Board {
-    fn held(&self) -> MutexGuard<'_, Vec<StorePath>> {
-        self.held.lock().unwrap_or_else(PoisonError::into_inner)
+impl Drop for PathGuard {
+    fn drop(&mut self) {
+        self.locks
+            .held
+            .lock()
+            .retain(|held| !self.paths.contains(held));
+        self.locks.released.notify_waiters();
     }
 }

@@ -1,4 +1,4 @@
-//! A request's line in the log. It is written when the response has ended, so that it can tell how.
+//! A request's line in the log. It is written after the response, so it can say how that ended.
 
 use std::io;
 use std::net::IpAddr;
@@ -7,19 +7,20 @@ use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
 use bytes::Bytes;
-use http::header::CONTENT_LENGTH;
+use headers::{ContentLength, HeaderMapExt};
 use http::{Method, Uri};
 use http_body::{Body as _, Frame, SizeHint};
 
+use super::body::Request;
+use super::reply::{Body, Response};
 use crate::access::Caller;
-use crate::http::reply::{Body, Request, Response};
 use crate::store::StorePath;
 
 /// What nginx logs for a client that left before there was an answer.
 const CLIENT_LEFT: u16 = 499;
 
-/// Dropping it writes it. The query and all other headers are left out: they are where tokens travel.
-pub(crate) struct Line {
+/// It is written when it is dropped. It leaves out the query and the headers, which can hold tokens.
+pub(crate) struct LogLine {
     client: IpAddr,
     method: Method,
     path: String,
@@ -36,10 +37,10 @@ pub(crate) struct Line {
 /// A response's body, which counts what is taken from it.
 pub(crate) struct LoggedBody {
     pub(crate) body: Body,
-    line: Option<Box<Line>>,
+    line: Option<Box<LogLine>>,
 }
 
-impl Line {
+impl LogLine {
     /// `None` if requests are not logged.
     pub(crate) fn begin(client: IpAddr, request: &Request) -> Option<Box<Self>> {
         if !tracing::enabled!(target: "access", tracing::Level::INFO) {
@@ -64,7 +65,7 @@ impl Line {
     }
 }
 
-impl Drop for Line {
+impl Drop for LogLine {
     fn drop(&mut self) {
         tracing::info!(
             target: "access",
@@ -86,17 +87,9 @@ impl Drop for Line {
 }
 
 impl LoggedBody {
-    pub(crate) fn wrap(response: Response, mut line: Option<Box<Line>>) -> http::Response<Self> {
+    pub(crate) fn wrap(response: Response, mut line: Option<Box<LogLine>>) -> http::Response<Self> {
         if let Some(line) = &mut line {
-            let declared = || {
-                response
-                    .headers()
-                    .get(CONTENT_LENGTH)?
-                    .to_str()
-                    .ok()?
-                    .parse()
-                    .ok()
-            };
+            let declared = || Some(response.headers().typed_get::<ContentLength>()?.0);
             line.status = response.status().as_u16();
             line.expected = if line.method == Method::HEAD {
                 Some(0)
@@ -136,7 +129,8 @@ impl http_body::Body for LoggedBody {
     }
 }
 
-/// One spelling for each file, so that a search finds every request for it. A path that names none stays as it came.
+/// One spelling for each file, so that a search finds every request for it.
+/// A path that cannot name a file is logged as it came.
 fn readable(url: &Uri) -> String {
     match StorePath::from_url(url.path()) {
         Ok(path) if StorePath::names_folder(url.path()) && !path.is_root() => path.to_text() + "/",

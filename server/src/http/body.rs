@@ -1,15 +1,19 @@
+//! The body of a request.
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
-use http_body::Body;
+use http_body::{Body, Frame};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 
+use super::refusal::Refusal;
 use crate::config::Limits;
-use crate::http::reply::Refusal;
+
+pub(crate) type Request = http::Request<RequestBody>;
 
 /// A request's body, and a flag that tells its connection whether it was read to the end.
 pub(crate) struct RequestBody {
@@ -17,7 +21,7 @@ pub(crate) struct RequestBody {
     pub(crate) was_read: Option<Arc<AtomicBool>>,
 }
 
-/// A request's body, which may neither pass a size nor stall.
+/// A request's body, with a limit on its size and on how long it may stall.
 pub(crate) struct LimitedBody {
     body: Incoming,
     was_read: Option<Arc<AtomicBool>>,
@@ -44,7 +48,7 @@ impl LimitedBody {
         Self::new(body, limits.xml_size.0, "xml_size", limits.stall_timeout)
     }
 
-    /// Refuses at once a body whose declared length is too much.
+    /// A body whose declared length is over the limit is refused at once.
     fn new(
         body: RequestBody,
         limit: u64,
@@ -79,38 +83,25 @@ impl LimitedBody {
         self.body.size_hint().exact()
     }
 
-    /// The next piece; `None` once the whole body has arrived.
+    /// The next piece, or `None` once the whole body has arrived.
     pub(crate) async fn next(&mut self) -> Result<Option<Bytes>, Refusal> {
-        loop {
-            let frame = tokio::time::timeout(self.stall, self.body.frame())
-                .await
-                .map_err(|_| {
-                    let wait = humantime::format_duration(self.stall);
-                    Refusal::new(
-                        StatusCode::REQUEST_TIMEOUT,
-                        format!("no part of the body arrived for {wait}"),
-                    )
-                })?;
-            let Some(frame) = frame else {
-                self.was_read
-                    .iter()
-                    .for_each(|flag| flag.store(true, Ordering::Relaxed));
-                return Ok(None);
-            };
-            match frame
-                .map_err(|_| Refusal::bad_request("the body was cut short"))?
-                .into_data()
-            {
+        while let Some(frame) = self.next_frame().await? {
+            match frame.into_data() {
                 Ok(data) => {
                     self.received += data.len() as u64;
                     self.check(self.received)?;
                     return Ok(Some(data));
                 }
-                Err(frame) => self
-                    .trailers
-                    .extend(frame.into_trailers().unwrap_or_default()),
+                Err(frame) => {
+                    let trailers = frame.into_trailers().unwrap_or_default();
+                    self.trailers.extend(trailers);
+                }
             }
         }
+        if let Some(was_read) = &self.was_read {
+            was_read.store(true, Ordering::Relaxed);
+        }
+        Ok(None)
     }
 
     pub(crate) async fn collect(&mut self) -> Result<Vec<u8>, Refusal> {
@@ -119,6 +110,17 @@ impl LimitedBody {
             whole.extend_from_slice(&piece);
         }
         Ok(whole)
+    }
+
+    async fn next_frame(&mut self) -> Result<Option<Frame<Bytes>>, Refusal> {
+        let Ok(frame) = tokio::time::timeout(self.stall, self.body.frame()).await else {
+            let wait = humantime::format_duration(self.stall);
+            let reason = format!("no part of the body arrived for {wait}");
+            return Err(Refusal::new(StatusCode::REQUEST_TIMEOUT, reason));
+        };
+        frame
+            .transpose()
+            .map_err(|_| Refusal::bad_request("the body was cut short"))
     }
 
     fn check(&self, len: u64) -> Result<(), Refusal> {

@@ -3,116 +3,121 @@
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use http::header::{IF_MATCH, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, IF_UNMODIFIED_SINCE};
-use http::{HeaderMap, HeaderName, StatusCode};
+use headers::{
+    ETag, Header, HeaderMapExt, IfMatch, IfModifiedSince, IfNoneMatch, IfUnmodifiedSince,
+};
+use http::header::IF_RANGE;
+use http::{HeaderMap, StatusCode};
 
-use crate::http::reply::Refusal;
+use super::refusal::Refusal;
+use crate::files::VersionCheck;
 use crate::store::{Entry, Store, StorePath};
 
-/// Refuses a change whose conditions `entry` does not meet.
-pub(crate) fn check_write(headers: &HeaderMap, entry: Option<&Entry>) -> Result<(), Refusal> {
-    check_expected(headers, entry)?;
-    if names(headers, &IF_NONE_MATCH, entry, Comparison::Weak) == Some(true) {
-        return Err(failed("If-None-Match: the file is already there"));
-    }
-    Ok(())
+pub(crate) struct Conditions {
+    /// One for each line of the header. Joined into one list, a repeated `*` would match nothing.
+    if_match: Vec<IfMatch>,
+    if_none_match: Vec<IfNoneMatch>,
+    if_unmodified_since: Option<IfUnmodifiedSince>,
+    if_modified_since: Option<IfModifiedSince>,
 }
 
-/// Whether the client's copy is current, so that 304 is the answer.
-pub(crate) async fn is_cached(
-    store: &Arc<Store>,
-    headers: &HeaderMap,
-    path: &StorePath,
-    entry: &Entry,
-) -> Result<bool, Refusal> {
-    check_expected(headers, Some(entry))?;
-    if let Some(is_listed) = names(headers, &IF_NONE_MATCH, Some(entry), Comparison::Weak) {
-        return Ok(is_listed);
+impl Conditions {
+    pub(crate) fn of(headers: &HeaderMap) -> Self {
+        Self {
+            if_match: each_line(headers),
+            if_none_match: each_line(headers),
+            if_unmodified_since: headers.typed_get(),
+            if_modified_since: headers.typed_get(),
+        }
     }
-    let Some(since) = date(headers, &IF_MODIFIED_SINCE) else {
-        return Ok(false);
-    };
-    if since == seconds(entry.modified) {
-        return Ok(entry.last_modified() == entry.modified);
+
+    /// Refuses a read unless `entry` is the version that the client expects.
+    pub(crate) fn check_read(&self, entry: Option<&Entry>) -> Result<(), Refusal> {
+        self.check_expected(entry)
+            .map_err(|reason| Refusal::new(StatusCode::PRECONDITION_FAILED, reason))
     }
-    if since < seconds(entry.modified) || since <= seconds(entry.changed) {
-        return Ok(false);
+
+    /// Whether the client's copy is current, so that 304 is the answer.
+    pub(super) async fn is_cached(
+        &self,
+        store: &Arc<Store>,
+        path: &StorePath,
+        entry: &Entry,
+    ) -> Result<bool, Refusal> {
+        if !self.if_none_match.is_empty() {
+            return Ok(self.has_version(entry));
+        }
+        let Some(since) = self.if_modified_since else {
+            return Ok(false);
+        };
+        let since = seconds(since.into());
+        if since == seconds(entry.modified) {
+            return Ok(entry.last_modified() == entry.modified);
+        }
+        if since < seconds(entry.modified) || since <= seconds(entry.changed) {
+            return Ok(false);
+        }
+        // The client's date is later than the file's. It may be the date of another file, which
+        // had this path before a folder was moved.
+        let path = path.clone();
+        let moved = store.run(move |store| store.last_change_above(&path));
+        Ok(since > seconds(moved.await?))
     }
-    // The client's date is later than the file's. It may be that of another file, which had this path before.
-    let path = path.clone();
-    Ok(since
-        > seconds(
-            store
-                .run(move |store| store.last_change_above(&path))
-                .await?,
-        ))
+
+    fn check_expected(&self, entry: Option<&Entry>) -> Result<(), &'static str> {
+        if !self.if_match.is_empty() {
+            let etag = entry.map(etag);
+            let matches = |line: &IfMatch| etag.iter().any(|etag| line.precondition_passes(etag));
+            if !self.if_match.iter().any(matches) {
+                return Err("If-Match: the file has changed, or is not there");
+            }
+        } else if let Some(since) = self.if_unmodified_since
+            && entry.is_some_and(|entry| seconds(entry.modified) > seconds(since.into()))
+        {
+            return Err("If-Unmodified-Since: the file has changed");
+        }
+        Ok(())
+    }
+
+    /// Whether `If-None-Match` names this version.
+    fn has_version(&self, entry: &Entry) -> bool {
+        let mut lines = self.if_none_match.iter();
+        lines.any(|line| !line.precondition_passes(&etag(entry)))
+    }
 }
 
-/// Whether a `Range` header is about this version. A date cannot say, since two versions may share a second.
-pub(crate) fn range_applies(headers: &HeaderMap, entry: &Entry) -> bool {
+impl VersionCheck for Conditions {
+    fn check(&self, entry: Option<&Entry>) -> Result<(), &'static str> {
+        self.check_expected(entry)?;
+        if entry.is_some_and(|entry| self.has_version(entry)) {
+            return Err("If-None-Match: the file is already there");
+        }
+        Ok(())
+    }
+}
+
+/// Whether a `Range` header is about this version.
+///
+/// A date in `If-Range` never matches, because two versions may share a second.
+pub(super) fn range_applies(headers: &HeaderMap, entry: &Entry) -> bool {
     headers
         .get(IF_RANGE)
         .is_none_or(|validator| validator == entry.etag().as_str())
 }
 
-/// Refuses unless `entry` is the version that the client expects.
-pub(crate) fn check_expected(headers: &HeaderMap, entry: Option<&Entry>) -> Result<(), Refusal> {
-    match (
-        names(headers, &IF_MATCH, entry, Comparison::Strong),
-        date(headers, &IF_UNMODIFIED_SINCE),
-        entry,
-    ) {
-        (Some(false), ..) => Err(failed("If-Match: the file has changed, or is not there")),
-        (None, Some(since), Some(entry)) if seconds(entry.modified) > since => {
-            Err(failed("If-Unmodified-Since: the file has changed"))
-        }
-        _ => Ok(()),
-    }
+fn each_line<H: Header>(headers: &HeaderMap) -> Vec<H> {
+    let lines = headers.get_all(H::name()).iter();
+    lines
+        .filter_map(|line| H::decode(&mut std::iter::once(line)).ok())
+        .collect()
 }
 
-#[derive(PartialEq)]
-enum Comparison {
-    Strong,
-    Weak,
-}
-
-/// Whether the header lists the entry's ETag; `None` without the header.
-fn names(
-    headers: &HeaderMap,
-    header: &HeaderName,
-    entry: Option<&Entry>,
-    comparison: Comparison,
-) -> Option<bool> {
-    if !headers.contains_key(header) {
-        return None;
-    }
-    let Some(etag) = entry.map(Entry::etag) else {
-        return Some(false);
-    };
-    // Our ETags hold no comma, so a split inside someone else's cannot make one of them.
-    let mut listed = headers
-        .get_all(header)
-        .iter()
-        .flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
-    Some(listed.any(|tag| match tag.trim_ascii() {
-        b"*" => true,
-        [b'W', b'/', tag @ ..] => comparison == Comparison::Weak && tag == etag.as_bytes(),
-        tag => tag == etag.as_bytes(),
-    }))
-}
-
-fn date(headers: &HeaderMap, header: &HeaderName) -> Option<u64> {
-    httpdate::parse_http_date(headers.get(header)?.to_str().ok()?)
-        .ok()
-        .map(seconds)
+fn etag(entry: &Entry) -> ETag {
+    entry.etag().parse().expect("our own ETags are well formed")
 }
 
 fn seconds(time: SystemTime) -> u64 {
     time.duration_since(UNIX_EPOCH)
         .unwrap_or_default()
         .as_secs()
-}
-
-fn failed(reason: &'static str) -> Refusal {
-    Refusal::new(StatusCode::PRECONDITION_FAILED, reason)
 }

@@ -1,5 +1,16 @@
-pub(crate) mod access_log;
-pub(crate) mod body;
+//! The parts of HTTP that every route needs: bodies, replies, headers and downloads.
+
+mod access_log;
+mod body;
 pub(crate) mod conditions;
+pub(crate) mod content_digest;
+pub(crate) mod credentials;
 pub(crate) mod download;
+mod ranges;
+mod refusal;
 pub(crate) mod reply;
+
+pub(crate) use access_log::{LogLine, LoggedBody};
+pub(crate) use body::{LimitedBody, Request, RequestBody};
+pub(crate) use refusal::Refusal;
+pub(crate) use reply::{Body, Response};

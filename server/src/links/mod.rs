@@ -1,2 +1,7 @@
-pub(crate) mod table;
-pub(crate) use table::Links;
+//! Boot links. Each is kept in a file of its own in the state folder.
+
+mod link;
+mod manager;
+
+pub(crate) use link::Link;
+pub(crate) use manager::{LinkError, Links};

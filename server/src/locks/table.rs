@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::manager::Lock;
+use super::lock::Lock;
 use crate::access::Caller;
 use crate::store::{PathMap, StorePath};
 
 #[derive(Default)]
-pub(crate) struct LockTable {
+pub(super) struct LockTable {
     by_path: PathMap<Vec<Arc<Lock>>>,
     by_expiry: BTreeMap<(SystemTime, String), Arc<Lock>>,
     per_holder: HashMap<Caller, usize>,
@@ -17,7 +17,7 @@ pub(crate) struct LockTable {
 
 impl LockTable {
     /// Replaces a lock with the same token.
-    pub(crate) fn insert(&mut self, lock: Arc<Lock>) {
+    pub(super) fn insert(&mut self, lock: Arc<Lock>) {
         self.remove(&lock);
         *self.per_holder.entry(lock.holder.clone()).or_default() += 1;
         self.by_expiry
@@ -25,22 +25,22 @@ impl LockTable {
         self.by_path.entry(&lock.path).push(lock);
     }
 
-    pub(crate) fn remove(&mut self, lock: &Lock) {
-        let here = self.by_path.entry(&lock.path);
-        if let Some(index) = here.iter().position(|held| held.token == lock.token) {
-            let held = here.remove(index);
+    pub(super) fn remove(&mut self, lock: &Lock) {
+        let at_path = self.by_path.entry(&lock.path);
+        if let Some(index) = at_path.iter().position(|held| held.token == lock.token) {
+            let held = at_path.remove(index);
             self.by_expiry.remove(&(held.expires, held.token.clone()));
             self.per_holder
                 .entry(held.holder.clone())
                 .and_modify(|count| *count -= 1);
         }
-        if here.is_empty() {
+        if at_path.is_empty() {
             self.by_path.remove(&lock.path);
         }
     }
 
     /// The live locks that protect `path`: its own, and the deep ones above it.
-    pub(crate) fn covering(&self, path: &StorePath) -> impl Iterator<Item = &Arc<Lock>> {
+    pub(super) fn covering(&self, path: &StorePath) -> impl Iterator<Item = &Arc<Lock>> {
         self.by_path
             .at_and_above(path)
             .flatten()
@@ -48,18 +48,18 @@ impl LockTable {
     }
 
     /// The live locks on `path` and on all below it.
-    pub(crate) fn inside(&self, path: &StorePath) -> impl Iterator<Item = &Arc<Lock>> {
+    pub(super) fn inside(&self, path: &StorePath) -> impl Iterator<Item = &Arc<Lock>> {
         self.by_path
             .at_and_below(path)
             .flatten()
             .filter(|lock| lock.is_live())
     }
 
-    pub(crate) fn expired(&self) -> impl Iterator<Item = &Arc<Lock>> {
+    pub(super) fn expired(&self) -> impl Iterator<Item = &Arc<Lock>> {
         self.by_expiry.values().take_while(|lock| !lock.is_live())
     }
 
-    pub(crate) fn held_by(&self, holder: &Caller) -> usize {
+    pub(super) fn held_by(&self, holder: &Caller) -> usize {
         self.per_holder.get(holder).copied().unwrap_or_default()
     }
 }

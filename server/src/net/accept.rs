@@ -6,19 +6,19 @@ use std::time::Duration;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use super::connection::Conversation;
+use super::connection::ClientConnection;
 use super::registry::Ticket;
-use crate::net::listeners::Door;
+use crate::routes::ListenerKind;
 use crate::net::threads::Threads;
-use crate::routes::context::Site;
+use crate::net::shared::Shared;
 
 /// How soon to look again for a free place.
 pub(crate) const PAUSE: Duration = Duration::from_millis(10);
 
 pub(crate) async fn accept(
     listener: TcpListener,
-    door: Door,
-    site: Arc<Site>,
+    kind: ListenerKind,
+    shared: Arc<Shared>,
     threads: Threads,
     stop: CancellationToken,
 ) {
@@ -28,19 +28,19 @@ pub(crate) async fn accept(
             accepted.and_then(|(stream, address)| Ok((stream.into_std()?, address)))
         else {
             // Most likely out of file descriptors, which passes when a connection closes.
-            site.connections.evict_stranger();
+            shared.connections.evict_stranger();
             tokio::time::sleep(PAUSE).await;
             continue;
         };
-        let Some(ticket) = stop.run_until_cancelled(place_in_lobby(&site)).await else {
+        let Some(ticket) = stop.run_until_cancelled(place_in_lobby(&shared)).await else {
             return;
         };
         // No other listener asks for a certificate, so there is nothing to wait for.
-        if door == Door::Dav || ticket.admit(site.connection_limit()) {
+        if kind == ListenerKind::Dav || ticket.admit(shared.connection_limit()) {
             threads.spawn(
-                Conversation {
-                    door,
-                    site: Arc::clone(&site),
+                ClientConnection {
+                    kind,
+                    shared: Arc::clone(&shared),
                     address,
                     ticket,
                     stop: stop.clone(),
@@ -52,11 +52,11 @@ pub(crate) async fn accept(
 }
 
 /// Meanwhile further connections wait in the kernel's queue.
-async fn place_in_lobby(site: &Site) -> Ticket {
+async fn place_in_lobby(shared: &Shared) -> Ticket {
     loop {
-        if let Some(ticket) = site
+        if let Some(ticket) = shared
             .connections
-            .arrive(site.connection_limit(), site.budget.spare)
+            .arrive(shared.connection_limit(), shared.budget.spare)
         {
             return ticket;
         }

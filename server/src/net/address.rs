@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
 use socket2::{Domain, Socket, Type};
 use url::{Host, Url};
 
+use crate::config::check_listen_address;
 use crate::{Error, Result};
 
 /// The standard library's 128 drops connections from a burst of clients.
@@ -19,20 +20,8 @@ pub(crate) struct Address {
     pub(crate) host: String,
 }
 
-pub(crate) fn check(address: &str) -> std::result::Result<(), String> {
-    if address
-        .rsplit_once(':')
-        .is_none_or(|(host, port)| host.is_empty() || port.parse::<u16>().is_err())
-    {
-        return Err(format!(
-            "{address:?} is no address to listen on; write HOST:PORT, such as 127.0.0.1:8443"
-        ));
-    }
-    Ok(())
-}
-
 pub(crate) fn bind(address: &str) -> Result<(TcpListener, SocketAddr)> {
-    check(address).map_err(Error::Invalid)?;
+    check_listen_address(address).map_err(Error::Invalid)?;
     let steps = || {
         // `localhost` is both families, and IPv4 is the one that every machine has.
         let resolved = address.to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6);

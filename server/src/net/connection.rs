@@ -24,11 +24,12 @@ use super::accept::PAUSE;
 use super::fragment::NoFragments;
 use super::registry::Ticket;
 use super::socket::Socket;
-use crate::access::Refused;
-use crate::http::reply::Body;
-use crate::net::listeners::Door;
-use crate::routes::context::{Settings, Site};
-use crate::routes::router::{self, Visitor};
+use crate::access::RejectedCertificate;
+use crate::http::Body;
+use crate::routes::ListenerKind;
+use crate::net::shared::Shared;
+use crate::routes::Settings;
+use crate::routes::{self, Peer};
 
 /// How long a connection that has ended still takes input: usually, and from a client that is sending a refused body.
 const LINGER: Duration = Duration::from_secs(2);
@@ -38,15 +39,15 @@ const FAREWELL: Duration = Duration::from_millis(200);
 /// The watchdog looks this often per stall timeout.
 const LOOKS: u32 = 4;
 
-pub(crate) struct Conversation {
-    pub(crate) door: Door,
-    pub(crate) site: Arc<Site>,
+pub(crate) struct ClientConnection {
+    pub(crate) kind: ListenerKind,
+    pub(crate) shared: Arc<Shared>,
     pub(crate) address: SocketAddr,
     pub(crate) ticket: Ticket,
     pub(crate) stop: CancellationToken,
 }
 
-impl Conversation {
+impl ClientConnection {
     pub(crate) async fn run(self, stream: std::net::TcpStream) {
         let Ok(mut stream) = TcpStream::from_std(stream) else {
             return;
@@ -54,9 +55,9 @@ impl Conversation {
         let _ = stream.set_nodelay(true);
         let whole = async {
             let socket = Socket::new(&mut stream, &self.ticket.activity);
-            match self.door {
-                Door::Dav | Door::Boot => self.secure(socket).await,
-                Door::Public | Door::Challenge => {
+            match self.kind {
+                ListenerKind::Dav | ListenerKind::Boot => self.secure(socket).await,
+                ListenerKind::Public | ListenerKind::Challenge => {
                     _ = Box::pin(self.converse(socket, None, false)).await
                 }
             }
@@ -79,7 +80,7 @@ impl Conversation {
             if self.ticket.activity.has_unread_body.load(Ordering::Relaxed) {
                 (
                     LINGER_FOR_BODY,
-                    self.site.settings.borrow().config.limits.stall_timeout,
+                    self.shared.limit(|limits| limits.stall_timeout),
                 )
             } else {
                 (LINGER, LINGER)
@@ -94,8 +95,8 @@ impl Conversation {
     }
 
     async fn secure(&self, socket: Socket<'_>) {
-        let limit = self.site.settings.borrow().config.limits.handshake_timeout;
-        let handshake = timeout(limit, Box::pin(Refused::during(self.handshake(socket))));
+        let limit = self.shared.limit(|limits| limits.handshake_timeout);
+        let handshake = timeout(limit, Box::pin(RejectedCertificate::during(self.handshake(socket))));
         match self.stop.run_until_cancelled(handshake).await {
             // An ACME validator has had its answer in the handshake, and has shown no certificate.
             Some(Ok((Ok(stream), _)))
@@ -108,13 +109,13 @@ impl Conversation {
                     .activity
                     .is_known
                     .store(chain.is_some(), Ordering::Relaxed);
-                let has_room = self.door != Door::Dav || self.leave_lobby().await;
+                let has_room = self.kind != ListenerKind::Dav || self.leave_lobby().await;
                 if !has_room || self.converse(&mut stream, chain, is_h2).await {
                     let _ = timeout(FAREWELL, stream.shutdown()).await;
                 }
             }
             Some(Ok((Err(error), refused))) if error.kind() == std::io::ErrorKind::InvalidData => {
-                self.site.status.count_refused_handshake();
+                self.shared.context.status.count_refused_handshake();
                 let reason = refused
                     .as_ref()
                     .and_then(|it| it.reason)
@@ -131,9 +132,9 @@ impl Conversation {
 
     /// Returns whether there is room. A client with a certificate waits for it.
     async fn leave_lobby(&self) -> bool {
-        let longest = self.site.settings.borrow().config.limits.stall_timeout;
+        let longest = self.shared.limit(|limits| limits.stall_timeout);
         let wait = async {
-            while !self.ticket.admit(self.site.connection_limit()) {
+            while !self.ticket.admit(self.shared.connection_limit()) {
                 if !self.ticket.activity.is_known() {
                     return false;
                 }
@@ -165,12 +166,12 @@ impl Conversation {
                 .map(|address| address.ip().to_canonical())
         };
         let hello = start.client_hello();
-        let config = self.site.proofs.tls(&hello).unwrap_or_else(|| {
-            self.site
-                .settings
+        let config = self.shared.context.proofs.tls(&hello).unwrap_or_else(|| {
+            self.shared
+                .current
                 .borrow()
                 .tls
-                .choose(self.door, &hello, local)
+                .choose(self.kind, &hello, local)
         });
         start.into_stream(config).await.map(Box::new)
     }
@@ -182,25 +183,25 @@ impl Conversation {
         chain: Option<Vec<CertificateDer<'static>>>,
         is_h2: bool,
     ) -> bool {
-        let mut changes = self.site.settings.subscribe();
-        let Some(first) = self.visitor(Arc::clone(&changes.borrow_and_update()), chain.as_deref())
+        let mut changes = self.shared.current.subscribe();
+        let Some(first) = self.peer(Arc::clone(&changes.borrow_and_update().settings), chain.as_deref())
         else {
             return false;
         };
         let stream = TokioIo::new(NoFragments::new(stream, self.address.ip(), is_h2));
         let limits = first.settings.config.limits.clone();
-        let visitor = ArcSwap::from_pointee(first);
+        let peer = ArcSwap::from_pointee(first);
 
         let service = service_fn(|request: http::Request<hyper::body::Incoming>| {
-            let (site, visitor, activity) = (
-                Arc::clone(&self.site),
-                Visitor::clone(&visitor.load()),
+            let (shared, peer, activity) = (
+                Arc::clone(&self.shared.context),
+                Peer::clone(&peer.load()),
                 Arc::clone(&self.ticket.activity),
             );
             let working = activity.busy(|it| &it.working);
             activity.has_asked.store(true, Ordering::Relaxed);
             async move {
-                let mut response = router::respond(site, visitor, request).await;
+                let mut response = routes::respond(shared, peer, request).await;
                 if response.headers().contains_key(http::header::CONNECTION) {
                     activity.has_unread_body.store(true, Ordering::Relaxed);
                 }
@@ -218,11 +219,11 @@ impl Conversation {
         let trusted = async {
             while changes.changed().await.is_ok() {
                 let Some(next) =
-                    self.visitor(Arc::clone(&changes.borrow_and_update()), chain.as_deref())
+                    self.peer(Arc::clone(&changes.borrow_and_update().settings), chain.as_deref())
                 else {
                     return;
                 };
-                visitor.store(Arc::new(next));
+                peer.store(Arc::new(next));
             }
         };
         let header_size = limits.header_size.0 as u32;
@@ -263,18 +264,18 @@ impl Conversation {
     }
 
     /// `None` if these settings do not admit the client.
-    fn visitor(
+    fn peer(
         &self,
         settings: Arc<Settings>,
         chain: Option<&[CertificateDer<'static>]>,
-    ) -> Option<Visitor> {
+    ) -> Option<Peer> {
         let identity = chain
-            .map(|chain| settings.verifier.identify(chain))
+            .map(|chain| settings.policy.verifier.identify(chain))
             .transpose()
             .ok()?;
-        (self.door != Door::Dav || identity.is_some() || settings.passwords.is_some()).then_some(
-            Visitor {
-                door: self.door,
+        (self.kind != ListenerKind::Dav || identity.is_some() || settings.policy.passwords.is_some()).then_some(
+            Peer {
+                listener: self.kind,
                 address: self.address,
                 settings,
                 identity,

@@ -4,30 +4,28 @@ use std::net::{SocketAddr, TcpListener};
 
 use crate::config::Config;
 use crate::net::address::{Address, bind};
-use crate::{Builder, Error, Result};
+use crate::error::{Error, Result};
+use crate::routes::ListenerKind;
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Door {
-    /// WebDAV, behind mutual TLS.
-    Dav,
-    /// Links and public folders, over TLS without client certificates.
-    Boot,
-    /// Public folders over plain HTTP, and HTTP-01.
-    Public,
-    /// HTTP-01 alone.
-    Challenge,
+/// The addresses that the operator gave.
+#[derive(Clone, Debug)]
+pub(crate) struct ListenOptions {
+    pub(crate) listen: String,
+    pub(crate) url: Option<String>,
+    pub(crate) boot_listen: Option<String>,
+    pub(crate) boot_url: Option<String>,
 }
 
-pub(crate) struct Doors {
-    pub(crate) sockets: Vec<(Door, TcpListener, SocketAddr)>,
+pub(crate) struct Listeners {
+    pub(crate) sockets: Vec<(ListenerKind, TcpListener, SocketAddr)>,
     /// How this machine reaches WebDAV, and how others do.
     pub(crate) local: Address,
     pub(crate) public: Address,
     pub(crate) boot: Option<Address>,
 }
 
-impl Doors {
-    pub(crate) fn open(settings: &Builder, config: &Config) -> Result<Self> {
+impl Listeners {
+    pub(crate) fn open(settings: &ListenOptions, config: &Config) -> Result<Self> {
         if settings.boot_url.is_some() && settings.boot_listen.is_none() {
             return Err(Error::Invalid("--boot-url needs --boot-listen".to_owned()));
         }
@@ -38,21 +36,21 @@ impl Doors {
             .and_then(|acme| acme.http_listen.as_ref())
             .filter(|address| Some(*address) != public);
         let wanted = [
-            (Door::Dav, Some(&settings.listen)),
-            (Door::Boot, settings.boot_listen.as_ref()),
-            (Door::Public, public),
-            (Door::Challenge, challenge),
+            (ListenerKind::Dav, Some(&settings.listen)),
+            (ListenerKind::Boot, settings.boot_listen.as_ref()),
+            (ListenerKind::Public, public),
+            (ListenerKind::Challenge, challenge),
         ];
         let mut sockets = Vec::new();
-        for (door, address) in wanted {
+        for (kind, address) in wanted {
             sockets.extend(
                 address
                     .map(|address| bind(address))
                     .transpose()?
-                    .map(|(socket, bound)| (door, socket, bound)),
+                    .map(|(socket, bound)| (kind, socket, bound)),
             );
         }
-        let boot = sockets.iter().find(|(door, ..)| *door == Door::Boot);
+        let boot = sockets.iter().find(|(kind, ..)| *kind == ListenerKind::Boot);
         Ok(Self {
             local: Address::of(None, sockets[0].2)?,
             public: Address::of(settings.url.as_deref(), sockets[0].2)?,

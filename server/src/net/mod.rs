@@ -8,3 +8,4 @@ pub(crate) mod registry;
 pub(crate) mod socket;
 pub(crate) mod threads;
 pub(crate) mod tls;
+pub(crate) mod shared;

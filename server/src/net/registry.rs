@@ -15,7 +15,7 @@ const TIME_TO_SPEAK: Duration = Duration::from_millis(50);
 const TIME_TO_ASK: Duration = Duration::from_secs(1);
 const TIME_BETWEEN_WARNINGS: Duration = Duration::from_secs(60);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Registry(Arc<Mutex<Table>>);
 
 #[derive(Default)]

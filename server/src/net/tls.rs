@@ -9,14 +9,14 @@ use rustls::server::{ClientHello, ParsedCertificate};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 
 use crate::access::Verifier;
-use crate::net::listeners::Door;
+use crate::routes::ListenerKind;
 
 /// Each is made anew with its session cache whenever trust changes, so no session outlives a revocation.
 pub(crate) struct Tls {
     /// The operator's and the ACME certificate, where there are any.
-    public: Vec<Face>,
+    public: Vec<CertificateConfig>,
     /// That of our own CA.
-    own: Face,
+    own: CertificateConfig,
 }
 
 /// A certificate from another CA than ours.
@@ -25,7 +25,7 @@ pub(crate) struct Public {
     pub(crate) boot_only: bool,
 }
 
-struct Face {
+struct CertificateConfig {
     certificate: Arc<CertifiedKey>,
     boot_only: bool,
     mutual: Arc<ServerConfig>,
@@ -50,7 +50,7 @@ impl Tls {
                 vec![b"h2".to_vec(), b"http/1.1".to_vec(), b"http/1.0".to_vec()];
             // Strangers get no HTTP/2, whose pings would keep an idle connection open.
             anonymous.alpn_protocols = mutual.alpn_protocols[1..].to_vec();
-            Face {
+            CertificateConfig {
                 certificate,
                 boot_only,
                 mutual: Arc::new(mutual),
@@ -69,7 +69,7 @@ impl Tls {
     /// A client that connects by address sends no name, so `local` stands in for it.
     pub(crate) fn choose(
         &self,
-        door: Door,
+        kind: ListenerKind,
         hello: &ClientHello,
         local: impl FnOnce() -> Option<IpAddr>,
     ) -> Arc<ServerConfig> {
@@ -83,11 +83,11 @@ impl Tls {
         let mut shown = self
             .public
             .iter()
-            .filter(|face| door != Door::Dav || !face.boot_only);
+            .filter(|face| kind != ListenerKind::Dav || !face.boot_only);
         let face = name
             .and_then(|name| shown.find(|face| covers(&face.certificate, &name)))
             .unwrap_or(&self.own);
-        Arc::clone(if door == Door::Dav {
+        Arc::clone(if kind == ListenerKind::Dav {
             &face.mutual
         } else {
             &face.anonymous

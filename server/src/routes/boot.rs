@@ -1,143 +1,118 @@
-//! The read-only way into the store, for machines that have no certificate yet.
+//! Read-only access for machines that have no certificate yet.
 //!
-//! Ignition retries from 500 up, and takes 404 as final. So "not yet" is 503, and every "no" is the same 404.
+//! Ignition retries after a status of 500 or more, and takes 404 as final. So "not yet" is 503,
+//! and every "no" is the same 404.
 
-use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
-use http::header::{ACCEPT_RANGES, AUTHORIZATION, CACHE_CONTROL, RETRY_AFTER};
+use davkeep_api::{ignition, routes};
+use headers::{AcceptRanges, CacheControl, HeaderMapExt, RetryAfter};
 use http::request::Parts;
-use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use http::{HeaderMap, Method, StatusCode};
 
-use crate::http::download;
-use crate::http::reply::{Refusal, Response};
-use crate::links::table::{Link, hash};
-use crate::routes::context::{Settings, Site};
+use super::context::{Context, Settings, blocking};
+use super::peer::Peer;
+use crate::http::{Refusal, Response, credentials, download};
+use crate::links::Link;
 use crate::store::{OpenFile, StorePath};
-use davkeep_api::ignition;
 
-pub(crate) const LINKS: &str = "/.davkeep/links";
+const RETRY_AFTER: Duration = Duration::from_secs(2);
 
 /// A file in one of the public folders.
-pub(crate) async fn public(
-    site: &Site,
+pub(super) async fn fetch_public(
+    context: &Context,
     settings: &Settings,
     head: &Parts,
 ) -> Result<Response, Refusal> {
-    let path = settings
-        .parse_path(head.uri.path())
-        .ok()
-        .filter(|_| is_read(head) && !StorePath::names_folder(head.uri.path()));
-    let path = path
-        .filter(|path| {
-            settings
-                .config
-                .boot
-                .public
-                .iter()
-                .any(|folder| folder.0.contains(path))
-        })
-        .ok_or_else(Refusal::not_found)?;
-    let file = match open(site, &path).await {
-        // Such as a file that the server may not read, which is nobody's business out here.
-        Err(refusal) if !refusal.status.is_server_error() => None,
-        opened => opened?,
+    let path = public_path(settings, head).ok_or_else(Refusal::not_found)?;
+    let file = match open(context, &path).await {
+        Ok(Some(file)) => file,
+        Err(refusal) if refusal.status.is_server_error() => return Err(refusal),
+        // An anonymous client is not told that a file exists but cannot be read.
+        _ => return Err(Refusal::not_found()),
     };
-    download::send(
-        &site.store,
-        &head.method,
-        &head.headers,
-        &path,
-        file.ok_or_else(Refusal::not_found)?,
-    )
-    .await
+    let store = context.files.store();
+    download::send(store, &head.method, &head.headers, &path, file).await
 }
 
 /// The file behind a link, for the holder of its token.
-pub(crate) async fn fetch(
-    site: &Arc<Site>,
-    settings: &Settings,
+pub(super) async fn fetch_link(
+    context: &Arc<Context>,
+    peer: &Peer,
     head: &Parts,
-    client: IpAddr,
 ) -> Result<Response, Refusal> {
-    let link = presented(site, head).ok_or_else(Refusal::not_found)?;
-    if let Some(reason) = link.why_dead(settings) {
-        tracing::warn!({ link = %link.id, path = link.path.to_text(), client = %client, reason }, "link refused, though its token is right");
+    let client = peer.address.ip();
+    let link = requested_link(context, head).ok_or_else(Refusal::not_found)?;
+    if let Some(reason) = link.why_dead(&peer.settings.policy) {
+        tracing::warn!(
+            { link = %link.id, path = link.path.to_text(), client = %client, reason },
+            "link refused, though its token is right"
+        );
         return Err(Refusal::not_found());
     }
-    let file = open(site, &link.path)
-        .await?
-        .ok_or_else(|| not_yet("the file is not there yet"))?;
-    // No ranges and no conditions: one use is the whole file.
-    let mut response = download::send(
-        &site.store,
-        &head.method,
-        &HeaderMap::new(),
-        &link.path,
-        file,
-    )
-    .await?;
-    response
-        .headers_mut()
-        .insert(ACCEPT_RANGES, HeaderValue::from_static("none"));
-    response
-        .headers_mut()
-        .insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    let Some(file) = open(context, &link.path).await? else {
+        return Err(not_yet("the file is not there yet"));
+    };
+    // One use is the whole file, so ranges and conditions are ignored.
+    let no_headers = HeaderMap::new();
+    let store = context.files.store();
+    let mut response = download::send(store, &head.method, &no_headers, &link.path, file).await?;
+    let headers = response.headers_mut();
+    headers.typed_insert(AcceptRanges::none());
+    headers.typed_insert(CacheControl::new().with_no_store());
 
     if head.method == Method::GET {
-        let spend = |link: &mut Link| {
-            link.uses_left
-                .checked_sub(1)
-                .map(|left| link.uses_left = left)
-                .ok_or_else(Refusal::not_found)
-        };
-        let shared = Arc::clone(site);
-        let link = site
-            .store
-            .run(move |_| shared.links.change(&link.id, spend))
-            .await?;
-        tracing::info!({ link = %link.id, path = link.path.to_text(), creator = %link.creator, client = %client, uses_left = link.uses_left }, "link fetched");
+        let context = Arc::clone(context);
+        let link = blocking(move || Ok(context.links.spend(&link.id)?)).await?;
+        tracing::info!(
+            {
+                link = %link.id,
+                path = link.path.to_text(),
+                creator = %link.creator,
+                client = %client,
+                uses_left = link.uses_left,
+            },
+            "link fetched"
+        );
     }
     Ok(response)
 }
 
-fn presented(site: &Site, head: &Parts) -> Option<Link> {
-    let link = site
-        .links
-        .get(head.uri.path().strip_prefix(LINKS)?.strip_prefix('/')?)?;
-    let bearer = head
-        .headers
-        .get(AUTHORIZATION)
-        .and_then(|value| value.to_str().ok()?.split_once(' '));
-    let bearer = bearer
-        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-        .map(|(_, token)| token.trim());
-    let token = bearer.or_else(|| {
-        head.uri
-            .query()?
-            .split('&')
-            .find_map(|pair| pair.strip_prefix("token="))
-    })?;
-    (is_read(head) && hash(token.as_bytes()) == link.token_sha256).then_some(link)
+/// The path of the request, if it may name a file in a public folder.
+fn public_path(settings: &Settings, head: &Parts) -> Option<StorePath> {
+    if !is_read(head) || StorePath::names_folder(head.uri.path()) {
+        return None;
+    }
+    let path = settings.parse_path(head.uri.path()).ok()?;
+    let mut folders = settings.config.boot.public.iter();
+    let is_public = folders.any(|folder| folder.0.contains(&path));
+    is_public.then_some(path)
+}
+
+/// The link that the request names, if the request has its token.
+fn requested_link(context: &Context, head: &Parts) -> Option<Link> {
+    let id = routes::below(routes::LINKS, head.uri.path())?;
+    let link = context.links.get(id)?;
+    let token = credentials::bearer(&head.headers).or_else(|| token_in_query(head))?;
+    (is_read(head) && link.has_token(&token)).then_some(link)
+}
+
+fn token_in_query(head: &Parts) -> Option<String> {
+    let mut pairs = head.uri.query()?.split('&');
+    let token = pairs.find_map(|pair| pair.strip_prefix("token="))?;
+    Some(token.to_owned())
 }
 
 /// Opens a file that is fit to be served. A broken config makes the machine wait for a good one.
-async fn open(site: &Site, path: &StorePath) -> Result<Option<OpenFile>, Refusal> {
-    let Some(file) = site
-        .store
-        .read(path)
-        .await?
-        .filter(|file| !file.entry.is_folder)
-    else {
-        return Ok(None);
+async fn open(context: &Context, path: &StorePath) -> Result<Option<OpenFile>, Refusal> {
+    let file = match context.files.store().read(path).await? {
+        Some(file) if !file.entry.is_folder => file,
+        _ => return Ok(None),
     };
     if ignition::is_config(path.name()) {
-        let opened = file.clone();
-        if let Some(reason) = site
-            .store
-            .run(move |_| ignition::fault(opened.file()))
-            .await?
-        {
+        let config = file.clone();
+        if let Some(reason) = blocking(move || Ok(ignition::fault(config.file())?)).await? {
             tracing::warn!("{path} is not served, because {reason}");
             return Err(not_yet("the file is not an Ignition config yet"));
         }
@@ -150,6 +125,5 @@ fn is_read(head: &Parts) -> bool {
 }
 
 fn not_yet(reason: &'static str) -> Refusal {
-    Refusal::new(StatusCode::SERVICE_UNAVAILABLE, reason)
-        .with(RETRY_AFTER, HeaderValue::from_static("2"))
+    Refusal::new(StatusCode::SERVICE_UNAVAILABLE, reason).with(RetryAfter::delay(RETRY_AFTER))
 }

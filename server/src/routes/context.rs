@@ -1,111 +1,66 @@
-//! What all connections of one running server share.
+//! What all requests of one running server share.
 
+use std::io;
 use std::sync::Arc;
 
 use davkeep_certs::acme::Proofs;
-use http::StatusCode;
-use tokio::sync::watch;
 
-use crate::access::{Passwords, Throttle, Verifier};
+use super::status::Status;
+use crate::access::{Policy, Throttle};
 use crate::config::Config;
-use crate::http::reply::Refusal;
+use crate::files::{Files, check_path_length};
+use crate::http::Refusal;
 use crate::links::Links;
-use crate::locks::Locks;
-use crate::net::address::Address;
-use crate::net::budget::Budget;
-use crate::net::registry::Registry;
-use crate::net::tls::Tls;
-use crate::routes::status::Status;
 use crate::state::State;
-use crate::store::{Store, StorePath};
+use crate::store::StorePath;
 
-pub(crate) struct Site {
-    pub(crate) store: Arc<Store>,
+/// The parts that last as long as the server.
+pub(crate) struct Context {
+    pub(crate) files: Arc<Files>,
     pub(crate) state: State,
-    pub(crate) budget: Budget,
-    pub(crate) locks: Locks,
     pub(crate) links: Links,
     /// `None` without a boot listener.
-    pub(crate) boot: Option<Address>,
+    pub(crate) boot_url: Option<String>,
     pub(crate) proofs: Arc<Proofs>,
     pub(crate) throttle: Throttle,
-    pub(crate) connections: Registry,
     pub(crate) status: Status,
-    /// Open connections watch it, so that a revocation reaches them.
-    pub(crate) settings: watch::Sender<Arc<Settings>>,
 }
 
-/// All that a reload, a renewal or a revocation can change. It is replaced as a whole.
+/// The parts that a reload, a renewal or a revocation can change. It is replaced as a whole.
 pub(crate) struct Settings {
     pub(crate) config: Config,
-    pub(crate) passwords: Option<Arc<Passwords>>,
-    pub(crate) verifier: Arc<Verifier>,
-    pub(crate) tls: Tls,
-    /// As PEM: our own CAs, and the operator's `pointer_ca`.
-    pub(crate) own_cas: String,
-    pub(crate) public_ca: Option<String>,
+    pub(crate) policy: Policy,
+    /// The CAs that a booting machine needs in order to trust the boot listener, as PEM.
+    pub(crate) pointer_ca: Option<String>,
 }
 
-impl Site {
-    pub(crate) fn connection_limit(&self) -> usize {
-        self.settings
-            .borrow()
-            .config
-            .limits
-            .connections
-            .get()
-            .min(self.budget.connections)
-    }
-
+impl Context {
     /// Tells health whether the disks have room. Blocks.
     pub(crate) fn check_disks(&self) {
-        for (part, is_full) in [
-            ("root", self.store.is_full()),
-            ("state", self.state.is_full()),
-        ] {
-            self.status.report(
-                part,
-                &if is_full {
-                    Err("its disk is full")
-                } else {
-                    Ok(())
-                },
-            );
+        let root_is_full = self.files.store().is_full();
+        for (part, is_full) in [("root", root_is_full), ("state", self.state.is_full())] {
+            let outcome = if is_full {
+                Err("its disk is full")
+            } else {
+                Ok(())
+            };
+            self.status.report(part, &outcome);
         }
     }
 }
 
 impl Settings {
-    /// The CA that a booting machine needs in order to trust `host`, if it needs one.
-    pub(crate) fn pointer_ca(&self, host: &str) -> Option<String> {
-        if self.tls.is_public(host) {
-            self.public_ca.clone()
-        } else {
-            Some(
-                [
-                    &*self.own_cas,
-                    self.public_ca.as_deref().unwrap_or_default(),
-                ]
-                .concat(),
-            )
-        }
-    }
-
-    pub(crate) fn parse_path(&self, url_path: &str) -> Result<StorePath, Refusal> {
+    pub(super) fn parse_path(&self, url_path: &str) -> Result<StorePath, Refusal> {
         let path = StorePath::from_url(url_path)?;
-        self.check_path_length(path.as_bytes().len())?;
+        check_path_length(path.as_bytes().len(), &self.config.limits)?;
         Ok(path)
     }
+}
 
-    /// `len` leaves out the first slash.
-    pub(crate) fn check_path_length(&self, len: usize) -> Result<(), Refusal> {
-        let longest = self.config.limits.path_length;
-        if len < longest {
-            return Ok(());
-        }
-        let reason = format!(
-            "a path would be longer than the server's limit of {longest} bytes (path_length)"
-        );
-        Err(Refusal::new(StatusCode::URI_TOO_LONG, reason))
-    }
+/// Does work that may wait for the disk, away from the threads that serve connections.
+pub(super) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Refusal> + Send + 'static,
+) -> Result<T, Refusal> {
+    let task = tokio::task::spawn_blocking(work);
+    task.await.map_err(io::Error::from)?
 }

@@ -1,6 +1,15 @@
-pub(crate) mod api;
-pub(crate) mod boot;
-pub(crate) mod context;
-pub(crate) mod dav;
-pub(crate) mod router;
-pub(crate) mod status;
+//! Each route turns a request into calls of the layers below, and their errors into a status.
+
+mod api;
+mod boot;
+mod context;
+mod dav;
+mod peer;
+mod refusals;
+mod router;
+mod status;
+
+pub(crate) use context::{Context, Settings};
+pub(crate) use peer::{ListenerKind, Peer};
+pub(crate) use router::respond;
+pub(crate) use status::Status;

@@ -1,154 +1,117 @@
-//! `/.davkeep/health` and `/.davkeep/metrics`.
+//! How the server is doing: what health and the metrics report.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use http::StatusCode;
+use parking_lot::Mutex;
+use prometheus_client::encoding::prometheus_text;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::registry::Registry;
 
-use crate::http::reply::{self, JSON, Response};
+const CLASSES: [&str; 4] = ["2xx", "3xx", "4xx", "5xx"];
 
-#[derive(Default)]
+type Label = [(&'static str, String); 1];
+
 pub(crate) struct Status {
-    /// By the first digit of the status, from 1.
-    responses: [AtomicU64; 5],
-    refused_handshakes: AtomicU64,
-    facts: Mutex<Facts>,
-}
-
-#[derive(Default)]
-struct Facts {
-    problems: BTreeMap<&'static str, String>,
-    expiries: BTreeMap<&'static str, SystemTime>,
+    responses: Family<Label, Counter>,
+    /// The counters of `responses`, in the order of [`CLASSES`]. A request needs no lookup.
+    responses_by_class: [Counter; 4],
+    refused_handshakes: Counter,
+    count_connections: Box<dyn Fn() -> usize + Send + Sync>,
+    /// By the part of the server that has the problem.
+    problems: Mutex<BTreeMap<&'static str, String>>,
+    /// By the role of the certificate.
+    expiries: Mutex<BTreeMap<&'static str, SystemTime>>,
 }
 
 impl Status {
-    pub(crate) fn count_response(&self, status: StatusCode) {
-        self.responses[usize::from(status.as_u16() / 100).clamp(1, 5) - 1]
-            .fetch_add(1, Ordering::Relaxed);
+    pub(crate) fn new(count_connections: impl Fn() -> usize + Send + Sync + 'static) -> Self {
+        let responses = Family::<Label, Counter>::default();
+        let responses_by_class =
+            CLASSES.map(|class| responses.get_or_create_owned(&[("class", class.to_owned())]));
+        Self {
+            responses,
+            responses_by_class,
+            refused_handshakes: Counter::default(),
+            count_connections: Box::new(count_connections),
+            problems: Mutex::default(),
+            expiries: Mutex::default(),
+        }
+    }
+
+    pub(super) fn count_response(&self, status: StatusCode) {
+        let first_digit = usize::from(status.as_u16() / 100);
+        self.responses_by_class[first_digit.clamp(2, 5) - 2].inc();
     }
 
     pub(crate) fn count_refused_handshake(&self) {
-        self.refused_handshakes.fetch_add(1, Ordering::Relaxed);
+        self.refused_handshakes.inc();
     }
 
-    /// Notes how a part of the server is doing, and logs a problem when it is new.
+    /// Records how a part of the server is doing. A problem is logged when it is new.
     pub(crate) fn report<T, E: ToString>(&self, part: &'static str, outcome: &Result<T, E>) {
         let Err(error) = outcome else {
-            return drop(self.facts().problems.remove(part));
+            self.problems.lock().remove(part);
+            return;
         };
         let problem = error.to_string();
-        if self.facts().problems.insert(part, problem.clone()).as_ref() != Some(&problem) {
+        let earlier = self.problems.lock().insert(part, problem.clone());
+        if earlier.as_ref() != Some(&problem) {
             tracing::error!("{part}: {problem}; the server goes on with what it has");
         }
     }
 
     pub(crate) fn set_expiry(&self, certificate: &'static str, expiry: Option<SystemTime>) {
         match expiry {
-            Some(expiry) => self.facts().expiries.insert(certificate, expiry),
-            None => self.facts().expiries.remove(certificate),
+            Some(expiry) => self.expiries.lock().insert(certificate, expiry),
+            None => self.expiries.lock().remove(certificate),
         };
     }
 
-    /// 200 even when degraded, since the server is still serving. The causes name files, so only `admin` gets them.
-    pub(crate) fn health(&self, with_causes: bool) -> Response {
-        let problems: BTreeMap<_, _> = self
-            .problems()
-            .into_iter()
-            .map(|(part, cause)| {
-                (
-                    part,
-                    if with_causes {
-                        cause
-                    } else {
-                        "see the log".into()
-                    },
-                )
-            })
-            .collect();
-        let body = serde_json::json!({ "status": if problems.is_empty() { "ok" } else { "degraded" }, "problems": problems });
-        reply::whole(StatusCode::OK, JSON, format!("{body}\n"))
+    /// The cause of each problem, by the part that has it.
+    pub(super) fn problems(&self) -> BTreeMap<&'static str, String> {
+        let mut problems = BTreeMap::new();
+        for (certificate, expiry) in self.expiries.lock().iter() {
+            if *expiry < SystemTime::now() {
+                problems.insert(*certificate, "the certificate has expired".to_owned());
+            }
+        }
+        problems.extend(self.problems.lock().clone());
+        problems
     }
 
-    pub(crate) fn metrics(&self, connections: usize) -> Response {
-        let mut text = String::new();
-        let mut family = |name: &str, kind: &str, help: &str, samples: Vec<(String, u64)>| {
-            text += &format!("# HELP davkeep_{name} {help}\n# TYPE davkeep_{name} {kind}\n");
-            text.extend(
-                samples
-                    .iter()
-                    .map(|(labels, value)| format!("davkeep_{name}{labels} {value}\n")),
-            );
-        };
-        let single = |value: u64| vec![(String::new(), value)];
-        let responses = (1..).zip(&self.responses).map(|(digit, count)| {
-            (
-                format!("{{class=\"{digit}xx\"}}"),
-                count.load(Ordering::Relaxed),
-            )
-        });
-        family(
-            "responses_total",
-            "counter",
-            "Responses, by class of status.",
-            responses.skip(1).collect(),
-        );
-        family(
-            "refused_handshakes_total",
-            "counter",
-            "TLS handshakes that failed.",
-            single(self.refused_handshakes.load(Ordering::Relaxed)),
-        );
-        family(
-            "connections",
-            "gauge",
-            "Open connections.",
-            single(connections as u64),
-        );
-        family(
-            "problems",
-            "gauge",
-            "Problems that health reports.",
-            single(self.problems().len() as u64),
-        );
-        let seconds = |time: &SystemTime| {
-            time.duration_since(UNIX_EPOCH)
-                .unwrap_or_default()
-                .as_secs()
-        };
-        let expiries = self
-            .facts()
-            .expiries
-            .iter()
-            .map(|(name, end)| (format!("{{certificate=\"{name}\"}}"), seconds(end)))
-            .collect();
-        family(
+    /// In Prometheus's text format.
+    pub(super) fn metrics(&self) -> String {
+        let expiries = Family::<Label, Gauge>::default();
+        for (certificate, expiry) in self.expiries.lock().iter() {
+            let label = [("certificate", (*certificate).to_owned())];
+            expiries.get_or_create(&label).set(unix_time(*expiry));
+        }
+        let connections = ConstGauge::new((self.count_connections)() as i64);
+        let problems = ConstGauge::new(self.problems().len() as i64);
+
+        let mut registry = Registry::with_prefix("davkeep");
+        let responses = self.responses.clone();
+        registry.register("responses", "Responses, by class of status", responses);
+        let refused = self.refused_handshakes.clone();
+        registry.register("refused_handshakes", "TLS handshakes that failed", refused);
+        registry.register("connections", "Open connections", connections);
+        registry.register("problems", "Problems that health reports", problems);
+        registry.register(
             "certificate_expiry_timestamp_seconds",
-            "gauge",
-            "When a certificate expires.",
+            "When a certificate expires",
             expiries,
         );
-        reply::whole(
-            StatusCode::OK,
-            "text/plain; version=0.0.4; charset=utf-8",
-            text,
-        )
+        let mut text = String::new();
+        prometheus_text::encode(&mut text, &registry).expect("a String takes any text");
+        text
     }
+}
 
-    fn problems(&self) -> BTreeMap<&'static str, String> {
-        let facts = self.facts();
-        let expired = facts
-            .expiries
-            .iter()
-            .filter(|(_, end)| **end < SystemTime::now());
-        expired
-            .map(|(name, _)| (*name, "the certificate has expired".to_owned()))
-            .chain(facts.problems.clone())
-            .collect()
-    }
-
-    fn facts(&self) -> MutexGuard<'_, Facts> {
-        self.facts.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+fn unix_time(time: SystemTime) -> i64 {
+    let since_epoch = time.duration_since(UNIX_EPOCH).unwrap_or_default();
+    since_epoch.as_secs() as i64
 }

@@ -16,15 +16,18 @@ use crate::links::Links;
 use crate::locks::Locks;
 use crate::net::accept as listener;
 use crate::net::budget::Budget;
-use crate::net::listeners::{Door, Doors};
+use crate::net::listeners::{Listeners, ListenOptions};
+use crate::routes::ListenerKind;
 use crate::net::threads::Threads;
-use crate::routes::context::Site;
+use crate::net::shared::Shared;
 use crate::server::folders::Folders;
-use crate::server::reload::{self as upkeep, Files, Upkeep};
+use crate::server::reload::{self, Files, Reloader};
 use crate::state::State;
 use crate::state::connection;
-use crate::state::lock::{Running, Tenancy};
-use crate::store::{Store, StorePath};
+use crate::state::lock::{Running, StateLock};
+use crate::store::{Store, StoreWriter};
+use crate::net::registry::Registry;
+use crate::routes::{Context, Status};
 use crate::{Builder, Connection, Error, Result};
 
 /// How long the start waits for a crash's leftovers to be swept. On a huge tree, the rest goes on behind.
@@ -38,8 +41,8 @@ pub struct Server {
     root: PathBuf,
     state: State,
     ready_file: Option<PathBuf>,
-    site: Arc<Site>,
-    upkeep: Arc<Mutex<Upkeep>>,
+    shared: Arc<Shared>,
+    reloader: Arc<Mutex<Reloader>>,
     stop: CancellationToken,
     thread: Option<JoinHandle<()>>,
     _scratch: Option<TempDir>,
@@ -83,10 +86,10 @@ impl Server {
 
     /// Reads the configuration file again. After an error, the old configuration stays in force.
     pub fn reload(&self) -> Result<()> {
-        self.upkeep
+        self.reloader
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
-            .reload(&self.site)
+            .reload(&self.shared)
     }
 
     pub(crate) fn launch(settings: Builder) -> Result<Self> {
@@ -95,7 +98,7 @@ impl Server {
             state,
             scratch,
         } = Folders::prepare(&settings)?;
-        let mut tenancy = Tenancy::take(&state)?;
+        let mut state_lock = StateLock::take(&state)?;
         if let Some(stale) = &settings.ready_file {
             durable::remove(stale)?;
         }
@@ -106,22 +109,27 @@ impl Server {
             .transpose()?;
         let files = Files::load(config.unwrap_or_default())?;
         let budget = Budget::of_this_process(files.config.limits.threads)?;
-        let doors = Doors::open(&settings, &files.config)?;
-        let store =
-            Arc::new(Store::open(&root, settings.fsync).map_err(Error::file("open", &root))?);
-        let swept = sweep(Arc::clone(&store))?;
+        let options = ListenOptions {
+            listen: settings.listen.clone(),
+            url: settings.url.clone(),
+            boot_listen: settings.boot_listen.clone(),
+            boot_url: settings.boot_url.clone(),
+        };
+        let listeners = Listeners::open(&options, &files.config)?;
+        let store = StoreWriter::open(&root, settings.fsync).map_err(Error::file("open", &root))?;
+        let swept = sweep(Arc::clone(store.reader()))?;
         state.create_ca(settings.state.is_none())?;
         state.pki().sweep()?;
 
-        let (address, (client_cert, client_key)) = (doors.sockets[0].2, state.pki().admin_paths());
-        let boot_address = doors
+        let (address, (client_cert, client_key)) = (listeners.sockets[0].2, state.pki().admin_paths());
+        let boot_address = listeners
             .sockets
             .iter()
-            .find(|(door, ..)| *door == Door::Boot)
+            .find(|(kind, ..)| *kind == ListenerKind::Boot)
             .map(|(.., address)| *address);
-        let boot_url = doors.boot.as_ref().map(|boot| boot.url.clone());
+        let boot_url = listeners.boot.as_ref().map(|boot| boot.url.clone());
         let connection = Connection {
-            url: doors.public.url.clone(),
+            url: listeners.public.url.clone(),
             boot_url,
             ca: state.pki().ca_path(),
             client_cert,
@@ -129,10 +137,10 @@ impl Server {
         };
         // The public name may not resolve here, or may be served with another CA's certificate.
         let for_commands = Connection {
-            url: doors.local.url.clone(),
+            url: listeners.local.url.clone(),
             ..connection.clone()
         };
-        tenancy.describe(Running {
+        state_lock.describe(Running {
             connection: for_commands,
             fixed_at_start: Some(files.config.fixed_at_start()),
         });
@@ -143,55 +151,57 @@ impl Server {
             .clone()
             .map(|acme| Acme::new(acme, state.folder(), Arc::clone(&proofs)))
             .transpose()?;
-        let mut upkeep = Upkeep::new(
+        let mut reloader = Reloader::new(
             &settings,
-            &doors,
-            tenancy,
+            &listeners,
+            state_lock,
             files,
             acme.as_ref().map(Acme::certificate),
             root.clone(),
         )?;
-        let site = Arc::new(Site {
-            store,
+        let connections = Registry::default();
+        let counted = connections.clone();
+        let context = Arc::new(Context {
+            files: Arc::new(crate::files::Files::new(store, Locks::load(&state)?)),
             state: state.clone(),
-            budget,
-            locks: Locks::load(&state)?,
             links: Links::load(&state)?,
-            boot: doors.boot,
+            boot_url: listeners.boot.map(|boot| boot.url),
             proofs,
             throttle: Default::default(),
-            connections: Default::default(),
-            status: Default::default(),
-            settings: watch::Sender::new(upkeep.settings()?),
+            status: Status::new(move || counted.len()),
         });
-        upkeep.begin(&site)?;
-        site.check_disks();
+        let shared = Arc::new(Shared {
+            context,
+            budget,
+            connections,
+            current: watch::Sender::new(reloader.settings()?),
+        });
+        reloader.begin(&shared)?;
+        shared.context.check_disks();
         let _ = swept.recv_timeout(SWEEP_WAIT);
-        // A crash may have come between a change and the end of its locks.
-        site.locks
-            .release_missing(&site.store, &StorePath::default());
+        shared.context.files.release_orphaned_locks();
 
-        let (stop, upkeep) = (CancellationToken::new(), Arc::new(Mutex::new(upkeep)));
-        let shared = (Arc::clone(&site), Arc::clone(&upkeep));
+        let (stop, reloader) = (CancellationToken::new(), Arc::new(Mutex::new(reloader)));
+        let both = (Arc::clone(&shared), Arc::clone(&reloader));
         let thread = Threads::start(budget, stop.clone(), move |threads, stop| {
-            let (site, upkeep) = shared;
-            for (door, socket, address) in doors.sockets {
-                if door == Door::Public {
+            let (shared, reloader) = both;
+            for (kind, socket, address) in listeners.sockets {
+                if kind == ListenerKind::Public {
                     tracing::info!("serving the public folders at http://{address}");
                 }
                 threads.spawn_here(listener::accept(
                     tokio::net::TcpListener::from_std(socket)?,
-                    door,
-                    Arc::clone(&site),
+                    kind,
+                    Arc::clone(&shared),
                     threads.clone(),
                     stop.clone(),
                 ));
             }
             if let Some(acme) = acme {
-                let site = Arc::clone(&site);
-                tokio::spawn(acme.run(move |outcome| site.status.report("acme", &outcome)));
+                let shared = Arc::clone(&shared);
+                tokio::spawn(acme.run(move |outcome| shared.context.status.report("acme", &outcome)));
             }
-            tokio::spawn(upkeep::run(upkeep, site));
+            tokio::spawn(reload::run(reloader, shared));
             Ok(())
         })?;
         let (ready_file, thread) = (settings.ready_file, Some(thread));
@@ -202,8 +212,8 @@ impl Server {
             root,
             state,
             ready_file,
-            site,
-            upkeep,
+            shared,
+            reloader,
             stop,
             thread,
             _scratch: scratch,

@@ -19,7 +19,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(10);
 const PAUSE: Duration = Duration::from_millis(20);
 
 /// The system lets go of it when the process dies.
-pub(crate) struct Tenancy {
+pub(crate) struct StateLock {
     state: State,
     lock: File,
     running: Option<Running>,
@@ -37,7 +37,7 @@ pub(crate) struct Running {
 /// A command's request that the server act on the state folder now. It is an empty file, which fits on a full disk.
 pub(crate) struct Request(PathBuf);
 
-impl Tenancy {
+impl StateLock {
     pub(crate) fn take(state: &State) -> Result<Self> {
         let lock = open(state)?;
         // `is_occupied` holds the lock for an instant to test it, and must not pass for a server.
@@ -103,7 +103,7 @@ impl Tenancy {
     }
 }
 
-impl Drop for Tenancy {
+impl Drop for StateLock {
     fn drop(&mut self) {
         // Harmless if it stays: without the lock, nobody believes it.
         if self.is_in_place() {

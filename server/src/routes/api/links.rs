@@ -1,245 +1,176 @@
-//! `/.davkeep/links` on the mTLS listener.
+//! `/.davkeep/links`: makes, lists, extends and revokes boot links.
 
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use http::header::{CACHE_CONTROL, ORIGIN};
-use http::{HeaderValue, StatusCode};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use davkeep_api::links::{self as json, LinkRequest, LinkStatus, NewLink, RevokeRequest};
+use davkeep_api::{ignition, routes};
+use http::{Method, StatusCode};
 
-use crate::access::{OwnCertificate, Rights};
-use crate::http::body::LimitedBody;
-use crate::links::table::{Link, hash};
-use crate::routes::boot::LINKS;
-
-use crate::http::reply::{self, JSON, Refusal, Request, Response};
-use crate::routes::context::{Settings, Site};
+use super::call::ApiCall;
+use crate::access::token;
+use crate::http::{Refusal, Response, reply};
+use crate::links::Link;
 use crate::store::StorePath;
-use davkeep_api::ignition;
 
 const DEFAULT_TTL: Duration = Duration::from_secs(3600);
+const EXAMPLE: &str = r#"{"path": "/a.ign", "ttl": "1h", "uses": 1}"#;
 
-/// The body of a POST, or of a PATCH, which reads only `ttl`.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Wish {
-    #[serde(default)]
-    path: String,
-    ttl: Option<String>,
-    uses: Option<u32>,
-    #[serde(default)]
-    in_url: bool,
-}
-
-pub(crate) struct Api {
-    pub(crate) site: Arc<Site>,
-    pub(crate) settings: Arc<Settings>,
-    pub(crate) rights: Arc<Rights>,
-    pub(crate) certificate: Option<OwnCertificate>,
-}
-
-impl Api {
-    pub(crate) async fn handle(self, request: Request) -> Result<Response, Refusal> {
-        let ((head, body), limits) = (request.into_parts(), &self.settings.config.limits);
-        // A page on any site can make a browser POST with its client certificate.
-        if head.headers.contains_key(ORIGIN) {
-            return Err(Refusal::forbidden(
-                "links cannot be managed from a web page",
-            ));
-        }
-        let body = LimitedBody::xml(body, limits)?.collect().await?;
-        let store = Arc::clone(&self.site.store);
-        let work = move |_: &_| {
-            let wish = || {
-                serde_json::from_slice::<Wish>(&body).map_err(|error| {
-                    Refusal::bad_request(format!(
-                        r#"the body must be JSON such as {{"path": "/a.ign", "ttl": "1h", "uses": 1}}: {error}"#
-                    ))
-                })
-            };
-            match (
-                head.method.as_str(),
-                head.uri.path()[LINKS.len()..].trim_start_matches('/'),
-            ) {
-                ("POST", "") => self
-                    .create(wish()?)
-                    .map(|created| answer(StatusCode::CREATED, &created)),
-                ("GET", "") => Ok(answer(StatusCode::OK, &self.list())),
-                (_, "") => Err(Refusal::method_not_allowed(
-                    "links are made with POST and listed with GET",
-                    "GET, POST",
-                )),
-                ("GET", id) => Ok(answer(StatusCode::OK, &self.describe(&self.own(id)?))),
-                ("PATCH", id) => Ok(answer(
-                    StatusCode::OK,
-                    &self.describe(&self.extend(id, &wish()?)?),
-                )),
-                ("DELETE", id) => {
-                    self.revoke(id, &serde_json::from_slice(&body).unwrap_or_default())
-                }
-                _ => Err(Refusal::method_not_allowed(
-                    "a link is read, extended or revoked",
-                    "GET, PATCH, DELETE",
-                )),
-            }
+pub(super) fn handle(call: &ApiCall) -> Result<Response, Refusal> {
+    if call.id.is_empty() {
+        return match call.method {
+            Method::POST => Ok(reply::json(StatusCode::CREATED, &create(call)?)),
+            Method::GET => Ok(reply::json(StatusCode::OK, &list(call))),
+            _ => Err(Refusal::method_not_allowed(
+                "links are made with POST and listed with GET",
+                "GET, POST",
+            )),
         };
-        store.run(work).await
     }
-
-    fn create(&self, wish: Wish) -> Result<Value, Refusal> {
-        let path = self
-            .settings
-            .parse_path(&StorePath::from_text(&wish.path)?.to_string())?;
-        self.rights.require_write(&path)?;
-        let boot = self.site.boot.as_ref().ok_or_else(|| {
-            Refusal::new(
-                StatusCode::CONFLICT,
-                "this server has no boot listener; start it with --boot-listen",
-            )
-        })?;
-        if self
-            .site
-            .store
-            .entry(&path)?
-            .is_some_and(|entry| entry.is_folder)
-        {
-            return Err(Refusal::bad_request(
-                "a link names one file, and that path is a folder",
-            ));
+    let link = match call.method {
+        Method::GET => find(call)?,
+        Method::PATCH => extend(call)?,
+        Method::DELETE => return revoke(call),
+        _ => {
+            let reason = "a link is read, extended or revoked";
+            return Err(Refusal::method_not_allowed(reason, "GET, PATCH, DELETE"));
         }
-        let uses_left = Some(wish.uses.unwrap_or(1))
-            .filter(|uses| *uses > 0)
-            .ok_or_else(|| Refusal::bad_request("uses must be 1 or more"))?;
-        let (token, created) = (hex::encode(rand::random::<[u8; 32]>()), SystemTime::now());
-        let link = Link {
-            id: hex::encode(rand::random::<[u8; 12]>()),
-            path,
-            creator: self.rights.caller.clone(),
-            certificate: self.certificate.clone(),
-            token_sha256: hash(token.as_bytes()),
-            uses_left,
-            created,
-            expires: created + self.ttl(&wish)?,
-        };
-        self.site
-            .links
-            .add(link.clone(), self.settings.config.limits.links_per_caller)?;
-        tracing::info!({ link = %link.id, path = link.path.to_text(), creator = %link.creator }, "link made");
+    };
+    Ok(reply::json(StatusCode::OK, &describe(call, &link)))
+}
 
-        let url = format!(
-            "{}{LINKS}/{}{}",
-            boot.url,
-            link.id,
-            if wish.in_url {
-                format!("?token={token}")
-            } else {
-                String::new()
-            }
-        );
-        let mut created = self.describe(&link);
-        created["pointer"] = ignition::pointer(
-            &url,
-            (!wish.in_url).then_some(&token),
-            self.settings.pointer_ca(&boot.host).as_deref(),
-        )
-        .into();
-        (created["url"], created["token"]) = (url.into(), token.into());
-        Ok(created)
+fn create(call: &ApiCall) -> Result<NewLink, Refusal> {
+    let request: LinkRequest = call.json(EXAMPLE)?;
+    let url_path = StorePath::from_text(&request.path)?.to_string();
+    let path = call.settings.parse_path(&url_path)?;
+    call.rights.require_write(&path)?;
+    let Some(boot_url) = &call.context.boot_url else {
+        let reason = "this server has no boot listener; start it with --boot-listen";
+        return Err(Refusal::new(StatusCode::CONFLICT, reason));
+    };
+    let entry = call.context.files.store().entry(&path)?;
+    if entry.is_some_and(|entry| entry.is_folder) {
+        let reason = "a link names one file, and that path is a folder";
+        return Err(Refusal::bad_request(reason));
+    }
+    let uses_left = request.uses.unwrap_or(1);
+    if uses_left == 0 {
+        return Err(Refusal::bad_request("uses must be 1 or more"));
     }
 
-    fn list(&self) -> Value {
-        let mut links = self.site.links.all();
-        links.sort_by_key(|link| link.created);
-        links
-            .iter()
-            .filter(|link| self.manages(link))
-            .map(|link| self.describe(link))
-            .collect()
-    }
+    let token = token::generate();
+    let created = SystemTime::now();
+    let link = Link {
+        id: hex::encode(rand::random::<[u8; 12]>()),
+        path,
+        creator: call.rights.caller.clone(),
+        certificate: call.certificate.clone(),
+        token_sha256: token::hash(&token),
+        uses_left,
+        created,
+        expires: created + ttl(call, &request)?,
+    };
+    let limit = call.settings.config.limits.links_per_caller;
+    call.context.links.add(link.clone(), limit)?;
+    tracing::info!(
+        { link = %link.id, path = link.path.to_text(), creator = %link.creator },
+        "link made"
+    );
 
-    /// Counts the `ttl` from now, but never past the operator's cap on a link's whole life.
-    fn extend(&self, id: &str, wish: &Wish) -> Result<Link, Refusal> {
-        let (expires, cap) = (
-            SystemTime::now() + self.ttl(wish)?,
-            self.settings.config.boot.max_link_ttl,
-        );
-        self.rights.require_write(&self.own(id)?.path)?;
-        self.site.links.change(id, |link| {
-            link.expires = cap.map_or(expires, |cap| expires.min(link.created + cap));
-            Ok(())
-        })
+    let mut url = url(boot_url, &link);
+    let mut header_token = Some(token.as_str());
+    if request.in_url {
+        url += &format!("?token={token}");
+        header_token = None;
     }
+    let pointer = ignition::pointer(&url, header_token, call.settings.pointer_ca.as_deref());
+    let link = json::Link {
+        url: Some(url),
+        ..describe(call, &link)
+    };
+    Ok(NewLink {
+        link,
+        token,
+        pointer,
+    })
+}
 
-    /// Whoever shows the token may revoke the link, since they could also use it up.
-    fn revoke(&self, id: &str, body: &Value) -> Result<Response, Refusal> {
-        let shown = body["token"].as_str().map(|token| hash(token.as_bytes()));
-        let held = self
-            .site
-            .links
-            .get(id)
-            .filter(|link| Some(&link.token_sha256) == shown.as_ref());
-        self.site
-            .links
-            .remove(&held.map_or_else(|| self.own(id), Ok)?.id)?;
-        tracing::info!({ link = %id, by = %self.rights.caller }, "link revoked");
-        Ok(reply::empty(StatusCode::NO_CONTENT))
+fn list(call: &ApiCall) -> Vec<json::Link> {
+    let mut links = call.context.links.all();
+    links.retain(|link| may_manage(call, link));
+    links.sort_by_key(|link| link.created);
+    links.iter().map(|link| describe(call, link)).collect()
+}
+
+/// The new `ttl` counts from now. The link's whole life stays within `max_link_ttl`.
+fn extend(call: &ApiCall) -> Result<Link, Refusal> {
+    let mut expires = SystemTime::now() + ttl(call, &call.json(EXAMPLE)?)?;
+    let link = find(call)?;
+    call.rights.require_write(&link.path)?;
+    if let Some(longest) = call.settings.config.boot.max_link_ttl {
+        expires = expires.min(link.created + longest);
     }
+    Ok(call.context.links.set_expiry(&link.id, expires)?)
+}
 
-    /// Someone else's link is as good as none.
-    fn own(&self, id: &str) -> Result<Link, Refusal> {
-        self.site
-            .links
-            .get(id)
-            .filter(|link| self.manages(link))
-            .ok_or_else(Refusal::not_found)
+/// Whoever has the token may revoke the link, because they could also use it up.
+fn revoke(call: &ApiCall) -> Result<Response, Refusal> {
+    let request: RevokeRequest = serde_json::from_slice(&call.body).unwrap_or_default();
+    let link = call.context.links.get(&call.id);
+    let link = link.ok_or_else(Refusal::not_found)?;
+    let has_token = request.token.is_some_and(|token| link.has_token(&token));
+    if !has_token && !may_manage(call, &link) {
+        return Err(Refusal::not_found());
     }
+    call.context.links.remove(&link.id)?;
+    tracing::info!({ link = %link.id, by = %call.rights.caller }, "link revoked");
+    Ok(reply::empty(StatusCode::NO_CONTENT))
+}
 
-    fn manages(&self, link: &Link) -> bool {
-        link.creator == self.rights.caller || self.rights.caller.is_admin()
-    }
-
-    fn ttl(&self, wish: &Wish) -> Result<Duration, Refusal> {
-        let cap = self
-            .settings
-            .config
-            .boot
-            .max_link_ttl
-            .unwrap_or(Duration::MAX);
-        match wish
-            .ttl
-            .as_deref()
-            .map(davkeep_api::duration)
-            .transpose()
-            .map_err(Refusal::bad_request)?
-        {
-            Some(ttl) if ttl > cap => Err(Refusal::bad_request(format!(
-                "a link may live at most {} here",
-                humantime::format_duration(cap)
-            ))),
-            ttl => Ok(ttl.unwrap_or(DEFAULT_TTL.min(cap))),
-        }
-    }
-
-    fn describe(&self, link: &Link) -> Value {
-        let reason = link.why_dead(&self.settings);
-        json!({
-            "id": link.id,
-            "url": self.site.boot.as_ref().map(|boot| format!("{}{LINKS}/{}", boot.url, link.id)),
-            "path": format!("/{}", String::from_utf8_lossy(link.path.as_bytes())),
-            "creator": link.creator.to_string(),
-            "uses": link.uses_left,
-            "status": if reason.is_some() { "dead" } else { "live" },
-            "reason": reason,
-            "expires": humantime::format_rfc3339_seconds(link.expires).to_string(),
-        })
+/// Someone else's link is reported as missing.
+fn find(call: &ApiCall) -> Result<Link, Refusal> {
+    match call.context.links.get(&call.id) {
+        Some(link) if may_manage(call, &link) => Ok(link),
+        _ => Err(Refusal::not_found()),
     }
 }
 
-fn answer(status: StatusCode, body: &Value) -> Response {
-    let mut response = reply::whole(status, JSON, format!("{body}\n"));
-    response
-        .headers_mut()
-        .insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
-    response
+fn may_manage(call: &ApiCall, link: &Link) -> bool {
+    link.creator == call.rights.caller || call.rights.caller.is_admin()
+}
+
+fn ttl(call: &ApiCall, request: &LinkRequest) -> Result<Duration, Refusal> {
+    let longest = call.settings.config.boot.max_link_ttl;
+    let longest = longest.unwrap_or(Duration::MAX);
+    let Some(text) = &request.ttl else {
+        return Ok(DEFAULT_TTL.min(longest));
+    };
+    let ttl = davkeep_api::duration(text).map_err(Refusal::bad_request)?;
+    if ttl > longest {
+        let longest = humantime::format_duration(longest);
+        let reason = format!("a link may live at most {longest} here");
+        return Err(Refusal::bad_request(reason));
+    }
+    Ok(ttl)
+}
+
+fn describe(call: &ApiCall, link: &Link) -> json::Link {
+    let reason = link.why_dead(&call.settings.policy);
+    let boot_url = call.context.boot_url.as_ref();
+    json::Link {
+        id: link.id.clone(),
+        url: boot_url.map(|boot_url| url(boot_url, link)),
+        path: format!("/{}", String::from_utf8_lossy(link.path.as_bytes())),
+        creator: link.creator.to_string(),
+        uses: link.uses_left,
+        status: match reason {
+            Some(_) => LinkStatus::Dead,
+            None => LinkStatus::Live,
+        },
+        reason: reason.map(str::to_owned),
+        expires: humantime::format_rfc3339_seconds(link.expires).to_string(),
+    }
+}
+
+fn url(boot_url: &str, link: &Link) -> String {
+    format!("{boot_url}{}", routes::member(routes::LINKS, &link.id))
 }

@@ -1,1 +1,8 @@
-pub(crate) mod links;
+//! `/.davkeep/` on the mTLS listener.
+
+mod call;
+mod dispatch;
+mod health;
+mod links;
+
+pub(super) use dispatch::handle;

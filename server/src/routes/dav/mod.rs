@@ -1,15 +1,18 @@
-pub(crate) mod adapter;
-pub(crate) mod dispatch;
-pub(crate) mod handler;
-pub(crate) mod if_header;
-pub(crate) mod index;
-pub(crate) mod lockinfo;
-pub(crate) mod propfind;
-pub(crate) mod proppatch;
-pub(crate) mod put;
-pub(crate) mod request;
-pub(crate) mod transfer;
-pub(crate) mod xml;
-pub(crate) use dispatch::handle;
-use dispatch::{FILE_METHODS, FOLDER_METHODS};
-use request::{Call, Depth};
+//! WebDAV, classes 1 and 2.
+
+mod adapter;
+mod delegated;
+mod dispatch;
+mod folder_page;
+mod get;
+mod if_header;
+mod live_properties;
+mod lock_xml;
+mod propfind;
+mod proppatch;
+mod put;
+mod request;
+mod transfer;
+mod xml;
+
+pub(super) use dispatch::handle;

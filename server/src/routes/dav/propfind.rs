@@ -1,6 +1,6 @@
 //! PROPFIND. The answer is written a slice at a time, so a long listing takes little memory.
 
-use std::fmt::Write;
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 
@@ -8,112 +8,106 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::StatusCode;
 
+use super::live_properties::{self, LiveProperties, is_live};
+use super::request::DavRequest;
 use super::xml::{self, DAV, Name};
-use super::{Call, Depth};
-use crate::http::download::media_type;
-use crate::http::reply::{self, Body, Refusal, Response, XML};
+use crate::files::Depth;
+use crate::http::reply::{self, XML};
+use crate::http::{Body, Refusal, RequestBody, Response};
+use crate::routes::context::blocking;
 use crate::store::{Entry, Property, Sidecars, StorePath};
 
-const SLICE: usize = 256 << 10;
-/// The properties that the server computes, and nobody can set.
-const LIVE: [&str; 7] = [
-    "resourcetype",
-    "getcontentlength",
-    "getcontenttype",
-    "getetag",
-    "getlastmodified",
-    "lockdiscovery",
-    "supportedlock",
-];
-const SUPPORTED_LOCKS: &str = "<D:lockentry><D:lockscope><D:exclusive/></D:lockscope><D:locktype><D:write/></D:locktype></D:lockentry>\
-    <D:lockentry><D:lockscope><D:shared/></D:lockscope><D:locktype><D:write/></D:locktype></D:lockentry>";
+const SLICE_SIZE: usize = 256 << 10;
+const INFINITE_DEPTH: &str = "<D:error xmlns:D=\"DAV:\"><D:propfind-finite-depth/>\
+    <!-- Send Depth: 0 or Depth: 1. --></D:error>\n";
 
+/// Which properties the client asks for.
 enum Query {
     All,
-    Names,
-    Some(Vec<Name>),
+    OnlyNames,
+    Listed(BTreeSet<Name>),
 }
 
 /// The properties of one resource, as XML, by the status that they get.
 #[derive(Default)]
-struct Described {
+struct Propstats {
     found: String,
     missing: String,
     unreadable: String,
 }
 
-struct Writer {
-    call: Arc<Call>,
+/// The part of the answer that is still to be written.
+struct Listing {
+    request: Arc<DavRequest>,
     query: Query,
     /// Where the members' dead properties are, if they have any that are asked for.
     sidecars: io::Result<Option<Sidecars>>,
     resources: std::vec::IntoIter<(StorePath, Entry)>,
 }
 
-pub(crate) async fn propfind(call: Arc<Call>, body: String) -> Result<Response, Refusal> {
-    let shared = Arc::clone(&call);
-    let first = call.on_disk(move |call| {
-        let (query, depth) = (Query::parse(&body, call.limits().xml_depth)?, call.depth()?);
-        let entry = call.visible_entry()?;
-        call.check_change(Some(&entry), &[])?;
-        let mut resources = vec![(call.path.clone(), entry)];
-        let mut sidecars = Ok(None);
-        match depth {
-            Depth::Infinity if entry.is_folder => return Ok(None),
-            Depth::One if entry.is_folder => {
-                resources.extend(call.visible_members()?);
-                if query.wants_dead() {
-                    sidecars = call.site.store.sidecars(&call.path);
-                }
-            }
-            _ => {}
+pub(super) async fn propfind(
+    request: Arc<DavRequest>,
+    body: RequestBody,
+) -> Result<Response, Refusal> {
+    let body = request.read_xml(body).await?;
+    blocking(move || respond(request, &body)).await
+}
+
+/// Writes the first slice. Blocks.
+fn respond(request: Arc<DavRequest>, body: &str) -> Result<Response, Refusal> {
+    let query = Query::parse(body, request.limits().xml_depth)?;
+    let depth = request.depth()?;
+    let entry = request.visible_entry()?;
+    let files = request.files();
+    files.check_preconditions(&*request.file_request()?, Some(&entry))?;
+    if entry.is_folder && depth == Depth::Infinity {
+        let body = [xml::PROLOGUE, INFINITE_DEPTH].concat();
+        return Ok(reply::whole(StatusCode::FORBIDDEN, XML, body));
+    }
+
+    let mut resources = vec![(request.path.clone(), entry)];
+    let mut sidecars = Ok(None);
+    if entry.is_folder && depth == Depth::One {
+        resources.extend(request.visible_members()?);
+        if query.wants_dead_properties() {
+            sidecars = files.store().sidecars(&request.path);
         }
-        let writer = Writer {
-            call: shared,
-            query,
-            sidecars,
-            resources: resources.into_iter(),
-        };
-        Ok(Some(
-            writer.slice([xml::PROLOGUE, xml::MULTISTATUS].concat()),
-        ))
-    });
-    let Some((first, rest)) = first.await? else {
-        let error = "<D:error xmlns:D=\"DAV:\"><D:propfind-finite-depth/><!-- Send Depth: 0 or Depth: 1. --></D:error>\n";
-        return Ok(reply::whole(
-            StatusCode::FORBIDDEN,
-            XML,
-            [xml::PROLOGUE, error].concat(),
-        ));
+    }
+    let listing = Listing {
+        request,
+        query,
+        sidecars,
+        resources: resources.into_iter(),
     };
+    let (first, rest) = listing.write_slice([xml::PROLOGUE, xml::MULTISTATUS].concat());
     let mut response = reply::whole(StatusCode::MULTI_STATUS, XML, first.clone());
     if rest.is_some() {
-        let rest = stream::try_unfold(rest, async |writer: Option<Writer>| match writer {
-            Some(writer) => {
-                let slice = move || writer.slice(String::with_capacity(SLICE + SLICE / 8));
-                Ok(Some(tokio::task::spawn_blocking(slice).await?))
-            }
-            None => Ok(None),
-        });
+        let rest = stream::try_unfold(rest, next_slice);
         *response.body_mut() = Body::streamed(stream::iter([Ok(first)]).chain(rest));
     }
     Ok(response)
 }
 
+async fn next_slice(listing: Option<Listing>) -> io::Result<Option<(Bytes, Option<Listing>)>> {
+    let Some(listing) = listing else {
+        return Ok(None);
+    };
+    let write = move || listing.write_slice(String::with_capacity(SLICE_SIZE + SLICE_SIZE / 8));
+    Ok(Some(tokio::task::spawn_blocking(write).await?))
+}
+
 impl Query {
-    fn parse(body: &str, deepest: usize) -> Result<Self, Refusal> {
+    fn parse(body: &str, depth_limit: usize) -> Result<Self, Refusal> {
         if body.trim_ascii().is_empty() {
             return Ok(Self::All);
         }
-        let document = xml::parse(body, "propfind", deepest)?;
-        match ["allprop", "propname", "prop"].map(|name| xml::child(document.root_element(), name))
-        {
-            [Some(_), None, None] => Ok(Self::All),
-            [None, Some(_), None] => Ok(Self::Names),
-            [None, None, Some(prop)] => {
-                let names: std::collections::BTreeSet<Name> =
-                    xml::elements(prop).map(Name::of).collect();
-                Ok(Self::Some(names.into_iter().collect()))
+        let document = xml::parse(body, "propfind", depth_limit)?;
+        let child = |name: &str| xml::child(document.root_element(), name);
+        match (child("allprop"), child("propname"), child("prop")) {
+            (Some(_), None, None) => Ok(Self::All),
+            (None, Some(_), None) => Ok(Self::OnlyNames),
+            (None, None, Some(prop)) => {
+                Ok(Self::Listed(xml::elements(prop).map(Name::of).collect()))
             }
             _ => Err(Refusal::bad_request(
                 "a propfind holds exactly one of allprop, propname and prop",
@@ -121,151 +115,111 @@ impl Query {
         }
     }
 
-    fn wants_dead(&self) -> bool {
-        !matches!(self, Self::Some(names) if names.iter().all(is_live))
+    fn wants_dead_properties(&self) -> bool {
+        match self {
+            Self::All | Self::OnlyNames => true,
+            Self::Listed(names) => !names.iter().all(is_live),
+        }
     }
 }
 
-impl Writer {
-    /// The next part of the answer, and the writer again if more is to come.
-    fn slice(mut self, mut out: String) -> (Bytes, Option<Self>) {
-        let mut described = Described::default();
-        while out.len() < SLICE {
+impl Listing {
+    /// Returns the next part of the answer, and the listing again if more is to come.
+    fn write_slice(mut self, mut out: String) -> (Bytes, Option<Self>) {
+        let mut propstats = Propstats::default();
+        while out.len() < SLICE_SIZE {
             let Some((path, entry)) = self.resources.next() else {
-                return ((out + xml::END).into(), None);
+                out.push_str(xml::END);
+                return (out.into(), None);
             };
-            self.describe(&path, &entry, &mut described);
-            let Described {
-                found,
-                missing,
-                unreadable,
-            } = &mut described;
-            // A response must hold a propstat, even to an empty request.
-            if found.is_empty() && missing.is_empty() && unreadable.is_empty() {
-                found.push(' ');
-            }
-            out.extend([
-                "<D:response><D:href>",
-                &path.href(entry.is_folder),
-                "</D:href>",
-            ]);
-            for (status, properties) in [
-                ("200 OK", found),
-                ("404 Not Found", missing),
-                ("500 Internal Server Error", unreadable),
-            ] {
-                xml::propstat(&mut out, status, properties);
-                properties.clear();
-            }
+            self.describe(&path, &entry, &mut propstats);
+            let href = path.href(entry.is_folder);
+            out.extend(["<D:response><D:href>", &href, "</D:href>"]);
+            propstats.drain_into(&mut out);
             out.push_str("</D:response>\n");
         }
         (out.into(), Some(self))
     }
 
-    /// `None` if they cannot be read, which is logged.
-    fn dead(&self, path: &StorePath, entry: &Entry) -> Option<Vec<Property>> {
-        let read = match &self.sidecars {
-            _ if *path == self.call.path => self.call.site.store.properties(path, entry),
-            Ok(Some(sidecars)) => sidecars.properties(path.name(), entry),
-            Ok(None) => Ok(Vec::new()),
-            Err(error) => Err(error.kind().into()),
+    fn describe(&self, path: &StorePath, entry: &Entry, out: &mut Propstats) {
+        let live = LiveProperties {
+            files: self.request.files(),
+            path,
+            entry,
+            is_readable: self.request.rights.may_read(path),
         };
-        read.inspect_err(|error| tracing::error!("cannot read the properties of {path}: {error}"))
-            .ok()
-    }
-
-    fn describe(&self, path: &StorePath, entry: &Entry, described: &mut Described) {
-        let Described {
-            found,
-            missing,
-            unreadable,
-        } = described;
-        // Of a folder that is only on the way, the caller learns that it is a folder.
-        let is_readable = self.call.rights.may_read(path);
-        let dead = if is_readable && self.query.wants_dead() {
-            self.dead(path, entry)
-        } else {
-            Some(Vec::new())
-        };
-        let is_damaged = dead.is_none();
-        let dead = dead.unwrap_or_default();
-        if is_damaged && !matches!(self.query, Query::Some(_)) {
-            // Their names are unknown.
-            unreadable.push(' ');
+        let mut dead = Vec::new();
+        let mut is_damaged = false;
+        if live.is_readable && self.query.wants_dead_properties() {
+            match self.dead_properties(path, entry) {
+                Ok(properties) => dead = properties,
+                Err(error) => {
+                    tracing::error!("cannot read the properties of {path}: {error}");
+                    is_damaged = true;
+                }
+            }
         }
-        let live = |name: &str, out: &mut String| {
-            (is_readable || name == "resourcetype") && self.live(name, path, entry, out)
-        };
+
+        let live_names = live_properties::NAMES.into_iter();
+        let live_names = live_names.filter(|name| live.has(name));
         match &self.query {
             Query::All => {
-                LIVE.iter().for_each(|name| _ = live(name, found));
-                found.extend(dead.iter().map(|property| property.xml.as_str()));
+                live_names.for_each(|name| live.write(name, &mut out.found));
+                let values = dead.iter().map(|property| property.xml.as_str());
+                out.found.extend(values);
             }
-            Query::Names => {
-                found.extend(
-                    LIVE.iter()
-                        .filter(|name| live(name, &mut String::new()))
-                        .map(|name| format!("<D:{name}/>")),
-                );
-                found.extend(dead.into_iter().map(|it| {
-                    Name {
-                        namespace: it.namespace,
-                        local: it.name,
-                    }
-                    .empty_element()
-                }));
+            Query::OnlyNames => {
+                out.found
+                    .extend(live_names.map(|name| format!("<D:{name}/>")));
+                let names = dead.into_iter().map(Name::from);
+                out.found.extend(names.map(|name| name.empty_element()));
             }
-            Query::Some(names) => {
-                for name in names
-                    .iter()
-                    .filter(|name| name.namespace != DAV || !live(&name.local, found))
-                    .collect::<Vec<_>>()
-                {
-                    match dead.iter().find(|property| name.is(property)) {
-                        Some(property) => found.push_str(&property.xml),
-                        None if is_damaged && !is_live(name) => {
-                            unreadable.push_str(&name.empty_element())
-                        }
-                        None => missing.push_str(&name.empty_element()),
+            Query::Listed(names) => {
+                for name in names {
+                    if name.namespace == DAV && live.has(&name.local) {
+                        live.write(&name.local, &mut out.found);
+                    } else if let Some(property) = dead.iter().find(|dead| name.is(dead)) {
+                        out.found.push_str(&property.xml);
+                    } else if is_damaged && !is_live(name) {
+                        out.unreadable.push_str(&name.empty_element());
+                    } else {
+                        out.missing.push_str(&name.empty_element());
                     }
                 }
             }
         }
+        // The names of the unreadable properties are unknown, so their propstat is blank.
+        if is_damaged && !matches!(self.query, Query::Listed(_)) {
+            out.unreadable.push(' ');
+        }
     }
 
-    /// Appends a live property, if the resource has one of that name.
-    fn live(&self, name: &str, path: &StorePath, entry: &Entry, out: &mut String) -> bool {
-        let start = out.len();
-        out.extend(["<D:", name, ">"]);
-        match name {
-            "resourcetype" => out.push_str(if entry.is_folder {
-                "<D:collection/>"
-            } else {
-                ""
-            }),
-            "getcontentlength" if !entry.is_folder => _ = write!(out, "{}", entry.len),
-            "getcontenttype" if !entry.is_folder => out.push_str(media_type(path)),
-            "getetag" => out.push_str(&entry.etag()),
-            "getlastmodified" => _ = write!(out, "{}", httpdate::HttpDate::from(entry.modified)),
-            "lockdiscovery" => out.extend(
-                self.call
-                    .site
-                    .locks
-                    .covering(path)
-                    .iter()
-                    .map(|lock| lock.xml()),
-            ),
-            "supportedlock" => out.push_str(SUPPORTED_LOCKS),
-            _ => {
-                out.truncate(start);
-                return false;
-            }
+    fn dead_properties(&self, path: &StorePath, entry: &Entry) -> io::Result<Vec<Property>> {
+        if *path == self.request.path {
+            return self.request.files().store().properties(path, entry);
         }
-        out.extend(["</D:", name, ">"]);
-        true
+        match &self.sidecars {
+            Ok(Some(sidecars)) => sidecars.properties(path.name(), entry),
+            Ok(None) => Ok(Vec::new()),
+            Err(error) => Err(error.kind().into()),
+        }
     }
 }
 
-pub(crate) fn is_live(name: &Name) -> bool {
-    name.namespace == DAV && LIVE.contains(&&*name.local)
+impl Propstats {
+    /// Keeps its memory for the next resource.
+    fn drain_into(&mut self, out: &mut String) {
+        // A response must hold a propstat, even for a request that names no property.
+        if self.found.is_empty() && self.missing.is_empty() && self.unreadable.is_empty() {
+            self.found.push(' ');
+        }
+        for (status, properties) in [
+            ("200 OK", &mut self.found),
+            ("404 Not Found", &mut self.missing),
+            ("500 Internal Server Error", &mut self.unreadable),
+        ] {
+            xml::propstat(out, status, properties);
+            properties.clear();
+        }
+    }
 }

@@ -1,89 +1,117 @@
-//! PROPPATCH: all of its changes are made, or none.
+//! PROPPATCH: all of its edits are made, or none.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use http::StatusCode;
+use roxmltree::Node;
 
-use super::Call;
-use super::propfind::is_live;
+use super::live_properties::is_live;
+use super::request::DavRequest;
 use super::xml::{self, DAV, Name};
-use crate::http::reply::{self, Refusal, Response, XML};
-use crate::locks::manager::Reach;
+use crate::config::Limits;
+use crate::files::{Change, FileError, PropertyEdit};
+use crate::http::reply::{self, XML};
+use crate::http::{Refusal, RequestBody, Response};
 use crate::store::Property;
 
-pub(crate) fn proppatch(call: &Call, body: &str) -> Result<Response, Refusal> {
-    let (store, limits) = (&call.site.store, call.limits());
-    let document = xml::parse(body, "propertyupdate", limits.xml_depth)?;
-    let entry = call.visible_entry()?;
-    call.check_change(Some(&entry), &[(&call.path, Reach::Itself)])?;
+const NO_ROOM: &str = "507 Insufficient Storage";
 
-    let (mut properties, mut named, mut written) =
-        (store.properties(&call.path, &entry)?, BTreeSet::new(), 0);
-    for instruction in xml::elements(document.root_element()) {
-        let sets = instruction.has_tag_name((DAV, "set"));
-        let prop = xml::child(instruction, "prop")
-            .filter(|_| sets || instruction.has_tag_name((DAV, "remove")));
-        for element in prop.into_iter().flat_map(xml::elements) {
-            let name = Name::of(element);
-            properties.retain(|property| !name.is(property));
-            // Each copy takes its namespaces along, so a small body can make large properties.
-            if sets && written <= limits.property_size.0 {
-                let xml = xml::detach(element);
-                written += xml.len() as u64;
-                properties.push(Property {
-                    namespace: name.namespace.clone(),
-                    name: name.local.clone(),
-                    xml,
-                });
-            }
-            named.insert(name);
+/// The body of the request.
+#[derive(Default)]
+struct Update {
+    edits: Vec<PropertyEdit>,
+    /// Every property that it sets or removes.
+    names: BTreeSet<Name>,
+    /// The size of all the values that it sets.
+    size: u64,
+}
+
+pub(super) async fn proppatch(
+    request: Arc<DavRequest>,
+    body: RequestBody,
+) -> Result<Response, Refusal> {
+    let body = request.read_xml(body).await?;
+    let file_request = request.file_request()?;
+    let to_check = Arc::clone(&file_request);
+    // An update that cannot be made gets the same checks as any other, so they are made first.
+    let prepare = move |request: &DavRequest| {
+        let update = Update::parse(&body, request.limits())?;
+        let no_edits = Change::EditProperties(Vec::new());
+        Ok((update, request.files().check(&to_check, &no_edits)?))
+    };
+    let (update, found) = request.blocking(prepare).await?;
+    if update.names.is_empty() {
+        let reason = "the propertyupdate sets and removes nothing";
+        return Err(Refusal::bad_request(reason));
+    }
+
+    let (protected, others): (Vec<Name>, Vec<Name>) = update.names.into_iter().partition(is_live);
+    let status = if !protected.is_empty() {
+        "424 Failed Dependency"
+    } else if update.size > request.limits().property_size.0 {
+        NO_ROOM
+    } else {
+        let change = Change::EditProperties(update.edits);
+        match request.files().change(file_request, change).await {
+            Ok(_) => "200 OK",
+            Err(FileError::TooManyProperties) => NO_ROOM,
+            Err(error) => return Err(error.into()),
         }
-    }
-    if named.is_empty() {
-        return Err(Refusal::bad_request(
-            "the propertyupdate sets and removes nothing",
-        ));
-    }
-
-    let size = written.max(
-        properties
-            .iter()
-            .map(|property| property.xml.len() as u64)
-            .sum(),
-    );
-    let is_too_much = written > 0
-        && (properties.len() > limits.properties_per_resource || size > limits.property_size.0);
-    let (protected, others): (Vec<&Name>, Vec<&Name>) =
-        named.iter().partition(|name| is_live(name));
-    let status = match (protected.is_empty(), is_too_much) {
-        (false, _) => "424 Failed Dependency",
-        (true, true) => "507 Insufficient Storage",
-        (true, false) => store
-            .set_properties(&call.path, properties)
-            .map(|()| "200 OK")?,
     };
 
-    let mut out = [
-        xml::PROLOGUE,
-        xml::MULTISTATUS,
-        "<D:response><D:href>",
-        &call.path.href(entry.is_folder),
-        "</D:href>",
-    ]
-    .concat();
+    let href = request.path.href(found.is_folder());
+    let mut out = [xml::PROLOGUE, xml::MULTISTATUS].concat();
+    out.extend(["<D:response><D:href>", &href, "</D:href>"]);
     for (status, names) in [("403 Forbidden", protected), (status, others)] {
-        xml::propstat(
-            &mut out,
-            status,
-            &names
-                .into_iter()
-                .map(Name::empty_element)
-                .collect::<String>(),
-        );
+        let elements: String = names.iter().map(Name::empty_element).collect();
+        xml::propstat(&mut out, status, &elements);
     }
-    Ok(reply::whole(
-        StatusCode::MULTI_STATUS,
-        XML,
-        out + "</D:response>\n" + xml::END,
-    ))
+    out.extend(["</D:response>\n", xml::END]);
+    Ok(reply::whole(StatusCode::MULTI_STATUS, XML, out))
+}
+
+impl Update {
+    fn parse(body: &str, limits: &Limits) -> Result<Self, Refusal> {
+        let document = xml::parse(body, "propertyupdate", limits.xml_depth)?;
+        let mut update = Self::default();
+        for instruction in xml::elements(document.root_element()) {
+            let Some(prop) = xml::child(instruction, "prop") else {
+                continue;
+            };
+            for element in xml::elements(prop) {
+                if instruction.has_tag_name((DAV, "set")) {
+                    update.set(element, limits);
+                } else if instruction.has_tag_name((DAV, "remove")) {
+                    update.remove(element);
+                }
+            }
+        }
+        Ok(update)
+    }
+
+    fn set(&mut self, element: Node, limits: &Limits) {
+        let name = Name::of(element);
+        // Each value gets a copy of its namespaces, so a small body can make large properties.
+        // Past the limit the update is refused anyway, and no more copies are made.
+        if self.size <= limits.property_size.0 {
+            let xml = xml::detach(element);
+            self.size += xml.len() as u64;
+            self.edits.push(PropertyEdit::Set(Property {
+                namespace: name.namespace.clone(),
+                name: name.local.clone(),
+                xml,
+            }));
+        }
+        self.names.insert(name);
+    }
+
+    fn remove(&mut self, element: Node) {
+        let name = Name::of(element);
+        self.edits.push(PropertyEdit::Remove {
+            namespace: name.namespace.clone(),
+            name: name.local.clone(),
+        });
+        self.names.insert(name);
+    }
 }

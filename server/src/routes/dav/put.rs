@@ -1,153 +1,129 @@
-//! PUT: the body goes to a temporary file, which replaces the old one only when it is whole and right.
+//! PUT: receives the body into a temporary file, and then asks `files` to put that in place.
 
-use std::io::Seek;
 use std::sync::Arc;
 
-use http::StatusCode;
 use http::header::{CONTENT_ENCODING, CONTENT_RANGE, ETAG, EXPECT};
+use http::{HeaderMap, StatusCode};
 
-use super::request::not_bootable;
-use super::{Call, FOLDER_METHODS};
-use crate::files::digests::Digests;
-use crate::http::body::{LimitedBody, RequestBody};
-use crate::http::reply::{self, Refusal, Response, header};
-use crate::locks::manager::Reach;
-use crate::store::{Entry, Upload};
-use davkeep_api::ignition;
+use super::request::DavRequest;
+use crate::files::{Change, Content, FileRequest, Files};
+use crate::http::reply::{self, header};
+use crate::http::{LimitedBody, Refusal, RequestBody, Response, content_digest};
+use crate::routes::context::blocking;
 
-/// How much is gathered for one trip to the blocking pool. An upload holds two batches at most.
-const BATCH: usize = 1 << 20;
+/// How much is collected for one write. One large write is much cheaper than one per TLS record.
+const BATCH_SIZE: usize = 1 << 20;
 
-pub(crate) async fn put(call: Arc<Call>, body: RequestBody) -> Result<Response, Refusal> {
-    let headers = &call.head.headers;
-    if headers.contains_key(CONTENT_RANGE) {
-        return Err(Refusal::bad_request(
-            "a PUT replaces the whole file; Content-Range is not supported",
-        ));
-    }
-    if headers
-        .get(CONTENT_ENCODING)
-        .is_some_and(|coding| coding != "identity")
-    {
-        return Err(Refusal::new(
-            StatusCode::UNSUPPORTED_MEDIA_TYPE,
-            "send the file without a Content-Encoding",
-        ));
-    }
-    let mut body = LimitedBody::upload(body, call.limits())?;
-    check_size(&call, &body)?;
-    let mut writer = Writer {
-        upload: None,
-        digests: Digests::announced(headers)?,
+/// A piece of the body. An upload holds two of them at most.
+#[derive(Default)]
+struct Batch {
+    bytes: Vec<u8>,
+    is_last: bool,
+}
+
+/// What a blocking thread needs in order to write a batch.
+#[derive(Clone)]
+struct Target {
+    files: Arc<Files>,
+    request: Arc<FileRequest>,
+}
+
+pub(super) async fn put(request: Arc<DavRequest>, body: RequestBody) -> Result<Response, Refusal> {
+    let headers = &request.head.headers;
+    check_headers(headers)?;
+    let mut body = LimitedBody::upload(body, request.limits())?;
+    let target = Target {
+        files: Arc::clone(request.files()),
+        request: request.file_request()?,
     };
-    let worth_checking_first =
-        headers.contains_key(EXPECT) || body.declared_len().is_none_or(|len| len > BATCH as u64);
+    target.request.check_size(body.known_len())?;
+    let mut content = Content::new(content_digest::announced(headers)?);
 
-    if worth_checking_first {
-        writer = call
-            .on_disk(move |call| check(call).and_then(|_| writer.write(call, &[])))
-            .await?;
+    let may_be_large = body
+        .declared_len()
+        .is_none_or(|len| len > BATCH_SIZE as u64);
+    if may_be_large || headers.contains_key(EXPECT) {
+        content = target.clone().check_in_advance(content).await?;
     }
-    // Two buffers take turns: one is written while the other fills.
-    let ((mut batch, mut is_last), mut spare) = (gather(&mut body, Vec::new()).await?, Vec::new());
-    while !is_last {
-        let writing = call.on_disk(move |call| Ok((writer.write(call, &batch)?, batch)));
-        ((writer, spare), (batch, is_last)) = tokio::try_join!(writing, gather(&mut body, spare))?;
-        check_size(&call, &body)?;
-    }
-    let late_digests = Digests::announced(body.trailers())?;
+    let content = receive(&target, content, &mut body).await?;
 
-    let claim = call.site.store.claims.claim(vec![call.path.clone()]).await;
-    let (old, new) = call
-        .on_disk(move |call| {
-            // Held here and not by the request, which a client can abandon half-way through the commit.
-            let _claim = claim;
-            let old = check(call)?;
-            Ok((old, writer.commit(call, &batch, late_digests)?))
-        })
-        .await?;
-    let mut response = reply::empty(if old.is_some() {
-        StatusCode::NO_CONTENT
-    } else {
-        StatusCode::CREATED
-    });
-    response.headers_mut().insert(ETAG, header(new.etag()));
+    let change = Change::Write(Box::new(content));
+    let outcome = target.files.change(target.request, change).await?;
+    let mut response = match outcome.before.at_path {
+        Some(_) => reply::empty(StatusCode::NO_CONTENT),
+        None => reply::empty(StatusCode::CREATED),
+    };
+    if let Some(written) = outcome.written {
+        response.headers_mut().insert(ETAG, header(written.etag()));
+    }
     Ok(response)
 }
 
-fn check_size(call: &Call, body: &LimitedBody) -> Result<(), Refusal> {
-    if body.known_len() > ignition::LARGEST && call.must_be_bootable(&call.path) {
-        return Err(not_bootable(ignition::TOO_LARGE));
+fn check_headers(headers: &HeaderMap) -> Result<(), Refusal> {
+    if headers.contains_key(CONTENT_RANGE) {
+        let reason = "a PUT replaces the whole file; Content-Range is not supported";
+        return Err(Refusal::bad_request(reason));
+    }
+    let coding = headers.get(CONTENT_ENCODING);
+    if coding.is_some_and(|coding| coding != "identity") {
+        let reason = "send the file without a Content-Encoding";
+        return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, reason));
     }
     Ok(())
 }
 
-/// Whether the write may go ahead, and what it replaces.
-fn check(call: &Call) -> Result<Option<Entry>, Refusal> {
-    let old = call.site.store.entry(&call.path)?;
-    if old.is_some_and(|old| old.is_folder) || call.names_folder() {
-        return Err(Refusal::method_not_allowed(
-            "that is a folder's address; PUT writes files",
-            FOLDER_METHODS,
-        ));
+/// Two batches take turns: one is written while the other is filled.
+async fn receive(
+    target: &Target,
+    mut content: Content,
+    body: &mut LimitedBody,
+) -> Result<Content, Refusal> {
+    let mut filled = Batch::default().fill(body).await?;
+    let mut spare = Batch::default();
+    while !filled.is_last {
+        let writing = target.clone().append(content, filled);
+        let (written, next) = tokio::try_join!(writing, spare.fill(body))?;
+        (content, spare) = written;
+        filled = next;
+        target.request.check_size(body.known_len())?;
     }
-    call.check_change(
-        old.as_ref(),
-        &[(
-            &call.path,
-            if old.is_some() {
-                Reach::Itself
-            } else {
-                Reach::Name
-            },
-        )],
-    )?;
-    Ok(old)
+    let trailing_digests = content_digest::announced(body.trailers())?;
+    Ok(content.ending_with(filled.bytes, trailing_digests))
 }
 
-struct Writer {
-    upload: Option<Upload>,
-    digests: Digests,
+impl Batch {
+    async fn fill(mut self, body: &mut LimitedBody) -> Result<Self, Refusal> {
+        self.bytes.clear();
+        while self.bytes.len() < BATCH_SIZE && !self.is_last {
+            match body.next().await? {
+                Some(piece) => self.bytes.extend_from_slice(&piece),
+                None => self.is_last = true,
+            }
+        }
+        Ok(self)
+    }
 }
 
-impl Writer {
-    fn write(mut self, call: &Call, bytes: &[u8]) -> Result<Self, Refusal> {
-        let upload = self.append(call, bytes)?;
-        Ok(Self {
-            upload: Some(upload),
-            ..self
+impl Target {
+    /// Spares the client from sending a body that would be refused. It also makes the temporary
+    /// file, which finds a missing folder.
+    async fn check_in_advance(self, mut content: Content) -> Result<Content, Refusal> {
+        blocking(move || {
+            let write = Change::Write(Box::default());
+            self.files.check(&self.request, &write)?;
+            self.files.append(&self.request, &mut content, &[])?;
+            Ok(content)
         })
+        .await
     }
 
-    fn commit(mut self, call: &Call, last: &[u8], late_digests: Digests) -> Result<Entry, Refusal> {
-        let upload = self.append(call, last)?;
-        self.digests.verify()?;
-        upload.file().rewind()?;
-        late_digests.verify_all(upload.file())?;
-        call.check_bootable(&call.path, || upload.file().try_clone())?;
-        Ok(call.site.store.commit(upload, &call.path)?)
+    /// Gives both back, so that the batch's memory is used again.
+    async fn append(self, mut content: Content, batch: Batch) -> Result<(Content, Batch), Refusal> {
+        blocking(move || {
+            self.files
+                .append(&self.request, &mut content, &batch.bytes)?;
+            Ok((content, batch))
+        })
+        .await
     }
-
-    /// The first call makes the temporary file, so a small upload takes one trip to the blocking pool.
-    fn append(&mut self, call: &Call, bytes: &[u8]) -> Result<Upload, Refusal> {
-        let mut upload = self
-            .upload
-            .take()
-            .map_or_else(|| call.site.store.begin(&call.path), Ok)?;
-        self.digests.update(bytes);
-        upload.write(bytes)?;
-        Ok(upload)
-    }
-}
-
-/// Fills `batch`, and says whether the body has ended. One large write is much cheaper than one per TLS record.
-async fn gather(body: &mut LimitedBody, mut batch: Vec<u8>) -> Result<(Vec<u8>, bool), Refusal> {
-    batch.clear();
-    while batch.len() < BATCH {
-        let Some(piece) = body.next().await? else {
-            return Ok((batch, true));
-        };
-        batch.extend_from_slice(&piece);
-    }
-    Ok((batch, false))
 }

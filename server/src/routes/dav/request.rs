@@ -1,128 +1,142 @@
-//! One WebDAV request, and the checks that its methods share.
+//! One WebDAV request, and what its methods need to read from it.
 
-use std::fs::File;
-use std::io;
 use std::sync::Arc;
 
-use http::StatusCode;
+use davkeep_disk::text;
+use http::Uri;
+use http::header::HOST;
 use http::request::Parts;
 
-use super::if_header::If;
+use super::if_header;
 use crate::access::Rights;
 use crate::config::Limits;
-use crate::http::conditions;
-use crate::http::reply::Refusal;
-use crate::locks::manager::Reach;
-use crate::routes::context::{Settings, Site};
+use crate::files::{ConditionList, Depth, FileRequest, Files, Preconditions};
+use crate::http::conditions::Conditions;
+use crate::http::{LimitedBody, Refusal, RequestBody, content_digest};
+use crate::routes::context::{Context, Settings, blocking};
 use crate::store::{Entry, StorePath};
-use davkeep_api::ignition;
 
-pub(crate) struct Call {
-    pub(crate) site: Arc<Site>,
-    pub(crate) settings: Arc<Settings>,
-    pub(crate) rights: Arc<Rights>,
-    pub(crate) head: Parts,
-    pub(crate) path: StorePath,
+pub(super) struct DavRequest {
+    pub(super) context: Arc<Context>,
+    pub(super) settings: Arc<Settings>,
+    pub(super) rights: Arc<Rights>,
+    pub(super) head: Parts,
+    pub(super) path: StorePath,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Depth {
-    Zero,
-    One,
-    Infinity,
-}
+impl DavRequest {
+    pub(super) fn method(&self) -> &str {
+        self.head.method.as_str()
+    }
 
-impl Call {
-    pub(crate) fn limits(&self) -> &Limits {
+    pub(super) fn files(&self) -> &Arc<Files> {
+        &self.context.files
+    }
+
+    pub(super) fn limits(&self) -> &Limits {
         &self.settings.config.limits
     }
 
     /// Whether the address ends with a slash, as only a folder's does.
-    pub(crate) fn names_folder(&self) -> bool {
+    pub(super) fn names_folder(&self) -> bool {
         StorePath::names_folder(self.head.uri.path())
     }
 
-    pub(crate) fn depth(&self) -> Result<Depth, Refusal> {
-        match self.head.headers.get("depth").map(|value| value.as_bytes()) {
+    pub(super) fn header(&self, name: &str) -> Option<&[u8]> {
+        self.head.headers.get(name).map(|value| value.as_bytes())
+    }
+
+    pub(super) fn depth(&self) -> Result<Depth, Refusal> {
+        match self.header("depth") {
             Some(b"0") => Ok(Depth::Zero),
             Some(b"1") => Ok(Depth::One),
-            depth if depth.is_none_or(|depth| depth.eq_ignore_ascii_case(b"infinity")) => {
-                Ok(Depth::Infinity)
-            }
-            _ => Err(Refusal::bad_request("Depth must be 0, 1 or infinity")),
+            Some(depth) if depth.eq_ignore_ascii_case(b"infinity") => Ok(Depth::Infinity),
+            None => Ok(Depth::Infinity),
+            Some(_) => Err(Refusal::bad_request("Depth must be 0, 1 or infinity")),
         }
     }
 
-    /// Does blocking work away from the threads that serve connections. The methods below need it.
-    pub(crate) async fn on_disk<T: Send + 'static>(
+    /// The request as `files` sees it, with no HTTP in it.
+    pub(super) fn file_request(&self) -> Result<Arc<FileRequest>, Refusal> {
+        let mut lists = Vec::new();
+        for list in if_header::parse(&self.head.headers)? {
+            let path = match list.resource {
+                Some(url) => self.resolve(url.as_bytes())?,
+                None => Some(self.path.clone()),
+            };
+            let conditions = list.conditions;
+            lists.push(ConditionList { path, conditions });
+        }
+        let version = Box::new(Conditions::of(&self.head.headers));
+        let serves_machines =
+            self.context.boot_url.is_some() || self.settings.config.boot.http_listen.is_some();
+        Ok(Arc::new(FileRequest {
+            rights: Arc::clone(&self.rights),
+            path: self.path.clone(),
+            names_folder: self.names_folder(),
+            preconditions: Preconditions { version, lists },
+            limits: self.limits().clone(),
+            checks_ignition: serves_machines,
+        }))
+    }
+
+    /// The path that a URL in a header names, or `None` if it is on another host.
+    ///
+    /// Ports are not compared, because they may differ behind a forwarder.
+    pub(super) fn resolve(&self, url: &[u8]) -> Result<Option<StorePath>, Refusal> {
+        let url = match Uri::try_from(url) {
+            Ok(parsed) if !url.contains(&b'#') => parsed,
+            _ => return Err(Refusal::bad_request("a header holds a malformed URL")),
+        };
+        let host_header = self.header(HOST.as_str());
+        let host_header = host_header.and_then(|host| Uri::try_from(host).ok());
+        let own_host = self.head.uri.host();
+        let own_host = own_host.or(host_header.as_ref().and_then(Uri::host));
+        if let (Some(theirs), Some(ours)) = (url.host(), own_host)
+            && !theirs.eq_ignore_ascii_case(ours)
+        {
+            return Ok(None);
+        }
+        self.settings.parse_path(url.path()).map(Some)
+    }
+
+    /// Reads the whole body of a method other than PUT, and verifies its digests.
+    pub(super) async fn read_xml(&self, body: RequestBody) -> Result<String, Refusal> {
+        let digests = content_digest::announced(&self.head.headers)?;
+        let mut body = LimitedBody::xml(body, self.limits())?;
+        let bytes = body.collect().await?;
+        digests.verify_all(&bytes[..])?;
+        content_digest::announced(body.trailers())?.verify_all(&bytes[..])?;
+        match text::decode(&bytes) {
+            Some(text) => Ok(text.into_owned()),
+            None => Err(Refusal::bad_request("the body must be UTF-8 or UTF-16")),
+        }
+    }
+
+    /// Runs `work` on a thread that may wait for the disk.
+    pub(super) async fn blocking<T: Send + 'static>(
         self: &Arc<Self>,
         work: impl FnOnce(&Self) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Refusal> {
-        let call = Arc::clone(self);
-        tokio::task::spawn_blocking(move || work(&call))
-            .await
-            .map_err(io::Error::from)?
+        let request = Arc::clone(self);
+        blocking(move || work(&request)).await
     }
 
-    /// What is at the request's path, as far as the caller may know.
-    pub(crate) fn visible_entry(&self) -> Result<Entry, Refusal> {
-        let entry = self.site.store.entry(&self.path)?;
-        let entry = entry.filter(|entry| entry.is_folder || !self.names_folder());
-        entry
-            .filter(|entry| self.rights.may_see(&self.path, entry.is_folder))
-            .ok_or_else(Refusal::not_found)
+    /// What is at the request's path, if the caller may know of it. Blocks.
+    pub(super) fn visible_entry(&self) -> Result<Entry, Refusal> {
+        let entry = self.files().store().entry(&self.path)?;
+        let entry = entry.ok_or_else(Refusal::not_found)?;
+        let has_wrong_slash = self.names_folder() && !entry.is_folder;
+        if has_wrong_slash || !self.rights.may_see(&self.path, entry.is_folder) {
+            return Err(Refusal::not_found());
+        }
+        Ok(entry)
     }
 
-    pub(crate) fn visible_members(&self) -> Result<Vec<(StorePath, Entry)>, Refusal> {
-        let mut members = self.site.store.list(&self.path)?;
+    /// Blocks.
+    pub(super) fn visible_members(&self) -> Result<Vec<(StorePath, Entry)>, Refusal> {
+        let mut members = self.files().store().list(&self.path)?;
         members.retain(|(path, entry)| self.rights.may_see(path, entry.is_folder));
         Ok(members)
     }
-
-    /// Whether machines boot from this server, and `path` is a `.ign` file.
-    pub(crate) fn must_be_bootable(&self, path: &StorePath) -> bool {
-        (self.site.boot.is_some() || self.settings.config.boot.http_listen.is_some())
-            && ignition::is_config(path.name())
-    }
-
-    /// Refuses a file that [must be bootable](Self::must_be_bootable), and is no Ignition config.
-    pub(crate) fn check_bootable(
-        &self,
-        path: &StorePath,
-        content: impl FnOnce() -> io::Result<File>,
-    ) -> Result<(), Refusal> {
-        if self.must_be_bootable(path)
-            && let Some(reason) = ignition::fault(&content()?)?
-        {
-            return Err(not_bootable(&reason));
-        }
-        Ok(())
-    }
-
-    /// Checks the request's preconditions against `entry`, and its `changes` against the locks.
-    pub(crate) fn check_change(
-        &self,
-        entry: Option<&Entry>,
-        changes: &[(&StorePath, Reach)],
-    ) -> Result<(), Refusal> {
-        // Conditions on a folder that is only on the way would tell when it changed.
-        conditions::check_write(
-            &self.head.headers,
-            entry.filter(|_| self.rights.may_read(&self.path)),
-        )?;
-        let header = If::parse(&self.head.headers)?;
-        header.check(self)?;
-        changes.iter().try_for_each(|(path, reach)| {
-            self.site
-                .locks
-                .check(path, *reach, &self.rights.caller, &header.tokens())
-        })
-    }
-}
-
-pub(crate) fn not_bootable(reason: &str) -> Refusal {
-    Refusal::new(
-        StatusCode::UNPROCESSABLE_ENTITY,
-        format!("a .ign file must be an Ignition config, but {reason}"),
-    )
 }

@@ -8,7 +8,7 @@ use rustls::sign::CertifiedKey;
 use super::watch::Watched;
 use crate::access::{Passwords, Realm};
 use crate::config::Config;
-use crate::routes::status::Status;
+use crate::routes::Status;
 use crate::{Error, Result};
 
 /// What health calls the parts.

@@ -1,0 +1,189 @@
+//! What the rules let each caller do.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::caller::Caller;
+use crate::config::{Access, Rules};
+use crate::store::{PathMap, StorePath};
+
+const CACHE_SIZE: usize = 1024;
+
+/// All that one caller may do.
+///
+/// It depends on paths alone, so a refusal tells nothing about what is there.
+#[derive(Debug)]
+pub(crate) struct Rights {
+    pub(crate) caller: Caller,
+    readable: PathMap<()>,
+    writable: PathMap<()>,
+}
+
+/// No rule allows what the caller asked for.
+#[derive(Debug, thiserror::Error)]
+#[error("this client is known as {caller}, and no rule lets it {verb} there")]
+pub(crate) struct Denied {
+    caller: Caller,
+    verb: &'static str,
+}
+
+/// Works out each caller's rights once. A user with a password authenticates with every request.
+#[derive(Debug)]
+pub(crate) struct RightsCache {
+    rules: Rules,
+    by_caller: Mutex<HashMap<Caller, Arc<Rights>>>,
+}
+
+impl Rights {
+    fn new(caller: Caller, rules: &Rules) -> Self {
+        let mut grants = rules.grants(&caller.realm, &caller.name);
+        if caller.is_admin() {
+            grants.push((StorePath::default(), Access::Write));
+        }
+        let mut readable = PathMap::default();
+        let mut writable = PathMap::default();
+        for (path, access) in grants {
+            readable.entry(&path);
+            if access == Access::Write {
+                writable.entry(&path);
+            }
+        }
+        Self {
+            caller,
+            readable,
+            writable,
+        }
+    }
+
+    pub(crate) fn may_read(&self, path: &StorePath) -> bool {
+        self.readable.at_and_above(path).next().is_some()
+    }
+
+    pub(crate) fn may_write(&self, path: &StorePath) -> bool {
+        self.writable.at_and_above(path).next().is_some()
+    }
+
+    /// Whether a listing shows it: it is readable, or a folder on the way to something readable.
+    pub(crate) fn may_see(&self, path: &StorePath, is_folder: bool) -> bool {
+        self.may_read(path) || (is_folder && self.readable.at_and_below(path).next().is_some())
+    }
+
+    pub(crate) fn require_read(&self, path: &StorePath) -> Result<(), Denied> {
+        self.require(self.may_read(path), "read")
+    }
+
+    pub(crate) fn require_write(&self, path: &StorePath) -> Result<(), Denied> {
+        self.require(self.may_write(path), "write")
+    }
+
+    /// A caller may also create the folders on the way to something writable.
+    pub(crate) fn require_create_folder(&self, path: &StorePath) -> Result<(), Denied> {
+        let leads_to_writable = self.writable.at_and_below(path).next().is_some();
+        self.require(leads_to_writable || self.may_write(path), "write")
+    }
+
+    fn require(&self, is_allowed: bool, verb: &'static str) -> Result<(), Denied> {
+        if is_allowed {
+            return Ok(());
+        }
+        Err(Denied {
+            caller: self.caller.clone(),
+            verb,
+        })
+    }
+}
+
+impl RightsCache {
+    pub(crate) fn new(rules: Rules) -> Self {
+        Self {
+            rules,
+            by_caller: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn of(&self, caller: Caller) -> Arc<Rights> {
+        if let Some(rights) = self.by_caller.lock().get(&caller) {
+            return Arc::clone(rights);
+        }
+        let rights = Arc::new(Rights::new(caller.clone(), &self.rules));
+        let mut by_caller = self.by_caller.lock();
+        if by_caller.len() >= CACHE_SIZE {
+            by_caller.clear();
+        }
+        by_caller.insert(caller, Arc::clone(&rights));
+        rights
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+    use serde_json::json;
+
+    use super::*;
+
+    /// Each rule is whom it is for, its path, and whether it allows writing.
+    fn rights(realm: &str, name: &str, rules: &[(String, String, bool)]) -> Rights {
+        let rules = rules.iter().map(|(who, path, may_write)| {
+            let access = if *may_write { "write" } else { "read" };
+            json!({ "who": who, "path": path, "access": access })
+        });
+        let caller = Caller {
+            realm: realm.to_owned(),
+            name: name.to_owned(),
+        };
+        Rights::new(caller, &serde_json::from_value(rules.collect()).unwrap())
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 2048,
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..Default::default()
+        })]
+
+        #[test]
+        fn no_name_reaches_beyond_its_own_folder(
+            name in r"(a|b|A|\.|/|\*|%2f|\{name\}){0,4}",
+            path in "(/hosts|/a|/b|/ab){0,3}",
+        ) {
+            let rule = ("corp:*".to_owned(), "/hosts/{name}".to_owned(), true);
+            let rights = rights("corp", &name, &[rule]);
+            let is_own = davkeep_certs::is_valid_name(&name)
+                && format!("{path}/").starts_with(&format!("/hosts/{name}/"));
+
+            let path = StorePath::from_text(&path).unwrap();
+            prop_assert_eq!(rights.may_read(&path), is_own);
+            prop_assert_eq!(rights.may_write(&path), is_own);
+            prop_assert_eq!(rights.may_see(&path, false), is_own);
+        }
+
+        #[test]
+        fn a_caller_has_what_its_own_rules_grant_and_no_more(
+            rules in prop::collection::vec(
+                ("(cert|user):(a|b|\\*)", "(/a|/ab|/b){0,2}/", any::<bool>()),
+                0..4,
+            ),
+            realm in "cert|user",
+            name in "a|b|admin",
+            path in "(/a|/ab|/b){0,3}/",
+        ) {
+            let callers = [format!("{realm}:{name}"), format!("{realm}:*")];
+            let covering: Vec<bool> = rules
+                .iter()
+                .filter(|(who, granted, _)| callers.contains(who) && path.starts_with(granted))
+                .map(|(.., may_write)| *may_write)
+                .collect();
+            let is_admin = realm == "cert" && name == "admin";
+
+            let rights = rights(&realm, &name, &rules);
+            let path = StorePath::from_text(&path).unwrap();
+            prop_assert_eq!(rights.may_read(&path), is_admin || !covering.is_empty());
+            prop_assert_eq!(rights.may_write(&path), is_admin || covering.contains(&true));
+        }
+    }
+}

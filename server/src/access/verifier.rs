@@ -1,0 +1,206 @@
+//! From a client's certificate chain to its name.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use davkeep_certs::Revocations;
+use parking_lot::Mutex;
+use rustls::client::danger::HandshakeSignatureValid;
+use rustls::pki_types::{CertificateDer, UnixTime};
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
+use serde::{Deserialize, Serialize};
+
+use super::caller::Caller;
+use super::realms::{self, Parsed, Realm};
+use super::rejected::RejectedCertificate;
+use super::rights::{Rights, RightsCache};
+use crate::config::CERT;
+
+const CACHE_SIZE: usize = 1024;
+
+type Chain = Vec<CertificateDer<'static>>;
+
+/// Verifies client certificates. A change to the CAs, revocations or rules makes a new one.
+#[derive(Debug)]
+pub(crate) struct Verifier {
+    /// Our own CA's realm comes first.
+    realms: Vec<Realm>,
+    hints: Vec<DistinguishedName>,
+    revocations: Arc<Revocations>,
+    rights: Arc<RightsCache>,
+    is_mandatory: bool,
+    /// Chains that have passed. Each handshake still has to prove that it holds the key.
+    verified: Mutex<HashMap<Chain, Arc<Identity>>>,
+}
+
+/// A client whose certificate has been verified.
+#[derive(Debug)]
+pub(crate) struct Identity {
+    pub(crate) rights: Arc<Rights>,
+    /// `None` for a certificate of an outside CA.
+    pub(crate) own: Option<OwnCertificate>,
+    pub(crate) serial: String,
+    valid: Range<SystemTime>,
+}
+
+/// Names a certificate of our own CA. The names of its fields are stored in the state folder.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct OwnCertificate {
+    serial: String,
+    issuer: String,
+}
+
+impl Verifier {
+    pub(crate) fn new(
+        own: &[CertificateDer<'static>],
+        revocations: &Arc<Revocations>,
+        outside: &[Realm],
+        rights: &Arc<RightsCache>,
+        is_mandatory: bool,
+    ) -> crate::error::Result<Self> {
+        let own = realms::parse(own)
+            .map_err(|error| crate::error::Error::Certificate(error.to_string()))?;
+        let realms = [&[Realm::new(CERT, own)?], outside].concat();
+        Ok(Self {
+            hints: realms
+                .iter()
+                .flat_map(|realm| realm.verifier.root_hint_subjects().to_vec())
+                .collect(),
+            realms,
+            revocations: Arc::clone(revocations),
+            rights: Arc::clone(rights),
+            is_mandatory,
+            verified: Mutex::default(),
+        })
+    }
+
+    pub(crate) fn identify(
+        &self,
+        chain: &[CertificateDer<'static>],
+    ) -> Result<Arc<Identity>, Error> {
+        if let Some(identity) = self.verified.lock().get(chain)
+            && identity.is_valid()
+        {
+            return Ok(Arc::clone(identity));
+        }
+        let identity = Arc::new(self.verify(chain)?);
+        let mut verified = self.verified.lock();
+        if verified.len() >= CACHE_SIZE {
+            verified.clear();
+        }
+        verified.insert(chain.to_vec(), Arc::clone(&identity));
+        Ok(identity)
+    }
+
+    /// `name` is the one that the certificate was issued to.
+    pub(crate) fn is_revoked(&self, name: &str, certificate: &OwnCertificate) -> bool {
+        self.revocations.contains(name, &certificate.serial)
+    }
+
+    pub(crate) fn is_retired(&self, certificate: &OwnCertificate) -> bool {
+        !self.realms[0]
+            .authorities
+            .iter()
+            .any(|ca| ca.subject == certificate.issuer)
+    }
+
+    fn verify(&self, chain: &[CertificateDer<'static>]) -> Result<Identity, Error> {
+        let chain = realms::parse(chain)?;
+        let realm = Realm::find(&self.realms, &chain)?;
+        let leaf = &chain[0].summary;
+        let Some(name) = leaf.name.clone() else {
+            return Err(CertificateError::ApplicationVerificationFailure.into());
+        };
+        let own = (realm.name == CERT).then(|| OwnCertificate {
+            serial: leaf.serial.clone(),
+            issuer: leaf.issuer.clone(),
+        });
+        if own.as_ref().is_some_and(|own| self.is_revoked(&name, own)) {
+            return Err(CertificateError::Revoked.into());
+        }
+        let caller = Caller {
+            realm: realm.name.clone(),
+            name,
+        };
+        Ok(Identity {
+            rights: self.rights.of(caller),
+            serial: leaf.serial.clone(),
+            own,
+            valid: leaf.not_before..first_expiry(&chain) + Duration::from_secs(1),
+        })
+    }
+}
+
+impl Identity {
+    pub(crate) fn is_valid(&self) -> bool {
+        self.valid.contains(&SystemTime::now())
+    }
+}
+
+impl ClientCertVerifier for Verifier {
+    fn client_auth_mandatory(&self) -> bool {
+        self.is_mandatory
+    }
+
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &self.hints
+    }
+
+    fn verify_client_cert(
+        &self,
+        leaf: &CertificateDer,
+        rest: &[CertificateDer],
+        _: UnixTime,
+    ) -> Result<ClientCertVerified, Error> {
+        let chain: Chain = [leaf]
+            .into_iter()
+            .chain(rest)
+            .map(|certificate| certificate.clone().into_owned())
+            .collect();
+        match self.identify(&chain) {
+            Ok(_) => Ok(ClientCertVerified::assertion()),
+            Err(error) => {
+                RejectedCertificate::record(leaf, &error);
+                Err(error)
+            }
+        }
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.realms[0]
+            .verifier
+            .verify_tls12_signature(message, leaf, signature)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.realms[0]
+            .verifier
+            .verify_tls13_signature(message, leaf, signature)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.realms[0].verifier.supported_verify_schemes()
+    }
+}
+
+/// When a verified chain ends. A certificate that has expired already was not needed to verify it.
+fn first_expiry(chain: &[Parsed]) -> SystemTime {
+    chain
+        .iter()
+        .map(|certificate| certificate.summary.not_after)
+        .filter(|end| *end >= SystemTime::now())
+        .fold(chain[0].summary.not_after, SystemTime::min)
+}

@@ -1,0 +1,145 @@
+//! Carries out a change that has passed its checks.
+
+use std::io;
+use std::time::SystemTime;
+
+use super::change::{Change, Depth, Destination, Found, NewLock, Outcome};
+use super::content::Content;
+use super::error::FileError;
+use super::properties;
+use super::request::{FileRequest, check_path_length};
+use crate::locks::{Lock, Locks};
+use crate::store::{Entry, StoreWriter};
+
+pub(super) struct Operation<'a> {
+    pub(super) store: &'a StoreWriter,
+    pub(super) locks: &'a Locks,
+    pub(super) request: &'a FileRequest,
+    pub(super) found: Found,
+}
+
+enum Transfer {
+    Copy,
+    Move,
+}
+
+impl Operation<'_> {
+    pub(super) fn perform(&self, change: Change) -> Result<Outcome, FileError> {
+        let path = &self.request.path;
+        let caller = &self.request.rights.caller;
+        let mut written = None;
+        let mut lock = None;
+        match change {
+            Change::Write(content) => written = Some(self.write(*content)?),
+            Change::CreateFolder => self.create_folder()?,
+            Change::Delete(depth) => self.delete(depth)?,
+            Change::Copy(to) => self.transfer(&to, Transfer::Copy)?,
+            Change::Move(to) => self.transfer(&to, Transfer::Move)?,
+            Change::EditProperties(edits) => {
+                let entry = self.found.at_path.ok_or(FileError::NotFound)?;
+                let old = self.store.properties(path, &entry)?;
+                let new = properties::apply(old, edits, &self.request.limits)?;
+                self.store.set_properties(path, new)?;
+            }
+            Change::Lock(new) => lock = Some(self.lock(new)?),
+            Change::RefreshLock { token, timeout } => {
+                lock = Some(self.locks.refresh(path, &token, caller, timeout)?);
+            }
+            Change::Unlock { token } => self.locks.unlock(path, &token, caller)?,
+        }
+        Ok(Outcome {
+            before: self.found,
+            written,
+            lock,
+        })
+    }
+
+    fn write(&self, content: Content) -> Result<Entry, FileError> {
+        let upload = content.finish(self.store, &self.request.path)?;
+        self.request.check_ignition(&self.request.path, || upload.file().try_clone())?;
+        Ok(self.store.commit(upload, &self.request.path)?)
+    }
+
+    fn create_folder(&self) -> Result<(), FileError> {
+        match self.store.create_folder(&self.request.path) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                let is_folder = self.found.at_path.is_none_or(|entry| entry.is_folder);
+                Err(FileError::AlreadyExists { is_folder })
+            }
+            created => Ok(created?),
+        }
+    }
+
+    fn delete(&self, depth: Depth) -> Result<(), FileError> {
+        let path = &self.request.path;
+        let must_be_empty = self.found.is_folder() && depth == Depth::Zero;
+        let removed = if must_be_empty {
+            self.store.remove_empty(path)
+        } else {
+            self.store.remove(path)
+        };
+        // A delete that failed may still have removed some members.
+        self.locks.release_missing(self.store, path);
+        match removed {
+            Err(error) if must_be_empty && error.kind() == io::ErrorKind::DirectoryNotEmpty => {
+                Err(FileError::Conflict("the folder is not empty"))
+            }
+            removed => Ok(removed?),
+        }
+    }
+
+    fn transfer(
+        &self,
+        destination: &Destination,
+        transfer: Transfer,
+    ) -> Result<(), FileError> {
+        let from = &self.request.path;
+        let to = &destination.path;
+        let is_deep = destination.depth == Depth::Infinity;
+        if !self.found.is_folder() {
+            self.request.check_ignition(to, || self.store.open_file(from))?;
+        } else if is_deep && to.as_bytes().len() > from.as_bytes().len() {
+            let longest = to.as_bytes().len() + self.store.longest_below(from)?;
+            check_path_length(longest, &self.request.limits)?;
+        }
+
+        let outcome = match transfer {
+            Transfer::Copy => self.store.copy(from, to, is_deep),
+            Transfer::Move => {
+                let moved = self.store.rename(from, to);
+                // A lock does not move with its file.
+                self.locks.release_missing(self.store, from);
+                moved
+            }
+        };
+        match outcome {
+            Ok(()) => self.locks.release_below(to),
+            Err(_) => self.locks.release_missing(self.store, to),
+        }
+        Ok(outcome?)
+    }
+
+    fn lock(&self, new: NewLock) -> Result<Lock, FileError> {
+        let path = &self.request.path;
+        let lock = Lock {
+            token: Lock::new_token(),
+            path: path.clone(),
+            is_folder: self.found.is_folder(),
+            holder: self.request.rights.caller.clone(),
+            owner: new.owner,
+            shared: new.shared,
+            deep: new.deep,
+            expires: SystemTime::now() + new.timeout,
+        };
+        let lock = self.locks.add(lock, &self.request.limits)?;
+        if self.found.at_path.is_none() {
+            let empty = self.store.begin(path);
+            if let Err(error) = empty.and_then(|empty| self.store.commit(empty, path)) {
+                // The client gets no token, so it could never end the lock.
+                let _ = self.locks.unlock(path, &lock.token, &lock.holder);
+                return Err(error.into());
+            }
+        }
+        Ok(lock)
+    }
+}

@@ -1,0 +1,121 @@
+use std::io;
+use std::sync::Arc;
+
+use super::change::{Change, Found, Outcome};
+use super::checks::check_fit;
+use super::content::Content;
+use super::error::FileError;
+use super::operation::Operation;
+use super::path_locks::PathLocks;
+use super::request::FileRequest;
+use crate::locks::{Lock, Locks};
+use crate::store::{Entry, Store, StorePath, StoreWriter};
+
+/// The served files. It owns the only [`StoreWriter`], so nothing else can change them.
+///
+/// Calls that are not `async` block.
+pub(crate) struct Files {
+    store: StoreWriter,
+    locks: Locks,
+    path_locks: Arc<PathLocks>,
+}
+
+impl Files {
+    pub(crate) fn new(store: StoreWriter, locks: Locks) -> Self {
+        Self {
+            store,
+            locks,
+            path_locks: Arc::default(),
+        }
+    }
+
+    /// Every change to a served file goes through here.
+    pub(crate) async fn change(
+        self: &Arc<Self>,
+        request: Arc<FileRequest>,
+        change: Change,
+    ) -> Result<Outcome, FileError> {
+        change.authorize(&request.rights, &request.path)?;
+        let guard = self.path_locks.lock(change.paths(&request.path)).await;
+        let files = Arc::clone(self);
+        // The blocking task owns the guard. So a client that hangs up cannot stop the change
+        // half-way, and cannot free its paths early.
+        let task = tokio::task::spawn_blocking(move || {
+            let _guard = guard;
+            let found = files.check(&request, &change)?;
+            let operation = Operation {
+                store: &files.store,
+                locks: &files.locks,
+                request: &request,
+                found,
+            };
+            operation.perform(change)
+        });
+        task.await.map_err(io::Error::from)?
+    }
+
+    /// Whether a change fits what is there, meets its preconditions, and respects the locks.
+    /// It changes nothing, so a route can also ask in advance.
+    pub(crate) fn check(&self, request: &FileRequest, change: &Change) -> Result<Found, FileError> {
+        let found = Found {
+            at_path: self.store.entry(&request.path)?,
+            at_destination: match change.destination() {
+                Some(destination) => self.store.entry(&destination.path)?,
+                None => None,
+            },
+        };
+        check_fit(request, change, &found)?;
+        self.check_preconditions(request, found.at_path.as_ref())?;
+
+        let caller = &request.rights.caller;
+        let tokens = request.preconditions.lock_tokens();
+        for (path, scope) in change.affected(&request.path, &found) {
+            self.locks.check(path, scope, caller, &tokens)?;
+        }
+        Ok(found)
+    }
+
+    /// `entry` is what is at the request's path.
+    pub(crate) fn check_preconditions(
+        &self,
+        request: &FileRequest,
+        entry: Option<&Entry>,
+    ) -> Result<(), FileError> {
+        // A condition on a folder that the caller may not read would tell when it changed.
+        let entry = entry.filter(|_| request.rights.may_read(&request.path));
+        let version = &request.preconditions.version;
+        version.check(entry).map_err(FileError::PreconditionFailed)?;
+        self.check_condition_lists(request)
+    }
+
+    /// Checks WebDAV's `If` header alone.
+    pub(crate) fn check_condition_lists(&self, request: &FileRequest) -> Result<(), FileError> {
+        let preconditions = &request.preconditions;
+        preconditions.check_lists(&request.rights, &self.store, &self.locks)
+    }
+
+    /// Adds to the temporary file of a write. No served file changes until [`Self::change`].
+    pub(crate) fn append(
+        &self,
+        request: &FileRequest,
+        content: &mut Content,
+        bytes: &[u8],
+    ) -> Result<(), FileError> {
+        content.append(&self.store, &request.path, bytes)
+    }
+
+    /// For reading.
+    pub(crate) fn store(&self) -> &Arc<Store> {
+        self.store.reader()
+    }
+
+    pub(crate) fn locks_covering(&self, path: &StorePath) -> Vec<Arc<Lock>> {
+        self.locks.covering(path)
+    }
+
+    /// For a start. A crash may have come between a change and the release of its locks.
+    pub(crate) fn release_orphaned_locks(&self) {
+        self.locks
+            .release_missing(&self.store, &StorePath::default());
+    }
+}

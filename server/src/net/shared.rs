@@ -1,0 +1,36 @@
+//! What all connections of one running server share.
+
+use std::sync::Arc;
+
+use tokio::sync::watch;
+
+use super::budget::Budget;
+use super::registry::Registry;
+use super::tls::Tls;
+use crate::config::Limits;
+use crate::routes::{Context, Settings};
+
+pub(crate) struct Shared {
+    pub(crate) context: Arc<Context>,
+    pub(crate) budget: Budget,
+    pub(crate) connections: Registry,
+    /// Open connections watch it, so that a revocation reaches them.
+    pub(crate) current: watch::Sender<Current>,
+}
+
+/// All that a reload, a renewal or a revocation can change. It is replaced as a whole.
+pub(crate) struct Current {
+    pub(crate) tls: Tls,
+    pub(crate) settings: Arc<Settings>,
+}
+
+impl Shared {
+    pub(super) fn limit<T>(&self, pick: impl FnOnce(&Limits) -> T) -> T {
+        pick(&self.current.borrow().settings.config.limits)
+    }
+
+    pub(super) fn connection_limit(&self) -> usize {
+        let configured = self.limit(|limits| limits.connections.get());
+        configured.min(self.budget.connections)
+    }
+}

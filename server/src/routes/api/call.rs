@@ -1,0 +1,30 @@
+use std::sync::Arc;
+
+use http::Method;
+use serde::de::DeserializeOwned;
+
+use crate::access::{OwnCertificate, Rights};
+use crate::http::Refusal;
+use crate::routes::context::{Context, Settings};
+
+/// A request to the API, with its whole body. Its handler runs on a thread that may block.
+pub(super) struct ApiCall {
+    pub(super) context: Arc<Context>,
+    pub(super) settings: Arc<Settings>,
+    pub(super) rights: Arc<Rights>,
+    /// The caller's certificate, if it is one of ours.
+    pub(super) certificate: Option<OwnCertificate>,
+    pub(super) method: Method,
+    /// The member of the collection that it is about. Empty for the collection itself.
+    pub(super) id: String,
+    pub(super) body: Vec<u8>,
+}
+
+impl ApiCall {
+    /// `example` is shown to a client whose body cannot be read.
+    pub(super) fn json<T: DeserializeOwned>(&self, example: &str) -> Result<T, Refusal> {
+        serde_json::from_slice(&self.body).map_err(|error| {
+            Refusal::bad_request(format!("the body must be JSON such as {example}: {error}"))
+        })
+    }
+}

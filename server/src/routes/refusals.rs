@@ -1,0 +1,117 @@
+//! The status for each error of the layers below.
+
+use std::time::Duration;
+
+use davkeep_disk::durable;
+use headers::RetryAfter;
+use http::StatusCode;
+use http::header::WWW_AUTHENTICATE;
+
+use crate::access::{Denied, PasswordError};
+use crate::files::FileError;
+use crate::http::Refusal;
+use crate::links::LinkError;
+use crate::locks::LockError;
+use crate::store::PathError;
+
+const FILE_METHODS: &str =
+    "OPTIONS, GET, HEAD, PUT, DELETE, COPY, MOVE, PROPFIND, PROPPATCH, LOCK, UNLOCK";
+const FOLDER_METHODS: &str =
+    "OPTIONS, GET, HEAD, DELETE, COPY, MOVE, PROPFIND, PROPPATCH, LOCK, UNLOCK";
+pub(super) const BASIC_CHALLENGE: &str = "Basic realm=\"davkeep\", charset=\"UTF-8\"";
+
+impl From<FileError> for Refusal {
+    fn from(error: FileError) -> Self {
+        let status = match error {
+            FileError::Lock(error) => return error.into(),
+            FileError::Io(error) => return error.into(),
+            FileError::AlreadyExists { is_folder: false } => {
+                return Self::method_not_allowed(error.to_string(), FILE_METHODS);
+            }
+            FileError::AlreadyExists { is_folder: true } | FileError::WriteToFolder => {
+                return Self::method_not_allowed(error.to_string(), FOLDER_METHODS);
+            }
+            FileError::Denied(_) | FileError::Overlap => StatusCode::FORBIDDEN,
+            FileError::NotFound => StatusCode::NOT_FOUND,
+            FileError::Conflict(_) => StatusCode::CONFLICT,
+            FileError::WrongDepth(_) | FileError::DigestMismatch => StatusCode::BAD_REQUEST,
+            FileError::PreconditionFailed(_) => StatusCode::PRECONDITION_FAILED,
+            FileError::PathTooLong(_) => StatusCode::URI_TOO_LONG,
+            FileError::TooManyProperties => StatusCode::INSUFFICIENT_STORAGE,
+            FileError::NotIgnition(_) => StatusCode::UNPROCESSABLE_ENTITY,
+        };
+        Self::new(status, error.to_string())
+    }
+}
+
+impl From<LockError> for Refusal {
+    fn from(error: LockError) -> Self {
+        let status = match error {
+            LockError::State(error) => return error.into(),
+            LockError::Locked | LockError::Conflict | LockError::ConflictBelow(_) => {
+                StatusCode::LOCKED
+            }
+            LockError::TooManyOnResource | LockError::TooManyOfCaller => {
+                StatusCode::INSUFFICIENT_STORAGE
+            }
+            LockError::NothingToRefresh => StatusCode::PRECONDITION_FAILED,
+            LockError::NothingToUnlock => StatusCode::CONFLICT,
+            LockError::NotHolder => StatusCode::FORBIDDEN,
+        };
+        Self::new(status, error.to_string())
+    }
+}
+
+impl From<LinkError> for Refusal {
+    fn from(error: LinkError) -> Self {
+        match error {
+            LinkError::NotFound => Self::not_found(),
+            LinkError::TooMany => Self::new(StatusCode::INSUFFICIENT_STORAGE, error.to_string()),
+            LinkError::State(error) => error.into(),
+        }
+    }
+}
+
+impl From<Denied> for Refusal {
+    fn from(error: Denied) -> Self {
+        Self::forbidden(error.to_string())
+    }
+}
+
+impl From<PasswordError> for Refusal {
+    fn from(error: PasswordError) -> Self {
+        match error {
+            PasswordError::Missing | PasswordError::Wrong => {
+                Self::new(StatusCode::UNAUTHORIZED, error.to_string())
+                    .with_text(WWW_AUTHENTICATE, BASIC_CHALLENGE)
+            }
+            PasswordError::Throttled { pause } => {
+                let rounded_up = Duration::from_secs(pause.as_secs() + 1);
+                Self::new(StatusCode::TOO_MANY_REQUESTS, error.to_string())
+                    .with(RetryAfter::delay(rounded_up))
+            }
+        }
+    }
+}
+
+impl From<PathError> for Refusal {
+    fn from(error: PathError) -> Self {
+        match error {
+            PathError::Reserved => Self::forbidden(error.to_string()),
+            _ => Self::bad_request(error.to_string()),
+        }
+    }
+}
+
+/// The state folder could not be written. The client is not told the file's name.
+impl From<davkeep_disk::Error> for Refusal {
+    fn from(error: davkeep_disk::Error) -> Self {
+        tracing::error!("{error}");
+        if durable::lacks_room(&error.cause) {
+            let reason = "the server's state disk is full";
+            return Self::new(StatusCode::INSUFFICIENT_STORAGE, reason);
+        }
+        let reason = "the server cannot write its state; its log has the cause";
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, reason)
+    }
+}
