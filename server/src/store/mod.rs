@@ -13,8 +13,9 @@ mod permissions;
 mod properties;
 mod read;
 mod recovery;
+mod remove;
 mod transfer;
-mod tree;
+
 mod upload;
 mod walk;
 

@@ -11,7 +11,7 @@ use rustix::fs::FlockOperation;
 use rustix::io::Errno;
 
 use super::properties::SIDECARS;
-use super::tree::erase;
+use super::remove::erase;
 use super::walk::{Member, Step, Walk};
 use super::{ASIDE, Store, is_temporary, members, stat, subfolder};
 

@@ -10,7 +10,7 @@ use super::permissions::Permissions;
 use super::properties::Sidecars;
 use super::read::open_member;
 use super::recovery::work_in;
-use super::tree::{PARTLY_DELETED, check_removable, erase};
+use super::remove::{PARTLY_DELETED, check_removable, erase};
 use super::upload::unique_time;
 use super::{ASIDE, Entry, PartlyDone, Place, Store, StorePath, is_same_file, is_temporary};
 use super::{members, served, stat, subfolder, tidied};
