@@ -1,3 +1,6 @@
+//! The metadata of a file or folder, and the ETag and date that come from it.
+
+use std::io;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rustix::fs::{FileType, Stat};
@@ -6,26 +9,30 @@ use sha2::{Digest, Sha256};
 /// The longest that a kernel's coarse file clock stands still.
 const CLOCK_TICK: Duration = Duration::from_millis(11);
 const SECOND: Duration = Duration::from_secs(1);
-/// How long after a file's date another version could still get the same second.
-const OPEN_DATE: Duration = Duration::from_millis(1050);
+/// For this long after a file's date, another version could still get the same second.
+const SAME_DATE_WINDOW: Duration = Duration::from_millis(1050);
+/// The last second of the year 9999. An HTTP date cannot spell a later one.
+const MAX_TIMESTAMP: i64 = 253_402_300_799;
 
 /// What the store knows about a file or folder without reading it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Entry {
     pub(crate) is_folder: bool,
     pub(crate) len: u64,
+    /// The `mtime`.
     pub(crate) modified: SystemTime,
+    /// The `ctime`.
     pub(crate) changed: SystemTime,
     pub(super) inode: u64,
 }
 
 impl Entry {
-    /// `None` for what is never served: symbolic links, devices, pipes and sockets.
+    /// Returns `None` for what is never served: symbolic links, devices, pipes and sockets.
     #[allow(
         clippy::unnecessary_cast,
         reason = "the fields' types differ between systems"
     )]
-    pub(super) fn of(stat: &Stat) -> Option<Self> {
+    pub(super) fn from_stat(stat: &Stat) -> Option<Self> {
         let is_folder = match FileType::from_raw_mode(stat.st_mode) {
             FileType::RegularFile => false,
             FileType::Directory => true,
@@ -34,33 +41,30 @@ impl Entry {
         Some(Self {
             is_folder,
             len: stat.st_size as u64,
-            modified: time(stat.st_mtime as i64, stat.st_mtime_nsec as u32),
-            changed: time(stat.st_ctime as i64, stat.st_ctime_nsec as u32),
+            modified: clamped_time(stat.st_mtime as i64, stat.st_mtime_nsec as u32),
+            changed: clamped_time(stat.st_ctime as i64, stat.st_ctime_nsec as u32),
             inode: stat.st_ino as u64,
         })
     }
 
-    /// A strong ETag, with its quotes. It names the write, and no byte of the content goes into it.
+    /// A strong ETag, with its quotes. It identifies the write. No byte of the content goes into
+    /// it.
     pub(crate) fn etag(&self) -> String {
-        let nanos = |time: SystemTime| {
-            time.duration_since(UNIX_EPOCH)
-                .unwrap_or_default()
-                .as_nanos()
-                .to_le_bytes()
-        };
         let digest = Sha256::new()
             .chain_update(self.inode.to_le_bytes())
             .chain_update(self.len.to_le_bytes())
-            .chain_update(nanos(self.modified))
-            .chain_update(nanos(self.changed))
+            .chain_update(since_epoch(self.modified).as_nanos().to_le_bytes())
+            .chain_update(since_epoch(self.changed).as_nanos().to_le_bytes())
             .finalize();
         ["\"", &hex::encode(&digest[..12]), "\""].concat()
     }
 
-    /// The date in `Last-Modified`. HTTP dates have whole seconds, and two versions must never share one.
-    /// So a file that was written a moment ago is dated a second back, which matches no later request.
+    /// The date in `Last-Modified`.
+    ///
+    /// HTTP dates have whole seconds, and two versions must never share one. So a file that was
+    /// written a moment ago is dated a second back. That date matches no later request.
     pub(crate) fn last_modified(&self) -> SystemTime {
-        self.modified.min(SystemTime::now() - OPEN_DATE)
+        self.modified.min(SystemTime::now() - SAME_DATE_WINDOW)
     }
 
     /// Whether a client can tell by their dates that this is the newer one.
@@ -68,28 +72,50 @@ impl Entry {
         self.modified >= other.modified + SECOND
     }
 
-    /// How long a further write could still get this one's timestamps, and so its ETag.
+    /// For how much longer another write could get the same timestamps, and so the same ETag.
     ///
-    /// Our own writes need no such wait, where the file system keeps fractions of a second: each sets a modification
-    /// time that no other has.
-    pub(super) fn unsettled_for(&self) -> Option<Duration> {
-        let is_whole = |time: SystemTime| {
-            time.duration_since(UNIX_EPOCH)
-                .is_ok_and(|it| it.subsec_nanos() == 0)
+    /// The server's own writes need no such wait on a file system that keeps fractions of a
+    /// second. Each of them sets a modification time that no other has.
+    pub(super) fn time_until_stable(&self) -> Option<Duration> {
+        if self.is_folder {
+            return None;
+        }
+        let resolution = if is_whole_second(self.modified) && is_whole_second(self.changed) {
+            SECOND + CLOCK_TICK
+        } else if self.modified == self.changed {
+            // The kernel set both, so another program wrote the file.
+            CLOCK_TICK
+        } else {
+            return None;
         };
-        let tick = match self {
-            Self {
-                is_folder: true, ..
-            } => return None,
-            _ if is_whole(self.modified) && is_whole(self.changed) => SECOND + CLOCK_TICK,
-            _ if self.modified == self.changed => CLOCK_TICK,
-            _ => return None,
-        };
-        tick.checked_sub(self.changed.elapsed().ok()?)
+        let age = self.changed.elapsed().ok()?;
+        resolution.checked_sub(age)
     }
 }
 
-/// Clamped to the years that an HTTP date can spell.
-fn time(seconds: i64, nanos: u32) -> SystemTime {
-    UNIX_EPOCH + Duration::new(seconds.clamp(0, 253_402_300_799).unsigned_abs(), nanos)
+/// Calls `look_up`. If the file has only just been written, this waits for the file clock to
+/// advance and calls it again. The next edit is then sure to get another ETag.
+pub(super) fn stable_entry(
+    look_up: impl Fn() -> io::Result<Option<Entry>>,
+) -> io::Result<Option<Entry>> {
+    let Some(entry) = look_up()? else {
+        return Ok(None);
+    };
+    let Some(wait) = entry.time_until_stable() else {
+        return Ok(Some(entry));
+    };
+    std::thread::sleep(wait);
+    look_up()
+}
+
+fn clamped_time(seconds: i64, nanos: u32) -> SystemTime {
+    UNIX_EPOCH + Duration::new(seconds.clamp(0, MAX_TIMESTAMP).unsigned_abs(), nanos)
+}
+
+fn since_epoch(time: SystemTime) -> Duration {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default()
+}
+
+fn is_whole_second(time: SystemTime) -> bool {
+    since_epoch(time).subsec_nanos() == 0
 }

@@ -1,7 +1,12 @@
+//! Paths below the root, and how they are spelled in URLs and in text.
+
+use std::borrow::Cow;
 use std::fmt;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::names::is_reserved;
 
 /// Everything but the characters that need no care in a URL, in XML or in a log.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
@@ -10,11 +15,12 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'_')
     .remove(b'~')
     .remove(b'/');
-const RESERVED: &[u8] = b".davkeep";
 
-/// A place below the root. It cannot name anything outside it, nor one of the store's own files.
+/// A path below the root. It cannot name anything outside the root, or one of the store's own
+/// files.
 ///
-/// Held as names joined by `/`; the root is empty. It displays as a percent-encoded URL path.
+/// It is held as names joined by `/`, so the root is empty. It displays as a percent-encoded URL
+/// path.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct StorePath(Vec<u8>);
 
@@ -23,7 +29,7 @@ pub(crate) enum PathError {
     #[error("a path starts with a slash")]
     Relative,
     #[error("a path may not contain \"..\"")]
-    Climbs,
+    ParentSegment,
     #[error("a name may not contain a slash or a NUL")]
     BadName,
     #[error("the name \".davkeep\", and names that start with \".davkeep-\", are reserved")]
@@ -36,15 +42,19 @@ impl StorePath {
         let names = path.strip_prefix('/').ok_or(PathError::Relative)?;
         let mut parsed = Self(Vec::with_capacity(names.len()));
         for name in names.split('/') {
-            parsed.push(&std::borrow::Cow::from(percent_decode_str(name)))?;
+            parsed.push(&Cow::from(percent_decode_str(name)))?;
         }
         Ok(parsed)
     }
 
-    /// Parses a path as a person types it, without percent-encoding. The first slash may be left out.
+    /// Parses a path as a person types it, without percent-encoding. The first slash may be left
+    /// out.
     pub(crate) fn from_text(path: &str) -> Result<Self, PathError> {
-        path.split('/')
-            .try_fold(Self::default(), |path, name| path.join(name.as_bytes()))
+        let mut parsed = Self::default();
+        for name in path.split('/') {
+            parsed.push(name.as_bytes())?;
+        }
+        Ok(parsed)
     }
 
     pub(crate) fn join(&self, name: &[u8]) -> Result<Self, PathError> {
@@ -63,7 +73,7 @@ impl StorePath {
         }
     }
 
-    /// The last name; empty for the root.
+    /// The last name. It is empty for the root.
     pub(crate) fn name(&self) -> &[u8] {
         self.names().next_back().unwrap_or_default()
     }
@@ -80,11 +90,11 @@ impl StorePath {
 
     /// Whether `other` is this path or lies below it.
     pub(crate) fn contains(&self, other: &Self) -> bool {
-        self.is_root()
-            || other
-                .0
-                .strip_prefix(&*self.0)
-                .is_some_and(|rest| matches!(rest, [] | [b'/', ..]))
+        if self.is_root() {
+            return true;
+        }
+        let rest = other.0.strip_prefix(self.as_bytes());
+        matches!(rest, Some([] | [b'/', ..]))
     }
 
     pub(crate) fn overlaps(&self, other: &Self) -> bool {
@@ -95,19 +105,17 @@ impl StorePath {
         self.split().map(|(folder, _)| folder)
     }
 
-    /// As a URL path, with the final slash that a folder's has.
+    /// The path of its URL. A folder's ends with a slash.
     pub(crate) fn href(&self, is_folder: bool) -> String {
-        format!(
-            "{self}{}",
-            if is_folder && !self.is_root() {
-                "/"
-            } else {
-                ""
-            }
-        )
+        if is_folder && !self.is_root() {
+            format!("{self}/")
+        } else {
+            self.to_string()
+        }
     }
 
-    /// As a person would type it. Control characters, and bytes that are not UTF-8, stay percent-encoded.
+    /// The path as a person would type it. Control characters, and bytes that are not UTF-8, stay
+    /// percent-encoded.
     pub(crate) fn to_text(&self) -> String {
         let mut text = String::from("/");
         for chunk in self.0.utf8_chunks() {
@@ -123,7 +131,7 @@ impl StorePath {
         text
     }
 
-    /// Whether the path of a URL ends as only a folder's may: with a slash, or with a dot after one.
+    /// Whether the path of a URL ends with `/` or `/.`, which only a folder's may.
     pub(crate) fn names_folder(url_path: &str) -> bool {
         let last = url_path.rsplit('/').next().unwrap_or_default();
         last.is_empty() || percent_decode_str(last).eq(*b".")
@@ -136,7 +144,7 @@ impl StorePath {
     fn push(&mut self, name: &[u8]) -> Result<(), PathError> {
         match name {
             b"" | b"." => return Ok(()),
-            b".." => return Err(PathError::Climbs),
+            b".." => return Err(PathError::ParentSegment),
             _ if name.contains(&b'/') || name.contains(&0) => return Err(PathError::BadName),
             _ if is_reserved(name) => return Err(PathError::Reserved),
             _ => {}
@@ -147,14 +155,6 @@ impl StorePath {
         self.0.extend_from_slice(name);
         Ok(())
     }
-}
-
-/// Letter case is ignored, because some file systems ignore it.
-pub(super) fn is_reserved(name: &[u8]) -> bool {
-    name.split_at_checked(RESERVED.len())
-        .is_some_and(|(start, rest)| {
-            start.eq_ignore_ascii_case(RESERVED) && matches!(rest, [] | [b'-', ..])
-        })
 }
 
 impl fmt::Display for StorePath {
@@ -169,7 +169,7 @@ impl fmt::Debug for StorePath {
     }
 }
 
-/// Stored as it is displayed.
+/// A path is stored as it is displayed.
 impl Serialize for StorePath {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
@@ -178,7 +178,8 @@ impl Serialize for StorePath {
 
 impl<'de> Deserialize<'de> for StorePath {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Self::from_url(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+        let url_path = String::deserialize(deserializer)?;
+        Self::from_url(&url_path).map_err(serde::de::Error::custom)
     }
 }
 
@@ -192,8 +193,8 @@ mod tests {
     #[test]
     fn escapes_and_our_own_names_are_refused() {
         for (path, error) in [
-            ("/a/../b", PathError::Climbs),
-            ("/%2e%2E/b", PathError::Climbs),
+            ("/a/../b", PathError::ParentSegment),
+            ("/%2e%2E/b", PathError::ParentSegment),
             ("/a%2f..%2fb", PathError::BadName),
             ("/a%00", PathError::BadName),
             ("/a/.DavKeep-tmp-1", PathError::Reserved),
@@ -211,35 +212,59 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..Default::default()
+        })]
 
         #[test]
-        fn no_url_leads_out_of_the_root(url in r"(/|\.|\.\.|%2e|%2F|%00|%25|%|\\|a|é|\.davkeep|-){0,10}") {
+        fn no_url_leads_out_of_the_root(
+            url in r"(/|\.|\.\.|%2e|%2F|%00|%25|%|\\|a|é|\.davkeep|-){0,10}",
+        ) {
             if let Ok(path) = StorePath::from_url(&format!("/{url}")) {
-                prop_assert!(!path.as_bytes().starts_with(b"/") && !path.as_bytes().contains(&0));
-                prop_assert!(path.names().all(|name| name != b".." && !name.starts_with(b".davkeep-")));
+                prop_assert!(!path.as_bytes().starts_with(b"/"));
+                prop_assert!(!path.as_bytes().contains(&0));
+                for name in path.names() {
+                    prop_assert!(name != b".." && !name.starts_with(b".davkeep-"));
+                }
             }
         }
 
         #[test]
-        fn any_name_survives_its_url(names in prop::collection::vec(prop::collection::vec(any::<u8>(), 1..8), 0..4)) {
-            if let Ok(path) = names.iter().try_fold(StorePath::default(), |path, name| path.join(name)) {
+        fn any_name_survives_its_url(
+            names in prop::collection::vec(prop::collection::vec(any::<u8>(), 1..8), 0..4),
+        ) {
+            let joined = names.iter().try_fold(StorePath::default(), |path, name| path.join(name));
+            if let Ok(path) = joined {
                 prop_assert_eq!(StorePath::from_url(&path.to_string()), Ok(path));
             }
         }
 
         #[test]
-        fn every_spelling_of_a_path_gives_one_text(names in prop::collection::vec("[a é%#?+-]{1,4}", 1..4), gap in r"/|//|/\./") {
-            let encode = |name: &String| percent_encode(name.as_bytes(), NON_ALPHANUMERIC).to_string();
-            let url = names.iter().map(|name| gap.clone() + &encode(name)).collect::<String>();
-            prop_assert_eq!(StorePath::from_url(&url).unwrap().to_text(), format!("/{}", names.join("/")));
-            prop_assert!(!StorePath::names_folder(&url) && StorePath::names_folder(&(url + &gap)));
+        fn every_spelling_of_a_path_gives_one_text(
+            names in prop::collection::vec("[a é%#?+-]{1,4}", 1..4),
+            separator in r"/|//|/\./",
+        ) {
+            let mut url = String::new();
+            for name in &names {
+                url.push_str(&separator);
+                url.extend(percent_encode(name.as_bytes(), NON_ALPHANUMERIC));
+            }
+            let text = StorePath::from_url(&url).unwrap().to_text();
+            prop_assert_eq!(text, format!("/{}", names.join("/")));
+            prop_assert!(!StorePath::names_folder(&url));
+            prop_assert!(StorePath::names_folder(&(url + &separator)));
         }
 
         #[test]
-        fn containment_goes_by_whole_names(outer in "(/a|/ab|/b){0,3}", inner in "(/a|/ab|/b){0,3}") {
-            let parse = |text: &str| StorePath::from_url(&format!("{text}/")).unwrap();
-            prop_assert_eq!(parse(&outer).contains(&parse(&inner)), format!("{inner}/").starts_with(&format!("{outer}/")));
+        fn containment_goes_by_whole_names(
+            outer in "(/a|/ab|/b){0,3}/",
+            inner in "(/a|/ab|/b){0,3}/",
+        ) {
+            let outer_path = StorePath::from_url(&outer).unwrap();
+            let inner_path = StorePath::from_url(&inner).unwrap();
+            prop_assert_eq!(outer_path.contains(&inner_path), inner.starts_with(&outer));
         }
     }
 }

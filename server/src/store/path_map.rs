@@ -1,6 +1,8 @@
+//! A map whose keys are paths.
+
 use std::collections::BTreeMap;
 
-use super::StorePath;
+use super::path::StorePath;
 
 /// Values by path. Finding those above or below a path does not look at the others.
 #[derive(Debug)]
@@ -28,28 +30,30 @@ impl<T> PathMap<T> {
         self.0.remove(path.as_bytes());
     }
 
-    /// Those of `path` and of each folder that holds it.
+    /// The values of `path` and of each folder above it, starting with the root's.
     pub(crate) fn at_and_above(&self, path: &StorePath) -> impl Iterator<Item = &T> {
         let bytes = path.as_bytes();
-        let is_end =
-            move |end: &usize| *end == 0 || bytes.get(*end).is_none_or(|&byte| byte == b'/');
+        let ends_a_path = move |len: usize| len == 0 || len == bytes.len() || bytes[len] == b'/';
         (0..=bytes.len())
-            .filter(is_end)
-            .filter_map(move |end| self.0.get(&bytes[..end]))
+            .filter(move |&len| ends_a_path(len))
+            .filter_map(move |len| self.0.get(&bytes[..len]))
     }
 
-    /// Those of `path` and of all that it holds.
+    /// The values of `path` and of everything below it.
     pub(crate) fn at_and_below(&self, path: &StorePath) -> impl Iterator<Item = &T> {
-        let (own, prefix) = if path.is_root() {
-            (None, Vec::new())
-        } else {
-            (self.get(path), [path.as_bytes(), b"/"].concat())
-        };
-        let below = self
+        // The root's prefix is empty, so the range below includes the root's own value.
+        let mut own_value = None;
+        let mut prefix = Vec::new();
+        if !path.is_root() {
+            own_value = self.get(path);
+            prefix = [path.as_bytes(), b"/"].concat();
+        }
+        let values_below = self
             .0
             .range(prefix.clone()..)
-            .take_while(move |(key, _)| key.starts_with(&prefix));
-        own.into_iter().chain(below.map(|(_, value)| value))
+            .take_while(move |(key, _)| key.starts_with(&prefix))
+            .map(|(_, value)| value);
+        own_value.into_iter().chain(values_below)
     }
 }
 
@@ -63,16 +67,29 @@ mod tests {
     const PATH: &str = r"(/a|/ab|/a\.b|/a0|/b){0,3}";
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..Default::default()
+        })]
 
         #[test]
-        fn it_finds_what_a_search_of_all_would(keys in prop::collection::btree_set(PATH, 0..12), path in PATH) {
-            let keys: Vec<StorePath> = keys.iter().map(|key| StorePath::from_text(key).unwrap()).collect();
-            let path = StorePath::from_text(&path).unwrap();
+        fn it_finds_what_a_search_of_all_would(
+            keys in prop::collection::btree_set(PATH, 0..12),
+            path in PATH,
+        ) {
+            let parse = |text: &String| StorePath::from_text(text).unwrap();
+            let keys: Vec<StorePath> = keys.iter().map(parse).collect();
+            let path = parse(&path);
             let mut map = PathMap::default();
-            keys.iter().for_each(|key| *map.entry(key) = key.clone());
-            prop_assert!(map.at_and_above(&path).eq(keys.iter().filter(|key| key.contains(&path))));
-            prop_assert!(map.at_and_below(&path).eq(keys.iter().filter(|key| path.contains(key))));
+            for key in &keys {
+                *map.entry(key) = key.clone();
+            }
+
+            let above = keys.iter().filter(|key| key.contains(&path));
+            let below = keys.iter().filter(|key| path.contains(key));
+            prop_assert!(map.at_and_above(&path).eq(above));
+            prop_assert!(map.at_and_below(&path).eq(below));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Gives a new file the owner, mode, ACL and extended attributes of another.
 //!
-//! Where the server cannot keep one of them, the new file is open to fewer people, and never to more.
+//! If the server cannot keep one of them, the new file is open to fewer people, and never to more.
 
 use std::fs::File;
 use std::io;
@@ -9,74 +9,81 @@ use std::os::fd::AsFd;
 use rustix::fs::{Gid, Mode, Stat, Uid, XattrFlags};
 use rustix::io::Errno;
 
-use super::read::open_member;
-use super::{Entry, stat};
+use super::entry::Entry;
+use super::folder::{open_member, stat};
 
-/// Linux keeps POSIX ACLs as extended attributes. The second is what a folder hands down.
-const ACLS: [&[u8]; 2] = [b"system.posix_acl_access", b"system.posix_acl_default"];
-/// These vouch for the old content.
-const NOT_KEPT: [&[u8]; 3] = [b"security.capability", b"security.ima", b"security.evm"];
+/// Linux keeps POSIX ACLs as extended attributes.
+const ACCESS_ACL: &[u8] = b"system.posix_acl_access";
+/// The ACL that a folder's new members inherit.
+const DEFAULT_ACL: &[u8] = b"system.posix_acl_default";
+/// These are valid only for the old content, so they are not copied.
+const CONTENT_ATTRIBUTES: [&[u8]; 3] = [b"security.capability", b"security.ima", b"security.evm"];
 
 pub(super) struct Permissions {
     stat: Stat,
-    /// `None` if the server may not read the file, and so cannot know its ACL.
+    /// This is `None` if the server may not read the file, and so cannot know its ACL.
     file: Option<File>,
-    /// Whether the new file keeps the ACL that its folder handed down, unless this one has its own.
-    inherits: bool,
+    /// Whether the new file keeps the ACL that it inherited from its folder. An ACL on the old
+    /// file still replaces it.
+    keeps_inherited_acl: bool,
 }
 
 impl Permissions {
-    /// `None` if no file or folder has that name.
+    /// Returns `None` if nothing has that name.
     pub(super) fn of(folder: impl AsFd, name: &[u8]) -> io::Result<Option<Self>> {
         let Some(stat) = stat(&folder, name)? else {
             return Ok(None);
         };
-        if Entry::of(&stat).is_none() {
+        if Entry::from_stat(&stat).is_none() {
             return Err(io::ErrorKind::PermissionDenied.into());
         }
         let file = match open_member(&folder, name) {
+            Ok(file) => Some(file),
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => None,
-            opened => Some(opened?),
+            Err(error) => return Err(error),
         };
         Ok(Some(Self {
             stat,
             file,
-            inherits: false,
+            keeps_inherited_acl: false,
         }))
     }
 
-    /// For a copy that replaces nothing.
-    pub(super) fn inheriting(self, inherits: bool) -> Self {
-        Self { inherits, ..self }
-    }
-
-    /// Takes from the group and from others what `other` does not give them.
-    pub(super) fn within(mut self, other: &Self) -> Self {
-        self.stat.st_mode &= other.stat.st_mode | !0o077;
+    /// This is for a copy that replaces nothing.
+    pub(super) fn keep_inherited_acl(mut self, keep: bool) -> Self {
+        self.keeps_inherited_acl = keep;
         self
     }
 
-    /// `new` should be private until now.
-    pub(super) fn give_to(&self, new: impl AsFd) -> io::Result<()> {
+    /// Takes from the group and from others what `limit` does not give them.
+    pub(super) fn limited_to(mut self, limit: &Self) -> Self {
+        self.stat.st_mode &= limit.stat.st_mode | !0o077;
+        self
+    }
+
+    /// `new` should have been private until now.
+    pub(super) fn apply_to(&self, new: impl AsFd) -> io::Result<()> {
         let owner = Some(Uid::from_raw(self.stat.st_uid));
         let group = Some(Gid::from_raw(self.stat.st_gid));
-        // Only root may give a file away.
-        let has_group = rustix::fs::fchown(&new, owner, group)
-            .or_else(|_| rustix::fs::fchown(&new, None, group))
-            .is_ok();
-        let has_acl = self.give_attributes(&new, has_group)?;
+        // Only root may change a file's owner, but the group alone may still be possible.
+        let has_same_group = rustix::fs::fchown(&new, owner, group).is_ok()
+            || rustix::fs::fchown(&new, None, group).is_ok();
+        let has_same_acl = self.copy_attributes(&new, has_same_group)?;
 
-        let old = self.stat.st_mode;
-        let mut mode = match (has_acl, has_group) {
-            (true, true) => old & 0o777,
-            // The members of the old group now count as others.
-            (true, false) => (old & 0o700) | (old & (old >> 3) & 0o007),
-            // With an ACL, the group's bits are only a mask.
-            (false, _) => old & 0o700,
+        let old_mode = self.stat.st_mode;
+        let mut mode = if !has_same_acl {
+            // With an ACL, the group's bits were only a mask. So only the owner's bits are safe.
+            old_mode & 0o700
+        } else if !has_same_group {
+            // The members of the old group now count as others. So others get only what both had.
+            let others = old_mode & (old_mode >> 3) & 0o007;
+            (old_mode & 0o700) | others
+        } else {
+            old_mode & 0o777
         };
         if self.is_folder() {
-            // The server has yet to fill it. Set-group-ID and the sticky bit stay.
-            mode |= 0o700 | (old & 0o3000);
+            // The server still has to fill the folder. Set-group-ID and the sticky bit are kept.
+            mode |= 0o700 | (old_mode & 0o3000);
         }
         // Some file systems have no modes.
         let _ = rustix::fs::fchmod(&new, Mode::from_raw_mode(mode));
@@ -84,28 +91,28 @@ impl Permissions {
     }
 
     /// Returns whether `new` now has the same ACL, which may be none.
-    fn give_attributes(&self, new: impl AsFd, has_group: bool) -> io::Result<bool> {
-        // What its folder handed down to it.
-        if !self.inherits {
-            for acl in &ACLS[..if self.is_folder() { 2 } else { 1 }] {
-                let _ = rustix::fs::fremovexattr(&new, *acl);
+    fn copy_attributes(&self, new: impl AsFd, has_same_group: bool) -> io::Result<bool> {
+        if !self.keeps_inherited_acl {
+            let _ = rustix::fs::fremovexattr(&new, ACCESS_ACL);
+            if self.is_folder() {
+                let _ = rustix::fs::fremovexattr(&new, DEFAULT_ACL);
             }
         }
         let Some(old) = &self.file else {
             return Ok(false);
         };
-        let list = attribute_names(old)?;
-        let names = list
+        let names = attribute_names(old)?;
+        let (acls, others): (Vec<&[u8]>, Vec<&[u8]>) = names
             .split(|&byte| byte == 0)
-            .filter(|name| !name.is_empty() && !NOT_KEPT.contains(name));
-        let (acls, others): (Vec<&[u8]>, Vec<&[u8]>) = names.partition(|name| ACLS.contains(name));
+            .filter(|name| !name.is_empty() && !CONTENT_ATTRIBUTES.contains(name))
+            .partition(|&name| name == ACCESS_ACL || name == DEFAULT_ACL);
 
-        // First, because an ACL can take away the right to set them.
+        // These come first, because an ACL can take away the right to set them.
         for name in others {
             copy_attribute(old, &new, name)?;
         }
         for name in acls {
-            if !has_group || !copy_attribute(old, &new, name)? {
+            if !has_same_group || !copy_attribute(old, &new, name)? {
                 return Ok(false);
             }
         }
@@ -113,28 +120,32 @@ impl Permissions {
     }
 
     fn is_folder(&self) -> bool {
-        Entry::of(&self.stat).is_some_and(|entry| entry.is_folder)
+        Entry::from_stat(&self.stat).is_some_and(|entry| entry.is_folder)
     }
 }
 
-pub(super) fn hands_down_acl(folder: impl AsFd) -> bool {
-    let folder = open_member(folder, b".");
-    !folder.is_ok_and(|folder| rustix::fs::fgetxattr_query(folder, ACLS[1]).is_err())
+/// A folder that cannot be opened is assumed to have one. That opens a copy to fewer people.
+pub(super) fn has_default_acl(folder: impl AsFd) -> bool {
+    match open_member(folder, b".") {
+        Ok(folder) => rustix::fs::fgetxattr_query(folder, DEFAULT_ACL).is_ok(),
+        Err(_) => true,
+    }
 }
 
 /// Each name ends with a NUL.
 fn attribute_names(file: &File) -> io::Result<Vec<u8>> {
-    let len = match rustix::fs::flistxattr_query(file) {
+    let capacity = match rustix::fs::flistxattr_query(file) {
         Ok(0) | Err(Errno::NOTSUP | Errno::NOSYS) => return Ok(Vec::new()),
-        len => len?,
+        Ok(capacity) => capacity,
+        Err(errno) => return Err(errno.into()),
     };
-    let mut names = vec![0; len];
+    let mut names = vec![0; capacity];
     let len = rustix::fs::flistxattr(file, &mut names[..])?;
     names.truncate(len);
     Ok(names)
 }
 
-/// Returns whether the server may set it there.
+/// Returns false if the server may not set this attribute on `new`.
 fn copy_attribute(old: &File, new: impl AsFd, name: &[u8]) -> io::Result<bool> {
     let copy = || {
         let mut value = vec![0; rustix::fs::fgetxattr_query(old, name)?];
@@ -144,6 +155,6 @@ fn copy_attribute(old: &File, new: impl AsFd, name: &[u8]) -> io::Result<bool> {
     match copy() {
         Ok(()) => Ok(true),
         Err(Errno::PERM | Errno::ACCESS | Errno::NOTSUP | Errno::INVAL) => Ok(false),
-        Err(other) => Err(other.into()),
+        Err(errno) => Err(errno.into()),
     }
 }

@@ -1,92 +1,72 @@
-//! Clears up after a crash, and leaves the work of running servers alone.
-//!
-//! Several servers may share a root. Each holds a shared `flock` on a folder while it has unfinished work there.
-//! The system drops that lock when the process dies, so what lies in an unlocked folder is nobody's.
+//! Cleans up after a crash. It leaves the work of running servers alone.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
-use std::time::Duration;
+use std::os::fd::OwnedFd;
 
-use rustix::fs::FlockOperation;
-use rustix::io::Errno;
-
-use super::properties::SIDECARS;
-use super::remove::erase;
-use super::walk::{Member, Step, Walk};
-use super::{ASIDE, Store, is_temporary, members, stat, subfolder};
-
-/// A sweep locks a folder for an instant. Another program may do so for long, and then no sweep can.
-const LOCK_TRIES: u32 = 20;
-const LOCK_PAUSE: Duration = Duration::from_millis(2);
-
-/// Keeps sweeps out of `folder` until this descriptor is closed.
-pub(super) fn work_in(folder: impl AsFd) {
-    for _ in 0..LOCK_TRIES {
-        if rustix::fs::flock(&folder, FlockOperation::NonBlockingLockShared)
-            != Err(Errno::WOULDBLOCK)
-        {
-            return;
-        }
-        std::thread::sleep(LOCK_PAUSE);
-    }
-}
+use super::error::if_found;
+use super::folder::{Member, list_members, open_subfolder, stat};
+use super::folder_lock::try_lock_for_sweep;
+use super::names::{SIDECAR_FOLDER, is_backup, is_temporary};
+use super::remove::remove_tree;
+use super::root::Store;
+use super::walk::{Step, Walk};
 
 impl Store {
     /// Finishes or undoes each change that a crash cut short, and removes its temporary files.
+    ///
+    /// A folder that cannot be recovered does not stop the sweep. The first such error is returned.
     pub(crate) fn sweep(&self) -> io::Result<()> {
         let mut walk = Walk::inside(&self.root)?;
-        let mut outcome = self.recover(walk.folder(), walk.members());
+        let mut outcome = self.recover_folder(walk.folder(), walk.remaining());
         while let Some(step) = walk.next()? {
-            if let Step::Member {
-                name,
-                may_be_folder: true,
-            } = step
-                && !is_temporary(&name)
-                && walk.enter(&name).unwrap_or(false)
+            if let Step::Member(member) = step
+                && !is_temporary(&member.name)
+                && walk.enter(&member).unwrap_or(false)
             {
-                outcome = outcome.and(self.recover(walk.folder(), walk.members()));
+                let recovered = self.recover_folder(walk.folder(), walk.remaining());
+                outcome = outcome.and(recovered);
             }
         }
         outcome
     }
 
-    /// `listed` was read before this call. So if the folder is unlocked now, no temporary name in it is in use.
-    fn recover(&self, folder: &OwnedFd, listed: &[Member]) -> io::Result<()> {
-        let names = || listed.iter().map(|(name, _)| name.as_slice());
-        let has_properties = names().any(|name| name == SIDECARS);
-        if !has_properties && !names().any(is_temporary) {
+    /// `members` was read before this call. So if the folder is unlocked now, none of the temporary
+    /// names among them is in use.
+    fn recover_folder(&self, folder: &OwnedFd, members: &[Member]) -> io::Result<()> {
+        let names = || members.iter().map(|member| member.name.as_slice());
+        let has_sidecars = names().any(|name| name == SIDECAR_FOLDER);
+        if !has_sidecars && !names().any(is_temporary) {
             return Ok(());
         }
-        let lock = subfolder(folder, b".")?;
-        if rustix::fs::flock(&lock, FlockOperation::NonBlockingLockExclusive)
-            == Err(Errno::WOULDBLOCK)
-        {
+
+        let lock = open_subfolder(folder, b".")?;
+        if !try_lock_for_sweep(&lock) {
             return Ok(());
         }
-        for aside in names().filter(|name| name.starts_with(ASIDE.as_bytes())) {
-            self.put_back(folder, aside)?;
+        for backup_name in names().filter(|name| is_backup(name)) {
+            self.restore_backup(folder, backup_name)?;
         }
-        let mut outcome = if has_properties {
-            self.settle_all_properties(folder)
-        } else {
-            Ok(())
-        };
+        let mut outcome = Ok(());
+        if has_sidecars {
+            outcome = self.recover_all_sidecars(folder);
+        }
         drop(lock);
 
         for name in names().filter(|name| is_temporary(name)) {
-            outcome = outcome.and(erase(folder, name));
+            let removed = remove_tree(folder, name);
+            outcome = outcome.and(removed);
         }
         outcome
     }
 
-    /// Gives what was set aside its name again, unless its successor has arrived.
-    pub(super) fn put_back(&self, folder: &OwnedFd, aside: &[u8]) -> io::Result<()> {
-        let Some(aside) = super::present(subfolder(folder, aside))? else {
+    /// Moves what is in a backup folder back into `folder`, unless its replacement is there.
+    pub(super) fn restore_backup(&self, folder: &OwnedFd, backup_name: &[u8]) -> io::Result<()> {
+        let Some(backup) = if_found(open_subfolder(folder, backup_name))? else {
             return Ok(());
         };
-        for (name, _) in members(&aside)? {
-            if stat(folder, &name)?.is_none() {
-                rustix::fs::renameat(&aside, &name, folder, &name)?;
+        for member in list_members(&backup)? {
+            if stat(folder, &member.name)?.is_none() {
+                rustix::fs::renameat(&backup, &member.name, folder, &member.name)?;
                 self.sync_folder(folder)?;
             }
         }

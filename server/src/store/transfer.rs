@@ -1,234 +1,203 @@
-//! Copies and moves. What they replace stays until its successor is whole.
+//! The steps of a copy or move. What it replaces stays until the replacement is complete.
 
 use std::io;
+use std::os::fd::OwnedFd;
+use std::time::SystemTime;
 
 use rustix::fs::{AtFlags, Mode};
 use rustix::io::Errno;
 
-use super::copy::Copying;
+use super::clock::unique_time;
+use super::copy::CopyMode;
+use super::entry::Entry;
+use super::error::{PartlyDone, warn_if_failed};
+use super::folder::{
+    Location, is_same_file, list_members, open_member, open_subfolder, served_entry, stat,
+};
+use super::names::{BACKUP_PREFIX, is_temporary};
 use super::permissions::Permissions;
-use super::properties::Sidecars;
-use super::read::open_member;
-use super::recovery::work_in;
-use super::remove::{PARTLY_DELETED, check_removable, erase};
-use super::upload::unique_time;
-use super::{ASIDE, Entry, PartlyDone, Place, Store, StorePath, is_same_file, is_temporary};
-use super::{members, served, stat, subfolder, tidied};
+use super::remove::{PARTLY_DELETED, check_removable, remove_tree};
+use super::root::Store;
+use super::sidecars::Sidecars;
 
 impl Store {
-    /// Copies a file, or a folder with or without its members.
-    pub(crate) fn copy(
+    /// Builds a copy of `from` under a temporary name, and then renames it to `to`.
+    pub(super) fn copy_into_place(
         &self,
-        from: &StorePath,
-        to: &StorePath,
-        with_members: bool,
+        from: Location,
+        to: Location,
+        mode: CopyMode,
     ) -> io::Result<()> {
-        let (source, name) = self.parent(from)?;
-        let (target, new_name) = self.parent(to)?;
-        work_in(&target);
-        let copying = if with_members {
-            Copying::Deep
-        } else {
-            Copying::Shallow
-        };
-        self.place_copy(
-            Place {
-                folder: &source,
-                name,
-            },
-            Place {
-                folder: &target,
-                name: new_name,
-            },
-            copying,
-        )
-    }
-
-    pub(crate) fn rename(&self, from: &StorePath, to: &StorePath) -> io::Result<()> {
-        let (source, name) = self.parent(from)?;
-        let (target, new_name) = self.parent(to)?;
-        work_in(&target);
-        self.settle_properties(&source, name)?;
-        let old = Place {
-            folder: &source,
-            name,
-        };
-        let new = Place {
-            folder: &target,
-            name: new_name,
-        };
-
-        match self.put_in_place(old, new, stored_properties(old)?.as_deref()) {
-            // Another file system, or a folder in a lower layer of overlayfs.
-            Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {
-                check_removable(&source, name)?;
-                self.place_copy(old, new, Copying::ToMove)?;
-                return self.remove(from).map_err(PartlyDone::because(
-                    "it was copied, but the source is still there",
-                ));
-            }
-            placed => placed?,
-        }
-        self.sync_change(&source)?;
-        // Where the file system ignores letter case, the old name may be the new one.
-        if matches!(stat(&source, name), Ok(None)) {
-            tidied(self.forget_properties(&source, name));
-        }
-        Ok(())
-    }
-
-    fn place_copy(&self, from: Place, to: Place, copying: Copying) -> io::Result<()> {
-        let is_file = |place: Place| {
-            Ok::<_, io::Error>(served(place.folder, place.name)?.is_some_and(|it| !it.is_folder))
-        };
-        let rewrites = copying != Copying::ToMove && is_file(from)? && is_file(to)?;
-        let replaced = if rewrites {
+        let overwrites_file = mode != CopyMode::ForMove && is_file(from)? && is_file(to)?;
+        let replaced = if overwrites_file {
             Permissions::of(to.folder, to.name)?
         } else {
             None
         };
-        let properties = stored_properties(from)?;
+        let properties = raw_properties(from)?;
 
-        let name = self.temporary_name();
-        let staged = Place {
-            folder: to.folder,
-            name: name.as_bytes(),
-        };
-        self.copy_tree(from, staged, copying, replaced)
-            .and_then(|()| self.put_in_place(staged, to, properties.as_deref()))
-            .inspect_err(|_| tidied(erase(staged.folder, staged.name)))
+        let temporary_name = self.temporary_name();
+        let copy = Location::new(to.folder, temporary_name.as_bytes());
+        self.copy_tree(from, copy, mode, replaced)
+            .and_then(|()| self.rename_into_place(copy, to, properties.as_deref()))
+            .inspect_err(|_| warn_if_failed(remove_tree(copy.folder, copy.name)))
     }
 
-    /// Gives `from` the name `to`, and the properties. After an error that is not [`PartlyDone`], nothing has changed.
-    fn put_in_place(&self, from: Place, to: Place, properties: Option<&[u8]>) -> io::Result<()> {
-        let new = served(from.folder, from.name)?.ok_or(io::ErrorKind::NotFound)?;
-        let old = stat(to.folder, to.name)?
-            .map(|old| Entry::of(&old).ok_or(io::ErrorKind::PermissionDenied));
-        let old = old.transpose()?;
-        if old.is_some_and(|old| old.is_folder) {
-            check_removable(to.folder, to.name)?;
-        }
-        let has_sent = self.send_properties_ahead(to.folder, to.name, &new, properties)?;
+    /// Renames `from` to `to`, and gives it `properties`. After an error that is not
+    /// [`PartlyDone`], nothing has changed.
+    pub(super) fn rename_into_place(
+        &self,
+        from: Location,
+        to: Location,
+        properties: Option<&[u8]>,
+    ) -> io::Result<()> {
+        let new = served_entry(from.folder, from.name)?.ok_or(io::ErrorKind::NotFound)?;
+        let old = replaceable_entry(to)?;
+        let has_pending_sidecar =
+            self.write_pending_sidecar(to.folder, to.name, &new, properties)?;
 
-        // Or a client that asks by date would keep what it has. Only a file's owner may set its time.
+        // Without a newer date, a client that asks by date would keep the version that it has.
         let needs_new_date = old.is_some_and(|old| !new.is_folder && !new.is_dated_after(&old));
-        let set_date = |date| {
-            drop(open_member(from.folder, from.name).and_then(|file| file.set_modified(date)))
-        };
         if needs_new_date {
-            set_date(unique_time());
+            try_set_modified(from, unique_time());
         }
-        let needs_room = old.is_some_and(|old| old.is_folder || new.is_folder);
-        let replaced = if needs_room {
-            self.replace_folder(from, to)
+        let needs_backup = old.is_some_and(|old| old.is_folder || new.is_folder);
+        let replaced = if needs_backup {
+            self.replace_with_backup(from, to).map(Some)
         } else {
-            replace_file(from, to).map(|()| None)
+            replace_directly(from, to).map(|()| None)
         };
-        let aside = replaced.inspect_err(|_| {
-            if needs_new_date {
-                set_date(new.modified);
+        let backup_name = match replaced {
+            Ok(backup_name) => backup_name,
+            Err(error) => {
+                if needs_new_date {
+                    try_set_modified(from, new.modified);
+                }
+                warn_if_failed(self.discard_pending_sidecar(to.folder, to.name, &new));
+                return Err(error);
             }
-            tidied(self.recall_properties(to.folder, to.name, &new));
-        })?;
+        };
 
         self.sync_change(to.folder)?;
-        if has_sent {
-            tidied(self.receive_properties(to.folder, to.name, &new));
+        if has_pending_sidecar {
+            warn_if_failed(self.commit_pending_sidecar(to.folder, to.name, &new));
         }
-        if let Some(aside) = aside {
-            // Renamed first, so that no sweep puts half of it back.
-            let doomed = self.temporary_name();
-            let renamed = rustix::fs::renameat(to.folder, &aside, to.folder, &doomed);
-            tidied(erase(
-                to.folder,
-                if renamed.is_ok() {
-                    doomed.as_bytes()
-                } else {
-                    aside.as_bytes()
-                },
-            ));
+        if let Some(backup_name) = backup_name {
+            warn_if_failed(self.remove_backup(to.folder, &backup_name));
         }
         Ok(())
     }
 
-    /// A rename cannot replace a folder, or replace a file with one. So the old one first moves into a folder of its
-    /// own, from which a sweep puts it back if a crash comes between the two renames. Returns that folder's name.
-    fn replace_folder(&self, from: Place, to: Place) -> io::Result<Option<String>> {
-        let aside = format!("{ASIDE}{}", hex::encode(rand::random::<[u8; 8]>()));
-        rustix::fs::mkdirat(to.folder, &aside, Mode::RWXU)?;
-        let swap = || {
-            match rustix::fs::renameat(
-                to.folder,
-                to.name,
-                subfolder(to.folder, aside.as_bytes())?,
-                to.name,
-            ) {
-                // overlayfs renames no folder of a lower layer. Only our own copy is sure to go in its place.
-                Err(Errno::XDEV) if is_temporary(from.name) => {
-                    erase(to.folder, to.name).map_err(PartlyDone::because(PARTLY_DELETED))?;
-                    return rename(from, to)
-                        .map_err(PartlyDone::because("the destination was only deleted"));
-                }
-                renamed => renamed?,
-            }
-            rename(from, to)
-        };
-        if let Err(error) = swap() {
-            self.put_back(to.folder, aside.as_bytes())
-                .map_err(PartlyDone::because(
+    /// Moves `to` into a new backup folder, and renames `from` to `to`. Returns the name of the
+    /// backup folder.
+    ///
+    /// One rename cannot replace a folder, or replace a file with a folder. If a crash comes
+    /// between the two renames, a sweep restores the backup.
+    fn replace_with_backup(&self, from: Location, to: Location) -> io::Result<String> {
+        let backup_name = format!("{BACKUP_PREFIX}{}", hex::encode(rand::random::<[u8; 8]>()));
+        rustix::fs::mkdirat(to.folder, &backup_name, Mode::RWXU)?;
+        if let Err(error) = back_up_and_rename(from, to, &backup_name) {
+            self.restore_backup(to.folder, backup_name.as_bytes())
+                .map_err(PartlyDone::wrap(
                     "the destination is hidden until the server starts again",
                 ))?;
-            tidied(erase(to.folder, aside.as_bytes()));
+            warn_if_failed(remove_tree(to.folder, backup_name.as_bytes()));
             return Err(error);
         }
-        Ok(Some(aside))
+        Ok(backup_name)
+    }
+
+    fn remove_backup(&self, folder: &OwnedFd, backup_name: &str) -> io::Result<()> {
+        // It is renamed first, so that no sweep restores a backup that is half removed.
+        let temporary_name = self.temporary_name();
+        match rustix::fs::renameat(folder, backup_name, folder, &temporary_name) {
+            Ok(()) => remove_tree(folder, temporary_name.as_bytes()),
+            Err(_) => remove_tree(folder, backup_name.as_bytes()),
+        }
     }
 }
 
-fn replace_file(from: Place, to: Place) -> io::Result<()> {
-    // Between two hard links, a rename does nothing.
+/// Returns the content of the sidecar of the file or folder at `location`.
+pub(super) fn raw_properties(location: Location) -> io::Result<Option<Vec<u8>>> {
+    let sidecars = Sidecars::open(location.folder)?;
+    let entry = served_entry(location.folder, location.name)?;
+    match (sidecars, entry) {
+        (Some(sidecars), Some(entry)) => sidecars.raw_properties(location.name, &entry),
+        _ => Ok(None),
+    }
+}
+
+/// Returns what is at `location`, or an error if the server could not replace it.
+fn replaceable_entry(location: Location) -> io::Result<Option<Entry>> {
+    let Some(stat) = stat(location.folder, location.name)? else {
+        return Ok(None);
+    };
+    let entry = Entry::from_stat(&stat).ok_or(io::ErrorKind::PermissionDenied)?;
+    if entry.is_folder {
+        check_removable(location.folder, location.name)?;
+    }
+    Ok(Some(entry))
+}
+
+fn back_up_and_rename(from: Location, to: Location, backup_name: &str) -> io::Result<()> {
+    let backup = open_subfolder(to.folder, backup_name.as_bytes())?;
+    match rustix::fs::renameat(to.folder, to.name, backup, to.name) {
+        Ok(()) => rename(from, to),
+        // overlayfs cannot rename a folder of a lower layer, so it has to be removed without a
+        // backup. That is done only for our own copy, because only that is sure to be renamable.
+        Err(Errno::XDEV) if is_temporary(from.name) => {
+            remove_tree(to.folder, to.name).map_err(PartlyDone::wrap(PARTLY_DELETED))?;
+            rename(from, to).map_err(PartlyDone::wrap("the destination was only deleted"))
+        }
+        Err(errno) => Err(errno.into()),
+    }
+}
+
+fn replace_directly(from: Location, to: Location) -> io::Result<()> {
+    // A rename between two hard links to one file does nothing.
     if are_hard_links(from, to)? {
-        return Ok(rustix::fs::unlinkat(
-            from.folder,
-            from.name,
-            AtFlags::empty(),
-        )?);
+        rustix::fs::unlinkat(from.folder, from.name, AtFlags::empty())?;
+        return Ok(());
     }
     rename(from, to)
 }
 
-/// False for one name in two spellings, as on a file system that ignores letter case.
-fn are_hard_links(one: Place, other: Place) -> io::Result<bool> {
-    let files = stat(one.folder, one.name)?.zip(stat(other.folder, other.name)?);
-    if !files.is_some_and(|(one, other)| is_same_file(&one, &other) && one.st_nlink > 1) {
+/// Whether these are two names of one file. Two spellings of one name do not count. A file system
+/// that ignores letter case has those.
+fn are_hard_links(one: Location, other: Location) -> io::Result<bool> {
+    let one_file = stat(one.folder, one.name)?;
+    let other_file = stat(other.folder, other.name)?;
+    let (Some(one_file), Some(other_file)) = (one_file, other_file) else {
+        return Ok(false);
+    };
+    if !is_same_file(&one_file, &other_file) || one_file.st_nlink < 2 {
         return Ok(false);
     }
-    if !is_same_file(
-        &rustix::fs::fstat(one.folder)?,
-        &rustix::fs::fstat(other.folder)?,
-    ) {
+    let one_folder = rustix::fs::fstat(one.folder)?;
+    let other_folder = rustix::fs::fstat(other.folder)?;
+    if !is_same_file(&one_folder, &other_folder) {
         return Ok(true);
     }
-    let listed = members(one.folder)?;
-    Ok(listed
+    let listed_names = list_members(one.folder)?
         .iter()
-        .filter(|(name, _)| name == one.name || name == other.name)
-        .count()
-        == 2)
+        .filter(|member| member.name == one.name || member.name == other.name)
+        .count();
+    Ok(listed_names == 2)
 }
 
-fn rename(from: Place, to: Place) -> io::Result<()> {
-    Ok(rustix::fs::renameat(
-        from.folder,
-        from.name,
-        to.folder,
-        to.name,
-    )?)
+fn is_file(location: Location) -> io::Result<bool> {
+    let entry = served_entry(location.folder, location.name)?;
+    Ok(entry.is_some_and(|entry| !entry.is_folder))
 }
 
-fn stored_properties(of: Place) -> io::Result<Option<Vec<u8>>> {
-    match (Sidecars::of(of.folder)?, served(of.folder, of.name)?) {
-        (Some(sidecars), Some(entry)) => sidecars.stored(of.name, &entry),
-        _ => Ok(None),
+/// A failure is ignored, because only a file's owner may set its time.
+fn try_set_modified(location: Location, date: SystemTime) {
+    if let Ok(file) = open_member(location.folder, location.name) {
+        let _ = file.set_modified(date);
     }
+}
+
+fn rename(from: Location, to: Location) -> io::Result<()> {
+    rustix::fs::renameat(from.folder, from.name, to.folder, to.name)?;
+    Ok(())
 }
