@@ -1,4 +1,7 @@
 //! The command line.
+//!
+//! The doc comments of the clap types are the text of `--help`. The generator of man pages includes
+//! this file through a symbolic link, so it may not import anything from this binary.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -10,7 +13,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 /// `env` and `run` set it, so that other commands find their server.
 pub(crate) const STATE_VARIABLE: &str = "DAVKEEP_STATE";
 
-const EXAMPLES: &str = "\
+const MAIN_EXAMPLES: &str = "\
 Examples:
   davkeep serve                       serve ./files on https://127.0.0.1:8443
   eval \"$(davkeep env)\"               point the remotefs provider at that server
@@ -20,11 +23,38 @@ const SERVE_EXAMPLES: &str = "\
 Examples:
   davkeep serve --root site
   davkeep serve --listen 127.0.0.1:0 --ready-file ready.json
-  davkeep serve --config davkeep.toml --listen 0.0.0.0:8443 --url https://files.example.test:8443";
+  davkeep serve --config davkeep.toml --listen 0.0.0.0:8443 \
+    --url https://files.example.test:8443";
+
+const CERT_EXAMPLES: &str = "\
+Examples:
+  davkeep cert issue web1 --out certs
+  davkeep cert list
+  davkeep cert revoke web1";
+
+const ISSUE_EXAMPLES: &str = "\
+Examples:
+  davkeep cert issue me --out certs --p12
+  davkeep cert issue web1 --out certs --csr web1.csr --ttl 90d";
+
+const CA_EXAMPLES: &str = "\
+Example:
+  davkeep ca rotate    then give every client a new certificate and ca.crt
+  davkeep ca retire";
+
+const LINK_EXAMPLES: &str = "\
+Examples:
+  davkeep link /hosts/web1.ign --pointer > user-data.ign
+  davkeep link /hosts/web1/token --ttl 10m --in-url";
+
+const LINKS_EXAMPLES: &str = "\
+Examples:
+  davkeep links list
+  davkeep links revoke 5f0c2e9a41b7d3866a1e04cd";
 
 /// A WebDAV server behind mutual TLS that makes its own certificates.
 #[derive(Parser)]
-#[command(name = "davkeep", version, args_override_self = true, after_help = EXAMPLES)]
+#[command(name = "davkeep", version, args_override_self = true, after_help = MAIN_EXAMPLES)]
 pub(crate) struct Arguments {
     #[command(subcommand)]
     pub(crate) command: Command,
@@ -37,8 +67,8 @@ pub(crate) enum Command {
     Serve(ServeFlags),
     /// Run a command against a throwaway server, and exit with its status
     ///
-    /// The command gets the REMOTEFS_* variables and DAVKEEP_STATE. Unless flags say otherwise, the server's folders
-    /// are temporary and its port is a free one.
+    /// The command gets the REMOTEFS_* variables and DAVKEEP_STATE. Unless flags say otherwise, the
+    /// server's folders are temporary and its port is a free one.
     #[command(after_help = "Example:\n  davkeep run -- terraform test")]
     Run {
         #[command(flatten)]
@@ -47,9 +77,11 @@ pub(crate) enum Command {
         #[arg(trailing_var_arg = true, required = true)]
         command: Vec<OsString>,
     },
-    /// Check a configuration file and the files that it names; exit 1 with the reason if a server could not use them
+    /// Check a configuration file and the files that it names; exit 1 with the reason if a server
+    /// could not use them
     ///
-    /// It takes the flags of `serve`, so that a service can check with its own command line. It starts nothing.
+    /// It takes the flags of `serve`, so that a service can check with its own command line. It
+    /// starts nothing.
     #[command(after_help = "Example:\n  davkeep check --config davkeep.toml")]
     Check {
         #[command(flatten)]
@@ -62,9 +94,7 @@ pub(crate) enum Command {
     #[command(after_help = "Example:\n  eval \"$(davkeep env)\"")]
     Env(StateFlag),
     /// Issue, list and revoke client certificates
-    #[command(
-        after_help = "Examples:\n  davkeep cert issue web1 --out certs\n  davkeep cert list\n  davkeep cert revoke web1"
-    )]
+    #[command(after_help = CERT_EXAMPLES)]
     Cert {
         #[command(flatten)]
         state: StateFlag,
@@ -72,9 +102,7 @@ pub(crate) enum Command {
         command: CertCommand,
     },
     /// Replace the CA, in two steps that lock nobody out
-    #[command(
-        after_help = "Example:\n  davkeep ca rotate    then give every client a new certificate and ca.crt\n  davkeep ca retire"
-    )]
+    #[command(after_help = CA_EXAMPLES)]
     Ca {
         #[command(flatten)]
         state: StateFlag,
@@ -82,14 +110,10 @@ pub(crate) enum Command {
         command: CaCommand,
     },
     /// Make a link by which a machine without a certificate fetches one file from the boot listener
-    #[command(
-        after_help = "Examples:\n  davkeep link /hosts/web1.ign --pointer > user-data.ign\n  davkeep link /hosts/web1/token --ttl 10m --in-url"
-    )]
+    #[command(after_help = LINK_EXAMPLES)]
     Link(LinkFlags),
     /// List and revoke links
-    #[command(
-        after_help = "Examples:\n  davkeep links list\n  davkeep links revoke 5f0c2e9a41b7d3866a1e04cd"
-    )]
+    #[command(after_help = LINKS_EXAMPLES)]
     Links {
         #[command(flatten)]
         state: StateFlag,
@@ -132,13 +156,12 @@ pub(crate) enum LinksCommand {
 #[derive(Subcommand)]
 pub(crate) enum CertCommand {
     /// Write NAME.crt, NAME.key and ca.crt, and print a rule that lets NAME in
-    #[command(
-        after_help = "Examples:\n  davkeep cert issue me --out certs --p12\n  davkeep cert issue web1 --out certs --csr web1.csr --ttl 90d"
-    )]
+    #[command(after_help = ISSUE_EXAMPLES)]
     Issue(IssueFlags),
     /// Show every certificate that was issued
     List,
-    /// Revoke all that was issued to a name until now, or one certificate; it returns when a running server knows
+    /// Revoke all that was issued to a name until now, or one certificate; it returns when a
+    /// running server knows
     Revoke {
         /// The name, as `cert list` shows it
         #[arg(required_unless_present = "serial")]
@@ -200,13 +223,16 @@ pub(crate) struct ServeFlags {
     /// Also serve links and public folders here, over HTTPS without client certificates
     #[arg(long, value_name = "ADDR")]
     pub(crate) boot_listen: Option<String>,
-    /// The address that machines reach the boot listener by; it goes into the certificate and into links
+    /// The address that machines reach the boot listener by; it goes into the certificate and into
+    /// links
     #[arg(long, value_name = "URL")]
     pub(crate) boot_url: Option<String>,
-    /// A TOML file of access rules and limits, which SIGHUP reloads; without one, only admin has access
+    /// A TOML file of access rules and limits, which SIGHUP reloads; without one, only admin has
+    /// access
     #[arg(long, value_name = "FILE")]
     pub(crate) config: Option<PathBuf>,
-    /// Write the URL and the paths of admin's credentials here, as JSON, once connections are accepted
+    /// Write the URL and the paths of admin's credentials here, as JSON, once connections are
+    /// accepted
     #[arg(long, value_name = "FILE")]
     pub(crate) ready_file: Option<PathBuf>,
     /// Do not wait for the disk: writes stay atomic, but a power cut can lose them
@@ -222,33 +248,44 @@ pub(crate) struct ServeFlags {
 
 #[derive(Args)]
 pub(crate) struct StateFlag {
-    /// The folder of keys, locks and links [default: $DAVKEEP_STATE, or else ~/.local/state/davkeep]
+    /// The folder of keys, locks and links [default: $DAVKEEP_STATE, or else
+    /// ~/.local/state/davkeep]
     #[arg(long, value_name = "DIR", global = true)]
     pub(crate) state: Option<PathBuf>,
 }
 
 impl StateFlag {
-    /// The folder that the environment names, where no flag does.
+    /// The folder that the environment names. This is `None` if the flag is given.
     pub(crate) fn inherited(&self) -> Option<PathBuf> {
-        std::env::var_os(STATE_VARIABLE)
-            .filter(|value| self.state.is_none() && !value.is_empty())
-            .map(PathBuf::from)
+        if self.state.is_some() {
+            return None;
+        }
+        let value = std::env::var_os(STATE_VARIABLE)?;
+        if value.is_empty() {
+            return None;
+        }
+        Some(value.into())
     }
 
+    /// The folder that the flag names, or else the environment, or else the default.
     pub(crate) fn folder(&self) -> Result<PathBuf> {
-        let default = || {
-            let xdg = std::env::var_os("XDG_STATE_HOME")
-                .map(PathBuf::from)
-                .filter(|path| path.is_absolute());
-            Some(
-                xdg.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?
-                    .join("davkeep"),
-            )
-        };
-        self.state
-            .clone()
-            .or_else(|| self.inherited())
-            .or_else(default)
-            .context("this user has no home folder; give --state")
+        if let Some(folder) = &self.state {
+            return Ok(folder.clone());
+        }
+        if let Some(folder) = self.inherited() {
+            return Ok(folder);
+        }
+        let state_home = state_home().context("this user has no home folder; give --state")?;
+        Ok(state_home.join("davkeep"))
     }
+}
+
+/// The user's folder for the state of programs, by the XDG rules.
+fn state_home() -> Option<PathBuf> {
+    if let Some(folder) = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from)
+        && folder.is_absolute()
+    {
+        return Some(folder);
+    }
+    Some(std::env::home_dir()?.join(".local/state"))
 }

@@ -1,7 +1,7 @@
 //! `davkeep cert` and `davkeep ca`.
 
 use std::io::{Write, stdout};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
@@ -11,76 +11,56 @@ use davkeep_disk::{durable, text};
 
 use crate::arguments::{CaCommand, CertCommand, IssueFlags, STATE_VARIABLE, StateFlag};
 
-pub(crate) fn cert(command: CertCommand, flag: &StateFlag) -> Result<()> {
-    let state = &flag.folder()?;
-    // The variable is about a server that exists. Once that is gone, a new CA in its place helps nobody.
-    if flag.inherited().is_some() {
-        Certificates::open(state)
+pub(crate) fn cert(command: CertCommand, state_flag: &StateFlag) -> Result<()> {
+    let state = state_flag.folder()?;
+    // The variable names the state of a server that existed. If that folder is gone, a new CA in
+    // its place would help nobody.
+    if state_flag.inherited().is_some() {
+        Certificates::open(&state)
             .with_context(|| format!("cannot use the folder that {STATE_VARIABLE} names"))?;
     }
     match command {
-        CertCommand::Issue(flags) => issue(&flags, state),
-        CertCommand::List => list(&Certificates::open(state)?.list()?),
-        CertCommand::Revoke {
-            serial: Some(serial),
-            ..
-        } => report_revoked(
-            Certificates::open(state)?
-                .revoke_serial(&serial)?
-                .as_slice(),
-            &format!("with the serial {serial}"),
-        ),
-        CertCommand::Revoke { name, .. } => {
-            let name = name.unwrap_or_default();
-            report_revoked(
-                &Certificates::open(state)?.revoke(&name)?,
-                &format!("to {name:?}"),
-            )
+        CertCommand::Issue(flags) => issue(&flags, &state),
+        CertCommand::List => print_table(&Certificates::open(&state)?.list()?),
+        CertCommand::Revoke { name, serial } => {
+            let certificates = Certificates::open(&state)?;
+            if let Some(serial) = serial {
+                let revoked = certificates.revoke_serial(&serial)?;
+                report_revoked(revoked.as_slice(), &format!("with the serial {serial}"))
+            } else {
+                let name = name.unwrap_or_default();
+                report_revoked(&certificates.revoke(&name)?, &format!("to {name:?}"))
+            }
         }
     }
 }
 
-fn report_revoked(records: &[Record], which: &str) -> Result<()> {
-    if records.is_empty() {
-        tracing::warn!(
-            "by the state folder's records, no certificate was issued {which}; check the spelling with `davkeep cert list`. \
-             If a restore from a backup has lost the record, that certificate is refused from now on. \
-             Clients of [client_cas] and password users are not affected"
-        );
-    }
-    for record in records {
-        writeln!(
-            stdout(),
-            "Revoked {}, serial {}",
-            name(record),
-            record.summary.serial
-        )?;
-    }
-    Ok(())
-}
-
 pub(crate) fn ca(command: CaCommand, state: &Path) -> Result<()> {
-    let (certificates, mut out) = (Certificates::open(state)?, stdout());
+    let certificates = Certificates::open(state)?;
     match command {
-        CaCommand::Rotate => writeln!(
-            out,
-            "Made CA {} beside the old one. Certificates of both are good.\n\
-             Next: give every client the new {} and a new certificate from `davkeep cert issue`.\n\
-             When `davkeep cert list` shows none that you need on the old CA, run `davkeep ca retire`.",
-            certificates.rotate()?,
-            state.join("ca.crt").display()
-        )?,
-        CaCommand::Retire => {
-            let stranded = certificates.retire()?;
+        CaCommand::Rotate => {
+            let number = certificates.rotate()?;
             writeln!(
-                out,
+                stdout(),
+                "Made CA {number} beside the old one. Certificates of both are good.\n\
+                 Next: give every client the new {} and a new certificate from \
+                 `davkeep cert issue`.\n\
+                 When `davkeep cert list` shows none that you need on the old CA, run \
+                 `davkeep ca retire`.",
+                state.join("ca.crt").display()
+            )?;
+        }
+        CaCommand::Retire => {
+            let locked_out = certificates.retire()?;
+            writeln!(
+                stdout(),
                 "Retired the old CA. Clients that trust only that one can no longer connect."
             )?;
-            for record in stranded {
+            for record in locked_out {
                 writeln!(
-                    out,
+                    stdout(),
                     "{} had no certificate from the new CA, and needs one now.",
-                    name(&record)
+                    name_of(&record)
                 )?;
             }
         }
@@ -89,136 +69,153 @@ pub(crate) fn ca(command: CaCommand, state: &Path) -> Result<()> {
 }
 
 fn issue(flags: &IssueFlags, state: &Path) -> Result<()> {
-    let IssueFlags {
-        name,
-        out,
-        ttl,
-        p12,
-        p12_password_file,
-        csr,
-    } = flags;
-    let password = p12_password_file
-        .as_deref()
-        .map(read_password)
-        .transpose()?
-        .or_else(|| p12.then(String::new));
-    let request = csr
-        .as_ref()
-        .map(|path| std::fs::read(path).with_context(|| format!("cannot read {}", path.display())))
-        .transpose()?;
-    let is_new = Certificates::open(state).is_err();
+    let name = &flags.name;
+    let p12_password = match &flags.p12_password_file {
+        Some(path) => Some(read_password(path)?),
+        None if flags.p12 => Some(String::new()),
+        None => None,
+    };
+    let signing_request = flags.csr.as_deref().map(read_file).transpose()?;
+    let is_new_ca = Certificates::open(state).is_err();
     let certificates = Certificates::create(state)?;
-    durable::create_folder(out)?;
-    let (folder, own) = (out.canonicalize()?, state.canonicalize()?);
-    ensure!(
-        folder != own && !folder.starts_with(own.join("ca")),
-        "--out would overwrite the server's own files; choose another folder"
-    );
+    create_output_folder(&flags.out, state)?;
 
-    let issued = certificates.issue(name, *ttl, request.as_deref())?;
-    let mut files: Vec<(String, Vec<u8>)> = Vec::new();
-    files.extend(
-        issued
-            .key
-            .clone()
-            .map(|key| (format!("{name}.key"), key.into())),
-    );
-    files.push((format!("{name}.crt"), issued.certificate.clone().into()));
-    files.extend(
-        password
-            .map(|password| {
-                issued
-                    .pkcs12_with_password(&password)
-                    .map(|bytes| (format!("{name}.p12"), bytes))
-            })
-            .transpose()?,
-    );
-    files.extend((name != "ca").then(|| ("ca.crt".to_owned(), issued.authorities.clone().into())));
+    let issued = certificates.issue(name, flags.ttl, signing_request.as_deref())?;
+    let mut files: Vec<(PathBuf, Vec<u8>)> = Vec::new();
+    let path_for = |extension: &str| flags.out.join(format!("{name}.{extension}"));
+    if let Some(key) = &issued.key {
+        files.push((path_for("key"), key.clone().into()));
+    }
+    files.push((path_for("crt"), issued.certificate.clone().into()));
+    if let Some(password) = p12_password {
+        files.push((path_for("p12"), issued.pkcs12_with_password(&password)?));
+    }
+    // For a client that is called "ca", this would overwrite its own certificate.
+    if name != "ca" {
+        files.push((flags.out.join("ca.crt"), issued.authorities.clone().into()));
+    }
 
-    let mut text = String::new();
-    if is_new {
-        text += &format!(
-            "Made a new CA in {}. If your server has another state folder, give that with --state.\n",
+    let mut report = String::new();
+    if is_new_ca {
+        report += &format!(
+            "Made a new CA in {}. If your server has another state folder, give that with \
+             --state.\n",
             state.display()
         );
     }
-    text += &format!(
-        "Issued {name}, good until {}:\n",
-        date(issued.summary.not_after)
-    );
-    text.extend(
-        files
-            .iter()
-            .map(|(file, _)| format!("  {}\n", out.join(file).display())),
-    );
-    // Together, or a full disk could leave a new key beside an old certificate.
-    durable::write_all(
-        files
-            .into_iter()
-            .map(|(file, content)| (out.join(file), content)),
-    )
-    .context("the certificate was signed and is listed, but nobody has it; issue it again")?;
-    if name != ADMIN {
-        text += &format!(
-            "\nIt may do what the rules in the server's --config file grant to cert:{name} or to cert:*.\n\
-             If no rule covers it yet, add one like this, and send SIGHUP:\n\n\
-             [[allow]]\nwho = \"cert:{name}\"\npath = \"/hosts/{name}\"\naccess = \"read\"\n"
-        );
+    let expires = format_date(issued.summary.not_after);
+    report += &format!("Issued {name}, good until {expires}:\n");
+    for (path, _) in &files {
+        report += &format!("  {}\n", path.display());
     }
-    Ok(stdout().write_all(text.as_bytes())?)
+    if name != ADMIN {
+        report += &rule_advice(name);
+    }
+
+    // They are written together, or a full disk could leave a new key beside an old certificate.
+    durable::write_all(files)
+        .context("the certificate was signed and is listed, but nobody has it; issue it again")?;
+    stdout().write_all(report.as_bytes())?;
+    Ok(())
+}
+
+fn create_output_folder(out: &Path, state: &Path) -> Result<()> {
+    durable::create_folder(out)?;
+    let out = out.canonicalize()?;
+    let state = state.canonicalize()?;
+    ensure!(
+        out != state && !out.starts_with(state.join("ca")),
+        "--out would overwrite the server's own files; choose another folder"
+    );
+    Ok(())
+}
+
+fn rule_advice(name: &str) -> String {
+    format!(
+        "\nIt may do what the rules in the server's --config file grant to cert:{name} or to \
+         cert:*.\n\
+         If no rule covers it yet, add one like this, and send SIGHUP:\n\n\
+         [[allow]]\nwho = \"cert:{name}\"\npath = \"/hosts/{name}\"\naccess = \"read\"\n"
+    )
+}
+
+fn read_file(path: &Path) -> Result<Vec<u8>> {
+    std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
 }
 
 fn read_password(path: &Path) -> Result<String> {
-    let password = text::read(path)?
-        .lines()
-        .next()
-        .unwrap_or_default()
-        .to_owned();
+    let content = text::read(path)?;
+    let password = content.lines().next().unwrap_or_default();
     ensure!(
         !password.is_empty(),
         "the first line of {} is empty; write the password there",
         path.display()
     );
-    Ok(password)
+    Ok(password.to_owned())
 }
 
-fn list(records: &[Record]) -> Result<()> {
-    let width = records
+/// `criterion` completes the sentence "no certificate was issued".
+fn report_revoked(records: &[Record], criterion: &str) -> Result<()> {
+    if records.is_empty() {
+        tracing::warn!(
+            "by the state folder's records, no certificate was issued {criterion}; check the \
+             spelling with `davkeep cert list`. If a restore from a backup has lost the record, \
+             that certificate is refused from now on. Clients of [client_cas] and password users \
+             are not affected"
+        );
+    }
+    for record in records {
+        let serial = &record.summary.serial;
+        writeln!(stdout(), "Revoked {}, serial {serial}", name_of(record))?;
+    }
+    Ok(())
+}
+
+fn print_table(records: &[Record]) -> Result<()> {
+    let name_width = records
         .iter()
-        .map(|record| name(record).len())
-        .fold(4, usize::max);
+        .map(|record| name_of(record).len())
+        .fold("NAME".len(), usize::max);
     writeln!(
         stdout(),
-        "{:width$}  {:32}  {:20}  CA  STATUS",
+        "{:name_width$}  {:32}  {:20}  CA  STATUS",
         "NAME",
         "SERIAL",
         "EXPIRES"
     )?;
     for record in records {
-        let status = match record.authority {
-            _ if record.revoked => "revoked",
-            None => "retired",
-            Some(_) if record.is_valid() => "valid",
-            Some(_) => "expired",
+        let ca = match record.authority {
+            Some(number) => number.to_string(),
+            None => "-".to_owned(),
         };
-        let ca = record
-            .authority
-            .map_or("-".to_owned(), |number| number.to_string());
         writeln!(
             stdout(),
-            "{:width$}  {}  {}  {ca:2}  {status}",
-            name(record),
+            "{:name_width$}  {}  {}  {ca:2}  {}",
+            name_of(record),
             record.summary.serial,
-            date(record.summary.not_after)
+            format_date(record.summary.not_after),
+            status_of(record)
         )?;
     }
     Ok(())
 }
 
-fn name(record: &Record) -> &str {
+fn status_of(record: &Record) -> &'static str {
+    if record.revoked {
+        "revoked"
+    } else if record.authority.is_none() {
+        "retired"
+    } else if record.is_valid() {
+        "valid"
+    } else {
+        "expired"
+    }
+}
+
+fn name_of(record: &Record) -> &str {
     record.summary.name.as_deref().unwrap_or_default()
 }
 
-fn date(time: SystemTime) -> impl std::fmt::Display {
+fn format_date(time: SystemTime) -> impl std::fmt::Display {
     humantime::format_rfc3339_seconds(time)
 }

@@ -1,73 +1,73 @@
-//! `davkeep link` and `davkeep links`: `admin`'s client for the running server's link API.
+//! `davkeep link` and `davkeep links`. They call the running server's link API as `admin`.
 
 use std::io::{Write, stdout};
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use davkeep::Connection;
+use davkeep_api::links::LinkRequest;
+use davkeep_api::{Client, Https};
 use davkeep_certs::tls;
-use reqwest::Method;
-
-use serde_json::{Value, json};
+use serde::Serialize;
 
 use crate::arguments::{LinkFlags, LinksCommand};
 
-pub(crate) fn link(flags: LinkFlags) -> Result<()> {
-    let ttl = flags
-        .ttl
-        .map(|ttl| humantime::format_duration(ttl).to_string());
-    let wish =
-        json!({ "path": flags.path, "ttl": ttl, "uses": flags.uses, "in_url": flags.in_url });
-    let link: Value = serde_json::from_str(&call(
-        &flags.state.folder()?,
-        Method::POST,
-        "",
-        wish.to_string(),
-    )?)?;
-    match link["pointer"].as_str().filter(|_| flags.pointer) {
-        Some(pointer) => writeln!(stdout(), "{pointer}")?,
-        None => writeln!(
-            stdout(),
-            "{:#}",
-            json!({ "url": link["url"], "token": link["token"], "expires": link["expires"] })
-        )?,
-    }
-    Ok(())
-}
-
-pub(crate) fn links(command: LinksCommand, state: &Path) -> Result<()> {
-    match command {
-        LinksCommand::List => {
-            let links: Value = serde_json::from_str(&call(state, Method::GET, "", String::new())?)?;
-            Ok(writeln!(stdout(), "{links:#}")?)
-        }
-        LinksCommand::Revoke { id } => {
-            ensure!(
-                !id.is_empty() && id.chars().all(|it| it.is_ascii_hexdigit()),
-                "a link's id is the hex at the end of its URL"
-            );
-            call(state, Method::DELETE, &format!("/{id}"), String::new()).map(drop)
-        }
-    }
+/// What `davkeep link` prints, unless it is asked for a pointer.
+#[derive(Serialize)]
+struct LinkOutput {
+    url: Option<String>,
+    token: String,
+    expires: String,
 }
 
 #[tokio::main(flavor = "current_thread")]
-async fn call(state: &Path, method: Method, suffix: &str, body: String) -> Result<String> {
+pub(crate) async fn link(flags: LinkFlags) -> Result<()> {
+    let client = connect(&flags.state.folder()?)?;
+    let request = LinkRequest {
+        path: flags.path,
+        ttl: flags
+            .ttl
+            .map(|ttl| humantime::format_duration(ttl).to_string()),
+        uses: Some(flags.uses),
+        in_url: flags.in_url,
+    };
+    let created = client.create_link(&request).await?;
+    if flags.pointer {
+        writeln!(stdout(), "{}", created.pointer)?;
+        return Ok(());
+    }
+    print_json(&LinkOutput {
+        url: created.link.url,
+        token: created.token,
+        expires: created.link.expires,
+    })
+}
+
+#[tokio::main(flavor = "current_thread")]
+pub(crate) async fn links(command: LinksCommand, state: &Path) -> Result<()> {
+    match command {
+        LinksCommand::List => print_json(&connect(state)?.list_links().await?),
+        LinksCommand::Revoke { id } => {
+            ensure!(
+                !id.is_empty() && id.bytes().all(|byte| byte.is_ascii_hexdigit()),
+                "a link's id is the hex at the end of its URL"
+            );
+            let was_found = connect(state)?.revoke_link(&id, None).await?;
+            ensure!(was_found, "not found");
+            Ok(())
+        }
+    }
+}
+
+fn connect(state: &Path) -> Result<Client<Https>> {
     let server = Connection::to_running(state)?;
     let tls = tls::client_from_files(&server.ca, Some((&server.client_cert, &server.client_key)))?;
-    let client = reqwest::Client::builder()
-        .tls_backend_preconfigured(tls)
-        .no_proxy()
-        .timeout(std::time::Duration::from_secs(30))
-        .build()?;
-    let request = client
-        .request(method, format!("{}/.davkeep/links{suffix}", server.url))
-        .body(body);
-    let response = request
-        .send()
-        .await
-        .context("cannot reach the running server")?;
-    let (status, text) = (response.status(), response.text().await?);
-    ensure!(status.is_success(), "{}", text.trim());
-    Ok(text)
+    Ok(Client::new(Https::new(&server.url, tls)?))
+}
+
+fn print_json(output: &impl Serialize) -> Result<()> {
+    // A `Value` sorts its keys, so the output does not depend on the order of a struct's fields.
+    let json = serde_json::to_value(output)?;
+    writeln!(stdout(), "{json:#}")?;
+    Ok(())
 }

@@ -18,22 +18,22 @@ use crate::arguments::LogFormat;
 struct WithPriority<F>(F);
 
 /// Logs until the guard is dropped. If nobody reads the log, lines are lost and the server goes on.
-pub(crate) fn start(kind: LogFormat, level: LevelFilter, access: bool) -> WorkerGuard {
+pub(crate) fn start(log_format: LogFormat, level: LevelFilter, log_requests: bool) -> WorkerGuard {
     let (writer, guard) = NonBlockingBuilder::default()
         .buffered_lines_limit(8192)
         .finish(stderr());
-    let access = if access {
+    let access_level = if log_requests {
         LevelFilter::INFO
     } else {
         LevelFilter::OFF
     };
     let filter = Targets::new()
         .with_target("davkeep", level)
-        .with_target("access", access);
+        .with_target("access", access_level);
     let layer = layer().with_writer(writer);
     let line = format().with_target(false);
     // The journal adds the time itself.
-    let layer = match (kind, goes_to_journal()) {
+    let layer = match (log_format, goes_to_journal()) {
         (LogFormat::Text, false) => layer.event_format(line).boxed(),
         (LogFormat::Text, true) => layer
             .event_format(WithPriority(line.without_time().with_level(false)))
@@ -54,7 +54,7 @@ pub(crate) fn start(kind: LogFormat, level: LevelFilter, access: bool) -> Worker
     guard
 }
 
-/// For a command that ends soon.
+/// Sets up the log of a short command, which shows only warnings and errors.
 pub(crate) fn show_warnings() {
     let filter = Targets::new().with_target("davkeep", LevelFilter::WARN);
     let layer = layer()
@@ -67,7 +67,7 @@ pub(crate) fn show_warnings() {
         .init();
 }
 
-/// The error with which the program ends.
+/// Prints the error with which the program ends.
 pub(crate) fn fatal(error: &anyhow::Error) {
     let priority = if goes_to_journal() {
         priority(Level::ERROR)
@@ -77,10 +77,14 @@ pub(crate) fn fatal(error: &anyhow::Error) {
     eprintln!("{priority}davkeep: {error:#}");
 }
 
-/// Children inherit the variable, so it names the stream that it is about.
+/// Whether standard error is the stream that `JOURNAL_STREAM` names. It is not enough that the
+/// variable is set, because child processes inherit it.
 fn goes_to_journal() -> bool {
-    let stream = rustix::fs::fstat(stderr()).map(|it| format!("{}:{}", it.st_dev, it.st_ino));
-    stream.is_ok_and(|stream| std::env::var("JOURNAL_STREAM") == Ok(stream))
+    let Ok(stat) = rustix::fs::fstat(stderr()) else {
+        return false;
+    };
+    let stream = format!("{}:{}", stat.st_dev, stat.st_ino);
+    std::env::var("JOURNAL_STREAM") == Ok(stream)
 }
 
 fn priority(level: Level) -> &'static str {

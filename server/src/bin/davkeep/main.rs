@@ -2,62 +2,47 @@
 
 mod arguments;
 mod certificates;
+mod env;
 mod link;
 mod log;
 mod memory;
+mod run;
 mod serve;
+mod signals;
 
-use std::io::Write;
-use std::os::unix::ffi::OsStrExt;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
-use davkeep::Connection;
 
-use crate::arguments::{Arguments, Command, STATE_VARIABLE, StateFlag};
+use crate::arguments::{Arguments, Command};
 
 fn main() -> ExitCode {
     let command = Arguments::parse().command;
+    // The commands that start a server set up a log of their own.
     if !matches!(command, Command::Serve(_) | Command::Run { .. }) {
         log::show_warnings();
     }
-    let outcome = match command {
-        Command::Serve(flags) => serve::serve(flags),
-        Command::Run { flags, command } => serve::run(flags, &command),
-        Command::Check { flags, for_reload } => {
-            serve::check(&flags, for_reload).map(|()| ExitCode::SUCCESS)
+    match execute(command) {
+        Ok(code) => code,
+        Err(error) => {
+            log::fatal(&error);
+            ExitCode::FAILURE
         }
-        Command::Env(state) => env(&state),
-        Command::Link(flags) => link::link(flags).map(|()| ExitCode::SUCCESS),
-        Command::Links { state, command } => state
-            .folder()
-            .and_then(|it| link::links(command, &it))
-            .map(|()| ExitCode::SUCCESS),
-        Command::Cert { state, command } => {
-            certificates::cert(command, &state).map(|()| ExitCode::SUCCESS)
-        }
-        Command::Ca { state, command } => state
-            .folder()
-            .and_then(|it| certificates::ca(command, &it))
-            .map(|()| ExitCode::SUCCESS),
-    };
-    outcome.unwrap_or_else(|error| {
-        log::fatal(&error);
-        ExitCode::FAILURE
-    })
+    }
 }
 
-fn env(state: &StateFlag) -> Result<ExitCode> {
-    let folder = state.folder()?;
-    let variables = Connection::to_running(&folder)?.env();
-    for (name, value) in variables
-        .into_iter()
-        .chain([(STATE_VARIABLE, folder.canonicalize()?.into())])
-    {
-        let value = shlex::bytes::try_quote(value.as_bytes())?;
-        std::io::stdout()
-            .write_all(&[b"export ", name.as_bytes(), b"=", &value, b"\n"].concat())?;
+fn execute(command: Command) -> Result<ExitCode> {
+    match command {
+        // Only `run` has an exit code of its own, which is that of its command.
+        Command::Run { flags, command } => return run::run(flags, &command),
+        Command::Serve(flags) => serve::serve(flags)?,
+        Command::Check { flags, for_reload } => serve::check(&flags, for_reload)?,
+        Command::Env(state) => env::env(&state.folder()?)?,
+        Command::Link(flags) => link::link(flags)?,
+        Command::Links { state, command } => link::links(command, &state.folder()?)?,
+        Command::Cert { state, command } => certificates::cert(command, &state)?,
+        Command::Ca { state, command } => certificates::ca(command, &state.folder()?)?,
     }
     Ok(ExitCode::SUCCESS)
 }
