@@ -34,3 +34,4 @@ pub(crate) use read::OpenFile;
 pub(crate) use root::Store;
 pub(crate) use sidecars::{Property, Sidecars};
 pub(crate) use upload::Upload;
+pub(crate) use writer::StoreWriter;

@@ -15,6 +15,7 @@ use super::folder::{FOLDER_FLAGS, open_subfolder};
 use super::names::TEMPORARY_PREFIX;
 use super::path::StorePath;
 
+/// Reads served files. Changing them takes a `StoreWriter`.
 pub(crate) struct Store {
     pub(super) root: OwnedFd,
     pub(super) fsync: bool,
@@ -28,7 +29,7 @@ pub(crate) struct Store {
 }
 
 impl Store {
-    pub(crate) fn open(root: &Path, fsync: bool) -> io::Result<Self> {
+    pub(super) fn open(root: &Path, fsync: bool) -> io::Result<Self> {
         let root = rustix::fs::open(root, FOLDER_FLAGS, Mode::empty())?;
         let run_id = hex::encode(rand::random::<[u8; 6]>());
         Ok(Self {

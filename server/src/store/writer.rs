@@ -1,6 +1,9 @@
 //! Every way to change a served file.
 
 use std::io;
+use std::ops::Deref;
+use std::path::Path;
+use std::sync::Arc;
 
 use rustix::fs::{AtFlags, Mode};
 
@@ -18,7 +21,25 @@ use super::sidecars::{self, Property};
 use super::transfer::raw_properties;
 use super::upload::Upload;
 
-impl Store {
+/// The right to change served files. A [`Store`] can only read them, and clean up after a crash.
+///
+/// It cannot be cloned, or made from a `Store`. So only its one owner can change a served file.
+pub(crate) struct StoreWriter {
+    store: Arc<Store>,
+}
+
+impl StoreWriter {
+    /// Without `fsync`, changes are still atomic, but a power cut can undo them.
+    pub(crate) fn open(root: &Path, fsync: bool) -> io::Result<Self> {
+        let store = Arc::new(Store::open(root, fsync)?);
+        Ok(Self { store })
+    }
+
+    /// The same store, to share with code that only reads.
+    pub(crate) fn reader(&self) -> &Arc<Store> {
+        &self.store
+    }
+
     /// Starts a new version of `path`.
     pub(crate) fn begin(&self, path: &StorePath) -> io::Result<Upload> {
         let (folder, name) = self.open_parent(path)?;
@@ -150,5 +171,13 @@ impl Store {
             return self.remove_sidecar(&folder, name);
         }
         self.write_sidecar(&folder, name, &sidecars::encode(properties)?)
+    }
+}
+
+impl Deref for StoreWriter {
+    type Target = Store;
+
+    fn deref(&self) -> &Store {
+        &self.store
     }
 }
