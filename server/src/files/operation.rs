@@ -56,7 +56,8 @@ impl Operation<'_> {
 
     fn write(&self, content: Content) -> Result<Entry, FileError> {
         let upload = content.finish(self.store, &self.request.path)?;
-        self.request.check_ignition(&self.request.path, || upload.file().try_clone())?;
+        self.request
+            .check_ignition(&self.request.path, || upload.file().try_clone())?;
         Ok(self.store.commit(upload, &self.request.path)?)
     }
 
@@ -88,16 +89,13 @@ impl Operation<'_> {
         }
     }
 
-    fn transfer(
-        &self,
-        destination: &Destination,
-        transfer: Transfer,
-    ) -> Result<(), FileError> {
+    fn transfer(&self, destination: &Destination, transfer: Transfer) -> Result<(), FileError> {
         let from = &self.request.path;
         let to = &destination.path;
         let is_deep = destination.depth == Depth::Infinity;
         if !self.found.is_folder() {
-            self.request.check_ignition(to, || self.store.open_file(from))?;
+            self.request
+                .check_ignition(to, || self.store.open_file(from))?;
         } else if is_deep && to.as_bytes().len() > from.as_bytes().len() {
             let longest = to.as_bytes().len() + self.store.longest_below(from)?;
             check_path_length(longest, &self.request.limits)?;

@@ -84,7 +84,9 @@ impl Files {
         // A condition on a folder that the caller may not read would tell when it changed.
         let entry = entry.filter(|_| request.rights.may_read(&request.path));
         let version = &request.preconditions.version;
-        version.check(entry).map_err(FileError::PreconditionFailed)?;
+        version
+            .check(entry)
+            .map_err(FileError::PreconditionFailed)?;
         self.check_condition_lists(request)
     }
 

@@ -87,4 +87,3 @@ impl http_body::Body for Body {
         }
     }
 }
-

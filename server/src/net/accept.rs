@@ -8,9 +8,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::connection::ClientConnection;
 use super::registry::Ticket;
-use crate::routes::ListenerKind;
-use crate::net::threads::Threads;
 use crate::net::shared::Shared;
+use crate::net::threads::Threads;
+use crate::routes::ListenerKind;
 
 /// How soon to look again for a free place.
 pub(crate) const PAUSE: Duration = Duration::from_millis(10);

@@ -26,8 +26,8 @@ use super::registry::Ticket;
 use super::socket::Socket;
 use crate::access::RejectedCertificate;
 use crate::http::Body;
-use crate::routes::ListenerKind;
 use crate::net::shared::Shared;
+use crate::routes::ListenerKind;
 use crate::routes::Settings;
 use crate::routes::{self, Peer};
 
@@ -96,7 +96,10 @@ impl ClientConnection {
 
     async fn secure(&self, socket: Socket<'_>) {
         let limit = self.shared.limit(|limits| limits.handshake_timeout);
-        let handshake = timeout(limit, Box::pin(RejectedCertificate::during(self.handshake(socket))));
+        let handshake = timeout(
+            limit,
+            Box::pin(RejectedCertificate::during(self.handshake(socket))),
+        );
         match self.stop.run_until_cancelled(handshake).await {
             // An ACME validator has had its answer in the handshake, and has shown no certificate.
             Some(Ok((Ok(stream), _)))
@@ -184,8 +187,10 @@ impl ClientConnection {
         is_h2: bool,
     ) -> bool {
         let mut changes = self.shared.current.subscribe();
-        let Some(first) = self.peer(Arc::clone(&changes.borrow_and_update().settings), chain.as_deref())
-        else {
+        let Some(first) = self.peer(
+            Arc::clone(&changes.borrow_and_update().settings),
+            chain.as_deref(),
+        ) else {
             return false;
         };
         let stream = TokioIo::new(NoFragments::new(stream, self.address.ip(), is_h2));
@@ -218,9 +223,10 @@ impl ClientConnection {
         // Ends when the client has lost its right to be here, whatever it is in the middle of.
         let trusted = async {
             while changes.changed().await.is_ok() {
-                let Some(next) =
-                    self.peer(Arc::clone(&changes.borrow_and_update().settings), chain.as_deref())
-                else {
+                let Some(next) = self.peer(
+                    Arc::clone(&changes.borrow_and_update().settings),
+                    chain.as_deref(),
+                ) else {
                     return;
                 };
                 peer.store(Arc::new(next));
@@ -273,14 +279,15 @@ impl ClientConnection {
             .map(|chain| settings.policy.verifier.identify(chain))
             .transpose()
             .ok()?;
-        (self.kind != ListenerKind::Dav || identity.is_some() || settings.policy.passwords.is_some()).then_some(
-            Peer {
-                listener: self.kind,
-                address: self.address,
-                settings,
-                identity,
-            },
-        )
+        (self.kind != ListenerKind::Dav
+            || identity.is_some()
+            || settings.policy.passwords.is_some())
+        .then_some(Peer {
+            listener: self.kind,
+            address: self.address,
+            settings,
+            identity,
+        })
     }
 
     /// Returns whether hyper has ended the connection. At a stop, it would wait for a client that sends nothing.

@@ -3,8 +3,8 @@
 use std::net::{SocketAddr, TcpListener};
 
 use crate::config::Config;
-use crate::net::address::{Address, bind};
 use crate::error::{Error, Result};
+use crate::net::address::{Address, bind};
 use crate::routes::ListenerKind;
 
 /// The addresses that the operator gave.
@@ -50,7 +50,9 @@ impl Listeners {
                     .map(|(socket, bound)| (kind, socket, bound)),
             );
         }
-        let boot = sockets.iter().find(|(kind, ..)| *kind == ListenerKind::Boot);
+        let boot = sockets
+            .iter()
+            .find(|(kind, ..)| *kind == ListenerKind::Boot);
         Ok(Self {
             local: Address::of(None, sockets[0].2)?,
             public: Address::of(settings.url.as_deref(), sockets[0].2)?,

@@ -5,7 +5,7 @@ pub(crate) mod connection;
 pub(crate) mod fragment;
 pub(crate) mod listeners;
 pub(crate) mod registry;
+pub(crate) mod shared;
 pub(crate) mod socket;
 pub(crate) mod threads;
 pub(crate) mod tls;
-pub(crate) mod shared;

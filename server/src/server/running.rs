@@ -16,18 +16,18 @@ use crate::links::Links;
 use crate::locks::Locks;
 use crate::net::accept as listener;
 use crate::net::budget::Budget;
-use crate::net::listeners::{Listeners, ListenOptions};
-use crate::routes::ListenerKind;
-use crate::net::threads::Threads;
+use crate::net::listeners::{ListenOptions, Listeners};
+use crate::net::registry::Registry;
 use crate::net::shared::Shared;
+use crate::net::threads::Threads;
+use crate::routes::ListenerKind;
+use crate::routes::{Context, Status};
 use crate::server::folders::Folders;
 use crate::server::reload::{self, Files, Reloader};
 use crate::state::State;
 use crate::state::connection;
 use crate::state::lock::{Running, StateLock};
 use crate::store::{Store, StoreWriter};
-use crate::net::registry::Registry;
-use crate::routes::{Context, Status};
 use crate::{Builder, Connection, Error, Result};
 
 /// How long the start waits for a crash's leftovers to be swept. On a huge tree, the rest goes on behind.
@@ -121,7 +121,8 @@ impl Server {
         state.create_ca(settings.state.is_none())?;
         state.pki().sweep()?;
 
-        let (address, (client_cert, client_key)) = (listeners.sockets[0].2, state.pki().admin_paths());
+        let (address, (client_cert, client_key)) =
+            (listeners.sockets[0].2, state.pki().admin_paths());
         let boot_address = listeners
             .sockets
             .iter()
@@ -199,7 +200,9 @@ impl Server {
             }
             if let Some(acme) = acme {
                 let shared = Arc::clone(&shared);
-                tokio::spawn(acme.run(move |outcome| shared.context.status.report("acme", &outcome)));
+                tokio::spawn(
+                    acme.run(move |outcome| shared.context.status.report("acme", &outcome)),
+                );
             }
             tokio::spawn(reload::run(reloader, shared));
             Ok(())

@@ -90,8 +90,8 @@ mod tests {
     fn condition() -> impl Strategy<Value = (Condition, String)> {
         let token = r"urn:[a-z()\[\]]{1,6}"
             .prop_map(|token| (format!("<{token}>"), Test::LockToken(token)));
-        let etag = r#"(W/)?"[a-z()<>\[\]]{0,6}""#
-            .prop_map(|etag| (format!("[{etag}]"), Test::Etag(etag)));
+        let etag =
+            r#"(W/)?"[a-z()<>\[\]]{0,6}""#.prop_map(|etag| (format!("[{etag}]"), Test::Etag(etag)));
         (any::<bool>(), prop_oneof![token, etag])
             .prop_map(|(is_negated, (text, test))| (Condition { is_negated, test }, text))
     }

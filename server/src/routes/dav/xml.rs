@@ -205,7 +205,9 @@ mod tests {
             .find_map(|node| node.attribute((roxmltree::NS_XML_URI, "lang")));
         let describe = |node: Node| {
             let name = Name::of(node);
-            let attributes = node.attributes().filter(|attribute| attribute.name() != "lang");
+            let attributes = node
+                .attributes()
+                .filter(|attribute| attribute.name() != "lang");
             let attributes: Vec<_> = attributes
                 .map(|attribute| (attribute.namespace(), attribute.name(), attribute.value()))
                 .collect();

@@ -13,8 +13,8 @@ use super::watch::Watch;
 use crate::access::{Policy, RightsCache, Verifier};
 use crate::config::Config;
 use crate::net::listeners::Listeners;
-use crate::net::tls::{self, Public, Tls};
 use crate::net::shared::{Current, Shared};
+use crate::net::tls::{self, Public, Tls};
 use crate::routes::Settings;
 use crate::state::lock::{Request, StateLock};
 use crate::{Builder, Result};
@@ -68,7 +68,11 @@ impl Reloader {
     ) -> Result<Self> {
         Ok(Self {
             state_watch: Watch::new(state_lock.state().pki().watched_folders()),
-            trust: Trust::load(state_lock.state(), listeners.hosts(), builder.lifetimes.server)?,
+            trust: Trust::load(
+                state_lock.state(),
+                listeners.hosts(),
+                builder.lifetimes.server,
+            )?,
             due: SystemTime::now(),
             lifetimes: builder.lifetimes,
             config_file: builder.config.clone(),
@@ -93,7 +97,9 @@ impl Reloader {
             Err(error) if !error.is_disk_full() => return Err(error),
             published => published.map(drop),
         };
-        shared.context.status
+        shared
+            .context
+            .status
             .report("certificates", &published.and(self.state_lock.announce()));
         Ok(())
     }
@@ -124,7 +130,10 @@ impl Reloader {
             .as_mut()
             .is_some_and(|acme| acme.borrow_and_update().has_changed());
         if self.files.refresh(&shared.context.status) || has_new_acme {
-            shared.context.status.report("settings", &self.apply(shared));
+            shared
+                .context
+                .status
+                .report("settings", &self.apply(shared));
         }
         // Read first, so that all which was stored before a request is applied before it is confirmed.
         let requests = self.state_lock.requests();
@@ -174,8 +183,15 @@ impl Reloader {
 
     /// Updates `ca.crt` and `admin`'s files. Returns when the next renewal is due.
     fn publish(&self, shared: &Shared) -> Result<SystemTime> {
-        let admin = self.state_lock.state().pki().publish(self.lifetimes.admin)?;
-        shared.context.status.set_expiry("admin", Some(admin.not_after));
+        let admin = self
+            .state_lock
+            .state()
+            .pki()
+            .publish(self.lifetimes.admin)?;
+        shared
+            .context
+            .status
+            .set_expiry("admin", Some(admin.not_after));
         let server = Summary::of(&self.trust.server.cert[0]).ok();
         Ok(server
             .iter()
@@ -260,7 +276,11 @@ impl Reloader {
         let tls = Tls::new(public.collect(), Arc::clone(server), &verifier);
         // A machine that is shown another CA's certificate has no use for our own CAs.
         let mut pointer_ca = pointer_ca.clone();
-        if !self.boot_host.as_ref().is_some_and(|host| tls.is_public(host)) {
+        if !self
+            .boot_host
+            .as_ref()
+            .is_some_and(|host| tls.is_public(host))
+        {
             let own: String = authorities.iter().map(pem::encode).collect();
             pointer_ca = Some(own + pointer_ca.as_deref().unwrap_or_default());
         }
