@@ -24,7 +24,8 @@ soak: tools
 	DAVKEEP_KILLS=$(KILLS) DAVKEEP_SEED=$(SEED) cargo test --locked --workspace --test e2e -- --nocapture server::crash_model::
 	DAVKEEP_CASES=$(CASES) DAVKEEP_SEED=$(SEED) cargo test --locked --workspace --test e2e provider::model::
 
-# ONLY="GET PUT" runs the rows whose names hold one of those words, and leaves the docs alone. WRITE=1 updates those rows.
+# ONLY="GET PUT" runs the rows whose names hold one of those words, and leaves the docs alone.
+# WRITE=1 updates those rows in the docs.
 bench: tools
 	scripts/system-packages
 	scripts/tools rclone
@@ -37,7 +38,8 @@ dist:
 macos-check:
 	scripts/macos-check
 
-# Installs, archives and packages, and runs the main job with each. Too slow for CI.
+# Compares the public Rust items with the first release. Then it installs, archives and packages,
+# and runs the main job with each. This is too slow for CI.
 release-check: tools
 	scripts/release-check
 

@@ -4,6 +4,7 @@ mod conformance;
 mod formats;
 mod interop;
 mod provider;
+mod reexports;
 mod server;
 mod testkit;
 mod tools;
