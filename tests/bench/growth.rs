@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use davkeep::Certificates;
-use davkeep_tests::{Client, Davkeep, run};
+use davkeep_tests::{Client, Davkeep, eventually, run};
 
 use crate::load::timed;
 use crate::processes::{bytes_written, cpu_of_group};
@@ -177,9 +177,13 @@ fn certificates_on_both_cas(count: usize) -> Result<Subject> {
 fn revocations(count: usize) -> Result<Subject> {
     let server = Davkeep::start(FLAGS);
     (0..count).for_each(|index| server.write(&format!("state/revoked/45{index:030x}"), ""));
-    // It returns when the server has read them all. The server then reads the folder until it is two seconds old.
+    // This returns when the server has read them all.
     server.run(&["cert", "revoke", "--serial", &"f".repeat(32)]);
-    std::thread::sleep(Duration::from_secs(3));
+    // The server reads a folder again until it is two seconds old, and then once more.
+    let changed = fs::metadata(server.path("state/revoked"))?.modified()?;
+    eventually("the folder is too old to be read again", || {
+        changed.elapsed().unwrap_or_default() > Duration::from_secs(3)
+    });
     Ok(Subject::new(server, count))
 }
 
@@ -234,8 +238,12 @@ fn retire(subject: &Subject) -> Result<f64> {
     Ok(seconds * 1000.0)
 }
 
+/// In milliseconds per second.
 fn idle_cpu(subject: &Subject) -> Result<f64> {
+    const MEASURED_PERIOD: Duration = Duration::from_secs(2);
     let before = cpu_of_group(subject.server.daemon.id());
-    std::thread::sleep(Duration::from_secs(2));
-    Ok((cpu_of_group(subject.server.daemon.id()) - before) * 1000.0 / 2.0)
+    // This waits for nothing. The idle period is what is measured.
+    std::thread::sleep(MEASURED_PERIOD);
+    let used = cpu_of_group(subject.server.daemon.id()) - before;
+    Ok(used * 1000.0 / MEASURED_PERIOD.as_secs_f64())
 }

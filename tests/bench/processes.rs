@@ -9,6 +9,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use nix::unistd::{Pid, getpgid};
 
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(10);
+
 /// What the processes of one program used, together.
 #[derive(Default)]
 pub(crate) struct Usage {
@@ -50,7 +52,7 @@ pub(crate) fn watch<T>(program: &Path, work: impl FnOnce() -> Result<T>) -> Resu
                 cpu.extend(cpu_seconds(pid).map(|seconds| (pid, seconds)));
                 peak_mib = peak_mib.max(mib(pid, "status", "VmHWM:").unwrap_or_default());
             }
-            std::thread::sleep(Duration::from_millis(10));
+            std::thread::sleep(SAMPLE_INTERVAL);
         }
         Usage {
             cpu_seconds: cpu.values().sum(),

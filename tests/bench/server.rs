@@ -6,7 +6,7 @@ use std::io::Write;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use davkeep_tests::Peer;
+use davkeep_tests::{Peer, poll_every};
 
 use crate::load::{Stream, Target, block_on, rate, timed};
 use crate::processes::{cpu_of_group, memory_of_group};
@@ -176,6 +176,7 @@ fn cpu_per_get(peer: &Peer) -> Result<f64> {
 fn memory(peer: &Peer) -> Result<f64> {
     std::thread::scope(|scope| {
         let sample = scope.spawn(|| {
+            // This waits for nothing. It picks the instant of the sample in a load of one second.
             std::thread::sleep(Duration::from_millis(700));
             memory_of_group(peer.daemons[0].id())
         });
@@ -323,15 +324,12 @@ fn start(is_ours: bool) -> Result<f64> {
     };
     let start = Instant::now();
     let _daemon = davkeep_tests::Daemon::spawn(&mut command);
-    while Target::new(&peer.connection)
-        .and_then(|target| block_on(async { get_small(&mut target.connect(8 << 10).await?).await }))
-        .is_err()
-    {
-        ensure!(
-            start.elapsed() < Duration::from_secs(10),
-            "the server does not answer"
-        );
-        std::thread::sleep(Duration::from_micros(300));
-    }
+    let get_once = || {
+        let target = Target::new(&peer.connection)?;
+        block_on(async { get_small(&mut target.connect(8 << 10).await?).await })
+    };
+    poll_every(Duration::from_micros(300), "the server answers", || {
+        get_once().is_ok()
+    });
     Ok(start.elapsed().as_secs_f64() * 1000.0)
 }

@@ -6,7 +6,7 @@ rigid     no mode or owner may be changed
 cramped   only 40 files may be open at once
 brittle   the first session that renames a file aside ends right after it
 stuck     nothing from the first WRITE on is answered
-late-N    the Nth RENAME waits for a second, with the marker file there
+late-N    the Nth RENAME creates the marker file, and is held until the test removes it
 
 A host that is brittle or late has no posix-rename.
 """
@@ -31,6 +31,13 @@ def start_server(traits: list[str]) -> subprocess.Popen[bytes]:
     return subprocess.Popen(["/usr/lib/openssh/sftp-server", "-u", "022", *options], stdin=subprocess.PIPE)
 
 
+def wait_until_removed(marker: Path) -> None:
+    deadline = time.monotonic() + 60
+    while marker.exists():
+        assert time.monotonic() < deadline, f"gave up waiting until {marker} is removed"
+        time.sleep(0.01)
+
+
 def relay(traits: list[str], marker: Path) -> None:
     server = start_server(traits)
     assert server.stdin
@@ -47,7 +54,7 @@ def relay(traits: list[str], marker: Path) -> None:
             renames += 1
             if f"late-{renames}" in traits:
                 marker.touch()
-                time.sleep(1)
+                wait_until_removed(marker)
         if not is_stuck:
             server.stdin.write(size + packet)
             server.stdin.flush()

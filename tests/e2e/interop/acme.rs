@@ -1,6 +1,7 @@
 //! ACME, against Pebble.
 
 use std::io::{Read, Write};
+use std::time::SystemTime;
 
 use davkeep_tests::{Client, Davkeep, assert_contains, eventually};
 use rustix::process::Signal;
@@ -12,7 +13,7 @@ use super::pebble::{NAME, Pebble};
 #[test]
 #[ignore = "run by make interop"]
 fn tls_alpn_works_on_the_mtls_listener_and_a_restart_orders_nothing() {
-    let mut pebble = Pebble::new(&json!({})).start();
+    let mut pebble = Pebble::new(&json!({ "certificateValidityPeriod": 30 })).start();
     let flags = [
         "--config",
         "davkeep.toml",
@@ -36,10 +37,21 @@ fn tls_alpn_works_on_the_mtls_listener_and_a_restart_orders_nothing() {
             .is_admitted()
     );
 
-    let (orders, server) = (pebble.orders(), server.restart(Signal::TERM, &flags));
-    assert_eq!(pebble.serial(&server, NAME), Some(serial.clone()));
-    std::thread::sleep(std::time::Duration::from_secs(1));
+    let orders = pebble.orders();
+    let server = server.restart(Signal::TERM, &flags);
+    let stored = pebble.certificate(&server, NAME).unwrap();
+    assert_eq!(stored.serial, serial);
     assert_eq!(pebble.orders(), orders);
+
+    // The restart has ordered nothing if the next order is the renewal.
+    eventually("there is another order", || pebble.orders() > orders);
+    assert!(SystemTime::now() >= stored.renew_at());
+    eventually("the certificate is renewed", || {
+        pebble
+            .serial(&server, NAME)
+            .is_some_and(|new| new != serial)
+    });
+    let serial = pebble.wait_for_certificate(&server, NAME);
 
     pebble.stop();
     let server = server.restart(Signal::TERM, &flags);

@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
 
+use davkeep::Summary;
 use davkeep_tests::{Client, Daemon, Davkeep, eventually, free_port};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -130,6 +131,11 @@ impl Pebble {
 
     /// The serial of the certificate that `server` shows for `name`, if this CA issued it.
     pub(super) fn serial(&self, server: &Davkeep, name: &str) -> Option<String> {
+        Some(self.certificate(server, name)?.serial)
+    }
+
+    /// The certificate that `server` shows for `name`, if this CA issued it.
+    pub(super) fn certificate(&self, server: &Davkeep, name: &str) -> Option<Summary> {
         let mut curl = Command::new("curl");
         curl.args([
             "-sf",
@@ -154,10 +160,11 @@ impl Pebble {
             ])
             .output()
             .unwrap();
-        let certificates = davkeep_certs::pem::certificates(&output.stdout)
-            .ok()
-            .filter(|_| output.status.success())?;
-        Some(davkeep::Summary::of(&certificates[0]).unwrap().serial)
+        if !output.status.success() {
+            return None;
+        }
+        let certificates = davkeep_certs::pem::certificates(&output.stdout).ok()?;
+        Some(Summary::of(&certificates[0]).unwrap())
     }
 
     pub(super) fn wait_for_certificate(&self, server: &Davkeep, name: &str) -> String {

@@ -143,19 +143,21 @@ fn a_rewrite_that_is_interrupted_during_either_rename_leaves_one_whole_file() {
             b"new".to_vec().into(),
             WriteOptions::default(),
         );
-        let rename_is_under_way = async {
-            while !sshd.path("broke").exists() {
-                tokio::time::sleep(Duration::from_millis(5)).await;
-            }
-        };
+        let marker = sshd.path("broke");
         let runtime = Runtime::new().unwrap();
+        let rename_is_under_way =
+            runtime.spawn_blocking(move || eventually("the rename is held", || marker.exists()));
         runtime.block_on(async {
             tokio::select! {
                 biased;
-                () = rename_is_under_way => {}
-                outcome = remote.write(&path, &content, &options) => panic!("the write has ended: {outcome:?}"),
+                waited = rename_is_under_way => waited.unwrap(),
+                outcome = remote.write(&path, &content, &options) => {
+                    panic!("the write has ended: {outcome:?}")
+                }
             }
         });
+        // The write has been dropped, so the host may go on with the rename.
+        sshd.shell("rm broke");
         eventually("only the file is left", || {
             names(sshd.path("root")) == ["file"]
         });

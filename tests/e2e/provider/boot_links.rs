@@ -1,10 +1,11 @@
 //! `remotefs_boot_link`, stored and ephemeral.
 
-use std::fs;
 use std::time::Duration;
+use std::{fs, thread};
 
 use davkeep_testkit::{Bed, Fault, Result, Running, State, every_cli};
 use davkeep_tests::{Client, bed, builder, eventually};
+use serde_json::{Value, json};
 
 const LINK: &str = "remotefs_boot_link.it";
 
@@ -60,7 +61,19 @@ fn a_spent_link_plans_nothing_and_a_destroyed_one_is_revoked() -> Result {
 fn a_lease_outlasts_its_ttl_and_ends_with_the_apply() -> Result {
     let bed = with_boot_listener("boot-lease")?;
     bed.server().write("/secret", "for the machine")?;
-    bed.apply([])?;
+    let admin = Client::admin(bed.server().connection());
+    let booting = bed.path("../booting");
+    let booted = bed.path("../booted");
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            eventually("the machine is booting", || booting.exists());
+            // This link is younger than the lease and has a longer ttl. Once it has expired, only
+            // its renewals can have kept the lease alive.
+            wait_for_a_new_link_to_expire(&admin, "5s");
+            fs::write(booted, "").unwrap();
+        });
+        bed.apply([])
+    })?;
 
     assert_eq!(
         fs::read_to_string(bed.path("../fetched"))?,
@@ -76,7 +89,18 @@ fn a_lease_outlasts_its_ttl_and_ends_with_the_apply() -> Result {
     Ok(())
 }
 
-fn links(bed: &Bed) -> Vec<serde_json::Value> {
+fn wait_for_a_new_link_to_expire(admin: &Client, ttl: &str) {
+    let request = json!({ "path": "/secret", "ttl": ttl }).to_string();
+    let headers = [("content-type", "application/json")];
+    let reply = admin.send("POST", "/.davkeep/links", &headers, request);
+    let link: Value = serde_json::from_slice(&reply.is(201).body).unwrap();
+    let id = link["id"].as_str().unwrap();
+    eventually("the link has expired", || {
+        !admin.get("/.davkeep/links").is(200).text().contains(id)
+    });
+}
+
+fn links(bed: &Bed) -> Vec<Value> {
     serde_json::from_str(
         &Client::admin(bed.server().connection())
             .get("/.davkeep/links")

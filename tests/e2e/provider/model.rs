@@ -140,6 +140,7 @@ fn interrupt(bed: &Bed, model: &Model, milliseconds: u64) -> Result {
             .unwrap()
             .contains("change_summary")
     });
+    // This waits for nothing. The seeded random delay picks the instant of the interrupt.
     std::thread::sleep(Duration::from_millis(milliseconds));
     running.interrupt().map(drop)
 }

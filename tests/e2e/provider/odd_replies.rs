@@ -3,10 +3,9 @@
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 use std::thread;
-use std::time::Duration;
 
 use davkeep_testkit::{Bed, Fault, Result};
-use davkeep_tests::{bed, builder};
+use davkeep_tests::{bed, builder, copy_slowly};
 use serde_json::json;
 
 /// Points the bed at a server that gives every request one reply. It reads bodies at 200 kB/s.
@@ -30,10 +29,7 @@ fn answer_all(bed: &Bed, status: u16, body: String) -> Result {
             let length = head
                 .iter()
                 .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-            let mut upload = reader.take(length.unwrap_or(0));
-            while io::copy(&mut upload.by_ref().take(20_000), &mut io::sink())? == 20_000 {
-                thread::sleep(Duration::from_millis(100));
-            }
+            copy_slowly(reader.take(length.unwrap_or(0)), io::sink(), 200_000)?;
             write!(
                 &client,
                 "HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}",

@@ -1,10 +1,9 @@
 //! No caller takes the server from the others, and each sees its answer.
 
-use std::io::{Read, Write};
-use std::time::Duration;
+use std::io::{self, Read, Write};
 use std::{fs, thread};
 
-use davkeep_tests::{Client, Davkeep, Stream, assert_contains, eventually, rest_of};
+use davkeep_tests::{Client, Davkeep, Stream, assert_contains, copy_slowly, eventually, rest_of};
 use rustix::process::Signal;
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
@@ -101,17 +100,13 @@ fn more_threads_than_there_are_descriptors_for_are_refused_by_name() {
 #[test]
 fn a_client_that_sends_all_before_it_reads_sees_the_refusal() {
     let server = Davkeep::start(&[]);
-    let piece = [b'x'; 100_000];
+    let body = vec![b'x'; 4_000_000];
     let head = format!(
         "PUT /file HTTP/1.1\r\nHost: a\r\nContent-Length: {}\r\n\r\n",
-        piece.len() * 40
+        body.len()
     );
     let mut upload = server.issue("stranger", &[]).begin(head);
-    for _ in 0..40 {
-        upload.write_all(&piece).unwrap();
-        // The pace of a slow network.
-        thread::sleep(Duration::from_millis(100));
-    }
+    copy_slowly(&body[..], &mut upload, 1_000_000).unwrap();
     assert_contains(rest_of(upload), "HTTP/1.1 403");
 }
 
@@ -122,12 +117,11 @@ fn a_slow_but_steady_download_is_not_taken_for_a_stalled_one() {
     let mut download = server
         .admin()
         .begin("GET /large HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n");
-    for _ in 0..70 {
-        download.read_exact(&mut [0; 12_000]).unwrap();
-        // The pace of a slow network.
-        thread::sleep(Duration::from_millis(100));
-    }
-    assert!(std::io::copy(&mut download, &mut std::io::sink()).unwrap() > (32 << 20) - 70 * 12_000);
+    // Seven seconds' worth is more than twice the stall timeout.
+    let slow_part = 7 * 120_000;
+    let read = copy_slowly((&mut download).take(slow_part), io::sink(), 120_000).unwrap();
+    assert_eq!(read, slow_part);
+    assert!(io::copy(&mut download, &mut io::sink()).unwrap() > (32 << 20) - slow_part);
 }
 
 #[test]

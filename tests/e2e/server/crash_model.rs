@@ -207,6 +207,7 @@ fn kills_during_changes_lose_nothing_and_leave_nothing() {
             for worker in &mut workers {
                 scope.spawn(|| worker.work(&client));
             }
+            // This waits for nothing. The delay picks the instant of the kill.
             thread::sleep(moment);
             server.daemon.stop(Signal::KILL);
         });

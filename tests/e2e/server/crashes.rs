@@ -4,7 +4,9 @@ use std::io::Write;
 use std::time::Duration;
 use std::{fs, thread};
 
-use davkeep_tests::{Daemon, Davkeep, assert_contains, binary, eventually, names, rest_of, run};
+use davkeep_tests::{
+    Daemon, Davkeep, assert_contains, binary, eventually, names, poll_every, rest_of, run,
+};
 use rustix::process::Signal;
 
 /// Seeded, so that a failure comes back.
@@ -45,9 +47,10 @@ fn a_kill_during_the_first_start_is_recovered_from() {
         let folder = Davkeep::folder();
         let mut first =
             Daemon::spawn(Davkeep::serve(folder.path()).args(["--listen", "127.0.0.1:0"]));
-        while !folder.path().join("state/ca").exists() && first.is_running() {
-            thread::yield_now();
-        }
+        poll_every(Duration::ZERO, "the server is making its CA", || {
+            folder.path().join("state/ca").exists() || !first.is_running()
+        });
+        // This waits for nothing. The delay picks the instant of the kill.
         thread::sleep(moment);
         first.stop(Signal::KILL);
 

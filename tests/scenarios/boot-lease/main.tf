@@ -3,11 +3,12 @@ ephemeral "remotefs_boot_link" "it" {
   ttl  = "3s"
 }
 
-# A machine that takes longer to boot than the link's ttl.
+# A machine that takes longer to boot than the link's ttl. The test says when it has booted.
 resource "terraform_data" "machine" {
   provisioner "local-exec" {
     command = <<-END
-      sleep 5
+      touch ../booting
+      for _ in $(seq 1200); do [ -e ../booted ] && break; sleep 0.1; done
       printf 'Authorization: Bearer %s' "$TOKEN" |
         curl --fail --silent --header @- --cacert "$REMOTEFS_CA_FILE_PATH" --output ../fetched "$URL"
       printf %s "$TOKEN" >../token
