@@ -218,7 +218,8 @@ fn lock_bytes(subject: &Subject) -> Result<f64> {
     Ok(bytes_written(subject.server.daemon.id())? - before)
 }
 
-/// On a copy of the state folder, since a CA retires only once. No server runs on it, so none is waited for.
+/// On a copy of the state folder, since a CA retires only once. No server runs on it, so none is
+/// waited for.
 fn retire(subject: &Subject) -> Result<f64> {
     let copy = subject.server.path("copy");
     run(std::process::Command::new("cp")

@@ -1,4 +1,5 @@
-//! An HTTP/1.1 client that does little besides checking the replies, so that the server is what is measured.
+//! An HTTP/1.1 client that does little besides checking the replies, so that the server is what is
+//! measured.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -32,10 +33,8 @@ type Buffered = BufReader<TcpStream>;
 
 impl Target {
     pub(crate) fn new(connection: &Connection) -> Result<Self> {
-        let (cipher_suites, kx_groups) = (
-            vec![aws_lc_rs::cipher_suite::TLS13_AES_128_GCM_SHA256],
-            vec![aws_lc_rs::kx_group::X25519],
-        );
+        let cipher_suites = vec![aws_lc_rs::cipher_suite::TLS13_AES_128_GCM_SHA256];
+        let kx_groups = vec![aws_lc_rs::kx_group::X25519];
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(pem::read_certificates(&connection.ca)?);
         let pair = SingleCertAndKey::from(pem::read_certified_key(
@@ -78,7 +77,8 @@ impl Target {
 }
 
 impl Stream {
-    /// Sends `body` `times` over, and hands each piece of the reply's body to `sink`. Any status but 2xx is an error.
+    /// Sends `body` `times` over, and hands each piece of the reply's body to `sink`. Any status
+    /// but 2xx is an error.
     pub(crate) async fn exchange(
         &mut self,
         head: &str,
@@ -102,7 +102,8 @@ impl Stream {
             "the reply is {}",
             self.line
         );
-        let (mut len, mut is_chunked) = (0, false);
+        let mut len = 0;
+        let mut is_chunked = false;
         while let Some((name, value)) = self.line().await?.split_once(": ") {
             is_chunked |= name.eq_ignore_ascii_case("transfer-encoding");
             len = if name.eq_ignore_ascii_case("content-length") {
@@ -158,7 +159,8 @@ pub(crate) fn rate(
         let streams =
             futures_util::future::try_join_all((0..workers).map(|_| target.connect(8 << 10)))
                 .await?;
-        let (start, step) = (Instant::now(), &step);
+        let start = Instant::now();
+        let step = &step;
         let work = |(worker, mut stream): (usize, Stream)| async move {
             let mut done = 0u32;
             while start.elapsed() < Duration::from_secs(1) {

@@ -1,7 +1,8 @@
 //! `make bench`: every figure is a ratio to a peer in the same run.
 //!
-//! Words on the command line pick the rows whose names hold one of them. With none, all rows run, and
-//! `docs/performance.md` and its chart are rewritten. With words and `--write`, only those rows of the table are.
+//! Words on the command line pick the rows whose names hold one of them. With none, all rows run,
+//! and `docs/performance.md` and its chart are rewritten. With words and `--write`, only those rows
+//! of the table are.
 
 mod growth;
 mod load;

@@ -42,9 +42,11 @@ pub(crate) fn bytes_written(pid: u32) -> Result<f64> {
 
 /// Watches every process of `program` while `work` runs.
 pub(crate) fn watch<T>(program: &Path, work: impl FnOnce() -> Result<T>) -> Result<Usage> {
-    let (program, done) = (program.canonicalize()?, AtomicBool::new(false));
+    let program = program.canonicalize()?;
+    let done = AtomicBool::new(false);
     let sample = || {
-        let (mut cpu, mut peak_mib) = (HashMap::new(), 0f64);
+        let mut cpu = HashMap::new();
+        let mut peak_mib = 0f64;
         while !done.load(Ordering::Relaxed) {
             for pid in all().filter(|pid| {
                 fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|exe| exe == program)
@@ -60,7 +62,8 @@ pub(crate) fn watch<T>(program: &Path, work: impl FnOnce() -> Result<T>) -> Resu
         }
     };
     std::thread::scope(|scope| {
-        let (sampler, outcome) = (scope.spawn(sample), work());
+        let sampler = scope.spawn(sample);
+        let outcome = work();
         done.store(true, Ordering::Relaxed);
         outcome.map(|_| sampler.join().unwrap_or_default())
     })
@@ -77,7 +80,8 @@ fn members(group: u32) -> impl Iterator<Item = Pid> {
     all().filter(move |pid| getpgid(Some(*pid)) == Ok(Pid::from_raw(group.cast_signed())))
 }
 
-/// From the process's own clock. `/proc` rounds down to ticks of 10 ms, which is much of a short process.
+/// From the process's own clock. `/proc` rounds down to ticks of 10 ms, which is much of a short
+/// process.
 #[cfg(target_os = "linux")]
 fn cpu_seconds(pid: Pid) -> Option<f64> {
     let clock = nix::time::clock_getcpuclockid(pid).ok()?;

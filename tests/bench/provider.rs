@@ -86,15 +86,14 @@ pub(crate) fn measure(report: &mut Report) -> Result<()> {
             .try_for_each(|_| file.write_all(&[b'z'; 1 << 20]))?;
         Ok(file.sync_all().map(|()| path)?)
     };
-    let (webdav, sftp) = (
-        large("1 GiB file_content", 1024)?,
-        large("256 MiB over SFTP", 256)?,
-    );
+    let webdav = large("1 GiB file_content", 1024)?;
+    let sftp = large("256 MiB over SFTP", 256)?;
     let upload: Contestants = vec![
         (
             "",
             Box::new(|| {
-                let (bed, mut seconds) = (bed("file")?, 0.0);
+                let bed = bed("file")?;
+                let mut seconds = 0.0;
                 noting_memory(usage(|| {
                     timed(|| apply(bed.set_var("local_file", &webdav))).map(|taken| seconds = taken)
                 })?);
@@ -215,7 +214,8 @@ fn argon2_runs() -> Result<f64> {
 
 fn curl_upload(path: &Path) -> Result<f64> {
     let bed = bed("file")?;
-    let (server, mut curl) = (bed.server().connection(), Command::new("curl"));
+    let server = bed.server().connection();
+    let mut curl = Command::new("curl");
     curl.args(["-sf", "--noproxy", "*", "--http1.1", "--cacert"])
         .arg(&server.ca)
         .arg("--cert")
@@ -232,8 +232,9 @@ fn curl_upload(path: &Path) -> Result<f64> {
 
 fn sha512_pass(path: &Path) -> Result<f64> {
     timed(|| {
-        let (mut file, mut hasher, mut buffer) =
-            (File::open(path)?, Sha512::new(), vec![0; 256 << 10]);
+        let mut file = File::open(path)?;
+        let mut hasher = Sha512::new();
+        let mut buffer = vec![0; 256 << 10];
         while let len @ 1.. = file.read(&mut buffer)? {
             hasher.update(&buffer[..len]);
         }
@@ -241,9 +242,11 @@ fn sha512_pass(path: &Path) -> Result<f64> {
     })
 }
 
-/// The time between Terraform's own marks around the resource: connecting, the digest, the upload and its sync.
+/// The time between Terraform's own marks around the resource: connecting, the digest, the upload
+/// and its sync.
 fn our_sftp(sshd: &Sshd, path: &Path, note: &dyn Fn(Usage) -> f64) -> Result<f64> {
-    let (bed, mut stdout) = (bed("file")?, String::new());
+    let bed = bed("file")?;
+    let mut stdout = String::new();
     bed.set_var("sftp", sshd.block(&json!({})).to_string())
         .set_var("local_file", path);
     note(usage(|| {

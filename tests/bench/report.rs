@@ -30,16 +30,17 @@ pub(crate) struct Report {
     filters: Vec<String>,
     writes_rows: bool,
     table: String,
-    /// Each row's name, how many times better than its peer we are, and whether that meets the target.
+    /// Each row's name, how many times better than its peer we are, and whether that meets the
+    /// target.
     bars: Vec<(String, f64, bool)>,
 }
 
 impl Report {
     pub(crate) fn new(mut filters: Vec<String>) -> Self {
         let writes_rows = filters.extract_if(.., |word| word == "--write").count() > 0;
-        let table =
-            "| Measure | davkeep | Against | Ratio | Target | Others |\n| --- | --- | --- | --- | --- | --- |\n"
-                .to_owned();
+        let table = "| Measure | davkeep | Against | Ratio | Target | Others |\n\
+             | --- | --- | --- | --- | --- | --- |\n"
+            .to_owned();
         print!("{table}");
         Self {
             filters,
@@ -53,7 +54,8 @@ impl Report {
         self.filters.is_empty() || self.filters.iter().any(|filter| name.contains(filter))
     }
 
-    /// Each round starts with another contestant, so that none always inherits the same one's dirty pages.
+    /// Each round starts with another contestant, so that none always inherits the same one's dirty
+    /// pages.
     pub(crate) fn run(&mut self, row: Row, mut contestants: Contestants) -> Result<()> {
         if !self.wants(row.name) {
             return Ok(());
@@ -89,7 +91,8 @@ impl Report {
         let others: Vec<String> = (2..samples.len())
             .map(|index| format!("{} {}", contestants[index].0, short(median(index))))
             .collect();
-        let (peer, verdict) = (contestants[1].0, if is_met { "met" } else { "**missed**" });
+        let peer = contestants[1].0;
+        let verdict = if is_met { "met" } else { "**missed**" };
         let line = format!(
             "| {}, {} | {} | {peer} {} | {ratio:.2} | {target}, {verdict} | {} |\n",
             row.name,
@@ -108,10 +111,8 @@ impl Report {
     }
 
     pub(crate) fn publish(self) -> Result<()> {
-        let (path, cores) = (
-            repository().join("docs/performance.md"),
-            std::thread::available_parallelism()?,
-        );
+        let path = repository().join("docs/performance.md");
+        let cores = std::thread::available_parallelism()?;
         let page = fs::read_to_string(&path)?;
         let (before, after) = page
             .split_once(START)
@@ -167,28 +168,33 @@ impl Report {
 
     /// Bars from parity, on a logarithmic scale.
     fn chart(&self) -> Result<String> {
-        let (height, x) = (self.bars.len() * 26 + 70, |advantage: f64| {
-            500.0 + 70.0 * advantage.clamp(0.25, 16.0).log2()
-        });
+        let height = self.bars.len() * 26 + 70;
+        let x = |advantage: f64| 500.0 + 70.0 * advantage.clamp(0.25, 16.0).log2();
         let mut svg = format!(
-            "<svg xmlns=\"http://www.w3.org/2000/svg\" viewBox=\"0 0 860 {height}\" font-family=\"sans-serif\" font-size=\"13\">\n\
+            "<svg xmlns=\"http://www.w3.org/2000/svg\" viewBox=\"0 0 860 {height}\" \
+             font-family=\"sans-serif\" font-size=\"13\">\n\
              <rect width=\"100%\" height=\"100%\" fill=\"white\"/>\n\
-             <text x=\"500\" y=\"20\" text-anchor=\"middle\">Times better than the peer; orange misses its target</text>\n"
+             <text x=\"500\" y=\"20\" text-anchor=\"middle\">Times better than the peer; \
+             orange misses its target</text>\n"
         );
         for tick in [0.5, 1.0, 2.0, 4.0, 8.0, 16.0] {
-            let (at, colour) = (x(tick), if tick == 1.0 { "#333" } else { "#ddd" });
+            let at = x(tick);
+            let colour = if tick == 1.0 { "#333" } else { "#ddd" };
             writeln!(
                 svg,
-                "<path d=\"M{at} 32V{}\" stroke=\"{colour}\"/><text x=\"{at}\" y=\"{}\" text-anchor=\"middle\">{tick}×</text>",
+                "<path d=\"M{at} 32V{}\" stroke=\"{colour}\"/><text x=\"{at}\" y=\"{}\" \
+                 text-anchor=\"middle\">{tick}×</text>",
                 height - 28,
                 height - 10
             )?;
         }
         for ((name, advantage, is_met), y) in self.bars.iter().zip((48..).step_by(26)) {
-            let (end, colour) = (x(*advantage), if *is_met { "#2a7ab0" } else { "#d9822b" });
+            let end = x(*advantage);
+            let colour = if *is_met { "#2a7ab0" } else { "#d9822b" };
             writeln!(
                 svg,
-                "<text x=\"8\" y=\"{}\">{name}</text><path d=\"M500 {y}H{end:.0}\" stroke=\"{colour}\" stroke-width=\"16\"/>",
+                "<text x=\"8\" y=\"{}\">{name}</text><path d=\"M500 {y}H{end:.0}\" \
+                 stroke=\"{colour}\" stroke-width=\"16\"/>",
                 y + 4
             )?;
             writeln!(

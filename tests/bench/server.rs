@@ -63,12 +63,13 @@ pub(crate) fn measure(report: &mut Report) -> Result<()> {
             .map(|(name, peer)| (*name, Box::new(move || measure(peer)) as _))
             .collect()
     };
-    let (all, row) = (&[0, 1, 2, 3], |name, unit, target| Row {
+    let all = &[0, 1, 2, 3];
+    let row = |name, unit, target| Row {
         name,
         unit,
         target,
         rounds: 3,
-    });
+    };
 
     report.run(
         Row {
@@ -162,9 +163,12 @@ fn small_gets(peer: &Peer) -> Result<f64> {
     })
 }
 
-/// The client shares the cores, so the rate of GETs understates a difference between servers. This does not.
+/// The client shares the cores, so the rate of GETs understates a difference between servers. This
+/// does not.
 fn cpu_per_get(peer: &Peer) -> Result<f64> {
-    let (group, before, requests) = (peer.daemons[0].id(), OnceCell::new(), Cell::new(0u32));
+    let group = peer.daemons[0].id();
+    let before = OnceCell::new();
+    let requests = Cell::new(0u32);
     rate(&Target::new(&peer.connection)?, 64, async |stream, _| {
         before.get_or_init(|| cpu_of_group(group));
         requests.set(requests.get() + 1);
@@ -207,14 +211,13 @@ fn small_puts(peer: &Peer) -> Result<f64> {
 
 /// Write, fsync, rename, fsync, on 32 threads.
 fn bare_durable_writes(peer: &Peer) -> Result<f64> {
-    let (root, start) = (&peer.root(), Instant::now());
+    let root = &peer.root();
+    let start = Instant::now();
     let work = |worker: usize| -> std::io::Result<u32> {
-        let (temporary, name, folder, mut done) = (
-            root.join(format!(".bare-{worker}")),
-            root.join(format!("bare-{worker}")),
-            File::open(root)?,
-            0,
-        );
+        let temporary = root.join(format!(".bare-{worker}"));
+        let name = root.join(format!("bare-{worker}"));
+        let folder = File::open(root)?;
+        let mut done = 0;
         while start.elapsed() < Duration::from_secs(1) {
             let mut file = File::create(&temporary)?;
             file.write_all(SMALL)?;
@@ -237,7 +240,8 @@ fn bare_durable_writes(peer: &Peer) -> Result<f64> {
     Ok(f64::from(done?) / start.elapsed().as_secs_f64())
 }
 
-/// The second of two. A virtual machine pays for each page's first touch, and would spare only whoever came next.
+/// The second of two. A virtual machine pays for each page's first touch, and would spare only
+/// whoever came next.
 fn large_put(peer: &Peer) -> Result<f64> {
     upload_and_remove(peer).and_then(|_| upload_and_remove(peer))
 }
@@ -262,8 +266,9 @@ fn upload_and_remove(peer: &Peer) -> Result<f64> {
 }
 
 fn large_get(peer: &Peer) -> Result<f64> {
-    let (target, path, mut received) =
-        (Target::new(&peer.connection)?, peer.root().join("large"), 0);
+    let target = Target::new(&peer.connection)?;
+    let path = peer.root().join("large");
+    let mut received = 0;
     if !path.exists() {
         block_on(async {
             target
@@ -289,11 +294,9 @@ fn large_get(peer: &Peer) -> Result<f64> {
 }
 
 fn listing(peer: &Peer, count: usize) -> Result<f64> {
-    let (target, head, mut body) = (
-        Target::new(&peer.connection)?,
-        format!("PROPFIND /{count}/ HTTP/1.1\r\nDepth: 1"),
-        Vec::with_capacity(count * 400),
-    );
+    let target = Target::new(&peer.connection)?;
+    let head = format!("PROPFIND /{count}/ HTTP/1.1\r\nDepth: 1");
+    let mut body = Vec::with_capacity(count * 400);
     let seconds = timed(|| {
         block_on(async {
             target

@@ -1,4 +1,5 @@
-//! What every back end must do, against every server: the `Remote` trait's promises, and the main scenarios.
+//! What every back end must do, against every server: the `Remote` trait's promises, and the main
+//! scenarios.
 
 use std::sync::Arc;
 
@@ -209,10 +210,8 @@ fn twenty_files_are_created_at_once_in_one_new_folder(host: &Host) {
 }
 
 fn directories_are_listed_and_removed_only_when_empty(host: &Host, listings: Listings) {
-    let (list, remove) = (
-        |path| host.run(host.remote.list(&at(path))),
-        |path| host.run(host.remote.remove_directory(&at(path))).unwrap(),
-    );
+    let list = |path| host.run(host.remote.list(&at(path)));
+    let remove = |path| host.run(host.remote.remove_directory(&at(path))).unwrap();
     for _ in 0..2 {
         host.run(host.remote.create_directory(&at("/tree/empty")))
             .unwrap();

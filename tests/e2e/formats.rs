@@ -65,7 +65,8 @@ fn a_state_folder_and_a_root_of_format_1_open_whole() {
         .arg(folder.path()));
     let flags = ["--config", "davkeep.toml", "--boot-listen", "127.0.0.1:0"];
     let mut server = Davkeep::start_in(folder, &flags);
-    let (admin, listed) = (server.admin(), server.run(&["cert", "list"]));
+    let admin = server.admin();
+    let listed = server.run(&["cert", "list"]);
     assert!(
         listed
             .lines()

@@ -79,11 +79,9 @@ impl Client {
         body: impl Into<Body>,
     ) -> reqwest::Result<Reply> {
         let response = self.request(method, path, headers).body(body).send()?;
-        let (status, version, headers) = (
-            response.status().as_u16(),
-            response.version(),
-            response.headers().clone(),
-        );
+        let status = response.status().as_u16();
+        let version = response.version();
+        let headers = response.headers().clone();
         Ok(Reply {
             status,
             version,

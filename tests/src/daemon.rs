@@ -12,7 +12,8 @@ use tempfile::{NamedTempFile, TempDir};
 
 use crate::{Client, binary, eventually};
 
-/// A process in the background. Dropping it kills it and its children, and shows its log if the test failed.
+/// A process in the background. Dropping it kills it and its children, and shows its log if the
+/// test failed.
 pub struct Daemon {
     child: Child,
     log: NamedTempFile,
@@ -27,7 +28,8 @@ pub struct Davkeep {
 
 /// A loopback port for a program that cannot pick its own.
 ///
-/// It lies below the range from which the kernel picks, so no other test's connection takes it meanwhile.
+/// It lies below the range from which the kernel picks, so no other test's connection takes it
+/// meanwhile.
 pub fn free_port() -> u16 {
     static HANDED_OUT: AtomicU32 = AtomicU32::new(0);
     let candidate = || {
@@ -213,7 +215,8 @@ impl Davkeep {
     }
 
     pub fn under_in(folder: Arc<TempDir>, wrapper: &[&str], line: &str) -> Self {
-        let (serve, mut command) = (Self::serve(folder.path()), Command::new("env"));
+        let serve = Self::serve(folder.path());
+        let mut command = Command::new("env");
         command
             .current_dir(folder.path())
             .args(wrapper)

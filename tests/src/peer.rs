@@ -24,7 +24,8 @@ impl Peer {
     /// Certificates and a port, for one of the methods below to start a server on.
     pub fn prepare() -> Self {
         let folder = TempDir::new().expect("a temporary folder can be made");
-        let (state, port) = (folder.path().join("state"), free_port());
+        let state = folder.path().join("state");
+        let port = free_port();
         let mut connection = Server::builder()
             .state(&state)
             .start()
@@ -147,7 +148,8 @@ impl Peer {
 
     /// Its files are not under [`root`](Self::root).
     pub fn seaweedfs_behind_caddy(mut self) -> Self {
-        let (mut weed, gateway) = (system("weed"), free_port());
+        let mut weed = system("weed");
+        let gateway = free_port();
         weed.args([
             "-logtostderr",
             "server",
@@ -214,12 +216,10 @@ impl Peer {
     /// Fills in a template of `tests/peers`.
     fn configure(&self, name: &str, more: &[(&str, &str)]) -> PathBuf {
         let text = |path: &Path| path.display().to_string();
-        let (folder, root, state, port) = (
-            text(self.folder.path()),
-            text(&self.root()),
-            text(&self.state),
-            self.port.to_string(),
-        );
+        let folder = text(self.folder.path());
+        let root = text(&self.root());
+        let state = text(&self.state);
+        let port = self.port.to_string();
         let values = [
             ("{folder}", &*folder),
             ("{root}", &*root),

@@ -11,14 +11,16 @@ pub fn repository() -> &'static Path {
 
 /// One of our binaries. Cargo builds no other package's binary for a test, so this does, once.
 ///
-/// `DAVKEEP_BINARIES` names a folder of others, such as those of a release in which a new test should fail.
+/// `DAVKEEP_BINARIES` names a folder of others, such as those of a release in which a new test
+/// should fail.
 pub fn binary(name: &str) -> PathBuf {
     if let Some(folder) = std::env::var_os("DAVKEEP_BINARIES") {
         return Path::new(&folder).join(name);
     }
     static BUILT: LazyLock<HashMap<String, PathBuf>> = LazyLock::new(|| {
         let mut cargo = Command::new(env!("CARGO"));
-        // The whole workspace, so that features resolve as they did for the tests and nothing is built twice.
+        // The whole workspace, so that features resolve as they did for the tests and nothing is
+        // built twice.
         cargo
             .args([
                 "build",
@@ -84,10 +86,8 @@ pub fn run(command: &mut Command) -> String {
             )
         }
     };
-    let (stdout, stderr) = (
-        String::from_utf8_lossy(&output.stdout),
-        String::from_utf8_lossy(&output.stderr),
-    );
+    let stdout = String::from_utf8_lossy(&output.stdout);
+    let stderr = String::from_utf8_lossy(&output.stderr);
     assert!(
         output.status.success(),
         "{command:?}: {}\n{stdout}{stderr}",

@@ -1,4 +1,5 @@
-//! A real SSH server on loopback, with keys and a configuration of its own. It is OpenSSH unless a test picks another.
+//! A real SSH server on loopback, with keys and a configuration of its own. It is OpenSSH unless a
+//! test picks another.
 
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -10,7 +11,8 @@ use tempfile::TempDir;
 
 use crate::{Daemon, free_port, repository, run, system};
 
-/// Its folder has the host keys `ed25519`, `ecdsa` and `rsa`, the client's key `client`, and the folder `root`.
+/// Its folder has the host keys `ed25519`, `ecdsa` and `rsa`, the client's key `client`, and the
+/// folder `root`.
 pub struct Sshd {
     pub port: u16,
     pub user: String,
@@ -23,7 +25,8 @@ impl Sshd {
         Self::prepare().serve("", "")
     }
 
-    /// Keys and a port, for [`serve`](Self::serve), [`asyncssh`](Self::asyncssh) or [`rclone`](Self::rclone).
+    /// Keys and a port, for [`serve`](Self::serve), [`asyncssh`](Self::asyncssh) or
+    /// [`rclone`](Self::rclone).
     pub fn prepare() -> Self {
         let user = run(Command::new("id").arg("-un")).trim().to_owned();
         let sshd = Self {
@@ -41,7 +44,8 @@ impl Sshd {
         sshd
     }
 
-    /// Starts it, or starts it again, with `config` ahead of the defaults. `mounts` needs root, and only sshd sees them.
+    /// Starts it, or starts it again, with `config` ahead of the defaults. `mounts` needs root, and
+    /// only sshd sees them.
     pub fn serve(mut self, config: &str, mounts: &str) -> Self {
         let folder = self.folder.path().display();
         let subsystem = if config.contains("Subsystem") {
@@ -50,8 +54,9 @@ impl Sshd {
             "Subsystem sftp internal-sftp"
         };
         let defaults = format!(
-            "ListenAddress 127.0.0.1:{}\nPidFile none\nStrictModes no\nLogLevel VERBOSE\nAuthorizedKeysFile {folder}/authorized_keys\n\
-             HostKey {folder}/ed25519\nHostKey {folder}/ecdsa\nHostKey {folder}/rsa\n{subsystem}\n",
+            "ListenAddress 127.0.0.1:{}\nPidFile none\nStrictModes no\nLogLevel VERBOSE\n\
+             AuthorizedKeysFile {folder}/authorized_keys\nHostKey {folder}/ed25519\n\
+             HostKey {folder}/ecdsa\nHostKey {folder}/rsa\n{subsystem}\n",
             self.port
         );
         fs::write(
@@ -96,7 +101,8 @@ impl Sshd {
         self.with(command)
     }
 
-    /// Starts `rclone serve sftp` in place of OpenSSH. It accepts every mode and owner, and ignores them.
+    /// Starts `rclone serve sftp` in place of OpenSSH. It accepts every mode and owner, and ignores
+    /// them.
     pub fn rclone(self) -> Self {
         // rclone serves one folder as `/`, so the path in `block` must lead to `root` from there.
         let top = self.path("top");
@@ -170,7 +176,8 @@ impl Sshd {
         self.daemon.as_ref().map(Daemon::log).unwrap_or_default()
     }
 
-    /// The options with which OpenSSH's own clients reach it, trusting the file `known_hosts` alone.
+    /// The options with which OpenSSH's own clients reach it, trusting the file `known_hosts`
+    /// alone.
     pub fn client(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         command.current_dir(self.path("")).args([

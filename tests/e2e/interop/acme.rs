@@ -263,18 +263,24 @@ fn a_ca_that_asks_for_a_pause_gets_it() {
     );
     let ca = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let config = format!(
-        "[acme]\ndirectory = \"https://{}/dir\"\ndirectory_ca = {:?}\nagree_to_terms = true\nnames = [\"{NAME}\"]",
+        "[acme]\ndirectory = \"https://{}/dir\"\ndirectory_ca = {:?}\nagree_to_terms = true\n\
+         names = [\"{NAME}\"]",
         ca.local_addr().unwrap(),
         keys.connection().ca
     );
     let _server = Davkeep::configured(&config, &[]);
     let [first, second] = [(); 2].map(|()| {
-        let mut stream =
-            rustls::StreamOwned::new(rustls::ServerConnection::new(tls.clone()).unwrap(), ca.accept().unwrap().0);
+        let mut stream = rustls::StreamOwned::new(
+            rustls::ServerConnection::new(tls.clone()).unwrap(),
+            ca.accept().unwrap().0,
+        );
         assert!(stream.read(&mut [0; 4096]).unwrap() > 0);
         let asked = std::time::Instant::now();
         stream
-            .write_all(b"HTTP/1.1 503 Busy\r\nRetry-After: 3\r\nConnection: close\r\nContent-Length: 0\r\n\r\n")
+            .write_all(
+                b"HTTP/1.1 503 Busy\r\nRetry-After: 3\r\nConnection: close\r\n\
+                 Content-Length: 0\r\n\r\n",
+            )
             .unwrap();
         asked
     });

@@ -7,7 +7,8 @@ use serde_json::json;
 
 /// The page at `path` once any script has had its turn, for a browser that has `certs/me.p12`.
 pub(super) fn dom(server: &Davkeep, path: &str) -> String {
-    let (home, url) = (tempfile::tempdir().unwrap(), &server.connection.url);
+    let home = tempfile::tempdir().unwrap();
+    let url = &server.connection.url;
     let store = home.path().join(".pki/nssdb");
     std::fs::create_dir_all(&store).unwrap();
     let nss = |program: &str, arguments: &[&str]| {

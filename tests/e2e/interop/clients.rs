@@ -80,11 +80,20 @@ fn cadaver_and_curl_work() {
     let server = server();
     server.write("local", "from a client");
 
-    server.write("commands", format!("set client-cert certs/me.p12\nopen {}/\nmkcol d\nput local d/file\nlock d/file\npropset d/file colour blue\npropget d/file colour\nunlock d/file\nmove d/file d/moved\nls d\nquit\n", server.connection.url));
+    server.write(
+        "commands",
+        format!(
+            "set client-cert certs/me.p12\nopen {}/\nmkcol d\nput local d/file\nlock d/file\n\
+             propset d/file colour blue\npropget d/file colour\nunlock d/file\n\
+             move d/file d/moved\nls d\nquit\n",
+            server.connection.url
+        ),
+    );
     // cadaver takes its CAs from the system alone.
     let said = shell(
         &server,
-        "unshare -Urm sh -ec 'mount --bind certs/ca.crt /etc/ssl/certs/ca-certificates.crt; cadaver' <commands",
+        "unshare -Urm sh -ec 'mount --bind certs/ca.crt /etc/ssl/certs/ca-certificates.crt; \
+         cadaver' <commands",
     );
     assert_contains(&said, "Value of colour is: blue");
     assert!(!said.contains("failed"), "{said}");
@@ -93,7 +102,8 @@ fn cadaver_and_curl_work() {
     let said = shell(
         &server,
         &format!(
-            "{curl} $URL/d/moved; echo ' and a pipe' | {curl} -T - $URL/piped; {curl} --http1.1 $URL/piped"
+            "{curl} $URL/d/moved; echo ' and a pipe' | {curl} -T - $URL/piped; \
+             {curl} --http1.1 $URL/piped"
         ),
     );
     assert_eq!(said, "from a client and a pipe\n");

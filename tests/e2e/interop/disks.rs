@@ -11,7 +11,10 @@ const SET: &str = r#"<propertyupdate xmlns="DAV:"><set><prop><displayname>new</d
 
 /// Every name, date and byte in the root, ours included.
 fn root(machine: &Machine) -> String {
-    machine.run("find files ! -name filler | sort; find files -type f ! -name filler -printf '%p %T@ ' -exec cat {} \\; -printf '\\n' | sort")
+    machine.run(
+        "find files ! -name filler | sort; find files -type f ! -name filler -printf '%p %T@ ' \
+         -exec cat {} \\; -printf '\\n' | sort",
+    )
 }
 
 fn holder(machine: &Machine, server: &Davkeep, folder: &str, name: &str) -> Client {
@@ -71,7 +74,10 @@ fn on_a_full_root_each_method_does_all_or_nothing() {
     for pages in 0..4 {
         for (index, (change, path, sign)) in changes.iter().enumerate() {
             let machine = Machine::with_small_disk("files");
-            machine.run("cd files; mkdir d plain; for name in a d/member plain/file; do echo $name >$name; done");
+            machine.run(
+                "cd files; mkdir d plain; for name in a d/member plain/file; \
+                 do echo $name >$name; done",
+            );
             let server = machine.serve(&[]);
             let client = server.admin();
             for path in ["/a", "/d", "/d/member"] {
@@ -268,7 +274,8 @@ fn a_full_disk_leaves_no_new_key_beside_an_old_certificate() {
 #[ignore = "run by make interop"]
 fn the_first_revocation_needs_no_room_where_a_folder_takes_a_block() {
     let machine = Machine::new(
-        "truncate -s 8M image; mke2fs -qt ext4 -m 0 image; mount -o loop image state; rmdir state/lost+found",
+        "truncate -s 8M image; mke2fs -qt ext4 -m 0 image; mount -o loop image state; \
+         rmdir state/lost+found",
     );
     let server = machine.serve(&[]);
     assert!(

@@ -218,12 +218,14 @@ fn the_users_known_hosts_is_the_default_and_always_revokes() -> Result {
 #[test]
 #[ignore = "run by make interop"]
 fn a_jump_host_is_verified_just_as_strictly() {
-    let (jump, target) = (Sshd::start(), Sshd::start());
+    let jump = Sshd::start();
+    let target = Sshd::start();
     let through = |jump_key: String, target_key: String| {
         let jump = json!({ "host": "127.0.0.1", "port": jump.port, "private_key_path": jump.path("client"), "host_key": jump_key });
         reach(&target.provider(&json!({ "jump": jump, "host_key": target_key })))
     };
-    let (ours, theirs) = (jump.public("ed25519"), target.public("ed25519"));
+    let ours = jump.public("ed25519");
+    let theirs = target.public("ed25519");
     assert_contains(
         through(theirs.clone(), theirs.clone()).unwrap_err(),
         &format!("{} has changed", jump.port),

@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 
 use super::pebble::{NAME, Pebble};
 
-/// Runs only the fetch stage on the file platform: other stages write disks, and other platforms ask a cloud.
+/// Runs only the fetch stage on the file platform: other stages write disks, and other platforms
+/// ask a cloud.
 fn boot(pointer: &str, system_roots: &Path) -> (Output, Option<Value>) {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("pointer.ign"), pointer).unwrap();
@@ -103,10 +104,8 @@ fn a_machine_boots_once_with_our_ca() -> Result {
 #[ignore = "run by make interop"]
 fn a_machine_boots_once_with_an_acme_certificate() -> Result {
     let pebble = Pebble::new(&json!({})).start();
-    let (listen, url) = (
-        format!("127.0.0.1:{}", pebble.tls_port),
-        format!("https://{NAME}:{}", pebble.tls_port),
-    );
+    let listen = format!("127.0.0.1:{}", pebble.tls_port);
+    let url = format!("https://{NAME}:{}", pebble.tls_port);
     let server = Davkeep::configured(
         &pebble.section(""),
         &["--boot-listen", &listen, "--boot-url", &url],

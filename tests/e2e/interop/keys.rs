@@ -14,7 +14,8 @@ fn shell(folder: &Path, script: &str) {
 #[test]
 #[ignore = "run by make interop"]
 fn every_kind_of_key_works_behind_an_intermediate_ca() -> Result {
-    let (bed, peer) = (bed("file")?, Peer::prepare());
+    let bed = bed("file")?;
+    let peer = Peer::prepare();
     let folder = bed.path("");
     shell(
         &folder,

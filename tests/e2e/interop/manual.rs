@@ -22,8 +22,9 @@ davkeep() {
 mkdir -p .terraform.d .ssh; cp -R "$TOOLS/plugins" .terraform.d/; echo ssh-ed25519 AAAA >.ssh/id_ed25519.pub
 "#;
 
-/// A machine of the page's own, as far as its mounts go. There is no systemd in a container, so `systemctl` runs the
-/// unit's command as the unit's user. `disable` also wipes the machine, so that the restore has to bring all back.
+/// A machine of the page's own, as far as its mounts go. There is no systemd in a container, so
+/// `systemctl` runs the unit's command as the unit's user. `disable` also wipes the machine, so
+/// that the restore has to bring all back.
 const MACHINE: &str = r#"
 cp -a /etc etc; mount --bind etc /etc; mkdir -p /etc/systemd/system; ln -s "$(which davkeep)" davkeep
 mount -t tmpfs -o mode=755 none /var; mkdir /var/lib; mount -t tmpfs -o mode=755 none /usr/local/bin
@@ -54,7 +55,8 @@ fn blocks(page: &str, language: &str) -> Vec<String> {
         .collect()
 }
 
-/// Runs a page's shell blocks in order, after `setup`, in a new home folder that has `files`. Returns all output.
+/// Runs a page's shell blocks in order, after `setup`, in a new home folder that has `files`.
+/// Returns all output.
 fn follow(page: &str, files: &[(&str, String)], setup: &str) -> String {
     let home = tempfile::tempdir().unwrap();
     files
@@ -192,7 +194,8 @@ fn the_server_accepts_every_configuration_in_the_manual() {
         .iter()
         .flat_map(|page| blocks(page, "toml"))
     {
-        // A reload checks these too, but does not act on them, so no CA is asked and no port is opened.
+        // A reload checks these too, but does not act on them, so no CA is asked and no port is
+        // opened.
         let verdict = if config.contains("[acme]") || config.contains("http_listen") {
             "needs a restart"
         } else {

@@ -1,4 +1,5 @@
-//! Tests that need other people's programs, root, or gigabytes of disk. They are ignored unless `make interop` runs them.
+//! Tests that need other people's programs, root, or gigabytes of disk. They are ignored unless
+//! `make interop` runs them.
 
 mod acme;
 mod browser;

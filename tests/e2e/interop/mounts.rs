@@ -18,7 +18,8 @@ fn server_with(mounts: &str) -> Davkeep {
 #[ignore = "run by make interop"]
 fn a_move_to_another_file_system_takes_everything_or_nothing() {
     let server = server_with(
-        "mkdir files/disk files/plain files/linked; mount -t tmpfs none files/disk; ln -s elsewhere files/linked/link",
+        "mkdir files/disk files/plain files/linked; mount -t tmpfs none files/disk; \
+         ln -s elsewhere files/linked/link",
     );
     let client = server.admin();
     client.put("/plain/file", "kept").is(201);
@@ -56,7 +57,9 @@ fn a_move_to_another_file_system_takes_everything_or_nothing() {
 #[ignore = "run by make interop"]
 fn a_delete_that_cannot_remove_everything_removes_nothing() {
     let server = server_with(
-        "mkdir -p files/d/disk files/other; touch files/d/a files/d/z; mount -t tmpfs none files/d/disk; echo kept >files/d/disk/file; mount -o remount,ro files/d/disk",
+        "mkdir -p files/d/disk files/other; touch files/d/a files/d/z; \
+         mount -t tmpfs none files/d/disk; echo kept >files/d/disk/file; \
+         mount -o remount,ro files/d/disk",
     );
     let client = server.admin();
     assert_eq!(client.status("DELETE", "/d", &[]), 403);
@@ -79,7 +82,8 @@ fn a_delete_that_cannot_remove_everything_removes_nothing() {
 #[ignore = "run by make interop"]
 fn a_delete_that_fails_half_way_says_so_and_hides_nothing() {
     let machine = Machine::new(
-        "mount -t tmpfs none files; mkdir files/d; touch files/d/busy; mount --bind /dev/null files/d/busy",
+        "mount -t tmpfs none files; mkdir files/d; touch files/d/busy; \
+         mount --bind /dev/null files/d/busy",
     );
     let server = machine.serve(&[]);
     assert_contains(

@@ -44,10 +44,8 @@ fn an_outside_client_is_named_or_the_log_says_why_not() {
     issue(&server, "old", "/CN=ann", "");
     server.reload("client_cas.corp = \"corp.crt\"");
     let client = |name: &str| {
-        let (certificate, key) = (
-            server.path(&format!("{name}.crt")),
-            server.path(&format!("{name}.key")),
-        );
+        let certificate = server.path(&format!("{name}.crt"));
+        let key = server.path(&format!("{name}.key"));
         Client::new(
             &server.connection.url,
             &server.connection.ca,
@@ -86,7 +84,8 @@ fn a_signing_request_works_with_each_usual_key_and_hash_or_is_refused_by_name() 
         shell(
             &server,
             &format!(
-                "mkdir -p certs; openssl req -new -noenc -subj /CN=x -keyout certs/host.key -out request -newkey {options}"
+                "mkdir -p certs; openssl req -new -noenc -subj /CN=x -keyout certs/host.key \
+                 -out request -newkey {options}"
             ),
         );
     };

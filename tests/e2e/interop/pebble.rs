@@ -54,8 +54,10 @@ impl Pebble {
         .unwrap();
 
         let hook = format!(
-            "#!/bin/sh\necho \"$1 $2\" >>\"$0.log\"\n[ \"$1\" = add ] && verb=set || verb=clear\n\
-             exec curl -sf --noproxy '*' -d \"{{\\\"host\\\": \\\"$2.\\\", \\\"value\\\": \\\"$3\\\"}}\" http://{dns_api}/$verb-txt\n"
+            "#!/bin/sh\necho \"$1 $2\" >>\"$0.log\"\n\
+             [ \"$1\" = add ] && verb=set || verb=clear\n\
+             exec curl -sf --noproxy '*' -d \"{{\\\"host\\\": \\\"$2.\\\", \\\"value\\\": \
+             \\\"$3\\\"}}\" http://{dns_api}/$verb-txt\n"
         );
         fs::write(pebble.path("hook"), hook).unwrap();
         fs::set_permissions(pebble.path("hook"), fs::Permissions::from_mode(0o755)).unwrap();
@@ -123,7 +125,8 @@ impl Pebble {
             format!("names = [\"{NAME}\"]")
         };
         format!(
-            "[acme]\ndirectory = \"https://127.0.0.1:{}/dir\"\ndirectory_ca = {:?}\nagree_to_terms = true\n{names}\n{more}\n",
+            "[acme]\ndirectory = \"https://127.0.0.1:{}/dir\"\ndirectory_ca = {:?}\n\
+             agree_to_terms = true\n{names}\n{more}\n",
             self.ports[0],
             self.path("ca.crt")
         )

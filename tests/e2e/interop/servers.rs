@@ -83,7 +83,8 @@ fn settings_of_apache_that_stand_in_the_way_are_named() -> Result {
     let digest = ["authn_core", "authn_file", "authz_user", "auth_digest"]
         .map(module)
         .concat()
-        + "<Location />\nAuthType Digest\nAuthName files\nAuthUserFile /dev/null\nRequire valid-user\n</Location>";
+        + "<Location />\nAuthType Digest\nAuthName files\nAuthUserFile /dev/null\n\
+             Require valid-user\n</Location>";
     for (setting, reason) in [
         (
             "<Location />\nSSLVerifyClient require\n</Location>",

@@ -44,10 +44,8 @@ fn a_server_without_openssh_extensions_conforms() -> Result {
 #[test]
 #[ignore = "run by make interop"]
 fn the_example_sets_modes_and_repairs_them() -> Result {
-    let (sshd, bed) = (
-        Sshd::start(),
-        bed(repository().join("examples/sftp").to_str().unwrap())?,
-    );
+    let sshd = Sshd::start();
+    let bed = bed(repository().join("examples/sftp").to_str().unwrap())?;
     bed.set_var("host", sshd.block(&json!({})).to_string())
         .apply([])?
         .assert_no_warnings();
@@ -212,10 +210,8 @@ fn every_kind_of_key_logs_in() -> Result {
                 .replace('\n', "\r\n")
         );
         let mut provider = sshd.provider(&more);
-        (
-            provider["sftp"]["private_key"],
-            provider["sftp"]["private_key_path"],
-        ) = (text.into(), json!(null));
+        provider["sftp"]["private_key"] = text.into();
+        provider["sftp"]["private_key_path"] = json!(null);
         reach(&provider)
     };
     with("pem", json!({})).unwrap();
@@ -313,7 +309,10 @@ fn an_upload_is_private_survives_a_dropped_connection_and_is_cleared_after_ctrl_
 #[ignore = "run by make interop"]
 fn readers_and_imports_work_over_sftp() -> Result {
     let sshd = Sshd::start();
-    sshd.shell("cd root; mkdir in conf; echo text >'in/text é.txt'; echo >in/bytes; echo the secret one | tee secret 'conf/the secret' conf/same conf/other");
+    sshd.shell(
+        "cd root; mkdir in conf; echo text >'in/text é.txt'; echo >in/bytes; \
+         echo the secret one | tee secret 'conf/the secret' conf/same conf/other",
+    );
     let bed = bed_for("readers", &sshd.provider(&json!({})))?;
     bed.apply([])?;
     bed.state()?
@@ -348,7 +347,8 @@ fn readers_and_imports_work_over_sftp() -> Result {
 #[test]
 #[ignore = "run by make interop"]
 fn a_file_moves_between_webdav_and_sftp_with_named_credentials() -> Result {
-    let (sshd, bed) = (Sshd::start(), bed("file")?);
+    let sshd = Sshd::start();
+    let bed = bed("file")?;
     let key = fs::read_to_string(sshd.path("client"))?;
     bed.set_var("content", "x")
         .set_var(

@@ -138,11 +138,9 @@ fn a_rewrite_that_is_interrupted_during_either_rename_leaves_one_whole_file() {
         let sshd = host_that_is(traits);
         sshd.shell("echo old >root/file; chmod 640 root/file");
         let remote = remote::connect(sshd.provider(&json!({}))).unwrap();
-        let (path, content, options) = (
-            "/file".parse().unwrap(),
-            b"new".to_vec().into(),
-            WriteOptions::default(),
-        );
+        let path = "/file".parse().unwrap();
+        let content = b"new".to_vec().into();
+        let options = WriteOptions::default();
         let marker = sshd.path("broke");
         let runtime = Runtime::new().unwrap();
         let rename_is_under_way =

@@ -1,4 +1,5 @@
-//! Logins that go wrong: dropped connections, accounts that cannot run SFTP, agents, and formats of keys.
+//! Logins that go wrong: dropped connections, accounts that cannot run SFTP, agents, and formats of
+//! keys.
 
 use std::process::Command;
 
@@ -8,7 +9,8 @@ use serde_json::json;
 
 use crate::conformance::{bed_for, reach};
 
-/// An empty agent that says no whenever a key needs confirmation, and a bed that has no other way to log in.
+/// An empty agent that says no whenever a key needs confirmation, and a bed that has no other way
+/// to log in.
 fn agent_for(sshd: &Sshd) -> Result<(Daemon, Bed)> {
     let socket = sshd.path("agent.sock");
     let mut command = Command::new("ssh-agent");
@@ -42,7 +44,8 @@ fn a_connection_that_drops_during_login_is_retried() -> Result {
         "echo \"cd $PWD; mkdir dropped && kill -9 \\$PPID; cat authorized_keys\" >drop-once",
     );
     let config = format!(
-        "AuthorizedKeysFile none\nAuthorizedKeysCommand /bin/sh {{folder}}/drop-once\nAuthorizedKeysCommandUser {}",
+        "AuthorizedKeysFile none\nAuthorizedKeysCommand /bin/sh {{folder}}/drop-once\n\
+         AuthorizedKeysCommandUser {}",
         sshd.user
     );
     let sshd = sshd.serve(&config, "");

@@ -13,11 +13,14 @@ use crate::conformance::{Host, reach};
 
 /// Serves the zone file as it is, or signs it first. The signed zone is written back.
 fn knot(sshd: &Sshd, zone: &str, signs: bool) -> (Daemon, String) {
-    let (port, folder) = (free_port(), sshd.path("").display().to_string());
+    let port = free_port();
+    let folder = sshd.path("").display().to_string();
     let config = format!(
-        "server:\n  listen: 127.0.0.1@{port}\n  pidfile: {folder}/{port}.pid\n  rundir: {folder}\ncontrol:\n  listen: {folder}/{port}.sock\n\
+        "server:\n  listen: 127.0.0.1@{port}\n  pidfile: {folder}/{port}.pid\n  rundir: \
+         {folder}\ncontrol:\n  listen: {folder}/{port}.sock\n\
          log:\n  - target: stderr\n    any: info\ndatabase:\n  storage: {folder}\n\
-         zone:\n  - domain: example.test\n    file: {folder}/{zone}\n    dnssec-signing: {signs}\n    journal-content: none\n"
+         zone:\n  - domain: example.test\n    file: {folder}/{zone}\n    dnssec-signing: \
+         {signs}\n    journal-content: none\n"
     );
     fs::write(sshd.path("knot.conf"), config).unwrap();
     let daemon = Daemon::spawn(system("knotd").arg("-c").arg(sshd.path("knot.conf")));
@@ -33,7 +36,8 @@ fn knot(sshd: &Sshd, zone: &str, signs: bool) -> (Daemon, String) {
     )
 }
 
-/// Passes queries on to `server`, but loses those for SSHFP while `is_lossy` is set. It ends when that is dropped.
+/// Passes queries on to `server`, but loses those for SSHFP while `is_lossy` is set. It ends when
+/// that is dropped.
 fn lossy_relay(server: String, is_lossy: &Arc<AtomicBool>) -> String {
     const SSHFP_QUESTION: &[u8] = b"test\0\0\x2c";
     let [front, back] = [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
@@ -87,7 +91,8 @@ fn a_query_that_times_out_is_a_temporary_failure_and_vouches_for_nothing() {
         })))
     };
 
-    let (unpinned, wrongly_pinned) = (pinned_to(None), pinned_to(Some("client")));
+    let unpinned = pinned_to(None);
+    let wrongly_pinned = pinned_to(Some("client"));
     for host in [&unpinned, &wrongly_pinned] {
         assert_contains(
             host.read("/file").unwrap_err().cause,
@@ -165,10 +170,8 @@ fn only_records_that_dnssec_validates_vouch_for_a_key() {
         zone.replace(&hash("client"), &hash("ed25519")),
     )
     .unwrap();
-    let ((_forger, bogus), (_plain, unsigned)) = (
-        knot(&sshd, "bogus.zone", false),
-        knot(&sshd, "unsigned.zone", false),
-    );
+    let (_forger, bogus) = knot(&sshd, "bogus.zone", false);
+    let (_plain, unsigned) = knot(&sshd, "unsigned.zone", false);
     ask("host", &bogus, &anchor, None).unwrap();
 
     let other_anchor = "example.test. DNSKEY 257 3 15 AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAE=";

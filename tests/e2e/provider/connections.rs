@@ -24,8 +24,10 @@ fn assert_fails(bed: &Bed, webdav: Value, reason: &str) -> Result {
 
 #[test]
 fn each_fault_of_tls_names_its_cause_and_its_fix() -> Result {
-    let (bed, other) = (bed("file")?, Server::builder().start()?);
-    let (ours, theirs) = (bed.server().connection(), other.connection());
+    let bed = bed("file")?;
+    let other = Server::builder().start()?;
+    let ours = bed.server().connection();
+    let theirs = other.connection();
 
     for (webdav, reason) in [
         (
@@ -87,10 +89,8 @@ fn an_expired_client_certificate_is_named() -> Result {
 
 #[test]
 fn an_expired_server_certificate_is_named() -> Result {
-    let (bed, mut params) = (
-        bed("file")?,
-        rcgen::CertificateParams::new(["127.0.0.1".to_owned()]).unwrap(),
-    );
+    let bed = bed("file")?;
+    let mut params = rcgen::CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
     params.not_after = rcgen::date_time_ymd(2001, 1, 1);
     let key = rcgen::KeyPair::generate().unwrap();
     bed.write(
@@ -133,7 +133,8 @@ fn pem_may_be_untidy_and_paths_may_start_at_home() -> Result {
 
 #[test]
 fn the_systems_roots_are_used_unless_a_ca_is_given() -> Result {
-    let (bed, other) = (bed("file")?, Server::builder().start()?);
+    let bed = bed("file")?;
+    let other = Server::builder().start()?;
     bed.set_env("REMOTEFS_CA_FILE_PATH", "");
     assert_fails(&bed, json!({}), "unknown CA")?;
     bed.set_env("SSL_CERT_FILE", &bed.server().connection().ca);
@@ -221,10 +222,8 @@ fn no_proxy_covers_addresses_and_run_exempts_its_own() -> Result {
 #[test]
 fn a_socks_proxy_is_used() -> Result {
     let bed = bed("file")?;
-    let (listener, target) = (
-        TcpListener::bind("127.0.0.1:0")?,
-        bed.server().url().replace("https://", ""),
-    );
+    let listener = TcpListener::bind("127.0.0.1:0")?;
+    let target = bed.server().url().replace("https://", "");
     bed.set_env("ALL_PROXY", format!("socks5://{}", listener.local_addr()?));
     let (tell, asked) = mpsc::channel();
     thread::spawn(move || {
@@ -326,9 +325,11 @@ fn a_server_that_is_down_or_silent_is_named() -> Result {
     assert_fails(&bed, json!({}), "no endpoint is configured")
 }
 
-/// A proxy that tunnels everything to `target`, or else refuses. Returns its URL and the request lines it gets.
+/// A proxy that tunnels everything to `target`, or else refuses. Returns its URL and the request
+/// lines it gets.
 fn proxy(target: Option<String>) -> io::Result<(String, mpsc::Receiver<String>)> {
-    let (listener, (tell, asked)) = (TcpListener::bind("127.0.0.1:0")?, mpsc::channel());
+    let listener = TcpListener::bind("127.0.0.1:0")?;
+    let (tell, asked) = mpsc::channel();
     let url = format!("http://{}", listener.local_addr()?);
     thread::spawn(move || {
         for mut client in listener.incoming().flatten() {

@@ -1,4 +1,5 @@
-//! "Apply complete" means that the host has the file. After anything else, nothing is lost and the next run converges.
+//! "Apply complete" means that the host has the file. After anything else, nothing is lost and the
+//! next run converges.
 
 use std::fs;
 use std::time::Duration;
@@ -272,7 +273,8 @@ fn a_pinned_file_over_an_existing_one_warns_at_plan() -> Result {
 }
 
 fn an_error_that_comes_from_the_stored_block_says_so() -> Result {
-    let (bed, other) = (bed("file")?, Server::builder().start()?);
+    let bed = bed("file")?;
+    let other = Server::builder().start()?;
     let block = |ca: &str, url: &str| {
         let theirs = other.connection();
         json!({ "base_url": url, "ca_file_path": ca, "certificate_path": theirs.client_cert, "private_key_path": theirs.client_key })

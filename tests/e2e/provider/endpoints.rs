@@ -69,7 +69,8 @@ fn a_change_of_the_providers_endpoint_leaves_the_old_file() -> Result {
 }
 
 fn a_resource_reaches_its_own_endpoint_with_named_credentials() -> Result {
-    let (bed, other) = (bed("file")?, Server::builder().start()?);
+    let bed = bed("file")?;
+    let other = Server::builder().start()?;
     let entry = credentials(other.connection());
     bed.set_var("content", "ours").set_var(
         "credentials",

@@ -1,4 +1,5 @@
-//! Each fault against each operation: success or a clear error, no lost file, and the next apply converges.
+//! Each fault against each operation: success or a clear error, no lost file, and the next apply
+//! converges.
 
 use std::time::Duration;
 
@@ -31,7 +32,8 @@ fn survives(fault: &Fault) -> Result {
             (apply, "PUT", "replaced again", Some("2")),
             (destroy, "DELETE", "", Some("2")),
         ] {
-            let (before, text) = (content(&bed), text.repeat(2000));
+            let before = content(&bed);
+            let text = text.repeat(2000);
             let step = || {
                 bed.step(round.map(|round| ("round", round)))
                     .var("content", &text)

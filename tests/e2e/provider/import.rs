@@ -113,7 +113,8 @@ fn an_import_of_the_wrong_thing_changes_nothing() -> Result {
 }
 
 fn a_url_on_another_endpoint_is_imported_with_its_credentials() -> Result {
-    let (bed, other) = (bed("file")?, davkeep::Server::builder().start()?);
+    let bed = bed("file")?;
+    let other = davkeep::Server::builder().start()?;
     fs::create_dir(other.root().join("base"))?;
     fs::write(other.root().join("base/file"), SECRET)?;
     bed.set_var(

@@ -1,4 +1,5 @@
-//! Random histories through the real CLI, beside a model that is written from the planning table alone.
+//! Random histories through the real CLI, beside a model that is written from the planning table
+//! alone.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -61,13 +62,13 @@ impl Model {
     fn apply(&mut self, outage: bool) -> Expected {
         self.state
             .take_if(|(applied, _)| !self.host.contains_key(applied["path"]));
-        let (mut action, mut writes, mut warns_of_drift) = (Some(Action::Create), true, false);
+        let mut action = Some(Action::Create);
+        let mut writes = true;
+        let mut warns_of_drift = false;
         if let Some((applied, written)) = self.state.clone() {
             let changed = |name: &str| applied.get(name) != self.config.get(name);
-            let (drifted, pinned) = (
-                self.host[applied["path"]] != written,
-                self.config.contains_key("round") || self.config.contains_key("edition"),
-            );
+            let drifted = self.host[applied["path"]] != written;
+            let pinned = self.config.contains_key("round") || self.config.contains_key("edition");
             if changed("path") || changed("round") {
                 action = Some(Action::Replace);
                 self.state = None;
@@ -167,7 +168,8 @@ fn replay(cli: Cli, protocol: Protocol, history: Vec<Vec<Event>>) -> Result {
             .state
             .as_ref()
             .map_or(model.config["path"], |(applied, _)| applied["path"]);
-        let (mut outage, mut ctrl_c) = (false, None);
+        let mut outage = false;
+        let mut ctrl_c = None;
         for event in batch {
             let file = root.join(model.endpoint).join(&path[1..]);
             match event {
@@ -276,10 +278,8 @@ fn explore(cli: Cli, protocol: Protocol, offset: u64) {
     let setting = |name: &str, default: u64| {
         std::env::var(name).map_or(default, |text| text.parse().expect("it is a number"))
     };
-    let (cases, rng_seed) = (
-        setting("DAVKEEP_CASES", 3) as u32,
-        RngSeed::Fixed(setting("DAVKEEP_SEED", 1) + offset),
-    );
+    let cases = setting("DAVKEEP_CASES", 3) as u32;
+    let rng_seed = RngSeed::Fixed(setting("DAVKEEP_SEED", 1) + offset);
     let mut runner = TestRunner::new(Config {
         cases,
         rng_seed,

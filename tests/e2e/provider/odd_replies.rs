@@ -123,7 +123,8 @@ fn listings_are_read_as_rfc_4918_says() -> Result {
             "/d/file",
             propstat(
                 200,
-                "<a:resourcetype><x:collection/></a:resourcetype><b:getcontentlength>4</b:getcontentlength>",
+                "<a:resourcetype><x:collection/></a:resourcetype>\
+                 <b:getcontentlength>4</b:getcontentlength>",
             ),
         ),
         response(

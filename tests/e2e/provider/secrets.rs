@@ -19,7 +19,8 @@ every_cli!(
 );
 
 fn a_file_is_created_updated_and_destroyed() -> Result {
-    let (bed, path) = (bed("pet")?, "/pets/of/mine.txt");
+    let bed = bed("pet")?;
+    let path = "/pets/of/mine.txt";
     bed.apply([])?.assert_creates("remotefs_file.pet");
     let first = bed.state()?;
     first.assert_attribute("random_pet.name", "id", bed.server().read_text(path)?);
@@ -47,11 +48,9 @@ fn a_file_is_created_updated_and_destroyed() -> Result {
 
 fn a_salted_secret_is_written_when_it_changes() -> Result {
     let bed = bed("salted")?;
-    let [first, planned, applied] = [
-        "first <secret> é",
-        "the planned secret",
-        "the applied secret",
-    ];
+    let first = "first <secret> é";
+    let planned = "the planned secret";
+    let applied = "the applied secret";
     bed.apply([("secret", first)])?;
     assert_eq!(bed.server().read_text("/secret")?, first);
 

@@ -196,7 +196,8 @@ fn passwords_admit_users_and_slow_down_guessing() {
 
 #[test]
 fn the_provider_logs_in_with_a_password_and_shows_the_servers_reason() -> Result {
-    let ((server, _), bed) = (with_passwords(), bed("file")?);
+    let (server, _) = with_passwords();
+    let bed = bed("file")?;
     bed.set_env("REMOTEFS_BASE_URL", &server.connection.url)
         .set_env("REMOTEFS_CA_FILE_PATH", &server.connection.ca);
     bed.set_env("REMOTEFS_AUTHENTICATION_METHOD", "basic")

@@ -58,7 +58,8 @@ fn only_public_files_are_served_and_all_else_is_the_same_404() {
     for path in ["pub/images/kernel", "public", "secret"] {
         server.write(&format!("files/{path}"), "0123456789");
     }
-    let (secure, link) = (machine(&server), link(&server, &["/secret", "--in-url"]));
+    let secure = machine(&server);
+    let link = link(&server, &["/secret", "--in-url"]);
     let plain = secure.at(&format!("http://127.0.0.1:{port}"));
     for client in [&secure, &plain] {
         assert_eq!(
@@ -144,11 +145,9 @@ fn of_twenty_racing_fetches_as_many_succeed_as_there_are_uses() {
     let server = Davkeep::start(&BOOT);
     server.write("files/secret", "x");
     for uses in [1, 3] {
-        let (link, machine, barrier) = (
-            link(&server, &["secret", "--uses", &uses.to_string()]),
-            machine(&server),
-            Barrier::new(20),
-        );
+        let link = link(&server, &["secret", "--uses", &uses.to_string()]);
+        let machine = machine(&server);
+        let barrier = Barrier::new(20);
         let race = || {
             barrier.wait();
             fetch(&machine, "GET", &link).status
@@ -203,11 +202,9 @@ fn a_link_is_its_creators_and_lasts_no_longer_than_their_right() {
     .concat();
     let server = Davkeep::configured(&rules, &BOOT);
     server.write("files/a/secret", "x");
-    let (a, b, machine) = (
-        server.issue("a", &[]),
-        server.issue("b", &[]),
-        machine(&server),
-    );
+    let a = server.issue("a", &[]);
+    let b = server.issue("b", &[]);
+    let machine = machine(&server);
     let wish = json!({ "path": "/a/secret", "uses": 99 });
     post(&b, &wish).is(403);
     a.send(
@@ -347,7 +344,8 @@ fn spent_links_do_not_count_and_the_limit_names_its_setting() {
 
 #[test]
 fn a_config_that_declares_too_much_is_refused_before_its_body() {
-    let head = "PUT /a.ign HTTP/1.1\r\nHost: a\r\nContent-Length: 1073741824\r\nExpect: 100-continue\r\n\r\n";
+    let head = "PUT /a.ign HTTP/1.1\r\nHost: a\r\nContent-Length: 1073741824\r\n\
+         Expect: 100-continue\r\n\r\n";
     let server = Davkeep::start(&BOOT);
     let answer = server.admin().raw(head);
     assert!(

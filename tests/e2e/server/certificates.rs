@@ -144,7 +144,8 @@ fn revocation_bites_open_connections_downloads_and_resumed_sessions() {
         .unwrap()
         .set_len(1 << 30)
         .unwrap();
-    let (host, other) = (server.issue("host", &[]), server.issue("other", &[]));
+    let host = server.issue("host", &[]);
+    let other = server.issue("other", &[]);
     let http2 = host.http2();
     assert!(host.is_admitted() && http2.is_admitted());
     let mut download = host.connect().unwrap();
@@ -189,10 +190,8 @@ fn a_damaged_server_key_holds_up_no_revocation() {
 #[test]
 fn revoking_admin_gives_it_a_new_key() {
     let server = Davkeep::start(&[]);
-    let (old, key) = (
-        server.admin(),
-        fs::read(server.path("state/admin.key")).unwrap(),
-    );
+    let old = server.admin();
+    let key = fs::read(server.path("state/admin.key")).unwrap();
     server.run(&["cert", "revoke", "admin"]);
     assert!(!old.is_admitted() && server.admin().is_admitted());
     assert_ne!(fs::read(server.path("state/admin.key")).unwrap(), key);
@@ -213,7 +212,8 @@ fn an_expired_certificate_loses_its_open_connection_too() {
 #[test]
 fn the_ca_is_replaced_without_locking_anyone_out() {
     let server = Davkeep::start(&[]);
-    let (old, _) = (server.issue("host", &[]), server.issue("forgotten", &[]));
+    let old = server.issue("host", &[]);
+    let _ = server.issue("forgotten", &[]);
     assert_contains(server.command(&["ca", "retire"]).stderr, "only one CA");
 
     server.run(&["ca", "rotate"]);
@@ -277,10 +277,8 @@ fn an_outside_ca_has_its_own_names_and_never_ours() {
 #[test]
 fn the_operators_certificate_is_served_and_reloaded_when_it_changes() {
     let server = Davkeep::configured("", &[]);
-    let (first, second) = (
-        outside_ca(&server, "first.pem"),
-        outside_ca(&server, "second.pem"),
-    );
+    let first = outside_ca(&server, "first.pem");
+    let second = outside_ca(&server, "second.pem");
     server.write("site.pem", signed(&first, "site", &["localhost"]));
     server.reload("[tls]\ncertificate = \"site.pem\"\nkey = \"site.pem\"\n");
     let connection = &server.connection;

@@ -56,12 +56,15 @@ fn more_uploads_than_there_are_descriptors_wait_and_all_succeed() {
     thread::scope(|scope| {
         let closed = gate.write().unwrap();
         for index in 0..88 {
-            let (client, gate) = (&client, &gate);
+            let client = &client;
+            let gate = &gate;
             scope.spawn(move || {
-                let head =
-                    "HTTP/1.1\r\nHost: a\r\nConnection: close\r\nExpect: 100-continue\r\nContent-Length: 1\r\n\r\n";
+                let head = "HTTP/1.1\r\nHost: a\r\nConnection: close\r\nExpect: 100-continue\r\n\
+                     Content-Length: 1\r\n\r\n";
                 let mut upload = client.begin(format!("PUT /{index} {head}"));
-                upload.read_exact(&mut [0; "HTTP/1.1 100 Continue\r\n\r\n".len()]).unwrap();
+                upload
+                    .read_exact(&mut [0; "HTTP/1.1 100 Continue\r\n\r\n".len()])
+                    .unwrap();
                 drop(gate.read());
                 upload.write_all(b"x").unwrap();
                 assert_contains(rest_of(upload), "HTTP/1.1 201");

@@ -66,16 +66,13 @@ impl Worker {
     fn work(&mut self, client: &Client) {
         loop {
             let first = self.below(3) as usize;
-            let (name, other) = (
-                NAMES[first],
-                NAMES[(first + 1 + self.below(2) as usize) % 3],
-            );
-            let (version, choice) = (self.below(1 << 30), self.below(12));
-            let (mut next, mut path, mut body) = (
-                self.model.clone(),
-                format!("{}/{name}", self.folder),
-                Vec::new(),
-            );
+            let name = NAMES[first];
+            let other = NAMES[(first + 1 + self.below(2) as usize) % 3];
+            let version = self.below(1 << 30);
+            let choice = self.below(12);
+            let mut next = self.model.clone();
+            let mut path = format!("{}/{name}", self.folder);
+            let mut body = Vec::new();
             let method = match (self.model.get(name).copied(), choice) {
                 (_, 0) => {
                     path = "/seed".to_owned();
@@ -180,7 +177,8 @@ fn kills_during_changes_lose_nothing_and_leave_nothing() {
     let setting = |name: &str, default: u64| {
         std::env::var(name).map_or(default, |text| text.parse().unwrap())
     };
-    let (kills, seed) = (setting("DAVKEEP_KILLS", 150), setting("DAVKEEP_SEED", 1));
+    let kills = setting("DAVKEEP_KILLS", 150);
+    let seed = setting("DAVKEEP_SEED", 1);
     let mut server = Davkeep::start(&[]);
     let mut client = server.admin();
     server.write("files/seed/member", content(SEED.content));
@@ -215,10 +213,12 @@ fn kills_during_changes_lose_nothing_and_leave_nothing() {
         client = server.admin();
 
         for worker in &mut workers {
-            let (found, (method, next)) = (worker.observe(&client), &worker.unanswered);
+            let found = worker.observe(&client);
+            let (method, next) = &worker.unanswered;
             assert!(
                 found == worker.model || found == *next,
-                "kill {kill} of seed {seed}, in {method}:\nfound  {found:?}\nbefore {:?}\nafter  {next:?}",
+                "kill {kill} of seed {seed}, in {method}:\nfound  {found:?}\nbefore {:?}\n\
+                 after  {next:?}",
                 worker.model
             );
             *cut_short.entry(method).or_default() += 1;

@@ -23,7 +23,8 @@ fn a_second_server_on_a_root_leaves_the_uploads_of_the_first_alone() {
     server.write("files/inner/busy/other", "");
     let half = "x".repeat(2 << 20);
     let head = format!(
-        "PUT /inner/busy/file HTTP/1.1\r\nHost: a\r\nConnection: close\r\nContent-Length: {}\r\n\r\n",
+        "PUT /inner/busy/file HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\
+         Content-Length: {}\r\n\r\n",
         4 << 20
     );
     let mut upload = server.admin().begin(head + &half);

@@ -61,7 +61,8 @@ fn ranges_are_served() {
 fn conditional_requests_are_obeyed_by_every_method() {
     let (_server, client) = start();
     let etag = client.put("/file", "old").is(201).header("etag").to_owned();
-    let (weak, listed) = (format!("W/{etag}"), format!("\"other\", {etag}"));
+    let weak = format!("W/{etag}");
+    let listed = format!("\"other\", {etag}");
     let mut modified = String::new();
     eventually("no other version can get the file's date", || {
         modified = client.get("/file").header("last-modified").to_owned();
@@ -126,7 +127,8 @@ fn every_write_has_its_own_etag_even_on_disk_and_with_the_same_content() {
 fn of_racing_conditional_puts_exactly_one_wins() {
     let (_server, client) = start();
     for round in 0..60 {
-        let (path, barrier) = (format!("/{round}"), Barrier::new(6));
+        let path = format!("/{round}");
+        let barrier = Barrier::new(6);
         let etag = (round % 2 == 0).then(|| client.put(&path, "first").header("etag").to_owned());
         let condition = etag
             .as_deref()

@@ -88,10 +88,8 @@ fn the_first_start_makes_private_keys_and_later_starts_reuse_them() {
     );
     assert!(ready["boot_url"].is_null());
 
-    let (admin, certificate) = (
-        server.admin(),
-        fs::read(server.path("state/server.crt")).unwrap(),
-    );
+    let admin = server.admin();
+    let certificate = fs::read(server.path("state/server.crt")).unwrap();
     admin.put("/file", "kept").is(201);
     let server = server.restart(Signal::TERM, &[]);
     assert_eq!(
@@ -123,11 +121,10 @@ fn both_versions_of_http_are_spoken() {
 
 #[test]
 fn no_certificate_or_a_strangers_gets_nothing() {
-    let (server, other) = (
-        Server::builder().start().unwrap(),
-        Server::builder().start().unwrap(),
-    );
-    let (ours, theirs) = (server.connection(), other.connection());
+    let server = Server::builder().start().unwrap();
+    let other = Server::builder().start().unwrap();
+    let ours = server.connection();
+    let theirs = other.connection();
     assert!(Client::admin(ours).is_admitted());
     assert!(!Client::new(&ours.url, &ours.ca, None).is_admitted());
     assert!(
@@ -139,10 +136,8 @@ fn no_certificate_or_a_strangers_gets_nothing() {
         .is_admitted()
     );
 
-    let (certificate, key) = (
-        server.state().join("server.crt"),
-        server.state().join("server.key"),
-    );
+    let certificate = server.state().join("server.crt");
+    let key = server.state().join("server.key");
     assert!(!Client::new(&ours.url, &ours.ca, Some((&certificate, &key))).is_admitted());
 }
 
@@ -171,10 +166,8 @@ fn certificates_are_renewed_while_the_server_runs() {
 #[test]
 fn dropping_the_handle_stops_the_server_and_removes_its_folders() {
     let server = Server::builder().start().unwrap();
-    let (root, mut open) = (
-        server.root().to_owned(),
-        TcpStream::connect(server.local_addr()).unwrap(),
-    );
+    let root = server.root().to_owned();
+    let mut open = TcpStream::connect(server.local_addr()).unwrap();
     let client = Client::admin(server.connection());
     client.put("/file", "x").is(201);
     drop(server);

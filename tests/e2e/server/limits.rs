@@ -20,12 +20,16 @@ fn plain_connection(server: &Davkeep) -> TcpStream {
 
 #[test]
 fn each_size_and_count_has_its_limit() {
-    let limits = "upload_size = \"1 KiB\"\nheader_size = 2000\npath_length = 50\nproperties_per_resource = 2\nlocks_per_resource = 1";
+    let limits = "upload_size = \"1 KiB\"\nheader_size = 2000\npath_length = 50\n\
+         properties_per_resource = 2\nlocks_per_resource = 1";
     let server = Davkeep::configured(&format!("[limits]\n{limits}"), &[]);
     let client = server.admin();
     client.put("/file", vec![b'x'; 1024]).is(201);
     assert_contains(
-        client.raw("PUT /file HTTP/1.1\r\nHost: a\r\nContent-Length: 999999999\r\nExpect: 100-continue\r\n\r\n"),
+        client.raw(
+            "PUT /file HTTP/1.1\r\nHost: a\r\nContent-Length: 999999999\r\n\
+             Expect: 100-continue\r\n\r\n",
+        ),
         "413 Payload",
     );
     client

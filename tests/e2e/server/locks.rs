@@ -107,12 +107,11 @@ fn a_lock_guards_the_folders_around_it() {
 #[test]
 fn a_token_is_of_no_use_to_another_caller() {
     let server = Davkeep::configured(&allow("cert:*", "/", "write"), &[]);
-    let (holder, other) = (server.issue("holder", &[]), server.issue("other", &[]));
+    let holder = server.issue("holder", &[]);
+    let other = server.issue("other", &[]);
     let held = lock(&holder, "/file", "exclusive", &[]).is(201);
-    let (token, condition) = (
-        [("lock-token", held.header("lock-token"))],
-        condition(&held),
-    );
+    let token = [("lock-token", held.header("lock-token"))];
+    let condition = condition(&held);
 
     assert_eq!(
         ["PUT", "LOCK"].map(|method| other.status(method, "/file", &[("if", &condition)])),

@@ -75,10 +75,8 @@ fn the_log_has_the_decoded_paths_and_names_the_certificate() {
     let brief = server.issue("brief", &["--ttl", "1s"]);
     eventually("it has expired", || !brief.at(&brief.url).is_admitted());
     eventually("a full handshake is refused", || {
-        let (certificate, key) = (
-            server.path("certs/brief.crt"),
-            server.path("certs/brief.key"),
-        );
+        let certificate = server.path("certs/brief.crt");
+        let key = server.path("certs/brief.key");
         !davkeep_tests::Client::new(
             &brief.url,
             &server.connection.ca,

@@ -62,7 +62,8 @@ fn a_final_slash_names_a_folder_for_every_method() {
     for method in ["GET", "DELETE", "MOVE", "COPY", "PROPFIND"] {
         for path in ["/file/", "/file/.", "/file/%2e"] {
             let request = format!(
-                "{method} {path} HTTP/1.1\r\nHost: a\r\nDestination: /to\r\nConnection: close\r\n\r\n"
+                "{method} {path} HTTP/1.1\r\nHost: a\r\nDestination: /to\r\n\
+                 Connection: close\r\n\r\n"
             );
             assert_contains(client.raw(request), "HTTP/1.1 404");
         }
@@ -149,7 +150,8 @@ fn a_digest_is_verified_as_a_trailer_and_on_every_body() {
     let server = Davkeep::start(&[]);
     let client = server.admin();
     let put = |body: &str| {
-        let head = "PUT /file HTTP/1.1\r\nHost: a\r\nConnection: close\r\nTransfer-Encoding: chunked\r\n\r\n";
+        let head = "PUT /file HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\
+             Transfer-Encoding: chunked\r\n\r\n";
         client.raw(format!(
             "{head}{:x}\r\n{body}\r\n0\r\nContent-Digest: {OF_HELLO}\r\n\r\n",
             body.len()

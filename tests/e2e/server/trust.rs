@@ -30,11 +30,9 @@ fn summary(server: &Davkeep, file: &str) -> Summary {
 fn a_server_whose_state_folder_is_lost_keeps_its_ca_and_says_so() {
     let server = Davkeep::start(&[]);
     server.assert_logs("made a new CA");
-    let (admin, host, revoked) = (
-        server.admin(),
-        server.issue("host", &[]),
-        server.issue("revoked", &[]),
-    );
+    let admin = server.admin();
+    let host = server.issue("host", &[]);
+    let revoked = server.issue("revoked", &[]);
     server.run(&["cert", "revoke", "revoked"]);
     let health_has =
         |text: &str| eventually(text, || admin.get("/.davkeep/health").text().contains(text));
@@ -200,10 +198,8 @@ fn the_operator_is_told_of_a_certificate_that_cuts_clients_off_and_can_keep_ours
         "site.pem",
         signed(&outside_ca(&server, "public.pem"), "site", &["127.0.0.1"]),
     );
-    let (host, section) = (
-        server.issue("host", &[]),
-        "[tls]\ncertificate = \"site.pem\"\nkey = \"site.pem\"\n",
-    );
+    let host = server.issue("host", &[]);
+    let section = "[tls]\ncertificate = \"site.pem\"\nkey = \"site.pem\"\n";
     server.reload(section);
     server.assert_logs("those that trust only ca.crt cannot connect");
 

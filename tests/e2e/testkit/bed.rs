@@ -37,10 +37,8 @@ fn an_apply_that_does_not_converge_fails_with_the_difference() -> Result {
 #[test]
 fn each_assertion_fails_when_it_should_and_shows_what_arrived() -> Result {
     let bed = builder("file").intercept().start()?;
-    let (plan, applied) = (
-        bed.plan([("content", "x")])?,
-        bed.apply([("content", "x"), ("permissions", "644")])?,
-    );
+    let plan = bed.plan([("content", "x")])?;
+    let applied = bed.apply([("content", "x"), ("permissions", "644")])?;
     assert_contains(
         panic_of(|| plan.assert_empty().code),
         "planned: Create remotefs_file.it",
@@ -111,7 +109,8 @@ fn a_time_limit_or_a_panic_leaves_no_process_and_no_folder() -> Result {
         has_ended(&pid_of(&bed).unwrap())
     });
 
-    let (bed, mut pid) = (builder("slow").keep(false).start()?, None);
+    let bed = builder("slow").keep(false).start()?;
+    let mut pid = None;
     let folder = bed.path("");
     panic_of(|| {
         let bed = bed;

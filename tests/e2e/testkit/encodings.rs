@@ -77,7 +77,8 @@ pub(super) fn json_string(text: &str) -> String {
         .replace('&', r"\u0026")
 }
 
-/// A block scalar for many lines. Otherwise a quoted string, which is folded at a space after 80 columns.
+/// A block scalar for many lines. Otherwise a quoted string, which is folded at a space after 80
+/// columns.
 fn yamlencode(text: &str) -> String {
     if text.contains('\n') && !text.contains('\r') && !text.contains(" \n") {
         return format!("\"key\": |-\n  {}\n", text.replace('\n', "\n  "));

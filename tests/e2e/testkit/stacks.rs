@@ -1,4 +1,5 @@
-//! The leak scan undoes any stack of encodings, and takes no other secret for the one that it was given.
+//! The leak scan undoes any stack of encodings, and takes no other secret for the one that it was
+//! given.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
