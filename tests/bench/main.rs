@@ -4,6 +4,7 @@
 //! and `docs/performance.md` and its chart are rewritten. With words and `--write`, only those rows
 //! of the table are.
 
+mod chart;
 mod growth;
 mod load;
 mod processes;

@@ -1,10 +1,11 @@
 //! Runs the contestants of a row in turn, and writes down what they did.
 
-use std::fmt::Write;
 use std::fs;
 
 use anyhow::{Context, Result};
 use davkeep_tests::repository;
+
+use crate::chart::{self, Bar};
 
 const START: &str = "<!-- make bench writes from here -->";
 const END: &str = "<!-- to here -->";
@@ -30,9 +31,7 @@ pub(crate) struct Report {
     filters: Vec<String>,
     writes_rows: bool,
     table: String,
-    /// Each row's name, how many times better than its peer we are, and whether that meets the
-    /// target.
-    bars: Vec<(String, f64, bool)>,
+    bars: Vec<Bar>,
 }
 
 impl Report {
@@ -104,8 +103,11 @@ impl Report {
         print!("{line}");
         self.table += &line;
         if ["nginx", "Apache", "local_file", "sftp"].contains(&peer) {
-            self.bars
-                .push((format!("{} / {peer}", row.name), advantage, is_met));
+            self.bars.push(Bar {
+                name: format!("{} / {peer}", row.name),
+                advantage,
+                meets_target: is_met,
+            });
         }
         Ok(())
     }
@@ -144,7 +146,7 @@ impl Report {
         )?;
         Ok(fs::write(
             repository().join("docs/performance.svg"),
-            self.chart()?,
+            chart::draw(&self.bars)?,
         )?)
     }
 
@@ -164,47 +166,6 @@ impl Report {
             }
         }
         lines.join("\n") + "\n"
-    }
-
-    /// Bars from parity, on a logarithmic scale.
-    fn chart(&self) -> Result<String> {
-        let height = self.bars.len() * 26 + 70;
-        let x = |advantage: f64| 500.0 + 70.0 * advantage.clamp(0.25, 16.0).log2();
-        let mut svg = format!(
-            "<svg xmlns=\"http://www.w3.org/2000/svg\" viewBox=\"0 0 860 {height}\" \
-             font-family=\"sans-serif\" font-size=\"13\">\n\
-             <rect width=\"100%\" height=\"100%\" fill=\"white\"/>\n\
-             <text x=\"500\" y=\"20\" text-anchor=\"middle\">Times better than the peer; \
-             orange misses its target</text>\n"
-        );
-        for tick in [0.5, 1.0, 2.0, 4.0, 8.0, 16.0] {
-            let at = x(tick);
-            let colour = if tick == 1.0 { "#333" } else { "#ddd" };
-            writeln!(
-                svg,
-                "<path d=\"M{at} 32V{}\" stroke=\"{colour}\"/><text x=\"{at}\" y=\"{}\" \
-                 text-anchor=\"middle\">{tick}×</text>",
-                height - 28,
-                height - 10
-            )?;
-        }
-        for ((name, advantage, is_met), y) in self.bars.iter().zip((48..).step_by(26)) {
-            let end = x(*advantage);
-            let colour = if *is_met { "#2a7ab0" } else { "#d9822b" };
-            writeln!(
-                svg,
-                "<text x=\"8\" y=\"{}\">{name}</text><path d=\"M500 {y}H{end:.0}\" \
-                 stroke=\"{colour}\" stroke-width=\"16\"/>",
-                y + 4
-            )?;
-            writeln!(
-                svg,
-                "<text x=\"{:.0}\" y=\"{}\">{advantage:.2}</text>",
-                end.max(500.0) + 6.0,
-                y + 4
-            )?;
-        }
-        Ok(svg + "</svg>\n")
     }
 }
 

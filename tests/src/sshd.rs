@@ -9,7 +9,9 @@ use std::process::Command;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{Daemon, free_port, repository, run, system};
+use crate::daemon::Daemon;
+use crate::ports::free_port;
+use crate::programs::{repository, run, system};
 
 /// Its folder has the host keys `ed25519`, `ecdsa` and `rsa`, the client's key `client`, and the
 /// folder `root`.

@@ -1,10 +1,10 @@
-//! Logins that go wrong: dropped connections, accounts that cannot run SFTP, agents, and formats of
-//! keys.
+//! SSH logins: formats of keys, agents, dropped connections, and accounts that cannot run SFTP.
 
+use std::fs;
 use std::process::Command;
 
 use davkeep_testkit::{Bed, Result};
-use davkeep_tests::{Daemon, Sshd, assert_contains};
+use davkeep_tests::{Daemon, Sshd, assert_contains, run};
 use serde_json::json;
 
 use crate::conformance::{bed_for, reach};
@@ -179,4 +179,60 @@ fn a_key_works_with_its_passphrase_or_its_format_is_named() {
         assert_contains(with(name, None).unwrap_err(), "it is encrypted");
     }
     assert_eq!(with("open", Some("needless")), Ok(()));
+}
+
+#[test]
+#[ignore = "run by make interop"]
+fn every_kind_of_key_logs_in() -> Result {
+    let sshd = Sshd::prepare().serve("TrustedUserCAKeys {folder}/ca.pub", "");
+    sshd.shell(&format!(
+        "new() {{ name=$1; shift; ssh-keygen -qf $name \"$@\"; cat $name.pub >>authorized_keys; }}
+         new pem -t rsa -b 2048 -m PEM -N ''; new pkcs8 -t ecdsa -m PKCS8 -N ''; new locked -t ed25519 -a 2 -N sésame; new agent -t rsa -b 2048 -N ''
+         for name in ca signed; do ssh-keygen -qN '' -t ed25519 -f $name; done; ssh-keygen -qs ca -I user -n {} signed.pub",
+        sshd.user
+    ));
+    let with = |name: &str, more: serde_json::Value| {
+        let text = format!(
+            "\u{feff}{}",
+            fs::read_to_string(sshd.path(name))
+                .unwrap()
+                .replace('\n', "\r\n")
+        );
+        let mut provider = sshd.provider(&more);
+        provider["sftp"]["private_key"] = text.into();
+        provider["sftp"]["private_key_path"] = json!(null);
+        reach(&provider)
+    };
+    with("pem", json!({})).unwrap();
+    with("pkcs8", json!({})).unwrap();
+    with("locked", json!({ "private_key_passphrase": "sésame" })).unwrap();
+    with(
+        "signed",
+        json!({ "certificate_path": sshd.path("signed-cert.pub") }),
+    )
+    .unwrap();
+    assert_contains(with("signed", json!({})).unwrap_err(), "refused the key");
+    assert_contains(with("locked", json!({})).unwrap_err(), "it is encrypted");
+    assert_contains(
+        with("locked", json!({ "private_key_passphrase": "wrong" })).unwrap_err(),
+        "does not decrypt",
+    );
+    assert_contains(with("pem.pub", json!({})).unwrap_err(), "not a private key");
+
+    let socket = sshd.path("agent.sock");
+    let _agent =
+        Daemon::spawn(Command::new("ssh-agent").arg("-Da").arg(&socket)).until(|| socket.exists());
+    run(Command::new("ssh-add")
+        .args([sshd.path("ca"), sshd.path("agent")])
+        .env("SSH_AUTH_SOCK", &socket));
+    let bed = bed_for(
+        "file",
+        &sshd.provider(&json!({ "private_key_path": null, "use_agent": true })),
+    )?;
+    bed.set_var("content", "x")
+        .step([])
+        .failing()
+        .apply()?
+        .assert_error("SSH_AUTH_SOCK");
+    bed.set_env("SSH_AUTH_SOCK", socket).apply([]).map(drop)
 }

@@ -1,7 +1,7 @@
 //! TLS, credentials and proxies, and the errors that they give.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::io::{self, Read, Write};
+use std::net::TcpListener;
 use std::process::Command;
 use std::sync::mpsc;
 use std::time::{Duration, SystemTime};
@@ -11,6 +11,8 @@ use davkeep::{Connection, Server};
 use davkeep_testkit::{Bed, Result};
 use davkeep_tests::{assert_contains, bed, binary, builder, eventually, run};
 use serde_json::{Value, json};
+
+use super::proxy::{proxy, tunnel};
 
 fn assert_fails(bed: &Bed, webdav: Value, reason: &str) -> Result {
     let vars = [("content", "x"), ("provider_webdav", &*webdav.to_string())];
@@ -323,43 +325,4 @@ fn a_server_that_is_down_or_silent_is_named() -> Result {
     assert_fails(&bed, json!({}), "Connection refused")?;
     bed.set_env("REMOTEFS_BASE_URL", "");
     assert_fails(&bed, json!({}), "no endpoint is configured")
-}
-
-/// A proxy that tunnels everything to `target`, or else refuses. Returns its URL and the request
-/// lines it gets.
-fn proxy(target: Option<String>) -> io::Result<(String, mpsc::Receiver<String>)> {
-    let listener = TcpListener::bind("127.0.0.1:0")?;
-    let (tell, asked) = mpsc::channel();
-    let url = format!("http://{}", listener.local_addr()?);
-    thread::spawn(move || {
-        for mut client in listener.incoming().flatten() {
-            let head: Vec<String> = BufReader::new(&client)
-                .lines()
-                .map_while(io::Result::ok)
-                .take_while(|it| !it.is_empty())
-                .collect();
-            let _ = tell.send(head[0].clone());
-            let status = if target.is_some() {
-                "200 OK\r\n"
-            } else {
-                "403 Forbidden\r\nContent-Length: 0\r\n"
-            };
-            write!(client, "HTTP/1.1 {status}\r\n")?;
-            let Some(target) = &target else {
-                let _ = io::copy(&mut client, &mut io::sink());
-                continue;
-            };
-            tunnel(client, target)?;
-        }
-        io::Result::Ok(())
-    });
-    Ok((url, asked))
-}
-
-fn tunnel(client: TcpStream, target: &str) -> io::Result<()> {
-    let server = TcpStream::connect(target)?;
-    for (mut from, mut to) in [(client.try_clone()?, server.try_clone()?), (server, client)] {
-        thread::spawn(move || io::copy(&mut from, &mut to));
-    }
-    Ok(())
 }

@@ -10,6 +10,7 @@ mod lifecycle;
 mod model;
 mod odd_replies;
 mod paths;
+mod proxy;
 mod retries;
 mod secrets;
 

@@ -1,4 +1,4 @@
-//! The configuration file, the log, health and metrics.
+//! The configuration file.
 
 use davkeep_tests::{Client, Davkeep, assert_contains};
 
@@ -99,55 +99,6 @@ fn a_configuration_that_cannot_mean_what_it_says_is_refused() {
             reason,
         );
     }
-}
-
-#[test]
-fn the_access_log_names_the_caller_and_no_token() {
-    for (format, line) in [
-        (
-            "text",
-            "caller=cert:admin method=PUT path=\"/a%0Ab\" status=201",
-        ),
-        (
-            "json",
-            r#""caller":"cert:admin","method":"PUT","path":"/a%0Ab","status":201"#,
-        ),
-    ] {
-        let server = Davkeep::start(&["--log-format", format]);
-        server
-            .admin()
-            .send(
-                "PUT",
-                "/a%0Ab?token=hunter2",
-                &[("authorization", "Bearer hunter2")],
-                "hunter2",
-            )
-            .is(201);
-        server.assert_logs(line);
-        assert!(!server.daemon.log().contains("hunter2"));
-    }
-}
-
-#[test]
-fn metrics_count_responses_and_show_expiry() {
-    let (server, client) = super::start();
-    client.get("/absent").is(404);
-    let metrics = client.get("/.davkeep/metrics").is(200).text();
-    assert_contains(&metrics, "davkeep_responses_total{class=\"4xx\"} 1\n");
-    let certificate =
-        &davkeep_certs::pem::read_certificates(&server.state().join("server.crt")).unwrap()[0];
-    let expiry = davkeep::Summary::of(certificate)
-        .unwrap()
-        .not_after
-        .duration_since(std::time::UNIX_EPOCH)
-        .unwrap()
-        .as_secs();
-    assert_contains(
-        &metrics,
-        &format!(
-            "davkeep_certificate_expiry_timestamp_seconds{{certificate=\"server\"}} {expiry}\n"
-        ),
-    );
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! What the log tells the operator.
+//! What the log and the metrics tell the operator.
 
 use std::io::Read;
 
@@ -105,4 +105,53 @@ fn the_journal_gets_priorities_and_no_second_time() {
 
     let elsewhere = Davkeep::under(&[], r#"export JOURNAL_STREAM=1:1; exec "$@""#);
     elsewhere.assert_logs("Z  WARN made a new CA");
+}
+
+#[test]
+fn the_access_log_names_the_caller_and_no_token() {
+    for (format, line) in [
+        (
+            "text",
+            "caller=cert:admin method=PUT path=\"/a%0Ab\" status=201",
+        ),
+        (
+            "json",
+            r#""caller":"cert:admin","method":"PUT","path":"/a%0Ab","status":201"#,
+        ),
+    ] {
+        let server = Davkeep::start(&["--log-format", format]);
+        server
+            .admin()
+            .send(
+                "PUT",
+                "/a%0Ab?token=hunter2",
+                &[("authorization", "Bearer hunter2")],
+                "hunter2",
+            )
+            .is(201);
+        server.assert_logs(line);
+        assert!(!server.daemon.log().contains("hunter2"));
+    }
+}
+
+#[test]
+fn metrics_count_responses_and_show_expiry() {
+    let (server, client) = super::start();
+    client.get("/absent").is(404);
+    let metrics = client.get("/.davkeep/metrics").is(200).text();
+    assert_contains(&metrics, "davkeep_responses_total{class=\"4xx\"} 1\n");
+    let certificate =
+        &davkeep_certs::pem::read_certificates(&server.state().join("server.crt")).unwrap()[0];
+    let expiry = davkeep::Summary::of(certificate)
+        .unwrap()
+        .not_after
+        .duration_since(std::time::UNIX_EPOCH)
+        .unwrap()
+        .as_secs();
+    assert_contains(
+        &metrics,
+        &format!(
+            "davkeep_certificate_expiry_timestamp_seconds{{certificate=\"server\"}} {expiry}\n"
+        ),
+    );
 }

@@ -1,11 +1,13 @@
 mod access;
 mod boot;
 mod certificates;
+mod conditions;
 mod configuration;
 mod connections;
 mod crash_model;
 mod crashes;
 mod files;
+mod ignition;
 mod lifecycle;
 mod limits;
 pub(crate) mod locks;

@@ -1,5 +1,6 @@
 mod bed;
 mod encodings;
+mod folder;
 mod languages;
 mod leaks;
 mod scan;

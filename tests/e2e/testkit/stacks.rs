@@ -10,7 +10,7 @@ use proptest::strategy::{Strategy, ValueTree};
 use proptest::test_runner::TestRunner;
 
 use super::encodings::{ENCODINGS, gzip, saved_plan, state};
-use super::scan::Folder;
+use super::folder::Folder;
 
 /// Every mark of ASCII, some words, and things that look as if they were escaped already.
 const PIECES: &str = r#"! " # $ % & ' ( ) * + , - . / : ; < = > ? @ [ \ ] ^ _ ` { | } ~ \n \L \u0041 %41 &amp; '' ö 🔑 n 7 Qx ab"#;

@@ -1,0 +1,187 @@
+//! Our server, as a process of its own.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+use std::sync::Arc;
+
+use davkeep::Connection;
+use rustix::process::Signal;
+use tempfile::TempDir;
+
+use crate::client::Client;
+use crate::daemon::Daemon;
+use crate::programs::binary;
+use crate::waiting::eventually;
+
+/// The `davkeep serve` binary, on folders that outlive the process.
+pub struct Davkeep {
+    pub daemon: Daemon,
+    pub connection: Connection,
+    pub folder: Arc<TempDir>,
+}
+
+impl Davkeep {
+    pub fn start(flags: &[&str]) -> Self {
+        Self::start_in(Self::folder(), flags)
+    }
+
+    /// With `config` as the file `davkeep.toml`.
+    pub fn configured(config: &str, flags: &[&str]) -> Self {
+        let folder = Self::folder();
+        fs::write(folder.path().join("davkeep.toml"), config).expect("the folder is ours");
+        Self::start_in(folder, &[&["--config", "davkeep.toml"], flags].concat())
+    }
+
+    pub fn start_in(folder: Arc<TempDir>, flags: &[&str]) -> Self {
+        let mut command = Self::serve(folder.path());
+        if !flags.contains(&"--listen") {
+            command.args(["--listen", "127.0.0.1:0"]);
+        }
+        Self::launch(folder, command.args(flags))
+    }
+
+    /// Runs a command that ends up as [`serve`](Self::serve).
+    pub fn launch(folder: Arc<TempDir>, command: &mut Command) -> Self {
+        let ready = folder.path().join("ready.json");
+        let _ = fs::remove_file(&ready);
+        let daemon = Daemon::spawn(command).until(|| ready.exists());
+        let connection = serde_json::from_slice(&fs::read(ready).expect("it was there"))
+            .expect("the ready file is whole");
+        Self {
+            daemon,
+            connection,
+            folder,
+        }
+    }
+
+    pub fn folder() -> Arc<TempDir> {
+        Arc::new(TempDir::new().expect("a temporary folder can be made"))
+    }
+
+    /// The command line without an address.
+    pub fn serve(folder: &Path) -> Command {
+        let mut command = Command::new(binary("davkeep"));
+        command.current_dir(folder).args([
+            "serve",
+            "--root",
+            "files",
+            "--state",
+            "state",
+            "--ready-file",
+            "ready.json",
+        ]);
+        command
+    }
+
+    /// [`serve`](Self::serve), started by a shell line that ends in `exec "$@"`.
+    pub fn under(wrapper: &[&str], line: &str) -> Self {
+        Self::under_in(Self::folder(), wrapper, line)
+    }
+
+    pub fn under_in(folder: Arc<TempDir>, wrapper: &[&str], line: &str) -> Self {
+        let serve = Self::serve(folder.path());
+        let mut command = Command::new("env");
+        command
+            .current_dir(folder.path())
+            .args(wrapper)
+            .args(["sh", "-ec", line, "sh"]);
+        command
+            .arg(serve.get_program())
+            .args(serve.get_args())
+            .args(["--listen", "127.0.0.1:0"]);
+        Self::launch(folder, &mut command)
+    }
+
+    /// What a server that must not start says.
+    #[track_caller]
+    pub fn refusal(folder: &Path, flags: &[&str]) -> String {
+        let mut daemon = Daemon::spawn(
+            Self::serve(folder)
+                .args(["--listen", "127.0.0.1:0"])
+                .args(flags),
+        );
+        eventually("the server has refused to start", || !daemon.is_running());
+        daemon.log()
+    }
+
+    /// Stops the server with `signal`, and starts another on the same folders.
+    pub fn restart(mut self, signal: Signal, flags: &[&str]) -> Self {
+        self.daemon.stop(signal);
+        Self::start_in(self.folder, flags)
+    }
+
+    /// Runs another subcommand on this server's state folder.
+    pub fn command(&self, arguments: &[&str]) -> Output {
+        let mut command = Command::new(binary("davkeep"));
+        command
+            .current_dir(self.folder.path())
+            .args(arguments)
+            .args(["--state", "state"])
+            .output()
+            .expect("davkeep runs")
+    }
+
+    /// [`command`](Self::command), which must succeed. Returns what it printed.
+    #[track_caller]
+    pub fn run(&self, arguments: &[&str]) -> String {
+        let output = self.command(arguments);
+        assert!(
+            output.status.success(),
+            "davkeep {arguments:?}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+        String::from_utf8_lossy(&output.stdout).into_owned()
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// Issues a certificate into the folder `certs`, and returns a client that has it.
+    pub fn issue(&self, name: &str, flags: &[&str]) -> Client {
+        self.run(&[&["cert", "issue", name, "--out", "certs"], flags].concat());
+        let file = |name: &str| self.path(&format!("certs/{name}"));
+        Client::new(
+            &self.connection.url,
+            &file("ca.crt"),
+            Some((&file(&format!("{name}.crt")), &file(&format!("{name}.key")))),
+        )
+    }
+
+    /// Writes a file in the server's folder, and creates its parents.
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        let path = self.path(name);
+        fs::create_dir_all(path.parent().unwrap_or(&path))
+            .and_then(|()| fs::write(path, content))
+            .expect("the folder is ours");
+    }
+
+    /// Rewrites `davkeep.toml`, sends SIGHUP, and waits for the server's verdict.
+    pub fn reload(&self, config: &str) {
+        let verdicts = || self.daemon.log().matches("configuration").count();
+        let before = verdicts();
+        self.write("davkeep.toml", config);
+        self.daemon.signal(Signal::HUP);
+        eventually("the server has read the configuration", || {
+            verdicts() > before
+        });
+    }
+
+    /// Waits for a line in the log, which is written a moment after the response.
+    #[track_caller]
+    pub fn assert_logs(&self, text: &str) {
+        eventually(&format!("the log has {text:?}"), || {
+            self.daemon.log().contains(text)
+        });
+    }
+
+    /// What `admin` is told by `/.davkeep/health`.
+    pub fn health(&self) -> String {
+        self.admin().get("/.davkeep/health").text()
+    }
+
+    pub fn admin(&self) -> Client {
+        Client::admin(&self.connection)
+    }
+}
