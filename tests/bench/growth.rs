@@ -14,19 +14,22 @@ use crate::processes::{bytes_written, cpu_of_group};
 use crate::report::Target::AtMost;
 use crate::report::{Contestants, Report, Row};
 
+/// A job that touches every item may cost this many times more with ten times the items.
 const WHOLE_JOB: f64 = 12.0;
+/// An operation on one item may cost this many times more.
 const ONE_OPERATION: f64 = 2.0;
 const FLAGS: &[&str] = &["--no-access-log", "--no-fsync"];
-const LOCK: &str = r#"<lockinfo xmlns="DAV:"><lockscope><exclusive/></lockscope><locktype><write/></locktype></lockinfo>"#;
+const LOCK: &str = "<lockinfo xmlns=\"DAV:\"><lockscope><exclusive/></lockscope>\
+    <locktype><write/></locktype></lockinfo>";
 const YEAR: Duration = Duration::from_secs(365 * 86_400);
 
 /// A server with 10,000 of a thing, and one with 1,000. They start when a row first needs them.
-struct Pair {
-    prepare: fn(usize) -> Result<Subject>,
-    subjects: [OnceCell<Subject>; 2],
+struct ServerPair {
+    prepare: fn(usize) -> Result<LoadedServer>,
+    servers: [OnceCell<LoadedServer>; 2],
 }
 
-struct Subject {
+struct LoadedServer {
     server: Davkeep,
     client: Client,
     count: usize,
@@ -41,7 +44,7 @@ pub(crate) fn measure(report: &mut Report) -> Result<()> {
         rounds,
     };
 
-    let locked = Pair::new(locked_files);
+    let locked = ServerPair::new(locked_files);
     report.run(
         row(
             "Growth: PROPFIND of 10,000 locked files",
@@ -49,11 +52,11 @@ pub(crate) fn measure(report: &mut Report) -> Result<()> {
             WHOLE_JOB,
             21,
         ),
-        locked.each(listing),
+        locked.contestants(listing),
     )?;
     report.run(
         row("Growth: one LOCK among 10,000", "ms", ONE_OPERATION, 21),
-        locked.each(lock),
+        locked.contestants(lock),
     )?;
     report.run(
         row(
@@ -62,18 +65,18 @@ pub(crate) fn measure(report: &mut Report) -> Result<()> {
             ONE_OPERATION,
             5,
         ),
-        locked.each(lock_bytes),
+        locked.contestants(lock_bytes),
     )?;
     drop(locked);
 
-    let ruled = Pair::new(files_with_rules);
+    let ruled = ServerPair::new(files_with_rules);
     report.run(
         row("Growth: PROPFIND under 10,000 rules", "ms", WHOLE_JOB, 21),
-        ruled.each(listing),
+        ruled.contestants(listing),
     )?;
     drop(ruled);
 
-    let issued = Pair::new(certificates_on_both_cas);
+    let issued = ServerPair::new(certificates_on_both_cas);
     report.run(
         row(
             "Growth: ca retire with 10,000 certificates",
@@ -81,11 +84,11 @@ pub(crate) fn measure(report: &mut Report) -> Result<()> {
             WHOLE_JOB,
             5,
         ),
-        issued.each(retire),
+        issued.contestants(retire),
     )?;
     drop(issued);
 
-    let revoked = Pair::new(revocations);
+    let revoked = ServerPair::new(revocations);
     report.run(
         row(
             "Growth: idle CPU with 10,000 revoked",
@@ -93,32 +96,34 @@ pub(crate) fn measure(report: &mut Report) -> Result<()> {
             ONE_OPERATION,
             5,
         ),
-        revoked.each(idle_cpu),
+        revoked.contestants(idle_cpu),
     )
 }
 
-impl Pair {
-    fn new(prepare: fn(usize) -> Result<Subject>) -> Self {
+impl ServerPair {
+    fn new(prepare: fn(usize) -> Result<LoadedServer>) -> Self {
         Self {
             prepare,
-            subjects: Default::default(),
+            servers: Default::default(),
         }
     }
 
-    fn each(&self, measure: fn(&Subject) -> Result<f64>) -> Contestants<'_> {
+    fn contestants(&self, measure: fn(&LoadedServer) -> Result<f64>) -> Contestants<'_> {
         let contestant = |index: usize, count: usize| {
-            let subject = &self.subjects[index];
-            Box::new(move || match subject.get() {
-                Some(subject) => measure(subject),
-                None => (self.prepare)(count)
-                    .and_then(|prepared| measure(subject.get_or_init(|| prepared))),
+            let loaded = &self.servers[index];
+            Box::new(move || {
+                if let Some(loaded) = loaded.get() {
+                    return measure(loaded);
+                }
+                let prepared = (self.prepare)(count)?;
+                measure(loaded.get_or_init(|| prepared))
             }) as _
         };
         vec![("", contestant(0, 10_000)), ("1,000:", contestant(1, 1000))]
     }
 }
 
-impl Subject {
+impl LoadedServer {
     fn new(server: Davkeep, count: usize) -> Self {
         Self {
             client: server.admin(),
@@ -129,25 +134,25 @@ impl Subject {
     }
 }
 
-fn locked_files(count: usize) -> Result<Subject> {
-    let subject = Subject::new(
+fn locked_files(count: usize) -> Result<LoadedServer> {
+    let loaded = LoadedServer::new(
         Davkeep::configured("limits.locks_per_caller = 20000", FLAGS),
         count,
     );
     for index in 0..count {
-        subject
+        loaded
             .server
             .write(&format!("files/listed/file-{index}"), "");
-        subject
+        loaded
             .client
             .send("LOCK", &format!("/listed/file-{index}"), &[], LOCK)
             .is(200);
     }
-    Ok(subject)
+    Ok(loaded)
 }
 
 /// Each file has a rule of its own, and all are for one caller.
-fn files_with_rules(count: usize) -> Result<Subject> {
+fn files_with_rules(count: usize) -> Result<LoadedServer> {
     let rule = |index| {
         format!(
             "[[allow]]\nwho = \"cert:reader\"\npath = \"/listed/file-{index}\"\naccess = \"read\"\n"
@@ -155,14 +160,14 @@ fn files_with_rules(count: usize) -> Result<Subject> {
     };
     let server = Davkeep::configured(&(0..count).map(rule).collect::<String>(), FLAGS);
     (0..count).for_each(|index| server.write(&format!("files/listed/file-{index}"), ""));
-    Ok(Subject {
+    Ok(LoadedServer {
         client: server.issue("reader", &[]),
-        ..Subject::new(server, count)
+        ..LoadedServer::new(server, count)
     })
 }
 
 /// Half are from the old CA and half from the new, under other names.
-fn certificates_on_both_cas(count: usize) -> Result<Subject> {
+fn certificates_on_both_cas(count: usize) -> Result<LoadedServer> {
     let server = Davkeep::start(FLAGS);
     let certificates = Certificates::open(&server.path("state"))?;
     for index in 0..count {
@@ -171,10 +176,10 @@ fn certificates_on_both_cas(count: usize) -> Result<Subject> {
         }
         certificates.issue(&format!("host{index}"), YEAR, None)?;
     }
-    Ok(Subject::new(server, count))
+    Ok(LoadedServer::new(server, count))
 }
 
-fn revocations(count: usize) -> Result<Subject> {
+fn revocations(count: usize) -> Result<LoadedServer> {
     let server = Davkeep::start(FLAGS);
     (0..count).for_each(|index| server.write(&format!("state/revoked/45{index:030x}"), ""));
     // This returns when the server has read them all.
@@ -184,13 +189,13 @@ fn revocations(count: usize) -> Result<Subject> {
     eventually("the folder is too old to be read again", || {
         changed.elapsed().unwrap_or_default() > Duration::from_secs(3)
     });
-    Ok(Subject::new(server, count))
+    Ok(LoadedServer::new(server, count))
 }
 
-fn listing(subject: &Subject) -> Result<f64> {
+fn listing(loaded: &LoadedServer) -> Result<f64> {
     let mut body = Vec::new();
     let seconds = timed(|| {
-        body = subject
+        body = loaded
             .client
             .send("PROPFIND", "/listed/", &[("depth", "1")], "")
             .is(207)
@@ -198,53 +203,53 @@ fn listing(subject: &Subject) -> Result<f64> {
         Ok(())
     })?;
     ensure!(
-        String::from_utf8(body)?.matches("<D:response>").count() == subject.count + 1,
+        String::from_utf8(body)?.matches("<D:response>").count() == loaded.count + 1,
         "the listing is incomplete"
     );
     Ok(seconds * 1000.0)
 }
 
-fn lock(subject: &Subject) -> Result<f64> {
+fn lock(loaded: &LoadedServer) -> Result<f64> {
     let path = format!(
         "/more-{}",
-        subject.operations.replace(subject.operations.get() + 1)
+        loaded.operations.replace(loaded.operations.get() + 1)
     );
-    Ok(timed(|| Ok(subject.client.send("LOCK", &path, &[], LOCK).is(201)))? * 1000.0)
+    Ok(timed(|| Ok(loaded.client.send("LOCK", &path, &[], LOCK).is(201)))? * 1000.0)
 }
 
-fn lock_bytes(subject: &Subject) -> Result<f64> {
-    let before = bytes_written(subject.server.daemon.id())?;
-    lock(subject)?;
-    Ok(bytes_written(subject.server.daemon.id())? - before)
+fn lock_bytes(loaded: &LoadedServer) -> Result<f64> {
+    let before = bytes_written(loaded.server.daemon.id())?;
+    lock(loaded)?;
+    Ok(bytes_written(loaded.server.daemon.id())? - before)
 }
 
-/// On a copy of the state folder, since a CA retires only once. No server runs on it, so none is
-/// waited for.
-fn retire(subject: &Subject) -> Result<f64> {
-    let copy = subject.server.path("copy");
+/// A CA retires only once, so this works on a copy of the state folder. No server runs on the copy,
+/// so the time includes no wait for one.
+fn retire(loaded: &LoadedServer) -> Result<f64> {
+    let copy = loaded.server.path("copy");
     run(std::process::Command::new("cp")
         .arg("-Rl")
         .args([Path::new("state"), &copy])
-        .current_dir(subject.server.path("")));
-    let mut stranded = 0;
+        .current_dir(loaded.server.path("")));
+    let mut locked_out = 0;
     let seconds = timed(|| {
-        stranded = Certificates::open(&copy)?.retire()?.len();
+        locked_out = Certificates::open(&copy)?.retire()?.len();
         Ok(())
     })?;
     ensure!(
-        stranded == subject.count / 2,
-        "{stranded} certificates are reported"
+        locked_out == loaded.count / 2,
+        "{locked_out} certificates are reported"
     );
     fs::remove_dir_all(copy)?;
     Ok(seconds * 1000.0)
 }
 
-/// In milliseconds per second.
-fn idle_cpu(subject: &Subject) -> Result<f64> {
+/// The CPU time of an idle server, in milliseconds per second.
+fn idle_cpu(loaded: &LoadedServer) -> Result<f64> {
     const MEASURED_PERIOD: Duration = Duration::from_secs(2);
-    let before = cpu_of_group(subject.server.daemon.id());
+    let before = cpu_of_group(loaded.server.daemon.id());
     // This waits for nothing. The idle period is what is measured.
     std::thread::sleep(MEASURED_PERIOD);
-    let used = cpu_of_group(subject.server.daemon.id()) - before;
+    let used = cpu_of_group(loaded.server.daemon.id()) - before;
     Ok(used * 1000.0 / MEASURED_PERIOD.as_secs_f64())
 }

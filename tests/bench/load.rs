@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use davkeep_certs::pem;
 use davkeep_testkit::Connection;
 use rustls::client::Resumption;
@@ -18,7 +18,7 @@ use tokio_rustls::client::TlsStream;
 
 /// Every server gets TLS 1.3 with AES-128-GCM and X25519, and no resumption.
 #[derive(Clone)]
-pub(crate) struct Target {
+pub(crate) struct Connector {
     address: String,
     tls: TlsConnector,
 }
@@ -31,7 +31,7 @@ pub(crate) struct Stream {
 /// rustls reads a record at a time, which would make the client the bottleneck of a download.
 type Buffered = BufReader<TcpStream>;
 
-impl Target {
+impl Connector {
     pub(crate) fn new(connection: &Connection) -> Result<Self> {
         let cipher_suites = vec![aws_lc_rs::cipher_suite::TLS13_AES_128_GCM_SHA256];
         let kx_groups = vec![aws_lc_rs::kx_group::X25519];
@@ -106,11 +106,9 @@ impl Stream {
         let mut is_chunked = false;
         while let Some((name, value)) = self.line().await?.split_once(": ") {
             is_chunked |= name.eq_ignore_ascii_case("transfer-encoding");
-            len = if name.eq_ignore_ascii_case("content-length") {
-                value.parse()?
-            } else {
-                len
-            };
+            if name.eq_ignore_ascii_case("content-length") {
+                len = value.parse()?;
+            }
         }
         while is_chunked {
             let len = usize::from_str_radix(self.line().await?, 16)?;
@@ -130,9 +128,8 @@ impl Stream {
     async fn read(&mut self, mut left: usize, sink: &mut impl FnMut(&[u8])) -> Result<()> {
         while left > 0 {
             let piece = self.inner.fill_buf().await?;
-            let len @ 1.. = piece.len().min(left) else {
-                bail!("the body was cut short")
-            };
+            let len = piece.len().min(left);
+            ensure!(len > 0, "the body was cut short");
             sink(&piece[..len]);
             self.inner.consume(len);
             left -= len;
@@ -149,15 +146,15 @@ pub(crate) fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
         .block_on(work)
 }
 
-/// How often per second `workers` of `step` get done together, each on a connection of its own.
+/// Repeats `step` for a second on `workers` connections at once. Returns the steps per second.
 pub(crate) fn rate(
-    target: &Target,
+    connector: &Connector,
     workers: usize,
     step: impl AsyncFn(&mut Stream, usize) -> Result<()>,
 ) -> Result<f64> {
     block_on(async {
         let streams =
-            futures_util::future::try_join_all((0..workers).map(|_| target.connect(8 << 10)))
+            futures_util::future::try_join_all((0..workers).map(|_| connector.connect(8 << 10)))
                 .await?;
         let start = Instant::now();
         let step = &step;
@@ -178,5 +175,6 @@ pub(crate) fn rate(
 /// How many seconds `work` takes.
 pub(crate) fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<f64> {
     let start = Instant::now();
-    work().map(|_| start.elapsed().as_secs_f64())
+    work()?;
+    Ok(start.elapsed().as_secs_f64())
 }

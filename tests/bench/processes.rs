@@ -21,7 +21,7 @@ pub(crate) struct Usage {
 /// The memory of a process group in MiB, with each shared page counted in shares (PSS).
 pub(crate) fn memory_of_group(group: u32) -> f64 {
     members(group)
-        .filter_map(|pid| mib(pid, "smaps_rollup", "Pss:"))
+        .filter_map(|pid| memory_field_in_mib(pid, "smaps_rollup", "Pss:"))
         .sum()
 }
 
@@ -48,11 +48,12 @@ pub(crate) fn watch<T>(program: &Path, work: impl FnOnce() -> Result<T>) -> Resu
         let mut cpu = HashMap::new();
         let mut peak_mib = 0f64;
         while !done.load(Ordering::Relaxed) {
-            for pid in all().filter(|pid| {
+            for pid in all_processes().filter(|pid| {
                 fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|exe| exe == program)
             }) {
                 cpu.extend(cpu_seconds(pid).map(|seconds| (pid, seconds)));
-                peak_mib = peak_mib.max(mib(pid, "status", "VmHWM:").unwrap_or_default());
+                peak_mib =
+                    peak_mib.max(memory_field_in_mib(pid, "status", "VmHWM:").unwrap_or_default());
             }
             std::thread::sleep(SAMPLE_INTERVAL);
         }
@@ -69,7 +70,7 @@ pub(crate) fn watch<T>(program: &Path, work: impl FnOnce() -> Result<T>) -> Resu
     })
 }
 
-fn all() -> impl Iterator<Item = Pid> {
+fn all_processes() -> impl Iterator<Item = Pid> {
     let entries = fs::read_dir("/proc").into_iter().flatten();
     entries
         .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
@@ -77,11 +78,11 @@ fn all() -> impl Iterator<Item = Pid> {
 }
 
 fn members(group: u32) -> impl Iterator<Item = Pid> {
-    all().filter(move |pid| getpgid(Some(*pid)) == Ok(Pid::from_raw(group.cast_signed())))
+    all_processes().filter(move |pid| getpgid(Some(*pid)) == Ok(Pid::from_raw(group.cast_signed())))
 }
 
-/// From the process's own clock. `/proc` rounds down to ticks of 10 ms, which is much of a short
-/// process.
+/// Reads the process's own clock. `/proc` rounds down to ticks of 10 ms, which is too coarse for
+/// a short process.
 #[cfg(target_os = "linux")]
 fn cpu_seconds(pid: Pid) -> Option<f64> {
     let clock = nix::time::clock_getcpuclockid(pid).ok()?;
@@ -93,15 +94,9 @@ fn cpu_seconds(_: Pid) -> Option<f64> {
     None
 }
 
-fn mib(pid: Pid, file: &str, key: &str) -> Option<f64> {
+fn memory_field_in_mib(pid: Pid, file: &str, key: &str) -> Option<f64> {
     let text = fs::read_to_string(format!("/proc/{pid}/{file}")).ok()?;
-    Some(
-        text.lines().find_map(|line| {
-            line.strip_prefix(key)?
-                .trim()
-                .strip_suffix(" kB")?
-                .parse::<f64>()
-                .ok()
-        })? / 1024.0,
-    )
+    let value = text.lines().find_map(|line| line.strip_prefix(key))?;
+    let kib: f64 = value.trim().strip_suffix(" kB")?.parse().ok()?;
+    Some(kib / 1024.0)
 }

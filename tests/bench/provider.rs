@@ -54,7 +54,7 @@ pub(crate) fn measure(report: &mut Report) -> Result<()> {
     )?;
 
     let peak = Cell::new(0f64);
-    let noting_memory = |used: Usage| {
+    let record_peak_memory = |used: Usage| {
         peak.set(peak.get().max(used.peak_mib));
         used.cpu_seconds
     };
@@ -65,7 +65,7 @@ pub(crate) fn measure(report: &mut Report) -> Result<()> {
         ]
     };
     let salted: Contestants = vec![
-        ("", Box::new(|| plan_salted().map(noting_memory))),
+        ("", Box::new(|| plan_salted().map(record_peak_memory))),
         ("50 runs of Argon2", Box::new(argon2_runs)),
     ];
     // Two runs per file would make it 2.
@@ -82,9 +82,13 @@ pub(crate) fn measure(report: &mut Report) -> Result<()> {
     let large = |name: &str, mib: usize| -> Result<_> {
         let path = folder.path().join(name);
         let mut file = File::create(&path)?;
-        (0..if report.wants(name) { mib } else { 0 })
-            .try_for_each(|_| file.write_all(&[b'z'; 1 << 20]))?;
-        Ok(file.sync_all().map(|()| path)?)
+        if report.wants(name) {
+            for _ in 0..mib {
+                file.write_all(&[b'z'; 1 << 20])?;
+            }
+        }
+        file.sync_all()?;
+        Ok(path)
     };
     let webdav = large("1 GiB file_content", 1024)?;
     let sftp = large("256 MiB over SFTP", 256)?;
@@ -94,7 +98,7 @@ pub(crate) fn measure(report: &mut Report) -> Result<()> {
             Box::new(|| {
                 let bed = bed("file")?;
                 let mut seconds = 0.0;
-                noting_memory(usage(|| {
+                record_peak_memory(usage(|| {
                     timed(|| apply(bed.set_var("local_file", &webdav))).map(|taken| seconds = taken)
                 })?);
                 Ok(seconds)
@@ -123,7 +127,7 @@ pub(crate) fn measure(report: &mut Report) -> Result<()> {
 
     let sshd = Sshd::start();
     let speeds: Contestants = vec![
-        ("", Box::new(|| our_sftp(&sshd, &sftp, &noting_memory))),
+        ("", Box::new(|| our_sftp(&sshd, &sftp, &record_peak_memory))),
         ("sftp", Box::new(|| openssh_sftp(&sshd, &sftp))),
     ];
     report.run(
@@ -141,7 +145,7 @@ pub(crate) fn measure(report: &mut Report) -> Result<()> {
     )
 }
 
-/// With the server as users run it: every upload is synced.
+/// A bed whose server syncs every upload, as it does for users.
 fn bed(scenario: &str) -> Result<Bed> {
     let bed = builder(scenario)
         .server(|server| server.fsync(true))
@@ -178,9 +182,9 @@ fn apply_files(scenario: &str) -> Result<f64> {
 fn plan_files(scenario: &str) -> Result<f64> {
     let bed = bed(scenario)?;
     apply(&bed)?;
-    let sent = bed.server().connection().clone();
-    let downloads = || {
-        davkeep_tests::Client::admin(&sent)
+    let connection = bed.server().connection().clone();
+    let redirect_metric = || {
+        davkeep_tests::Client::admin(&connection)
             .get("/.davkeep/metrics")
             .text()
             .lines()
@@ -189,7 +193,7 @@ fn plan_files(scenario: &str) -> Result<f64> {
     };
     let seconds = timed(|| Ok(bed.run(["plan", "-json", "-detailed-exitcode"])?))?;
     ensure!(
-        scenario == "bench-local" || downloads().is_some_and(|line| line.ends_with(" 500")),
+        scenario == "bench-local" || redirect_metric().is_some_and(|line| line.ends_with(" 500")),
         "not every refresh was a 304"
     );
     Ok(seconds)
@@ -242,17 +246,17 @@ fn sha512_pass(path: &Path) -> Result<f64> {
     })
 }
 
-/// The time between Terraform's own marks around the resource: connecting, the digest, the upload
-/// and its sync.
-fn our_sftp(sshd: &Sshd, path: &Path, note: &dyn Fn(Usage) -> f64) -> Result<f64> {
+/// Returns MiB/s between Terraform's own timestamps for the resource. That time covers the
+/// connection, the digest, the upload and its sync.
+fn our_sftp(sshd: &Sshd, path: &Path, record_usage: &dyn Fn(Usage) -> f64) -> Result<f64> {
     let bed = bed("file")?;
     let mut stdout = String::new();
     bed.set_var("sftp", sshd.block(&json!({})).to_string())
         .set_var("local_file", path);
-    note(usage(|| {
+    record_usage(usage(|| {
         apply(&bed).map(|outcome| stdout = outcome.stdout)
     })?);
-    let mark = |kind: &str| -> Option<f64> {
+    let timestamp_of = |kind: &str| -> Option<f64> {
         let message: serde_json::Value =
             serde_json::from_str(stdout.lines().find(|line| line.contains(kind))?).ok()?;
         message["@timestamp"]
@@ -263,17 +267,19 @@ fn our_sftp(sshd: &Sshd, path: &Path, note: &dyn Fn(Usage) -> f64) -> Result<f64
                 Some(total * 60.0 + part.parse::<f64>().ok()?)
             })
     };
-    let (start, end) = mark("\"apply_start\"")
-        .zip(mark("\"apply_complete\""))
-        .ok_or_else(|| anyhow!("Terraform printed no marks"))?;
-    check_and_remove(sshd).map(|()| 256.0 / (end - start).rem_euclid(86_400.0))
+    let missing = || anyhow!("Terraform printed no timestamps");
+    let start = timestamp_of("\"apply_start\"").ok_or_else(missing)?;
+    let end = timestamp_of("\"apply_complete\"").ok_or_else(missing)?;
+    check_and_remove(sshd)?;
+    // The timestamps are times of day, and midnight may lie between them.
+    Ok(256.0 / (end - start).rem_euclid(86_400.0))
 }
 
-/// With its sync, and with the cipher that we choose.
+/// For a fair comparison, `sftp` also syncs the file, and uses the cipher that the provider picks.
 fn openssh_sftp(sshd: &Sshd, path: &Path) -> Result<f64> {
     fs::write(
         sshd.path("known_hosts"),
-        format!("127.0.0.1 {}\n", sshd.public("ed25519")),
+        format!("127.0.0.1 {}\n", sshd.public_key("ed25519")),
     )?;
     fs::write(
         sshd.path("batch"),
@@ -292,7 +298,8 @@ fn openssh_sftp(sshd: &Sshd, path: &Path) -> Result<f64> {
             "127.0.0.1",
         ])))
     })?;
-    check_and_remove(sshd).map(|()| 256.0 / seconds)
+    check_and_remove(sshd)?;
+    Ok(256.0 / seconds)
 }
 
 fn check_and_remove(sshd: &Sshd) -> Result<()> {

@@ -10,7 +10,7 @@ use crate::chart::{self, Bar};
 const START: &str = "<!-- make bench writes from here -->";
 const END: &str = "<!-- to here -->";
 
-/// What our median must be, over that of the peer.
+/// The required ratio of our median to the peer's.
 #[derive(Clone, Copy)]
 pub(crate) enum Target {
     AtLeast(f64),
@@ -53,34 +53,32 @@ impl Report {
         self.filters.is_empty() || self.filters.iter().any(|filter| name.contains(filter))
     }
 
-    /// Each round starts with another contestant, so that none always inherits the same one's dirty
-    /// pages.
+    /// Each round starts with another contestant. Otherwise each would always pay for the dirty
+    /// pages of the same predecessor.
     pub(crate) fn run(&mut self, row: Row, mut contestants: Contestants) -> Result<()> {
         if !self.wants(row.name) {
             return Ok(());
         }
         let mut samples = vec![Vec::new(); contestants.len()];
         for round in 0..row.rounds {
-            for index in (0..contestants.len())
-                .map(|index| (index + round) % samples.len())
-                .collect::<Vec<_>>()
-            {
+            for turn in 0..contestants.len() {
+                let index = (turn + round) % contestants.len();
                 let (name, measure) = &mut contestants[index];
                 samples[index].push(measure().with_context(|| format!("{}: {name}", row.name))?);
             }
         }
-        samples
-            .iter_mut()
-            .for_each(|values| values.sort_by(f64::total_cmp));
+        for values in &mut samples {
+            values.sort_by(f64::total_cmp);
+        }
         let median = |index: usize| samples[index][row.rounds / 2];
         let figure = |index: usize| match &samples[index][..] {
             [low, .., high] if low != high => format!(
                 "{} ({}–{})",
-                short(median(index)),
-                short(*low),
-                short(*high)
+                rounded(median(index)),
+                rounded(*low),
+                rounded(*high)
             ),
-            _ => short(median(index)),
+            _ => rounded(median(index)),
         };
         let ratio = median(0) / median(1);
         let (is_met, target, advantage) = match row.target {
@@ -88,7 +86,7 @@ impl Report {
             Target::AtMost(most) => (ratio <= most, format!("≤ {most}"), 1.0 / ratio),
         };
         let others: Vec<String> = (2..samples.len())
-            .map(|index| format!("{} {}", contestants[index].0, short(median(index))))
+            .map(|index| format!("{} {}", contestants[index].0, rounded(median(index))))
             .collect();
         let peer = contestants[1].0;
         let verdict = if is_met { "met" } else { "**missed**" };
@@ -116,16 +114,17 @@ impl Report {
         let path = repository().join("docs/performance.md");
         let cores = std::thread::available_parallelism()?;
         let page = fs::read_to_string(&path)?;
-        let (before, after) = page
+        let (before, rest) = page
             .split_once(START)
-            .and_then(|(before, rest)| Some((before, rest.split_once(END)?.1)))
+            .context("the page has lost its markers")?;
+        let (_, after) = rest
+            .split_once(END)
             .context("the page has lost its markers")?;
         if !self.filters.is_empty() {
-            return if self.writes_rows {
-                Ok(fs::write(path, self.with_new_rows(&page))?)
-            } else {
-                Ok(())
-            };
+            if self.writes_rows {
+                fs::write(path, self.with_new_rows(&page))?;
+            }
+            return Ok(());
         }
         let cpu = fs::read_to_string("/proc/cpuinfo")?
             .lines()
@@ -150,7 +149,7 @@ impl Report {
         )?)
     }
 
-    /// A row replaces the one of its name, or else ends the table.
+    /// A new row replaces the row with the same name. If there is none, it goes at the end.
     fn with_new_rows(&self, page: &str) -> String {
         let mut lines: Vec<&str> = page.lines().collect();
         for row in self.table.lines() {
@@ -169,15 +168,13 @@ impl Report {
     }
 }
 
-fn short(value: f64) -> String {
-    format!(
-        "{value:.*}",
-        if value >= 100.0 {
-            0
-        } else if value >= 10.0 {
-            1
-        } else {
-            2
-        }
-    )
+fn rounded(value: f64) -> String {
+    let decimals = if value >= 100.0 {
+        0
+    } else if value >= 10.0 {
+        1
+    } else {
+        2
+    };
+    format!("{value:.decimals$}")
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use davkeep_tests::{Peer, poll_every};
 
-use crate::load::{Stream, Target, block_on, rate, timed};
+use crate::load::{Connector, Stream, block_on, rate, timed};
 use crate::processes::{cpu_of_group, memory_of_group};
 use crate::report::Target::{AtLeast, AtMost};
 use crate::report::{Contestants, Report, Row};
@@ -16,13 +16,13 @@ use crate::report::{Contestants, Report, Row};
 const SMALL: &[u8] = &[b'x'; 4096];
 const MIB: &[u8] = &[b'y'; 1 << 20];
 const NO_BODY: (&[u8], usize) = (&[], 1);
-const AS_THE_PEERS: &[&str] = &["--no-access-log", "--no-fsync"];
+const FLAGS_LIKE_THE_PEERS: &[&str] = &["--no-access-log", "--no-fsync"];
 const LISTINGS: [&str; 2] = ["PROPFIND of 10,000", "PROPFIND of 100,000"];
-const LISTING: &[u8] =
-    br#"<propfind xmlns="DAV:"><prop><resourcetype/><getcontentlength/><getlastmodified/></prop></propfind>"#;
+const LISTING: &[u8] = b"<propfind xmlns=\"DAV:\"><prop><resourcetype/><getcontentlength/>\
+    <getlastmodified/></prop></propfind>";
 
 pub(crate) fn measure(report: &mut Report) -> Result<()> {
-    // First, while the disk is quiet.
+    // Starts are measured first, while the disk is quiet.
     let starts: Contestants = vec![
         ("", Box::new(|| start(true))),
         ("nginx", Box::new(|| start(false))),
@@ -38,7 +38,7 @@ pub(crate) fn measure(report: &mut Report) -> Result<()> {
     )?;
 
     let peers = [
-        ("davkeep", Peer::prepare().davkeep(AS_THE_PEERS)),
+        ("davkeep", Peer::prepare().davkeep(FLAGS_LIKE_THE_PEERS)),
         ("nginx", Peer::prepare().nginx(true)),
         ("Apache", Peer::prepare().apache()),
         ("rclone", Peer::prepare().rclone()),
@@ -158,18 +158,18 @@ async fn get_small(stream: &mut Stream) -> Result<()> {
 }
 
 fn small_gets(peer: &Peer) -> Result<f64> {
-    rate(&Target::new(&peer.connection)?, 64, async |stream, _| {
+    rate(&Connector::new(&peer.connection)?, 64, async |stream, _| {
         get_small(stream).await
     })
 }
 
-/// The client shares the cores, so the rate of GETs understates a difference between servers. This
-/// does not.
+/// The client shares the cores, so the rate of GETs understates a difference between servers.
+/// The CPU time of the server alone shows all of it.
 fn cpu_per_get(peer: &Peer) -> Result<f64> {
     let group = peer.daemons[0].id();
     let before = OnceCell::new();
     let requests = Cell::new(0u32);
-    rate(&Target::new(&peer.connection)?, 64, async |stream, _| {
+    rate(&Connector::new(&peer.connection)?, 64, async |stream, _| {
         before.get_or_init(|| cpu_of_group(group));
         requests.set(requests.get() + 1);
         get_small(stream).await
@@ -189,9 +189,9 @@ fn memory(peer: &Peer) -> Result<f64> {
 }
 
 fn handshakes(peer: &Peer) -> Result<f64> {
-    let target = Target::new(&peer.connection)?;
-    rate(&target, 8, async |_, _| {
-        get_small(&mut target.connect(8 << 10).await?).await
+    let connector = Connector::new(&peer.connection)?;
+    rate(&connector, 8, async |_, _| {
+        get_small(&mut connector.connect(8 << 10).await?).await
     })
 }
 
@@ -201,7 +201,7 @@ fn small_puts(peer: &Peer) -> Result<f64> {
             .exchange(&format!("PUT /put-{worker} HTTP/1.1"), (SMALL, 1), |_| {})
             .await
     };
-    let rate = rate(&Target::new(&peer.connection)?, 32, put)?;
+    let rate = rate(&Connector::new(&peer.connection)?, 32, put)?;
     ensure!(
         fs::read(peer.root().join("put-31"))? == SMALL,
         "the stored file is wrong"
@@ -209,7 +209,7 @@ fn small_puts(peer: &Peer) -> Result<f64> {
     Ok(rate)
 }
 
-/// Write, fsync, rename, fsync, on 32 threads.
+/// Measures the disk alone: 32 threads each write, fsync, rename and fsync in a loop.
 fn bare_durable_writes(peer: &Peer) -> Result<f64> {
     let root = &peer.root();
     let start = Instant::now();
@@ -240,17 +240,18 @@ fn bare_durable_writes(peer: &Peer) -> Result<f64> {
     Ok(f64::from(done?) / start.elapsed().as_secs_f64())
 }
 
-/// The second of two. A virtual machine pays for each page's first touch, and would spare only
-/// whoever came next.
+/// Measures the second of two uploads. The first use of a page is slow in a virtual machine, and
+/// that cost would otherwise fall only on the server that goes first.
 fn large_put(peer: &Peer) -> Result<f64> {
-    upload_and_remove(peer).and_then(|_| upload_and_remove(peer))
+    upload_and_remove(peer)?;
+    upload_and_remove(peer)
 }
 
 fn upload_and_remove(peer: &Peer) -> Result<f64> {
-    let target = Target::new(&peer.connection)?;
+    let connector = Connector::new(&peer.connection)?;
     let seconds = timed(|| {
         block_on(async {
-            target
+            connector
                 .connect(8 << 10)
                 .await?
                 .exchange("PUT /uploaded HTTP/1.1", (MIB, 1024), |_| {})
@@ -266,12 +267,12 @@ fn upload_and_remove(peer: &Peer) -> Result<f64> {
 }
 
 fn large_get(peer: &Peer) -> Result<f64> {
-    let target = Target::new(&peer.connection)?;
+    let connector = Connector::new(&peer.connection)?;
     let path = peer.root().join("large");
     let mut received = 0;
     if !path.exists() {
         block_on(async {
-            target
+            connector
                 .connect(8 << 10)
                 .await?
                 .exchange("PUT /large HTTP/1.1", (MIB, 1024), |_| {})
@@ -282,7 +283,7 @@ fn large_get(peer: &Peer) -> Result<f64> {
     let count = |piece: &[u8]| received += if piece[0] == MIB[0] { piece.len() } else { 0 };
     let seconds = timed(|| {
         block_on(async {
-            target
+            connector
                 .connect(256 << 10)
                 .await?
                 .exchange("GET /large HTTP/1.1", NO_BODY, count)
@@ -294,12 +295,12 @@ fn large_get(peer: &Peer) -> Result<f64> {
 }
 
 fn listing(peer: &Peer, count: usize) -> Result<f64> {
-    let target = Target::new(&peer.connection)?;
+    let connector = Connector::new(&peer.connection)?;
     let head = format!("PROPFIND /{count}/ HTTP/1.1\r\nDepth: 1");
     let mut body = Vec::with_capacity(count * 400);
     let seconds = timed(|| {
         block_on(async {
-            target
+            connector
                 .connect(256 << 10)
                 .await?
                 .exchange(&head, (LISTING, 1), |piece| body.extend_from_slice(piece))
@@ -321,15 +322,15 @@ fn start(is_ours: bool) -> Result<f64> {
         fs::remove_dir_all(peer.connection.ca.parent().unwrap_or(&peer.connection.ca))?;
     }
     let mut command = if is_ours {
-        peer.davkeep_command(AS_THE_PEERS)
+        peer.davkeep_command(FLAGS_LIKE_THE_PEERS)
     } else {
         peer.nginx_command(true)
     };
     let start = Instant::now();
     let _daemon = davkeep_tests::Daemon::spawn(&mut command);
     let get_once = || {
-        let target = Target::new(&peer.connection)?;
-        block_on(async { get_small(&mut target.connect(8 << 10).await?).await })
+        let connector = Connector::new(&peer.connection)?;
+        block_on(async { get_small(&mut connector.connect(8 << 10).await?).await })
     };
     poll_every(Duration::from_micros(300), "the server answers", || {
         get_once().is_ok()

@@ -13,7 +13,7 @@ use terraform_provider_remotefs::remote::{
 
 use crate::provider::{AWKWARD, IT};
 
-/// Where a server falls short of the standard in a way that no client can make up for.
+/// How much a server's listings show. No client can make up for what they leave out.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Listings {
     Complete,
@@ -21,7 +21,7 @@ pub(crate) enum Listings {
     Unsupported,
 }
 
-/// What a provider block's first request meets: nothing, or an error with its advice.
+/// Makes one request with a provider block. An error comes back with its advice.
 pub(crate) fn reach(provider: &Value) -> std::result::Result<(), String> {
     let remote = remote::connect(provider.clone())?;
     let found = tokio::runtime::Runtime::new()
@@ -32,7 +32,7 @@ pub(crate) fn reach(provider: &Value) -> std::result::Result<(), String> {
         .map_err(|error| format!("{}\n{}", error.cause, error.advice))
 }
 
-/// A host, as a test reaches it behind Terraform's back.
+/// Direct access to a host's files, without Terraform.
 pub(crate) struct Host {
     remote: Arc<dyn Remote>,
     runtime: tokio::runtime::Runtime,
@@ -74,10 +74,10 @@ impl Host {
 
     pub(crate) fn read(&self, path: &str) -> remote::Result<Option<Vec<u8>>> {
         let mut bytes = Vec::new();
-        Ok(
-            (self.run(self.remote.read(&at(path), None, &mut bytes))? != Read::Absent)
-                .then_some(bytes),
-        )
+        if self.run(self.remote.read(&at(path), None, &mut bytes))? == Read::Absent {
+            return Ok(None);
+        }
+        Ok(Some(bytes))
     }
 
     pub(crate) fn names(&self, path: &str) -> Vec<String> {
@@ -238,7 +238,7 @@ fn directories_are_listed_and_removed_only_when_empty(host: &Host, listings: Lis
                 .unwrap()
                 .unwrap()
                 .iter()
-                .map(|it| &it.name)
+                .map(|member| &member.name)
                 .collect::<Vec<_>>(),
             names
         );

@@ -10,7 +10,7 @@ use davkeep_tests::{Client, Davkeep, assert_contains, builder, repository, run};
 
 every_cli!(a_terraform_state_of_format_1_plans_nothing);
 
-fn bed_on_frozen_state() -> Result<Bed> {
+fn bed_on_fixture_state() -> Result<Bed> {
     let bed = builder("migration").intercept().start()?;
     fs::copy(
         repository().join("tests/fixtures/format-1/state.json"),
@@ -23,7 +23,7 @@ fn bed_on_frozen_state() -> Result<Bed> {
 }
 
 fn a_terraform_state_of_format_1_plans_nothing() -> Result {
-    let bed = bed_on_frozen_state()?;
+    let bed = bed_on_fixture_state()?;
     bed.apply([])?
         .assert_empty()
         .assert_no_warnings()
@@ -38,7 +38,7 @@ fn a_terraform_state_of_format_1_plans_nothing() -> Result {
 
 #[test]
 fn newer_private_state_is_refused_by_name_and_left_untouched() -> Result {
-    let bed = bed_on_frozen_state()?;
+    let bed = bed_on_fixture_state()?;
     let ours = STANDARD.encode(&bed.state()?.resources["remotefs_file.plain"].private);
     let newer = br#"{"format": 2, "digest": {"of": "another shape"}}"#;
     bed.write(
@@ -110,7 +110,7 @@ fn a_state_folder_and_a_root_of_format_1_open_whole() {
     server.daemon.stop(rustix::process::Signal::TERM);
     server.write("state/locks.json", r#"{"format": 2}"#);
     assert_contains(
-        Davkeep::refusal(server.folder.path(), &[]),
+        Davkeep::startup_error(server.folder.path(), &[]),
         "locks.json has format \"2\"",
     );
     assert_eq!(
@@ -131,8 +131,8 @@ fn a_file_for_each_lock_and_a_revoked_name_open_whole() {
     let listed = server.run(&["cert", "list"]);
     let states: Vec<&str> = listed
         .lines()
-        .filter(|it| it.starts_with("web1 "))
-        .filter_map(|it| it.rsplit(' ').next())
+        .filter(|line| line.starts_with("web1 "))
+        .filter_map(|line| line.rsplit(' ').next())
         .collect();
     assert_eq!(states, ["revoked", "retired"]);
 }

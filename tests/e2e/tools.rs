@@ -45,19 +45,15 @@ fn install(files: HashMap<String, Vec<u8>>, into: &Path, names: &[&str]) -> Outp
             let head: Vec<String> = BufReader::new(&stream)
                 .lines()
                 .map_while(Result::ok)
-                .take_while(|it| !it.is_empty())
+                .take_while(|line| !line.is_empty())
                 .collect();
             let found = files.get(head[0].split(' ').nth(1).unwrap());
-            write!(
-                stream,
-                "HTTP/1.0 {}\r\n\r\n",
-                if found.is_some() {
-                    "200 OK"
-                } else {
-                    "404 Not Found"
-                }
-            )
-            .unwrap();
+            let status = if found.is_some() {
+                "200 OK"
+            } else {
+                "404 Not Found"
+            };
+            write!(stream, "HTTP/1.0 {status}\r\n\r\n").unwrap();
             stream.write_all(found.map_or(&[], Vec::as_slice)).unwrap();
         }
     });

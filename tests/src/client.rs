@@ -1,3 +1,5 @@
+//! An HTTPS client that can also send malformed requests.
+
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
 use std::path::Path;
@@ -8,7 +10,6 @@ use davkeep::Connection;
 use davkeep_certs::tls;
 use reqwest::blocking::{Body, RequestBuilder};
 use reqwest::header::HeaderMap;
-
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
 
 /// An HTTPS client for one server. It keeps its connections and TLS sessions.
@@ -49,14 +50,14 @@ impl Client {
         self.offering("h2")
     }
 
-    /// With this protocol in its ClientHello.
+    /// A client that offers only this ALPN protocol.
     pub fn offering(&self, protocol: &str) -> Self {
         let mut tls = self.tls.clone();
         tls.alpn_protocols = vec![protocol.into()];
         Self::with_tls(&self.url, tls)
     }
 
-    /// The same credentials and sessions, on new connections to `url`.
+    /// A client with the same credentials and TLS sessions, which makes new connections to `url`.
     pub fn at(&self, url: &str) -> Self {
         Self::with_tls(url, self.tls.clone())
     }
@@ -174,8 +175,8 @@ impl Client {
     }
 }
 
-/// What comes until the server hangs up, however it does that.
-pub fn rest_of(mut stream: Stream) -> String {
+/// Returns what arrives until the connection ends. A reset counts as an end, not as an error.
+pub fn read_until_closed(mut stream: Stream) -> String {
     let mut answer = Vec::new();
     let _ = stream.read_to_end(&mut answer);
     String::from_utf8_lossy(&answer).into_owned()
@@ -186,7 +187,7 @@ impl Reply {
         String::from_utf8_lossy(&self.body).into_owned()
     }
 
-    /// Empty if it is absent.
+    /// The value of a header, which is empty if the header is absent.
     pub fn header(&self, name: &str) -> &str {
         self.headers
             .get(name)

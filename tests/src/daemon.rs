@@ -84,15 +84,15 @@ impl Daemon {
 
     /// The most memory that it has had resident, in bytes. Linux only.
     pub fn peak_memory(&self) -> u64 {
-        self.kibibytes("VmHWM:") * 1024
+        self.status_in_kib("VmHWM:") * 1024
     }
 
     /// The memory that it has resident now, in bytes. Linux only.
     pub fn memory(&self) -> u64 {
-        self.kibibytes("VmRSS:") * 1024
+        self.status_in_kib("VmRSS:") * 1024
     }
 
-    fn kibibytes(&self, key: &str) -> u64 {
+    fn status_in_kib(&self, key: &str) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.id()))
             .expect("the process is there");
         let value = status.lines().find_map(|line| {
@@ -105,7 +105,7 @@ impl Daemon {
         value.expect("Linux reports it")
     }
 
-    /// All that it has printed.
+    /// Everything that the process has printed so far.
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(self.log.path()).unwrap_or_default()).into_owned()
     }

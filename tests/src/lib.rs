@@ -14,7 +14,7 @@ mod waiting;
 
 pub use beds::{bed, builder, scenario};
 pub use checks::{assert_contains, names};
-pub use client::{Client, Reply, Stream, rest_of};
+pub use client::{Client, Reply, Stream, read_until_closed};
 pub use daemon::Daemon;
 pub use peer::Peer;
 pub use ports::free_port;

@@ -25,7 +25,7 @@ pub struct Peer {
 }
 
 impl Peer {
-    /// Certificates and a port, for one of the methods below to start a server on.
+    /// Makes certificates and picks a port. One of the methods below then starts a server.
     pub fn prepare() -> Self {
         let folder = TempDir::new().expect("a temporary folder can be made");
         let state = folder.path().join("state");
@@ -69,12 +69,19 @@ impl Peer {
             client_key,
             ..
         } = &self.connection;
-        json!({ "webdav": { "base_url": url, "ca_file_path": ca, "certificate_path": client_cert, "private_key_path": client_key } })
+        json!({
+            "webdav": {
+                "base_url": url,
+                "ca_file_path": ca,
+                "certificate_path": client_cert,
+                "private_key_path": client_key,
+            },
+        })
     }
 
     pub fn davkeep(self, flags: &[&str]) -> Self {
         let command = self.davkeep_command(flags);
-        self.with(command)
+        self.spawn(command)
     }
 
     pub fn davkeep_command(&self, flags: &[&str]) -> Command {
@@ -104,12 +111,12 @@ impl Peer {
         command
             .args(["-DFOREGROUND", "-f"])
             .arg(self.configure("apache.conf", changes));
-        self.with(command)
+        self.spawn(command)
     }
 
     pub fn nginx(self, dav_ext: bool) -> Self {
         let command = self.nginx_command(dav_ext);
-        self.with(command)
+        self.spawn(command)
     }
 
     pub fn nginx_command(&self, dav_ext: bool) -> Command {
@@ -117,10 +124,11 @@ impl Peer {
             "load_module {}/.tools/debian/usr/lib/nginx/modules/ngx_http_dav_ext_module.so;",
             repository().display()
         );
-        let [modules, methods] = if dav_ext {
-            [&*module, "dav_ext_methods PROPFIND OPTIONS;"]
+        let modules = if dav_ext { &module } else { "" };
+        let methods = if dav_ext {
+            "dav_ext_methods PROPFIND OPTIONS;"
         } else {
-            [""; 2]
+            ""
         };
         let mut command = system("nginx");
         command.args(["-e", "stderr", "-p"]).arg(self.folder.path());
@@ -147,7 +155,7 @@ impl Peer {
             "--key=state/server.key",
             "--client-ca=state/ca.crt",
         ]);
-        self.with(command)
+        self.spawn(command)
     }
 
     /// Its files are not under [`root`](Self::root).
@@ -197,7 +205,7 @@ impl Peer {
             ("PORT", self.port.to_string()),
             ("GATEWAY_PORT", gateway.to_string()),
         ]);
-        let peer = self.with(caddy);
+        let peer = self.spawn(caddy);
         let client = peer.client();
         eventually("SeaweedFS has a volume", || {
             client.put("/ready", "x").status == 201
@@ -206,7 +214,7 @@ impl Peer {
         peer
     }
 
-    fn with(mut self, mut command: Command) -> Self {
+    fn spawn(mut self, mut command: Command) -> Self {
         self.daemons.push(
             Daemon::spawn(command.current_dir(self.folder.path())).until_listening(self.port),
         );

@@ -1,3 +1,5 @@
+//! Finds and runs the programs that the tests need.
+
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -9,18 +11,19 @@ pub fn repository() -> &'static Path {
         .expect("the tests are in the repository")
 }
 
-/// One of our binaries. Cargo builds no other package's binary for a test, so this does, once.
+/// The path of one of our binaries. Cargo does not build another package's binaries for a test,
+/// so the first call does.
 ///
-/// `DAVKEEP_BINARIES` names a folder of others, such as those of a release in which a new test
-/// should fail.
+/// `DAVKEEP_BINARIES` names a folder with other binaries to use. That shows whether a new test
+/// fails on an earlier release.
 pub fn binary(name: &str) -> PathBuf {
     if let Some(folder) = std::env::var_os("DAVKEEP_BINARIES") {
         return Path::new(&folder).join(name);
     }
     static BUILT: LazyLock<HashMap<String, PathBuf>> = LazyLock::new(|| {
         let mut cargo = Command::new(env!("CARGO"));
-        // The whole workspace, so that features resolve as they did for the tests and nothing is
-        // built twice.
+        // With the whole workspace, features resolve as they did for the tests, so nothing is built
+        // twice.
         cargo
             .args([
                 "build",
@@ -32,10 +35,10 @@ pub fn binary(name: &str) -> PathBuf {
             cargo.arg("--release");
         }
         // Some build scripts run again when these differ from the outer build's.
-        for (name, _) in std::env::vars().filter(|(name, _)| {
-            name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")
-        }) {
-            cargo.env_remove(name);
+        for (name, _) in std::env::vars() {
+            if name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") {
+                cargo.env_remove(name);
+            }
         }
         let artifact = |line: &str| {
             let message: serde_json::Value = serde_json::from_str(line).ok()?;
@@ -65,13 +68,13 @@ pub fn system(name: &str) -> Command {
         repository().join(".tools/bin"),
         "/usr/sbin".into(),
     ];
-    Command::new(
-        folders
-            .iter()
-            .map(|folder| folder.join(name))
-            .find(|path| path.exists())
-            .unwrap_or(name.into()),
-    )
+    for folder in folders {
+        let path = folder.join(name);
+        if path.exists() {
+            return Command::new(path);
+        }
+    }
+    Command::new(name)
 }
 
 /// Runs a command that must succeed, and returns what it printed.

@@ -26,7 +26,7 @@ impl Davkeep {
         Self::start_in(Self::folder(), flags)
     }
 
-    /// With `config` as the file `davkeep.toml`.
+    /// Starts a server with `config` as its file `davkeep.toml`.
     pub fn configured(config: &str, flags: &[&str]) -> Self {
         let folder = Self::folder();
         fs::write(folder.path().join("davkeep.toml"), config).expect("the folder is ours");
@@ -41,7 +41,7 @@ impl Davkeep {
         Self::launch(folder, command.args(flags))
     }
 
-    /// Runs a command that ends up as [`serve`](Self::serve).
+    /// Runs [`serve`](Self::serve), or a command that wraps it, and waits until the server listens.
     pub fn launch(folder: Arc<TempDir>, command: &mut Command) -> Self {
         let ready = folder.path().join("ready.json");
         let _ = fs::remove_file(&ready);
@@ -59,7 +59,7 @@ impl Davkeep {
         Arc::new(TempDir::new().expect("a temporary folder can be made"))
     }
 
-    /// The command line without an address.
+    /// The command that starts a server in `folder`. The caller adds the address.
     pub fn serve(folder: &Path) -> Command {
         let mut command = Command::new(binary("davkeep"));
         command.current_dir(folder).args([
@@ -74,12 +74,12 @@ impl Davkeep {
         command
     }
 
-    /// [`serve`](Self::serve), started by a shell line that ends in `exec "$@"`.
-    pub fn under(wrapper: &[&str], line: &str) -> Self {
-        Self::under_in(Self::folder(), wrapper, line)
+    /// Starts a server from a shell line that ends in `exec "$@"`. `wrapper` runs the shell.
+    pub fn start_by_shell(wrapper: &[&str], line: &str) -> Self {
+        Self::start_by_shell_in(Self::folder(), wrapper, line)
     }
 
-    pub fn under_in(folder: Arc<TempDir>, wrapper: &[&str], line: &str) -> Self {
+    pub fn start_by_shell_in(folder: Arc<TempDir>, wrapper: &[&str], line: &str) -> Self {
         let serve = Self::serve(folder.path());
         let mut command = Command::new("env");
         command
@@ -93,9 +93,9 @@ impl Davkeep {
         Self::launch(folder, &mut command)
     }
 
-    /// What a server that must not start says.
+    /// Starts a server that must fail, and returns what it printed.
     #[track_caller]
-    pub fn refusal(folder: &Path, flags: &[&str]) -> String {
+    pub fn startup_error(folder: &Path, flags: &[&str]) -> String {
         let mut daemon = Daemon::spawn(
             Self::serve(folder)
                 .args(["--listen", "127.0.0.1:0"])
@@ -122,7 +122,7 @@ impl Davkeep {
             .expect("davkeep runs")
     }
 
-    /// [`command`](Self::command), which must succeed. Returns what it printed.
+    /// Runs a subcommand that must succeed, and returns what it printed.
     #[track_caller]
     pub fn run(&self, arguments: &[&str]) -> String {
         let output = self.command(arguments);
@@ -152,19 +152,19 @@ impl Davkeep {
     /// Writes a file in the server's folder, and creates its parents.
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
         let path = self.path(name);
-        fs::create_dir_all(path.parent().unwrap_or(&path))
-            .and_then(|()| fs::write(path, content))
-            .expect("the folder is ours");
+        fs::create_dir_all(path.parent().unwrap_or(&path)).expect("the folder is ours");
+        fs::write(path, content).expect("the folder is ours");
     }
 
-    /// Rewrites `davkeep.toml`, sends SIGHUP, and waits for the server's verdict.
+    /// Rewrites `davkeep.toml`, sends SIGHUP, and waits until the server has accepted or refused
+    /// it.
     pub fn reload(&self, config: &str) {
-        let verdicts = || self.daemon.log().matches("configuration").count();
-        let before = verdicts();
+        let reloads_logged = || self.daemon.log().matches("configuration").count();
+        let before = reloads_logged();
         self.write("davkeep.toml", config);
         self.daemon.signal(Signal::HUP);
         eventually("the server has read the configuration", || {
-            verdicts() > before
+            reloads_logged() > before
         });
     }
 
@@ -176,7 +176,7 @@ impl Davkeep {
         });
     }
 
-    /// What `admin` is told by `/.davkeep/health`.
+    /// The body of `/.davkeep/health`, as `admin` sees it.
     pub fn health(&self) -> String {
         self.admin().get("/.davkeep/health").text()
     }

@@ -27,8 +27,8 @@ impl Sshd {
         Self::prepare().serve("", "")
     }
 
-    /// Keys and a port, for [`serve`](Self::serve), [`asyncssh`](Self::asyncssh) or
-    /// [`rclone`](Self::rclone).
+    /// Makes keys and picks a port. [`serve`](Self::serve), [`asyncssh`](Self::asyncssh) or
+    /// [`rclone`](Self::rclone) then starts a server.
     pub fn prepare() -> Self {
         let user = run(Command::new("id").arg("-un")).trim().to_owned();
         let sshd = Self {
@@ -40,7 +40,8 @@ impl Sshd {
         fs::set_permissions(sshd.path(""), fs::Permissions::from_mode(0o755))
             .expect("the folder is ours");
         sshd.shell(
-            "for type in ed25519 ecdsa; do ssh-keygen -qN '' -t $type -f $type; done; ssh-keygen -qN '' -t rsa -b 2048 -f rsa
+            "for type in ed25519 ecdsa; do ssh-keygen -qN '' -t $type -f $type; done
+             ssh-keygen -qN '' -t rsa -b 2048 -f rsa
              ssh-keygen -qN '' -t ed25519 -f client; cp client.pub authorized_keys; mkdir root",
         );
         sshd
@@ -100,7 +101,7 @@ impl Sshd {
         command
             .arg(repository().join("tests/peers/asyncssh-server.py"))
             .arg(self.port.to_string());
-        self.with(command)
+        self.spawn(command)
     }
 
     /// Starts `rclone serve sftp` in place of OpenSSH. It accepts every mode and owner, and ignores
@@ -121,10 +122,10 @@ impl Sshd {
         command.args(["serve", "sftp", "top", "--config=", "--cache-dir=cache"]);
         command.args(["--key=ed25519", "--authorized-keys=authorized_keys"]);
         command.arg(format!("--addr=127.0.0.1:{}", self.port));
-        self.with(command)
+        self.spawn(command)
     }
 
-    fn with(mut self, mut command: Command) -> Self {
+    fn spawn(mut self, mut command: Command) -> Self {
         self.daemon =
             Some(Daemon::spawn(command.current_dir(self.path(""))).until_listening(self.port));
         self
@@ -143,7 +144,7 @@ impl Sshd {
     }
 
     /// The type and base64 of the key `name`.
-    pub fn public(&self, name: &str) -> String {
+    pub fn public_key(&self, name: &str) -> String {
         let line = fs::read_to_string(self.path(&format!("{name}.pub"))).expect("the key is there");
         line.split(' ').take(2).collect::<Vec<_>>().join(" ")
     }
@@ -151,14 +152,17 @@ impl Sshd {
     /// The `sftp` block that reaches it, with `changes`.
     pub fn block(&self, changes: &Value) -> Value {
         let mut block = json!({
-            "host": "127.0.0.1", "port": self.port, "username": self.user, "base_path": self.path("root"),
-            "private_key_path": self.path("client"), "host_key": self.public("ed25519"), "max_retries": 2,
+            "host": "127.0.0.1",
+            "port": self.port,
+            "username": self.user,
+            "base_path": self.path("root"),
+            "private_key_path": self.path("client"),
+            "host_key": self.public_key("ed25519"),
+            "max_retries": 2,
         });
-        changes
-            .as_object()
-            .into_iter()
-            .flatten()
-            .for_each(|(name, value)| block[name] = value.clone());
+        for (name, value) in changes.as_object().into_iter().flatten() {
+            block[name] = value.clone();
+        }
         block
     }
 
@@ -178,8 +182,7 @@ impl Sshd {
         self.daemon.as_ref().map(Daemon::log).unwrap_or_default()
     }
 
-    /// The options with which OpenSSH's own clients reach it, trusting the file `known_hosts`
-    /// alone.
+    /// A command for one of OpenSSH's own clients. It trusts only the file `known_hosts`.
     pub fn client(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         command.current_dir(self.path("")).args([

@@ -70,17 +70,18 @@ fn a_short_lived_certificate_is_renewed_without_dropping_a_connection() {
         &["--boot-listen", &format!("127.0.0.1:{}", pebble.tls_port)],
     );
     let first = pebble.wait_for_certificate(&server, NAME);
-    let mut open = server.admin().connect().unwrap();
+    let mut open_connection = server.admin().connect().unwrap();
 
     eventually("it is renewed", || {
         pebble
             .serial(&server, NAME)
             .is_some_and(|serial| serial != first)
     });
-    open.write_all(b"GET /.davkeep/metrics HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n")
+    open_connection
+        .write_all(b"GET /.davkeep/metrics HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n")
         .unwrap();
     let mut metrics = String::new();
-    open.read_to_string(&mut metrics).unwrap();
+    open_connection.read_to_string(&mut metrics).unwrap();
     assert_contains(metrics, "certificate=\"acme\"");
 }
 
@@ -115,9 +116,11 @@ fn the_server_starts_while_the_ca_is_down_and_then_passes_http_01() {
 #[ignore = "run by make interop"]
 fn dns_01_gets_a_wildcard_with_an_external_account() {
     let key = "bm90IGEgcmVhbCBrZXksIGJ1dCBsb25nIGVub3VnaCBmb3IgSFMyNTY";
-    let pebble =
-        Pebble::new(&json!({ "externalAccountBindingRequired": true, "externalAccountMACKeys": { "customer": key } }))
-            .start();
+    let pebble = Pebble::new(&json!({
+        "externalAccountBindingRequired": true,
+        "externalAccountMACKeys": { "customer": key },
+    }))
+    .start();
     let section = pebble.section(&format!(
         "names = [\"*.example.test\", \"Example.test\"]\nchallenge = \"dns-01\"\ndns_hook = {:?}",
         pebble.path("hook")
@@ -140,7 +143,7 @@ fn dns_01_gets_a_wildcard_with_an_external_account() {
     assert!(
         calls.ends_with(
             &["add", "add", "remove", "remove"]
-                .map(|it| format!("{it} _acme-challenge.example.test\n"))
+                .map(|action| format!("{action} _acme-challenge.example.test\n"))
                 .concat()
         ),
         "{calls}"

@@ -5,7 +5,7 @@ use std::process::Command;
 use davkeep_tests::{Davkeep, run};
 use serde_json::json;
 
-/// The page at `path` once any script has had its turn, for a browser that has `certs/me.p12`.
+/// Returns the page at `path` after its scripts have run. The browser logs in with `certs/me.p12`.
 pub(super) fn dom(server: &Davkeep, path: &str) -> String {
     let home = tempfile::tempdir().unwrap();
     let url = &server.connection.url;
@@ -24,7 +24,9 @@ pub(super) fn dom(server: &Davkeep, path: &str) -> String {
 
     // Nobody is there to pick the certificate from a dialog.
     let choice = json!({ format!("{url},*"): { "setting": { "filters": [{}] } } });
-    let preferences = json!({ "profile": { "content_settings": { "exceptions": { "auto_select_certificate": choice } } } });
+    let preferences = json!({
+        "profile": { "content_settings": { "exceptions": { "auto_select_certificate": choice } } },
+    });
     std::fs::create_dir_all(home.path().join("profile/Default")).unwrap();
     std::fs::write(
         home.path().join("profile/Default/Preferences"),

@@ -27,23 +27,23 @@ fn shell(server: &Davkeep, script: &str) -> String {
 #[test]
 #[ignore = "run by make interop"]
 fn litmus_passes_in_full() {
-    let said = shell(&server(), "litmus -k -c certs/me.p12 $URL/ 2>&1");
-    let summaries: Vec<&str> = said
+    let printed = shell(&server(), "litmus -k -c certs/me.p12 $URL/ 2>&1");
+    let summaries: Vec<&str> = printed
         .lines()
         .filter(|line| line.contains("<- summary"))
         .collect();
     assert!(
         summaries.len() == 5 && summaries.iter().all(|line| line.contains(" 0 failed")),
-        "{said}"
+        "{printed}"
     );
     // Of its 104 tests, one is skipped over TLS.
     assert_eq!(
         (
-            said.matches(" pass\n").count(),
-            said.matches("WARNING").count()
+            printed.matches(" pass\n").count(),
+            printed.matches("WARNING").count()
         ),
         (103, 0),
-        "{said}"
+        "{printed}"
     );
 }
 
@@ -90,29 +90,29 @@ fn cadaver_and_curl_work() {
         ),
     );
     // cadaver takes its CAs from the system alone.
-    let said = shell(
+    let printed = shell(
         &server,
         "unshare -Urm sh -ec 'mount --bind certs/ca.crt /etc/ssl/certs/ca-certificates.crt; \
          cadaver' <commands",
     );
-    assert_contains(&said, "Value of colour is: blue");
-    assert!(!said.contains("failed"), "{said}");
+    assert_contains(&printed, "Value of colour is: blue");
+    assert!(!printed.contains("failed"), "{printed}");
 
     let curl = "curl -sS --fail --cacert certs/ca.crt --cert certs/me.crt --key certs/me.key";
-    let said = shell(
+    let printed = shell(
         &server,
         &format!(
             "{curl} $URL/d/moved; echo ' and a pipe' | {curl} -T - $URL/piped; \
              {curl} --http1.1 $URL/piped"
         ),
     );
-    assert_eq!(said, "from a client and a pipe\n");
+    assert_eq!(printed, "from a client and a pipe\n");
 }
 
 #[test]
 #[ignore = "run by make interop"]
 fn a_really_full_disk_is_a_507_and_leaves_the_old_file() -> Result {
-    let server = Davkeep::under(
+    let server = Davkeep::start_by_shell(
         &["unshare", "-Urm"],
         "mkdir files; mount -t tmpfs -o size=1m none files; exec \"$@\"",
     );

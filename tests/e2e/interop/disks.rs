@@ -1,29 +1,36 @@
-//! Each method and each command on a disk that is really full. What it says must be what happened.
+//! Each method and each command on a disk that is really full. Its result must match its effect.
 
 use davkeep_tests::{Client, Davkeep, Reply, assert_contains, eventually, repository};
 
 use super::machine::Machine;
-use crate::server::locks::{condition, lock};
-use crate::server::properties::{all, patch};
+use crate::server::locks::{if_header, lock};
+use crate::server::properties::{all_properties, patch};
 
 const BOOT: [&str; 2] = ["--boot-listen", "127.0.0.1:0"];
-const SET: &str = r#"<propertyupdate xmlns="DAV:"><set><prop><displayname>new</displayname></prop></set></propertyupdate>"#;
+const SET: &str = "<propertyupdate xmlns=\"DAV:\"><set><prop><displayname>new</displayname>\
+    </prop></set></propertyupdate>";
 
-/// Every name, date and byte in the root, ours included.
-fn root(machine: &Machine) -> String {
+/// Every name, date and byte in the root, including the server's own files.
+fn snapshot_of_root(machine: &Machine) -> String {
     machine.run(
         "find files ! -name filler | sort; find files -type f ! -name filler -printf '%p %T@ ' \
          -exec cat {} \\; -printf '\\n' | sort",
     )
 }
 
-fn holder(machine: &Machine, server: &Davkeep, folder: &str, name: &str) -> Client {
+fn client_with_certificate(
+    machine: &Machine,
+    server: &Davkeep,
+    folder: &str,
+    name: &str,
+) -> Client {
     let file = |name: String| machine.path(&format!("{folder}/{name}"));
-    let pair = (file(format!("{name}.crt")), file(format!("{name}.key")));
+    let certificate = file(format!("{name}.crt"));
+    let key = file(format!("{name}.key"));
     Client::new(
         &server.connection.url,
         &file("ca.crt".to_owned()),
-        Some((&pair.0, &pair.1)),
+        Some((&certificate, &key)),
     )
 }
 
@@ -31,48 +38,64 @@ fn holder(machine: &Machine, server: &Davkeep, folder: &str, name: &str) -> Clie
 #[ignore = "run by make interop"]
 fn on_a_full_root_each_method_does_all_or_nothing() {
     type Change = fn(&Client) -> Reply;
-    // Each with a path, and what its listing has once the change is made.
+    // Each change comes with a path, and with a text that the listing of that path has afterwards.
     let changes: [(Change, &str, &str); 12] = [
-        (|it| it.put("/new", "x"), "/", "/new<"),
-        (|it| it.put("/a", "longer"), "/a", "length>6<"),
-        (|it| it.send("MKCOL", "/new", &[], ""), "/", "/new/<"),
-        (|it| it.send("PROPPATCH", "/a", &[], SET), "/a", ">new<"),
+        (|client| client.put("/new", "x"), "/", "/new<"),
+        (|client| client.put("/a", "longer"), "/a", "length>6<"),
         (
-            |it| it.send("PROPPATCH", "/plain/file", &[], SET),
+            |client| client.send("MKCOL", "/new", &[], ""),
+            "/",
+            "/new/<",
+        ),
+        (
+            |client| client.send("PROPPATCH", "/a", &[], SET),
+            "/a",
+            ">new<",
+        ),
+        (
+            |client| client.send("PROPPATCH", "/plain/file", &[], SET),
             "/plain/file",
             ">new<",
         ),
         (
-            |it| it.send("MOVE", "/a", &[("destination", "/plain/new")], ""),
+            |client| client.send("MOVE", "/a", &[("destination", "/plain/new")], ""),
             "/plain/new",
             ">of /a<",
         ),
         (
-            |it| it.send("MOVE", "/a", &[("destination", "/d/member")], ""),
+            |client| client.send("MOVE", "/a", &[("destination", "/d/member")], ""),
             "/d/member",
             ">of /a<",
         ),
         (
-            |it| it.send("MOVE", "/d", &[("destination", "/plain")], ""),
+            |client| client.send("MOVE", "/d", &[("destination", "/plain")], ""),
             "/plain/",
             ">of /d<",
         ),
         (
-            |it| it.send("COPY", "/a", &[("destination", "/d/member")], ""),
+            |client| client.send("COPY", "/a", &[("destination", "/d/member")], ""),
             "/d/member",
             ">of /a<",
         ),
         (
-            |it| it.send("COPY", "/d", &[("destination", "/plain")], ""),
+            |client| client.send("COPY", "/d", &[("destination", "/plain")], ""),
             "/plain/",
             ">of /d/member<",
         ),
-        (|it| lock(it, "/new", "shared", &[]), "/new", "activelock"),
-        (|it| it.send("DELETE", "/d", &[], ""), "/", "/plain/<"),
+        (
+            |client| lock(client, "/new", "shared", &[]),
+            "/new",
+            "activelock",
+        ),
+        (
+            |client| client.send("DELETE", "/d", &[], ""),
+            "/",
+            "/plain/<",
+        ),
     ];
     let mut refused = 0;
     for pages in 0..4 {
-        for (index, (change, path, sign)) in changes.iter().enumerate() {
+        for (index, (change, path, expected)) in changes.iter().enumerate() {
             let machine = Machine::with_small_disk("files");
             machine.run(
                 "cd files; mkdir d plain; for name in a d/member plain/file; \
@@ -89,13 +112,13 @@ fn on_a_full_root_each_method_does_all_or_nothing() {
             }
             machine.fill("files", pages);
             assert_contains(server.health(), r#""root":"its disk is full""#);
-            let before = root(&machine);
+            let before = snapshot_of_root(&machine);
             let reply = change(&client);
             if reply.status < 300 {
-                assert_contains(all(&client, path), sign);
+                assert_contains(all_properties(&client, path), expected);
             } else {
                 assert_eq!(
-                    (reply.status, root(&machine)),
+                    (reply.status, snapshot_of_root(&machine)),
                     (507, before),
                     "change {index} with {pages} pages"
                 );
@@ -117,13 +140,13 @@ fn on_a_full_state_disk_locks_end_and_none_begins() {
     machine.fill("state", 0);
     lock(&client, "/new", "exclusive", &[]).is(507);
     assert_eq!(
-        client.status("LOCK", "/c", &[("if", &condition(&unlocked))]),
+        client.status("LOCK", "/c", &[("if", &if_header(&unlocked))]),
         507
     );
     client.get("/new").is(404);
 
     assert_eq!(
-        client.status("DELETE", "/a", &[("if", &condition(&deleted))]),
+        client.status("DELETE", "/a", &[("if", &if_header(&deleted))]),
         204
     );
     machine.fill("state", 0);
@@ -131,7 +154,7 @@ fn on_a_full_state_disk_locks_end_and_none_begins() {
         client.status(
             "MOVE",
             "/b",
-            &[("if", &condition(&moved)), ("destination", "/moved")]
+            &[("if", &if_header(&moved)), ("destination", "/moved")]
         ),
         201
     );
@@ -212,35 +235,43 @@ fn on_a_nearly_full_state_disk_each_command_is_done_if_and_only_if_it_says_so() 
                 .status
                 .success()
         };
-        let mut says_done = |command: &str| {
+        let mut succeeds_on_full_disk = |command: &str| {
             machine.fill("state", pages);
             let is_done = machine.davkeep(command).status.success();
             machine.run("rm state/filler");
             outcomes.insert((command.to_owned(), is_done));
             is_done
         };
-        let cas = || machine.run("ls -A state/ca").lines().count();
+        let count_cas = || machine.run("ls -A state/ca").lines().count();
 
         assert_eq!(
-            says_done("cert issue host --out first"),
+            succeeds_on_full_disk("cert issue host --out first"),
             machine.path("first/host.crt").exists()
         );
         assert!(issue("old"));
         let admin = server.admin();
-        assert_eq!(says_done("cert revoke admin"), !admin.is_admitted());
+        assert_eq!(
+            succeeds_on_full_disk("cert revoke admin"),
+            !admin.is_admitted()
+        );
 
-        let has_rotated = says_done("ca rotate");
-        assert_eq!(cas(), if has_rotated { 2 } else { 1 });
+        let has_rotated = succeeds_on_full_disk("ca rotate");
+        assert_eq!(count_cas(), if has_rotated { 2 } else { 1 });
         let retry = machine.davkeep("ca rotate");
         assert!(
             retry.status.success() != has_rotated
                 && !String::from_utf8_lossy(&retry.stderr).contains("finish it")
         );
         assert!(issue("new"));
-        let [old, new] = ["old", "new"].map(|folder| holder(&machine, &server, folder, "host"));
+        let [old, new] =
+            ["old", "new"].map(|folder| client_with_certificate(&machine, &server, folder, "host"));
         eventually("the server has both CAs", || new.is_admitted());
-        assert!(says_done("ca retire") && !old.is_admitted() && new.at(&new.url).is_admitted());
-        assert!(says_done("cert revoke host") && !new.is_admitted());
+        assert!(
+            succeeds_on_full_disk("ca retire")
+                && !old.is_admitted()
+                && new.at(&new.url).is_admitted()
+        );
+        assert!(succeeds_on_full_disk("cert revoke host") && !new.is_admitted());
         eventually("admin's files have caught up", || {
             server.admin().is_admitted()
         });
@@ -284,7 +315,7 @@ fn the_first_revocation_needs_no_room_where_a_folder_takes_a_block() {
             .status
             .success()
     );
-    let host = holder(&machine, &server, "out", "host");
+    let host = client_with_certificate(&machine, &server, "out", "host");
     machine.fill("state", 0);
     machine.run("n=0; while mkdir state/full-$n 2>/dev/null; do n=$((n + 1)); done");
     assert!(

@@ -13,7 +13,7 @@ fn assert_verdicts(sshd: &Sshd, cases: &[(&str, bool)]) {
             .replace("HOST", &format!("[localhost]:{}", sshd.port))
             .replace("PORT", &sshd.port.to_string());
         for name in ["ed25519", "ecdsa", "rsa", "ca", "stranger"] {
-            text = text.replace(&format!("<{name}>"), &sshd.public(name));
+            text = text.replace(&format!("<{name}>"), &sshd.public_key(name));
         }
         std::fs::write(sshd.path("known_hosts"), text.replace("#hash\n", "") + "\n").unwrap();
         if text.starts_with("#hash") {
@@ -26,10 +26,11 @@ fn assert_verdicts(sshd: &Sshd, cases: &[(&str, bool)]) {
             .unwrap()
             .status
             .success();
-        let ours =
-            reach(&sshd.provider(
-                &json!({ "host": "LocalHost", "host_key": null, "known_hosts_path": sshd.path("known_hosts") }),
-            ));
+        let ours = reach(&sshd.provider(&json!({
+            "host": "LocalHost",
+            "host_key": null,
+            "known_hosts_path": sshd.path("known_hosts"),
+        })));
         assert_eq!(
             (theirs, ours.is_ok()),
             (*expected, *expected),
@@ -141,7 +142,10 @@ fn a_host_certificate_that_names_no_host_vouches_for_none() {
     let sshd = with_other_keys();
     sshd.shell("ssh-keygen -qs ca -I host -h ed25519.pub");
     let sshd = sshd.serve("HostCertificate {folder}/ed25519-cert.pub", "");
-    let trusted = json!({ "host_key": null, "known_hosts": format!("@cert-authority * {}", sshd.public("ca")) });
+    let trusted = json!({
+        "host_key": null,
+        "known_hosts": format!("@cert-authority * {}", sshd.public_key("ca")),
+    });
     assert_contains(
         reach(&sshd.provider(&trusted)).unwrap_err(),
         "certificate is not valid for this name",
@@ -162,7 +166,7 @@ fn a_pinned_key_of_any_type_is_found_and_a_wrong_one_sends_no_credential() {
     let pinned = |pin: String, known_hosts: Value| {
         reach(&sshd.provider(&json!({ "host_key": pin, "known_hosts": known_hosts })))
     };
-    for pin in [sshd.public("stranger"), fingerprint("stranger")] {
+    for pin in [sshd.public_key("stranger"), fingerprint("stranger")] {
         let error = pinned(pin, Value::Null).unwrap_err();
         assert_contains(
             &error,
@@ -170,13 +174,16 @@ fn a_pinned_key_of_any_type_is_found_and_a_wrong_one_sends_no_credential() {
         );
         assert_contains(
             &error,
-            &format!("[127.0.0.1]:{} {}", sshd.port, sshd.public("ed25519")),
+            &format!("[127.0.0.1]:{} {}", sshd.port, sshd.public_key("ed25519")),
         );
     }
     for pattern in ["*", "127.0.0.1"] {
-        let revoked = format!("\u{feff}@revoked {pattern} {}\r\n", sshd.public("ed25519"));
+        let revoked = format!(
+            "\u{feff}@revoked {pattern} {}\r\n",
+            sshd.public_key("ed25519")
+        );
         assert_contains(
-            pinned(sshd.public("ed25519"), revoked.into()).unwrap_err(),
+            pinned(sshd.public_key("ed25519"), revoked.into()).unwrap_err(),
             "is revoked",
         );
     }
@@ -188,7 +195,11 @@ fn a_pinned_key_of_any_type_is_found_and_a_wrong_one_sends_no_credential() {
 
     for name in ["ed25519", "ecdsa", "rsa"] {
         pinned(fingerprint(name), Value::Null).unwrap();
-        pinned(format!("{} a comment\r\n", sshd.public(name)), Value::Null).unwrap();
+        pinned(
+            format!("{} a comment\r\n", sshd.public_key(name)),
+            Value::Null,
+        )
+        .unwrap();
     }
 }
 
@@ -221,11 +232,16 @@ fn a_jump_host_is_verified_just_as_strictly() {
     let jump = Sshd::start();
     let target = Sshd::start();
     let through = |jump_key: String, target_key: String| {
-        let jump = json!({ "host": "127.0.0.1", "port": jump.port, "private_key_path": jump.path("client"), "host_key": jump_key });
+        let jump = json!({
+            "host": "127.0.0.1",
+            "port": jump.port,
+            "private_key_path": jump.path("client"),
+            "host_key": jump_key,
+        });
         reach(&target.provider(&json!({ "jump": jump, "host_key": target_key })))
     };
-    let ours = jump.public("ed25519");
-    let theirs = target.public("ed25519");
+    let ours = jump.public_key("ed25519");
+    let theirs = target.public_key("ed25519");
     assert_contains(
         through(theirs.clone(), theirs.clone()).unwrap_err(),
         &format!("{} has changed", jump.port),

@@ -1,4 +1,4 @@
-//! The whole story, with the real Ignition as the machine.
+//! From the apply to the boot, with the real Ignition as the machine.
 
 use std::fs;
 use std::path::Path;
@@ -42,12 +42,9 @@ fn boot(pointer: &str, system_roots: &Path) -> (Output, Option<Value>) {
         .current_dir(folder.path())
         .output()
         .unwrap();
-    (
-        output,
-        fs::read(folder.path().join("fetched.ign"))
-            .ok()
-            .map(|json| serde_json::from_slice(&json).unwrap()),
-    )
+    let fetched = fs::read(folder.path().join("fetched.ign")).ok();
+    let config = fetched.map(|json| serde_json::from_slice(&json).unwrap());
+    (output, config)
 }
 
 /// Applies the example, boots from its pointer twice, and returns the pointer.

@@ -30,7 +30,8 @@ fn every_kind_of_key_works_behind_an_intermediate_ca() -> Result {
         openssl pkcs8 -topk8 -passout pass:sésame -in sec1.key -out encrypted.key
         openssl rsa -traditional -aes128 -passout pass:sésame -in pkcs1.key -out obsolete.key
         for name in pkcs1 sec1 ed25519 pkcs8 encrypted obsolete; do
-            openssl req -x509 -subj /CN=client -key $name.key -passin pass:sésame -CA middle.crt -CAkey middle.key \
+            openssl req -x509 -subj /CN=client -key $name.key -passin pass:sésame \
+                -CA middle.crt -CAkey middle.key \
                 -addext basicConstraints=CA:FALSE -text | cat - middle.crt >$name.crt
         done",
     );
@@ -43,7 +44,10 @@ fn every_kind_of_key_works_behind_an_intermediate_ca() -> Result {
     bed.set_env("REMOTEFS_BASE_URL", &peer.connection.url)
         .set_env("REMOTEFS_CA_FILE_PATH", &peer.connection.ca);
     let step = |name: &str, passphrase: &str| {
-        let webdav = json!({ "certificate_path": format!("{name}.crt"), "private_key_path": format!("{name}.key") });
+        let webdav = json!({
+            "certificate_path": format!("{name}.crt"),
+            "private_key_path": format!("{name}.key"),
+        });
         bed.step([("content", name), ("provider_webdav", &*webdav.to_string())])
             .env("REMOTEFS_PRIVATE_KEY_PASSPHRASE", passphrase)
     };

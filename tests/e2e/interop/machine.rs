@@ -1,4 +1,4 @@
-//! A machine of a test's own, as far as its mounts go.
+//! A mount namespace that stands in for a separate machine.
 
 use std::fs;
 use std::path::PathBuf;
@@ -9,8 +9,8 @@ use davkeep_tests::{Daemon, Davkeep, binary, run};
 use tempfile::TempDir;
 
 pub(super) struct Machine {
-    /// Keeps the mounts, also while no server runs.
-    holder: Daemon,
+    /// A process that keeps the namespace alive, even while no server runs.
+    namespace: Daemon,
     folder: Arc<TempDir>,
 }
 
@@ -19,13 +19,13 @@ impl Machine {
     pub(super) fn new(mounts: &str) -> Self {
         let folder = Davkeep::folder();
         let script = format!("mkdir files state; {mounts}; echo mounted; exec sleep infinity");
-        let holder = Daemon::spawn(
+        let namespace = Daemon::spawn(
             Command::new("unshare")
                 .args(["-m", "sh", "-ec", &script])
                 .current_dir(folder.path()),
         );
         Self {
-            holder: holder.until_logged("mounted\n"),
+            namespace: namespace.until_logged("mounted\n"),
             folder,
         }
     }
@@ -42,9 +42,9 @@ impl Machine {
         ));
     }
 
-    /// By which this process reaches a file of that machine.
+    /// The path by which this process reaches a file in the namespace.
     pub(super) fn path(&self, name: &str) -> PathBuf {
-        PathBuf::from(format!("/proc/{}/cwd/{name}", self.holder.id()))
+        PathBuf::from(format!("/proc/{}/cwd/{name}", self.namespace.id()))
     }
 
     pub(super) fn serve(&self, flags: &[&str]) -> Davkeep {
@@ -82,7 +82,12 @@ impl Machine {
 
     fn enter(&self) -> Command {
         let mut command = Command::new("nsenter");
-        command.args(["--mount", "--wd", "--target", &self.holder.id().to_string()]);
+        command.args([
+            "--mount",
+            "--wd",
+            "--target",
+            &self.namespace.id().to_string(),
+        ]);
         command
     }
 }

@@ -7,10 +7,11 @@ use davkeep_tests::{
     Daemon, Davkeep, assert_contains, binary, eventually, free_port, repository, tools,
 };
 
-/// `.ci/run`, `make release-check` and other tests run the blocks with these.
-const ELSEWHERE: [&str; 3] = ["cargo ", "make ", "weed "];
+/// Blocks with these commands are skipped. `.ci/run`, `make release-check` and other tests run
+/// them.
+const TESTED_ELSEWHERE: [&str; 3] = ["cargo ", "make ", "weed "];
 
-/// `davkeep serve` goes to the background, as into another shell.
+/// Puts `davkeep serve` in the background, as if the reader had typed it into another shell.
 const PRELUDE: &str = r#"
 davkeep() {
   [ "$1" = serve ] || { command davkeep "$@"; return; }
@@ -19,14 +20,17 @@ davkeep() {
   trap 'kill $(cat serve.pid)' EXIT
   until [ -e ready.json ]; do sleep 0.05; done
 }
-mkdir -p .terraform.d .ssh; cp -R "$TOOLS/plugins" .terraform.d/; echo ssh-ed25519 AAAA >.ssh/id_ed25519.pub
+mkdir -p .terraform.d .ssh; cp -R "$TOOLS/plugins" .terraform.d/
+echo ssh-ed25519 AAAA >.ssh/id_ed25519.pub
 "#;
 
-/// A machine of the page's own, as far as its mounts go. There is no systemd in a container, so
-/// `systemctl` runs the unit's command as the unit's user. `disable` also wipes the machine, so
-/// that the restore has to bring all back.
+/// Gives the page its own `/etc`, `/var` and `/usr/local/bin`.
+///
+/// There is no systemd in a container, so `systemctl` runs the unit's command as the unit's user.
+/// `disable` also deletes the server's folders, so that the restore has to bring everything back.
 const MACHINE: &str = r#"
-cp -a /etc etc; mount --bind etc /etc; mkdir -p /etc/systemd/system; ln -s "$(which davkeep)" davkeep
+cp -a /etc etc; mount --bind etc /etc; mkdir -p /etc/systemd/system
+ln -s "$(which davkeep)" davkeep
 mount -t tmpfs -o mode=755 none /var; mkdir /var/lib; mount -t tmpfs -o mode=755 none /usr/local/bin
 PATH=$PATH:/usr/sbin USER=root
 sudo() { if [ "$1" = -u ]; then user=$2; shift 2; runuser -u "$user" -- "$@"; else "$@"; fi; }
@@ -34,10 +38,13 @@ systemctl() {
   DAVKEEP_FLAGS=$(sed -n 's/^DAVKEEP_FLAGS=//p' /etc/davkeep/flags)
   if [ "$1" = reload ]; then
     sed -n 's/^ExecReload=//p' /etc/systemd/system/davkeep.service >reload.sh
-    MAINPID=$service DAVKEEP_FLAGS=$DAVKEEP_FLAGS setpriv --reuid davkeep --regid davkeep --clear-groups sh -e <reload.sh
+    MAINPID=$service DAVKEEP_FLAGS=$DAVKEEP_FLAGS \
+      setpriv --reuid davkeep --regid davkeep --clear-groups sh -e <reload.sh
     return
   fi
-  if [ "$1" = disable ]; then kill $service; wait $service; rm -r /etc/davkeep /var/lib/davkeep; return; fi
+  if [ "$1" = disable ]; then
+    kill $service; wait $service; rm -r /etc/davkeep /var/lib/davkeep; return
+  fi
   install -do davkeep -m 700 /var/lib/davkeep
   start=$(sed -n 's/^ExecStart=//p' /etc/systemd/system/davkeep.service)
   eval "setpriv --reuid davkeep --regid davkeep --clear-groups $start" '>serve.out &'
@@ -46,7 +53,7 @@ systemctl() {
 }
 "#;
 
-fn blocks(page: &str, language: &str) -> Vec<String> {
+fn code_blocks(page: &str, language: &str) -> Vec<String> {
     let text = fs::read_to_string(repository().join(page)).unwrap();
     let fenced = text.split("```").skip(1).step_by(2);
     fenced
@@ -57,14 +64,14 @@ fn blocks(page: &str, language: &str) -> Vec<String> {
 
 /// Runs a page's shell blocks in order, after `setup`, in a new home folder that has `files`.
 /// Returns all output.
-fn follow(page: &str, files: &[(&str, String)], setup: &str) -> String {
+fn run_page(page: &str, files: &[(&str, String)], setup: &str) -> String {
     let home = tempfile::tempdir().unwrap();
-    files
-        .iter()
-        .for_each(|(name, content)| fs::write(home.path().join(name), content).unwrap());
-    let mut commands: String = blocks(page, "sh")
+    for (name, content) in files {
+        fs::write(home.path().join(name), content).unwrap();
+    }
+    let mut commands: String = code_blocks(page, "sh")
         .into_iter()
-        .filter(|block| !ELSEWHERE.iter().any(|word| block.contains(word)))
+        .filter(|block| !TESTED_ELSEWHERE.iter().any(|word| block.contains(word)))
         .collect();
     let ports = [free_port().to_string(), free_port().to_string()];
     for (theirs, ours) in [
@@ -115,23 +122,23 @@ fn the_commands_of_each_page_work() {
     let read = |name: &str| fs::read_to_string(repository().join(name)).unwrap();
     let install = "terraform-provider-remotefs install";
     assert_contains(
-        follow(
+        run_page(
             "README.md",
-            &[("main.tf", blocks("README.md", "terraform").remove(0))],
+            &[("main.tf", code_blocks("README.md", "terraform").remove(0))],
             "",
         ),
         "+ cat files/app/token\nopen-sesame",
     );
     assert_contains(
-        follow(
+        run_page(
             "docs/server.md",
             &[("main.tf", read("examples/secrets/main.tf"))],
             &format!("{install}; terraform init"),
         ),
         "1 added",
     );
-    assert_contains(follow("docs/certificates.md", &[], ""), "Revoked web1");
-    follow(
+    assert_contains(run_page("docs/certificates.md", &[], ""), "Revoked web1");
+    run_page(
         "docs/testkit.md",
         &[("db-password", "not in this folder".into())],
         "",
@@ -139,9 +146,12 @@ fn the_commands_of_each_page_work() {
 
     let files = [
         ("main.tf", read("examples/ignition/main.tf")),
-        ("davkeep.toml", blocks("docs/ignition.md", "toml").remove(0)),
+        (
+            "davkeep.toml",
+            code_blocks("docs/ignition.md", "toml").remove(0),
+        ),
     ];
-    assert_contains(follow("docs/ignition.md", &files, install), "2 added");
+    assert_contains(run_page("docs/ignition.md", &files, install), "2 added");
 
     let files = [
         (
@@ -153,10 +163,12 @@ fn the_commands_of_each_page_work() {
             read("tests/scenarios/migration/go-provider-0.0.3.json"),
         ),
     ];
-    let setup = "mkdir -p files/conf; for name in plain salted kept; do echo hello >files/conf/$name.txt; done
-        davkeep serve; eval \"$(davkeep env)\"; export TF_CLI_ARGS_state_replace_provider=-auto-approve";
+    let setup = "mkdir -p files/conf
+        for name in plain salted kept; do echo hello >files/conf/$name.txt; done
+        davkeep serve; eval \"$(davkeep env)\"
+        export TF_CLI_ARGS_state_replace_provider=-auto-approve";
     assert_contains(
-        follow(
+        run_page(
             "docs/guides/migration.md",
             &files,
             &format!("{install}; {setup}"),
@@ -169,12 +181,12 @@ fn the_commands_of_each_page_work() {
 #[ignore = "run by make interop"]
 fn an_operator_installs_backs_up_restores_and_replaces_the_ca() {
     let unit = fs::read_to_string(repository().join("packaging/davkeep.service")).unwrap();
-    let said = follow("docs/service.md", &[("davkeep.service", unit)], MACHINE);
-    assert_eq!(said.matches(r#""status":"ok""#).count(), 3, "{said}");
-    assert_contains(&said, "the configuration was reloaded");
+    let printed = run_page("docs/service.md", &[("davkeep.service", unit)], MACHINE);
+    assert_eq!(printed.matches(r#""status":"ok""#).count(), 3, "{printed}");
+    assert_contains(&printed, "the configuration was reloaded");
     assert!(
-        said.contains("Retired the old CA") && !said.contains("needs one now"),
-        "{said}"
+        printed.contains("Retired the old CA") && !printed.contains("needs one now"),
+        "{printed}"
     );
 }
 
@@ -192,17 +204,17 @@ fn the_server_accepts_every_configuration_in_the_manual() {
     server.write("users", "");
     for config in ["docs/server.md", "docs/certificates.md", "docs/ignition.md"]
         .iter()
-        .flat_map(|page| blocks(page, "toml"))
+        .flat_map(|page| code_blocks(page, "toml"))
     {
         // A reload checks these too, but does not act on them, so no CA is asked and no port is
         // opened.
-        let verdict = if config.contains("[acme]") || config.contains("http_listen") {
+        let expected = if config.contains("[acme]") || config.contains("http_listen") {
             "needs a restart"
         } else {
             "was reloaded"
         };
         server.reload("");
         server.reload(&config);
-        assert_contains(server.daemon.log().lines().last().unwrap(), verdict);
+        assert_contains(server.daemon.log().lines().last().unwrap(), expected);
     }
 }

@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use davkeep_tests::{Davkeep, assert_contains};
 
 use super::machine::Machine;
-use crate::server::properties::{all, patch};
+use crate::server::properties::{all_properties, patch};
 
 fn server_with(mounts: &str) -> Davkeep {
-    Davkeep::under(
+    Davkeep::start_by_shell(
         &["unshare", "-m"],
         &format!("mkdir files; {mounts}; exec \"$@\""),
     )
@@ -107,8 +107,10 @@ fn a_root_that_cannot_be_written_is_served_with_a_warning() {
 fn folders_in_a_lower_layer_of_overlayfs_are_deleted_moved_and_replaced() {
     let machine = Machine::new(
         "mkdir layers; mount -t tmpfs none layers; cd layers; mkdir lower upper work
-         for name in a b c d e; do mkdir -p lower/$name/sub; echo $name >lower/$name/sub/$name; done; ln -s sub lower/b/link
-         mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work,redirect_dir=off none ../files; cd ..",
+         for name in a b c d e; do mkdir -p lower/$name/sub; echo $name >lower/$name/sub/$name; done
+         ln -s sub lower/b/link
+         mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work,redirect_dir=off \
+             none ../files; cd ..",
     );
     let server = machine.serve(&[]);
     let client = server.admin();
@@ -124,7 +126,7 @@ fn folders_in_a_lower_layer_of_overlayfs_are_deleted_moved_and_replaced() {
     );
     assert_eq!(client.status("MOVE", "/c", &[("destination", "/d")]), 204);
     assert_eq!(client.status("COPY", "/d", &[("destination", "/e")]), 204);
-    assert_contains(all(&client, "/moved"), ">blue<");
+    assert_contains(all_properties(&client, "/moved"), ">blue<");
     assert_eq!(
         machine.run("cd files; find . ! -type d | LC_ALL=C sort | xargs; ls | xargs"),
         "./.davkeep-props/moved ./d/sub/c ./e/sub/c ./moved/link ./moved/sub/b\nd e moved\n"
@@ -167,7 +169,8 @@ fn no_etag_repeats_where_times_have_whole_seconds() {
 fn a_new_copy_gets_the_acl_that_its_folder_hands_down() {
     let machine = Machine::new(
         "truncate -s 8M image; mke2fs -qt ext4 image; mount -o loop,acl image files
-         mkdir files/d files/shared; touch files/d/file; chmod 640 files/d/file; setfacl -dm u:4343:r files/shared",
+         mkdir files/d files/shared; touch files/d/file; chmod 640 files/d/file
+         setfacl -dm u:4343:r files/shared",
     );
     let server = machine.serve(&[]);
     assert_eq!(
@@ -192,8 +195,10 @@ fn a_new_copy_gets_the_acl_that_its_folder_hands_down() {
 #[ignore = "run by make interop"]
 fn a_rewrite_or_a_copy_keeps_the_acl_and_the_extended_attributes() {
     let machine = Machine::new(
-        "truncate -s 8M image; mke2fs -qt ext4 image; mount -o loop,acl image files; cd files; mkdir d; touch d/acl d/plain open
-         chmod 600 d/acl; chmod 640 d/plain; chmod 666 open; setfacl -m u:4242:r d/acl; setfacl -dm u:4343:rw d; cd ..",
+        "truncate -s 8M image; mke2fs -qt ext4 image; mount -o loop,acl image files; cd files
+         mkdir d; touch d/acl d/plain open
+         chmod 600 d/acl; chmod 640 d/plain; chmod 666 open; setfacl -m u:4242:r d/acl
+         setfacl -dm u:4343:rw d; cd ..",
     );
     rustix::fs::setxattr(
         machine.path("files/d/acl"),

@@ -21,7 +21,8 @@ fn issue(server: &Davkeep, name: &str, subject: &str, extension: &str) {
     shell(
         server,
         &format!(
-            "key='-noenc -newkey ec -pkeyopt ec_paramgen_curve:P-256'; echo '{extension}' >{name}.ext
+            "key='-noenc -newkey ec -pkeyopt ec_paramgen_curve:P-256'
+             echo '{extension}' >{name}.ext
              [ -e corp.crt ] || openssl req -x509 $key -subj /CN=corp -keyout corp.key -out corp.crt
              openssl req -new $key -subj '{subject}' -keyout {name}.key |
                openssl x509 -req -CA corp.crt -CAkey corp.key {extensions} -out {name}.crt"

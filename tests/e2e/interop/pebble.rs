@@ -16,13 +16,16 @@ pub(super) struct Pebble {
     /// Where it looks for the answers to challenges.
     pub(super) tls_port: u16,
     pub(super) http_port: u16,
-    ports: [u16; 4],
+    api_port: u16,
+    management_port: u16,
+    dns_port: u16,
+    dns_api_port: u16,
     folder: TempDir,
     daemons: Vec<Daemon>,
 }
 
 impl Pebble {
-    /// Not started yet. `settings` are added to its configuration.
+    /// Prepares Pebble without starting it. `settings` are added to its configuration.
     pub(super) fn new(settings: &Value) -> Self {
         let folder = TempDir::new().unwrap();
         drop(
@@ -34,14 +37,23 @@ impl Pebble {
         let pebble = Self {
             tls_port: free_port(),
             http_port: free_port(),
-            ports: [(); 4].map(|()| free_port()),
+            api_port: free_port(),
+            management_port: free_port(),
+            dns_port: free_port(),
+            dns_api_port: free_port(),
             folder,
             daemons: Vec::new(),
         };
-        let [api, management, _, dns_api] = pebble.ports.map(|port| format!("127.0.0.1:{port}"));
+        let api = loopback(pebble.api_port);
+        let management = loopback(pebble.management_port);
+        let dns_api = loopback(pebble.dns_api_port);
         let mut config = json!({
-            "listenAddress": api, "managementListenAddress": management, "certificate": "server.crt", "privateKey": "server.key",
-            "httpPort": pebble.http_port, "tlsPort": pebble.tls_port,
+            "listenAddress": api,
+            "managementListenAddress": management,
+            "certificate": "server.crt",
+            "privateKey": "server.key",
+            "httpPort": pebble.http_port,
+            "tlsPort": pebble.tls_port,
         });
         config
             .as_object_mut()
@@ -65,9 +77,10 @@ impl Pebble {
     }
 
     pub(super) fn start(mut self) -> Self {
-        let [_, _, dns, dns_api] = self.ports.map(|port| format!("127.0.0.1:{port}"));
-        let mut names = Command::new("pebble-challtestsrv");
-        names.args([
+        let dns = loopback(self.dns_port);
+        let dns_api = loopback(self.dns_api_port);
+        let mut dns_server = Command::new("pebble-challtestsrv");
+        dns_server.args([
             "-defaultIPv4=127.0.0.1",
             "-defaultIPv6=",
             "-http01=",
@@ -84,13 +97,13 @@ impl Pebble {
             .current_dir(self.folder.path());
         pebble.envs([("PEBBLE_VA_NOSLEEP", "1"), ("PEBBLE_AUTHZREUSE", "0")]);
         self.daemons = vec![
-            Daemon::spawn(&mut names).until_listening(self.ports[3]),
+            Daemon::spawn(&mut dns_server).until_listening(self.dns_api_port),
             Daemon::spawn(&mut pebble)
-                .until_listening(self.ports[0])
-                .until_listening(self.ports[1]),
+                .until_listening(self.api_port)
+                .until_listening(self.management_port),
         ];
         let root = Client::new(
-            &format!("https://127.0.0.1:{}", self.ports[1]),
+            &format!("https://127.0.0.1:{}", self.management_port),
             &self.path("ca.crt"),
             None,
         )
@@ -127,7 +140,7 @@ impl Pebble {
         format!(
             "[acme]\ndirectory = \"https://127.0.0.1:{}/dir\"\ndirectory_ca = {:?}\n\
              agree_to_terms = true\n{names}\n{more}\n",
-            self.ports[0],
+            self.api_port,
             self.path("ca.crt")
         )
     }
@@ -176,4 +189,8 @@ impl Pebble {
         });
         self.serial(server, name).unwrap()
     }
+}
+
+fn loopback(port: u16) -> String {
+    format!("127.0.0.1:{port}")
 }

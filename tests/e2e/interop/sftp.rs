@@ -13,7 +13,8 @@ use crate::provider::{IT, SALT};
 /// An account `deploy` with the password `open sesame`, which only sshd sees.
 const ACCOUNTS: &str = "for name in passwd group; do cp /etc/$name $name; done
     echo 'deploy:x:4242:4242::/:/bin/false' >>passwd; echo 'app:x:4343:' >>group
-    echo \"deploy:$(echo 'open sesame' | openssl passwd -6 -stdin):20000::::::\" >shadow; echo 'root:*:20000::::::' >>shadow
+    echo \"deploy:$(echo 'open sesame' | openssl passwd -6 -stdin):20000::::::\" >shadow
+    echo 'root:*:20000::::::' >>shadow
     for name in passwd group shadow; do mount --bind $name /etc/$name; done";
 
 fn attributes(sshd: &Sshd, path: &str) -> (u32, u32, u32) {
@@ -124,9 +125,12 @@ fn a_chrooted_account_works_and_a_failed_write_leaves_the_old_file_alone() -> Re
     );
     let sshd = Sshd::prepare().serve("ChrootDirectory /mnt\nForceCommand internal-sftp", &mounts);
     let login = |password: &str| {
-        sshd.provider(
-            &json!({ "username": "deploy", "password": password, "private_key_path": null, "base_path": "/data" }),
-        )
+        sshd.provider(&json!({
+            "username": "deploy",
+            "password": password,
+            "private_key_path": null,
+            "base_path": "/data",
+        }))
     };
     assert_contains(
         reach(&login("wrong")).unwrap_err(),

@@ -1,8 +1,7 @@
-//! SFTP hosts that are slow, careless, rigid, stuck, brittle, busy or strict.
+//! SFTP hosts that are slow, restricted or faulty. `tests/peers/sftp-filter.py` defines each trait.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::time::Duration;
 
 use davkeep_tests::{Sshd, assert_contains, eventually, names, repository};
 use serde_json::json;
@@ -74,10 +73,13 @@ fn an_upload_is_private_on_a_host_that_ignores_the_mode_of_a_new_file() {
         scope.spawn(|| host.write("/file", vec![1; 3 << 20]).unwrap());
         let mut mode = None;
         eventually("the first bytes have arrived", || {
-            let found = names(sshd.path("root"))
-                .first()
-                .and_then(|it| fs::metadata(sshd.path("root").join(it)).ok());
-            mode = found.filter(|it| it.len() > 0).map(|it| it.mode() & 0o777);
+            let root = sshd.path("root");
+            if let Some(name) = names(&root).first()
+                && let Ok(metadata) = fs::metadata(root.join(name))
+                && metadata.len() > 0
+            {
+                mode = Some(metadata.mode() & 0o777);
+            }
             mode.is_some()
         });
         assert_eq!(mode, Some(0o600));

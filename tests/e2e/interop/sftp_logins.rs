@@ -151,11 +151,14 @@ fn a_key_works_with_its_passphrase_or_its_format_is_named() {
         "new() { name=$1; shift; ssh-keygen -qf $name \"$@\"; cat $name.pub >>authorized_keys; }
          new rsa-pem -t rsa -b 2048 -m PEM -N sesame; new ecdsa-pem -t ecdsa -m PEM -N sesame
          new pkcs8 -t ecdsa -m PKCS8 -N sesame; new open -t ecdsa -m PKCS8 -N ''
-         new gcm -t ed25519 -a 2 -Z aes256-gcm@openssh.com -N sesame; new des -t ed25519 -a 2 -Z 3des-cbc -N sesame
-         openssl rsa -traditional -aes256 -in rsa-pem -passin pass:sesame -passout pass:sesame -out rsa-aes256
+         new gcm -t ed25519 -a 2 -Z aes256-gcm@openssh.com -N sesame
+         new des -t ed25519 -a 2 -Z 3des-cbc -N sesame
+         openssl rsa -traditional -aes256 -in rsa-pem -passin pass:sesame \
+             -passout pass:sesame -out rsa-aes256
          openssl pkcs8 -topk8 -v2 des3 -in open -passout pass:sesame -out pkcs8-des
          openssl pkcs8 -topk8 -v1 PBE-SHA1-3DES -in open -passout pass:sesame -out pkcs12-des
-         openssl pkcs8 -topk8 -v2 aes128 -v2prf hmacWithSHA1 -in open -passout pass:sesame -out pkcs8-sha1
+         openssl pkcs8 -topk8 -v2 aes128 -v2prf hmacWithSHA1 -in open \
+             -passout pass:sesame -out pkcs8-sha1
          cp ecdsa-pem converted; ssh-keygen -p -a 2 -P sesame -N sesame -f converted",
     );
     let with = |name: &str, passphrase: Option<&str>| {
@@ -187,8 +190,10 @@ fn every_kind_of_key_logs_in() -> Result {
     let sshd = Sshd::prepare().serve("TrustedUserCAKeys {folder}/ca.pub", "");
     sshd.shell(&format!(
         "new() {{ name=$1; shift; ssh-keygen -qf $name \"$@\"; cat $name.pub >>authorized_keys; }}
-         new pem -t rsa -b 2048 -m PEM -N ''; new pkcs8 -t ecdsa -m PKCS8 -N ''; new locked -t ed25519 -a 2 -N sésame; new agent -t rsa -b 2048 -N ''
-         for name in ca signed; do ssh-keygen -qN '' -t ed25519 -f $name; done; ssh-keygen -qs ca -I user -n {} signed.pub",
+         new pem -t rsa -b 2048 -m PEM -N ''; new pkcs8 -t ecdsa -m PKCS8 -N ''
+         new locked -t ed25519 -a 2 -N sésame; new agent -t rsa -b 2048 -N ''
+         for name in ca signed; do ssh-keygen -qN '' -t ed25519 -f $name; done
+         ssh-keygen -qs ca -I user -n {} signed.pub",
         sshd.user
     ));
     let with = |name: &str, more: serde_json::Value| {

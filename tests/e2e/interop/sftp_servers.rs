@@ -53,7 +53,8 @@ fn a_symbolic_link_is_listed_as_what_it_points_to() {
     for server in [Sshd::start(), Sshd::prepare().asyncssh()] {
         server.shell(
             "mkdir elsewhere; printf four >elsewhere/file; cd root
-             ln -s ../elsewhere directory; ln -s directory/file file; ln -s nowhere broken; ln -s loop loop",
+             ln -s ../elsewhere directory; ln -s directory/file file; ln -s nowhere broken
+             ln -s loop loop",
         );
         let remote = remote::connect(server.provider(&json!({}))).unwrap();
         let listed = tokio::runtime::Runtime::new()

@@ -12,7 +12,7 @@ use serde_json::json;
 use crate::conformance::{Host, reach};
 
 /// Serves the zone file as it is, or signs it first. The signed zone is written back.
-fn knot(sshd: &Sshd, zone: &str, signs: bool) -> (Daemon, String) {
+fn start_knot(sshd: &Sshd, zone: &str, signs: bool) -> (Daemon, String) {
     let port = free_port();
     let folder = sshd.path("").display().to_string();
     let config = format!(
@@ -24,23 +24,21 @@ fn knot(sshd: &Sshd, zone: &str, signs: bool) -> (Daemon, String) {
     );
     fs::write(sshd.path("knot.conf"), config).unwrap();
     let daemon = Daemon::spawn(system("knotd").arg("-c").arg(sshd.path("knot.conf")));
-    (
-        daemon
-            .until_logged(if signs {
-                "zone file updated"
-            } else {
-                "loaded, serial"
-            })
-            .until_listening(port),
-        format!("127.0.0.1:{port}"),
-    )
+    let ready = if signs {
+        "zone file updated"
+    } else {
+        "loaded, serial"
+    };
+    let daemon = daemon.until_logged(ready).until_listening(port);
+    (daemon, format!("127.0.0.1:{port}"))
 }
 
 /// Passes queries on to `server`, but loses those for SSHFP while `is_lossy` is set. It ends when
 /// that is dropped.
 fn lossy_relay(server: String, is_lossy: &Arc<AtomicBool>) -> String {
     const SSHFP_QUESTION: &[u8] = b"test\0\0\x2c";
-    let [front, back] = [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
+    let front = UdpSocket::bind("127.0.0.1:0").unwrap();
+    let back = UdpSocket::bind("127.0.0.1:0").unwrap();
     front
         .set_read_timeout(Some(Duration::from_millis(100)))
         .unwrap();
@@ -56,7 +54,7 @@ fn lossy_relay(server: String, is_lossy: &Arc<AtomicBool>) -> String {
             if is_lossy.load(Relaxed)
                 && query
                     .windows(SSHFP_QUESTION.len())
-                    .any(|it| it == SSHFP_QUESTION)
+                    .any(|window| window == SSHFP_QUESTION)
             {
                 continue;
             }
@@ -77,7 +75,7 @@ fn a_query_that_times_out_is_a_temporary_failure_and_vouches_for_nothing() {
            ssh-keygen -r host -f ed25519.pub
          } >signed.zone",
     );
-    let (_knot, server) = knot(&sshd, "signed.zone", true);
+    let (_knot, server) = start_knot(&sshd, "signed.zone", true);
     let anchor = run(system("keymgr")
         .arg("-c")
         .arg(sshd.path("knot.conf"))
@@ -86,8 +84,13 @@ fn a_query_that_times_out_is_a_temporary_failure_and_vouches_for_nothing() {
     let relay = lossy_relay(server, &is_lossy);
     let pinned_to = |key: Option<&str>| {
         Host::new(&sshd.provider(&json!({
-            "host": "host.example.test", "host_key": key.map(|name| sshd.public(name)), "sshfp": true,
-            "dns_server": relay, "trust_anchor": anchor, "connect_timeout": "2s", "max_retries": 0,
+            "host": "host.example.test",
+            "host_key": key.map(|name| sshd.public_key(name)),
+            "sshfp": true,
+            "dns_server": relay,
+            "trust_anchor": anchor,
+            "connect_timeout": "2s",
+            "max_retries": 0,
         })))
     };
 
@@ -115,46 +118,54 @@ fn only_records_that_dnssec_validates_vouch_for_a_key() {
     sshd.shell(
         "{ echo '$TTL 60\n@ SOA ns admin 1 60 60 60 60\n@ NS ns\nns A 127.0.0.1\nalias CNAME host'
            for name in host wrong weak none; do echo \"$name A 127.0.0.1\"; done
-           ssh-keygen -r host -f ecdsa.pub; ssh-keygen -r wrong -f client.pub; ssh-keygen -r weak -f ed25519.pub | grep ' 4 1 '
+           ssh-keygen -r host -f ecdsa.pub; ssh-keygen -r wrong -f client.pub
+           ssh-keygen -r weak -f ed25519.pub | grep ' 4 1 '
          } >signed.zone; cp signed.zone unsigned.zone",
     );
-    let (signing, signed) = knot(&sshd, "signed.zone", true);
+    let (signing, signed) = start_knot(&sshd, "signed.zone", true);
     let anchor = run(system("keymgr")
         .arg("-c")
         .arg(sshd.path("knot.conf"))
         .args(["example.test", "dnskey"]));
-    let ask = |host: &str, server: &str, anchor: &str, known_hosts: Option<String>| {
-        let trust = json!({ "host": format!("{host}.example.test"), "host_key": null, "sshfp": true, "dns_server": server, "trust_anchor": anchor, "known_hosts": known_hosts });
+    let connect = |host: &str, server: &str, anchor: &str, known_hosts: Option<String>| {
+        let trust = json!({
+            "host": format!("{host}.example.test"),
+            "host_key": null,
+            "sshfp": true,
+            "dns_server": server,
+            "trust_anchor": anchor,
+            "known_hosts": known_hosts,
+        });
         reach(&sshd.provider(&trust))
     };
 
-    ask("host", &signed, &anchor, None).unwrap();
-    ask("alias", &signed, &anchor, None).unwrap();
+    connect("host", &signed, &anchor, None).unwrap();
+    connect("alias", &signed, &anchor, None).unwrap();
     assert_contains(
-        ask("wrong", &signed, &anchor, None).unwrap_err(),
+        connect("wrong", &signed, &anchor, None).unwrap_err(),
         "SSHFP records name other keys",
     );
     assert_contains(
-        ask("weak", &signed, &anchor, None).unwrap_err(),
+        connect("weak", &signed, &anchor, None).unwrap_err(),
         "no record with SHA-256",
     );
     assert_contains(
-        ask("none", &signed, &anchor, None).unwrap_err(),
+        connect("none", &signed, &anchor, None).unwrap_err(),
         "No SSHFP record could be validated",
     );
     assert_contains(
-        ask(
+        connect(
             "host",
             &signed,
             &anchor,
-            Some(format!("@revoked * {}", sshd.public("ecdsa"))),
+            Some(format!("@revoked * {}", sshd.public_key("ecdsa"))),
         )
         .unwrap_err(),
         "is revoked",
     );
     drop(signing);
 
-    // The right fingerprint, under the signature of another.
+    // This zone has the right fingerprint, but with the signature of another one.
     let zone = fs::read_to_string(sshd.path("signed.zone")).unwrap();
     let hash = |name: &str| {
         sshd.shell(&format!("ssh-keygen -r x -f {name}.pub | grep ' 4 2 '"))
@@ -170,9 +181,9 @@ fn only_records_that_dnssec_validates_vouch_for_a_key() {
         zone.replace(&hash("client"), &hash("ed25519")),
     )
     .unwrap();
-    let (_forger, bogus) = knot(&sshd, "bogus.zone", false);
-    let (_plain, unsigned) = knot(&sshd, "unsigned.zone", false);
-    ask("host", &bogus, &anchor, None).unwrap();
+    let (_forger, bogus) = start_knot(&sshd, "bogus.zone", false);
+    let (_plain, unsigned) = start_knot(&sshd, "unsigned.zone", false);
+    connect("host", &bogus, &anchor, None).unwrap();
 
     let other_anchor = "example.test. DNSKEY 257 3 15 AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAE=";
     for (host, server, anchor) in [
@@ -181,7 +192,7 @@ fn only_records_that_dnssec_validates_vouch_for_a_key() {
         ("host", &bogus, other_anchor),
     ] {
         assert_contains(
-            ask(host, server, anchor, None).unwrap_err(),
+            connect(host, server, anchor, None).unwrap_err(),
             "No SSHFP record could be validated",
         );
     }

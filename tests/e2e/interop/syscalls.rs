@@ -7,11 +7,11 @@ use davkeep_tests::{Client, Daemon, Davkeep, assert_contains, binary, eventually
 use rustix::process::Signal;
 
 use crate::server::locks::lock;
-use crate::server::properties::{all, patch};
+use crate::server::properties::{all_properties, patch};
 
 const RENAMES: &str = "rename,renameat,renameat2";
 
-/// Writes to the file `trace`.
+/// Attaches strace to the server. It writes to the file `trace`.
 fn attach(server: &Davkeep, options: &[&str]) -> Daemon {
     let mut strace = Command::new("strace");
     strace
@@ -27,9 +27,13 @@ fn attach(server: &Davkeep, options: &[&str]) -> Daemon {
     Daemon::spawn(strace.current_dir(server.path(""))).until_logged("attached")
 }
 
-/// What the server does for one request until it answers. Names that it made up are shown as `*`.
-fn steps(server: &Davkeep, client: &Client, request: impl FnOnce(&Client) -> u16) -> Vec<String> {
-    // So that the connection is open, and its session tickets have been sent.
+/// The system calls that the server makes before it answers a request. A temporary name is `*`.
+fn system_calls(
+    server: &Davkeep,
+    client: &Client,
+    request: impl FnOnce(&Client) -> u16,
+) -> Vec<String> {
+    // This opens the connection, so its handshake and session tickets stay out of the trace.
     client.get("/absent").is(404);
     let mut strace = attach(
         server,
@@ -48,24 +52,24 @@ fn steps(server: &Davkeep, client: &Client, request: impl FnOnce(&Client) -> u16
         "{}/",
         server.folder.path().canonicalize().unwrap().display()
     );
-    let step = |line: &str| {
+    let describe_call = |line: &str| {
         let (call, arguments) = line.split_once(' ')?.1.trim().split_once('(')?;
         let Some(path) = arguments.split_once(&folder).filter(|_| call == "fsync") else {
             return Some(call.trim_end_matches('2').trim_end_matches("at").to_owned());
         };
         let path = path.1.split('>').next()?;
-        let made_up = [".davkeep-tmp-", ".unfinished-"]
+        let temporary = [".davkeep-tmp-", ".unfinished-"]
             .iter()
             .find_map(|start| path.split_once(start));
         Some(format!(
             "fsync {}",
-            made_up.map_or(path.to_owned(), |(folder, _)| format!("{folder}*"))
+            temporary.map_or(path.to_owned(), |(folder, _)| format!("{folder}*"))
         ))
     };
     trace()
         .lines()
         .take_while(|line| !line.contains("socket:"))
-        .filter_map(step)
+        .filter_map(describe_call)
         .collect()
 }
 
@@ -74,30 +78,32 @@ fn steps(server: &Davkeep, client: &Client, request: impl FnOnce(&Client) -> u16
 fn the_file_and_its_folder_are_synced_before_the_reply() {
     let server = Davkeep::start(&[]);
     let client = server.admin();
-    let steps = |request: &dyn Fn(&Client) -> u16| steps(&server, &client, request).join(", ");
+    let system_calls =
+        |request: &dyn Fn(&Client) -> u16| system_calls(&server, &client, request).join(", ");
     assert_eq!(
-        steps(&|it| it.status("MKCOL", "/d", &[])),
+        system_calls(&|client| client.status("MKCOL", "/d", &[])),
         "mkdir, fsync files"
     );
     assert_eq!(
-        steps(&|it| it.put("/d/a", "x").status),
+        system_calls(&|client| client.put("/d/a", "x").status),
         "fsync files/d/*, rename, fsync files/d"
     );
     assert_eq!(
-        steps(&|it| it.status("COPY", "/d/a", &[("destination", "/b")])),
+        system_calls(&|client| client.status("COPY", "/d/a", &[("destination", "/b")])),
         "fsync files/*, rename, fsync files"
     );
     assert_eq!(
-        steps(&|it| it.status("MOVE", "/b", &[("destination", "/d/b")])),
+        system_calls(&|client| client.status("MOVE", "/b", &[("destination", "/d/b")])),
         "rename, fsync files/d, fsync files"
     );
     assert_eq!(
-        steps(&|it| it.status("DELETE", "/d/b", &[])),
+        system_calls(&|client| client.status("DELETE", "/d/b", &[])),
         "unlink, fsync files/d"
     );
     assert_eq!(
-        steps(
-            &|it| if patch(it, "/d/a", "<set><prop><x:a/></prop></set>").contains("200 OK") {
+        system_calls(
+            &|client| if patch(client, "/d/a", "<set><prop><x:a/></prop></set>").contains("200 OK")
+            {
                 200
             } else {
                 500
@@ -106,14 +112,14 @@ fn the_file_and_its_folder_are_synced_before_the_reply() {
         "mkdir, fsync files/d, fsync files/d/.davkeep-props/*, rename, fsync files/d/.davkeep-props"
     );
     assert_eq!(
-        steps(&|it| lock(it, "/d/a", "shared", &[]).status),
+        system_calls(&|client| lock(client, "/d/a", "shared", &[]).status),
         "fsync state, fsync state/locks/*, rename, fsync state/locks"
     );
 }
 
 #[test]
 #[ignore = "run by make interop"]
-fn a_folder_that_cannot_be_synced_is_no_error_and_a_failed_sync_is_told_truly() {
+fn a_folder_without_fsync_is_no_error_and_a_failed_sync_says_that_the_change_was_made() {
     let server = Davkeep::start(&[]);
     let client = server.admin();
     let folders = ["-P", "files", "-P", "state", "-P", "state/issued"];
@@ -180,7 +186,7 @@ fn a_kill_at_each_rename_leaves_the_old_state_or_the_new() {
                         path.to_owned()
                     });
                     let listing = if content.status == 200 {
-                        all(&client, path)
+                        all_properties(&client, path)
                     } else {
                         String::new()
                     };
@@ -189,7 +195,7 @@ fn a_kill_at_each_rename_leaves_the_old_state_or_the_new() {
                         content.text(),
                         listing
                             .split_once("</x:note>")
-                            .map(|(it, _)| &it[it.len() - 2..])
+                            .map(|(before, _)| &before[before.len() - 2..])
                     )
                 })
             };
@@ -205,7 +211,10 @@ fn a_kill_at_each_rename_leaves_the_old_state_or_the_new() {
             {
                 let after = state(server.admin());
                 assert!(
-                    states.len() >= 3 && states.iter().all(|it| *it == before || *it == after),
+                    states.len() >= 3
+                        && states
+                            .iter()
+                            .all(|state| *state == before || *state == after),
                     "{method} {from}: {states:#?}"
                 );
                 break;

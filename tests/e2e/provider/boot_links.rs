@@ -44,8 +44,10 @@ fn a_spent_link_plans_nothing_and_a_destroyed_one_is_revoked() -> Result {
     bed.plan([("ttl", "60m")])?.assert_empty();
 
     bed.apply([("ttl", "1s")])?.assert_replaces(LINK);
-    let brief = bed.state()?;
-    eventually("it has expired", || fetch(&bed, "HEAD", &brief) == 404);
+    let short_lived = bed.state()?;
+    eventually("it has expired", || {
+        fetch(&bed, "HEAD", &short_lived) == 404
+    });
     bed.plan([("ttl", "1s")])?.assert_empty();
     bed.plan([("ttl", "1s"), ("round", "2")])?
         .assert_replaces(LINK);
@@ -110,7 +112,7 @@ fn links(bed: &Bed) -> Vec<Value> {
 }
 
 /// Starts an apply of the scenario `lease-held`, and waits until it holds its link.
-fn hold(bed: &Bed) -> Result<Running<'_>> {
+fn start_holding_a_link(bed: &Bed) -> Result<Running<'_>> {
     for name in ["begun", "end", "terraform.tfstate"] {
         let _ = fs::remove_file(bed.path(name));
     }
@@ -121,12 +123,12 @@ fn hold(bed: &Bed) -> Result<Running<'_>> {
 
 fn a_lease_ends_with_an_apply_that_fails_or_is_interrupted() -> Result {
     let bed = with_boot_listener("lease-held")?;
-    let running = hold(&bed)?;
+    let running = start_holding_a_link(&bed)?;
     assert_eq!(links(&bed).len(), 1);
     bed.write("end", "1")?;
     assert!(!running.wait()?.succeeded() && links(&bed).is_empty());
 
-    assert!(!hold(&bed)?.interrupt()?.succeeded() && links(&bed).is_empty());
+    assert!(!start_holding_a_link(&bed)?.interrupt()?.succeeded() && links(&bed).is_empty());
     Ok(())
 }
 
@@ -139,14 +141,14 @@ fn a_lease_outlasts_a_failed_renewal_and_its_loss_is_reported() -> Result {
         bed.wire()
             .requests()
             .iter()
-            .filter(|it| it.method == "PATCH" && it.status == Some(status))
+            .filter(|request| request.method == "PATCH" && request.status == Some(status))
             .count()
     };
     bed.set_var("ttl", "9s")
         .set_env("REMOTEFS_MAX_RETRIES", "0")
         .wire()
         .inject(Fault::status(503).on("PATCH"));
-    let running = hold(&bed)?;
+    let running = start_holding_a_link(&bed)?;
     eventually("the link is renewed after all", || renewals(200) > 0);
 
     let path = format!("/.davkeep/links/{}", links(&bed)[0]["id"].as_str().unwrap());

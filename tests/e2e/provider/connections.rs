@@ -37,7 +37,10 @@ fn each_fault_of_tls_names_its_cause_and_its_fix() -> Result {
             "unknown CA Set ca_file_path",
         ),
         (
-            json!({ "certificate_path": theirs.client_cert, "private_key_path": theirs.client_key }),
+            json!({
+                "certificate_path": theirs.client_cert,
+                "private_key_path": theirs.client_key,
+            }),
             "refused the client certificate Use one",
         ),
         (
@@ -81,11 +84,20 @@ fn an_expired_client_certificate_is_named() -> Result {
             .start()?,
     );
     fs::copy(bed.path("state/admin.crt"), bed.path("old.crt"))?;
-    let expired_by = SystemTime::now() + Duration::from_secs(2);
-    eventually("it has expired", || SystemTime::now() > expired_by);
+    let certificates = davkeep_certs::pem::read_certificates(&bed.path("old.crt")).unwrap();
+    let not_after = davkeep::Summary::of(&certificates[0]).unwrap().not_after;
+    // A certificate is still valid during the second that it names as its end.
+    eventually("it has expired", || {
+        SystemTime::now() > not_after + Duration::from_secs(1)
+    });
 
     let server = settings.start()?;
-    let webdav = json!({ "base_url": server.url(), "ca_file_path": "state/ca.crt", "certificate_path": "old.crt", "private_key_path": "state/admin.key" });
+    let webdav = json!({
+        "base_url": server.url(),
+        "ca_file_path": "state/ca.crt",
+        "certificate_path": "old.crt",
+        "private_key_path": "state/admin.key",
+    });
     assert_fails(&bed, webdav, "it has expired Get a new one")
 }
 
@@ -125,7 +137,11 @@ fn pem_may_be_untidy_and_paths_may_start_at_home() -> Result {
         )
     };
     bed.write("client.key", untidy(&connection.client_key)?)?;
-    let webdav = json!({ "ca_file": untidy(&connection.ca)?, "certificate": untidy(&connection.client_cert)?, "private_key_path": "~/client.key" });
+    let webdav = json!({
+        "ca_file": untidy(&connection.ca)?,
+        "certificate": untidy(&connection.client_cert)?,
+        "private_key_path": "~/client.key",
+    });
     bed.step([("content", "x"), ("provider_webdav", &*webdav.to_string())])
         .env("HOME", bed.path(""))
         .apply()?;
@@ -151,7 +167,7 @@ fn the_systems_roots_are_used_unless_a_ca_is_given() -> Result {
 #[test]
 fn credentials_do_not_travel_over_plain_http() -> Result {
     let bed = bed("file")?;
-    let (proxy, asked) = proxy(None)?;
+    let (proxy, requests) = proxy(None)?;
     bed.set_env("HTTP_PROXY", proxy);
     let mut webdav =
         json!({ "base_url": "http://files.example.test", "username": "a", "password": "b" });
@@ -161,12 +177,12 @@ fn credentials_do_not_travel_over_plain_http() -> Result {
         json!({ "base_url": "http://files.example.test", "certificate_path": "a.crt" }),
         "Use an https:// base_url",
     )?;
-    assert!(asked.try_recv().is_err());
+    assert!(requests.try_recv().is_err());
 
     webdav["allow_insecure_http"] = "true".into();
     assert_fails(&bed, webdav, "403 Forbidden")?;
     assert_eq!(
-        asked.try_recv().unwrap(),
+        requests.try_recv().unwrap(),
         "PUT http://files.example.test/file HTTP/1.1"
     );
     Ok(())
@@ -175,20 +191,20 @@ fn credentials_do_not_travel_over_plain_http() -> Result {
 #[test]
 fn the_proxy_variables_are_obeyed_and_the_host_name_is_checked() -> Result {
     let bed = builder("file")
-        .server(|it| it.url("https://files.example.test"))
+        .server(|server| server.url("https://files.example.test"))
         .intercept()
         .start()?;
-    let (proxy, asked) = proxy(Some(bed.server().url().replace("https://", "")))?;
+    let (proxy, requests) = proxy(Some(bed.server().url().replace("https://", "")))?;
     bed.set_env("HTTPS_PROXY", proxy)
         .set_env("NO_PROXY", "127.0.0.1")
         .apply([("content", "x")])?;
-    assert!(asked.try_recv().is_err());
+    assert!(requests.try_recv().is_err());
 
     bed.step([("content", "y")])
         .env("REMOTEFS_BASE_URL", "https://files.example.test")
         .apply()?;
     assert_eq!(
-        asked.try_recv().unwrap(),
+        requests.try_recv().unwrap(),
         "CONNECT files.example.test:443 HTTP/1.1"
     );
     assert_fails(
@@ -201,23 +217,24 @@ fn the_proxy_variables_are_obeyed_and_the_host_name_is_checked() -> Result {
 #[test]
 fn no_proxy_covers_addresses_and_run_exempts_its_own() -> Result {
     let bed = bed("file")?;
-    let (proxy, asked) = proxy(None)?;
+    let (proxy, requests) = proxy(None)?;
     bed.set_env("HTTPS_PROXY", &proxy)
         .set_env("NO_PROXY", "*")
         .apply([("content", "x")])?;
 
     let script = r#"echo "$NO_PROXY $no_proxy"; curl -fsS --cacert "$REMOTEFS_CA_FILE_PATH" \
-        --cert "$REMOTEFS_CERTIFICATE_PATH" --key "$REMOTEFS_PRIVATE_KEY_PATH" "$REMOTEFS_BASE_URL/.davkeep/health""#;
+        --cert "$REMOTEFS_CERTIFICATE_PATH" --key "$REMOTEFS_PRIVATE_KEY_PATH" \
+        "$REMOTEFS_BASE_URL/.davkeep/health""#;
     let mut davkeep = Command::new(binary("davkeep"));
     davkeep
         .args(["run", "--", "sh", "-ec", script])
         .env_remove("no_proxy")
         .env_remove("https_proxy");
-    let said = run(davkeep
+    let printed = run(davkeep
         .env("HTTPS_PROXY", &proxy)
         .env("NO_PROXY", "example.test"));
-    assert_contains(said, "example.test,127.0.0.1 example.test,127.0.0.1\n");
-    assert!(asked.try_recv().is_err());
+    assert_contains(printed, "example.test,127.0.0.1 example.test,127.0.0.1\n");
+    assert!(requests.try_recv().is_err());
     Ok(())
 }
 
@@ -227,7 +244,7 @@ fn a_socks_proxy_is_used() -> Result {
     let listener = TcpListener::bind("127.0.0.1:0")?;
     let target = bed.server().url().replace("https://", "");
     bed.set_env("ALL_PROXY", format!("socks5://{}", listener.local_addr()?));
-    let (tell, asked) = mpsc::channel();
+    let (sender, requests) = mpsc::channel();
     thread::spawn(move || {
         for mut client in listener.incoming().flatten() {
             // The greeting with one method, and then a request for an IPv4 address (RFC 1928).
@@ -235,14 +252,17 @@ fn a_socks_proxy_is_used() -> Result {
             client.write_all(&[5, 0])?;
             let mut request = [0; 10];
             client.read_exact(&mut request)?;
-            let _ = tell.send(request);
+            let _ = sender.send(request);
             client.write_all(&[5, 0, 0, 1, 0, 0, 0, 0, 0, 0])?;
             tunnel(client, &target)?;
         }
         io::Result::Ok(())
     });
     bed.apply([("content", "x")])?;
-    assert_eq!(asked.try_recv().unwrap()[..8], [5, 1, 0, 1, 127, 0, 0, 1]);
+    assert_eq!(
+        requests.try_recv().unwrap()[..8],
+        [5, 1, 0, 1, 127, 0, 0, 1]
+    );
     Ok(())
 }
 
@@ -272,10 +292,15 @@ fn a_self_signed_certificate_is_its_own_ca_if_its_name_and_dates_fit() -> Result
             client_key,
             ..
         } = server.connection();
-        json!({ "base_url": url, "ca_file_path": format!("{name}.crt"), "certificate_path": client_cert, "private_key_path": client_key })
+        json!({
+            "base_url": url,
+            "ca_file_path": format!("{name}.crt"),
+            "certificate_path": client_cert,
+            "private_key_path": client_key,
+        })
     };
-    let expired = serve("expired", |it| {
-        it.not_after = rcgen::date_time_ymd(2001, 1, 1)
+    let expired = serve("expired", |params| {
+        params.not_after = rcgen::date_time_ymd(2001, 1, 1)
     })?;
     assert_fails(&bed, trusting("expired", &expired), "has expired")?;
     let good = serve("good", |_| {})?;
@@ -287,7 +312,7 @@ fn a_self_signed_certificate_is_its_own_ca_if_its_name_and_dates_fit() -> Result
     assert!(good.root().join("file").exists());
 
     let mut by_name = trusting("good", &good);
-    let (proxy, _asked) = proxy(Some(good.url().replace("https://", "")))?;
+    let (proxy, _requests) = proxy(Some(good.url().replace("https://", "")))?;
     by_name["base_url"] = "https://127.0.0.2".into();
     bed.set_env("HTTPS_PROXY", proxy);
     assert_fails(&bed, by_name, "is for another host name")
@@ -319,7 +344,10 @@ fn names_from_the_go_providers_examples_are_refused_with_the_right_one() -> Resu
 fn a_server_that_is_down_or_silent_is_named() -> Result {
     let bed = bed("file")?;
     let silent = TcpListener::bind("127.0.0.1:0")?;
-    let webdav = json!({ "base_url": format!("https://{}", silent.local_addr()?), "connect_timeout": "200ms" });
+    let webdav = json!({
+        "base_url": format!("https://{}", silent.local_addr()?),
+        "connect_timeout": "200ms",
+    });
     assert_fails(&bed, webdav, "raise connect_timeout")?;
     bed.server().stop();
     assert_fails(&bed, json!({}), "Connection refused")?;

@@ -25,12 +25,12 @@ every_cli!(
 
 fn a_host_that_is_rebuilt_in_the_apply_gets_its_files_and_no_secret_rotates() -> Result {
     let bed = bed("rebuilt-host")?;
-    let on = |host: &str| {
+    let files_on = |host: &str| {
         ["pinned", "tracked"].map(|name| bed.server().read_text(&format!("/{host}/{name}")).ok())
     };
-    let complete = |host: &str, secret: &str| {
+    let assert_complete = |host: &str, secret: &str| {
         assert_eq!(
-            on(host),
+            files_on(host),
             [Some(secret.to_owned()), Some("tracked".to_owned())]
         );
         assert!(bed.server().path(&format!("/{host}/directory")).is_dir());
@@ -45,7 +45,7 @@ fn a_host_that_is_rebuilt_in_the_apply_gets_its_files_and_no_secret_rotates() ->
     bed.server().write("/a/tracked", "an edit")?;
     bed.apply([("generation", "2"), ("content", "second")])?
         .assert_updates("remotefs_file.pinned");
-    complete("a", "first");
+    assert_complete("a", "first");
     bed.state()?
         .assert_attribute("remotefs_file.pinned", "revision", revision);
 
@@ -54,13 +54,13 @@ fn a_host_that_is_rebuilt_in_the_apply_gets_its_files_and_no_secret_rotates() ->
         ("content", "third"),
         ("wipe", "rm -r ../files/a"),
     ])?;
-    complete("a", "third");
+    assert_complete("a", "third");
 
     bed.set_var("base_url", format!("{}/b", bed.server().url()));
     bed.step([("generation", "4"), ("content", "fourth")])
         .arg("-refresh=false")
         .apply()?;
-    complete("b", "fourth");
+    assert_complete("b", "fourth");
     Ok(())
 }
 
@@ -106,10 +106,10 @@ fn ctrl_c_keeps_the_writes_that_have_landed() -> Result {
             .map(|index| bed.server().read(&index.to_string()).unwrap())
             .collect::<Vec<_>>()
     };
-    let landed = secrets();
+    let written = secrets();
 
     bed.apply([])?.assert_sent_no("PUT");
-    assert_eq!(secrets(), landed);
+    assert_eq!(secrets(), written);
     Ok(())
 }
 
@@ -277,8 +277,13 @@ fn an_error_that_comes_from_the_stored_block_says_so() -> Result {
     let other = Server::builder().start()?;
     let block = |ca: &str, url: &str| {
         let theirs = other.connection();
-        json!({ "base_url": url, "ca_file_path": ca, "certificate_path": theirs.client_cert, "private_key_path": theirs.client_key })
-            .to_string()
+        json!({
+            "base_url": url,
+            "ca_file_path": ca,
+            "certificate_path": theirs.client_cert,
+            "private_key_path": theirs.client_key,
+        })
+        .to_string()
     };
     fs::copy(&other.connection().ca, bed.path("old.crt"))?;
     bed.set_var("content", "ours")

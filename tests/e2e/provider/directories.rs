@@ -89,11 +89,14 @@ fn one_generated_secret_reaches_every_host_and_no_state() -> Result {
         )
         .to_string()
     };
-    let on = |host: &str| bed.server().read_text(&format!("{host}/cluster/secret"));
+    let secret_on = |host: &str| bed.server().read_text(&format!("{host}/cluster/secret"));
     bed.set_var("other_hosts", hosts(&["b"])).apply([])?;
-    let first = on("")?;
+    let first = secret_on("")?;
     bed.set_var("other_hosts", hosts(&["b", "c"])).apply([])?;
-    assert_eq!([on("")?, on("b")?, on("c")?], [&*first; 3]);
+    assert_eq!(
+        [secret_on("")?, secret_on("b")?, secret_on("c")?],
+        [&*first; 3]
+    );
 
     bed.server().write("/cluster/secret", "an edit")?;
     bed.set_var("other_hosts", hosts(&["b", "c", "d"]))
@@ -101,15 +104,18 @@ fn one_generated_secret_reaches_every_host_and_no_state() -> Result {
         .failing()
         .apply()?
         .assert_error("edited on the first host");
-    assert!(on("d").is_err());
+    assert!(secret_on("d").is_err());
 
     bed.set_var("rotation", "2").apply([])?;
-    let second = on("")?;
+    let second = secret_on("")?;
     assert!(second != first && second != "an edit");
-    assert_eq!([on("b")?, on("c")?, on("d")?], [&*second; 3]);
+    assert_eq!(
+        [secret_on("b")?, secret_on("c")?, secret_on("d")?],
+        [&*second; 3]
+    );
 
     bed.destroy([])?;
-    assert!(on("").is_err() && on("d").is_err());
+    assert!(secret_on("").is_err() && secret_on("d").is_err());
     bed.assert_nowhere_stored(Secret::from(first).with_digests());
     bed.assert_nowhere_stored(Secret::from(second).with_digests());
     Ok(())

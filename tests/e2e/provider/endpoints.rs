@@ -18,7 +18,11 @@ every_cli!(
 
 pub(super) fn credentials(connection: &Connection) -> Value {
     let key = fs::read_to_string(&connection.client_key).unwrap();
-    json!({ "ca_file_path": connection.ca, "certificate_path": connection.client_cert, "private_key": key })
+    json!({
+        "ca_file_path": connection.ca,
+        "certificate_path": connection.client_cert,
+        "private_key": key,
+    })
 }
 
 fn the_endpoint_and_the_local_file_may_be_unknown_at_plan() -> Result {
@@ -119,14 +123,14 @@ fn a_resource_inherits_the_certificate_but_not_the_password() -> Result {
             && applied
                 .requests()
                 .iter()
-                .all(|it| it.header("authorization").is_none())
+                .all(|request| request.header("authorization").is_none())
     );
 
     let applied = bed.apply([])?;
     let upload = applied
         .requests()
         .iter()
-        .find(|it| it.method == "PUT")
+        .find(|request| request.method == "PUT")
         .unwrap();
     assert_eq!(
         upload.header("authorization"),

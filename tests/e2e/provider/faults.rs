@@ -16,9 +16,10 @@ fn content(bed: &Bed) -> Option<String> {
     bed.server().read_text("/file").ok()
 }
 
-fn survives(fault: &Fault) -> Result {
-    let (apply, refresh, destroy): (Command, Command, Command) =
-        (|it| it.apply(), |it| it.refresh(), |it| it.destroy());
+fn assert_survives(fault: &Fault) -> Result {
+    let apply: Command = |step| step.apply();
+    let refresh: Command = |step| step.refresh();
+    let destroy: Command = |step| step.destroy();
     let bed = builder("file").intercept().start()?;
     bed.set_env("REMOTEFS_IDLE_TIMEOUT", "1s");
     // With a retry the fault is absorbed, and without one it is an error.
@@ -38,7 +39,11 @@ fn survives(fault: &Fault) -> Result {
                 bed.step(round.map(|round| ("round", round)))
                     .var("content", &text)
             };
-            let after = Some(text.clone()).filter(|text| !text.is_empty());
+            let after = if text.is_empty() {
+                None
+            } else {
+                Some(text.clone())
+            };
             bed.wire().inject(fault.clone().on(method));
             let outcome = command(
                 step()
@@ -55,17 +60,17 @@ fn survives(fault: &Fault) -> Result {
             if !outcome.succeeded() {
                 outcome.assert_error(&format!("{}/file: ", bed.server().url()));
                 // Terraform's replacement deletes first, so only that may leave no file.
-                let is_between = content(&bed).is_none()
+                let is_half_replaced = content(&bed).is_none()
                     && outcome.action(IT) == Some(davkeep_testkit::Action::Replace);
                 assert!(
-                    is_between || [&before, &after].contains(&&content(&bed)),
+                    is_half_replaced || [&before, &after].contains(&&content(&bed)),
                     "{outcome}"
                 );
                 if after.is_some() {
-                    step().apply()?
+                    step().apply()?;
                 } else {
-                    step().destroy()?
-                };
+                    step().destroy()?;
+                }
             }
             assert!(content(&bed) == after, "{outcome}");
             assert_eq!(
@@ -79,27 +84,27 @@ fn survives(fault: &Fault) -> Result {
 
 #[test]
 fn a_failing_status_is_survived() -> Result {
-    survives(&Fault::status(503))
+    assert_survives(&Fault::status(503))
 }
 
 #[test]
 fn a_delay_is_survived() -> Result {
-    survives(&Fault::delay(Duration::from_secs(600)))
+    assert_survives(&Fault::delay(Duration::from_secs(600)))
 }
 
 #[test]
 fn a_cut_connection_is_survived() -> Result {
-    survives(&Fault::cut_mid_body())
+    assert_survives(&Fault::cut_mid_body())
 }
 
 #[test]
 fn a_lost_reply_is_survived() -> Result {
-    survives(&Fault::lost_reply())
+    assert_survives(&Fault::lost_reply())
 }
 
 #[test]
 fn a_restart_of_the_server_is_survived() -> Result {
-    survives(&Fault::restart())
+    assert_survives(&Fault::restart())
 }
 
 fn an_apply_that_is_killed_after_its_write_converges() -> Result {

@@ -51,8 +51,8 @@ fn replacing_another_build_needs_force() {
             .output()
             .unwrap()
     };
-    let said = String::from_utf8(install(&[]).stdout).unwrap();
-    let installed = said
+    let printed = String::from_utf8(install(&[]).stdout).unwrap();
+    let installed = printed
         .lines()
         .next()
         .unwrap()

@@ -32,7 +32,7 @@ enum Event {
     RemoteEdit(Text),
     RemoteDelete,
     /// A fault that a retry absorbs.
-    Hiccup(Fault),
+    TemporaryFault(Fault),
     /// Every upload of the next apply is refused.
     Outage,
     /// Points the provider at one of the [`ENDPOINTS`].
@@ -103,7 +103,7 @@ fn events() -> impl Strategy<Value = Event> {
     let optional = |name: Text, values: &'static [Text]| {
         prop::option::of(select(values)).prop_map(move |value| Event::Configure(name, value))
     };
-    let hiccups = vec![
+    let temporary_faults = vec![
         Fault::status(503),
         Fault::cut_mid_body(),
         Fault::lost_reply().on("PUT"),
@@ -119,7 +119,7 @@ fn events() -> impl Strategy<Value = Event> {
         1 => optional("keep", &["true"]),
         3 => contents().prop_map(Event::RemoteEdit),
         1 => Just(Event::RemoteDelete),
-        2 => select(hiccups).prop_map(Event::Hiccup),
+        2 => select(temporary_faults).prop_map(Event::TemporaryFault),
         1 => Just(Event::Outage),
         2 => select(&ENDPOINTS[..]).prop_map(Event::Endpoint),
         3 => (0..200u64).prop_map(Event::Interrupt),
@@ -153,9 +153,9 @@ fn replay(cli: Cli, protocol: Protocol, history: Vec<Vec<Event>>) -> Result {
     let root = sshd
         .as_ref()
         .map_or(bed.server().path("/"), |sshd| sshd.path("root"));
-    ENDPOINTS
-        .iter()
-        .try_for_each(|name| fs::create_dir(root.join(name)))?;
+    for name in ENDPOINTS {
+        fs::create_dir(root.join(name))?;
+    }
     fs::remove_file(bed.path("provider.tf"))?;
     let config = [("path", "/a"), ("content", "one")].into();
     let mut model = Model {
@@ -173,17 +173,24 @@ fn replay(cli: Cli, protocol: Protocol, history: Vec<Vec<Event>>) -> Result {
         for event in batch {
             let file = root.join(model.endpoint).join(&path[1..]);
             match event {
-                Event::Configure(name, Some(value)) => drop(model.config.insert(name, value)),
-                Event::Configure(name, None) => drop(model.config.remove(name)),
+                Event::Configure(name, Some(value)) => {
+                    model.config.insert(name, value);
+                }
+                Event::Configure(name, None) => {
+                    model.config.remove(name);
+                }
                 Event::RemoteEdit(content) => {
                     fs::write(file, content)?;
                     model.host.insert(path, content);
                 }
-                Event::RemoteDelete => model
-                    .host
-                    .remove(path)
-                    .map_or(Ok(()), |_| fs::remove_file(file))?,
-                Event::Hiccup(fault) if !outage => drop(bed.wire().inject(fault)),
+                Event::RemoteDelete => {
+                    if model.host.remove(path).is_some() {
+                        fs::remove_file(file)?;
+                    }
+                }
+                Event::TemporaryFault(fault) if !outage => {
+                    bed.wire().inject(fault);
+                }
                 Event::Outage if protocol == Protocol::Webdav => {
                     outage = true;
                     bed.wire().heal();
@@ -194,13 +201,15 @@ fn replay(cli: Cli, protocol: Protocol, history: Vec<Vec<Event>>) -> Result {
                     std::mem::swap(&mut model.host, &mut model.other_host);
                 }
                 Event::Interrupt(milliseconds) => ctrl_c = Some(milliseconds),
-                Event::Hiccup(_) | Event::Outage | Event::Endpoint(_) => {}
+                Event::TemporaryFault(_) | Event::Outage | Event::Endpoint(_) => {}
             }
         }
         let provider = match &sshd {
             Some(sshd) => sshd.provider(&json!({ "base_path": root.join(model.endpoint) })),
             None => {
-                json!({ "webdav": { "base_url": format!("{}/{}", bed.server().url(), model.endpoint) } })
+                json!({
+                    "webdav": { "base_url": format!("{}/{}", bed.server().url(), model.endpoint) },
+                })
             }
         };
         bed.write(
@@ -213,7 +222,7 @@ fn replay(cli: Cli, protocol: Protocol, history: Vec<Vec<Event>>) -> Result {
                 .state()?
                 .resources
                 .get(IT)
-                .map(|it| it.attributes["revision"].clone()))
+                .map(|resource| resource.attributes["revision"].clone()))
         };
         let before = if bed.path("terraform.tfstate").exists() {
             revision()?
@@ -233,7 +242,7 @@ fn replay(cli: Cli, protocol: Protocol, history: Vec<Vec<Event>>) -> Result {
                 let warns_of_drift = outcome
                     .diagnostics
                     .iter()
-                    .any(|it| it.summary.contains("changed outside"));
+                    .any(|diagnostic| diagnostic.summary.contains("changed outside"));
                 assert_eq!(warns_of_drift, expected.warns_of_drift, "{outcome}");
                 outcome
             }
@@ -274,7 +283,7 @@ fn replay(cli: Cli, protocol: Protocol, history: Vec<Vec<Event>>) -> Result {
     Ok(())
 }
 
-fn explore(cli: Cli, protocol: Protocol, offset: u64) {
+fn check_random_histories(cli: Cli, protocol: Protocol, offset: u64) {
     let setting = |name: &str, default: u64| {
         std::env::var(name).map_or(default, |text| text.parse().expect("it is a number"))
     };
@@ -298,27 +307,27 @@ fn explore(cli: Cli, protocol: Protocol, offset: u64) {
 
 #[test]
 fn terraform_1_11_follows_the_model() {
-    explore(Cli::Terraform1_11, Protocol::Webdav, 0);
+    check_random_histories(Cli::Terraform1_11, Protocol::Webdav, 0);
 }
 
 #[test]
 fn terraform_follows_the_model() {
-    explore(Cli::Terraform, Protocol::Webdav, 1000);
+    check_random_histories(Cli::Terraform, Protocol::Webdav, 1000);
 }
 
 #[test]
 fn opentofu_follows_the_model() {
-    explore(Cli::OpenTofu, Protocol::Webdav, 2000);
+    check_random_histories(Cli::OpenTofu, Protocol::Webdav, 2000);
 }
 
 #[test]
 #[ignore = "run by make interop"]
 fn terraform_follows_the_model_over_sftp() {
-    explore(Cli::Terraform, Protocol::Sftp, 3000);
+    check_random_histories(Cli::Terraform, Protocol::Sftp, 3000);
 }
 
 #[test]
 #[ignore = "run by make interop"]
 fn opentofu_follows_the_model_over_sftp() {
-    explore(Cli::OpenTofu, Protocol::Sftp, 4000);
+    check_random_histories(Cli::OpenTofu, Protocol::Sftp, 4000);
 }

@@ -24,7 +24,7 @@ fn answer_all(bed: &Bed, status: u16, body: String) -> Result {
                 .by_ref()
                 .lines()
                 .map_while(io::Result::ok)
-                .take_while(|it| !it.is_empty())
+                .take_while(|line| !line.is_empty())
                 .collect();
             let length = head
                 .iter()
@@ -60,7 +60,7 @@ fn a_compressed_reply_is_never_taken_for_the_content() -> Result {
         applied
             .requests()
             .iter()
-            .all(|it| it.header("accept-encoding") == Some("identity"))
+            .all(|request| request.header("accept-encoding") == Some("identity"))
     );
     bed.wire()
         .inject(Fault::status(200).header("content-encoding", "gzip"));

@@ -65,7 +65,7 @@ fn validate_points_at_each_bad_attribute() -> Result {
         let found = outcome
             .diagnostics
             .iter()
-            .find(|it| it.address.as_deref() == Some(resource));
+            .find(|diagnostic| diagnostic.address.as_deref() == Some(resource));
         let found = found.unwrap_or_else(|| panic!("{resource} passed:\n{outcome}"));
         // Older CLIs cannot point into an object.
         let is_nested = matches!(line, "password =" | "base_url =");

@@ -9,16 +9,16 @@ use std::thread;
 /// lines it gets.
 pub(super) fn proxy(target: Option<String>) -> io::Result<(String, mpsc::Receiver<String>)> {
     let listener = TcpListener::bind("127.0.0.1:0")?;
-    let (tell, asked) = mpsc::channel();
+    let (sender, requests) = mpsc::channel();
     let url = format!("http://{}", listener.local_addr()?);
     thread::spawn(move || {
         for mut client in listener.incoming().flatten() {
             let head: Vec<String> = BufReader::new(&client)
                 .lines()
                 .map_while(io::Result::ok)
-                .take_while(|it| !it.is_empty())
+                .take_while(|line| !line.is_empty())
                 .collect();
-            let _ = tell.send(head[0].clone());
+            let _ = sender.send(head[0].clone());
             let status = if target.is_some() {
                 "200 OK\r\n"
             } else {
@@ -33,7 +33,7 @@ pub(super) fn proxy(target: Option<String>) -> io::Result<(String, mpsc::Receive
         }
         io::Result::Ok(())
     });
-    Ok((url, asked))
+    Ok((url, requests))
 }
 
 pub(super) fn tunnel(client: TcpStream, target: &str) -> io::Result<()> {

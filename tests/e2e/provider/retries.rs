@@ -40,7 +40,7 @@ fn an_upload_has_its_length_and_digest_and_a_refresh_moves_no_body() -> Result {
 }
 
 #[test]
-fn passing_failures_are_retried_a_bounded_number_of_times() -> Result {
+fn temporary_failures_are_retried_a_bounded_number_of_times() -> Result {
     let bed = intercepted()?;
     for fault in [
         Fault::status(408),

@@ -25,8 +25,8 @@ fn link(server: &Davkeep, arguments: &[&str]) -> Value {
     serde_json::from_str(&server.run(&[&["link"], arguments].concat())).unwrap()
 }
 
-fn post(client: &Client, wish: &Value) -> Reply {
-    client.send("POST", "/.davkeep/links", &[], wish.to_string())
+fn post(client: &Client, request: &Value) -> Reply {
+    client.send("POST", "/.davkeep/links", &[], request.to_string())
 }
 
 fn path_of(link: &Value) -> &str {
@@ -205,17 +205,17 @@ fn a_link_is_its_creators_and_lasts_no_longer_than_their_right() {
     let a = server.issue("a", &[]);
     let b = server.issue("b", &[]);
     let machine = machine(&server);
-    let wish = json!({ "path": "/a/secret", "uses": 99 });
-    post(&b, &wish).is(403);
+    let request = json!({ "path": "/a/secret", "uses": 99 });
+    post(&b, &request).is(403);
     a.send(
         "POST",
         "/.davkeep/links",
         &[("origin", "https://elsewhere.example.test")],
-        wish.to_string(),
+        request.to_string(),
     )
     .is(403);
-    let [first, second, third] =
-        [(); 3].map(|()| serde_json::from_slice::<Value>(&post(&a, &wish).is(201).body).unwrap());
+    let [first, second, third] = [(); 3]
+        .map(|()| serde_json::from_slice::<Value>(&post(&a, &request).is(201).body).unwrap());
 
     assert_eq!(
         [&a, &b].map(|client| client

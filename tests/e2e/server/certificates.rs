@@ -9,7 +9,7 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 
 use super::allow;
 
-pub(super) fn params(name: &str, hosts: &[&str]) -> CertificateParams {
+pub(super) fn certificate_params(name: &str, hosts: &[&str]) -> CertificateParams {
     let mut params =
         CertificateParams::new(hosts.iter().map(ToString::to_string).collect::<Vec<_>>()).unwrap();
     params.distinguished_name = rcgen::DistinguishedName::new();
@@ -20,7 +20,7 @@ pub(super) fn params(name: &str, hosts: &[&str]) -> CertificateParams {
 }
 
 pub(super) fn outside_ca(server: &Davkeep, file: &str) -> CertifiedIssuer<'static, KeyPair> {
-    let mut params = params(file, &[]);
+    let mut params = certificate_params(file, &[]);
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     let ca = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
     server.write(file, ca.pem());
@@ -28,9 +28,13 @@ pub(super) fn outside_ca(server: &Davkeep, file: &str) -> CertifiedIssuer<'stati
 }
 
 /// A certificate and its key, as one PEM text.
-pub(super) fn signed(ca: &CertifiedIssuer<KeyPair>, name: &str, hosts: &[&str]) -> String {
+pub(super) fn signed_pem(ca: &CertifiedIssuer<KeyPair>, name: &str, hosts: &[&str]) -> String {
     let key = KeyPair::generate().unwrap();
-    params(name, hosts).signed_by(&key, ca).unwrap().pem() + &key.serialize_pem()
+    certificate_params(name, hosts)
+        .signed_by(&key, ca)
+        .unwrap()
+        .pem()
+        + &key.serialize_pem()
 }
 
 #[test]
@@ -52,19 +56,19 @@ fn every_key_that_we_make_is_on_p256() {
 fn issue_prints_a_rule_that_works_and_refuses_unsafe_names() {
     let server = Davkeep::configured("", &[]);
     server.write("files/hosts/web1/token", "x");
-    let said = server.run(&[
+    let printed = server.run(&[
         "cert", "issue", "web1", "--out", "out", "--p12", "--ttl", "2d",
     ]);
     assert_eq!(
         names(server.path("out")),
         ["ca.crt", "web1.crt", "web1.key", "web1.p12"]
     );
-    server.reload(&said[said.find("[[allow]]").unwrap()..]);
+    server.reload(&printed[printed.find("[[allow]]").unwrap()..]);
     server.issue("web1", &[]).get("/hosts/web1/token").is(200);
 
     let summary =
         Summary::of(&pem::read_certificates(&server.path("out/web1.crt")).unwrap()[0]).unwrap();
-    // Two days of life, and one that it is dated back.
+    // It lasts two days, and its start is backdated by one day.
     assert_eq!(
         summary
             .not_after
@@ -74,8 +78,8 @@ fn issue_prints_a_rule_that_works_and_refuses_unsafe_names() {
         3 * 86_400
     );
     assert!(
-        said.contains("cert:*") && !said.contains("no access"),
-        "{said}"
+        printed.contains("cert:*") && !printed.contains("no access"),
+        "{printed}"
     );
     for name in ["../x", "Web1", "a b", ".a", "é", ""] {
         assert_contains(
@@ -99,7 +103,7 @@ fn a_signing_request_supplies_its_key_and_nothing_else() {
     let key = KeyPair::generate().unwrap();
     server.write(
         "request",
-        params("admin", &["localhost"])
+        certificate_params("admin", &["localhost"])
             .serialize_request(&key)
             .unwrap()
             .pem()
@@ -138,7 +142,7 @@ fn a_signing_request_supplies_its_key_and_nothing_else() {
 }
 
 #[test]
-fn revocation_bites_open_connections_downloads_and_resumed_sessions() {
+fn revocation_ends_open_connections_downloads_and_resumed_sessions() {
     let server = Davkeep::configured(&allow("cert:*", "/", "read"), &[]);
     fs::File::create(server.path("files/large"))
         .unwrap()
@@ -224,10 +228,10 @@ fn the_ca_is_replaced_without_locking_anyone_out() {
         "already under way",
     );
 
-    let said = server.run(&["ca", "retire"]);
+    let printed = server.run(&["ca", "retire"]);
     assert!(
-        said.contains("forgotten had no certificate") && !said.contains("host had"),
-        "{said}"
+        printed.contains("forgotten had no certificate") && !printed.contains("host had"),
+        "{printed}"
     );
     assert!(
         new.at(&new.url).is_admitted()
@@ -250,7 +254,7 @@ fn an_outside_ca_has_its_own_names_and_never_ours() {
         .concat(),
     );
     let client = |name: &str, hosts: &[&str]| {
-        server.write("client.pem", signed(&ca, name, hosts));
+        server.write("client.pem", signed_pem(&ca, name, hosts));
         Client::new(
             &server.connection.url,
             &server.connection.ca,
@@ -279,7 +283,7 @@ fn the_operators_certificate_is_served_and_reloaded_when_it_changes() {
     let server = Davkeep::configured("", &[]);
     let first = outside_ca(&server, "first.pem");
     let second = outside_ca(&server, "second.pem");
-    server.write("site.pem", signed(&first, "site", &["localhost"]));
+    server.write("site.pem", signed_pem(&first, "site", &["localhost"]));
     server.reload("[tls]\ncertificate = \"site.pem\"\nkey = \"site.pem\"\n");
     let connection = &server.connection;
     let trusts = |ca: &str| {
@@ -302,7 +306,7 @@ fn the_operators_certificate_is_served_and_reloaded_when_it_changes() {
             .contains("degraded")
     });
     assert!(trusts("first.pem"));
-    server.write("site.pem", signed(&second, "site", &["localhost"]));
+    server.write("site.pem", signed_pem(&second, "site", &["localhost"]));
     eventually("the new certificate is served", || trusts("second.pem"));
     assert_contains(server.admin().get("/.davkeep/health").body, "\"ok\"");
 }

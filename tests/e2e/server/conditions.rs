@@ -126,10 +126,14 @@ fn of_racing_conditional_puts_exactly_one_wins() {
     for round in 0..60 {
         let path = format!("/{round}");
         let barrier = Barrier::new(6);
-        let etag = (round % 2 == 0).then(|| client.put(&path, "first").header("etag").to_owned());
-        let condition = etag
-            .as_deref()
-            .map_or(("if-none-match", "*"), |etag| ("if-match", etag));
+        // Even rounds race to replace a file, and odd rounds race to create one.
+        let etag;
+        let condition = if round % 2 == 0 {
+            etag = client.put(&path, "first").header("etag").to_owned();
+            ("if-match", etag.as_str())
+        } else {
+            ("if-none-match", "*")
+        };
         let statuses: Vec<u16> = thread::scope(|scope| {
             let race = |racer: usize| {
                 barrier.wait();

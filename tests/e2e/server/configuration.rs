@@ -39,7 +39,7 @@ fn files_that_powershell_wrote_work_and_other_encodings_are_refused_by_name() {
     let write = |name: &str, bytes: &[u8]| std::fs::write(folder.path().join(name), bytes).unwrap();
     write("davkeep.toml", b"# r\xe9glages\n");
     assert_contains(
-        Davkeep::refusal(folder.path(), &["--config", "davkeep.toml"]),
+        Davkeep::startup_error(folder.path(), &["--config", "davkeep.toml"]),
         "save it as UTF-8",
     );
 
@@ -95,7 +95,7 @@ fn a_configuration_that_cannot_mean_what_it_says_is_refused() {
     ] {
         std::fs::write(folder.path().join("davkeep.toml"), config).unwrap();
         assert_contains(
-            Davkeep::refusal(folder.path(), &["--config", "davkeep.toml"]),
+            Davkeep::startup_error(folder.path(), &["--config", "davkeep.toml"]),
             reason,
         );
     }
@@ -119,7 +119,7 @@ fn a_bad_value_is_answered_with_a_good_one() {
     ] {
         std::fs::write(folder.path().join("davkeep.toml"), config).unwrap();
         assert_contains(
-            Davkeep::refusal(folder.path(), &["--config", "davkeep.toml"]),
+            Davkeep::startup_error(folder.path(), &["--config", "davkeep.toml"]),
             &format!("for example: {example}"),
         );
     }
@@ -160,7 +160,7 @@ fn check_gives_the_verdict_that_a_start_or_a_reload_would() {
         ),
         ("limits.threads = 1", &["--for-reload"], "needs a restart"),
     ] {
-        let (code, said) = check(config, flags);
-        assert!(code == 1 && said.contains(reason), "{config}: {said}");
+        let (code, printed) = check(config, flags);
+        assert!(code == 1 && printed.contains(reason), "{config}: {printed}");
     }
 }

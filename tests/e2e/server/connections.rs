@@ -1,14 +1,16 @@
-//! No caller takes the server from the others, and each sees its answer.
+//! Connections: no caller can crowd out the others, and each one gets to read its answer.
 
 use std::io::{self, Read, Write};
 use std::{fs, thread};
 
-use davkeep_tests::{Client, Davkeep, Stream, assert_contains, copy_slowly, eventually, rest_of};
+use davkeep_tests::{
+    Client, Davkeep, Stream, assert_contains, copy_slowly, eventually, read_until_closed,
+};
 use rustix::process::Signal;
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
 
-fn sparse(server: &Davkeep, name: &str, len: u64) {
+fn create_sparse_file(server: &Davkeep, name: &str, len: u64) {
     server.write(name, "");
     fs::File::create(server.path(name))
         .unwrap()
@@ -22,7 +24,7 @@ fn callers_without_a_certificate_never_displace_one_that_has_it() {
         "[limits]\nconnections = 8\n[boot]\npublic = [\"/\"]",
         &["--boot-listen", "127.0.0.1:0"],
     );
-    sparse(&server, "files/large", 1 << 30);
+    create_sparse_file(&server, "files/large", 1 << 30);
     let mut idle_admin = server.admin().connect().unwrap();
     let stranger = Client::new(
         server.connection.boot_url.as_ref().unwrap(),
@@ -45,12 +47,12 @@ fn callers_without_a_certificate_never_displace_one_that_has_it() {
     idle_admin
         .write_all(b"GET /file HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n")
         .unwrap();
-    assert_contains(rest_of(idle_admin), "HTTP/1.1 200");
+    assert_contains(read_until_closed(idle_admin), "HTTP/1.1 200");
 }
 
 #[test]
 fn more_uploads_than_there_are_descriptors_wait_and_all_succeed() {
-    let server = Davkeep::under(&[], "ulimit -n 256; exec \"$@\"");
+    let server = Davkeep::start_by_shell(&[], "ulimit -n 256; exec \"$@\"");
     let client = server.admin();
     let gate = std::sync::RwLock::new(());
     thread::scope(|scope| {
@@ -67,7 +69,7 @@ fn more_uploads_than_there_are_descriptors_wait_and_all_succeed() {
                     .unwrap();
                 drop(gate.read());
                 upload.write_all(b"x").unwrap();
-                assert_contains(rest_of(upload), "HTTP/1.1 201");
+                assert_contains(read_until_closed(upload), "HTTP/1.1 201");
             });
         }
         eventually("the server is at its limit", || {
@@ -110,13 +112,13 @@ fn a_client_that_sends_all_before_it_reads_sees_the_refusal() {
     );
     let mut upload = server.issue("stranger", &[]).begin(head);
     copy_slowly(&body[..], &mut upload, 1_000_000).unwrap();
-    assert_contains(rest_of(upload), "HTTP/1.1 403");
+    assert_contains(read_until_closed(upload), "HTTP/1.1 403");
 }
 
 #[test]
 fn a_slow_but_steady_download_is_not_taken_for_a_stalled_one() {
     let server = Davkeep::configured("[limits]\nstall_timeout = \"3s\"", &[]);
-    sparse(&server, "files/large", 32 << 20);
+    create_sparse_file(&server, "files/large", 32 << 20);
     let mut download = server
         .admin()
         .begin("GET /large HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n");

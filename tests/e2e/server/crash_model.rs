@@ -8,12 +8,12 @@ use std::time::Duration;
 use davkeep_tests::{Client, Davkeep, run};
 use rustix::process::Signal;
 
-use super::crashes::moments;
+use super::crashes::kill_delays;
 
 const WORKERS: usize = 3;
 const NAMES: [&str; 3] = ["a", "b", "c"];
 /// A folder that is only ever copied.
-const SEED: Node = Node {
+const TEMPLATE: Node = Node {
     content: 0,
     note: Some(0),
     is_folder: true,
@@ -38,14 +38,14 @@ struct Worker {
     unanswered: (&'static str, Model),
 }
 
-/// Some fit one write of the server's, and some take several.
+/// The content of one version of a file. The server stores some in one write, and some in several.
 fn content(version: u64) -> Vec<u8> {
     version
         .to_le_bytes()
         .repeat([1, 500, 1, 500, 20_000, 1, 500, 140_000][version as usize % 8])
 }
 
-fn note(value: Option<u64>) -> String {
+fn proppatch_body(value: Option<u64>) -> String {
     let change = match value {
         Some(value) => format!("<set><prop><x:note>{value}</x:note></prop></set>"),
         None => "<remove><prop><x:note/></prop></remove>".to_owned(),
@@ -54,7 +54,7 @@ fn note(value: Option<u64>) -> String {
 }
 
 impl Worker {
-    fn below(&mut self, bound: u64) -> u64 {
+    fn random_below(&mut self, bound: u64) -> u64 {
         self.random = self
             .random
             .wrapping_mul(6_364_136_223_846_793_005)
@@ -65,18 +65,18 @@ impl Worker {
     /// Makes changes until the server is gone.
     fn work(&mut self, client: &Client) {
         loop {
-            let first = self.below(3) as usize;
+            let first = self.random_below(3) as usize;
             let name = NAMES[first];
-            let other = NAMES[(first + 1 + self.below(2) as usize) % 3];
-            let version = self.below(1 << 30);
-            let choice = self.below(12);
+            let other = NAMES[(first + 1 + self.random_below(2) as usize) % 3];
+            let version = self.random_below(1 << 30);
+            let choice = self.random_below(12);
             let mut next = self.model.clone();
             let mut path = format!("{}/{name}", self.folder);
             let mut body = Vec::new();
             let method = match (self.model.get(name).copied(), choice) {
                 (_, 0) => {
                     path = "/seed".to_owned();
-                    next.insert(other, SEED);
+                    next.insert(other, TEMPLATE);
                     "COPY"
                 }
                 (old @ None, _)
@@ -90,7 +90,7 @@ impl Worker {
                         name,
                         Node {
                             content: version,
-                            note: old.and_then(|it| it.note),
+                            note: old.and_then(|node| node.note),
                             is_folder: false,
                         },
                     );
@@ -105,7 +105,7 @@ impl Worker {
                             ..old
                         },
                     );
-                    body = note(next[name].note).into();
+                    body = proppatch_body(next[name].note).into();
                     "PROPPATCH"
                 }
                 (Some(old), 6..=7) => {
@@ -181,9 +181,9 @@ fn kills_during_changes_lose_nothing_and_leave_nothing() {
     let seed = setting("DAVKEEP_SEED", 1);
     let mut server = Davkeep::start(&[]);
     let mut client = server.admin();
-    server.write("files/seed/member", content(SEED.content));
+    server.write("files/seed/member", content(TEMPLATE.content));
     client
-        .send("PROPPATCH", "/seed", &[], note(SEED.note))
+        .send("PROPPATCH", "/seed", &[], proppatch_body(TEMPLATE.note))
         .is(207);
     let mut workers: [Worker; WORKERS] = std::array::from_fn(|index| {
         let folder = format!("/worker{index}");
@@ -197,7 +197,7 @@ fn kills_during_changes_lose_nothing_and_leave_nothing() {
     });
 
     let mut cut_short: BTreeMap<&str, u32> = BTreeMap::new();
-    for (kill, moment) in moments(Duration::from_millis(60))
+    for (kill, delay) in kill_delays(Duration::from_millis(60))
         .take(kills as usize)
         .enumerate()
     {
@@ -206,7 +206,7 @@ fn kills_during_changes_lose_nothing_and_leave_nothing() {
                 scope.spawn(|| worker.work(&client));
             }
             // This waits for nothing. The delay picks the instant of the kill.
-            thread::sleep(moment);
+            thread::sleep(delay);
             server.daemon.stop(Signal::KILL);
         });
         server = Davkeep::start_in(server.folder, &[]);

@@ -5,12 +5,12 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use davkeep_tests::{
-    Daemon, Davkeep, assert_contains, binary, eventually, names, poll_every, rest_of, run,
+    Daemon, Davkeep, assert_contains, binary, eventually, names, poll_every, read_until_closed, run,
 };
 use rustix::process::Signal;
 
-/// Seeded, so that a failure comes back.
-pub(super) fn moments(longest: Duration) -> impl Iterator<Item = Duration> {
+/// Random delays up to `longest`. The seed is fixed, so that a failure can be repeated.
+pub(super) fn kill_delays(longest: Duration) -> impl Iterator<Item = Duration> {
     let next = |seed: &u64| Some(seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1));
     std::iter::successors(Some(1), next)
         .map(move |seed| longest.mul_f64((seed >> 11) as f64 / (1u64 << 53) as f64))
@@ -38,13 +38,13 @@ fn a_second_server_on_a_root_leaves_the_uploads_of_the_first_alone() {
             .current_dir(server.path("")));
     }
     upload.write_all(half.as_bytes()).unwrap();
-    assert_contains(rest_of(upload), "HTTP/1.1 201");
+    assert_contains(read_until_closed(upload), "HTTP/1.1 201");
     assert_eq!(names(server.path("files/inner")), ["busy"]);
 }
 
 #[test]
 fn a_kill_during_the_first_start_is_recovered_from() {
-    for moment in moments(Duration::from_millis(15)).take(100) {
+    for delay in kill_delays(Duration::from_millis(15)).take(100) {
         let folder = Davkeep::folder();
         let mut first =
             Daemon::spawn(Davkeep::serve(folder.path()).args(["--listen", "127.0.0.1:0"]));
@@ -52,7 +52,7 @@ fn a_kill_during_the_first_start_is_recovered_from() {
             folder.path().join("state/ca").exists() || !first.is_running()
         });
         // This waits for nothing. The delay picks the instant of the kill.
-        thread::sleep(moment);
+        thread::sleep(delay);
         first.stop(Signal::KILL);
 
         let server = Davkeep::start_in(folder, &[]);
@@ -78,7 +78,7 @@ fn a_damaged_key_is_reported_and_never_replaced() {
         for damaged in [&whole[..100], b""] {
             server.write(name, damaged);
             assert_contains(
-                Davkeep::refusal(server.folder.path(), &[]),
+                Davkeep::startup_error(server.folder.path(), &[]),
                 &format!("{name} is damaged"),
             );
             assert_eq!(fs::read(server.path(name)).unwrap(), damaged);
@@ -87,7 +87,7 @@ fn a_damaged_key_is_reported_and_never_replaced() {
     }
     fs::remove_dir_all(server.path("state/ca")).unwrap();
     assert_contains(
-        Davkeep::refusal(server.folder.path(), &[]),
+        Davkeep::startup_error(server.folder.path(), &[]),
         "the CA that ca.crt names is missing",
     );
 }

@@ -13,13 +13,18 @@ use super::start;
 #[test]
 fn a_wrong_digest_or_a_dropped_upload_changes_nothing() {
     let (server, client) = start();
-    let of_hello = "sha-256=:LPJNul+wow4m6DsqxbninhsWHlwfp0JecwQzYpOLmCQ=:";
+    let digest_of_hello = "sha-256=:LPJNul+wow4m6DsqxbninhsWHlwfp0JecwQzYpOLmCQ=:";
     client
-        .send("PUT", "/file", &[("content-digest", of_hello)], "hello")
+        .send(
+            "PUT",
+            "/file",
+            &[("content-digest", digest_of_hello)],
+            "hello",
+        )
         .is(201);
     for (digest, body) in [
-        (of_hello, "hullo".to_owned()),
-        (of_hello, "x".repeat(3 << 20)),
+        (digest_of_hello, "hullo".to_owned()),
+        (digest_of_hello, "x".repeat(3 << 20)),
         ("sha-256=nonsense", "hello".to_owned()),
     ] {
         assert_contains(
@@ -72,7 +77,9 @@ fn readers_during_writes_see_one_whole_version() {
     let done = AtomicBool::new(false);
     thread::scope(|scope| {
         scope.spawn(|| {
-            (1..40).for_each(|byte| drop(client.put("/file", version(byte))));
+            for byte in 1..40 {
+                client.put("/file", version(byte));
+            }
             done.store(true, Ordering::Relaxed);
         });
         while !done.load(Ordering::Relaxed) {

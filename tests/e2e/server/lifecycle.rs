@@ -31,7 +31,7 @@ fn a_bad_start_gets_one_sentence_that_says_what_to_change() {
         (["--boot-listen", ":8444"], "write HOST:PORT"),
     ] {
         let mut command = Command::new(binary("davkeep"));
-        let said = command
+        let printed = command
             .arg("run")
             .args(flags)
             .arg("true")
@@ -39,8 +39,8 @@ fn a_bad_start_gets_one_sentence_that_says_what_to_change() {
             .output()
             .unwrap()
             .stderr;
-        assert_contains(&said, sentence);
-        assert_eq!(said.iter().filter(|byte| **byte == b'\n').count(), 1);
+        assert_contains(&printed, sentence);
+        assert_eq!(printed.iter().filter(|byte| **byte == b'\n').count(), 1);
     }
 }
 
@@ -215,8 +215,9 @@ fn run_gives_its_command_a_server_and_takes_its_status() {
             .current_dir(scratch.path());
         davkeep
     };
-    let script = r#"curl -s --noproxy '*' --cacert "$REMOTEFS_CA_FILE_PATH" --cert "$REMOTEFS_CERTIFICATE_PATH" \
-        --key "$REMOTEFS_PRIVATE_KEY_PATH" -X MKCOL -w '%{http_code}' "$REMOTEFS_BASE_URL/a"; exit 7"#;
+    let script = r#"curl -s --noproxy '*' --cacert "$REMOTEFS_CA_FILE_PATH" \
+        --cert "$REMOTEFS_CERTIFICATE_PATH" --key "$REMOTEFS_PRIVATE_KEY_PATH" \
+        -X MKCOL -w '%{http_code}' "$REMOTEFS_BASE_URL/a"; exit 7"#;
     let output = davkeep_run(&["sh", "-c", script]).output().unwrap();
     assert_eq!(
         (output.status.code(), output.stdout),

@@ -112,15 +112,15 @@ fn a_thousand_idle_connections_do_not_stop_a_good_client_even_without_descriptor
     )
     .unwrap();
     for line in ["exec \"$@\"", "ulimit -n 64; exec \"$@\""] {
-        let server = Davkeep::under(&[], line);
+        let server = Davkeep::start_by_shell(&[], line);
         let _idle: Vec<TcpStream> = (0..1000).map(|_| plain_connection(&server)).collect();
         server.admin().put("/file", "x").is(201);
     }
 }
 
 #[test]
-fn running_out_of_descriptors_is_a_503_and_passes() {
-    let server = Davkeep::under(&[], "ulimit -n 64; exec \"$@\"");
+fn running_out_of_descriptors_is_a_temporary_503() {
+    let server = Davkeep::start_by_shell(&[], "ulimit -n 64; exec \"$@\"");
     std::fs::File::create(server.path("files/large"))
         .unwrap()
         .set_len(1 << 30)

@@ -7,12 +7,13 @@ use super::{allow, start};
 
 pub(crate) fn lock(client: &Client, path: &str, scope: &str, headers: &[(&str, &str)]) -> Reply {
     let body = format!(
-        r#"<lockinfo xmlns="DAV:"><lockscope><{scope}/></lockscope><locktype><write/></locktype><owner>me</owner></lockinfo>"#
+        "<lockinfo xmlns=\"DAV:\"><lockscope><{scope}/></lockscope><locktype><write/></locktype>\
+         <owner>me</owner></lockinfo>"
     );
     client.send("LOCK", path, headers, body)
 }
 
-pub(crate) fn condition(reply: &Reply) -> String {
+pub(crate) fn if_header(reply: &Reply) -> String {
     format!("({})", reply.header("lock-token"))
 }
 
@@ -40,11 +41,11 @@ fn a_lock_survives_a_restart_and_only_its_token_opens_it() {
         409
     );
     assert_eq!(
-        client.status("PUT", "/file", &[("if", &condition(&held))]),
+        client.status("PUT", "/file", &[("if", &if_header(&held))]),
         204
     );
     assert_eq!(
-        client.status("DELETE", "/file", &[("if", &condition(&held))]),
+        client.status("DELETE", "/file", &[("if", &if_header(&held))]),
         204
     );
     client.put("/file", "no longer locked").is(201);
@@ -111,7 +112,7 @@ fn a_token_is_of_no_use_to_another_caller() {
     let other = server.issue("other", &[]);
     let held = lock(&holder, "/file", "exclusive", &[]).is(201);
     let token = [("lock-token", held.header("lock-token"))];
-    let condition = condition(&held);
+    let condition = if_header(&held);
 
     assert_eq!(
         ["PUT", "LOCK"].map(|method| other.status(method, "/file", &[("if", &condition)])),
@@ -125,8 +126,10 @@ fn a_token_is_of_no_use_to_another_caller() {
 #[test]
 fn a_lock_may_come_as_utf16_and_with_unknown_elements() {
     let (_server, client) = start();
-    let body = r#"<?xml version="1.0" encoding="utf-16"?><lockinfo xmlns="DAV:"><hint xmlns="urn:x"/>
-        <lockscope><exclusive/></lockscope><locktype><write/></locktype><owner>zoë</owner></lockinfo>"#;
+    let body = "<?xml version=\"1.0\" encoding=\"utf-16\"?>\
+        <lockinfo xmlns=\"DAV:\"><hint xmlns=\"urn:x\"/>
+        <lockscope><exclusive/></lockscope><locktype><write/></locktype>\
+        <owner>zoë</owner></lockinfo>";
     let body: Vec<u8> = format!("\u{feff}{body}")
         .encode_utf16()
         .flat_map(u16::to_be_bytes)
@@ -176,10 +179,12 @@ fn a_lock_whose_file_went_during_a_crash_is_gone_at_the_next_start() {
 }
 
 #[test]
-fn one_lock_writes_no_more_for_the_others() {
+fn no_state_file_grows_with_the_number_of_locks() {
     let server = Davkeep::start(&[]);
     let client = server.admin();
-    (0..50).for_each(|index| drop(lock(&client, &format!("/{index}"), "exclusive", &[]).is(201)));
+    for index in 0..50 {
+        lock(&client, &format!("/{index}"), "exclusive", &[]).is(201);
+    }
     let mut find = std::process::Command::new("find");
     assert_eq!(
         davkeep_tests::run(

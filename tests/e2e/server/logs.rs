@@ -8,7 +8,7 @@ use serde_json::Value;
 
 /// Waits for the JSON line that has `text`.
 #[track_caller]
-fn line(server: &Davkeep, text: &str) -> Value {
+fn wait_for_log_line(server: &Davkeep, text: &str) -> Value {
     server.assert_logs(text);
     serde_json::from_str(
         server
@@ -34,7 +34,7 @@ fn a_response_is_logged_at_its_end_with_what_was_sent() {
         .begin("GET /large HTTP/1.1\r\nHost: a\r\n\r\n")
         .read_exact(&mut [0; 1000])
         .unwrap();
-    let cut = line(&server, "/large");
+    let cut = wait_for_log_line(&server, "/large");
     assert!(
         (1000..50 << 20).contains(&cut["bytes"].as_u64().unwrap()) && cut["cut_off"] == true,
         "{cut}"
@@ -42,7 +42,7 @@ fn a_response_is_logged_at_its_end_with_what_was_sent() {
 
     for (method, bytes) in [("HEAD", 0), ("GET", 1_000_000)] {
         client.send(method, "/medium", &[], "").is(200);
-        let whole = line(&server, &format!(r#""{method}","path":"/medium""#));
+        let whole = wait_for_log_line(&server, &format!(r#""{method}","path":"/medium""#));
         assert!(
             whole["bytes"] == bytes && whole["cut_off"].is_null(),
             "{whole}"
@@ -66,7 +66,7 @@ fn the_log_has_the_decoded_paths_and_names_the_certificate() {
             .status("COPY", "/hosts//h1/db%2Dpw", &destination),
         201
     );
-    let copy = line(&server, "COPY");
+    let copy = wait_for_log_line(&server, "COPY");
     assert_eq!(
         [&copy["path"], &copy["destination"], &copy["serial"]],
         ["/hosts/h1/db-pw", "/hosts/café", &serial("state/admin.crt")]
@@ -84,7 +84,7 @@ fn the_log_has_the_decoded_paths_and_names_the_certificate() {
         )
         .is_admitted()
     });
-    let refused = line(&server, "handshake refused");
+    let refused = wait_for_log_line(&server, "handshake refused");
     assert_eq!(
         [&refused["name"], &refused["serial"]],
         ["brief", &serial("certs/brief.crt")]
@@ -94,8 +94,8 @@ fn the_log_has_the_decoded_paths_and_names_the_certificate() {
 
 #[cfg(target_os = "linux")]
 #[test]
-fn the_journal_gets_priorities_and_no_second_time() {
-    let server = Davkeep::under(
+fn the_journal_gets_priorities_and_no_second_timestamp() {
+    let server = Davkeep::start_by_shell(
         &[],
         r#"export JOURNAL_STREAM=$(stat -Lc %d:%i /proc/$$/fd/2); exec "$@""#,
     );
@@ -103,7 +103,7 @@ fn the_journal_gets_priorities_and_no_second_time() {
     server.assert_logs("<4>made a new CA");
     server.assert_logs("\n<6>request client=");
 
-    let elsewhere = Davkeep::under(&[], r#"export JOURNAL_STREAM=1:1; exec "$@""#);
+    let elsewhere = Davkeep::start_by_shell(&[], r#"export JOURNAL_STREAM=1:1; exec "$@""#);
     elsewhere.assert_logs("Z  WARN made a new CA");
 }
 

@@ -7,12 +7,13 @@ use super::start;
 
 pub(crate) fn patch(client: &Client, path: &str, instructions: &str) -> String {
     let body = format!(
-        r#"<propertyupdate xmlns="DAV:" xmlns:x="urn:x" xml:lang="fr">{instructions}</propertyupdate>"#
+        "<propertyupdate xmlns=\"DAV:\" xmlns:x=\"urn:x\" \
+         xml:lang=\"fr\">{instructions}</propertyupdate>"
     );
     client.send("PROPPATCH", path, &[], body).is(207).text()
 }
 
-pub(crate) fn all(client: &Client, path: &str) -> String {
+pub(crate) fn all_properties(client: &Client, path: &str) -> String {
     client
         .send("PROPFIND", path, &[("depth", "1")], "")
         .is(207)
@@ -47,11 +48,12 @@ fn dead_properties_follow_copy_and_move_and_survive_a_restart() {
 
     let server = server.restart(Signal::KILL, &[]);
     let client = server.admin();
-    assert_contains(all(&client, "/c/"), ">the folder</displayname>");
+    assert_contains(all_properties(&client, "/c/"), ">the folder</displayname>");
     for path in ["/a/", "/c/", "/moved"] {
         assert_contains(
-            all(&client, path),
-            r#"<x:note xmlns="DAV:" xmlns:x="urn:x" xml:lang="fr" x:kind="é"> a &amp; <x:b/></x:note>"#,
+            all_properties(&client, path),
+            "<x:note xmlns=\"DAV:\" xmlns:x=\"urn:x\" xml:lang=\"fr\" x:kind=\"é\"> a &amp; \
+             <x:b/></x:note>",
         );
     }
 
@@ -59,7 +61,7 @@ fn dead_properties_follow_copy_and_move_and_survive_a_restart() {
     std::fs::remove_file(server.path("files/a/file")).unwrap();
     for path in ["/moved", "/a/file"] {
         client.put(path, "a new file").is(201);
-        assert!(!all(&client, path).contains("note"));
+        assert!(!all_properties(&client, path).contains("note"));
     }
     assert_eq!(names(server.path("files/a")), ["file"]);
     patch(
@@ -67,7 +69,7 @@ fn dead_properties_follow_copy_and_move_and_survive_a_restart() {
         "/c",
         "<remove><prop><displayname/></prop></remove>",
     );
-    assert!(!all(&client, "/c/").contains("the folder"));
+    assert!(!all_properties(&client, "/c/").contains("the folder"));
 }
 
 #[test]
@@ -83,7 +85,7 @@ fn a_patch_that_touches_a_live_property_changes_nothing() {
         &answer,
         "<note xmlns=\"urn:x\"/></D:prop><D:status>HTTP/1.1 424",
     );
-    assert!(!all(&client, "/").contains("note"));
+    assert!(!all_properties(&client, "/").contains("note"));
 }
 
 #[test]
@@ -127,7 +129,7 @@ fn no_header_lifts_the_ban_on_infinite_depth() {
 fn a_long_listing_is_whole() {
     let (server, client) = start();
     (0..3000).for_each(|index| std::fs::write(server.root().join(index.to_string()), "").unwrap());
-    let listing = all(&client, "/");
+    let listing = all_properties(&client, "/");
     assert_eq!(listing.matches("<D:response>").count(), 3001);
     assert!(listing.ends_with("</D:multistatus>\n"));
 }
@@ -168,10 +170,11 @@ fn damaged_properties_are_an_error_of_their_own_file_alone() {
         );
     }
     server.write("files/.davkeep-props/bad", "{");
-    let query = r#"<propfind xmlns="DAV:"><prop><getcontentlength/><note xmlns="urn:x"/></prop></propfind>"#;
+    let query = "<propfind xmlns=\"DAV:\"><prop><getcontentlength/>\
+        <note xmlns=\"urn:x\"/></prop></propfind>";
     let check = |bad: &str| {
         for listing in [
-            all(&client, "/"),
+            all_properties(&client, "/"),
             client
                 .send("PROPFIND", "/", &[("depth", "1")], query)
                 .is(207)

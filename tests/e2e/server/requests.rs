@@ -5,13 +5,13 @@ use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::time::{Duration, UNIX_EPOCH};
 
-use davkeep_tests::{Davkeep, assert_contains, eventually, names, rest_of};
+use davkeep_tests::{Davkeep, assert_contains, eventually, names, read_until_closed};
 use rustix::fs::{Mode, OFlags};
 
 use super::locks::lock;
-use super::properties::{all, patch};
+use super::properties::{all_properties, patch};
 
-const OF_HELLO: &str = "sha-256=:LPJNul+wow4m6DsqxbninhsWHlwfp0JecwQzYpOLmCQ=:";
+const DIGEST_OF_HELLO: &str = "sha-256=:LPJNul+wow4m6DsqxbninhsWHlwfp0JecwQzYpOLmCQ=:";
 
 #[test]
 fn a_hash_in_the_target_is_refused_however_the_bytes_arrive() {
@@ -20,11 +20,11 @@ fn a_hash_in_the_target_is_refused_however_the_bytes_arrive() {
     let client = server.admin();
     let request = "DELETE /d/#x HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n";
     for cut in 1..=12 {
-        // Each write is a TLS record of its own, which the server is handed apart.
+        // Each write is a TLS record of its own, so the server reads the two parts separately.
         let mut stream = client.begin(&request[..cut]);
         client.get("/d/f").is(200);
         stream.write_all(&request.as_bytes()[cut..]).unwrap();
-        assert_contains(rest_of(stream), "HTTP/1.1 400");
+        assert_contains(read_until_closed(stream), "HTTP/1.1 400");
     }
     assert_contains(
         client.raw("GET /d/f#x HTTP/1.1\r\nHost: a\r\n\r\n"),
@@ -95,7 +95,7 @@ fn a_final_slash_names_a_folder_for_every_method() {
 }
 
 #[test]
-fn a_date_never_vouches_for_other_bytes() {
+fn if_modified_since_never_hides_a_change_in_the_same_second() {
     let server = Davkeep::start(&[]);
     let client = server.admin();
     let changes: [&dyn Fn(); 4] = [
@@ -134,7 +134,7 @@ fn a_date_never_vouches_for_other_bytes() {
             first_date = date;
         }
     }
-    // Nor does it once that second is over.
+    // The first date does not hide the change after that second has ended, either.
     eventually("the file's own date is told", || {
         let date = client.get("/later").header("last-modified").to_owned();
         client.status("GET", "/later", &[("if-modified-since", &date)]) == 304
@@ -153,7 +153,7 @@ fn a_digest_is_verified_as_a_trailer_and_on_every_body() {
         let head = "PUT /file HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\
              Transfer-Encoding: chunked\r\n\r\n";
         client.raw(format!(
-            "{head}{:x}\r\n{body}\r\n0\r\nContent-Digest: {OF_HELLO}\r\n\r\n",
+            "{head}{:x}\r\n{body}\r\n0\r\nContent-Digest: {DIGEST_OF_HELLO}\r\n\r\n",
             body.len()
         ))
     };
@@ -168,7 +168,7 @@ fn a_digest_is_verified_as_a_trailer_and_on_every_body() {
         .send(
             "PROPPATCH",
             "/file",
-            &[("content-digest", OF_HELLO)],
+            &[("content-digest", DIGEST_OF_HELLO)],
             update,
         )
         .is(400);
@@ -187,7 +187,7 @@ fn a_move_onto_a_hard_link_of_the_file_removes_the_source() {
     fs::hard_link(server.path("files/a"), server.path("files/b")).unwrap();
     assert_eq!(client.status("MOVE", "/a", &[("destination", "/b")]), 204);
     assert_eq!(names(server.path("files")), [".davkeep-props", "b"]);
-    assert_contains(all(&client, "/b"), ">blue<");
+    assert_contains(all_properties(&client, "/b"), ">blue<");
 }
 
 #[test]
@@ -228,7 +228,7 @@ fn no_rewrite_widens_a_files_mode() {
     });
     set_mode(0o600);
     upload.write_all(half.as_bytes()).unwrap();
-    assert_contains(rest_of(upload), "HTTP/1.1 204");
+    assert_contains(read_until_closed(upload), "HTTP/1.1 204");
     assert_eq!(mode(), 0o600);
 }
 
@@ -262,7 +262,7 @@ fn a_tree_of_any_depth_is_copied_deleted_and_swept_with_few_descriptors() {
             folder = rustix::fs::openat(&folder, name, OFlags::RDONLY, Mode::empty()).unwrap();
         }
     }
-    let server = Davkeep::under_in(folder, &[], "ulimit -n 64; exec \"$@\" --no-fsync");
+    let server = Davkeep::start_by_shell_in(folder, &[], "ulimit -n 64; exec \"$@\" --no-fsync");
     let client = server.admin();
     assert_eq!(client.status("COPY", "/a", &[("destination", "/b")]), 201);
     assert_eq!(client.status("MOVE", "/a", &[("destination", "/b")]), 204);

@@ -9,7 +9,7 @@ use rcgen::{BasicConstraints, CertifiedIssuer, IsCa, KeyPair};
 use rustix::process::Signal;
 
 use super::allow;
-use super::certificates::{outside_ca, params, signed};
+use super::certificates::{certificate_params, outside_ca, signed_pem};
 use super::locks::lock;
 
 fn shell(server: &Davkeep, script: &str) {
@@ -18,7 +18,7 @@ fn shell(server: &Davkeep, script: &str) {
         .current_dir(server.path("")));
 }
 
-fn is_let_in(client: &Client) -> bool {
+fn is_admitted_on_new_connection(client: &Client) -> bool {
     client.at(&client.url).is_admitted()
 }
 
@@ -41,18 +41,22 @@ fn a_server_whose_state_folder_is_lost_keeps_its_ca_and_says_so() {
     health_has("the CA is missing");
     server.assert_logs("the CA is missing");
     lock(&admin, "/file", "shared", &[]).is(500);
-    assert!(is_let_in(&host) && !is_let_in(&revoked) && !server.path("state").exists());
+    assert!(
+        is_admitted_on_new_connection(&host)
+            && !is_admitted_on_new_connection(&revoked)
+            && !server.path("state").exists()
+    );
 
     let stranger = server.issue("stranger", &[]);
     health_has("another CA");
-    assert!(is_let_in(&host) && !is_let_in(&stranger));
+    assert!(is_admitted_on_new_connection(&host) && !is_admitted_on_new_connection(&stranger));
 
     shell(&server, "rm -r state away/revoked; cp -Rp away state");
     health_has("\"ok\"");
-    assert!(is_let_in(&host) && !is_let_in(&revoked));
+    assert!(is_admitted_on_new_connection(&host) && !is_admitted_on_new_connection(&revoked));
     server.run(&["env"]);
     server.run(&["cert", "revoke", "host"]);
-    assert!(!is_let_in(&host));
+    assert!(!is_admitted_on_new_connection(&host));
 }
 
 #[test]
@@ -92,7 +96,7 @@ fn a_restore_under_a_running_server_brings_no_revoked_certificate_back() {
         server
             .run(&["cert", "list"])
             .lines()
-            .find(|it| it.starts_with("h1"))
+            .find(|line| line.starts_with("h1"))
             .unwrap(),
         "revoked",
     );
@@ -119,7 +123,7 @@ fn one_certificate_of_a_name_is_revoked_by_its_serial() {
         ]),
         &serial,
     );
-    assert!(!is_let_in(&first) && is_let_in(&second));
+    assert!(!is_admitted_on_new_connection(&first) && is_admitted_on_new_connection(&second));
     for foreign in ["../ca.crt", &"12".repeat(16)] {
         assert_contains(
             server
@@ -138,7 +142,7 @@ fn a_revocation_is_in_force_when_the_command_returns() {
         let host = server.issue("host", &[]);
         assert!(host.is_admitted());
         server.run(&["cert", "revoke", "host"]);
-        assert!(!host.is_admitted() && !is_let_in(&host));
+        assert!(!host.is_admitted() && !is_admitted_on_new_connection(&host));
     }
 }
 
@@ -160,14 +164,17 @@ fn a_client_belongs_to_the_ca_that_issued_it() {
     let server = Davkeep::configured("", &[]);
     let root = outside_ca(&server, "root.pem");
     let [a, b] = ["a", "b"].map(|name| {
-        let mut params = params(name, &[]);
+        let mut params = certificate_params(name, &[]);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         let ca = CertifiedIssuer::signed_by(params, KeyPair::generate().unwrap(), &root).unwrap();
         server.write(&format!("{name}.pem"), ca.pem() + &root.pem());
         ca
     });
     let known_as = |ca: &CertifiedIssuer<KeyPair>| {
-        server.write("client.pem", signed(ca, "x", &[]) + &ca.pem() + &root.pem());
+        server.write(
+            "client.pem",
+            signed_pem(ca, "x", &[]) + &ca.pem() + &root.pem(),
+        );
         let file = server.path("client.pem");
         let reply = Client::new(
             &server.connection.url,
@@ -196,7 +203,7 @@ fn the_operator_is_told_of_a_certificate_that_cuts_clients_off_and_can_keep_ours
     );
     server.write(
         "site.pem",
-        signed(&outside_ca(&server, "public.pem"), "site", &["127.0.0.1"]),
+        signed_pem(&outside_ca(&server, "public.pem"), "site", &["127.0.0.1"]),
     );
     let host = server.issue("host", &[]);
     let section = "[tls]\ncertificate = \"site.pem\"\nkey = \"site.pem\"\n";
@@ -204,7 +211,7 @@ fn the_operator_is_told_of_a_certificate_that_cuts_clients_off_and_can_keep_ours
     server.assert_logs("those that trust only ca.crt cannot connect");
 
     server.reload(&format!("{section}boot_only = true"));
-    assert!(is_let_in(&host));
+    assert!(is_admitted_on_new_connection(&host));
     Client::new(
         server.connection.boot_url.as_ref().unwrap(),
         &server.path("public.pem"),

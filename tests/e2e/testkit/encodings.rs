@@ -1,4 +1,5 @@
-//! What Terraform users do to a value: each as an expression, and as a model that needs no CLI.
+//! The ways in which Terraform users encode a value. Each is given as a Terraform expression, and
+//! as a Rust function that does the same without a CLI.
 
 use std::io::{Cursor, Write};
 
@@ -16,51 +17,56 @@ const fn encoding(expression: &'static str, model: fn(&str) -> String) -> Encodi
 }
 
 pub(super) const ENCODINGS: &[Encoding] = &[
-    encoding("jsonencode({ key = VALUE })", |it| {
-        format!("{{\"key\":{}}}", json_string(it))
+    encoding("jsonencode({ key = VALUE })", |text| {
+        format!("{{\"key\":{}}}", json_string(text))
     }),
     encoding("yamlencode({ key = VALUE })", yamlencode),
-    encoding("indent(4, VALUE)", |it| it.replace('\n', "\n    ")),
-    encoding(r#"replace(VALUE, "\n", "\r\n")"#, |it| {
-        it.replace('\n', "\r\n")
+    encoding("indent(4, VALUE)", |text| text.replace('\n', "\n    ")),
+    encoding(r#"replace(VALUE, "\n", "\r\n")"#, |text| {
+        text.replace('\n', "\r\n")
     }),
-    encoding("base64encode(VALUE)", |it| STANDARD.encode(it)),
-    encoding("base64gzip(VALUE)", |it| STANDARD.encode(gzip(it))),
+    encoding("base64encode(VALUE)", |text| STANDARD.encode(text)),
+    encoding("base64gzip(VALUE)", |text| STANDARD.encode(gzip(text))),
     encoding("urlencode(VALUE)", urlencode),
-    encoding(r#"textencodebase64(VALUE, "UTF-16LE")"#, |it| {
-        utf16(it, u16::to_le_bytes)
+    encoding(r#"textencodebase64(VALUE, "UTF-16LE")"#, |text| {
+        utf16(text, u16::to_le_bytes)
     }),
-    encoding(r#"textencodebase64(VALUE, "UTF-16")"#, |it| {
-        utf16(&format!("\u{feff}{it}"), u16::to_be_bytes)
+    encoding(r#"textencodebase64(VALUE, "UTF-16")"#, |text| {
+        utf16(&format!("\u{feff}{text}"), u16::to_be_bytes)
     }),
     encoding(
         r#"format("KEY='%s'", replace(VALUE, "'", "'\\''"))"#,
-        |it| format!("KEY='{}'", it.replace('\'', r"'\''")),
+        |text| format!("KEY='{}'", text.replace('\'', r"'\''")),
     ),
-    encoding(r#"format("'%s'", replace(VALUE, "'", "'\"'\"'"))"#, |it| {
-        format!("'{}'", it.replace('\'', r#"'"'"'"#))
-    }),
+    encoding(
+        r#"format("'%s'", replace(VALUE, "'", "'\"'\"'"))"#,
+        |text| format!("'{}'", text.replace('\'', r#"'"'"'"#)),
+    ),
     encoding(
         r#"format("KEY=\"%s\"", replace(VALUE, "/([\\\\\"$`])/", "\\$1"))"#,
-        |it| {
+        |text| {
             format!(
                 "KEY=\"{}\"",
-                it.replace('\\', r"\\")
+                text.replace('\\', r"\\")
                     .replace('"', "\\\"")
                     .replace('$', r"\$")
                     .replace('`', r"\`")
             )
         },
     ),
-    encoding(r#"format("key: '%s'", replace(VALUE, "'", "''"))"#, |it| {
-        format!("key: '{}'", it.replace('\'', "''"))
-    }),
     encoding(
-        r#"format("<a>%s</a>", replace(replace(replace(VALUE, "&", "&amp;"), "<", "&lt;"), "\"", "&#34;"))"#,
-        |it| {
+        r#"format("key: '%s'", replace(VALUE, "'", "''"))"#,
+        |text| format!("key: '{}'", text.replace('\'', "''")),
+    ),
+    encoding(
+        concat!(
+            r#"format("<a>%s</a>", replace(replace(replace("#,
+            r#"VALUE, "&", "&amp;"), "<", "&lt;"), "\"", "&#34;"))"#
+        ),
+        |text| {
             format!(
                 "<a>{}</a>",
-                it.replace('&', "&amp;")
+                text.replace('&', "&amp;")
                     .replace('<', "&lt;")
                     .replace('"', "&#34;")
             )
@@ -68,7 +74,7 @@ pub(super) const ENCODINGS: &[Encoding] = &[
     ),
 ];
 
-/// As Go writes it.
+/// A JSON string, escaped as Go does it.
 pub(super) fn json_string(text: &str) -> String {
     serde_json::json!(text)
         .to_string()
@@ -135,7 +141,7 @@ pub(super) fn state(values: &[String]) -> String {
     let entries: Vec<_> = values
         .iter()
         .enumerate()
-        .map(|(at, it)| format!("\"s{at}\":{}", json_string(it)))
+        .map(|(index, text)| format!("\"s{index}\":{}", json_string(text)))
         .collect();
     let instance = format!("{{\"attributes\":{{{}}}}}", entries.join(","));
     format!(
@@ -146,8 +152,8 @@ pub(super) fn state(values: &[String]) -> String {
 /// A saved plan with the same attributes: a msgpack map in a zip.
 pub(super) fn saved_plan(values: &[String]) -> Vec<u8> {
     let mut msgpack = [&[0xde], &(values.len() as u16).to_be_bytes()[..]].concat();
-    for (at, value) in values.iter().enumerate() {
-        for text in [&format!("s{at}"), value] {
+    for (index, value) in values.iter().enumerate() {
+        for text in [&format!("s{index}"), value] {
             match u16::try_from(text.len()).unwrap() {
                 length @ ..32 => msgpack.push(0xa0 + length as u8),
                 length @ ..256 => msgpack.extend([0xd9, length as u8]),

@@ -1,4 +1,4 @@
-//! The leak scan bites.
+//! The leak scan finds secrets that really are stored.
 
 use std::fs;
 use std::io::Write;
@@ -56,7 +56,7 @@ fn resources_that_store_a_secret_are_caught() -> Result {
 }
 
 #[test]
-fn every_wrapping_is_seen_through() -> Result {
+fn a_secret_is_found_inside_every_encoding() -> Result {
     let nested = |text: &str| STANDARD.encode(format!("{{\"key\": \"{text}\"}}"));
     let wrapped: String = STANDARD
         .encode(format!("{}{SECRET}{}", "x".repeat(45), "y".repeat(80)))

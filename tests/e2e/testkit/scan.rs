@@ -1,6 +1,5 @@
 //! The leak scan's command line: what it reads, what it admits to have skipped, and what it costs.
 
-use std::fs;
 use std::os::unix::fs::symlink;
 
 use base64::Engine;
@@ -232,7 +231,7 @@ fn secrets_come_from_variables_and_folders() {
 #[test]
 fn large_inputs_take_less_than_128_mib() {
     let large: String = (0..24_000_u32)
-        .map(|at| STANDARD.encode(Sha256::digest(at.to_le_bytes())))
+        .map(|index| STANDARD.encode(Sha256::digest(index.to_le_bytes())))
         .collect();
     let small_objects = format!(
         "[{}{}]",

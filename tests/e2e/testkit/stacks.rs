@@ -13,7 +13,10 @@ use super::encodings::{ENCODINGS, gzip, saved_plan, state};
 use super::folder::Folder;
 
 /// Every mark of ASCII, some words, and things that look as if they were escaped already.
-const PIECES: &str = r#"! " # $ % & ' ( ) * + , - . / : ; < = > ? @ [ \ ] ^ _ ` { | } ~ \n \L \u0041 %41 &amp; '' ö 🔑 n 7 Qx ab"#;
+const PIECES: &str = concat!(
+    r#"! " # $ % & ' ( ) * + , - . / : ; < = > ? @ [ \ ] ^ _ ` { | } ~ "#,
+    r"\n \L \u0041 %41 &amp; '' ö 🔑 n 7 Qx ab"
+);
 
 /// Draws the same cases in every run.
 struct Cases(TestRunner);
@@ -38,24 +41,24 @@ impl Cases {
         let halves = self.draw(vec(vec(proptest::sample::select(pieces), 3..40), 2 * lines));
         halves
             .chunks(2)
-            .map(|it| it[0].concat() + "K3y" + &it[1].concat())
+            .map(|pair| pair[0].concat() + "K3y" + &pair[1].concat())
             .collect::<Vec<_>>()
             .join("\n")
     }
 }
 
-fn modelled(secret: &str, stacks: &[Vec<usize>]) -> Vec<String> {
+fn encode_with_each(secret: &str, stacks: &[Vec<usize>]) -> Vec<String> {
     let apply = |stack: &Vec<usize>| {
-        stack.iter().fold(secret.to_owned(), |value, &at| {
-            (ENCODINGS[at].model)(&value)
+        stack.iter().fold(secret.to_owned(), |value, &index| {
+            (ENCODINGS[index].model)(&value)
         })
     };
     stacks.iter().map(apply).collect()
 }
 
 fn expression(value: &str, stack: &[usize]) -> String {
-    stack.iter().fold(value.to_owned(), |value, &at| {
-        ENCODINGS[at].expression.replace("VALUE", &value)
+    stack.iter().fold(value.to_owned(), |value, &index| {
+        ENCODINGS[index].expression.replace("VALUE", &value)
     })
 }
 
@@ -69,11 +72,11 @@ fn folder_with(values: &[String]) -> Folder {
 
 #[track_caller]
 fn assert_each_found(report: &str, prefixes: [&str; 2], stacks: &[Vec<usize>]) {
-    for (at, stack) in stacks.iter().enumerate() {
+    for (index, stack) in stacks.iter().enumerate() {
         for prefix in prefixes {
             assert!(
-                report.contains(&format!("{prefix}s{at} (")),
-                "{prefix}s{at}: {}",
+                report.contains(&format!("{prefix}s{index} (")),
+                "{prefix}s{index}: {}",
                 expression("secret", stack)
             );
         }
@@ -90,7 +93,7 @@ fn random_stacks_are_found_in_state_and_in_a_saved_plan() {
     for lines in [1, 1, 4].repeat(12) {
         let secret = cases.secret(lines);
         let stacks = cases.stacks(60);
-        let report = folder_with(&modelled(&secret, &stacks))
+        let report = folder_with(&encode_with_each(&secret, &stacks))
             .scan(&secret, ".")
             .leaks();
         assert_each_found(&report, ["state: a.b.", "plan!tfplan: "], &stacks);
@@ -114,7 +117,7 @@ fn another_secret_of_the_same_shape_raises_no_alarm() {
     }
     for (stored, other) in pairs {
         let stacks = cases.stacks(30);
-        let folder = folder_with(&modelled(&stored, &stacks));
+        let folder = folder_with(&encode_with_each(&stored, &stacks));
         folder.scan(&other, ".").assert_clean();
         assert_each_found(
             &folder.scan(&stored, ".").leaks(),
@@ -127,16 +130,16 @@ fn another_secret_of_the_same_shape_raises_no_alarm() {
 #[test]
 fn stacks_made_by_terraform_are_found() -> Result {
     let mut cases = Cases::new();
-    let mut stacks: Vec<_> = (0..ENCODINGS.len()).map(|at| vec![at]).collect();
+    let mut stacks: Vec<_> = (0..ENCODINGS.len()).map(|index| vec![index]).collect();
     stacks.extend(cases.stacks(60));
     let line = [cases.secret(1), cases.secret(1), cases.secret(1)].join("  ");
     let lines = private_key() + &cases.secret(2);
 
     let bed = bed("encoded")?;
     let entries = |name: &str| -> String {
-        let entry = |(at, stack): (usize, &Vec<_>)| {
+        let entry = |(index, stack): (usize, &Vec<_>)| {
             format!(
-                "{name}_s{at} = {}\n",
+                "{name}_s{index} = {}\n",
                 expression(&format!("var.{name}"), stack)
             )
         };
@@ -201,8 +204,8 @@ fn a_private_key_is_found_however_its_lines_are_laid_out() {
     ];
     let folder = folder_with(&layouts);
     let report = folder.scan(&key, ".").leaks();
-    for at in 0..layouts.len() {
-        assert_contains(&report, &format!("state: a.b.s{at} ("));
+    for index in 0..layouts.len() {
+        assert_contains(&report, &format!("state: a.b.s{index} ("));
     }
     folder.scan(&private_key(), ".").assert_clean();
     assert_contains(
@@ -220,7 +223,7 @@ fn the_length_before_a_string_in_a_saved_plan_hides_nothing() {
     let packed = STANDARD.encode(gzip(secret));
     let escaped = secret.replace('&', "\\u0026").replace('\'', "''");
     let values: Vec<_> = (0..100)
-        .flat_map(|more| [&packed, &escaped].map(|it| it.clone() + &" ".repeat(more)))
+        .flat_map(|more| [&packed, &escaped].map(|value| value.clone() + &" ".repeat(more)))
         .collect();
     let report = Folder::new()
         .write("plan", saved_plan(&values))
