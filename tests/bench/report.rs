@@ -1,15 +1,16 @@
 //! Runs the contestants of a row in turn, and writes down what they did.
 
-use std::fmt::Write;
 use std::fs;
 
 use anyhow::{Context, Result};
 use davkeep_tests::repository;
 
+use crate::chart::{self, Bar};
+
 const START: &str = "<!-- make bench writes from here -->";
 const END: &str = "<!-- to here -->";
 
-/// What our median must be, over that of the peer.
+/// The required ratio of our median to the peer's.
 #[derive(Clone, Copy)]
 pub(crate) enum Target {
     AtLeast(f64),
@@ -30,16 +31,15 @@ pub(crate) struct Report {
     filters: Vec<String>,
     writes_rows: bool,
     table: String,
-    /// Each row's name, how many times better than its peer we are, and whether that meets the target.
-    bars: Vec<(String, f64, bool)>,
+    bars: Vec<Bar>,
 }
 
 impl Report {
     pub(crate) fn new(mut filters: Vec<String>) -> Self {
         let writes_rows = filters.extract_if(.., |word| word == "--write").count() > 0;
-        let table =
-            "| Measure | davkeep | Against | Ratio | Target | Others |\n| --- | --- | --- | --- | --- | --- |\n"
-                .to_owned();
+        let table = "| Measure | davkeep | Against | Ratio | Target | Others |\n\
+             | --- | --- | --- | --- | --- | --- |\n"
+            .to_owned();
         print!("{table}");
         Self {
             filters,
@@ -53,33 +53,32 @@ impl Report {
         self.filters.is_empty() || self.filters.iter().any(|filter| name.contains(filter))
     }
 
-    /// Each round starts with another contestant, so that none always inherits the same one's dirty pages.
+    /// Each round starts with another contestant. Otherwise each would always pay for the dirty
+    /// pages of the same predecessor.
     pub(crate) fn run(&mut self, row: Row, mut contestants: Contestants) -> Result<()> {
         if !self.wants(row.name) {
             return Ok(());
         }
         let mut samples = vec![Vec::new(); contestants.len()];
         for round in 0..row.rounds {
-            for index in (0..contestants.len())
-                .map(|index| (index + round) % samples.len())
-                .collect::<Vec<_>>()
-            {
+            for turn in 0..contestants.len() {
+                let index = (turn + round) % contestants.len();
                 let (name, measure) = &mut contestants[index];
                 samples[index].push(measure().with_context(|| format!("{}: {name}", row.name))?);
             }
         }
-        samples
-            .iter_mut()
-            .for_each(|values| values.sort_by(f64::total_cmp));
+        for values in &mut samples {
+            values.sort_by(f64::total_cmp);
+        }
         let median = |index: usize| samples[index][row.rounds / 2];
         let figure = |index: usize| match &samples[index][..] {
             [low, .., high] if low != high => format!(
                 "{} ({}–{})",
-                short(median(index)),
-                short(*low),
-                short(*high)
+                rounded(median(index)),
+                rounded(*low),
+                rounded(*high)
             ),
-            _ => short(median(index)),
+            _ => rounded(median(index)),
         };
         let ratio = median(0) / median(1);
         let (is_met, target, advantage) = match row.target {
@@ -87,9 +86,10 @@ impl Report {
             Target::AtMost(most) => (ratio <= most, format!("≤ {most}"), 1.0 / ratio),
         };
         let others: Vec<String> = (2..samples.len())
-            .map(|index| format!("{} {}", contestants[index].0, short(median(index))))
+            .map(|index| format!("{} {}", contestants[index].0, rounded(median(index))))
             .collect();
-        let (peer, verdict) = (contestants[1].0, if is_met { "met" } else { "**missed**" });
+        let peer = contestants[1].0;
+        let verdict = if is_met { "met" } else { "**missed**" };
         let line = format!(
             "| {}, {} | {} | {peer} {} | {ratio:.2} | {target}, {verdict} | {} |\n",
             row.name,
@@ -101,28 +101,30 @@ impl Report {
         print!("{line}");
         self.table += &line;
         if ["nginx", "Apache", "local_file", "sftp"].contains(&peer) {
-            self.bars
-                .push((format!("{} / {peer}", row.name), advantage, is_met));
+            self.bars.push(Bar {
+                name: format!("{} / {peer}", row.name),
+                advantage,
+                meets_target: is_met,
+            });
         }
         Ok(())
     }
 
     pub(crate) fn publish(self) -> Result<()> {
-        let (path, cores) = (
-            repository().join("docs/performance.md"),
-            std::thread::available_parallelism()?,
-        );
+        let path = repository().join("docs/performance.md");
+        let cores = std::thread::available_parallelism()?;
         let page = fs::read_to_string(&path)?;
-        let (before, after) = page
+        let (before, rest) = page
             .split_once(START)
-            .and_then(|(before, rest)| Some((before, rest.split_once(END)?.1)))
+            .context("the page has lost its markers")?;
+        let (_, after) = rest
+            .split_once(END)
             .context("the page has lost its markers")?;
         if !self.filters.is_empty() {
-            return if self.writes_rows {
-                Ok(fs::write(path, self.with_new_rows(&page))?)
-            } else {
-                Ok(())
-            };
+            if self.writes_rows {
+                fs::write(path, self.with_new_rows(&page))?;
+            }
+            return Ok(());
         }
         let cpu = fs::read_to_string("/proc/cpuinfo")?
             .lines()
@@ -143,11 +145,11 @@ impl Report {
         )?;
         Ok(fs::write(
             repository().join("docs/performance.svg"),
-            self.chart()?,
+            chart::draw(&self.bars)?,
         )?)
     }
 
-    /// A row replaces the one of its name, or else ends the table.
+    /// A new row replaces the row with the same name. If there is none, it goes at the end.
     fn with_new_rows(&self, page: &str) -> String {
         let mut lines: Vec<&str> = page.lines().collect();
         for row in self.table.lines() {
@@ -164,53 +166,15 @@ impl Report {
         }
         lines.join("\n") + "\n"
     }
-
-    /// Bars from parity, on a logarithmic scale.
-    fn chart(&self) -> Result<String> {
-        let (height, x) = (self.bars.len() * 26 + 70, |advantage: f64| {
-            500.0 + 70.0 * advantage.clamp(0.25, 16.0).log2()
-        });
-        let mut svg = format!(
-            "<svg xmlns=\"http://www.w3.org/2000/svg\" viewBox=\"0 0 860 {height}\" font-family=\"sans-serif\" font-size=\"13\">\n\
-             <rect width=\"100%\" height=\"100%\" fill=\"white\"/>\n\
-             <text x=\"500\" y=\"20\" text-anchor=\"middle\">Times better than the peer; orange misses its target</text>\n"
-        );
-        for tick in [0.5, 1.0, 2.0, 4.0, 8.0, 16.0] {
-            let (at, colour) = (x(tick), if tick == 1.0 { "#333" } else { "#ddd" });
-            writeln!(
-                svg,
-                "<path d=\"M{at} 32V{}\" stroke=\"{colour}\"/><text x=\"{at}\" y=\"{}\" text-anchor=\"middle\">{tick}×</text>",
-                height - 28,
-                height - 10
-            )?;
-        }
-        for ((name, advantage, is_met), y) in self.bars.iter().zip((48..).step_by(26)) {
-            let (end, colour) = (x(*advantage), if *is_met { "#2a7ab0" } else { "#d9822b" });
-            writeln!(
-                svg,
-                "<text x=\"8\" y=\"{}\">{name}</text><path d=\"M500 {y}H{end:.0}\" stroke=\"{colour}\" stroke-width=\"16\"/>",
-                y + 4
-            )?;
-            writeln!(
-                svg,
-                "<text x=\"{:.0}\" y=\"{}\">{advantage:.2}</text>",
-                end.max(500.0) + 6.0,
-                y + 4
-            )?;
-        }
-        Ok(svg + "</svg>\n")
-    }
 }
 
-fn short(value: f64) -> String {
-    format!(
-        "{value:.*}",
-        if value >= 100.0 {
-            0
-        } else if value >= 10.0 {
-            1
-        } else {
-            2
-        }
-    )
+fn rounded(value: f64) -> String {
+    let decimals = if value >= 100.0 {
+        0
+    } else if value >= 10.0 {
+        1
+    } else {
+        2
+    };
+    format!("{value:.decimals$}")
 }

@@ -1,4 +1,5 @@
-//! A real SSH server on loopback, with keys and a configuration of its own. It is OpenSSH unless a test picks another.
+//! A real SSH server on loopback, with keys and a configuration of its own. It is OpenSSH unless a
+//! test picks another.
 
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -8,9 +9,12 @@ use std::process::Command;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{Daemon, free_port, repository, run, system};
+use crate::daemon::Daemon;
+use crate::ports::free_port;
+use crate::programs::{repository, run, system};
 
-/// Its folder has the host keys `ed25519`, `ecdsa` and `rsa`, the client's key `client`, and the folder `root`.
+/// Its folder has the host keys `ed25519`, `ecdsa` and `rsa`, the client's key `client`, and the
+/// folder `root`.
 pub struct Sshd {
     pub port: u16,
     pub user: String,
@@ -23,7 +27,8 @@ impl Sshd {
         Self::prepare().serve("", "")
     }
 
-    /// Keys and a port, for [`serve`](Self::serve), [`asyncssh`](Self::asyncssh) or [`rclone`](Self::rclone).
+    /// Makes keys and picks a port. [`serve`](Self::serve), [`asyncssh`](Self::asyncssh) or
+    /// [`rclone`](Self::rclone) then starts a server.
     pub fn prepare() -> Self {
         let user = run(Command::new("id").arg("-un")).trim().to_owned();
         let sshd = Self {
@@ -35,13 +40,15 @@ impl Sshd {
         fs::set_permissions(sshd.path(""), fs::Permissions::from_mode(0o755))
             .expect("the folder is ours");
         sshd.shell(
-            "for type in ed25519 ecdsa; do ssh-keygen -qN '' -t $type -f $type; done; ssh-keygen -qN '' -t rsa -b 2048 -f rsa
+            "for type in ed25519 ecdsa; do ssh-keygen -qN '' -t $type -f $type; done
+             ssh-keygen -qN '' -t rsa -b 2048 -f rsa
              ssh-keygen -qN '' -t ed25519 -f client; cp client.pub authorized_keys; mkdir root",
         );
         sshd
     }
 
-    /// Starts it, or starts it again, with `config` ahead of the defaults. `mounts` needs root, and only sshd sees them.
+    /// Starts it, or starts it again, with `config` ahead of the defaults. `mounts` needs root, and
+    /// only sshd sees them.
     pub fn serve(mut self, config: &str, mounts: &str) -> Self {
         let folder = self.folder.path().display();
         let subsystem = if config.contains("Subsystem") {
@@ -50,8 +57,9 @@ impl Sshd {
             "Subsystem sftp internal-sftp"
         };
         let defaults = format!(
-            "ListenAddress 127.0.0.1:{}\nPidFile none\nStrictModes no\nLogLevel VERBOSE\nAuthorizedKeysFile {folder}/authorized_keys\n\
-             HostKey {folder}/ed25519\nHostKey {folder}/ecdsa\nHostKey {folder}/rsa\n{subsystem}\n",
+            "ListenAddress 127.0.0.1:{}\nPidFile none\nStrictModes no\nLogLevel VERBOSE\n\
+             AuthorizedKeysFile {folder}/authorized_keys\nHostKey {folder}/ed25519\n\
+             HostKey {folder}/ecdsa\nHostKey {folder}/rsa\n{subsystem}\n",
             self.port
         );
         fs::write(
@@ -93,10 +101,11 @@ impl Sshd {
         command
             .arg(repository().join("tests/peers/asyncssh-server.py"))
             .arg(self.port.to_string());
-        self.with(command)
+        self.spawn(command)
     }
 
-    /// Starts `rclone serve sftp` in place of OpenSSH. It accepts every mode and owner, and ignores them.
+    /// Starts `rclone serve sftp` in place of OpenSSH. It accepts every mode and owner, and ignores
+    /// them.
     pub fn rclone(self) -> Self {
         // rclone serves one folder as `/`, so the path in `block` must lead to `root` from there.
         let top = self.path("top");
@@ -113,10 +122,10 @@ impl Sshd {
         command.args(["serve", "sftp", "top", "--config=", "--cache-dir=cache"]);
         command.args(["--key=ed25519", "--authorized-keys=authorized_keys"]);
         command.arg(format!("--addr=127.0.0.1:{}", self.port));
-        self.with(command)
+        self.spawn(command)
     }
 
-    fn with(mut self, mut command: Command) -> Self {
+    fn spawn(mut self, mut command: Command) -> Self {
         self.daemon =
             Some(Daemon::spawn(command.current_dir(self.path(""))).until_listening(self.port));
         self
@@ -135,7 +144,7 @@ impl Sshd {
     }
 
     /// The type and base64 of the key `name`.
-    pub fn public(&self, name: &str) -> String {
+    pub fn public_key(&self, name: &str) -> String {
         let line = fs::read_to_string(self.path(&format!("{name}.pub"))).expect("the key is there");
         line.split(' ').take(2).collect::<Vec<_>>().join(" ")
     }
@@ -143,14 +152,17 @@ impl Sshd {
     /// The `sftp` block that reaches it, with `changes`.
     pub fn block(&self, changes: &Value) -> Value {
         let mut block = json!({
-            "host": "127.0.0.1", "port": self.port, "username": self.user, "base_path": self.path("root"),
-            "private_key_path": self.path("client"), "host_key": self.public("ed25519"), "max_retries": 2,
+            "host": "127.0.0.1",
+            "port": self.port,
+            "username": self.user,
+            "base_path": self.path("root"),
+            "private_key_path": self.path("client"),
+            "host_key": self.public_key("ed25519"),
+            "max_retries": 2,
         });
-        changes
-            .as_object()
-            .into_iter()
-            .flatten()
-            .for_each(|(name, value)| block[name] = value.clone());
+        for (name, value) in changes.as_object().into_iter().flatten() {
+            block[name] = value.clone();
+        }
         block
     }
 
@@ -170,7 +182,7 @@ impl Sshd {
         self.daemon.as_ref().map(Daemon::log).unwrap_or_default()
     }
 
-    /// The options with which OpenSSH's own clients reach it, trusting the file `known_hosts` alone.
+    /// A command for one of OpenSSH's own clients. It trusts only the file `known_hosts`.
     pub fn client(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         command.current_dir(self.path("")).args([

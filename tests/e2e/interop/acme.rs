@@ -1,6 +1,7 @@
 //! ACME, against Pebble.
 
 use std::io::{Read, Write};
+use std::time::SystemTime;
 
 use davkeep_tests::{Client, Davkeep, assert_contains, eventually};
 use rustix::process::Signal;
@@ -12,7 +13,7 @@ use super::pebble::{NAME, Pebble};
 #[test]
 #[ignore = "run by make interop"]
 fn tls_alpn_works_on_the_mtls_listener_and_a_restart_orders_nothing() {
-    let mut pebble = Pebble::new(&json!({})).start();
+    let mut pebble = Pebble::new(&json!({ "certificateValidityPeriod": 30 })).start();
     let flags = [
         "--config",
         "davkeep.toml",
@@ -36,10 +37,21 @@ fn tls_alpn_works_on_the_mtls_listener_and_a_restart_orders_nothing() {
             .is_admitted()
     );
 
-    let (orders, server) = (pebble.orders(), server.restart(Signal::TERM, &flags));
-    assert_eq!(pebble.serial(&server, NAME), Some(serial.clone()));
-    std::thread::sleep(std::time::Duration::from_secs(1));
+    let orders = pebble.orders();
+    let server = server.restart(Signal::TERM, &flags);
+    let stored = pebble.certificate(&server, NAME).unwrap();
+    assert_eq!(stored.serial, serial);
     assert_eq!(pebble.orders(), orders);
+
+    // The restart has ordered nothing if the next order is the renewal.
+    eventually("there is another order", || pebble.orders() > orders);
+    assert!(SystemTime::now() >= stored.renew_at());
+    eventually("the certificate is renewed", || {
+        pebble
+            .serial(&server, NAME)
+            .is_some_and(|new| new != serial)
+    });
+    let serial = pebble.wait_for_certificate(&server, NAME);
 
     pebble.stop();
     let server = server.restart(Signal::TERM, &flags);
@@ -58,17 +70,18 @@ fn a_short_lived_certificate_is_renewed_without_dropping_a_connection() {
         &["--boot-listen", &format!("127.0.0.1:{}", pebble.tls_port)],
     );
     let first = pebble.wait_for_certificate(&server, NAME);
-    let mut open = server.admin().connect().unwrap();
+    let mut open_connection = server.admin().connect().unwrap();
 
     eventually("it is renewed", || {
         pebble
             .serial(&server, NAME)
             .is_some_and(|serial| serial != first)
     });
-    open.write_all(b"GET /.davkeep/metrics HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n")
+    open_connection
+        .write_all(b"GET /.davkeep/metrics HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n")
         .unwrap();
     let mut metrics = String::new();
-    open.read_to_string(&mut metrics).unwrap();
+    open_connection.read_to_string(&mut metrics).unwrap();
     assert_contains(metrics, "certificate=\"acme\"");
 }
 
@@ -103,9 +116,11 @@ fn the_server_starts_while_the_ca_is_down_and_then_passes_http_01() {
 #[ignore = "run by make interop"]
 fn dns_01_gets_a_wildcard_with_an_external_account() {
     let key = "bm90IGEgcmVhbCBrZXksIGJ1dCBsb25nIGVub3VnaCBmb3IgSFMyNTY";
-    let pebble =
-        Pebble::new(&json!({ "externalAccountBindingRequired": true, "externalAccountMACKeys": { "customer": key } }))
-            .start();
+    let pebble = Pebble::new(&json!({
+        "externalAccountBindingRequired": true,
+        "externalAccountMACKeys": { "customer": key },
+    }))
+    .start();
     let section = pebble.section(&format!(
         "names = [\"*.example.test\", \"Example.test\"]\nchallenge = \"dns-01\"\ndns_hook = {:?}",
         pebble.path("hook")
@@ -128,7 +143,7 @@ fn dns_01_gets_a_wildcard_with_an_external_account() {
     assert!(
         calls.ends_with(
             &["add", "add", "remove", "remove"]
-                .map(|it| format!("{it} _acme-challenge.example.test\n"))
+                .map(|action| format!("{action} _acme-challenge.example.test\n"))
                 .concat()
         ),
         "{calls}"
@@ -251,18 +266,24 @@ fn a_ca_that_asks_for_a_pause_gets_it() {
     );
     let ca = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let config = format!(
-        "[acme]\ndirectory = \"https://{}/dir\"\ndirectory_ca = {:?}\nagree_to_terms = true\nnames = [\"{NAME}\"]",
+        "[acme]\ndirectory = \"https://{}/dir\"\ndirectory_ca = {:?}\nagree_to_terms = true\n\
+         names = [\"{NAME}\"]",
         ca.local_addr().unwrap(),
         keys.connection().ca
     );
     let _server = Davkeep::configured(&config, &[]);
     let [first, second] = [(); 2].map(|()| {
-        let mut stream =
-            rustls::StreamOwned::new(rustls::ServerConnection::new(tls.clone()).unwrap(), ca.accept().unwrap().0);
+        let mut stream = rustls::StreamOwned::new(
+            rustls::ServerConnection::new(tls.clone()).unwrap(),
+            ca.accept().unwrap().0,
+        );
         assert!(stream.read(&mut [0; 4096]).unwrap() > 0);
         let asked = std::time::Instant::now();
         stream
-            .write_all(b"HTTP/1.1 503 Busy\r\nRetry-After: 3\r\nConnection: close\r\nContent-Length: 0\r\n\r\n")
+            .write_all(
+                b"HTTP/1.1 503 Busy\r\nRetry-After: 3\r\nConnection: close\r\n\
+                 Content-Length: 0\r\n\r\n",
+            )
             .unwrap();
         asked
     });

@@ -27,23 +27,23 @@ fn shell(server: &Davkeep, script: &str) -> String {
 #[test]
 #[ignore = "run by make interop"]
 fn litmus_passes_in_full() {
-    let said = shell(&server(), "litmus -k -c certs/me.p12 $URL/ 2>&1");
-    let summaries: Vec<&str> = said
+    let printed = shell(&server(), "litmus -k -c certs/me.p12 $URL/ 2>&1");
+    let summaries: Vec<&str> = printed
         .lines()
         .filter(|line| line.contains("<- summary"))
         .collect();
     assert!(
         summaries.len() == 5 && summaries.iter().all(|line| line.contains(" 0 failed")),
-        "{said}"
+        "{printed}"
     );
     // Of its 104 tests, one is skipped over TLS.
     assert_eq!(
         (
-            said.matches(" pass\n").count(),
-            said.matches("WARNING").count()
+            printed.matches(" pass\n").count(),
+            printed.matches("WARNING").count()
         ),
         (103, 0),
-        "{said}"
+        "{printed}"
     );
 }
 
@@ -80,29 +80,39 @@ fn cadaver_and_curl_work() {
     let server = server();
     server.write("local", "from a client");
 
-    server.write("commands", format!("set client-cert certs/me.p12\nopen {}/\nmkcol d\nput local d/file\nlock d/file\npropset d/file colour blue\npropget d/file colour\nunlock d/file\nmove d/file d/moved\nls d\nquit\n", server.connection.url));
-    // cadaver takes its CAs from the system alone.
-    let said = shell(
-        &server,
-        "unshare -Urm sh -ec 'mount --bind certs/ca.crt /etc/ssl/certs/ca-certificates.crt; cadaver' <commands",
-    );
-    assert_contains(&said, "Value of colour is: blue");
-    assert!(!said.contains("failed"), "{said}");
-
-    let curl = "curl -sS --fail --cacert certs/ca.crt --cert certs/me.crt --key certs/me.key";
-    let said = shell(
-        &server,
-        &format!(
-            "{curl} $URL/d/moved; echo ' and a pipe' | {curl} -T - $URL/piped; {curl} --http1.1 $URL/piped"
+    server.write(
+        "commands",
+        format!(
+            "set client-cert certs/me.p12\nopen {}/\nmkcol d\nput local d/file\nlock d/file\n\
+             propset d/file colour blue\npropget d/file colour\nunlock d/file\n\
+             move d/file d/moved\nls d\nquit\n",
+            server.connection.url
         ),
     );
-    assert_eq!(said, "from a client and a pipe\n");
+    // cadaver takes its CAs from the system alone.
+    let printed = shell(
+        &server,
+        "unshare -Urm sh -ec 'mount --bind certs/ca.crt /etc/ssl/certs/ca-certificates.crt; \
+         cadaver' <commands",
+    );
+    assert_contains(&printed, "Value of colour is: blue");
+    assert!(!printed.contains("failed"), "{printed}");
+
+    let curl = "curl -sS --fail --cacert certs/ca.crt --cert certs/me.crt --key certs/me.key";
+    let printed = shell(
+        &server,
+        &format!(
+            "{curl} $URL/d/moved; echo ' and a pipe' | {curl} -T - $URL/piped; \
+             {curl} --http1.1 $URL/piped"
+        ),
+    );
+    assert_eq!(printed, "from a client and a pipe\n");
 }
 
 #[test]
 #[ignore = "run by make interop"]
 fn a_really_full_disk_is_a_507_and_leaves_the_old_file() -> Result {
-    let server = Davkeep::under(
+    let server = Davkeep::start_by_shell(
         &["unshare", "-Urm"],
         "mkdir files; mount -t tmpfs -o size=1m none files; exec \"$@\"",
     );

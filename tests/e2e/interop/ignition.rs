@@ -1,4 +1,4 @@
-//! The whole story, with the real Ignition as the machine.
+//! From the apply to the boot, with the real Ignition as the machine.
 
 use std::fs;
 use std::path::Path;
@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 
 use super::pebble::{NAME, Pebble};
 
-/// Runs only the fetch stage on the file platform: other stages write disks, and other platforms ask a cloud.
+/// Runs only the fetch stage on the file platform: other stages write disks, and other platforms
+/// ask a cloud.
 fn boot(pointer: &str, system_roots: &Path) -> (Output, Option<Value>) {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("pointer.ign"), pointer).unwrap();
@@ -41,12 +42,9 @@ fn boot(pointer: &str, system_roots: &Path) -> (Output, Option<Value>) {
         .current_dir(folder.path())
         .output()
         .unwrap();
-    (
-        output,
-        fs::read(folder.path().join("fetched.ign"))
-            .ok()
-            .map(|json| serde_json::from_slice(&json).unwrap()),
-    )
+    let fetched = fs::read(folder.path().join("fetched.ign")).ok();
+    let config = fetched.map(|json| serde_json::from_slice(&json).unwrap());
+    (output, config)
 }
 
 /// Applies the example, boots from its pointer twice, and returns the pointer.
@@ -103,10 +101,8 @@ fn a_machine_boots_once_with_our_ca() -> Result {
 #[ignore = "run by make interop"]
 fn a_machine_boots_once_with_an_acme_certificate() -> Result {
     let pebble = Pebble::new(&json!({})).start();
-    let (listen, url) = (
-        format!("127.0.0.1:{}", pebble.tls_port),
-        format!("https://{NAME}:{}", pebble.tls_port),
-    );
+    let listen = format!("127.0.0.1:{}", pebble.tls_port);
+    let url = format!("https://{NAME}:{}", pebble.tls_port);
     let server = Davkeep::configured(
         &pebble.section(""),
         &["--boot-listen", &listen, "--boot-url", &url],

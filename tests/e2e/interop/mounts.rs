@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use davkeep_tests::{Davkeep, assert_contains};
 
 use super::machine::Machine;
-use crate::server::properties::{all, patch};
+use crate::server::properties::{all_properties, patch};
 
 fn server_with(mounts: &str) -> Davkeep {
-    Davkeep::under(
+    Davkeep::start_by_shell(
         &["unshare", "-m"],
         &format!("mkdir files; {mounts}; exec \"$@\""),
     )
@@ -18,7 +18,8 @@ fn server_with(mounts: &str) -> Davkeep {
 #[ignore = "run by make interop"]
 fn a_move_to_another_file_system_takes_everything_or_nothing() {
     let server = server_with(
-        "mkdir files/disk files/plain files/linked; mount -t tmpfs none files/disk; ln -s elsewhere files/linked/link",
+        "mkdir files/disk files/plain files/linked; mount -t tmpfs none files/disk; \
+         ln -s elsewhere files/linked/link",
     );
     let client = server.admin();
     client.put("/plain/file", "kept").is(201);
@@ -56,7 +57,9 @@ fn a_move_to_another_file_system_takes_everything_or_nothing() {
 #[ignore = "run by make interop"]
 fn a_delete_that_cannot_remove_everything_removes_nothing() {
     let server = server_with(
-        "mkdir -p files/d/disk files/other; touch files/d/a files/d/z; mount -t tmpfs none files/d/disk; echo kept >files/d/disk/file; mount -o remount,ro files/d/disk",
+        "mkdir -p files/d/disk files/other; touch files/d/a files/d/z; \
+         mount -t tmpfs none files/d/disk; echo kept >files/d/disk/file; \
+         mount -o remount,ro files/d/disk",
     );
     let client = server.admin();
     assert_eq!(client.status("DELETE", "/d", &[]), 403);
@@ -79,7 +82,8 @@ fn a_delete_that_cannot_remove_everything_removes_nothing() {
 #[ignore = "run by make interop"]
 fn a_delete_that_fails_half_way_says_so_and_hides_nothing() {
     let machine = Machine::new(
-        "mount -t tmpfs none files; mkdir files/d; touch files/d/busy; mount --bind /dev/null files/d/busy",
+        "mount -t tmpfs none files; mkdir files/d; touch files/d/busy; \
+         mount --bind /dev/null files/d/busy",
     );
     let server = machine.serve(&[]);
     assert_contains(
@@ -103,8 +107,10 @@ fn a_root_that_cannot_be_written_is_served_with_a_warning() {
 fn folders_in_a_lower_layer_of_overlayfs_are_deleted_moved_and_replaced() {
     let machine = Machine::new(
         "mkdir layers; mount -t tmpfs none layers; cd layers; mkdir lower upper work
-         for name in a b c d e; do mkdir -p lower/$name/sub; echo $name >lower/$name/sub/$name; done; ln -s sub lower/b/link
-         mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work,redirect_dir=off none ../files; cd ..",
+         for name in a b c d e; do mkdir -p lower/$name/sub; echo $name >lower/$name/sub/$name; done
+         ln -s sub lower/b/link
+         mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work,redirect_dir=off \
+             none ../files; cd ..",
     );
     let server = machine.serve(&[]);
     let client = server.admin();
@@ -120,7 +126,7 @@ fn folders_in_a_lower_layer_of_overlayfs_are_deleted_moved_and_replaced() {
     );
     assert_eq!(client.status("MOVE", "/c", &[("destination", "/d")]), 204);
     assert_eq!(client.status("COPY", "/d", &[("destination", "/e")]), 204);
-    assert_contains(all(&client, "/moved"), ">blue<");
+    assert_contains(all_properties(&client, "/moved"), ">blue<");
     assert_eq!(
         machine.run("cd files; find . ! -type d | LC_ALL=C sort | xargs; ls | xargs"),
         "./.davkeep-props/moved ./d/sub/c ./e/sub/c ./moved/link ./moved/sub/b\nd e moved\n"
@@ -163,7 +169,8 @@ fn no_etag_repeats_where_times_have_whole_seconds() {
 fn a_new_copy_gets_the_acl_that_its_folder_hands_down() {
     let machine = Machine::new(
         "truncate -s 8M image; mke2fs -qt ext4 image; mount -o loop,acl image files
-         mkdir files/d files/shared; touch files/d/file; chmod 640 files/d/file; setfacl -dm u:4343:r files/shared",
+         mkdir files/d files/shared; touch files/d/file; chmod 640 files/d/file
+         setfacl -dm u:4343:r files/shared",
     );
     let server = machine.serve(&[]);
     assert_eq!(
@@ -188,8 +195,10 @@ fn a_new_copy_gets_the_acl_that_its_folder_hands_down() {
 #[ignore = "run by make interop"]
 fn a_rewrite_or_a_copy_keeps_the_acl_and_the_extended_attributes() {
     let machine = Machine::new(
-        "truncate -s 8M image; mke2fs -qt ext4 image; mount -o loop,acl image files; cd files; mkdir d; touch d/acl d/plain open
-         chmod 600 d/acl; chmod 640 d/plain; chmod 666 open; setfacl -m u:4242:r d/acl; setfacl -dm u:4343:rw d; cd ..",
+        "truncate -s 8M image; mke2fs -qt ext4 image; mount -o loop,acl image files; cd files
+         mkdir d; touch d/acl d/plain open
+         chmod 600 d/acl; chmod 640 d/plain; chmod 666 open; setfacl -m u:4242:r d/acl
+         setfacl -dm u:4343:rw d; cd ..",
     );
     rustix::fs::setxattr(
         machine.path("files/d/acl"),

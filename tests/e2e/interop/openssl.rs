@@ -21,7 +21,8 @@ fn issue(server: &Davkeep, name: &str, subject: &str, extension: &str) {
     shell(
         server,
         &format!(
-            "key='-noenc -newkey ec -pkeyopt ec_paramgen_curve:P-256'; echo '{extension}' >{name}.ext
+            "key='-noenc -newkey ec -pkeyopt ec_paramgen_curve:P-256'
+             echo '{extension}' >{name}.ext
              [ -e corp.crt ] || openssl req -x509 $key -subj /CN=corp -keyout corp.key -out corp.crt
              openssl req -new $key -subj '{subject}' -keyout {name}.key |
                openssl x509 -req -CA corp.crt -CAkey corp.key {extensions} -out {name}.crt"
@@ -44,10 +45,8 @@ fn an_outside_client_is_named_or_the_log_says_why_not() {
     issue(&server, "old", "/CN=ann", "");
     server.reload("client_cas.corp = \"corp.crt\"");
     let client = |name: &str| {
-        let (certificate, key) = (
-            server.path(&format!("{name}.crt")),
-            server.path(&format!("{name}.key")),
-        );
+        let certificate = server.path(&format!("{name}.crt"));
+        let key = server.path(&format!("{name}.key"));
         Client::new(
             &server.connection.url,
             &server.connection.ca,
@@ -86,7 +85,8 @@ fn a_signing_request_works_with_each_usual_key_and_hash_or_is_refused_by_name() 
         shell(
             &server,
             &format!(
-                "mkdir -p certs; openssl req -new -noenc -subj /CN=x -keyout certs/host.key -out request -newkey {options}"
+                "mkdir -p certs; openssl req -new -noenc -subj /CN=x -keyout certs/host.key \
+                 -out request -newkey {options}"
             ),
         );
     };

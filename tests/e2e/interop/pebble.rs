@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
 
+use davkeep::Summary;
 use davkeep_tests::{Client, Daemon, Davkeep, eventually, free_port};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -15,13 +16,16 @@ pub(super) struct Pebble {
     /// Where it looks for the answers to challenges.
     pub(super) tls_port: u16,
     pub(super) http_port: u16,
-    ports: [u16; 4],
+    api_port: u16,
+    management_port: u16,
+    dns_port: u16,
+    dns_api_port: u16,
     folder: TempDir,
     daemons: Vec<Daemon>,
 }
 
 impl Pebble {
-    /// Not started yet. `settings` are added to its configuration.
+    /// Prepares Pebble without starting it. `settings` are added to its configuration.
     pub(super) fn new(settings: &Value) -> Self {
         let folder = TempDir::new().unwrap();
         drop(
@@ -33,14 +37,23 @@ impl Pebble {
         let pebble = Self {
             tls_port: free_port(),
             http_port: free_port(),
-            ports: [(); 4].map(|()| free_port()),
+            api_port: free_port(),
+            management_port: free_port(),
+            dns_port: free_port(),
+            dns_api_port: free_port(),
             folder,
             daemons: Vec::new(),
         };
-        let [api, management, _, dns_api] = pebble.ports.map(|port| format!("127.0.0.1:{port}"));
+        let api = loopback(pebble.api_port);
+        let management = loopback(pebble.management_port);
+        let dns_api = loopback(pebble.dns_api_port);
         let mut config = json!({
-            "listenAddress": api, "managementListenAddress": management, "certificate": "server.crt", "privateKey": "server.key",
-            "httpPort": pebble.http_port, "tlsPort": pebble.tls_port,
+            "listenAddress": api,
+            "managementListenAddress": management,
+            "certificate": "server.crt",
+            "privateKey": "server.key",
+            "httpPort": pebble.http_port,
+            "tlsPort": pebble.tls_port,
         });
         config
             .as_object_mut()
@@ -53,8 +66,10 @@ impl Pebble {
         .unwrap();
 
         let hook = format!(
-            "#!/bin/sh\necho \"$1 $2\" >>\"$0.log\"\n[ \"$1\" = add ] && verb=set || verb=clear\n\
-             exec curl -sf --noproxy '*' -d \"{{\\\"host\\\": \\\"$2.\\\", \\\"value\\\": \\\"$3\\\"}}\" http://{dns_api}/$verb-txt\n"
+            "#!/bin/sh\necho \"$1 $2\" >>\"$0.log\"\n\
+             [ \"$1\" = add ] && verb=set || verb=clear\n\
+             exec curl -sf --noproxy '*' -d \"{{\\\"host\\\": \\\"$2.\\\", \\\"value\\\": \
+             \\\"$3\\\"}}\" http://{dns_api}/$verb-txt\n"
         );
         fs::write(pebble.path("hook"), hook).unwrap();
         fs::set_permissions(pebble.path("hook"), fs::Permissions::from_mode(0o755)).unwrap();
@@ -62,9 +77,10 @@ impl Pebble {
     }
 
     pub(super) fn start(mut self) -> Self {
-        let [_, _, dns, dns_api] = self.ports.map(|port| format!("127.0.0.1:{port}"));
-        let mut names = Command::new("pebble-challtestsrv");
-        names.args([
+        let dns = loopback(self.dns_port);
+        let dns_api = loopback(self.dns_api_port);
+        let mut dns_server = Command::new("pebble-challtestsrv");
+        dns_server.args([
             "-defaultIPv4=127.0.0.1",
             "-defaultIPv6=",
             "-http01=",
@@ -81,13 +97,13 @@ impl Pebble {
             .current_dir(self.folder.path());
         pebble.envs([("PEBBLE_VA_NOSLEEP", "1"), ("PEBBLE_AUTHZREUSE", "0")]);
         self.daemons = vec![
-            Daemon::spawn(&mut names).until_listening(self.ports[3]),
+            Daemon::spawn(&mut dns_server).until_listening(self.dns_api_port),
             Daemon::spawn(&mut pebble)
-                .until_listening(self.ports[0])
-                .until_listening(self.ports[1]),
+                .until_listening(self.api_port)
+                .until_listening(self.management_port),
         ];
         let root = Client::new(
-            &format!("https://127.0.0.1:{}", self.ports[1]),
+            &format!("https://127.0.0.1:{}", self.management_port),
             &self.path("ca.crt"),
             None,
         )
@@ -122,14 +138,20 @@ impl Pebble {
             format!("names = [\"{NAME}\"]")
         };
         format!(
-            "[acme]\ndirectory = \"https://127.0.0.1:{}/dir\"\ndirectory_ca = {:?}\nagree_to_terms = true\n{names}\n{more}\n",
-            self.ports[0],
+            "[acme]\ndirectory = \"https://127.0.0.1:{}/dir\"\ndirectory_ca = {:?}\n\
+             agree_to_terms = true\n{names}\n{more}\n",
+            self.api_port,
             self.path("ca.crt")
         )
     }
 
     /// The serial of the certificate that `server` shows for `name`, if this CA issued it.
     pub(super) fn serial(&self, server: &Davkeep, name: &str) -> Option<String> {
+        Some(self.certificate(server, name)?.serial)
+    }
+
+    /// The certificate that `server` shows for `name`, if this CA issued it.
+    pub(super) fn certificate(&self, server: &Davkeep, name: &str) -> Option<Summary> {
         let mut curl = Command::new("curl");
         curl.args([
             "-sf",
@@ -154,10 +176,11 @@ impl Pebble {
             ])
             .output()
             .unwrap();
-        let certificates = davkeep_certs::pem::certificates(&output.stdout)
-            .ok()
-            .filter(|_| output.status.success())?;
-        Some(davkeep::Summary::of(&certificates[0]).unwrap().serial)
+        if !output.status.success() {
+            return None;
+        }
+        let certificates = davkeep_certs::pem::certificates(&output.stdout).ok()?;
+        Some(Summary::of(&certificates[0]).unwrap())
     }
 
     pub(super) fn wait_for_certificate(&self, server: &Davkeep, name: &str) -> String {
@@ -166,4 +189,8 @@ impl Pebble {
         });
         self.serial(server, name).unwrap()
     }
+}
+
+fn loopback(port: u16) -> String {
+    format!("127.0.0.1:{port}")
 }

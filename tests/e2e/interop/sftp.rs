@@ -1,11 +1,10 @@
-//! Files and logins over SFTP, against OpenSSH.
+//! Files over SFTP, against OpenSSH.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::process::Command;
 
 use davkeep_testkit::{Result, Secret};
-use davkeep_tests::{Daemon, Sshd, assert_contains, bed, eventually, names, repository, run};
+use davkeep_tests::{Sshd, assert_contains, bed, eventually, names, repository};
 use serde_json::json;
 
 use crate::conformance::{Host, Listings, bed_for, check, reach};
@@ -14,7 +13,8 @@ use crate::provider::{IT, SALT};
 /// An account `deploy` with the password `open sesame`, which only sshd sees.
 const ACCOUNTS: &str = "for name in passwd group; do cp /etc/$name $name; done
     echo 'deploy:x:4242:4242::/:/bin/false' >>passwd; echo 'app:x:4343:' >>group
-    echo \"deploy:$(echo 'open sesame' | openssl passwd -6 -stdin):20000::::::\" >shadow; echo 'root:*:20000::::::' >>shadow
+    echo \"deploy:$(echo 'open sesame' | openssl passwd -6 -stdin):20000::::::\" >shadow
+    echo 'root:*:20000::::::' >>shadow
     for name in passwd group shadow; do mount --bind $name /etc/$name; done";
 
 fn attributes(sshd: &Sshd, path: &str) -> (u32, u32, u32) {
@@ -44,10 +44,8 @@ fn a_server_without_openssh_extensions_conforms() -> Result {
 #[test]
 #[ignore = "run by make interop"]
 fn the_example_sets_modes_and_repairs_them() -> Result {
-    let (sshd, bed) = (
-        Sshd::start(),
-        bed(repository().join("examples/sftp").to_str().unwrap())?,
-    );
+    let sshd = Sshd::start();
+    let bed = bed(repository().join("examples/sftp").to_str().unwrap())?;
     bed.set_var("host", sshd.block(&json!({})).to_string())
         .apply([])?
         .assert_no_warnings();
@@ -127,9 +125,12 @@ fn a_chrooted_account_works_and_a_failed_write_leaves_the_old_file_alone() -> Re
     );
     let sshd = Sshd::prepare().serve("ChrootDirectory /mnt\nForceCommand internal-sftp", &mounts);
     let login = |password: &str| {
-        sshd.provider(
-            &json!({ "username": "deploy", "password": password, "private_key_path": null, "base_path": "/data" }),
-        )
+        sshd.provider(&json!({
+            "username": "deploy",
+            "password": password,
+            "private_key_path": null,
+            "base_path": "/data",
+        }))
     };
     assert_contains(
         reach(&login("wrong")).unwrap_err(),
@@ -196,64 +197,6 @@ fn a_rewrite_says_when_it_cannot_keep_the_owner() {
 
 #[test]
 #[ignore = "run by make interop"]
-fn every_kind_of_key_logs_in() -> Result {
-    let sshd = Sshd::prepare().serve("TrustedUserCAKeys {folder}/ca.pub", "");
-    sshd.shell(&format!(
-        "new() {{ name=$1; shift; ssh-keygen -qf $name \"$@\"; cat $name.pub >>authorized_keys; }}
-         new pem -t rsa -b 2048 -m PEM -N ''; new pkcs8 -t ecdsa -m PKCS8 -N ''; new locked -t ed25519 -a 2 -N sésame; new agent -t rsa -b 2048 -N ''
-         for name in ca signed; do ssh-keygen -qN '' -t ed25519 -f $name; done; ssh-keygen -qs ca -I user -n {} signed.pub",
-        sshd.user
-    ));
-    let with = |name: &str, more: serde_json::Value| {
-        let text = format!(
-            "\u{feff}{}",
-            fs::read_to_string(sshd.path(name))
-                .unwrap()
-                .replace('\n', "\r\n")
-        );
-        let mut provider = sshd.provider(&more);
-        (
-            provider["sftp"]["private_key"],
-            provider["sftp"]["private_key_path"],
-        ) = (text.into(), json!(null));
-        reach(&provider)
-    };
-    with("pem", json!({})).unwrap();
-    with("pkcs8", json!({})).unwrap();
-    with("locked", json!({ "private_key_passphrase": "sésame" })).unwrap();
-    with(
-        "signed",
-        json!({ "certificate_path": sshd.path("signed-cert.pub") }),
-    )
-    .unwrap();
-    assert_contains(with("signed", json!({})).unwrap_err(), "refused the key");
-    assert_contains(with("locked", json!({})).unwrap_err(), "it is encrypted");
-    assert_contains(
-        with("locked", json!({ "private_key_passphrase": "wrong" })).unwrap_err(),
-        "does not decrypt",
-    );
-    assert_contains(with("pem.pub", json!({})).unwrap_err(), "not a private key");
-
-    let socket = sshd.path("agent.sock");
-    let _agent =
-        Daemon::spawn(Command::new("ssh-agent").arg("-Da").arg(&socket)).until(|| socket.exists());
-    run(Command::new("ssh-add")
-        .args([sshd.path("ca"), sshd.path("agent")])
-        .env("SSH_AUTH_SOCK", &socket));
-    let bed = bed_for(
-        "file",
-        &sshd.provider(&json!({ "private_key_path": null, "use_agent": true })),
-    )?;
-    bed.set_var("content", "x")
-        .step([])
-        .failing()
-        .apply()?
-        .assert_error("SSH_AUTH_SOCK");
-    bed.set_env("SSH_AUTH_SOCK", socket).apply([]).map(drop)
-}
-
-#[test]
-#[ignore = "run by make interop"]
 fn two_hundred_files_share_one_connection() -> Result {
     let sshd = Sshd::start();
     let bed = bed_for("many", &sshd.provider(&json!({ "max_retries": 0 })))?;
@@ -313,7 +256,10 @@ fn an_upload_is_private_survives_a_dropped_connection_and_is_cleared_after_ctrl_
 #[ignore = "run by make interop"]
 fn readers_and_imports_work_over_sftp() -> Result {
     let sshd = Sshd::start();
-    sshd.shell("cd root; mkdir in conf; echo text >'in/text é.txt'; echo >in/bytes; echo the secret one | tee secret 'conf/the secret' conf/same conf/other");
+    sshd.shell(
+        "cd root; mkdir in conf; echo text >'in/text é.txt'; echo >in/bytes; \
+         echo the secret one | tee secret 'conf/the secret' conf/same conf/other",
+    );
     let bed = bed_for("readers", &sshd.provider(&json!({})))?;
     bed.apply([])?;
     bed.state()?
@@ -348,7 +294,8 @@ fn readers_and_imports_work_over_sftp() -> Result {
 #[test]
 #[ignore = "run by make interop"]
 fn a_file_moves_between_webdav_and_sftp_with_named_credentials() -> Result {
-    let (sshd, bed) = (Sshd::start(), bed("file")?);
+    let sshd = Sshd::start();
+    let bed = bed("file")?;
     let key = fs::read_to_string(sshd.path("client"))?;
     bed.set_var("content", "x")
         .set_var(

@@ -1,8 +1,7 @@
-//! SFTP hosts that are slow, careless, rigid, stuck, brittle, busy or strict.
+//! SFTP hosts that are slow, restricted or faulty. `tests/peers/sftp-filter.py` defines each trait.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::time::Duration;
 
 use davkeep_tests::{Sshd, assert_contains, eventually, names, repository};
 use serde_json::json;
@@ -74,10 +73,13 @@ fn an_upload_is_private_on_a_host_that_ignores_the_mode_of_a_new_file() {
         scope.spawn(|| host.write("/file", vec![1; 3 << 20]).unwrap());
         let mut mode = None;
         eventually("the first bytes have arrived", || {
-            let found = names(sshd.path("root"))
-                .first()
-                .and_then(|it| fs::metadata(sshd.path("root").join(it)).ok());
-            mode = found.filter(|it| it.len() > 0).map(|it| it.mode() & 0o777);
+            let root = sshd.path("root");
+            if let Some(name) = names(&root).first()
+                && let Ok(metadata) = fs::metadata(root.join(name))
+                && metadata.len() > 0
+            {
+                mode = Some(metadata.mode() & 0o777);
+            }
             mode.is_some()
         });
         assert_eq!(mode, Some(0o600));
@@ -138,24 +140,24 @@ fn a_rewrite_that_is_interrupted_during_either_rename_leaves_one_whole_file() {
         let sshd = host_that_is(traits);
         sshd.shell("echo old >root/file; chmod 640 root/file");
         let remote = remote::connect(sshd.provider(&json!({}))).unwrap();
-        let (path, content, options) = (
-            "/file".parse().unwrap(),
-            b"new".to_vec().into(),
-            WriteOptions::default(),
-        );
-        let rename_is_under_way = async {
-            while !sshd.path("broke").exists() {
-                tokio::time::sleep(Duration::from_millis(5)).await;
-            }
-        };
+        let path = "/file".parse().unwrap();
+        let content = b"new".to_vec().into();
+        let options = WriteOptions::default();
+        let marker = sshd.path("broke");
         let runtime = Runtime::new().unwrap();
+        let rename_is_under_way =
+            runtime.spawn_blocking(move || eventually("the rename is held", || marker.exists()));
         runtime.block_on(async {
             tokio::select! {
                 biased;
-                () = rename_is_under_way => {}
-                outcome = remote.write(&path, &content, &options) => panic!("the write has ended: {outcome:?}"),
+                waited = rename_is_under_way => waited.unwrap(),
+                outcome = remote.write(&path, &content, &options) => {
+                    panic!("the write has ended: {outcome:?}")
+                }
             }
         });
+        // The write has been dropped, so the host may go on with the rename.
+        sshd.shell("rm broke");
         eventually("only the file is left", || {
             names(sshd.path("root")) == ["file"]
         });

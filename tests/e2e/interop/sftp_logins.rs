@@ -1,14 +1,16 @@
-//! Logins that go wrong: dropped connections, accounts that cannot run SFTP, agents, and formats of keys.
+//! SSH logins: formats of keys, agents, dropped connections, and accounts that cannot run SFTP.
 
+use std::fs;
 use std::process::Command;
 
 use davkeep_testkit::{Bed, Result};
-use davkeep_tests::{Daemon, Sshd, assert_contains};
+use davkeep_tests::{Daemon, Sshd, assert_contains, run};
 use serde_json::json;
 
 use crate::conformance::{bed_for, reach};
 
-/// An empty agent that says no whenever a key needs confirmation, and a bed that has no other way to log in.
+/// An empty agent that says no whenever a key needs confirmation, and a bed that has no other way
+/// to log in.
 fn agent_for(sshd: &Sshd) -> Result<(Daemon, Bed)> {
     let socket = sshd.path("agent.sock");
     let mut command = Command::new("ssh-agent");
@@ -42,7 +44,8 @@ fn a_connection_that_drops_during_login_is_retried() -> Result {
         "echo \"cd $PWD; mkdir dropped && kill -9 \\$PPID; cat authorized_keys\" >drop-once",
     );
     let config = format!(
-        "AuthorizedKeysFile none\nAuthorizedKeysCommand /bin/sh {{folder}}/drop-once\nAuthorizedKeysCommandUser {}",
+        "AuthorizedKeysFile none\nAuthorizedKeysCommand /bin/sh {{folder}}/drop-once\n\
+         AuthorizedKeysCommandUser {}",
         sshd.user
     );
     let sshd = sshd.serve(&config, "");
@@ -148,11 +151,14 @@ fn a_key_works_with_its_passphrase_or_its_format_is_named() {
         "new() { name=$1; shift; ssh-keygen -qf $name \"$@\"; cat $name.pub >>authorized_keys; }
          new rsa-pem -t rsa -b 2048 -m PEM -N sesame; new ecdsa-pem -t ecdsa -m PEM -N sesame
          new pkcs8 -t ecdsa -m PKCS8 -N sesame; new open -t ecdsa -m PKCS8 -N ''
-         new gcm -t ed25519 -a 2 -Z aes256-gcm@openssh.com -N sesame; new des -t ed25519 -a 2 -Z 3des-cbc -N sesame
-         openssl rsa -traditional -aes256 -in rsa-pem -passin pass:sesame -passout pass:sesame -out rsa-aes256
+         new gcm -t ed25519 -a 2 -Z aes256-gcm@openssh.com -N sesame
+         new des -t ed25519 -a 2 -Z 3des-cbc -N sesame
+         openssl rsa -traditional -aes256 -in rsa-pem -passin pass:sesame \
+             -passout pass:sesame -out rsa-aes256
          openssl pkcs8 -topk8 -v2 des3 -in open -passout pass:sesame -out pkcs8-des
          openssl pkcs8 -topk8 -v1 PBE-SHA1-3DES -in open -passout pass:sesame -out pkcs12-des
-         openssl pkcs8 -topk8 -v2 aes128 -v2prf hmacWithSHA1 -in open -passout pass:sesame -out pkcs8-sha1
+         openssl pkcs8 -topk8 -v2 aes128 -v2prf hmacWithSHA1 -in open \
+             -passout pass:sesame -out pkcs8-sha1
          cp ecdsa-pem converted; ssh-keygen -p -a 2 -P sesame -N sesame -f converted",
     );
     let with = |name: &str, passphrase: Option<&str>| {
@@ -176,4 +182,62 @@ fn a_key_works_with_its_passphrase_or_its_format_is_named() {
         assert_contains(with(name, None).unwrap_err(), "it is encrypted");
     }
     assert_eq!(with("open", Some("needless")), Ok(()));
+}
+
+#[test]
+#[ignore = "run by make interop"]
+fn every_kind_of_key_logs_in() -> Result {
+    let sshd = Sshd::prepare().serve("TrustedUserCAKeys {folder}/ca.pub", "");
+    sshd.shell(&format!(
+        "new() {{ name=$1; shift; ssh-keygen -qf $name \"$@\"; cat $name.pub >>authorized_keys; }}
+         new pem -t rsa -b 2048 -m PEM -N ''; new pkcs8 -t ecdsa -m PKCS8 -N ''
+         new locked -t ed25519 -a 2 -N sésame; new agent -t rsa -b 2048 -N ''
+         for name in ca signed; do ssh-keygen -qN '' -t ed25519 -f $name; done
+         ssh-keygen -qs ca -I user -n {} signed.pub",
+        sshd.user
+    ));
+    let with = |name: &str, more: serde_json::Value| {
+        let text = format!(
+            "\u{feff}{}",
+            fs::read_to_string(sshd.path(name))
+                .unwrap()
+                .replace('\n', "\r\n")
+        );
+        let mut provider = sshd.provider(&more);
+        provider["sftp"]["private_key"] = text.into();
+        provider["sftp"]["private_key_path"] = json!(null);
+        reach(&provider)
+    };
+    with("pem", json!({})).unwrap();
+    with("pkcs8", json!({})).unwrap();
+    with("locked", json!({ "private_key_passphrase": "sésame" })).unwrap();
+    with(
+        "signed",
+        json!({ "certificate_path": sshd.path("signed-cert.pub") }),
+    )
+    .unwrap();
+    assert_contains(with("signed", json!({})).unwrap_err(), "refused the key");
+    assert_contains(with("locked", json!({})).unwrap_err(), "it is encrypted");
+    assert_contains(
+        with("locked", json!({ "private_key_passphrase": "wrong" })).unwrap_err(),
+        "does not decrypt",
+    );
+    assert_contains(with("pem.pub", json!({})).unwrap_err(), "not a private key");
+
+    let socket = sshd.path("agent.sock");
+    let _agent =
+        Daemon::spawn(Command::new("ssh-agent").arg("-Da").arg(&socket)).until(|| socket.exists());
+    run(Command::new("ssh-add")
+        .args([sshd.path("ca"), sshd.path("agent")])
+        .env("SSH_AUTH_SOCK", &socket));
+    let bed = bed_for(
+        "file",
+        &sshd.provider(&json!({ "private_key_path": null, "use_agent": true })),
+    )?;
+    bed.set_var("content", "x")
+        .step([])
+        .failing()
+        .apply()?
+        .assert_error("SSH_AUTH_SOCK");
+    bed.set_env("SSH_AUTH_SOCK", socket).apply([]).map(drop)
 }

@@ -1,10 +1,11 @@
 //! `remotefs_boot_link`, stored and ephemeral.
 
-use std::fs;
 use std::time::Duration;
+use std::{fs, thread};
 
 use davkeep_testkit::{Bed, Fault, Result, Running, State, every_cli};
 use davkeep_tests::{Client, bed, builder, eventually};
+use serde_json::{Value, json};
 
 const LINK: &str = "remotefs_boot_link.it";
 
@@ -43,8 +44,10 @@ fn a_spent_link_plans_nothing_and_a_destroyed_one_is_revoked() -> Result {
     bed.plan([("ttl", "60m")])?.assert_empty();
 
     bed.apply([("ttl", "1s")])?.assert_replaces(LINK);
-    let brief = bed.state()?;
-    eventually("it has expired", || fetch(&bed, "HEAD", &brief) == 404);
+    let short_lived = bed.state()?;
+    eventually("it has expired", || {
+        fetch(&bed, "HEAD", &short_lived) == 404
+    });
     bed.plan([("ttl", "1s")])?.assert_empty();
     bed.plan([("ttl", "1s"), ("round", "2")])?
         .assert_replaces(LINK);
@@ -60,7 +63,19 @@ fn a_spent_link_plans_nothing_and_a_destroyed_one_is_revoked() -> Result {
 fn a_lease_outlasts_its_ttl_and_ends_with_the_apply() -> Result {
     let bed = with_boot_listener("boot-lease")?;
     bed.server().write("/secret", "for the machine")?;
-    bed.apply([])?;
+    let admin = Client::admin(bed.server().connection());
+    let booting = bed.path("../booting");
+    let booted = bed.path("../booted");
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            eventually("the machine is booting", || booting.exists());
+            // This link is younger than the lease and has a longer ttl. Once it has expired, only
+            // its renewals can have kept the lease alive.
+            wait_for_a_new_link_to_expire(&admin, "5s");
+            fs::write(booted, "").unwrap();
+        });
+        bed.apply([])
+    })?;
 
     assert_eq!(
         fs::read_to_string(bed.path("../fetched"))?,
@@ -76,7 +91,18 @@ fn a_lease_outlasts_its_ttl_and_ends_with_the_apply() -> Result {
     Ok(())
 }
 
-fn links(bed: &Bed) -> Vec<serde_json::Value> {
+fn wait_for_a_new_link_to_expire(admin: &Client, ttl: &str) {
+    let request = json!({ "path": "/secret", "ttl": ttl }).to_string();
+    let headers = [("content-type", "application/json")];
+    let reply = admin.send("POST", "/.davkeep/links", &headers, request);
+    let link: Value = serde_json::from_slice(&reply.is(201).body).unwrap();
+    let id = link["id"].as_str().unwrap();
+    eventually("the link has expired", || {
+        !admin.get("/.davkeep/links").is(200).text().contains(id)
+    });
+}
+
+fn links(bed: &Bed) -> Vec<Value> {
     serde_json::from_str(
         &Client::admin(bed.server().connection())
             .get("/.davkeep/links")
@@ -86,7 +112,7 @@ fn links(bed: &Bed) -> Vec<serde_json::Value> {
 }
 
 /// Starts an apply of the scenario `lease-held`, and waits until it holds its link.
-fn hold(bed: &Bed) -> Result<Running<'_>> {
+fn start_holding_a_link(bed: &Bed) -> Result<Running<'_>> {
     for name in ["begun", "end", "terraform.tfstate"] {
         let _ = fs::remove_file(bed.path(name));
     }
@@ -97,12 +123,12 @@ fn hold(bed: &Bed) -> Result<Running<'_>> {
 
 fn a_lease_ends_with_an_apply_that_fails_or_is_interrupted() -> Result {
     let bed = with_boot_listener("lease-held")?;
-    let running = hold(&bed)?;
+    let running = start_holding_a_link(&bed)?;
     assert_eq!(links(&bed).len(), 1);
     bed.write("end", "1")?;
     assert!(!running.wait()?.succeeded() && links(&bed).is_empty());
 
-    assert!(!hold(&bed)?.interrupt()?.succeeded() && links(&bed).is_empty());
+    assert!(!start_holding_a_link(&bed)?.interrupt()?.succeeded() && links(&bed).is_empty());
     Ok(())
 }
 
@@ -115,14 +141,14 @@ fn a_lease_outlasts_a_failed_renewal_and_its_loss_is_reported() -> Result {
         bed.wire()
             .requests()
             .iter()
-            .filter(|it| it.method == "PATCH" && it.status == Some(status))
+            .filter(|request| request.method == "PATCH" && request.status == Some(status))
             .count()
     };
     bed.set_var("ttl", "9s")
         .set_env("REMOTEFS_MAX_RETRIES", "0")
         .wire()
         .inject(Fault::status(503).on("PATCH"));
-    let running = hold(&bed)?;
+    let running = start_holding_a_link(&bed)?;
     eventually("the link is renewed after all", || renewals(200) > 0);
 
     let path = format!("/.davkeep/links/{}", links(&bed)[0]["id"].as_str().unwrap());

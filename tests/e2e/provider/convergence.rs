@@ -1,4 +1,5 @@
-//! "Apply complete" means that the host has the file. After anything else, nothing is lost and the next run converges.
+//! "Apply complete" means that the host has the file. After anything else, nothing is lost and the
+//! next run converges.
 
 use std::fs;
 use std::time::Duration;
@@ -24,12 +25,12 @@ every_cli!(
 
 fn a_host_that_is_rebuilt_in_the_apply_gets_its_files_and_no_secret_rotates() -> Result {
     let bed = bed("rebuilt-host")?;
-    let on = |host: &str| {
+    let files_on = |host: &str| {
         ["pinned", "tracked"].map(|name| bed.server().read_text(&format!("/{host}/{name}")).ok())
     };
-    let complete = |host: &str, secret: &str| {
+    let assert_complete = |host: &str, secret: &str| {
         assert_eq!(
-            on(host),
+            files_on(host),
             [Some(secret.to_owned()), Some("tracked".to_owned())]
         );
         assert!(bed.server().path(&format!("/{host}/directory")).is_dir());
@@ -44,7 +45,7 @@ fn a_host_that_is_rebuilt_in_the_apply_gets_its_files_and_no_secret_rotates() ->
     bed.server().write("/a/tracked", "an edit")?;
     bed.apply([("generation", "2"), ("content", "second")])?
         .assert_updates("remotefs_file.pinned");
-    complete("a", "first");
+    assert_complete("a", "first");
     bed.state()?
         .assert_attribute("remotefs_file.pinned", "revision", revision);
 
@@ -53,13 +54,13 @@ fn a_host_that_is_rebuilt_in_the_apply_gets_its_files_and_no_secret_rotates() ->
         ("content", "third"),
         ("wipe", "rm -r ../files/a"),
     ])?;
-    complete("a", "third");
+    assert_complete("a", "third");
 
     bed.set_var("base_url", format!("{}/b", bed.server().url()));
     bed.step([("generation", "4"), ("content", "fourth")])
         .arg("-refresh=false")
         .apply()?;
-    complete("b", "fourth");
+    assert_complete("b", "fourth");
     Ok(())
 }
 
@@ -105,10 +106,10 @@ fn ctrl_c_keeps_the_writes_that_have_landed() -> Result {
             .map(|index| bed.server().read(&index.to_string()).unwrap())
             .collect::<Vec<_>>()
     };
-    let landed = secrets();
+    let written = secrets();
 
     bed.apply([])?.assert_sent_no("PUT");
-    assert_eq!(secrets(), landed);
+    assert_eq!(secrets(), written);
     Ok(())
 }
 
@@ -272,11 +273,17 @@ fn a_pinned_file_over_an_existing_one_warns_at_plan() -> Result {
 }
 
 fn an_error_that_comes_from_the_stored_block_says_so() -> Result {
-    let (bed, other) = (bed("file")?, Server::builder().start()?);
+    let bed = bed("file")?;
+    let other = Server::builder().start()?;
     let block = |ca: &str, url: &str| {
         let theirs = other.connection();
-        json!({ "base_url": url, "ca_file_path": ca, "certificate_path": theirs.client_cert, "private_key_path": theirs.client_key })
-            .to_string()
+        json!({
+            "base_url": url,
+            "ca_file_path": ca,
+            "certificate_path": theirs.client_cert,
+            "private_key_path": theirs.client_key,
+        })
+        .to_string()
     };
     fs::copy(&other.connection().ca, bed.path("old.crt"))?;
     bed.set_var("content", "ours")

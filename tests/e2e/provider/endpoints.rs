@@ -18,7 +18,11 @@ every_cli!(
 
 pub(super) fn credentials(connection: &Connection) -> Value {
     let key = fs::read_to_string(&connection.client_key).unwrap();
-    json!({ "ca_file_path": connection.ca, "certificate_path": connection.client_cert, "private_key": key })
+    json!({
+        "ca_file_path": connection.ca,
+        "certificate_path": connection.client_cert,
+        "private_key": key,
+    })
 }
 
 fn the_endpoint_and_the_local_file_may_be_unknown_at_plan() -> Result {
@@ -69,7 +73,8 @@ fn a_change_of_the_providers_endpoint_leaves_the_old_file() -> Result {
 }
 
 fn a_resource_reaches_its_own_endpoint_with_named_credentials() -> Result {
-    let (bed, other) = (bed("file")?, Server::builder().start()?);
+    let bed = bed("file")?;
+    let other = Server::builder().start()?;
     let entry = credentials(other.connection());
     bed.set_var("content", "ours").set_var(
         "credentials",
@@ -118,14 +123,14 @@ fn a_resource_inherits_the_certificate_but_not_the_password() -> Result {
             && applied
                 .requests()
                 .iter()
-                .all(|it| it.header("authorization").is_none())
+                .all(|request| request.header("authorization").is_none())
     );
 
     let applied = bed.apply([])?;
     let upload = applied
         .requests()
         .iter()
-        .find(|it| it.method == "PUT")
+        .find(|request| request.method == "PUT")
         .unwrap();
     assert_eq!(
         upload.header("authorization"),

@@ -3,10 +3,9 @@
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 use std::thread;
-use std::time::Duration;
 
 use davkeep_testkit::{Bed, Fault, Result};
-use davkeep_tests::{bed, builder};
+use davkeep_tests::{bed, builder, copy_slowly};
 use serde_json::json;
 
 /// Points the bed at a server that gives every request one reply. It reads bodies at 200 kB/s.
@@ -25,15 +24,12 @@ fn answer_all(bed: &Bed, status: u16, body: String) -> Result {
                 .by_ref()
                 .lines()
                 .map_while(io::Result::ok)
-                .take_while(|it| !it.is_empty())
+                .take_while(|line| !line.is_empty())
                 .collect();
             let length = head
                 .iter()
                 .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-            let mut upload = reader.take(length.unwrap_or(0));
-            while io::copy(&mut upload.by_ref().take(20_000), &mut io::sink())? == 20_000 {
-                thread::sleep(Duration::from_millis(100));
-            }
+            copy_slowly(reader.take(length.unwrap_or(0)), io::sink(), 200_000)?;
             write!(
                 &client,
                 "HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}",
@@ -64,7 +60,7 @@ fn a_compressed_reply_is_never_taken_for_the_content() -> Result {
         applied
             .requests()
             .iter()
-            .all(|it| it.header("accept-encoding") == Some("identity"))
+            .all(|request| request.header("accept-encoding") == Some("identity"))
     );
     bed.wire()
         .inject(Fault::status(200).header("content-encoding", "gzip"));
@@ -127,7 +123,8 @@ fn listings_are_read_as_rfc_4918_says() -> Result {
             "/d/file",
             propstat(
                 200,
-                "<a:resourcetype><x:collection/></a:resourcetype><b:getcontentlength>4</b:getcontentlength>",
+                "<a:resourcetype><x:collection/></a:resourcetype>\
+                 <b:getcontentlength>4</b:getcontentlength>",
             ),
         ),
         response(

@@ -1,4 +1,4 @@
-//! The boot listener, links, and the check of Ignition configs.
+//! The boot listener and its links.
 
 use std::sync::Barrier;
 use std::thread;
@@ -10,10 +10,10 @@ use serde_json::{Value, json};
 
 use super::allow;
 
-const BOOT: [&str; 2] = ["--boot-listen", "127.0.0.1:0"];
-const CONFIG: &str = r#"{"ignition": {"version": "3.3.0"}}"#;
+pub(super) const BOOT: [&str; 2] = ["--boot-listen", "127.0.0.1:0"];
+pub(super) const CONFIG: &str = r#"{"ignition": {"version": "3.3.0"}}"#;
 
-fn machine(server: &Davkeep) -> Client {
+pub(super) fn machine(server: &Davkeep) -> Client {
     Client::new(
         server.connection.boot_url.as_ref().unwrap(),
         &server.connection.ca,
@@ -25,8 +25,8 @@ fn link(server: &Davkeep, arguments: &[&str]) -> Value {
     serde_json::from_str(&server.run(&[&["link"], arguments].concat())).unwrap()
 }
 
-fn post(client: &Client, wish: &Value) -> Reply {
-    client.send("POST", "/.davkeep/links", &[], wish.to_string())
+fn post(client: &Client, request: &Value) -> Reply {
+    client.send("POST", "/.davkeep/links", &[], request.to_string())
 }
 
 fn path_of(link: &Value) -> &str {
@@ -58,7 +58,8 @@ fn only_public_files_are_served_and_all_else_is_the_same_404() {
     for path in ["pub/images/kernel", "public", "secret"] {
         server.write(&format!("files/{path}"), "0123456789");
     }
-    let (secure, link) = (machine(&server), link(&server, &["/secret", "--in-url"]));
+    let secure = machine(&server);
+    let link = link(&server, &["/secret", "--in-url"]);
     let plain = secure.at(&format!("http://127.0.0.1:{port}"));
     for client in [&secure, &plain] {
         assert_eq!(
@@ -144,11 +145,9 @@ fn of_twenty_racing_fetches_as_many_succeed_as_there_are_uses() {
     let server = Davkeep::start(&BOOT);
     server.write("files/secret", "x");
     for uses in [1, 3] {
-        let (link, machine, barrier) = (
-            link(&server, &["secret", "--uses", &uses.to_string()]),
-            machine(&server),
-            Barrier::new(20),
-        );
+        let link = link(&server, &["secret", "--uses", &uses.to_string()]);
+        let machine = machine(&server);
+        let barrier = Barrier::new(20);
         let race = || {
             barrier.wait();
             fetch(&machine, "GET", &link).status
@@ -203,22 +202,20 @@ fn a_link_is_its_creators_and_lasts_no_longer_than_their_right() {
     .concat();
     let server = Davkeep::configured(&rules, &BOOT);
     server.write("files/a/secret", "x");
-    let (a, b, machine) = (
-        server.issue("a", &[]),
-        server.issue("b", &[]),
-        machine(&server),
-    );
-    let wish = json!({ "path": "/a/secret", "uses": 99 });
-    post(&b, &wish).is(403);
+    let a = server.issue("a", &[]);
+    let b = server.issue("b", &[]);
+    let machine = machine(&server);
+    let request = json!({ "path": "/a/secret", "uses": 99 });
+    post(&b, &request).is(403);
     a.send(
         "POST",
         "/.davkeep/links",
         &[("origin", "https://elsewhere.example.test")],
-        wish.to_string(),
+        request.to_string(),
     )
     .is(403);
-    let [first, second, third] =
-        [(); 3].map(|()| serde_json::from_slice::<Value>(&post(&a, &wish).is(201).body).unwrap());
+    let [first, second, third] = [(); 3]
+        .map(|()| serde_json::from_slice::<Value>(&post(&a, &request).is(201).body).unwrap());
 
     assert_eq!(
         [&a, &b].map(|client| client
@@ -259,79 +256,6 @@ fn a_link_is_its_creators_and_lasts_no_longer_than_their_right() {
 }
 
 #[test]
-fn a_file_that_would_break_a_boot_is_refused_with_the_reason() {
-    let server = Davkeep::configured("[boot]\npublic = [\"/\"]", &BOOT);
-    let client = server.admin();
-    client.put("/a.ign", CONFIG).is(201);
-    for (content, reason) in [
-        (" \n", "it is empty"),
-        (
-            "# hunter2\r\nvariant: fcos\r\nversion: 1.5.0\r\n",
-            "Butane YAML",
-        ),
-        (r#"{"variant": "fcos", "version": "1.5.0"}"#, "Butane"),
-        ("#cloud-config\n", "cloud-config"),
-        (&format!("\u{feff}{CONFIG}"), "byte-order mark"),
-        (&CONFIG[..20], "cut short"),
-        (&format!("{CONFIG} hunter2"), "not valid JSON (line 1"),
-        (r#"{"hunter2": 1}"#, "no ignition.version"),
-        (
-            r#"{"ignition": "hunter2"}"#,
-            "is missing, or is not a string",
-        ),
-        (
-            r#"{"ignition": {"version": "hunter2"}}"#,
-            "not the version of a spec",
-        ),
-        (
-            r#"{"ignition": {"version": "3.4.1"}}"#,
-            "not the version of a spec",
-        ),
-        (
-            r#"{"ignition": {"version": "3.3.0-hunter2"}}"#,
-            "not the version of a spec",
-        ),
-        (
-            r#"{"ignition": {"version": "2.9.0"}}"#,
-            "not the version of a spec",
-        ),
-        (
-            r#"{"ignition": {"version": "3.3.0"}, "storage": "hunter2"}"#,
-            "objects of lists",
-        ),
-        (r#"[{"version": "3.3.0"}]"#, "not a JSON object"),
-    ] {
-        let refusal = client.put("/a.ign", content.to_owned()).is(422).text();
-        assert!(
-            refusal.contains(reason) && !refusal.contains("hunter2"),
-            "{refusal}"
-        );
-    }
-    client
-        .put("/._a.ign", "what macOS keeps beside a file")
-        .is(201);
-    client.put("/text", "hello").is(201);
-    assert_eq!(
-        ["COPY", "MOVE"].map(|method| client.status(method, "/text", &[("destination", "/A.IGN")])),
-        [422; 2]
-    );
-    assert_eq!(machine(&server).get("/a.ign").text(), CONFIG);
-
-    for newer in [
-        r#"{"ignition": {"version": "3.9.0-experimental"}}"#,
-        "\r\n{\"ignition\": {\"version\": \"4.0.0\"}, \"storage\": 1}\r\n",
-    ] {
-        client.put("/a.ign", newer).is(204);
-    }
-    server.write("files/a.ign", "");
-    machine(&server).get("/a.ign").is(503);
-    Davkeep::start(&[])
-        .admin()
-        .put("/a.ign", "without a boot listener")
-        .is(201);
-}
-
-#[test]
 fn spent_links_do_not_count_and_the_limit_names_its_setting() {
     let server = Davkeep::configured("[limits]\nlinks_per_caller = 1", &BOOT);
     server.write("files/secret", "x");
@@ -343,17 +267,6 @@ fn spent_links_do_not_count_and_the_limit_names_its_setting() {
         );
         fetch(&machine(&server), "GET", &link).is(200);
     }
-}
-
-#[test]
-fn a_config_that_declares_too_much_is_refused_before_its_body() {
-    let head = "PUT /a.ign HTTP/1.1\r\nHost: a\r\nContent-Length: 1073741824\r\nExpect: 100-continue\r\n\r\n";
-    let server = Davkeep::start(&BOOT);
-    let answer = server.admin().raw(head);
-    assert!(
-        answer.starts_with("HTTP/1.1 422") && answer.contains("64 MiB"),
-        "{answer}"
-    );
 }
 
 #[test]

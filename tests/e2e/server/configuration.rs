@@ -1,4 +1,4 @@
-//! The configuration file, the log, health and metrics.
+//! The configuration file.
 
 use davkeep_tests::{Client, Davkeep, assert_contains};
 
@@ -39,7 +39,7 @@ fn files_that_powershell_wrote_work_and_other_encodings_are_refused_by_name() {
     let write = |name: &str, bytes: &[u8]| std::fs::write(folder.path().join(name), bytes).unwrap();
     write("davkeep.toml", b"# r\xe9glages\n");
     assert_contains(
-        Davkeep::refusal(folder.path(), &["--config", "davkeep.toml"]),
+        Davkeep::startup_error(folder.path(), &["--config", "davkeep.toml"]),
         "save it as UTF-8",
     );
 
@@ -95,59 +95,10 @@ fn a_configuration_that_cannot_mean_what_it_says_is_refused() {
     ] {
         std::fs::write(folder.path().join("davkeep.toml"), config).unwrap();
         assert_contains(
-            Davkeep::refusal(folder.path(), &["--config", "davkeep.toml"]),
+            Davkeep::startup_error(folder.path(), &["--config", "davkeep.toml"]),
             reason,
         );
     }
-}
-
-#[test]
-fn the_access_log_names_the_caller_and_no_token() {
-    for (format, line) in [
-        (
-            "text",
-            "caller=cert:admin method=PUT path=\"/a%0Ab\" status=201",
-        ),
-        (
-            "json",
-            r#""caller":"cert:admin","method":"PUT","path":"/a%0Ab","status":201"#,
-        ),
-    ] {
-        let server = Davkeep::start(&["--log-format", format]);
-        server
-            .admin()
-            .send(
-                "PUT",
-                "/a%0Ab?token=hunter2",
-                &[("authorization", "Bearer hunter2")],
-                "hunter2",
-            )
-            .is(201);
-        server.assert_logs(line);
-        assert!(!server.daemon.log().contains("hunter2"));
-    }
-}
-
-#[test]
-fn metrics_count_responses_and_show_expiry() {
-    let (server, client) = super::start();
-    client.get("/absent").is(404);
-    let metrics = client.get("/.davkeep/metrics").is(200).text();
-    assert_contains(&metrics, "davkeep_responses_total{class=\"4xx\"} 1\n");
-    let certificate =
-        &davkeep_certs::pem::read_certificates(&server.state().join("server.crt")).unwrap()[0];
-    let expiry = davkeep::Summary::of(certificate)
-        .unwrap()
-        .not_after
-        .duration_since(std::time::UNIX_EPOCH)
-        .unwrap()
-        .as_secs();
-    assert_contains(
-        &metrics,
-        &format!(
-            "davkeep_certificate_expiry_timestamp_seconds{{certificate=\"server\"}} {expiry}\n"
-        ),
-    );
 }
 
 #[test]
@@ -168,7 +119,7 @@ fn a_bad_value_is_answered_with_a_good_one() {
     ] {
         std::fs::write(folder.path().join("davkeep.toml"), config).unwrap();
         assert_contains(
-            Davkeep::refusal(folder.path(), &["--config", "davkeep.toml"]),
+            Davkeep::startup_error(folder.path(), &["--config", "davkeep.toml"]),
             &format!("for example: {example}"),
         );
     }
@@ -209,7 +160,7 @@ fn check_gives_the_verdict_that_a_start_or_a_reload_would() {
         ),
         ("limits.threads = 1", &["--for-reload"], "needs a restart"),
     ] {
-        let (code, said) = check(config, flags);
-        assert!(code == 1 && said.contains(reason), "{config}: {said}");
+        let (code, printed) = check(config, flags);
+        assert!(code == 1 && printed.contains(reason), "{config}: {printed}");
     }
 }

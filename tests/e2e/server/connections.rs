@@ -1,15 +1,16 @@
-//! No caller takes the server from the others, and each sees its answer.
+//! Connections: no caller can crowd out the others, and each one gets to read its answer.
 
-use std::io::{Read, Write};
-use std::time::Duration;
+use std::io::{self, Read, Write};
 use std::{fs, thread};
 
-use davkeep_tests::{Client, Davkeep, Stream, assert_contains, eventually, rest_of};
+use davkeep_tests::{
+    Client, Davkeep, Stream, assert_contains, copy_slowly, eventually, read_until_closed,
+};
 use rustix::process::Signal;
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
 
-fn sparse(server: &Davkeep, name: &str, len: u64) {
+fn create_sparse_file(server: &Davkeep, name: &str, len: u64) {
     server.write(name, "");
     fs::File::create(server.path(name))
         .unwrap()
@@ -23,7 +24,7 @@ fn callers_without_a_certificate_never_displace_one_that_has_it() {
         "[limits]\nconnections = 8\n[boot]\npublic = [\"/\"]",
         &["--boot-listen", "127.0.0.1:0"],
     );
-    sparse(&server, "files/large", 1 << 30);
+    create_sparse_file(&server, "files/large", 1 << 30);
     let mut idle_admin = server.admin().connect().unwrap();
     let stranger = Client::new(
         server.connection.boot_url.as_ref().unwrap(),
@@ -46,26 +47,29 @@ fn callers_without_a_certificate_never_displace_one_that_has_it() {
     idle_admin
         .write_all(b"GET /file HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n")
         .unwrap();
-    assert_contains(rest_of(idle_admin), "HTTP/1.1 200");
+    assert_contains(read_until_closed(idle_admin), "HTTP/1.1 200");
 }
 
 #[test]
 fn more_uploads_than_there_are_descriptors_wait_and_all_succeed() {
-    let server = Davkeep::under(&[], "ulimit -n 256; exec \"$@\"");
+    let server = Davkeep::start_by_shell(&[], "ulimit -n 256; exec \"$@\"");
     let client = server.admin();
     let gate = std::sync::RwLock::new(());
     thread::scope(|scope| {
         let closed = gate.write().unwrap();
         for index in 0..88 {
-            let (client, gate) = (&client, &gate);
+            let client = &client;
+            let gate = &gate;
             scope.spawn(move || {
-                let head =
-                    "HTTP/1.1\r\nHost: a\r\nConnection: close\r\nExpect: 100-continue\r\nContent-Length: 1\r\n\r\n";
+                let head = "HTTP/1.1\r\nHost: a\r\nConnection: close\r\nExpect: 100-continue\r\n\
+                     Content-Length: 1\r\n\r\n";
                 let mut upload = client.begin(format!("PUT /{index} {head}"));
-                upload.read_exact(&mut [0; "HTTP/1.1 100 Continue\r\n\r\n".len()]).unwrap();
+                upload
+                    .read_exact(&mut [0; "HTTP/1.1 100 Continue\r\n\r\n".len()])
+                    .unwrap();
                 drop(gate.read());
                 upload.write_all(b"x").unwrap();
-                assert_contains(rest_of(upload), "HTTP/1.1 201");
+                assert_contains(read_until_closed(upload), "HTTP/1.1 201");
             });
         }
         eventually("the server is at its limit", || {
@@ -101,33 +105,28 @@ fn more_threads_than_there_are_descriptors_for_are_refused_by_name() {
 #[test]
 fn a_client_that_sends_all_before_it_reads_sees_the_refusal() {
     let server = Davkeep::start(&[]);
-    let piece = [b'x'; 100_000];
+    let body = vec![b'x'; 4_000_000];
     let head = format!(
         "PUT /file HTTP/1.1\r\nHost: a\r\nContent-Length: {}\r\n\r\n",
-        piece.len() * 40
+        body.len()
     );
     let mut upload = server.issue("stranger", &[]).begin(head);
-    for _ in 0..40 {
-        upload.write_all(&piece).unwrap();
-        // The pace of a slow network.
-        thread::sleep(Duration::from_millis(100));
-    }
-    assert_contains(rest_of(upload), "HTTP/1.1 403");
+    copy_slowly(&body[..], &mut upload, 1_000_000).unwrap();
+    assert_contains(read_until_closed(upload), "HTTP/1.1 403");
 }
 
 #[test]
 fn a_slow_but_steady_download_is_not_taken_for_a_stalled_one() {
     let server = Davkeep::configured("[limits]\nstall_timeout = \"3s\"", &[]);
-    sparse(&server, "files/large", 32 << 20);
+    create_sparse_file(&server, "files/large", 32 << 20);
     let mut download = server
         .admin()
         .begin("GET /large HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n");
-    for _ in 0..70 {
-        download.read_exact(&mut [0; 12_000]).unwrap();
-        // The pace of a slow network.
-        thread::sleep(Duration::from_millis(100));
-    }
-    assert!(std::io::copy(&mut download, &mut std::io::sink()).unwrap() > (32 << 20) - 70 * 12_000);
+    // Seven seconds' worth is more than twice the stall timeout.
+    let slow_part = 7 * 120_000;
+    let read = copy_slowly((&mut download).take(slow_part), io::sink(), 120_000).unwrap();
+    assert_eq!(read, slow_part);
+    assert!(io::copy(&mut download, &mut io::sink()).unwrap() > (32 << 20) - slow_part);
 }
 
 #[test]

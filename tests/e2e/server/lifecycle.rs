@@ -31,7 +31,7 @@ fn a_bad_start_gets_one_sentence_that_says_what_to_change() {
         (["--boot-listen", ":8444"], "write HOST:PORT"),
     ] {
         let mut command = Command::new(binary("davkeep"));
-        let said = command
+        let printed = command
             .arg("run")
             .args(flags)
             .arg("true")
@@ -39,8 +39,8 @@ fn a_bad_start_gets_one_sentence_that_says_what_to_change() {
             .output()
             .unwrap()
             .stderr;
-        assert_contains(&said, sentence);
-        assert_eq!(said.iter().filter(|byte| **byte == b'\n').count(), 1);
+        assert_contains(&printed, sentence);
+        assert_eq!(printed.iter().filter(|byte| **byte == b'\n').count(), 1);
     }
 }
 
@@ -88,10 +88,8 @@ fn the_first_start_makes_private_keys_and_later_starts_reuse_them() {
     );
     assert!(ready["boot_url"].is_null());
 
-    let (admin, certificate) = (
-        server.admin(),
-        fs::read(server.path("state/server.crt")).unwrap(),
-    );
+    let admin = server.admin();
+    let certificate = fs::read(server.path("state/server.crt")).unwrap();
     admin.put("/file", "kept").is(201);
     let server = server.restart(Signal::TERM, &[]);
     assert_eq!(
@@ -123,11 +121,10 @@ fn both_versions_of_http_are_spoken() {
 
 #[test]
 fn no_certificate_or_a_strangers_gets_nothing() {
-    let (server, other) = (
-        Server::builder().start().unwrap(),
-        Server::builder().start().unwrap(),
-    );
-    let (ours, theirs) = (server.connection(), other.connection());
+    let server = Server::builder().start().unwrap();
+    let other = Server::builder().start().unwrap();
+    let ours = server.connection();
+    let theirs = other.connection();
     assert!(Client::admin(ours).is_admitted());
     assert!(!Client::new(&ours.url, &ours.ca, None).is_admitted());
     assert!(
@@ -139,10 +136,8 @@ fn no_certificate_or_a_strangers_gets_nothing() {
         .is_admitted()
     );
 
-    let (certificate, key) = (
-        server.state().join("server.crt"),
-        server.state().join("server.key"),
-    );
+    let certificate = server.state().join("server.crt");
+    let key = server.state().join("server.key");
     assert!(!Client::new(&ours.url, &ours.ca, Some((&certificate, &key))).is_admitted());
 }
 
@@ -171,10 +166,8 @@ fn certificates_are_renewed_while_the_server_runs() {
 #[test]
 fn dropping_the_handle_stops_the_server_and_removes_its_folders() {
     let server = Server::builder().start().unwrap();
-    let (root, mut open) = (
-        server.root().to_owned(),
-        TcpStream::connect(server.local_addr()).unwrap(),
-    );
+    let root = server.root().to_owned();
+    let mut open = TcpStream::connect(server.local_addr()).unwrap();
     let client = Client::admin(server.connection());
     client.put("/file", "x").is(201);
     drop(server);
@@ -222,8 +215,9 @@ fn run_gives_its_command_a_server_and_takes_its_status() {
             .current_dir(scratch.path());
         davkeep
     };
-    let script = r#"curl -s --noproxy '*' --cacert "$REMOTEFS_CA_FILE_PATH" --cert "$REMOTEFS_CERTIFICATE_PATH" \
-        --key "$REMOTEFS_PRIVATE_KEY_PATH" -X MKCOL -w '%{http_code}' "$REMOTEFS_BASE_URL/a"; exit 7"#;
+    let script = r#"curl -s --noproxy '*' --cacert "$REMOTEFS_CA_FILE_PATH" \
+        --cert "$REMOTEFS_CERTIFICATE_PATH" --key "$REMOTEFS_PRIVATE_KEY_PATH" \
+        -X MKCOL -w '%{http_code}' "$REMOTEFS_BASE_URL/a"; exit 7"#;
     let output = davkeep_run(&["sh", "-c", script]).output().unwrap();
     assert_eq!(
         (output.status.code(), output.stdout),
