@@ -8,8 +8,9 @@ use instant_acme::{
 };
 use rcgen::{CertificateParams, DistinguishedName};
 
+use super::manager::{Acme, CERTIFICATE, read_pair};
 use super::proofs::run_hook;
-use super::{Acme, CERTIFICATE, Challenge, Failure, read_pair};
+use super::{Challenge, Failure};
 use crate::new_key;
 
 const POLLING: RetryPolicy = RetryPolicy::new()

@@ -6,7 +6,7 @@ use p12_keystore::{Certificate, KeyStore, KeyStoreEntry, PrivateKey, PrivateKeyC
 use rcgen::SubjectPublicKeyInfo;
 use x509_parser::prelude::{FromDer, X509CertificationRequest};
 
-use super::{Pki, bundle, newest};
+use super::folder::{Pki, bundle, newest};
 use crate::authority::{Authority, Purpose, read_certificate};
 use crate::{Error, Result, Summary, new_key, pem, tls};
 use davkeep_disk::durable;

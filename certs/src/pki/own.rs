@@ -7,7 +7,7 @@ use rcgen::{KeyPair, PublicKeyData};
 use rustls::pki_types::CertificateDer;
 use rustls::sign::CertifiedKey;
 
-use super::{ADMIN, Pki, bundle, newest};
+use super::folder::{ADMIN, Pki, bundle, newest};
 use crate::authority::{Authority, Purpose, read_certificate, read_key};
 use crate::{Error, Result, Summary, new_key, pem};
 use davkeep_disk::durable;
