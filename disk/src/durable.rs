@@ -15,94 +15,101 @@ use crate::error::{Error, Result};
 /// What the name of an unfinished file or folder starts with.
 pub const UNFINISHED: &str = ".unfinished-";
 /// A file system refuses small files some time before its last block is taken.
-const LEAST_ROOM: u64 = 16 << 10;
+const MIN_FREE_BYTES: u64 = 16 << 10;
 
 /// Replaces `path` in one step with a file that only its owner can read.
 pub fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     write_all([(path.to_owned(), content.as_ref().to_vec())])
 }
 
-/// [`write()`] for files that belong together. None is replaced until the disk has taken all of them.
+/// Like [`write()`], for files that belong together. No file is replaced until all of them are on
+/// the disk.
 pub fn write_all(files: impl IntoIterator<Item = (PathBuf, Vec<u8>)>) -> Result<()> {
     let mut staged = Vec::new();
     for (path, content) in files {
-        let file =
-            unfinished(&path, &content).and_then(|file| file.as_file().sync_all().map(|()| file));
-        staged.push((file.map_err(Error::of("write", &path))?, path));
+        let file = write_temporary(&path, &content).map_err(Error::of("write", &path))?;
+        file.as_file()
+            .sync_all()
+            .map_err(Error::of("write", &path))?;
+        staged.push((file, path));
     }
     for (file, path) in staged {
-        file.persist(&path)
-            .map_err(|failure| Error::of("write", &path)(failure.error))?;
+        rename_into_place(file, &path)?;
         sync_name(&path)?;
     }
     Ok(())
 }
 
-/// [`write()`] without the wait for the disk, for a file that means nothing after a crash.
+/// Like [`write()`], but does not wait for the disk. Use it for a file that is of no use after a
+/// crash.
 pub fn write_unsynced(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
-    let written = unfinished(path, content.as_ref()).and_then(|file| Ok(file.persist(path)?));
-    written.map(drop).map_err(Error::of("write", path))
+    let file = write_temporary(path, content.as_ref()).map_err(Error::of("write", path))?;
+    rename_into_place(file, path)
 }
 
-/// Removes a file for good. One that is already gone is no error.
+/// Removes a file durably. It is no error if the file is already gone.
 pub fn remove(path: &Path) -> Result<()> {
     remove_all([path.to_owned()])
 }
 
-/// [`remove`] for files of one folder, with one wait for the disk.
+/// Like [`remove`], for several files of one folder. It waits for the disk only once.
 pub fn remove_all(paths: impl IntoIterator<Item = PathBuf>) -> Result<()> {
-    let mut last = None;
+    let mut last_removed = None;
     for path in paths {
         match fs::remove_file(&path) {
-            Ok(()) => last = Some(path),
+            Ok(()) => last_removed = Some(path),
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             Err(error) => return Err(Error::of("remove", &path)(error)),
         }
     }
-    last.map_or(Ok(()), |path| sync_name(&path))
+    if let Some(path) = last_removed {
+        sync_name(&path)?;
+    }
+    Ok(())
 }
 
 /// Reads a file that may not exist yet.
 pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
     match fs::read(path) {
+        Ok(content) => Ok(Some(content)),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        content => content.map(Some).map_err(Error::of("read", path)),
+        Err(error) => Err(Error::of("read", path)(error)),
     }
 }
 
-/// Creates a folder, and its parents, that only the owner can enter.
+/// Creates a folder and its parents, so that only the owner can enter them.
 pub fn create_folder(path: &Path) -> Result<()> {
-    if !folder_of(path).exists() && path != folder_of(path) {
-        create_folder(folder_of(path))?;
+    let parent = folder_of(path);
+    if !parent.exists() && parent != path {
+        create_folder(parent)?;
     }
     create_subfolder(path)
 }
 
-/// [`create_folder`] without the parents. So a state folder that was moved away is not made anew.
+/// Like [`create_folder`], but does not create the parents. So a state folder that was moved away
+/// is not created again.
 pub fn create_subfolder(path: &Path) -> Result<()> {
     if path.is_dir() {
         return Ok(());
     }
     match DirBuilder::new().mode(0o700).create(path) {
-        // Another process was quicker.
+        Ok(()) => {}
+        // Another process created it first.
         Err(_) if path.is_dir() => {}
-        created => created.map_err(Error::of("create", path))?,
+        Err(error) => return Err(Error::of("create", path)(error)),
     }
     sync_name(path)
 }
 
-/// Takes the outcome of syncing a folder. Some file systems cannot do that, and have nothing to wait for.
+/// Takes the result of syncing a folder, and ignores the error of a file system that cannot do it.
+/// Such a file system has nothing to wait for.
 pub fn if_supported(synced: io::Result<()>) -> io::Result<()> {
-    match synced {
-        Err(error)
-            if matches!(
-                Errno::from_io_error(&error),
-                Some(Errno::INVAL | Errno::NOTSUP)
-            ) =>
-        {
-            Ok(())
-        }
-        synced => synced,
+    let Err(error) = synced else {
+        return Ok(());
+    };
+    match Errno::from_io_error(&error) {
+        Some(Errno::INVAL | Errno::NOTSUP) => Ok(()),
+        _ => Err(error),
     }
 }
 
@@ -116,13 +123,15 @@ pub fn lacks_room(error: &io::Error) -> bool {
 
 /// Whether the disk under `folder` can be written, but has no room for one more small file.
 pub fn is_full(folder: impl AsFd) -> bool {
-    rustix::fs::fstatvfs(folder).is_ok_and(|disk| {
-        // A file system without a limit reports a total of zero.
-        let lacks_blocks =
-            disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < LEAST_ROOM;
-        let lacks_inodes = disk.f_files > 0 && disk.f_ffree == 0;
-        !disk.f_flag.contains(StatVfsMountFlags::RDONLY) && (lacks_blocks || lacks_inodes)
-    })
+    let Ok(disk) = rustix::fs::fstatvfs(folder) else {
+        return false;
+    };
+    let is_writable = !disk.f_flag.contains(StatVfsMountFlags::RDONLY);
+    let free_bytes = disk.f_bavail.saturating_mul(disk.f_frsize);
+    // A file system without a limit reports a total of zero.
+    let lacks_blocks = disk.f_blocks > 0 && free_bytes < MIN_FREE_BYTES;
+    let lacks_inodes = disk.f_files > 0 && disk.f_ffree == 0;
+    is_writable && (lacks_blocks || lacks_inodes)
 }
 
 /// The finished entries of a folder, sorted. A missing folder has none.
@@ -135,10 +144,10 @@ pub fn names(folder: &Path) -> Result<Vec<String>> {
 
 /// Removes what interrupted writes left in `folder`. Nobody else may be writing there.
 pub fn sweep(folder: &Path) -> Result<()> {
-    for name in all_names(folder)?
-        .iter()
-        .filter(|name| name.starts_with(UNFINISHED))
-    {
+    for name in all_names(folder)? {
+        if !name.starts_with(UNFINISHED) {
+            continue;
+        }
         let path = folder.join(name);
         let removed = if path.is_dir() {
             fs::remove_dir_all(&path)
@@ -150,7 +159,7 @@ pub fn sweep(folder: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Makes the appearance or disappearance of `path` durable.
+/// Syncs the folder of `path`, so that the creation or removal of `path` survives a crash.
 pub fn sync_name(path: &Path) -> Result<()> {
     let folder = folder_of(path);
     File::open(folder)
@@ -158,28 +167,39 @@ pub fn sync_name(path: &Path) -> Result<()> {
         .map_err(Error::of("sync", folder))
 }
 
-fn unfinished(path: &Path, content: &[u8]) -> io::Result<NamedTempFile> {
+/// Writes a temporary file beside `path`. The file is removed if it is dropped.
+fn write_temporary(path: &Path, content: &[u8]) -> io::Result<NamedTempFile> {
     let mut file = tempfile::Builder::new()
         .prefix(UNFINISHED)
         .tempfile_in(folder_of(path))?;
-    file.write_all(content).map(|()| file)
+    file.write_all(content)?;
+    Ok(file)
 }
 
-fn all_names(folder: &Path) -> Result<Vec<String>> {
-    match fs::read_dir(folder) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-        entries => entries
-            .and_then(|entries| {
-                entries
-                    .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
-                    .collect()
-            })
-            .map_err(Error::of("list", folder)),
+fn rename_into_place(file: NamedTempFile, path: &Path) -> Result<()> {
+    match file.persist(path) {
+        Ok(_) => Ok(()),
+        Err(failure) => Err(Error::of("write", path)(failure.error)),
     }
 }
 
+fn all_names(folder: &Path) -> Result<Vec<String>> {
+    let entries = match fs::read_dir(folder) {
+        Ok(entries) => entries,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        Err(error) => return Err(Error::of("list", folder)(error)),
+    };
+    let mut names = Vec::new();
+    for entry in entries {
+        let entry = entry.map_err(Error::of("list", folder))?;
+        names.push(entry.file_name().to_string_lossy().into_owned());
+    }
+    Ok(names)
+}
+
 fn folder_of(path: &Path) -> &Path {
-    path.parent()
-        .filter(|parent| !parent.as_os_str().is_empty())
-        .unwrap_or(Path::new("."))
+    match path.parent() {
+        Some(parent) if !parent.as_os_str().is_empty() => parent,
+        _ => Path::new("."),
+    }
 }

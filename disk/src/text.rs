@@ -6,18 +6,21 @@ use std::path::Path;
 
 use crate::error::{Error, Result};
 
-/// UTF-8, or UTF-16 after its byte-order mark, as Windows PowerShell writes. `None` for any other bytes.
+/// Decodes UTF-8, or UTF-16 after its byte-order mark, as Windows PowerShell writes it. Returns
+/// `None` for any other bytes.
 pub fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     (!is_malformed).then_some(text)
 }
 
-/// [`decode`], for a format whose meaning is all in ASCII, so that a comment in some other encoding does no harm.
+/// Like [`decode`], but replaces malformed bytes. Use it for a format whose meaning is all in
+/// ASCII, where a comment in some other encoding does no harm.
 pub fn decode_lossy(bytes: &[u8]) -> Cow<'_, str> {
-    encoding_rs::UTF_8.decode(bytes).0
+    let (text, _, _) = encoding_rs::UTF_8.decode(bytes);
+    text
 }
 
-/// [`decode`] of a file.
+/// Like [`decode`], but reads a file.
 pub fn read(path: &Path) -> Result<String> {
     let bytes = std::fs::read(path).map_err(Error::of("read", path))?;
     match decode(&bytes) {
