@@ -4,21 +4,20 @@ use std::fs;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
+use davkeep_disk::durable;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
     Issuer, KeyPair, KeyUsagePurpose, PublicKeyData, SerialNumber,
 };
 use rustls::pki_types::CertificateDer;
 
+use crate::crypto::new_key;
+use crate::error::{Error, PemError, Result};
+use crate::pem;
 use crate::serial::{self, Millis};
-use crate::{Error, Result, Summary, new_key, pem};
-use davkeep_disk::durable;
+use crate::summary::{CA_NAME_PREFIX, CLOCK_SKEW, Summary};
 
-const LIFETIME: Duration = Duration::from_secs(20 * 365 * 86_400);
-/// How far a new certificate is dated back. A machine that keeps local time in its clock is up to 12 hours behind.
-pub(crate) const CLOCK_SKEW: Duration = Duration::from_secs(86_400);
-/// How the name of each of our CAs starts.
-pub(crate) const NAME: &str = "davkeep CA ";
+const CA_LIFETIME: Duration = Duration::from_secs(20 * 365 * 86_400);
 
 pub(crate) struct Authority {
     pub(crate) certificate: CertificateDer<'static>,
@@ -26,7 +25,7 @@ pub(crate) struct Authority {
     issuer: Issuer<'static, KeyPair>,
 }
 
-/// What a certificate is good for. It is never good for both.
+/// What a certificate is for. No certificate serves both purposes.
 #[derive(Clone, Copy)]
 pub(crate) enum Purpose<'a> {
     Server { hosts: &'a [String] },
@@ -34,43 +33,39 @@ pub(crate) enum Purpose<'a> {
 }
 
 impl Authority {
-    /// Makes a CA in `folder`, which appears with both of its files or not at all.
+    /// Makes a CA in `folder`. The folder appears with both of its files, or not at all.
     pub(crate) fn create(folder: &Path) -> Result<()> {
         let key = new_key()?;
-        // A name of its own keeps this CA apart from others in one trust store.
-        let mut params = params(
-            &format!("{NAME}{}", hex::encode(rand::random::<[u8; 4]>())),
-            Vec::new(),
-            serial::now(),
-            LIFETIME,
-        )?;
+        // A unique name keeps this CA apart from other davkeep CAs in the same trust store.
+        let name = format!("{CA_NAME_PREFIX}{}", random_suffix());
+        let mut params = base_params(&name, Vec::new(), serial::now(), CA_LIFETIME)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+        let certificate = params.self_signed(&key)?;
 
-        let staged = folder.with_file_name(format!(
-            "{}{}",
-            durable::UNFINISHED,
-            hex::encode(rand::random::<[u8; 4]>())
-        ));
-        let stage = || {
+        let staged = folder.with_file_name(format!("{}{}", durable::UNFINISHED, random_suffix()));
+        let write_and_rename = || {
             durable::create_subfolder(&staged)?;
             durable::write(&staged.join("ca.key"), key.serialize_pem())?;
-            durable::write(&staged.join("ca.crt"), params.self_signed(&key)?.pem())?;
+            durable::write(&staged.join("ca.crt"), certificate.pem())?;
             fs::rename(&staged, folder).map_err(Error::file("create", folder))
         };
-        stage().inspect_err(|_| drop(fs::remove_dir_all(&staged)))?;
+        if let Err(error) = write_and_rename() {
+            let _ = fs::remove_dir_all(&staged);
+            return Err(error);
+        }
         Ok(durable::sync_name(folder)?)
     }
 
     pub(crate) fn load(folder: &Path) -> Result<Self> {
-        let (certificate, summary) = Self::certificate(folder)?;
+        let (certificate, summary) = Self::load_certificate(folder)?;
         let key_path = folder.join("ca.key");
-        let key = read_key(&key_path)?.ok_or_else(|| Error::damaged(&key_path, "it is missing"))?;
+        let Some(key) = read_key(&key_path)? else {
+            return Err(Error::damaged(&key_path, "it is missing"));
+        };
         if key.subject_public_key_info() != summary.public_key {
-            return Err(Error::damaged(
-                &key_path,
-                "it is not the key of ca.crt beside it",
-            ));
+            let reason = "it is not the key of ca.crt beside it";
+            return Err(Error::damaged(&key_path, reason));
         }
         Ok(Self {
             issuer: Issuer::from_ca_cert_der(&certificate, key)?,
@@ -79,32 +74,37 @@ impl Authority {
         })
     }
 
-    /// The part that needs no key.
-    pub(crate) fn certificate(folder: &Path) -> Result<(CertificateDer<'static>, Summary)> {
+    /// Reads only the CA's certificate, which needs no access to its key.
+    pub(crate) fn load_certificate(folder: &Path) -> Result<(CertificateDer<'static>, Summary)> {
         let path = folder.join("ca.crt");
         read_certificate(&path)?.ok_or_else(|| Error::damaged(&path, "it is missing"))
     }
 
-    /// `issued` goes into the serial.
+    /// Signs a certificate for `key`. The time `issued_at` becomes part of its serial.
     pub(crate) fn sign(
         &self,
         key: &impl PublicKeyData,
         purpose: Purpose,
-        issued: Millis,
+        issued_at: Millis,
         lifetime: Duration,
     ) -> Result<CertificateDer<'static>> {
-        let (name, hosts, usage) = match purpose {
-            Purpose::Server { hosts } => (
-                "davkeep server",
-                hosts.to_vec(),
-                ExtendedKeyUsagePurpose::ServerAuth,
-            ),
-            Purpose::Client { name } => (name, Vec::new(), ExtendedKeyUsagePurpose::ClientAuth),
+        let Ok(ca_life_left) = self.summary.not_after.duration_since(SystemTime::now()) else {
+            return Err(Error::Refused(
+                "the CA has expired; replace it with `davkeep ca rotate` and `davkeep ca retire`"
+                    .into(),
+            ));
         };
-        let left = self.summary.not_after.duration_since(SystemTime::now()).map_err(|_| {
-            Error::Refused("the CA has expired; replace it with `davkeep ca rotate` and `davkeep ca retire`".into())
-        })?;
-        let mut params = params(name, hosts, issued, lifetime.min(left))?;
+        let lifetime = lifetime.min(ca_life_left);
+        let mut params = match purpose {
+            Purpose::Server { hosts } => {
+                base_params("davkeep server", hosts.to_vec(), issued_at, lifetime)?
+            }
+            Purpose::Client { name } => base_params(name, Vec::new(), issued_at, lifetime)?,
+        };
+        let usage = match purpose {
+            Purpose::Server { .. } => ExtendedKeyUsagePurpose::ServerAuth,
+            Purpose::Client { .. } => ExtendedKeyUsagePurpose::ClientAuth,
+        };
         params.is_ca = IsCa::ExplicitNoCa;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![usage];
@@ -112,20 +112,19 @@ impl Authority {
         Ok(params.signed_by(key, &self.issuer)?.into())
     }
 
-    pub(crate) fn issued(&self, certificate: &Summary) -> bool {
+    pub(crate) fn is_issuer_of(&self, certificate: &Summary) -> bool {
         certificate.issuer == self.summary.subject
     }
 }
 
-/// Reads a key that we stored. One that does not parse is reported, so that nobody replaces it.
+/// Reads a key that we stored. A key that does not parse is an error, so that nobody replaces it.
 pub(crate) fn read_key(path: &Path) -> Result<Option<KeyPair>> {
     let Some(text) = durable::read(path)? else {
         return Ok(None);
     };
     let der = pem::private_key(&text, None).map_err(|cause| Error::damaged(path, cause))?;
-    KeyPair::try_from(&der)
-        .map(Some)
-        .map_err(|_| Error::damaged(path, pem::PemError::UnusableKey))
+    let key = KeyPair::try_from(&der).map_err(|_| Error::damaged(path, PemError::UnusableKey))?;
+    Ok(Some(key))
 }
 
 /// Reads a certificate that we stored.
@@ -133,25 +132,29 @@ pub(crate) fn read_certificate(path: &Path) -> Result<Option<(CertificateDer<'st
     let Some(text) = durable::read(path)? else {
         return Ok(None);
     };
-    let certificate = pem::certificates(&text)
-        .map_err(|cause| Error::damaged(path, cause))?
-        .remove(0);
+    let mut chain = pem::certificates(&text).map_err(|cause| Error::damaged(path, cause))?;
+    let certificate = chain.remove(0);
     let summary = Summary::of(&certificate).map_err(|cause| Error::damaged(path, cause))?;
     Ok(Some((certificate, summary)))
 }
 
-fn params(
+/// The parameters that CA, server and client certificates have in common.
+fn base_params(
     name: &str,
     hosts: Vec<String>,
-    issued: Millis,
+    issued_at: Millis,
     lifetime: Duration,
 ) -> Result<CertificateParams> {
     let mut params = CertificateParams::new(hosts)?;
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, name);
-    params.serial_number = Some(SerialNumber::from(serial::new(issued)));
+    params.serial_number = Some(SerialNumber::from(serial::new(issued_at)));
     let now = SystemTime::now();
     params.not_before = (now - CLOCK_SKEW).into();
     params.not_after = (now + lifetime).into();
     Ok(params)
+}
+
+fn random_suffix() -> String {
+    hex::encode(rand::random::<[u8; 4]>())
 }

@@ -11,49 +11,26 @@ use rustls::pki_types::{
 };
 use rustls::sign::CertifiedKey;
 
-use crate::{Error, Summary, tls};
-
-/// What is wrong with a piece of PEM. No variant quotes the input, which may be a key.
-#[derive(Debug, PartialEq, thiserror::Error)]
-#[non_exhaustive]
-pub enum PemError {
-    #[error("a PEM block is cut short or damaged")]
-    Malformed,
-    #[error("it holds no PEM certificate (no \"BEGIN CERTIFICATE\" block)")]
-    NoCertificate,
-    #[error("it holds no PEM private key (no \"BEGIN PRIVATE KEY\" block)")]
-    NoKey,
-    #[error("it holds several private keys; keep only the one to use")]
-    SeveralKeys,
-    #[error("the key is encrypted, and no passphrase was given")]
-    NeedsPassphrase,
-    #[error("the passphrase does not decrypt the key")]
-    WrongPassphrase,
-    #[error(
-        "the key's encryption is obsolete; convert it with `openssl pkcs8 -topk8 -v2 aes-256-cbc`"
-    )]
-    ObsoleteEncryption,
-    #[error("the key is not a usable RSA (2048 bits or more), ECDSA or Ed25519 key")]
-    UnusableKey,
-    #[error("the private key does not match the certificate; use the key that it was issued for")]
-    KeyMismatch,
-}
+use crate::crypto::crypto;
+use crate::error::Error;
+pub use crate::error::PemError;
+use crate::summary::Summary;
 
 /// Every certificate in `text`, in order. There is at least one.
 pub fn certificates(text: &[u8]) -> Result<Vec<CertificateDer<'static>>, PemError> {
-    let found: Vec<CertificateDer> = blocks(text)?
-        .into_iter()
-        .filter(|block| block.tag() == "CERTIFICATE")
-        .map(|block| block.into_contents().into())
-        .collect();
-    for certificate in &found {
-        Summary::of(certificate)?;
+    let mut certificates = Vec::new();
+    for block in blocks(text)? {
+        if block.tag() == "CERTIFICATE" {
+            let certificate = CertificateDer::from(block.into_contents());
+            // A damaged certificate is reported now, while the caller can still name its file.
+            Summary::of(&certificate)?;
+            certificates.push(certificate);
+        }
     }
-    if found.is_empty() {
-        Err(PemError::NoCertificate)
-    } else {
-        Ok(found)
+    if certificates.is_empty() {
+        return Err(PemError::NoCertificate);
     }
+    Ok(certificates)
 }
 
 /// The one private key in `text`: PKCS#1, SEC1, PKCS#8 or encrypted PKCS#8.
@@ -87,33 +64,37 @@ pub fn private_key(
     }
 }
 
-/// Joins a chain and its key. The key's own certificate may stand anywhere in the chain.
+/// Joins a chain and its key. The key's own certificate may be anywhere in the chain.
 pub fn certified_key(
     mut chain: Vec<CertificateDer<'static>>,
     key: PrivateKeyDer<'static>,
 ) -> Result<CertifiedKey, PemError> {
-    let key = tls::crypto()
+    let key = crypto()
         .key_provider
         .load_private_key(key)
         .map_err(|_| PemError::UnusableKey)?;
-    let public = key.public_key().ok_or(PemError::UnusableKey)?;
-    let own = chain
-        .iter()
-        .position(|certificate| Summary::of(certificate).is_ok_and(|it| it.public_key == *public))
-        .ok_or(PemError::KeyMismatch)?;
-    chain[..=own].rotate_right(1);
+    let public_key = key.public_key().ok_or(PemError::UnusableKey)?;
+    let is_leaf = |certificate: &CertificateDer| {
+        Summary::of(certificate).is_ok_and(|summary| summary.public_key == *public_key)
+    };
+    let Some(position) = chain.iter().position(is_leaf) else {
+        return Err(PemError::KeyMismatch);
+    };
+    // TLS wants the leaf certificate first.
+    let leaf = chain.remove(position);
+    chain.insert(0, leaf);
     Ok(CertifiedKey::new(chain, key))
 }
 
-/// [`certificates`] of a file.
-pub fn read_certificates(path: &Path) -> crate::Result<Vec<CertificateDer<'static>>> {
-    read_with(path, certificates)
+/// Like [`certificates`], but reads a file.
+pub fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
+    parse_file(path, certificates)
 }
 
-/// [`certified_key`] of two files, which may be the same one.
-pub fn read_certified_key(chain: &Path, key: &Path) -> crate::Result<CertifiedKey> {
+/// Like [`certified_key`], but reads two files. They may be the same file.
+pub fn read_certified_key(chain: &Path, key: &Path) -> Result<CertifiedKey, Error> {
     let chain = read_certificates(chain)?;
-    read_with(key, |text| certified_key(chain, private_key(text, None)?))
+    parse_file(key, |text| certified_key(chain, private_key(text, None)?))
 }
 
 /// A certificate as PEM.
@@ -122,7 +103,10 @@ pub fn encode(certificate: &CertificateDer) -> String {
     pem::encode_config(&pem::Pem::new("CERTIFICATE", certificate.to_vec()), config)
 }
 
-fn read_with<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T, PemError>) -> crate::Result<T> {
+fn parse_file<T>(
+    path: &Path,
+    parse: impl FnOnce(&[u8]) -> Result<T, PemError>,
+) -> Result<T, Error> {
     let text = fs::read(path).map_err(Error::file("read", path))?;
     parse(&text).map_err(|cause| Error::Pem {
         path: path.to_owned(),
@@ -130,27 +114,33 @@ fn read_with<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T, PemError>) -
     })
 }
 
+/// Every PEM block in `text`, in order.
 pub(crate) fn blocks(text: &[u8]) -> Result<Vec<pem::Pem>, PemError> {
-    // The parser takes a blank line for the end of a block's headers, so only headers keep theirs.
-    let text = davkeep_disk::text::decode_lossy(text);
-    let mut tidy = String::new();
-    for line in text.lines().map(str::trim).filter(|line| !line.is_empty()) {
-        tidy.extend([
-            line,
-            if line.starts_with("DEK-Info:") {
-                "\n\n"
-            } else {
-                "\n"
-            },
-        ]);
+    let text = normalize(text);
+    let blocks = pem::parse_many(&text).map_err(|_| PemError::Malformed)?;
+    // The parser skips a block that has no end. That would silently lose a CA or part of a chain.
+    if blocks.len() != text.matches("-----BEGIN ").count() {
+        return Err(PemError::Malformed);
     }
-    let blocks = pem::parse_many(&tidy).map_err(|_| PemError::Malformed)?;
-    // A block with no end would be passed over, and with it a CA or part of a chain.
-    if blocks.len() == tidy.matches("-----BEGIN ").count() {
-        Ok(blocks)
-    } else {
-        Err(PemError::Malformed)
+    Ok(blocks)
+}
+
+/// Decodes `text`, and removes its indentation and its blank lines.
+fn normalize(text: &[u8]) -> String {
+    let mut normalized = String::new();
+    for line in davkeep_disk::text::decode_lossy(text).lines() {
+        let line = line.trim();
+        if line.is_empty() {
+            continue;
+        }
+        normalized.push_str(line);
+        normalized.push('\n');
+        // The parser needs a blank line after a block's headers, and this header is the last.
+        if line.starts_with("DEK-Info:") {
+            normalized.push('\n');
+        }
     }
+    normalized
 }
 
 #[cfg(test)]
@@ -195,14 +185,16 @@ mod tests {
 
     #[test]
     fn the_keys_own_certificate_goes_first() {
-        let ((other, _), (own, key)) = (pair(), pair());
+        let (other, _) = pair();
+        let (own, key) = pair();
         let chain = join(&format!("{other}{own}"), &key).unwrap().cert;
         assert_eq!(chain.iter().map(encode).collect::<Vec<_>>(), [own, other]);
     }
 
     #[test]
     fn each_fault_has_its_name() {
-        let ((certificate, key), (other, other_key)) = (pair(), pair());
+        let (certificate, key) = pair();
+        let (other, other_key) = pair();
         let fault = |chain: &str, key: &str| join(chain, key).unwrap_err();
         assert_eq!(fault(&certificate, &other_key), PemError::KeyMismatch);
         assert_eq!(fault(&key, &key), PemError::NoCertificate);

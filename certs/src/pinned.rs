@@ -1,6 +1,7 @@
 //! Lets a self-signed server certificate be its own CA.
 //!
-//! `openssl req -x509` marks such a certificate as a CA, and chain validation refuses a CA as a server's certificate.
+//! `openssl req -x509` marks such a certificate as a CA, and chain validation refuses a CA as a
+//! server's certificate.
 
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
@@ -11,33 +12,40 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, Error, SignatureScheme};
 
-use crate::Summary;
+use crate::summary::Summary;
 
-/// Accepts a certificate that is, byte for byte, one of `trusted`, if its name and dates fit. All else goes to `chains`.
+/// Accepts a self-signed certificate that is one of `pinned`, byte for byte, if its name and dates
+/// are right. Every other certificate goes to `chains`.
 #[derive(Debug)]
 pub(crate) struct PinnedOrChained {
-    pub(crate) trusted: Vec<CertificateDer<'static>>,
+    pub(crate) pinned: Vec<CertificateDer<'static>>,
     pub(crate) chains: Arc<WebPkiServerVerifier>,
+}
+
+impl PinnedOrChained {
+    /// The summary of `certificate`, if it is both pinned and self-signed.
+    fn pinned_summary(&self, certificate: &CertificateDer) -> Option<Summary> {
+        if !self.pinned.iter().any(|pinned| pinned == certificate) {
+            return None;
+        }
+        let summary = Summary::of(certificate).ok()?;
+        (summary.subject == summary.issuer).then_some(summary)
+    }
 }
 
 impl ServerCertVerifier for PinnedOrChained {
     fn verify_server_cert(
         &self,
-        shown: &CertificateDer,
+        end_entity: &CertificateDer,
         intermediates: &[CertificateDer],
         name: &ServerName,
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let pinned = self
-            .trusted
-            .iter()
-            .find(|it| *it == shown)
-            .and_then(|it| Summary::of(it).ok());
-        let Some(summary) = pinned.filter(|it| it.subject == it.issuer) else {
+        let Some(summary) = self.pinned_summary(end_entity) else {
             return self
                 .chains
-                .verify_server_cert(shown, intermediates, name, ocsp, now);
+                .verify_server_cert(end_entity, intermediates, name, ocsp, now);
         };
         let now = UNIX_EPOCH + Duration::from_secs(now.as_secs());
         if now < summary.not_before {
@@ -47,12 +55,12 @@ impl ServerCertVerifier for PinnedOrChained {
             return Err(CertificateError::Expired.into());
         }
         // As in curl, the common name counts only where there is no alternative name.
-        let is_named = summary.hosts.is_empty()
+        let common_name_matches = summary.hosts.is_empty()
             && summary
                 .name
                 .is_some_and(|common| common.eq_ignore_ascii_case(&name.to_str()));
-        if !is_named {
-            verify_server_name(&ParsedCertificate::try_from(shown)?, name)?;
+        if !common_name_matches {
+            verify_server_name(&ParsedCertificate::try_from(end_entity)?, name)?;
         }
         Ok(ServerCertVerified::assertion())
     }

@@ -1,49 +1,52 @@
-//! Our serial numbers. Each holds the moment of its issue, so that revoking a name can end exactly the
-//! certificates that exist by then, even those that the state folder has no record of.
+//! Our serial numbers.
+//!
+//! Each serial holds the time of its issue. So revoking a name can end exactly the certificates
+//! that exist by then, even those that the state folder has no record of.
 //!
 //! A serial has 16 bytes: `0x45`, the Unix time in milliseconds (6 bytes), and 9 random bytes.
 //! Version 0.1.0 made them of `0x44` and 15 random bytes.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-/// It also keeps the number positive and its length fixed.
-const TIMED: u8 = 0x45;
-const UNTIMED: u8 = 0x44;
-const LEN: usize = 16;
+/// The first byte of a serial that holds a time. It also keeps the number positive and its length
+/// fixed.
+const WITH_TIME: u8 = 0x45;
+/// The first byte of a serial of version 0.1.0.
+const WITHOUT_TIME: u8 = 0x44;
+const LENGTH: usize = 16;
 
 /// Unix time in milliseconds.
 pub(crate) type Millis = u64;
 
 pub(crate) fn now() -> Millis {
-    SystemTime::now()
-        .duration_since(UNIX_EPOCH)
-        .unwrap_or_default()
-        .as_millis() as Millis
+    let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH);
+    since_epoch.unwrap_or_default().as_millis() as Millis
 }
 
-pub(crate) fn new(issued: Millis) -> Vec<u8> {
-    [
-        &[TIMED][..],
-        &issued.to_be_bytes()[2..],
-        &rand::random::<[u8; 9]>(),
-    ]
-    .concat()
+pub(crate) fn new(issued_at: Millis) -> Vec<u8> {
+    let mut serial = vec![WITH_TIME];
+    serial.extend_from_slice(&issued_at.to_be_bytes()[2..]);
+    serial.extend(rand::random::<[u8; 9]>());
+    serial
 }
 
-/// `None` for a serial of version 0.1.0.
-pub(crate) fn issued(serial: &str) -> Option<Millis> {
-    let bytes: [u8; LEN] = hex::decode(serial).ok()?.try_into().ok()?;
-    let [TIMED, a, b, c, d, e, f, ..] = bytes else {
+/// The time in a serial. A serial of version 0.1.0 has none.
+pub(crate) fn issued_at(serial: &str) -> Option<Millis> {
+    let [WITH_TIME, a, b, c, d, e, f, ..] = decode(serial)? else {
         return None;
     };
     Some(Millis::from_be_bytes([0, 0, a, b, c, d, e, f]))
 }
 
-/// As `cert list` spells it, from hex in either case, with or without colons.
+/// Reads hex in either case, with or without colons. Returns the serial as `cert list` spells it.
 pub(crate) fn parse(text: &str) -> Option<String> {
-    let bytes: [u8; LEN] = hex::decode(text.trim().replace(':', ""))
-        .ok()?
-        .try_into()
-        .ok()?;
-    matches!(bytes[0], UNTIMED | TIMED).then(|| hex::encode(bytes))
+    let bytes = decode(&text.trim().replace(':', ""))?;
+    match bytes[0] {
+        WITH_TIME | WITHOUT_TIME => Some(hex::encode(bytes)),
+        _ => None,
+    }
+}
+
+fn decode(digits: &str) -> Option<[u8; LENGTH]> {
+    hex::decode(digits).ok()?.try_into().ok()
 }

@@ -1,34 +1,45 @@
+//! The facts that davkeep reads from a certificate.
+
 use std::net::IpAddr;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use rustls::pki_types::CertificateDer;
 use x509_parser::extensions::GeneralName;
 use x509_parser::oid_registry::OID_DOMAIN_COMPONENT;
+use x509_parser::x509::{X509Name, X509Version};
 
-use crate::pem::PemError;
-use crate::{authority, serial};
+use crate::error::PemError;
+use crate::serial;
 
-/// What a certificate says about itself. Reading it proves nothing.
+/// How far our certificates are backdated. A machine that keeps local time in its clock is up to
+/// 12 hours behind.
+pub(crate) const CLOCK_SKEW: Duration = Duration::from_secs(86_400);
+/// How the name of each of our CAs starts.
+pub(crate) const CA_NAME_PREFIX: &str = "davkeep CA ";
+
+/// What a certificate says about itself. None of it has been verified.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Summary {
-    /// The common name, or else the only DNS name. `None` where that is absent or ambiguous.
+    /// The common name, or else the only DNS name. It is `None` if that is absent or ambiguous.
     ///
-    /// A subject that starts with a domain component, as Active Directory's do, is named by its last common name.
+    /// A subject that starts with a domain component, as Active Directory's do, is named by its
+    /// last common name.
     pub name: Option<String>,
-    /// Lower-case hex.
+    /// The serial number, as lower-case hex.
     pub serial: String,
-    /// The DNS names and IP addresses that it is good for.
+    /// The DNS names and IP addresses that it is valid for.
     pub hosts: Vec<String>,
     pub not_before: SystemTime,
     pub not_after: SystemTime,
-    /// It is of X.509 version 1, which has no extensions.
+    /// Whether it is of X.509 version 1, which has no extensions.
     pub is_version_1: bool,
-    /// When its life began. Ours are dated back from that.
-    pub(crate) issued: SystemTime,
+    /// When it was issued. For our own certificates that is later than `not_before`.
+    pub(crate) issued_at: SystemTime,
     pub(crate) public_key: Vec<u8>,
-    /// Its whole name, and that of its CA, as hex DER.
+    /// Its whole name, as hex DER.
     pub subject: String,
+    /// The whole name of its CA, as hex DER.
     pub issuer: String,
 }
 
@@ -37,77 +48,82 @@ impl Summary {
     pub fn of(certificate: &CertificateDer) -> Result<Self, PemError> {
         let (_, parsed) =
             x509_parser::parse_x509_certificate(certificate).map_err(|_| PemError::Malformed)?;
-        let alternatives = parsed
-            .subject_alternative_name()
-            .map_err(|_| PemError::Malformed)?;
-        let alternatives = alternatives.map_or(&[][..], |names| &names.value.general_names);
-        let hosts: Vec<String> = alternatives.iter().filter_map(host).collect();
-
-        let common: Vec<_> = parsed.subject().iter_common_name().collect();
-        let dns: Vec<_> = alternatives
-            .iter()
-            .filter(|name| matches!(name, GeneralName::DNSName(_)))
-            .collect();
-        let is_directory_path = parsed
-            .subject()
-            .iter_attributes()
-            .next()
-            .is_some_and(|it| *it.attr_type() == OID_DOMAIN_COMPONENT);
-        let name = match (&common[..], &dns[..]) {
-            ([common], _) => common.as_str().ok().map(str::to_owned),
-            ([.., last], _) if is_directory_path => last.as_str().ok().map(str::to_owned),
-            ([], [dns]) => host(dns),
-            _ => None,
+        let alt_names = match parsed.subject_alternative_name() {
+            Ok(Some(extension)) => extension.value.general_names.as_slice(),
+            Ok(None) => &[],
+            Err(_) => return Err(PemError::Malformed),
         };
         let serial = hex::encode(parsed.raw_serial());
         let not_before: SystemTime = parsed.validity().not_before.to_datetime().into();
-        let is_ours = parsed
-            .issuer()
-            .iter_common_name()
-            .any(|it| it.as_slice().starts_with(authority::NAME.as_bytes()));
-        let is_dated_back = is_ours && serial::issued(&serial).is_some();
+        let is_backdated = is_our_ca(parsed.issuer()) && serial::issued_at(&serial).is_some();
+        let issued_at = if is_backdated {
+            not_before + CLOCK_SKEW
+        } else {
+            not_before
+        };
         Ok(Self {
-            name,
+            name: holder_name(parsed.subject(), alt_names),
             serial,
-            hosts,
+            hosts: alt_names.iter().filter_map(host).collect(),
             not_before,
-            is_version_1: parsed.version() == x509_parser::x509::X509Version::V1,
-            issued: if is_dated_back {
-                not_before + authority::CLOCK_SKEW
-            } else {
-                not_before
-            },
             not_after: parsed.validity().not_after.to_datetime().into(),
+            is_version_1: parsed.version() == X509Version::V1,
+            issued_at,
             public_key: parsed.public_key().raw.to_vec(),
             subject: hex::encode(parsed.subject().as_raw()),
             issuer: hex::encode(parsed.issuer().as_raw()),
         })
     }
 
-    /// When a third of the lifetime is left.
+    /// The moment when a third of the lifetime is left.
     pub fn renew_at(&self) -> SystemTime {
-        self.not_after
-            - self
-                .not_after
-                .duration_since(self.issued)
-                .unwrap_or_default()
-                / 3
+        let lifetime = self.not_after.duration_since(self.issued_at);
+        self.not_after - lifetime.unwrap_or_default() / 3
     }
 
-    /// Whether both are for one key. Two such certificates of a CA stand for the same CA.
+    /// Whether both certificates have the same key. Two such CA certificates are the same CA.
     pub fn has_key_of(&self, other: &Self) -> bool {
         self.public_key == other.public_key
     }
 }
 
+/// See [`Summary::name`].
+fn holder_name(subject: &X509Name, alt_names: &[GeneralName]) -> Option<String> {
+    let common_names: Vec<_> = subject.iter_common_name().collect();
+    let dns_names: Vec<_> = alt_names
+        .iter()
+        .filter(|name| matches!(name, GeneralName::DNSName(_)))
+        .collect();
+    let starts_with_domain = subject
+        .iter_attributes()
+        .next()
+        .is_some_and(|first| *first.attr_type() == OID_DOMAIN_COMPONENT);
+    match (&common_names[..], &dns_names[..]) {
+        ([only], _) => only.as_str().ok().map(str::to_owned),
+        ([.., last], _) if starts_with_domain => last.as_str().ok().map(str::to_owned),
+        ([], [only]) => host(only),
+        _ => None,
+    }
+}
+
+fn is_our_ca(issuer: &X509Name) -> bool {
+    issuer
+        .iter_common_name()
+        .any(|name| name.as_slice().starts_with(CA_NAME_PREFIX.as_bytes()))
+}
+
 fn host(name: &GeneralName) -> Option<String> {
     match name {
         GeneralName::DNSName(name) => Some((*name).to_owned()),
-        GeneralName::IPAddress(octets) => <[u8; 4]>::try_from(*octets)
-            .map(IpAddr::from)
-            .or_else(|_| <[u8; 16]>::try_from(*octets).map(IpAddr::from))
-            .ok()
-            .map(|address| address.to_string()),
+        GeneralName::IPAddress(octets) => Some(ip_address(octets)?.to_string()),
         _ => None,
     }
+}
+
+fn ip_address(octets: &[u8]) -> Option<IpAddr> {
+    if let Ok(v4) = <[u8; 4]>::try_from(octets) {
+        return Some(v4.into());
+    }
+    let v6 = <[u8; 16]>::try_from(octets).ok()?;
+    Some(v6.into())
 }

@@ -4,43 +4,40 @@ use std::path::Path;
 use std::sync::Arc;
 
 use rustls::client::WebPkiServerVerifier;
-use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, ConfigBuilder, RootCertStore, ServerConfig, WantsVerifier};
 
+pub use crate::crypto::crypto;
+use crate::error::Result;
+use crate::pem;
 use crate::pinned::PinnedOrChained;
-use crate::{Result, pem};
 
-const SUITES: &str = "the provider has suites for TLS 1.2 and 1.3";
+const HAS_SUITES: &str = "the provider has suites for TLS 1.2 and 1.3";
 
-/// The one crypto provider.
-pub fn crypto() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::aws_lc_rs::default_provider())
-}
-
-/// A client that trusts `authorities`, or else the system's, and shows `identity` when it is asked for one.
+/// A client that trusts `authorities`, or else the system's CAs. It presents `identity` when a
+/// server asks for a certificate.
 pub fn client(
     authorities: Option<Vec<CertificateDer<'static>>>,
     identity: Option<CertifiedKey>,
 ) -> ClientConfig {
-    let trusted = authorities.clone().unwrap_or_default();
+    let pinned = authorities.clone().unwrap_or_default();
+    let authorities = authorities.unwrap_or_else(|| rustls_native_certs::load_native_certs().certs);
     let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(
-        authorities.unwrap_or_else(|| rustls_native_certs::load_native_certs().certs),
-    );
+    roots.add_parsable_certificates(authorities);
+    let roots = Arc::new(roots);
+
     let builder = ClientConfig::builder_with_provider(crypto())
         .with_safe_default_protocol_versions()
-        .expect(SUITES);
-    let roots = Arc::new(roots);
-    let builder =
-        match WebPkiServerVerifier::builder_with_provider(Arc::clone(&roots), crypto()).build() {
-            Ok(chains) => builder
-                .dangerous()
-                .with_custom_certificate_verifier(Arc::new(PinnedOrChained { trusted, chains })),
-            // There is no root, so every server is refused.
-            Err(_) => builder.with_root_certificates(roots),
-        };
+        .expect(HAS_SUITES);
+    let chains = WebPkiServerVerifier::builder_with_provider(Arc::clone(&roots), crypto()).build();
+    let builder = match chains {
+        Ok(chains) => builder
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(PinnedOrChained { pinned, chains })),
+        // There is no root, so every server is refused.
+        Err(_) => builder.with_root_certificates(roots),
+    };
     match identity {
         Some(identity) => {
             builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity)))
@@ -49,20 +46,21 @@ pub fn client(
     }
 }
 
-/// [`client`], from the PEM files of the CAs, and of a certificate and its key.
+/// Like [`client`], but reads PEM files. `identity` is the paths of a certificate and its key.
 pub fn client_from_files(
     authorities: &Path,
     identity: Option<(&Path, &Path)>,
 ) -> Result<ClientConfig> {
-    let identity = identity
-        .map(|(chain, key)| pem::read_certified_key(chain, key))
-        .transpose()?;
+    let identity = match identity {
+        Some((chain, key)) => Some(pem::read_certified_key(chain, key)?),
+        None => None,
+    };
     Ok(client(Some(pem::read_certificates(authorities)?), identity))
 }
 
-/// A server that has yet to be told whom to admit and what to show.
+/// The start of a server's configuration. The caller adds a client verifier and a certificate.
 pub fn server() -> ConfigBuilder<ServerConfig, WantsVerifier> {
     ServerConfig::builder_with_provider(crypto())
         .with_safe_default_protocol_versions()
-        .expect(SUITES)
+        .expect(HAS_SUITES)
 }

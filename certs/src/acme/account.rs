@@ -1,32 +1,35 @@
-//! The account at the CA, and the way there.
+//! The account at the CA, and the HTTP client that reaches the CA.
 
 use std::path::Path;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use bytes::Bytes;
+use davkeep_disk::text;
 use http_body_util::BodyExt;
 use instant_acme::{
     Account, AccountCredentials, BodyWrapper, BytesResponse, ExternalAccountKey, HttpClient,
     NewAccount,
 };
-
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::config::Config;
+use super::error::BoxError;
 use super::files::Files;
-use super::{Config, Failure};
-use crate::{Error, Result, pem, tls};
-use davkeep_disk::text;
+use crate::error::Error;
+use crate::{pem, tls};
 
 const FORMAT: u32 = 1;
 pub(super) const FILE: &str = "account.json";
 
-pub(super) struct Login {
+/// Opens or creates the account.
+pub(super) struct AccountClient {
     http: Http,
-    external: Option<ExternalAccountKey>,
+    external_key: Option<ExternalAccountKey>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -35,51 +38,44 @@ struct Stored {
     credentials: AccountCredentials,
 }
 
-/// With timeouts, and the proxy variables.
+/// An HTTP client that has a timeout and obeys the proxy variables.
 #[derive(Clone)]
 struct Http {
     client: reqwest::Client,
-    /// From the last answer, if that was an error. `instant-acme` does not pass it on.
+    /// The `Retry-After` of the last answer, if that was an error. `instant-acme` drops it.
     retry_after: Arc<Mutex<Option<Duration>>>,
 }
 
-impl Login {
-    /// Reads every file that it will need, so that a bad one stops the start.
-    pub(super) fn new(config: &Config) -> Result<Self> {
-        let external = config.external_account.as_ref().map(|it| {
-            Ok::<_, Error>(ExternalAccountKey::new(
-                it.key_id.clone(),
-                &mac_key(&it.key_file)?,
-            ))
-        });
-        let authorities = config
-            .directory_ca
-            .as_deref()
-            .map(pem::read_certificates)
-            .transpose()?;
+impl AccountClient {
+    /// Reads every file that it will need, so that a bad file stops the server from starting.
+    pub(super) fn new(config: &Config) -> Result<Self, Error> {
+        let authorities = match &config.directory_ca {
+            Some(path) => Some(pem::read_certificates(path)?),
+            None => None,
+        };
         let client = reqwest::Client::builder()
             .tls_backend_preconfigured(tls::client(authorities, None))
             .user_agent(concat!("davkeep/", env!("CARGO_PKG_VERSION")))
             .timeout(Duration::from_secs(30))
-            .build();
-        let client = client
+            .build()
             .map_err(|error| Error::Refused(format!("cannot set up the ACME client: {error}")))?;
-        Ok(Self {
-            http: Http {
-                client,
-                retry_after: Arc::default(),
-            },
-            external: external.transpose()?,
-        })
+        let external_key = match &config.external_account {
+            Some(account) => {
+                let mac_key = read_mac_key(&account.key_file)?;
+                Some(ExternalAccountKey::new(account.key_id.clone(), &mac_key))
+            }
+            None => None,
+        };
+        let http = Http {
+            client,
+            retry_after: Arc::default(),
+        };
+        Ok(Self { http, external_key })
     }
 
     /// The pause that the CA asked for with its last error.
     pub(super) fn take_retry_after(&self) -> Option<Duration> {
-        self.http
-            .retry_after
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .take()
+        self.http.retry_after.lock().take()
     }
 
     /// The stored account, or else a new one.
@@ -87,44 +83,37 @@ impl Login {
         &self,
         config: &Config,
         files: &Files,
-    ) -> std::result::Result<Account, Failure> {
+    ) -> Result<Account, BoxError> {
         let builder = Account::builder_with_http(Box::new(self.http.clone()));
-        if let Some(credentials) = stored(files)? {
+        if let Some(credentials) = read_credentials(files)? {
             return Ok(builder.from_credentials(credentials).await?);
         }
-        let contact = config
-            .email
-            .as_ref()
-            .map(|address| format!("mailto:{address}"));
-        let contact: Vec<&str> = contact.as_deref().into_iter().collect();
-        let wish = NewAccount {
-            contact: &contact,
+        let mailto = config.email.as_ref().map(|email| format!("mailto:{email}"));
+        let contact = mailto.as_deref();
+        let request = NewAccount {
+            contact: contact.as_slice(),
             terms_of_service_agreed: config.agree_to_terms,
             only_return_existing: false,
         };
+        let directory = config.directory.clone();
         let (account, credentials) = builder
-            .create(&wish, config.directory.clone(), self.external.as_ref())
+            .create(&request, directory, self.external_key.as_ref())
             .await?;
-        files.write(
-            FILE,
-            serde_json::to_vec(&Stored {
-                format: FORMAT,
-                credentials,
-            })?,
-        );
+        let stored = Stored {
+            format: FORMAT,
+            credentials,
+        };
+        files.write(FILE, serde_json::to_vec(&stored)?);
         Ok(account)
     }
 }
 
-pub(super) fn stored(files: &Files) -> Result<Option<AccountCredentials>> {
+pub(super) fn read_credentials(files: &Files) -> Result<Option<AccountCredentials>, Error> {
     let Some(json) = files.read(FILE)? else {
         return Ok(None);
     };
-    match serde_json::from_slice(&json) {
-        Ok(Stored {
-            format: FORMAT,
-            credentials,
-        }) => Ok(Some(credentials)),
+    match serde_json::from_slice::<Stored>(&json) {
+        Ok(stored) if stored.format == FORMAT => Ok(Some(stored.credentials)),
         _ => Err(Error::damaged(
             &files.path(FILE),
             format!("it is not an ACME account of format {FORMAT}"),
@@ -132,45 +121,45 @@ pub(super) fn stored(files: &Files) -> Result<Option<AccountCredentials>> {
     }
 }
 
+impl Http {
+    async fn send(
+        self,
+        request: http::Request<BodyWrapper<Bytes>>,
+    ) -> Result<BytesResponse, BoxError> {
+        let (head, body) = request.into_parts();
+        let body = body.collect().await?.to_bytes();
+        let request = http::Request::from_parts(head, body);
+        let response = self.client.execute(request.try_into()?).await?;
+        *self.retry_after.lock() = requested_pause(&response);
+        Ok(http::Response::from(response).into())
+    }
+}
+
 impl HttpClient for Http {
     fn request(
         &self,
         request: http::Request<BodyWrapper<Bytes>>,
-    ) -> Pin<Box<dyn Future<Output = std::result::Result<BytesResponse, instant_acme::Error>> + Send>>
-    {
-        let Self {
-            client,
-            retry_after,
-        } = self.clone();
-        let exchange = async move {
-            let (head, body) = request.into_parts();
-            let request = http::Request::from_parts(head, body.collect().await?.to_bytes());
-            let response = client.execute(request.try_into()?).await?;
-            *retry_after.lock().unwrap_or_else(PoisonError::into_inner) =
-                requested_pause(&response);
-            Ok::<_, Failure>(http::Response::from(response).into())
-        };
-        Box::pin(async { exchange.await.map_err(instant_acme::Error::Other) })
+    ) -> Pin<Box<dyn Future<Output = Result<BytesResponse, instant_acme::Error>> + Send>> {
+        let response = self.clone().send(request);
+        Box::pin(async { response.await.map_err(instant_acme::Error::Other) })
     }
 }
 
 fn requested_pause(response: &reqwest::Response) -> Option<Duration> {
-    let header = response
-        .headers()
-        .get(http::header::RETRY_AFTER)
-        .filter(|_| !response.status().is_success());
-    davkeep_api::retry_after(header?.to_str().ok()?)
+    if response.status().is_success() {
+        return None;
+    }
+    let header = response.headers().get(http::header::RETRY_AFTER)?;
+    davkeep_api::retry_after(header.to_str().ok()?)
 }
 
-fn mac_key(path: &Path) -> Result<Vec<u8>> {
-    let key = URL_SAFE_NO_PAD
-        .decode(text::read(path)?.trim().trim_end_matches('='))
-        .ok()
-        .filter(|key| !key.is_empty());
-    key.ok_or_else(|| {
-        Error::Refused(format!(
+fn read_mac_key(path: &Path) -> Result<Vec<u8>, Error> {
+    let text = text::read(path)?;
+    match URL_SAFE_NO_PAD.decode(text.trim().trim_end_matches('=')) {
+        Ok(key) if !key.is_empty() => Ok(key),
+        _ => Err(Error::Refused(format!(
             "{} must hold the CA's MAC key as base64url, and nothing else",
             path.display()
-        ))
-    })
+        ))),
+    }
 }

@@ -1,5 +1,8 @@
+//! The settings of ACME.
+
 use std::path::{Path, PathBuf};
 
+use aws_lc_rs::digest::{SHA256, digest};
 use rustls::pki_types::ServerName;
 use serde::Deserialize;
 
@@ -20,12 +23,12 @@ pub struct Config {
     pub agree_to_terms: bool,
     pub email: Option<String>,
     pub external_account: Option<ExternalAccount>,
-    /// The mTLS listener keeps showing the certificate of our own CA.
+    /// If set, the mTLS listener keeps presenting the certificate of our own CA.
     #[serde(default)]
     pub boot_only: bool,
 }
 
-/// How the server proves that it has its names.
+/// How the server proves that it controls its names.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
 #[non_exhaustive]
@@ -47,78 +50,62 @@ pub struct ExternalAccount {
 }
 
 impl Config {
-    /// Refuses what no CA would accept, before any is asked.
+    /// Refuses settings that no CA would accept, without asking one.
     pub fn check(&self) -> Result<(), String> {
-        let is_name = |name: &&String| {
-            matches!(
-                ServerName::try_from(name.strip_prefix("*.").unwrap_or(name)),
-                Ok(ServerName::DnsName(_))
-            )
-        };
-        if let Some(bad) = self
-            .names
-            .iter()
-            .find(|name| !is_name(name) || name.ends_with('.'))
-        {
+        if let Some(bad) = self.names.iter().find(|name| !is_dns_name(name)) {
             return Err(format!(
-                "[acme] names: {bad:?} is not a DNS name; write an international one in its xn-- form"
+                "[acme] names: {bad:?} is not a DNS name; write an international one in its xn-- \
+                 form"
             ));
         }
-        let faults = [
-            (
-                !self.agree_to_terms,
-                "agree_to_terms = true, once you have read the CA's terms",
-            ),
-            (
-                !self.directory.starts_with("https://"),
-                "a directory that starts with https://",
-            ),
-            (self.names.is_empty(), "at least one name"),
-            (
-                self.challenge != Challenge::Dns01
-                    && self.names.iter().any(|name| name.starts_with('*')),
-                "challenge = \"dns-01\" for a wildcard",
-            ),
-            (
-                (self.challenge == Challenge::Http01) != self.http_listen.is_some(),
-                "http_listen with challenge = \"http-01\", and only then",
-            ),
-            (
-                (self.challenge == Challenge::Dns01) != self.dns_hook.is_some(),
-                "dns_hook with challenge = \"dns-01\", and only then",
-            ),
-        ];
-        faults
-            .iter()
-            .find(|(is_wrong, _)| *is_wrong)
-            .map_or(Ok(()), |(_, need)| Err(format!("[acme] needs {need}")))
+        let needs = |what: &str| Err(format!("[acme] needs {what}"));
+        if !self.agree_to_terms {
+            return needs("agree_to_terms = true, once you have read the CA's terms");
+        }
+        if !self.directory.starts_with("https://") {
+            return needs("a directory that starts with https://");
+        }
+        if self.names.is_empty() {
+            return needs("at least one name");
+        }
+        let has_wildcard = self.names.iter().any(|name| name.starts_with('*'));
+        if has_wildcard && self.challenge != Challenge::Dns01 {
+            return needs("challenge = \"dns-01\" for a wildcard");
+        }
+        if (self.challenge == Challenge::Http01) != self.http_listen.is_some() {
+            return needs("http_listen with challenge = \"http-01\", and only then");
+        }
+        if (self.challenge == Challenge::Dns01) != self.dns_hook.is_some() {
+            return needs("dns_hook with challenge = \"dns-01\", and only then");
+        }
+        Ok(())
     }
 
-    /// The files that it names.
+    /// The files that the settings name.
     pub fn paths(&mut self) -> impl Iterator<Item = &mut PathBuf> {
-        self.directory_ca
-            .iter_mut()
-            .chain(&mut self.dns_hook)
-            .chain(self.external_account.iter_mut().map(|it| &mut it.key_file))
+        let external_account = self.external_account.as_mut();
+        let key_file = external_account.map(|account| &mut account.key_file);
+        [self.directory_ca.as_mut(), self.dns_hook.as_mut(), key_file]
+            .into_iter()
+            .flatten()
     }
 
-    /// Whether its certificate will be good for `host`.
+    /// Whether the certificate will be valid for `host`.
     pub fn covers(&self, host: &str) -> bool {
-        let wildcard = host
-            .split_once('.')
-            .map(|(_, parent)| format!("*.{parent}"))
-            .unwrap_or_default();
+        let wildcard = match host.split_once('.') {
+            Some((_, parent)) => format!("*.{parent}"),
+            None => String::new(),
+        };
         self.names
             .iter()
             .any(|name| name.eq_ignore_ascii_case(host) || name.eq_ignore_ascii_case(&wildcard))
     }
 
-    /// Where the account and the certificate are kept. Each directory has its own, so a staging certificate never
-    /// stands in for a real one.
+    /// Where the account and the certificate are kept. Each ACME directory has its own folder, so
+    /// a staging certificate is never used in place of a real one.
     pub(super) fn folder(&self, state: &Path) -> PathBuf {
-        let digest =
-            aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, self.directory.as_bytes());
-        state.join("acme").join(hex::encode(&digest.as_ref()[..8]))
+        let hash = digest(&SHA256, self.directory.as_bytes());
+        state.join("acme").join(hex::encode(&hash.as_ref()[..8]))
     }
 }
 
@@ -135,4 +122,11 @@ impl TryFrom<String> for Challenge {
             )),
         }
     }
+}
+
+/// Whether `name` is a DNS name or a wildcard, without a final dot.
+fn is_dns_name(name: &str) -> bool {
+    let without_wildcard = name.strip_prefix("*.").unwrap_or(name);
+    let parsed = ServerName::try_from(without_wildcard);
+    matches!(parsed, Ok(ServerName::DnsName(_))) && !name.ends_with('.')
 }

@@ -1,12 +1,16 @@
-//! The stored account and certificate. CAs limit how many of each one may have, so what cannot be saved is kept in
-//! memory until it can.
+//! The stored account and certificate.
+//!
+//! CAs limit how many accounts and certificates we may have. So a file that cannot be saved is
+//! kept in memory until it can.
 
 use std::collections::BTreeMap;
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::Result;
 use davkeep_disk::durable;
+use parking_lot::Mutex;
+
+use crate::error::{Error, Result};
 
 pub(super) struct Files {
     /// `acme/<directory>` in the state folder.
@@ -28,31 +32,31 @@ impl Files {
     }
 
     pub(super) fn read(&self, name: &str) -> Result<Option<Vec<u8>>> {
-        self.unsaved().get(name).map_or_else(
-            || Ok(durable::read(&self.path(name))?),
-            |content| Ok(Some(content.clone())),
-        )
+        match self.unsaved.lock().get(name) {
+            Some(content) => Ok(Some(content.clone())),
+            None => Ok(durable::read(&self.path(name))?),
+        }
     }
 
-    /// [`save`](Self::save) reports it, if it could not be stored.
+    /// Stores a file. If that fails, the next [`save`](Self::save) tries again and reports it.
     pub(super) fn write(&self, name: &'static str, content: Vec<u8>) {
-        self.unsaved().insert(name, content);
+        self.unsaved.lock().insert(name, content);
         let _ = self.save();
     }
 
-    /// Keeps the file's content under another name.
-    pub(super) fn set_aside(&self, name: &str) -> Result<()> {
-        if self.unsaved().remove(name).is_some() {
+    /// Renames a file to `<name>.old`. A file that is only in memory is dropped.
+    pub(super) fn rename_to_old(&self, name: &str) -> Result<()> {
+        if self.unsaved.lock().remove(name).is_some() {
             return Ok(());
         }
         let path = self.path(name);
-        std::fs::rename(&path, self.path(&format!("{name}.old")))
-            .map_err(crate::Error::file("rename", &path))
+        let old = self.path(&format!("{name}.old"));
+        fs::rename(&path, old).map_err(Error::file("rename", &path))
     }
 
-    /// Stores what is only in memory.
+    /// Stores the files that are only in memory.
     pub(super) fn save(&self) -> Result<()> {
-        let mut unsaved = self.unsaved();
+        let mut unsaved = self.unsaved.lock();
         while let Some(file) = unsaved.first_entry() {
             durable::create_subfolder(self.folder.parent().unwrap_or(Path::new(".")))?;
             durable::create_subfolder(&self.folder)?;
@@ -60,9 +64,5 @@ impl Files {
             file.remove();
         }
         Ok(())
-    }
-
-    fn unsaved(&self) -> MutexGuard<'_, BTreeMap<&'static str, Vec<u8>>> {
-        self.unsaved.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

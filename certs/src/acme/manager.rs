@@ -1,4 +1,5 @@
-use std::collections::BTreeSet;
+//! The loop that orders a certificate when one is due, and retries after a failure.
+
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -8,186 +9,209 @@ use rustls::pki_types::CertificateDer;
 use rustls::sign::CertifiedKey;
 use tokio::sync::watch;
 
-use super::account::{self, Login};
+use super::account::{self, AccountClient};
+use super::config::Config;
+use super::error::{BoxError, describe, is_refusal, is_unknown_account};
 use super::files::Files;
-use super::retry::{Attempt, Failures};
-use super::schedule::{self, Advice};
-use super::{Config, Failure, Proofs};
-use crate::pem::{self, PemError};
-use crate::{Error, Result, Summary};
+use super::order::OrderRequest;
+use super::proofs::Proofs;
+use super::retry::{Backoff, FailedAttempt};
+use super::schedule::{self, RenewalInfo};
+use crate::error::{Error, PemError};
+use crate::pem;
+use crate::summary::Summary;
 
-/// The certificate and its key are in one file, so that no crash parts them.
-pub(super) const CERTIFICATE: &str = "certificate.pem";
-/// How often a waiting task looks at the clock, and tries to store what is only in memory.
-const LOOK: Duration = Duration::from_secs(5);
+/// The certificate and its key are in one file, so that a crash cannot separate them.
+const CERTIFICATE_FILE: &str = "certificate.pem";
+/// How often a waiting task reads the clock, and tries to store what is only in memory.
+const POLL_INTERVAL: Duration = Duration::from_secs(5);
+/// The pause after two orders in a row. A CA whose certificates are due as soon as they are issued
+/// must not be asked in a loop.
+const PAUSE_AFTER_REPEATED_ORDER: Duration = Duration::from_secs(3600);
 
 /// Keeps a certificate current.
 pub struct Acme {
-    pub(super) config: Config,
-    pub(super) names: Vec<String>,
-    pub(super) files: Files,
-    pub(super) certificate: watch::Sender<Option<Arc<CertifiedKey>>>,
-    login: Login,
-    pub(super) proofs: Arc<Proofs>,
+    config: Config,
+    /// The configured names: in lower case, sorted, and without duplicates.
+    names: Vec<String>,
+    files: Files,
+    certificate: watch::Sender<Option<Arc<CertifiedKey>>>,
+    client: AccountClient,
+    proofs: Arc<Proofs>,
+}
+
+/// The result of one successful check of the certificate.
+enum Renewal {
+    Ordered,
+    NotDue { check_again_at: SystemTime },
 }
 
 impl Acme {
-    /// Checks the files that it needs, and asks the CA nothing yet.
-    pub fn new(config: Config, state: &Path, proofs: Arc<Proofs>) -> Result<Self> {
-        let login = Login::new(&config)?;
+    /// Checks the files that it needs. It does not contact the CA yet.
+    pub fn new(config: Config, state: &Path, proofs: Arc<Proofs>) -> Result<Self, Error> {
+        let client = AccountClient::new(&config)?;
         let files = Files::open(config.folder(state))?;
-        account::stored(&files)?;
-        let stored = files
-            .read(CERTIFICATE)?
-            .map(|text| read_pair(&text))
-            .transpose();
-        let stored = stored.map_err(|cause| Error::Pem {
-            path: files.path(CERTIFICATE),
-            cause,
-        })?;
-        let names: BTreeSet<String> = config
+        account::read_credentials(&files)?;
+        let certificate = read_certificate(&files)?;
+        let mut names: Vec<String> = config
             .names
             .iter()
             .map(|name| name.to_ascii_lowercase())
             .collect();
+        names.sort();
+        names.dedup();
         Ok(Self {
-            names: names.into_iter().collect(),
-            certificate: watch::Sender::new(stored),
-            login,
             config,
+            names,
             files,
+            certificate: watch::Sender::new(certificate),
+            client,
             proofs,
         })
     }
 
     /// Reads the files that `config` names, as [`new`](Self::new) would.
-    pub fn check(config: &Config) -> Result<()> {
-        Login::new(config).map(drop)
+    pub fn check(config: &Config) -> Result<(), Error> {
+        AccountClient::new(config)?;
+        Ok(())
     }
 
-    /// The certificate to show, once there is one.
+    /// The certificate to present, once there is one.
     pub fn certificate(&self) -> watch::Receiver<Option<Arc<CertifiedKey>>> {
         self.certificate.subscribe()
     }
 
-    /// Runs for ever, and tells `report` how things stand.
-    pub async fn run(self, report: impl Fn(std::result::Result<(), String>)) {
-        let mut failures = Failures::default();
+    /// Runs for ever. It calls `report` every few seconds with the current problem, if any.
+    pub async fn run(self, report: impl Fn(Result<(), String>)) {
+        let mut backoff = Backoff::default();
         let mut just_ordered = false;
         loop {
-            let outcome = self.round(failures.is_empty()).await;
-            let until = match &outcome {
-                Ok(next) => {
-                    // A CA that hands out certificates which are due at once must not be asked in a loop.
-                    let pause = Duration::from_secs(if just_ordered { 3600 } else { 0 });
-                    failures = Failures::default();
-                    just_ordered = next.is_none();
-                    next.unwrap_or(SystemTime::now() + pause)
-                }
-                Err(failure) => SystemTime::now() + failures.add(&self.attempt(failure)),
+            let renewal = self.renew_if_due(backoff.is_first_try()).await;
+            let now = SystemTime::now();
+            let next_check = match &renewal {
+                Ok(Renewal::NotDue { check_again_at }) => *check_again_at,
+                Ok(Renewal::Ordered) if just_ordered => now + PAUSE_AFTER_REPEATED_ORDER,
+                Ok(Renewal::Ordered) => now,
+                Err(error) => now + backoff.next_pause(&self.failed_attempt(error)),
             };
-            let directory = &self.config.directory;
-            let outcome = outcome.map(drop).map_err(|failure| {
-                format!(
-                    "cannot get a certificate from {directory}: {}",
-                    describe(&*failure)
-                )
-            });
+            let status = match renewal {
+                Ok(renewal) => {
+                    backoff = Backoff::default();
+                    just_ordered = matches!(renewal, Renewal::Ordered);
+                    Ok(())
+                }
+                Err(error) => Err(format!(
+                    "cannot get a certificate from {}: {}",
+                    self.config.directory,
+                    describe(&error)
+                )),
+            };
             loop {
                 let saved = self
                     .files
                     .save()
                     .map_err(|error| format!("{error}; it is kept in memory meanwhile"));
-                report(outcome.clone().and(saved));
-                // By the wall clock, since a timer stands still while the machine sleeps.
-                let Ok(left) = until.duration_since(SystemTime::now()) else {
+                report(status.clone().and(saved));
+                // This goes by the wall clock, since a timer stands still while the machine sleeps.
+                let Ok(time_left) = next_check.duration_since(SystemTime::now()) else {
                     break;
                 };
-                tokio::time::sleep(left.min(LOOK)).await;
+                tokio::time::sleep(time_left.min(POLL_INTERVAL)).await;
             }
         }
     }
 
-    fn attempt(&self, failure: &Failure) -> Attempt {
-        let is_temporary = |kind: &str| {
-            [":badNonce", ":serverInternal", ":accountDoesNotExist"]
-                .iter()
-                .any(|it| kind.ends_with(it))
-        };
-        let end = self.current().map(|(_, summary)| summary.not_after);
-        Attempt {
-            was_refused: !problem(failure).is_none_or(is_temporary),
-            requested: self.login.take_retry_after(),
-            life_left: end.map(|end| end.duration_since(SystemTime::now()).unwrap_or_default()),
+    fn failed_attempt(&self, error: &BoxError) -> FailedAttempt {
+        let life_left = self.current().map(|(_, summary)| {
+            let life_left = summary.not_after.duration_since(SystemTime::now());
+            life_left.unwrap_or_default()
+        });
+        FailedAttempt {
+            was_refused: is_refusal(error),
+            retry_after: self.client.take_retry_after(),
+            life_left,
         }
     }
 
-    /// Orders a certificate if one is due, and otherwise returns when to look again.
-    async fn round(&self, is_first_try: bool) -> std::result::Result<Option<SystemTime>, Failure> {
-        let (current, now) = (self.current(), SystemTime::now());
-        let account = self.login.account(&self.config, &self.files).await?;
+    async fn renew_if_due(&self, is_first_try: bool) -> Result<Renewal, BoxError> {
+        let current = self.current();
+        let now = SystemTime::now();
+        let account = self.client.account(&self.config, &self.files).await?;
+
         let mut replaces = None;
         if let Some((certificate, summary)) = &current {
-            let id = CertificateIdentifier::try_from(certificate)
-                .ok()
-                .filter(|_| now < summary.not_after);
-            let advice = match &id {
-                Some(id) => account.renewal_info(id).await.ok(),
-                None => None,
-            };
-            // A CA may refuse to hear of one replacement twice.
-            replaces = id.filter(|_| advice.is_some() && is_first_try);
-            let advice = advice.map(|(info, ask_again_in)| Advice {
-                window: info.suggested_window.start.into()..info.suggested_window.end.into(),
-                ask_again_in,
-            });
-            if let Some(next) = schedule::next_look(summary.renew_at(), advice, now) {
-                return Ok(Some(next));
+            let mut renewal_info = None;
+            if now < summary.not_after
+                && let Ok(id) = CertificateIdentifier::try_from(certificate)
+                && let Ok((info, retry_after)) = account.renewal_info(&id).await
+            {
+                let window = info.suggested_window;
+                renewal_info = Some(RenewalInfo {
+                    window: window.start.into()..window.end.into(),
+                    retry_after,
+                });
+                // A CA may refuse a second order that replaces the same certificate.
+                if is_first_try {
+                    replaces = Some(id);
+                }
+            }
+            let next_check = schedule::next_check(summary.renew_at(), renewal_info, now);
+            if let Some(check_again_at) = next_check {
+                return Ok(Renewal::NotDue { check_again_at });
             }
         }
-        let ordered = self.order(&account, replaces).await;
-        if ordered.as_ref().is_err_and(|failure| {
-            problem(failure).is_some_and(|kind| kind.ends_with(":accountDoesNotExist"))
-        }) {
-            self.files.set_aside(account::FILE)?;
-        }
-        ordered?;
+
+        let request = OrderRequest {
+            config: &self.config,
+            names: &self.names,
+            proofs: &self.proofs,
+        };
+        let text = match request.place(&account, replaces).await {
+            Ok(text) => text,
+            Err(error) => {
+                if is_unknown_account(&error) {
+                    // The next attempt then creates a new account.
+                    self.files.rename_to_old(account::FILE)?;
+                }
+                return Err(error);
+            }
+        };
+        let certificate = parse_certificate(text.as_bytes())?;
+        self.certificate.send_replace(Some(certificate));
+        self.files.write(CERTIFICATE_FILE, text.into());
         tracing::info!(
             "got a certificate for {} from {}",
             self.names.join(", "),
             self.config.directory
         );
-        Ok(None)
+        Ok(Renewal::Ordered)
     }
 
     /// The certificate that we have, if it has all the names.
     fn current(&self) -> Option<(CertificateDer<'static>, Summary)> {
         let certificate = self.certificate.borrow().as_ref()?.cert[0].clone();
         let summary = Summary::of(&certificate).ok()?;
-        self.names
-            .iter()
-            .all(|name| summary.hosts.contains(name))
-            .then_some((certificate, summary))
+        if !self.names.iter().all(|name| summary.hosts.contains(name)) {
+            return None;
+        }
+        Some((certificate, summary))
     }
 }
 
-/// It refuses a chain that brings a key of its own.
-pub(super) fn read_pair(text: &[u8]) -> std::result::Result<Arc<CertifiedKey>, PemError> {
-    pem::certified_key(pem::certificates(text)?, pem::private_key(text, None)?).map(Arc::new)
+fn read_certificate(files: &Files) -> Result<Option<Arc<CertifiedKey>>, Error> {
+    let Some(text) = files.read(CERTIFICATE_FILE)? else {
+        return Ok(None);
+    };
+    let certificate = parse_certificate(&text).map_err(|cause| Error::Pem {
+        path: files.path(CERTIFICATE_FILE),
+        cause,
+    })?;
+    Ok(Some(certificate))
 }
 
-/// The type of the problem, if the CA itself has refused.
-fn problem(failure: &Failure) -> Option<&str> {
-    match failure.downcast_ref()? {
-        instant_acme::Error::Api(problem) => problem.r#type.as_deref(),
-        _ => None,
-    }
-}
-
-/// The error and its causes, on one line, since part of it is the CA's text.
-fn describe(error: &(dyn std::error::Error + 'static)) -> String {
-    let causes: Vec<String> = std::iter::successors(Some(error), |error| error.source())
-        .map(ToString::to_string)
-        .collect();
-    causes.join(": ").replace(char::is_control, " ")
+/// Reads a chain and its key. A second key is an error, so a CA cannot slip its own into the chain.
+fn parse_certificate(text: &[u8]) -> Result<Arc<CertifiedKey>, PemError> {
+    let chain = pem::certificates(text)?;
+    let key = pem::private_key(text, None)?;
+    Ok(Arc::new(pem::certified_key(chain, key)?))
 }

@@ -2,6 +2,8 @@
 
 mod account;
 mod config;
+mod dns_hook;
+mod error;
 mod files;
 mod manager;
 mod order;
@@ -12,5 +14,3 @@ mod schedule;
 pub use config::{Challenge, Config, ExternalAccount};
 pub use manager::Acme;
 pub use proofs::{ALPN, Proofs};
-
-type Failure = Box<dyn std::error::Error + Send + Sync>;

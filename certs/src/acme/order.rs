@@ -1,4 +1,4 @@
-//! One order, from the names to the stored certificate.
+//! One order, from the names to the certificate.
 
 use std::time::Duration;
 
@@ -8,89 +8,96 @@ use instant_acme::{
 };
 use rcgen::{CertificateParams, DistinguishedName};
 
-use super::manager::{Acme, CERTIFICATE, read_pair};
-use super::proofs::run_hook;
-use super::{Challenge, Failure};
-use crate::new_key;
+use super::config::{Challenge, Config};
+use super::dns_hook;
+use super::error::BoxError;
+use super::proofs::Proofs;
+use crate::crypto::new_key;
 
 const POLLING: RetryPolicy = RetryPolicy::new()
     .initial_delay(Duration::from_millis(100))
     .backoff(1.5)
     .timeout(Duration::from_secs(180));
 
-/// A TXT record that the hook was asked to add: the name that it proves, and its value.
-type Record = (String, String);
+/// The names to order a certificate for, and the means to prove that we control them.
+pub(super) struct OrderRequest<'a> {
+    pub(super) config: &'a Config,
+    pub(super) names: &'a [String],
+    pub(super) proofs: &'a Proofs,
+}
 
-impl Acme {
-    pub(super) async fn order(
+/// A TXT record that the DNS hook has added.
+struct TxtRecord {
+    /// The name that the record proves.
+    name: String,
+    value: String,
+}
+
+impl OrderRequest<'_> {
+    /// Places the order and completes it. Returns the chain and its new key, as PEM.
+    pub(super) async fn place(
         &self,
         account: &Account,
         replaces: Option<CertificateIdentifier<'_>>,
-    ) -> Result<(), Failure> {
-        let identifiers: Vec<Identifier> =
-            self.names.iter().cloned().map(Identifier::Dns).collect();
-        let wish = NewOrder::new(&identifiers);
-        let mut order = account
-            .new_order(&if let Some(old) = replaces {
-                wish.replaces(old)
-            } else {
-                wish
-            })
-            .await?;
+    ) -> Result<String, BoxError> {
+        let identifiers: Vec<_> = self.names.iter().cloned().map(Identifier::Dns).collect();
+        let mut new_order = NewOrder::new(&identifiers);
+        if let Some(old) = replaces {
+            new_order = new_order.replaces(old);
+        }
+        let mut order = account.new_order(&new_order).await?;
 
         let mut records = Vec::new();
-        let proved = self.prove(&mut order, &mut records).await;
-        self.withdraw(&records).await;
-        proved?;
+        let authorized = self.authorize(&mut order, &mut records).await;
+        self.remove_proofs(&records).await;
+        authorized?;
         order.poll_ready(&POLLING).await?;
 
-        let (key, mut params) = (new_key()?, CertificateParams::new(self.names.clone())?);
+        let key = new_key()?;
+        let mut params = CertificateParams::new(self.names)?;
         params.distinguished_name = DistinguishedName::new();
-        order
-            .finalize_csr(params.serialize_request(&key)?.der())
-            .await?;
-        let pair = format!(
-            "{}\n{}",
-            order.poll_certificate(&POLLING).await?,
-            key.serialize_pem()
-        );
-        self.certificate
-            .send_replace(Some(read_pair(pair.as_bytes())?));
-        self.files.write(CERTIFICATE, pair.into());
-        Ok(())
+        let signing_request = params.serialize_request(&key)?;
+        order.finalize_csr(signing_request.der()).await?;
+        let chain = order.poll_certificate(&POLLING).await?;
+        Ok(format!("{chain}\n{}", key.serialize_pem()))
     }
 
-    /// Every proof is in place before the CA looks at any. A name and its wildcard share one DNS record, and a
-    /// resolver would keep answering with the first value alone.
-    async fn prove(&self, order: &mut Order, records: &mut Vec<Record>) -> Result<(), Failure> {
+    /// Passes the challenge of every authorization.
+    ///
+    /// All proofs are in place before the CA checks any. A name and its wildcard share one DNS
+    /// record, and a resolver would otherwise keep answering with the first value alone.
+    async fn authorize(
+        &self,
+        order: &mut Order,
+        records: &mut Vec<TxtRecord>,
+    ) -> Result<(), BoxError> {
         let mut pending = Vec::new();
         for index in 0..order.state().authorizations.len() {
-            if self.offer(order, index, records).await? {
+            if self.add_proof(order, index, records).await? {
                 pending.push(index);
             }
         }
         for index in pending {
             let mut authorizations = order.authorizations();
-            let mut authorization = nth(&mut authorizations, index).await?;
-            authorization
-                .challenge(self.kind())
-                .ok_or("the CA has dropped a challenge")?
-                .set_ready()
-                .await?;
-            verdict(order, index).await?;
+            let mut authorization = nth_authorization(&mut authorizations, index).await?;
+            let mut challenge = authorization
+                .challenge(self.challenge_type())
+                .ok_or("the CA has dropped a challenge")?;
+            challenge.set_ready().await?;
+            wait_until_valid(order, index).await?;
         }
         Ok(())
     }
 
-    /// Puts one proof in place. Returns whether the CA needs it.
-    async fn offer(
+    /// Puts the proof for one authorization in place. Returns `false` if the CA needs none.
+    async fn add_proof(
         &self,
         order: &mut Order,
         index: usize,
-        records: &mut Vec<Record>,
-    ) -> Result<bool, Failure> {
+        records: &mut Vec<TxtRecord>,
+    ) -> Result<bool, BoxError> {
         let mut authorizations = order.authorizations();
-        let mut authorization = nth(&mut authorizations, index).await?;
+        let mut authorization = nth_authorization(&mut authorizations, index).await?;
         if authorization.status == AuthorizationStatus::Valid {
             return Ok(false);
         }
@@ -98,43 +105,42 @@ impl Acme {
         let Identifier::Dns(name) = authorization.identifier().identifier.clone() else {
             return Err("the CA asks for proof of something that is not a DNS name".into());
         };
-        if !self
+        let was_ordered = self
             .names
             .iter()
-            .any(|own| own.trim_start_matches("*.") == name)
-        {
+            .any(|ordered| ordered.trim_start_matches("*.") == name);
+        if !was_ordered {
             return Err("the CA asks for proof of a name that was not ordered".into());
         }
-        let challenge = authorization.challenge(self.kind());
-        let challenge =
-            challenge.ok_or_else(|| format!("the CA does not offer that challenge for {name}"))?;
+        let Some(challenge) = authorization.challenge(self.challenge_type()) else {
+            return Err(format!("the CA does not offer that challenge for {name}").into());
+        };
         let proof = challenge.key_authorization();
-        match &self.config.dns_hook {
-            Some(hook) => {
-                run_hook(hook, "add", &name, &proof.dns_value()).await?;
-                records.push((name, proof.dns_value()));
-            }
-            None if self.config.challenge == Challenge::Http01 => {
-                self.proofs.offer_http(&challenge.token, proof.as_str())
-            }
-            None => self.proofs.offer_tls(&name, proof.digest().as_ref())?,
+        if let Some(hook) = &self.config.dns_hook {
+            let value = proof.dns_value();
+            dns_hook::run(hook, "add", &name, &value).await?;
+            records.push(TxtRecord { name, value });
+        } else if self.config.challenge == Challenge::Http01 {
+            self.proofs.add_http(&challenge.token, proof.as_str());
+        } else {
+            self.proofs.add_tls(&name, proof.digest().as_ref())?;
         }
         Ok(true)
     }
 
-    async fn withdraw(&self, records: &[Record]) {
-        self.proofs.withdraw();
+    async fn remove_proofs(&self, records: &[TxtRecord]) {
+        self.proofs.clear();
         let Some(hook) = &self.config.dns_hook else {
             return;
         };
-        for (name, value) in records {
-            if let Err(error) = run_hook(hook, "remove", name, value).await {
+        for record in records {
+            if let Err(error) = dns_hook::run(hook, "remove", &record.name, &record.value).await {
                 tracing::warn!("{error}");
             }
         }
     }
 
-    fn kind(&self) -> ChallengeType {
+    fn challenge_type(&self) -> ChallengeType {
         match self.config.challenge {
             Challenge::TlsAlpn01 => ChallengeType::TlsAlpn01,
             Challenge::Http01 => ChallengeType::Http01,
@@ -143,19 +149,18 @@ impl Acme {
     }
 }
 
-async fn verdict(order: &mut Order, index: usize) -> Result<(), Failure> {
+/// Polls one authorization until the CA has validated or rejected its challenge.
+async fn wait_until_valid(order: &mut Order, index: usize) -> Result<(), BoxError> {
     let mut authorizations = order.authorizations();
-    let mut authorization = nth(&mut authorizations, index).await?;
-    for round in 1..=60 {
-        tokio::time::sleep(Duration::from_millis(100) * round).await;
+    let mut authorization = nth_authorization(&mut authorizations, index).await?;
+    for attempt in 1..=60 {
+        tokio::time::sleep(Duration::from_millis(100) * attempt).await;
         let state = authorization.refresh().await?;
-        match (
-            state.status,
-            state
-                .challenges
-                .iter()
-                .find_map(|challenge| challenge.error.clone()),
-        ) {
+        let problem = state
+            .challenges
+            .iter()
+            .find_map(|challenge| challenge.error.clone());
+        match (state.status, problem) {
             (AuthorizationStatus::Valid, _) => return Ok(()),
             (AuthorizationStatus::Pending, _) => {}
             (_, Some(problem)) => return Err(instant_acme::Error::Api(problem).into()),
@@ -165,16 +170,16 @@ async fn verdict(order: &mut Order, index: usize) -> Result<(), Failure> {
     Err("the CA did not validate the challenge within three minutes".into())
 }
 
-/// Looked up for each step, since taking a challenge from a handle uses the handle up.
-async fn nth<'a>(
+/// Each step looks its authorization up again, since taking a challenge uses up the handle.
+async fn nth_authorization<'a>(
     authorizations: &'a mut Authorizations<'_>,
     index: usize,
-) -> Result<AuthorizationHandle<'a>, Failure> {
+) -> Result<AuthorizationHandle<'a>, BoxError> {
     for _ in 0..index {
         authorizations.next().await.transpose()?;
     }
-    Ok(authorizations
-        .next()
-        .await
-        .ok_or("the CA has dropped an authorization")??)
+    match authorizations.next().await {
+        Some(authorization) => Ok(authorization?),
+        None => Err("the CA has dropped an authorization".into()),
+    }
 }

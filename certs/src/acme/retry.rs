@@ -1,121 +1,116 @@
-//! How long to wait after a round that failed.
+//! How long to wait after an attempt that failed.
 
 use std::time::Duration;
 
+const SECOND: Duration = Duration::from_secs(1);
 const MINUTE: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_secs(3600);
-/// The longest of Let's Encrypt's limits lasts a week.
-const LONGEST_REQUEST: Duration = Duration::from_secs(7 * 86_400);
+/// The longest `Retry-After` that we obey. The longest of Let's Encrypt's limits lasts a week.
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(7 * 86_400);
 
-/// The failures since the last success. A CA that is down is tried again soon. Refusals count against a limit, often
-/// five an hour, so they are counted apart.
+/// Counts the failures since the last success.
+///
+/// A CA that is down is tried again soon. Refusals count against a rate limit, often five an hour,
+/// so they have a counter of their own and longer pauses.
 #[derive(Default)]
-pub(super) struct Failures {
+pub(super) struct Backoff {
     outages: u32,
     refusals: u32,
 }
 
-pub(super) struct Attempt {
+pub(super) struct FailedAttempt {
     pub(super) was_refused: bool,
-    /// What the CA's `Retry-After` asked for.
-    pub(super) requested: Option<Duration>,
-    /// What is left of the certificate that we have, if we have one.
+    /// The pause that the CA asked for.
+    pub(super) retry_after: Option<Duration>,
+    /// How long our certificate is still valid, if we have one.
     pub(super) life_left: Option<Duration>,
 }
 
-impl Failures {
-    pub(super) fn is_empty(&self) -> bool {
+impl Backoff {
+    pub(super) fn is_first_try(&self) -> bool {
         self.outages == 0 && self.refusals == 0
     }
 
-    /// Counts one more, and returns the pause.
-    pub(super) fn add(&mut self, attempt: &Attempt) -> Duration {
-        let (count, first, factor, longest) = if attempt.was_refused {
-            (&mut self.refusals, Duration::from_secs(15), 4u32, 6 * HOUR)
+    /// Counts one more failure, and returns the pause before the next attempt.
+    pub(super) fn next_pause(&mut self, attempt: &FailedAttempt) -> Duration {
+        let pause = if attempt.was_refused {
+            self.refusals += 1;
+            exponential(15 * SECOND, 4, self.refusals).min(6 * HOUR)
         } else {
-            (&mut self.outages, Duration::from_secs(1), 2, 10 * MINUTE)
+            self.outages += 1;
+            exponential(SECOND, 2, self.outages).min(10 * MINUTE)
         };
-        let pause = first
-            .saturating_mul(factor.saturating_pow(*count))
-            .min(longest);
-        *count += 1;
         let pause = match attempt.life_left {
             None => pause,
             Some(Duration::ZERO) => pause.min(15 * MINUTE),
-            // So that several tries come before the end.
-            Some(left) => pause.min(MINUTE.max(left / 4)),
+            // This leaves time for several attempts before the certificate expires.
+            Some(life_left) => pause.min(MINUTE.max(life_left / 4)),
         };
-        pause.max(attempt.requested.unwrap_or_default().min(LONGEST_REQUEST))
+        let retry_after = attempt.retry_after.unwrap_or_default();
+        pause.max(retry_after.min(MAX_RETRY_AFTER))
     }
+}
+
+/// The pause is `first` after one failure, and grows by `factor` with each further one.
+fn exponential(first: Duration, factor: u32, failures: u32) -> Duration {
+    first.saturating_mul(factor.saturating_pow(failures - 1))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const OUTAGE: Attempt = Attempt {
+    const OUTAGE: FailedAttempt = FailedAttempt {
         was_refused: false,
-        requested: None,
+        retry_after: None,
         life_left: None,
     };
-    const REFUSAL: Attempt = Attempt {
+    const REFUSAL: FailedAttempt = FailedAttempt {
         was_refused: true,
         ..OUTAGE
     };
 
-    fn after(count: usize, earlier: &Attempt, last: &Attempt) -> Duration {
-        let mut failures = Failures::default();
-        (0..count).for_each(|_| _ = failures.add(earlier));
-        failures.add(last)
+    /// The pause after `count` failures like `earlier`, and then `last`.
+    fn pause_after(count: usize, earlier: &FailedAttempt, last: &FailedAttempt) -> Duration {
+        let mut backoff = Backoff::default();
+        for _ in 0..count {
+            backoff.next_pause(earlier);
+        }
+        backoff.next_pause(last)
     }
 
     #[test]
     fn outages_do_not_lengthen_the_pause_after_a_refusal() {
-        assert_eq!(after(50, &OUTAGE, &OUTAGE), 10 * MINUTE);
-        assert_eq!(after(50, &OUTAGE, &REFUSAL), Duration::from_secs(15));
-        assert_eq!(after(50, &REFUSAL, &REFUSAL), 6 * HOUR);
-        assert_eq!(after(50, &REFUSAL, &OUTAGE), Duration::from_secs(1));
+        assert_eq!(pause_after(50, &OUTAGE, &OUTAGE), 10 * MINUTE);
+        assert_eq!(pause_after(50, &OUTAGE, &REFUSAL), 15 * SECOND);
+        assert_eq!(pause_after(50, &REFUSAL, &REFUSAL), 6 * HOUR);
+        assert_eq!(pause_after(50, &REFUSAL, &OUTAGE), SECOND);
     }
 
     #[test]
     fn a_certificate_near_its_end_shortens_the_pause_unless_the_ca_asks_for_more() {
-        let ending = Attempt {
+        let expiring = FailedAttempt {
             life_left: Some(2 * HOUR),
             ..REFUSAL
         };
-        assert_eq!(after(50, &REFUSAL, &ending), 30 * MINUTE);
-        assert_eq!(
-            after(
-                50,
-                &REFUSAL,
-                &Attempt {
-                    life_left: Some(Duration::ZERO),
-                    ..REFUSAL
-                }
-            ),
-            15 * MINUTE
-        );
-        assert_eq!(
-            after(
-                50,
-                &REFUSAL,
-                &Attempt {
-                    requested: Some(HOUR),
-                    ..ending
-                }
-            ),
-            HOUR
-        );
-        assert_eq!(
-            after(
-                0,
-                &OUTAGE,
-                &Attempt {
-                    requested: Some(HOUR),
-                    ..OUTAGE
-                }
-            ),
-            HOUR
-        );
+        assert_eq!(pause_after(50, &REFUSAL, &expiring), 30 * MINUTE);
+
+        let expired = FailedAttempt {
+            life_left: Some(Duration::ZERO),
+            ..REFUSAL
+        };
+        assert_eq!(pause_after(50, &REFUSAL, &expired), 15 * MINUTE);
+
+        let rate_limited = FailedAttempt {
+            retry_after: Some(HOUR),
+            ..expiring
+        };
+        assert_eq!(pause_after(50, &REFUSAL, &rate_limited), HOUR);
+
+        let maintenance = FailedAttempt {
+            retry_after: Some(HOUR),
+            ..OUTAGE
+        };
+        assert_eq!(pause_after(0, &OUTAGE, &maintenance), HOUR);
     }
 }

@@ -1,41 +1,30 @@
-use std::fs::File;
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+//! The state folder: its paths, its lock, and the CAs and revocations in it.
 
-use rcgen::PublicKeyData;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use davkeep_disk::durable;
 use rustls::pki_types::CertificateDer;
 
-use crate::authority::{Authority, Purpose};
-use crate::{Error, Result, Summary, pem, serial};
-use davkeep_disk::durable;
+use super::name::ADMIN;
+use super::revoked::Revocations;
+use crate::authority::Authority;
+use crate::error::{Error, Result};
+use crate::pem;
 
-/// The name of the client certificate that may do everything.
-pub const ADMIN: &str = "admin";
-
-/// How long the certificates that renew themselves last.
-#[derive(Clone, Copy, Debug)]
-pub struct Lifetimes {
-    pub server: Duration,
-    pub admin: Duration,
-}
-
-impl Default for Lifetimes {
-    fn default() -> Self {
-        Self {
-            server: Duration::from_secs(90 * 86_400),
-            admin: Duration::from_secs(365 * 86_400),
-        }
-    }
-}
+/// The name of the server's certificate and key files, without the extension.
+pub(super) const SERVER: &str = "server";
+/// An empty folder that the first revocation renames, since a full disk has no room for a new one.
+const SPARE: &str = "spare";
 
 /// The keys and certificates in one state folder. Several processes may use it at once.
 #[derive(Clone, Debug)]
 pub struct Pki {
-    pub(super) folder: PathBuf,
+    folder: PathBuf,
 }
 
 impl Pki {
-    /// Touches nothing yet.
+    /// This does not touch the disk.
     pub fn new(folder: impl Into<PathBuf>) -> Self {
         Self {
             folder: folder.into(),
@@ -49,156 +38,158 @@ impl Pki {
 
     /// The certificate and key files of the server.
     pub fn server_paths(&self) -> (PathBuf, PathBuf) {
-        self.paths("server")
+        self.certificate_and_key_paths(SERVER)
     }
 
     /// The certificate and key files of [`ADMIN`].
     pub fn admin_paths(&self) -> (PathBuf, PathBuf) {
-        self.paths(ADMIN)
+        self.certificate_and_key_paths(ADMIN)
     }
 
-    /// Makes the first CA, and returns whether there was none. No other call does that.
+    /// Makes the first CA if there is none, and returns whether it did. No other method makes it.
     pub fn create(&self) -> Result<bool> {
-        // A new CA would silently lock out everyone who holds a certificate of the lost one.
         let was_published = self.ca_path().exists();
-        durable::create_subfolder(&self.folder.join("ca"))?;
+        durable::create_subfolder(&self.ca_folder())?;
         let _lock = self.lock()?;
-        self.make_room_for_revocations();
-        if !self.numbers()?.is_empty() {
+        if !self.revoked_folder().exists() {
+            // Without the spare folder, only a revocation on a full disk fails, and it says so.
+            let _ = durable::create_subfolder(&self.folder.join(SPARE));
+        }
+        if !self.authority_numbers()?.is_empty() {
             return Ok(false);
         }
+        // A new CA would silently lock out everyone who holds a certificate of the lost one.
         if was_published {
-            return Err(Error::damaged(
-                &self.folder.join("ca"),
-                "the CA that ca.crt names is missing",
-            ));
+            let reason = "the CA that ca.crt names is missing";
+            return Err(Error::damaged(&self.ca_folder(), reason));
         }
-        Authority::create(&self.authority_folder(1)).map(|()| true)
+        Authority::create(&self.authority_folder(1))?;
+        Ok(true)
     }
 
     /// The certificate of every CA in use, oldest first. Reading them needs no key.
     pub fn authority_certificates(&self) -> Result<Vec<CertificateDer<'static>>> {
         let _lock = self.lock()?;
-        Ok(self
-            .each_authority(Authority::certificate)?
+        let authorities = self.load_authorities(Authority::load_certificate)?;
+        Ok(authorities
             .into_iter()
             .map(|(_, (certificate, _))| certificate)
             .collect())
     }
 
-    /// The folders whose members change when a CA comes or goes, or a certificate is revoked.
-    pub fn watched_folders(&self) -> Vec<PathBuf> {
-        vec![self.folder.join("ca"), self.revoked_folder()]
+    /// What has been revoked. Reading it needs no key.
+    pub fn revocations(&self) -> Result<Revocations> {
+        Revocations::read(&self.revoked_folder())
     }
 
-    /// Removes what a crash left in the state folder. Only the server that holds the folder may.
+    /// The folders that change when a CA is added or retired, or a certificate is revoked.
+    pub fn watched_folders(&self) -> Vec<PathBuf> {
+        vec![self.ca_folder(), self.revoked_folder()]
+    }
+
+    /// Removes what a crash left in the state folder. Only the server that holds the folder may
+    /// call this.
     pub fn sweep(&self) -> Result<()> {
         let _lock = self.lock()?;
-        [
-            self.folder.clone(),
-            self.folder.join("issued"),
-            self.revoked_folder(),
-        ]
-        .iter()
-        .try_for_each(|it| Ok(durable::sweep(it)?))
+        durable::sweep(&self.folder)?;
+        durable::sweep(&self.issued_folder())?;
+        durable::sweep(&self.revoked_folder())?;
+        Ok(())
     }
 
-    /// Signs, and records a client certificate before anyone holds it, so that it can be revoked.
-    pub(super) fn sign(
-        &self,
-        authority: &Authority,
-        key: &impl PublicKeyData,
-        purpose: Purpose,
-        lifetime: Duration,
-    ) -> Result<(CertificateDer<'static>, Summary)> {
-        let issued = match purpose {
-            Purpose::Client { name } => self.revocations()?.next_issue(name),
-            Purpose::Server { .. } => serial::now(),
-        };
-        let certificate = authority.sign(key, purpose, issued, lifetime)?;
-        let summary =
-            Summary::of(&certificate).map_err(|cause| Error::Signing(cause.to_string()))?;
-        if let Purpose::Client { .. } = purpose {
-            let issued = self.folder.join("issued");
-            durable::create_subfolder(&issued)?;
-            durable::write(
-                &issued.join(format!("{}.crt", summary.serial)),
-                pem::encode(&certificate),
-            )?;
+    /// Keeps other processes out until the returned file is dropped.
+    pub(super) fn lock(&self) -> Result<File> {
+        let folder = self.ca_folder();
+        if !folder.exists() {
+            return Err(self.missing_ca_error());
         }
-        Ok((certificate, summary))
+        let lock = File::open(&folder).map_err(Error::file("lock", &folder))?;
+        lock.lock().map_err(Error::file("lock", &folder))?;
+        durable::sweep(&folder)?;
+        Ok(lock)
     }
 
     /// Every CA with its number, oldest first. There is at least one.
     pub(super) fn authorities(&self) -> Result<Vec<(u32, Authority)>> {
-        self.each_authority(Authority::load)
+        self.load_authorities(Authority::load)
     }
 
-    pub(super) fn each_authority<T>(&self, load: fn(&Path) -> Result<T>) -> Result<Vec<(u32, T)>> {
-        let numbers = self.numbers()?;
-        if numbers.is_empty() {
-            return Err(self.no_authority());
+    /// Like [`authorities`](Self::authorities), but `load` decides what is read of each CA.
+    pub(super) fn load_authorities<T>(
+        &self,
+        load: fn(&Path) -> Result<T>,
+    ) -> Result<Vec<(u32, T)>> {
+        let mut authorities = Vec::new();
+        for number in self.authority_numbers()? {
+            authorities.push((number, load(&self.authority_folder(number))?));
         }
-        numbers
-            .into_iter()
-            .map(|number| Ok((number, load(&self.authority_folder(number))?)))
-            .collect()
+        if authorities.is_empty() {
+            return Err(self.missing_ca_error());
+        }
+        Ok(authorities)
     }
 
-    fn numbers(&self) -> Result<Vec<u32>> {
-        let names = durable::names(&self.folder.join("ca"))?;
+    /// Creates the empty file that stands for one revocation.
+    pub(super) fn write_revocation(&self, file_name: &str) -> Result<()> {
+        let folder = self.revoked_folder();
+        if !folder.exists() && fs::rename(self.folder.join(SPARE), &folder).is_ok() {
+            durable::sync_name(&folder)?;
+        }
+        durable::create_subfolder(&folder)?;
+        Ok(durable::write(&folder.join(file_name), "")?)
+    }
+
+    pub(super) fn ca_folder(&self) -> PathBuf {
+        self.folder.join("ca")
+    }
+
+    pub(super) fn authority_folder(&self, number: u32) -> PathBuf {
+        self.ca_folder().join(number.to_string())
+    }
+
+    pub(super) fn issued_folder(&self) -> PathBuf {
+        self.folder.join("issued")
+    }
+
+    pub(super) fn certificate_and_key_paths(&self, stem: &str) -> (PathBuf, PathBuf) {
+        let certificate = self.folder.join(format!("{stem}.crt"));
+        let key = self.folder.join(format!("{stem}.key"));
+        (certificate, key)
+    }
+
+    fn revoked_folder(&self) -> PathBuf {
+        self.folder.join("revoked")
+    }
+
+    fn authority_numbers(&self) -> Result<Vec<u32>> {
+        let names = durable::names(&self.ca_folder())?;
         let mut numbers: Vec<u32> = names.iter().filter_map(|name| name.parse().ok()).collect();
         numbers.sort_unstable();
         Ok(numbers)
     }
 
-    fn no_authority(&self) -> Error {
+    fn missing_ca_error(&self) -> Error {
         Error::Refused(format!(
             "the CA is missing from {}; put the state folder back, or restore it from a backup",
             self.folder.display()
         ))
     }
-
-    pub(super) fn revoked_folder(&self) -> PathBuf {
-        self.folder.join("revoked")
-    }
-
-    pub(super) fn authority_folder(&self, number: u32) -> PathBuf {
-        self.folder.join(format!("ca/{number}"))
-    }
-
-    pub(super) fn paths(&self, stem: &str) -> (PathBuf, PathBuf) {
-        (
-            self.folder.join(format!("{stem}.crt")),
-            self.folder.join(format!("{stem}.key")),
-        )
-    }
-
-    /// Keeps other processes out until the returned file is dropped.
-    pub(super) fn lock(&self) -> Result<File> {
-        let folder = self.folder.join("ca");
-        if !folder.exists() {
-            return Err(self.no_authority());
-        }
-        let lock = lock_folder(&folder).map_err(Error::file("lock", &folder))?;
-        durable::sweep(&folder)?;
-        Ok(lock)
-    }
 }
 
-fn lock_folder(folder: &Path) -> std::io::Result<File> {
-    let file = File::open(folder)?;
-    file.lock()?;
-    Ok(file)
+pub(super) fn oldest(authorities: &[(u32, Authority)]) -> &Authority {
+    let (_, authority) = &authorities[0];
+    authority
 }
 
 pub(super) fn newest(authorities: &[(u32, Authority)]) -> &Authority {
-    &authorities[authorities.len() - 1].1
+    let (_, authority) = &authorities[authorities.len() - 1];
+    authority
 }
 
+/// The certificates of all `authorities`, as PEM.
 pub(super) fn bundle(authorities: &[(u32, Authority)]) -> String {
     authorities
         .iter()
-        .map(|(_, it)| pem::encode(&it.certificate))
+        .map(|(_, authority)| pem::encode(&authority.certificate))
         .collect()
 }

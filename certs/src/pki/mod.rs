@@ -7,16 +7,23 @@
 //! admin.crt, admin.key
 //! issued/<serial>.crt      every client certificate
 //! revoked/<serial>         an empty file for each that is revoked
-//! revoked/<name>+<time>    an empty file: all that the name was issued until this Unix time, in milliseconds
+//! revoked/<name>+<time>    an empty file that revokes all certificates issued to the name up to
+//!                          this Unix time, in milliseconds
 //! ```
 
 mod clients;
 mod folder;
+mod name;
 mod own;
+mod records;
+mod request;
 mod revocation;
+mod revoked;
 mod rotation;
 
-pub use clients::{Issued, Record, is_valid_name};
-pub use folder::{ADMIN, Lifetimes, Pki};
-pub use own::ServerCertificate;
-pub use revocation::Revocations;
+pub use clients::Issued;
+pub use folder::Pki;
+pub use name::{ADMIN, is_valid_name};
+pub use own::{Lifetimes, ServerCertificate};
+pub use records::Record;
+pub use revoked::Revocations;

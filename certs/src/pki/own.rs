@@ -3,33 +3,52 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use davkeep_disk::durable;
 use rcgen::{KeyPair, PublicKeyData};
 use rustls::pki_types::CertificateDer;
 use rustls::sign::CertifiedKey;
 
-use super::folder::{ADMIN, Pki, bundle, newest};
+use super::folder::{Pki, SERVER, bundle, newest, oldest};
+use super::name::ADMIN;
 use crate::authority::{Authority, Purpose, read_certificate, read_key};
-use crate::{Error, Result, Summary, new_key, pem};
-use davkeep_disk::durable;
+use crate::crypto::new_key;
+use crate::error::{Error, Result};
+use crate::pem;
+use crate::summary::Summary;
 
 const LOOPBACK: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
-const SERVER: &str = "server";
 
-/// The certificate that the server shows.
+/// How long the certificates that renew themselves last.
+#[derive(Clone, Copy, Debug)]
+pub struct Lifetimes {
+    pub server: Duration,
+    pub admin: Duration,
+}
+
+impl Default for Lifetimes {
+    fn default() -> Self {
+        Self {
+            server: Duration::from_secs(90 * 86_400),
+            admin: Duration::from_secs(365 * 86_400),
+        }
+    }
+}
+
+/// The certificate that the server presents.
 #[non_exhaustive]
 pub struct ServerCertificate {
     pub pair: Arc<CertifiedKey>,
-    /// Why it could not be stored, if it could not. It can be used all the same.
+    /// Whether it was stored. The server can use it even if it was not.
     pub saved: Result<()>,
 }
 
-/// A certificate that is current, and its key.
-struct Kept {
+/// A certificate that is up to date, and its key.
+struct Current {
     key: KeyPair,
     certificate: CertificateDer<'static>,
     summary: Summary,
-    has_new_key: bool,
-    is_new: bool,
+    is_new_key: bool,
+    is_new_certificate: bool,
 }
 
 impl Pki {
@@ -41,98 +60,111 @@ impl Pki {
     ) -> Result<ServerCertificate> {
         let _lock = self.lock()?;
         let authorities = self.authorities()?;
-        let mut names: Vec<String> = LOOPBACK
-            .map(str::to_owned)
-            .into_iter()
-            .chain(hosts.iter().cloned())
-            .collect();
+        let mut names = hosts.to_vec();
+        names.extend(LOOPBACK.map(str::to_owned));
         names.sort();
         names.dedup();
-        // Until the oldest CA retires, some clients trust no other.
-        let kept = self.keep(
-            SERVER,
-            &authorities[0].1,
-            Purpose::Server { hosts: &names },
-            lifetime,
-        )?;
-        let saved = self.save(SERVER, &kept);
-        let pair = pem::certified_key(vec![kept.certificate], kept.key.into());
+        // The oldest CA signs, because some clients trust no other until it retires.
+        let authority = oldest(&authorities);
+        let purpose = Purpose::Server { hosts: &names };
+        let current = self.load_or_renew(SERVER, authority, purpose, lifetime)?;
+        let saved = self.save(SERVER, &current);
+        let pair = pem::certified_key(vec![current.certificate], current.key.into())
+            .map_err(Error::signing)?;
         Ok(ServerCertificate {
-            pair: Arc::new(pair.map_err(|cause| Error::Signing(cause.to_string()))?),
+            pair: Arc::new(pair),
             saved,
         })
     }
 
-    /// Brings the files that local clients read up to date: `ca.crt`, and `admin`'s certificate, which it describes.
+    /// Updates the files that local clients read: `ca.crt`, and `admin`'s certificate and key.
+    /// Returns the summary of that certificate.
     ///
-    /// A running server calls this only once it trusts the newest CA, so that they always work.
+    /// A running server calls this only once it trusts the newest CA, so the files always work.
     pub fn publish(&self, lifetime: Duration) -> Result<Summary> {
         let _lock = self.lock()?;
         let authorities = self.authorities()?;
-        if durable::read(&self.ca_path())? != Some(bundle(&authorities).into()) {
-            durable::write(&self.ca_path(), bundle(&authorities))?;
+        let bundle = bundle(&authorities);
+        if durable::read(&self.ca_path())?.as_deref() != Some(bundle.as_bytes()) {
+            durable::write(&self.ca_path(), bundle)?;
         }
-        let admin = self.keep(
-            ADMIN,
-            newest(&authorities),
-            Purpose::Client { name: ADMIN },
-            lifetime,
-        )?;
-        self.save(ADMIN, &admin).map(|()| admin.summary)
+        let purpose = Purpose::Client { name: ADMIN };
+        let admin = self.load_or_renew(ADMIN, newest(&authorities), purpose, lifetime)?;
+        self.save(ADMIN, &admin)?;
+        Ok(admin.summary)
     }
 
-    /// Its key stays, so that a reader never sees half of a pair, unless it is revoked.
-    fn keep(
+    /// Returns the stored certificate if it is up to date, and otherwise signs a new one.
+    ///
+    /// A renewal keeps the key, so that a reader never sees a certificate beside the wrong key.
+    /// Only a revoked certificate's key is replaced.
+    fn load_or_renew(
         &self,
         stem: &str,
         authority: &Authority,
         purpose: Purpose,
         lifetime: Duration,
-    ) -> Result<Kept> {
-        let (certificate_path, key_path) = self.paths(stem);
-        let mut key = read_key(&key_path)?;
-        let stored = read_certificate(&certificate_path)?.filter(|(_, it)| {
-            key.as_ref()
-                .is_some_and(|key| key.subject_public_key_info() == it.public_key)
-        });
+    ) -> Result<Current> {
+        let (certificate_path, key_path) = self.certificate_and_key_paths(stem);
+        let stored_key = read_key(&key_path)?;
+        let stored_certificate = read_certificate(&certificate_path)?;
+        let renew = |key: KeyPair, is_new_key: bool| {
+            let (certificate, summary) = self.sign(authority, &key, purpose, lifetime)?;
+            Ok(Current {
+                key,
+                certificate,
+                summary,
+                is_new_key,
+                is_new_certificate: true,
+            })
+        };
 
-        if let Some((certificate, summary)) = stored {
-            let is_revoked = matches!(purpose, Purpose::Client { name } if self.revocations()?.contains(name, &summary.serial));
-            let is_current = authority.issued(&summary)
-                && (summary.not_before..summary.renew_at()).contains(&SystemTime::now())
-                && !matches!(purpose, Purpose::Server { hosts } if hosts != summary.hosts);
-            if is_revoked {
-                key = None;
-            } else if is_current && let Some(key) = key {
-                return Ok(Kept {
-                    key,
-                    certificate,
-                    summary,
-                    has_new_key: false,
-                    is_new: false,
-                });
-            }
+        let Some(key) = stored_key else {
+            return renew(new_key()?, true);
+        };
+        let Some((certificate, summary)) = stored_certificate else {
+            return renew(key, false);
+        };
+        if key.subject_public_key_info() != summary.public_key {
+            return renew(key, false);
         }
-        let has_new_key = key.is_none();
-        let key = key.map_or_else(new_key, Ok)?;
-        let (certificate, summary) = self.sign(authority, &key, purpose, lifetime)?;
-        Ok(Kept {
+        if let Purpose::Client { name } = purpose
+            && self.revocations()?.contains(name, &summary.serial)
+        {
+            return renew(new_key()?, true);
+        }
+        if !is_up_to_date(&summary, authority, purpose) {
+            return renew(key, false);
+        }
+        Ok(Current {
             key,
             certificate,
             summary,
-            has_new_key,
-            is_new: true,
+            is_new_key: false,
+            is_new_certificate: false,
         })
     }
 
-    fn save(&self, stem: &str, kept: &Kept) -> Result<()> {
-        let (certificate_path, key_path) = self.paths(stem);
-        let key = kept
-            .has_new_key
-            .then(|| (key_path, kept.key.serialize_pem().into()));
-        let certificate = kept
-            .is_new
-            .then(|| (certificate_path, pem::encode(&kept.certificate).into()));
-        Ok(durable::write_all(key.into_iter().chain(certificate))?)
+    fn save(&self, stem: &str, current: &Current) -> Result<()> {
+        let (certificate_path, key_path) = self.certificate_and_key_paths(stem);
+        let mut files = Vec::new();
+        if current.is_new_key {
+            files.push((key_path, current.key.serialize_pem().into()));
+        }
+        if current.is_new_certificate {
+            files.push((certificate_path, pem::encode(&current.certificate).into()));
+        }
+        Ok(durable::write_all(files)?)
     }
+}
+
+fn is_up_to_date(certificate: &Summary, authority: &Authority, purpose: Purpose) -> bool {
+    let has_right_hosts = match purpose {
+        Purpose::Server { hosts } => hosts == certificate.hosts,
+        Purpose::Client { .. } => true,
+    };
+    let time_of_use = certificate.not_before..certificate.renew_at();
+    has_right_hosts
+        && authority.is_issuer_of(certificate)
+        && time_of_use.contains(&SystemTime::now())
 }
