@@ -6,9 +6,7 @@ use std::fs;
 use std::path::Path;
 
 use pkcs8::EncryptedPrivateKeyInfoRef;
-use rustls::pki_types::{
-    CertificateDer, PrivateKeyDer, PrivatePkcs1KeyDer, PrivatePkcs8KeyDer, PrivateSec1KeyDer,
-};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 
 use crate::crypto::crypto;
@@ -45,23 +43,26 @@ pub fn private_key(
     if keys.next().is_some() {
         return Err(PemError::SeveralKeys);
     }
+    let der = decrypted_contents(block, passphrase)?;
+    PrivateKeyDer::try_from(der).map_err(|_| PemError::UnusableKey)
+}
+
+/// The DER of a key's block. rustls reads no encrypted key, so such a key is decrypted here.
+fn decrypted_contents(block: pem::Pem, passphrase: Option<&str>) -> Result<Vec<u8>, PemError> {
+    // This header marks OpenSSL's traditional encryption.
     if block.headers().get("DEK-Info").is_some() {
         return Err(PemError::ObsoleteEncryption);
     }
-    let der = block.contents().to_vec();
-    match block.tag() {
-        "PRIVATE KEY" => Ok(PrivatePkcs8KeyDer::from(der).into()),
-        "RSA PRIVATE KEY" => Ok(PrivatePkcs1KeyDer::from(der).into()),
-        "EC PRIVATE KEY" => Ok(PrivateSec1KeyDer::from(der).into()),
-        "ENCRYPTED PRIVATE KEY" => {
-            let plain = EncryptedPrivateKeyInfoRef::try_from(der.as_slice())
-                .map_err(|_| PemError::ObsoleteEncryption)?
-                .decrypt(passphrase.ok_or(PemError::NeedsPassphrase)?)
-                .map_err(|_| PemError::WrongPassphrase)?;
-            Ok(PrivatePkcs8KeyDer::from(plain.as_bytes().to_vec()).into())
-        }
-        _ => Err(PemError::UnusableKey),
+    if block.tag() != "ENCRYPTED PRIVATE KEY" {
+        return Ok(block.into_contents());
     }
+    let encrypted = EncryptedPrivateKeyInfoRef::try_from(block.contents())
+        .map_err(|_| PemError::ObsoleteEncryption)?;
+    let passphrase = passphrase.ok_or(PemError::NeedsPassphrase)?;
+    let decrypted = encrypted
+        .decrypt(passphrase)
+        .map_err(|_| PemError::WrongPassphrase)?;
+    Ok(decrypted.as_bytes().to_vec())
 }
 
 /// Joins a chain and its key. The key's own certificate may be anywhere in the chain.
@@ -189,6 +190,35 @@ mod tests {
         let (own, key) = pair();
         let chain = join(&format!("{other}{own}"), &key).unwrap().cert;
         assert_eq!(chain.iter().map(encode).collect::<Vec<_>>(), [own, other]);
+    }
+
+    #[test]
+    fn each_kind_of_key_works_as_pkcs8_and_in_its_traditional_form() {
+        let kinds = [
+            (&rcgen::PKCS_RSA_SHA256, Some("RSA PRIVATE KEY")),
+            (&rcgen::PKCS_ECDSA_P384_SHA384, Some("EC PRIVATE KEY")),
+            (&rcgen::PKCS_ED25519, None),
+        ];
+        for (algorithm, traditional_tag) in kinds {
+            let key = rcgen::KeyPair::generate_for(algorithm).unwrap();
+            let params = rcgen::CertificateParams::default();
+            let certificate = params.self_signed(&key).unwrap().pem();
+            join(&certificate, &key.serialize_pem()).unwrap();
+
+            if let Some(tag) = traditional_tag {
+                // PKCS#8 is a wrapper around the traditional form.
+                let wrapper = pkcs8::PrivateKeyInfoRef::try_from(key.serialized_der()).unwrap();
+                let block = pem::Pem::new(tag, wrapper.private_key.as_bytes());
+                join(&certificate, &pem::encode(&block)).unwrap();
+            }
+        }
+    }
+
+    #[test]
+    fn an_openssh_key_is_unusable() {
+        let block = pem::Pem::new("OPENSSH PRIVATE KEY", *b"openssh-key-v1\0");
+        let key = private_key(pem::encode(&block).as_bytes(), None);
+        assert_eq!(key.unwrap_err(), PemError::UnusableKey);
     }
 
     #[test]
