@@ -1,7 +1,9 @@
-//! Writes the man pages and shell completions of all three programs into the folder that it is given.
+//! Writes the man pages and shell completions of all three programs into the folder that it is
+//! given.
 //!
-//! It compiles their command lines in, so that the programs themselves carry no generator. The three modules are
-//! symbolic links, which `cargo package` follows; it would leave a `#[path]` pointing outside the package.
+//! It compiles their command lines in, so that the programs themselves need no generator. The three
+//! modules are symbolic links, because `cargo package` follows those. A `#[path]` would point
+//! outside the package.
 
 #![allow(dead_code, reason = "only the programs read their arguments")]
 
@@ -16,15 +18,14 @@ use clap::CommandFactory;
 use clap_complete::Shell;
 
 fn main() -> Result<()> {
-    let folder = PathBuf::from(
-        std::env::args_os()
-            .nth(1)
-            .context("give the folder to write to")?,
-    );
-    let (man, completions) = (folder.join("man"), folder.join("completions"));
-    [&man, &completions]
-        .into_iter()
-        .try_for_each(std::fs::create_dir_all)?;
+    let folder = std::env::args_os()
+        .nth(1)
+        .context("give the folder to write to")?;
+    let folder = PathBuf::from(folder);
+    let man = folder.join("man");
+    let completions = folder.join("completions");
+    std::fs::create_dir_all(&man)?;
+    std::fs::create_dir_all(&completions)?;
     for mut command in [
         server::Arguments::command(),
         provider::Command::command(),

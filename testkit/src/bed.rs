@@ -1,16 +1,25 @@
+//! A test bed that has started, and the steps that it runs.
+
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
-use crate::builder::copy_scenario;
+use crate::cli::Cli;
+use crate::error::{Error, Result, indented_lines};
+use crate::leaks::{Leak, Scan, Secret};
+use crate::outcome::Outcome;
+use crate::plan::Plan;
 use crate::runner::Runner;
-use crate::{
-    Builder, Cli, Error, Leak, Outcome, Plan, Result, Scan, Secret, State, Step, TestServer, Wire,
-};
+use crate::scenario;
+use crate::server::TestServer;
+use crate::state::State;
+use crate::step::Step;
+use crate::wire::Wire;
 
-/// A server, a throwaway working folder, and a real CLI to run in it. Dropping it cleans up all three.
+/// A server, a throwaway working folder, and a real CLI to run in it. Dropping it cleans up all
+/// three.
 ///
 /// Steps take their variables as pairs: `bed.apply([("round", "2")])`, or `bed.apply([])`.
 pub struct Bed {
@@ -21,16 +30,6 @@ pub struct Bed {
 }
 
 impl Bed {
-    /// Starts a bed on a copy of the folder `tests/scenarios/<scenario>`, or else of the folder at that path.
-    pub fn start(scenario: impl AsRef<Path>) -> Result<Self> {
-        Self::builder(scenario).start()
-    }
-
-    /// [`start`](Self::start), with other settings.
-    pub fn builder(scenario: impl AsRef<Path>) -> Builder {
-        Builder::new(scenario.as_ref())
-    }
-
     /// The CLI that this bed runs.
     pub fn cli(&self) -> &Cli {
         &self.cli
@@ -41,10 +40,10 @@ impl Bed {
         &self.server
     }
 
-    /// What stands between the provider and the server.
+    /// The proxy between the provider and the server.
     ///
     /// # Panics
-    /// Unless the bed was built with [`intercept`](Builder::intercept).
+    /// Unless the bed was built with [`intercept`](crate::Builder::intercept).
     #[track_caller]
     pub fn wire(&self) -> &Wire {
         self.server
@@ -66,7 +65,7 @@ impl Bed {
 
     /// Copies another scenario over the working folder, as an edit of the configuration.
     pub fn overlay(&self, scenario: impl AsRef<Path>) -> Result {
-        copy_scenario(scenario.as_ref(), &self.path(""))
+        scenario::copy(scenario.as_ref(), &self.path(""))
     }
 
     /// Sets a variable for every later step that does not set it itself.
@@ -82,10 +81,11 @@ impl Bed {
 
     /// A step that takes options and expectations before it runs.
     pub fn step<'a>(&self, vars: impl IntoIterator<Item = (&'a str, &'a str)>) -> Step<'_> {
-        vars.into_iter()
-            .fold(Step::new(&self.runner), |step, (name, value)| {
-                step.var(name, value)
-            })
+        let mut step = Step::new(&self.runner);
+        for (name, value) in vars {
+            step = step.var(name, value);
+        }
+        step
     }
 
     /// See [`Step::plan`].
@@ -115,11 +115,12 @@ impl Bed {
     pub fn state(&self) -> Result<State> {
         let local = self.path("terraform.tfstate");
         let is_local = local.exists() && !self.path(".terraform/environment").exists();
-        State::parse(&if is_local {
+        let text = if is_local {
             fs::read_to_string(local)?
         } else {
             self.run(["state", "pull"])?.stdout
-        })
+        };
+        State::parse(&text)
     }
 
     /// Searches the working folder, and every state, plan, output and log of this bed so far.
@@ -130,12 +131,13 @@ impl Bed {
         Scan::new([secret.into()]).search(folders)?.into_leaks()
     }
 
-    /// Asserts that [`leaks`](Self::leaks) finds nothing. A failure names the places, never the secret.
+    /// Asserts that [`leaks`](Self::leaks) finds nothing. A failure names the places, never the
+    /// secret.
     #[track_caller]
     pub fn assert_nowhere_stored(&self, secret: impl Into<Secret>) {
         match self.leaks(secret) {
             Ok(leaks) => {
-                let places: String = leaks.iter().map(|leak| format!("\n  {leak}")).collect();
+                let places = indented_lines(&leaks);
                 assert!(leaks.is_empty(), "the secret has leaked:{places}");
             }
             Err(error) => panic!("cannot search for the secret: {error}"),

@@ -1,16 +1,21 @@
-use std::collections::BTreeMap;
-use std::ffi::OsString;
+//! Setting up and starting a bed.
+
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, fs};
 
 use tempfile::TempDir;
 
-use crate::cli::{existing, locate};
-use crate::runner::Runner;
-use crate::{Bed, Cli, Error, Result, TestServer, Wire};
+use crate::bed::Bed;
+use crate::cli::{Cli, find_program};
+use crate::error::{Error, Result};
+use crate::mirror::{self, LocalProvider};
+use crate::runner::{Env, Runner};
+use crate::scenario;
+use crate::server::TestServer;
+use crate::wire::Wire;
 
-const SOURCE: &str = "terraform.local/davkeep/remotefs";
+const REMOTEFS_SOURCE: &str = "terraform.local/davkeep/remotefs";
 
 /// The settings of a [`Bed`] that has not started yet.
 #[derive(Clone, Debug)]
@@ -20,7 +25,7 @@ pub struct Builder {
     cli: Option<Cli>,
     programs: Vec<PathBuf>,
     provider: Option<PathBuf>,
-    local_providers: Vec<(String, String, PathBuf)>,
+    local_providers: Vec<LocalProvider>,
     mirrors: Vec<PathBuf>,
     server: davkeep::Builder,
     time_limit: Duration,
@@ -29,8 +34,21 @@ pub struct Builder {
     intercept: bool,
 }
 
+impl Bed {
+    /// Starts a bed on a copy of the folder `tests/scenarios/<scenario>`, or else of the folder at
+    /// that path.
+    pub fn start(scenario: impl AsRef<Path>) -> Result<Self> {
+        Self::builder(scenario).start()
+    }
+
+    /// Like [`start`](Self::start), but lets you change the settings first.
+    pub fn builder(scenario: impl AsRef<Path>) -> Builder {
+        Builder::new(scenario.as_ref())
+    }
+}
+
 impl Builder {
-    pub(crate) fn new(scenario: &Path) -> Self {
+    fn new(scenario: &Path) -> Self {
         let mirrors = env::var_os("DAVKEEP_MIRROR").unwrap_or_default();
         Self {
             scenario: scenario.to_owned(),
@@ -64,7 +82,8 @@ impl Builder {
         self
     }
 
-    /// The `terraform-provider-remotefs` binary. The default is `DAVKEEP_PROVIDER`, or else the one on `PATH`.
+    /// The `terraform-provider-remotefs` binary. The default is `DAVKEEP_PROVIDER`, or else the one
+    /// on `PATH`.
     pub fn provider(self, binary: impl Into<PathBuf>) -> Self {
         Self {
             provider: Some(binary.into()),
@@ -79,18 +98,22 @@ impl Builder {
         version: &str,
         binary: impl Into<PathBuf>,
     ) -> Self {
-        self.local_providers
-            .push((source.to_owned(), version.to_owned(), binary.into()));
+        self.local_providers.push(LocalProvider {
+            source: source.to_owned(),
+            version: version.to_owned(),
+            binary: binary.into(),
+        });
         self
     }
 
-    /// Adds a filesystem mirror of providers to those in `DAVKEEP_MIRROR`. No registry is ever asked.
+    /// Adds a filesystem mirror of providers to those in `DAVKEEP_MIRROR`. No registry is ever
+    /// asked.
     pub fn mirror(mut self, folder: impl Into<PathBuf>) -> Self {
         self.mirrors.push(folder.into());
         self
     }
 
-    /// Changes the server's settings. Its folders are the bed's.
+    /// Changes the server's settings. The bed still chooses the server's folders.
     pub fn server(self, change: impl FnOnce(davkeep::Builder) -> davkeep::Builder) -> Self {
         Self {
             server: change(self.server),
@@ -103,12 +126,13 @@ impl Builder {
         Self { time_limit, ..self }
     }
 
-    /// Keeps the bed's folder, so that a failed command can be run again by hand. `DAVKEEP_KEEP=1` does too.
+    /// Keeps the bed's folder, so that a failed command can be run again by hand. `DAVKEEP_KEEP=1`
+    /// does too.
     pub fn keep(self, keep: bool) -> Self {
         Self { keep, ..self }
     }
 
-    /// Puts a [`Wire`](crate::Wire) between the provider and the server, to record requests and inject faults.
+    /// Puts a [`Wire`] between the provider and the server, to record requests and inject faults.
     pub fn intercept(self) -> Self {
         Self {
             intercept: true,
@@ -126,59 +150,32 @@ impl Builder {
 
     /// Starts the server, copies the scenario into a new working folder, and runs `init`.
     pub fn start(self) -> Result<Bed> {
-        let cli = self
-            .cli
-            .clone()
-            .unwrap_or_else(|| Cli::current(&self.programs));
-        let program = cli.locate(&self.programs)?;
-        let mut folder = TempDir::with_prefix("davkeep-bed-")
-            .map_err(Error::file("write in", &env::temp_dir()))?;
-        folder.disable_cleanup(self.keep);
-        let inside = |name: &str| folder.path().join(name);
-        for name in ["record", "home", "tmp"] {
-            fs::create_dir(inside(name))?;
-        }
-        copy_scenario(&self.scenario, &inside("work"))?;
-        fs::write(
-            inside("cli.tfrc"),
-            self.install_providers(&inside("mirror"))?,
-        )?;
-        let server = TestServer::start(self.server, folder.path(), self.intercept)?;
+        let cli = match &self.cli {
+            Some(cli) => cli.clone(),
+            None => Cli::current(&self.programs),
+        };
+        let program = cli.find(&self.programs)?;
 
-        let mut env: BTreeMap<OsString, OsString> = server
-            .connection()
-            .env()
-            .into_iter()
-            .map(|(name, value)| (name.into(), value))
-            .collect();
-        for (name, path) in [
-            ("TF_CLI_CONFIG_FILE", "cli.tfrc"),
-            ("HOME", "home"),
-            ("TMPDIR", "tmp"),
-        ] {
-            env.insert(name.into(), inside(path).into());
+        let mut temp_dir = TempDir::with_prefix("davkeep-bed-")
+            .map_err(Error::file("write in", &env::temp_dir()))?;
+        temp_dir.disable_cleanup(self.keep);
+        let folder = temp_dir.path();
+        for name in ["record", "home", "tmp"] {
+            fs::create_dir(folder.join(name))?;
         }
-        for (name, value) in [
-            ("CHECKPOINT_DISABLE", "1"),
-            ("TF_IN_AUTOMATION", "1"),
-            ("TF_INPUT", "0"),
-            ("TF_LOG", "trace"),
-        ] {
-            env.insert(name.into(), value.into());
-        }
-        let runner = Runner::new(
-            program,
-            folder.path(),
-            env,
-            self.time_limit,
-            self.keep,
-            server.wire.as_ref().map(Wire::log),
-        );
+        scenario::copy(&self.scenario, &folder.join("work"))?;
+        let cli_config = self.install_providers(&folder.join("mirror"))?;
+        fs::write(folder.join("cli.tfrc"), cli_config)?;
+
+        let server = TestServer::start(self.server, folder, self.intercept)?;
+        let env = cli_environment(folder, &server);
+        let traffic = server.wire.as_ref().map(Wire::traffic);
+        let runner = Runner::new(program, folder, env, self.time_limit, self.keep, traffic);
         let bed = Bed {
             cli,
             runner,
             server,
-            _folder: folder,
+            _folder: temp_dir,
         };
         if self.init {
             bed.run(["init"])?;
@@ -187,101 +184,40 @@ impl Builder {
     }
 
     /// Fills the bed's own mirror, and returns the CLI configuration that lists all mirrors.
-    fn install_providers(&self, mirror: &Path) -> Result<String> {
-        let ours = match &self.provider {
+    fn install_providers(&self, own_mirror: &Path) -> Result<String> {
+        let binary = match &self.provider {
             Some(binary) => binary.clone(),
-            None => locate(
+            None => find_program(
                 "terraform-provider-remotefs",
                 "DAVKEEP_PROVIDER",
                 &self.programs,
             )?,
         };
-        let ours = (
-            SOURCE.to_owned(),
-            env!("CARGO_PKG_VERSION").to_owned(),
-            ours,
-        );
-        let os = if env::consts::OS == "macos" {
-            "darwin"
-        } else {
-            env::consts::OS
-        };
-        let arch = env::consts::ARCH
-            .replace("x86_64", "amd64")
-            .replace("aarch64", "arm64");
-        for (source, version, binary) in self.local_providers.iter().chain([&ours]) {
-            let [_, _, name] = source.split('/').collect::<Vec<_>>()[..] else {
-                return Err(Error::Missing(format!(
-                    "{source:?} is not a full provider address: HOST/NAMESPACE/NAME"
-                )));
-            };
-            let folder = mirror
-                .join(source)
-                .join(version)
-                .join(format!("{os}_{arch}"));
-            fs::create_dir_all(&folder)?;
-            std::os::unix::fs::symlink(
-                existing(binary.clone())?,
-                folder.join(format!("terraform-provider-{name}_v{version}")),
-            )?;
+        let mut providers = self.local_providers.clone();
+        providers.push(LocalProvider {
+            source: REMOTEFS_SOURCE.to_owned(),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            binary,
+        });
+        for provider in &providers {
+            provider.install(own_mirror)?;
         }
-
-        // A local binary is the one under test, so no other mirror may offer its provider.
-        let local: Vec<&String> = self
-            .local_providers
-            .iter()
-            .chain([&ours])
-            .map(|(source, ..)| source)
-            .collect();
-        let mut config = format!(
-            "provider_installation {{\n  filesystem_mirror {{ path = {} }}\n",
-            serde_json::to_string(mirror)?
-        );
-        for other in &self.mirrors {
-            let (path, local) = (
-                serde_json::to_string(&existing(other.clone())?)?,
-                serde_json::to_string(&local)?,
-            );
-            config += &format!(
-                "  filesystem_mirror {{\n    path = {path}\n    exclude = {local}\n  }}\n"
-            );
-        }
-        Ok(config + "}\n")
+        mirror::cli_config(own_mirror, &providers, &self.mirrors)
     }
 }
 
-/// Copies `tests/scenarios/<scenario>`, or else the folder at that path.
-pub(crate) fn copy_scenario(scenario: &Path, work: &Path) -> Result {
-    let named = Path::new("tests/scenarios").join(scenario);
-    let source = [&named, scenario]
-        .into_iter()
-        .find(|path| path.is_dir())
-        .ok_or_else(|| {
-            Error::Missing(format!(
-                "no scenario: neither {} nor {} is a folder",
-                named.display(),
-                scenario.display()
-            ))
-        })?;
-    // What a run by hand left there would make the scenario start half-way.
-    let is_input = |name: &str| {
-        !name.starts_with(".terraform") && !name.starts_with("terraform.tfstate") && name != ".git"
-    };
-    for entry in walkdir::WalkDir::new(source)
-        .follow_links(true)
-        .into_iter()
-        .filter_entry(|it| is_input(&it.file_name().to_string_lossy()))
-    {
-        let entry = entry
-            .map_err(std::io::Error::from)
-            .map_err(Error::file("read", source))?;
-        let target = work.join(entry.path().strip_prefix(source).unwrap_or(entry.path()));
-        let copied = if entry.file_type().is_dir() {
-            fs::create_dir_all(target)
-        } else {
-            fs::copy(entry.path(), target).map(drop)
-        };
-        copied.map_err(Error::file("copy", entry.path()))?;
+/// The variables that point the CLI at `server`, and keep its files inside the bed's `folder`.
+fn cli_environment(folder: &Path, server: &TestServer) -> Env {
+    let mut env = Env::new();
+    for (name, value) in server.connection().env() {
+        env.insert(name.into(), value);
     }
-    Ok(())
+    env.insert("TF_CLI_CONFIG_FILE".into(), folder.join("cli.tfrc").into());
+    env.insert("HOME".into(), folder.join("home").into());
+    env.insert("TMPDIR".into(), folder.join("tmp").into());
+    env.insert("CHECKPOINT_DISABLE".into(), "1".into());
+    env.insert("TF_IN_AUTOMATION".into(), "1".into());
+    env.insert("TF_INPUT".into(), "0".into());
+    env.insert("TF_LOG".into(), "trace".into());
+    env
 }

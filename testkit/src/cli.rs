@@ -1,8 +1,10 @@
+//! Choosing and finding the Terraform or OpenTofu binary.
+
 use std::cell::RefCell;
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 thread_local! {
     static CURRENT: RefCell<Option<Cli>> = const { RefCell::new(None) };
@@ -14,7 +16,8 @@ thread_local! {
 pub enum Cli {
     /// `DAVKEEP_TERRAFORM`, or else `terraform`.
     Terraform,
-    /// The oldest Terraform with write-only attributes: `DAVKEEP_TERRAFORM_1_11`, or else `terraform-1.11`.
+    /// The oldest Terraform with write-only attributes: `DAVKEEP_TERRAFORM_1_11`, or else
+    /// `terraform-1.11`.
     Terraform1_11,
     /// `DAVKEEP_TOFU`, or else `tofu`.
     OpenTofu,
@@ -35,56 +38,62 @@ impl Cli {
         scenario()
     }
 
-    /// The one that [`run`](Self::run) chose, or else Terraform, or OpenTofu where only that is installed.
+    /// The CLI that [`run`](Self::run) chose. The default is Terraform, unless only OpenTofu is
+    /// installed.
     pub(crate) fn current(folders: &[PathBuf]) -> Self {
-        let only_tofu =
-            || Self::Terraform.locate(folders).is_err() && Self::OpenTofu.locate(folders).is_ok();
-        CURRENT.with_borrow(Clone::clone).unwrap_or_else(|| {
-            if only_tofu() {
-                Self::OpenTofu
-            } else {
-                Self::Terraform
-            }
-        })
+        if let Some(chosen) = CURRENT.with_borrow(Clone::clone) {
+            return chosen;
+        }
+        if Self::Terraform.find(folders).is_err() && Self::OpenTofu.find(folders).is_ok() {
+            Self::OpenTofu
+        } else {
+            Self::Terraform
+        }
     }
 
-    pub(crate) fn locate(&self, folders: &[PathBuf]) -> Result<PathBuf> {
+    pub(crate) fn find(&self, folders: &[PathBuf]) -> Result<PathBuf> {
         match self {
-            Self::Terraform => locate("terraform", "DAVKEEP_TERRAFORM", folders),
-            Self::Terraform1_11 => locate("terraform-1.11", "DAVKEEP_TERRAFORM_1_11", folders),
-            Self::OpenTofu => locate("tofu", "DAVKEEP_TOFU", folders),
-            Self::At(path) => existing(path.clone()),
+            Self::Terraform => find_program("terraform", "DAVKEEP_TERRAFORM", folders),
+            Self::Terraform1_11 => {
+                find_program("terraform-1.11", "DAVKEEP_TERRAFORM_1_11", folders)
+            }
+            Self::OpenTofu => find_program("tofu", "DAVKEEP_TOFU", folders),
+            Self::At(path) => existing_path(path),
         }
     }
 }
 
 /// The program that `variable` names, or else the first `name` in `folders` or on `PATH`.
-pub(crate) fn locate(name: &str, variable: &str, folders: &[PathBuf]) -> Result<PathBuf> {
-    if let Some(path) = env::var_os(variable).filter(|path| !path.is_empty()) {
-        return existing(path.into());
+pub(crate) fn find_program(name: &str, variable: &str, folders: &[PathBuf]) -> Result<PathBuf> {
+    if let Some(path) = env::var_os(variable)
+        && !path.is_empty()
+    {
+        return existing_path(Path::new(&path));
     }
-    let path = env::var_os("PATH").unwrap_or_default();
-    let found = folders
+    let search_path = env::var_os("PATH").unwrap_or_default();
+    for folder in folders
         .iter()
         .cloned()
-        .chain(env::split_paths(&path))
-        .map(|it| it.join(name))
-        .find(|it| it.is_file());
-    existing(found.ok_or_else(|| {
-        Error::Missing(format!(
-            "{name} is not on PATH; install it, or set {variable} to its path"
-        ))
-    })?)
+        .chain(env::split_paths(&search_path))
+    {
+        let candidate = folder.join(name);
+        if candidate.is_file() {
+            return existing_path(&candidate);
+        }
+    }
+    Err(Error::Missing(format!(
+        "{name} is not on PATH; install it, or set {variable} to its path"
+    )))
 }
 
-/// As an absolute path, since commands run in another folder.
-pub(crate) fn existing(path: PathBuf) -> Result<PathBuf> {
-    path.metadata()
-        .and_then(|_| std::path::absolute(&path))
-        .map_err(Error::file("find", &path))
+/// Checks that `path` exists, and makes it absolute, since commands run in another folder.
+pub(crate) fn existing_path(path: &Path) -> Result<PathBuf> {
+    path.metadata().map_err(Error::file("find", path))?;
+    std::path::absolute(path).map_err(Error::file("find", path))
 }
 
-/// Makes three tests of each named function: on Terraform 1.11, on the newest Terraform, and on OpenTofu.
+/// Makes three tests of each named function: on Terraform 1.11, on the newest Terraform, and on
+/// OpenTofu.
 ///
 /// ```
 /// use davkeep_testkit::{Bed, Result, every_cli};

@@ -1,12 +1,14 @@
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
-use crate::{Outcome, Skipped};
+use crate::outcome::Outcome;
+use crate::skipped::Skipped;
 
 /// What a scenario returns.
 pub type Result<T = ()> = std::result::Result<T, Error>;
 
-/// Why a scenario could not go on. `Debug` prints the message, since that is what a failed test shows.
+/// Why a scenario could not go on. `Debug` prints the message, since that is what a failed test
+/// shows.
 #[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -20,7 +22,7 @@ pub enum Error {
     #[error("{0}")]
     Missing(String),
     /// A leak scan found nothing, but could not search these.
-    #[error("the scan is incomplete:{}", .0.iter().map(|it| format!("\n  {it}")).collect::<String>())]
+    #[error("the scan is incomplete:{}", indented_lines(.0))]
     Unsearched(Vec<Skipped>),
     #[error("cannot {action} {}: {cause}", path.display())]
     File {
@@ -37,6 +39,14 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) fn command(problem: impl Into<String>, outcome: Outcome) -> Self {
+        Self::Command {
+            problem: problem.into(),
+            outcome: Box::new(outcome),
+        }
+    }
+
+    /// For `map_err`: adds the action and the file to an I/O error.
     pub(crate) fn file(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::File {
             action,
@@ -50,4 +60,9 @@ impl fmt::Debug for Error {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         fmt::Display::fmt(self, out)
     }
+}
+
+/// Each item on an indented line of its own, to follow the first line of a message.
+pub(crate) fn indented_lines(items: &[impl fmt::Display]) -> String {
+    items.iter().map(|item| format!("\n  {item}")).collect()
 }

@@ -1,15 +1,20 @@
+//! The result of one command, and the assertions on it.
+
 use std::fmt;
 
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{Error, Request};
+use crate::request::Request;
 
-/// What a command did and said. Each assertion prints all of it on failure, and returns it for the next.
+/// What a command did and printed.
+///
+/// An assertion that fails prints the whole outcome. One that holds returns it, so they can be
+/// chained.
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Outcome {
-    /// `None` if a signal ended it.
+    /// The exit status. It is `None` if a signal ended the command.
     pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
@@ -72,80 +77,79 @@ impl Outcome {
         stderr: String,
         rerun_advice: String,
     ) -> Self {
-        let mut diagnostics = Vec::new();
-        let mut actions = Vec::new();
-        let mut changed_outputs = Vec::new();
-        let mut check_reads = 0;
-        // Most commands print a message per line; `validate` prints one document.
-        for message in serde_json::Deserializer::from_str(&stdout)
-            .into_iter::<Value>()
-            .map_while(Result::ok)
-        {
-            let listed = message["diagnostics"].as_array().into_iter().flatten();
-            diagnostics.extend(listed.chain([&message["diagnostic"]]).filter_map(|it| {
-                let source = it["snippet"]["code"]
-                    .as_str()
-                    .map(|code| code.trim().to_owned());
-                Some(Diagnostic {
-                    source,
-                    ..Diagnostic::deserialize(it).ok()?
-                })
-            }));
-            if message["type"] == "planned_change" {
-                let address = message["change"]["resource"]["addr"]
-                    .as_str()
-                    .map(str::to_owned);
-                actions.extend(address.zip(Action::deserialize(&message["change"]["action"]).ok()));
-                check_reads +=
-                    usize::from(message["change"]["reason"] == "read_because_check_nested");
-            }
-            if message["type"] == "outputs" {
-                // Only a planned output has an action.
-                let outputs = message["outputs"].as_object().into_iter().flatten();
-                let changed = outputs
-                    .filter(|(_, it)| it["action"].as_str().is_some_and(|action| action != "noop"));
-                changed_outputs.extend(changed.map(|(name, _)| name.clone()));
-            }
-        }
-        Self {
+        let mut outcome = Self {
             code,
-            stdout,
+            stdout: String::new(),
             stderr,
-            diagnostics,
-            actions,
-            changed_outputs,
-            check_reads,
+            diagnostics: Vec::new(),
+            actions: Vec::new(),
+            changed_outputs: Vec::new(),
+            check_reads: 0,
             cli_saw_changes: false,
             requests: None,
             command,
             rerun_advice,
+        };
+        // Most commands print one message per line, but `validate` prints one document.
+        let messages = serde_json::Deserializer::from_str(&stdout).into_iter::<Value>();
+        for message in messages.map_while(Result::ok) {
+            outcome.read_diagnostics(&message);
+            match message["type"].as_str() {
+                Some("planned_change") => outcome.read_planned_change(&message["change"]),
+                Some("outputs") => outcome.read_outputs(&message["outputs"]),
+                _ => {}
+            }
+        }
+        outcome.stdout = stdout;
+        outcome
+    }
+
+    fn read_diagnostics(&mut self, message: &Value) {
+        let listed = message["diagnostics"].as_array().into_iter().flatten();
+        for json in listed.chain([&message["diagnostic"]]) {
+            if let Ok(mut diagnostic) = Diagnostic::deserialize(json) {
+                let code = json["snippet"]["code"].as_str();
+                diagnostic.source = code.map(|code| code.trim().to_owned());
+                self.diagnostics.push(diagnostic);
+            }
         }
     }
 
-    /// Takes the 2 of `plan -detailed-exitcode` as what it is: a success, with changes.
-    pub(crate) fn with_detailed_exit_code(self) -> Self {
-        if self.code == Some(2) {
-            Self {
-                code: Some(0),
-                cli_saw_changes: true,
-                ..self
-            }
-        } else {
-            self
+    fn read_planned_change(&mut self, change: &Value) {
+        if let Some(address) = change["resource"]["addr"].as_str()
+            && let Ok(action) = Action::deserialize(&change["action"])
+        {
+            self.actions.push((address.to_owned(), action));
         }
+        if change["reason"] == "read_because_check_nested" {
+            self.check_reads += 1;
+        }
+    }
+
+    fn read_outputs(&mut self, outputs: &Value) {
+        for (name, output) in outputs.as_object().into_iter().flatten() {
+            // Only a planned output has an action.
+            let action = output["action"].as_str();
+            if action.is_some_and(|action| action != "noop") {
+                self.changed_outputs.push(name.clone());
+            }
+        }
+    }
+
+    /// Interprets the status of `plan -detailed-exitcode`, where 2 means success with changes.
+    pub(crate) fn with_detailed_exit_code(mut self) -> Self {
+        if self.code == Some(2) {
+            self.code = Some(0);
+            self.cli_saw_changes = true;
+        }
+        self
     }
 
     pub(crate) fn has_changes(&self) -> bool {
-        // The CLIs count the reads of a `check` block as changes, so with one their exit status is always 2.
+        // The CLIs count the reads of a `check` block as changes. With such a block their exit
+        // status is always 2, and says nothing.
         let cli_saw_changes = self.cli_saw_changes && self.check_reads == 0;
         cli_saw_changes || self.actions.len() > self.check_reads || !self.changed_outputs.is_empty()
-    }
-
-    pub(crate) fn into_error(self, problem: impl Into<String>) -> Error {
-        Error::Command {
-            problem: problem.into(),
-            outcome: Box::new(self),
-        }
     }
 
     /// Whether the command exited with 0.
@@ -161,7 +165,8 @@ impl Outcome {
             .map(|(_, action)| *action)
     }
 
-    /// Asserts that nothing is planned, for a resource or an output. Reading a `check` block's data source is no change.
+    /// Asserts that nothing is planned, for a resource or an output. Reading a `check` block's data
+    /// source is no change.
     #[track_caller]
     pub fn assert_empty(&self) -> &Self {
         self.check(!self.has_changes(), "expected no changes".to_owned())
@@ -191,7 +196,7 @@ impl Outcome {
         self.assert_action(address, Some(Action::Delete))
     }
 
-    /// Asserts what is planned for a resource; `None` is nothing.
+    /// Asserts what is planned for a resource. `None` means that nothing is.
     #[track_caller]
     pub fn assert_action(&self, address: &str, expected: Option<Action>) -> &Self {
         let actual = self.action(address);
@@ -205,7 +210,7 @@ impl Outcome {
     #[track_caller]
     pub fn assert_error(&self, text: &str) -> &Self {
         let found = self.mentions("error", text)
-            || (!self.succeeded() && unwrapped(&self.stderr).contains(&unwrapped(text)));
+            || (!self.succeeded() && plain_words(&self.stderr).contains(&plain_words(text)));
         self.check(found, format!("expected an error with {text:?}"))
     }
 
@@ -244,7 +249,7 @@ impl Outcome {
         let actual = self
             .requests()
             .iter()
-            .filter(|it| it.method.eq_ignore_ascii_case(method))
+            .filter(|request| request.method.eq_ignore_ascii_case(method))
             .count();
         self.check(
             actual == expected,
@@ -258,11 +263,13 @@ impl Outcome {
         self.assert_sent(method, 0)
     }
 
-    /// Asserts that no file's content went up or down.
+    /// Asserts that no file's content was uploaded or downloaded.
     #[track_caller]
     pub fn assert_moved_no_body(&self) -> &Self {
-        let is_transfer = |it: &Request| {
-            it.method == "PUT" || (it.method == "GET" && matches!(it.status, Some(200 | 206)))
+        let is_transfer = |request: &Request| match request.method.as_str() {
+            "PUT" => true,
+            "GET" => matches!(request.status, Some(200 | 206)),
+            _ => false,
         };
         self.check(
             !self.requests().iter().any(is_transfer),
@@ -271,12 +278,11 @@ impl Outcome {
     }
 
     fn mentions(&self, severity: &str, text: &str) -> bool {
-        let matches = |it: &Diagnostic| {
-            unwrapped(&format!("{} {}", it.summary, it.detail)).contains(&unwrapped(text))
-        };
-        self.diagnostics
-            .iter()
-            .any(|it| it.severity == severity && matches(it))
+        let text = plain_words(text);
+        self.diagnostics.iter().any(|diagnostic| {
+            let message = format!("{} {}", diagnostic.summary, diagnostic.detail);
+            diagnostic.severity == severity && plain_words(&message).contains(&text)
+        })
     }
 
     #[track_caller]
@@ -288,39 +294,28 @@ impl Outcome {
 
 impl fmt::Display for Outcome {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let ending = self.code.map_or("ended by a signal".to_owned(), |code| {
-            format!("exit status {code}")
-        });
-        writeln!(out, "$ {}\n{ending}", self.command)?;
+        writeln!(out, "$ {}", self.command)?;
+        match self.code {
+            Some(code) => writeln!(out, "exit status {code}")?,
+            None => writeln!(out, "ended by a signal")?,
+        }
         for (address, action) in &self.actions {
             writeln!(out, "planned: {action:?} {address}")?;
         }
         for name in &self.changed_outputs {
             writeln!(out, "planned: a change of output.{name}")?;
         }
-        for it in &self.diagnostics {
-            let about = it
-                .address
-                .as_ref()
-                .map(|address| format!(" ({address})"))
-                .unwrap_or_default();
-            writeln!(out, "{}{about}: {}", it.severity, it.summary)?;
-            it.source
-                .iter()
-                .map(String::as_str)
-                .chain(it.detail.lines())
-                .try_for_each(|line| writeln!(out, "    {line}"))?;
+        for diagnostic in &self.diagnostics {
+            write_diagnostic(out, diagnostic)?;
         }
-        self.requests
-            .iter()
-            .flatten()
-            .try_for_each(|request| writeln!(out, "request: {request}"))?;
-        let text = if self.stdout.starts_with('{') {
-            ""
-        } else {
-            &self.stdout
-        };
-        write!(out, "{text}{}{}", self.stderr, self.rerun_advice)
+        for request in self.requests.iter().flatten() {
+            writeln!(out, "request: {request}")?;
+        }
+        // The lines above already say what JSON output holds.
+        if !self.stdout.starts_with('{') {
+            out.write_str(&self.stdout)?;
+        }
+        write!(out, "{}{}", self.stderr, self.rerun_advice)
     }
 }
 
@@ -330,17 +325,34 @@ impl fmt::Debug for Outcome {
     }
 }
 
+fn write_diagnostic(out: &mut fmt::Formatter, diagnostic: &Diagnostic) -> fmt::Result {
+    out.write_str(&diagnostic.severity)?;
+    if let Some(address) = &diagnostic.address {
+        write!(out, " ({address})")?;
+    }
+    writeln!(out, ": {}", diagnostic.summary)?;
+    if let Some(source) = &diagnostic.source {
+        writeln!(out, "    {source}")?;
+    }
+    for line in diagnostic.detail.lines() {
+        writeln!(out, "    {line}")?;
+    }
+    Ok(())
+}
+
 /// The words of a message, without the colours, frame and line breaks of the CLI's text output.
-fn unwrapped(text: &str) -> String {
+fn plain_words(text: &str) -> String {
+    // A colour code starts with an escape character and ends with `m`.
     let mut parts = text.split('\x1b');
-    let start = parts.next().unwrap_or_default();
-    let plain: String = [start]
-        .into_iter()
-        .chain(parts.map(|part| part.split_once('m').unwrap_or_default().1))
-        .collect();
-    plain
+    let mut plain = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        if let Some((_colour, rest)) = part.split_once('m') {
+            plain += rest;
+        }
+    }
+    let words: Vec<&str> = plain
         .split_whitespace()
         .filter(|word| *word != "│")
-        .collect::<Vec<_>>()
-        .join(" ")
+        .collect();
+    words.join(" ")
 }

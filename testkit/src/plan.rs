@@ -1,10 +1,14 @@
+//! A saved plan, and the assertions on it.
+
+use std::collections::BTreeSet;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{Outcome, Result};
+use crate::error::Result;
+use crate::outcome::Outcome;
 
 /// A saved plan. It is also the [`Outcome`] of the command that made it.
 #[derive(Clone, Debug)]
@@ -63,13 +67,15 @@ impl Plan {
         attribute: &str,
         expected: impl Into<Value>,
     ) -> &Self {
-        let (change, expected) = (self.change(address), expected.into());
+        let expected = expected.into();
+        let change = self.change(address);
         let actual = change
             .as_ref()
             .and_then(|change| change.after.get(attribute));
-        let shown = change
-            .as_ref()
-            .map_or("nothing".to_owned(), |change| change.show_after(attribute));
+        let shown = match &change {
+            Some(change) => change.show_after(attribute),
+            None => "nothing".to_owned(),
+        };
         self.check(
             actual == Some(&expected),
             format!("{address}.{attribute}: expected {expected}, but the plan has {shown}"),
@@ -94,20 +100,10 @@ impl Plan {
         let mut lines = String::new();
         for (address, _) in &self.actions {
             let change = self.change(address).unwrap_or_default();
-            let names = [&change.before, &change.after, &change.after_unknown]
-                .into_iter()
-                .filter_map(Value::as_object);
-            for name in names
-                .flat_map(|object| object.keys())
-                .collect::<std::collections::BTreeSet<_>>()
-            {
-                if change.before[name] != change.after[name] || change.after_unknown[name] == true {
-                    let before = show(&change.before[name], &change.before_sensitive[name]);
-                    lines += &format!(
-                        "  {address}.{name}: {before} -> {}\n",
-                        change.show_after(name)
-                    );
-                }
+            for name in change.changed_attributes() {
+                let before = show(&change.before[name], &change.before_sensitive[name]);
+                let after = change.show_after(name);
+                lines += &format!("  {address}.{name}: {before} -> {after}\n");
             }
         }
         for name in &self.changed_outputs {
@@ -135,6 +131,20 @@ impl Deref for Plan {
 }
 
 impl Change {
+    /// The sorted names of the attributes that change, or that are unknown until apply.
+    fn changed_attributes(&self) -> BTreeSet<&str> {
+        let mut names = BTreeSet::new();
+        for side in [&self.before, &self.after, &self.after_unknown] {
+            if let Some(attributes) = side.as_object() {
+                names.extend(attributes.keys().map(String::as_str));
+            }
+        }
+        names.retain(|&name| {
+            self.before[name] != self.after[name] || self.after_unknown[name] == true
+        });
+        names
+    }
+
     fn show_after(&self, name: &str) -> String {
         if self.after_unknown[name] == true {
             "(unknown)".to_owned()
@@ -144,6 +154,7 @@ impl Change {
     }
 }
 
+/// A value as JSON. It is hidden if `sensitive` marks any part of it.
 fn show(value: &Value, sensitive: &Value) -> String {
     if sensitive.to_string().contains("true") {
         "(sensitive)".to_owned()

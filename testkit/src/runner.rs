@@ -3,17 +3,23 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::{self, File};
+use std::io;
 use std::os::unix::process::CommandExt;
+use std::panic::RefUnwindSafe;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group};
+use parking_lot::Mutex;
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
 
-use crate::wire::Log;
-use crate::{Error, Outcome, Result};
+use crate::error::{Error, Result};
+use crate::outcome::Outcome;
+use crate::wire::Traffic;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(3);
 
 pub(crate) type Env = BTreeMap<OsString, OsString>;
 
@@ -23,11 +29,15 @@ pub(crate) struct Runner {
     env: Mutex<Env>,
     time_limit: Duration,
     keep: bool,
-    commands: AtomicUsize,
-    requests: Option<Log>,
+    next_number: AtomicUsize,
+    traffic: Option<Arc<Traffic>>,
 }
 
-/// A command under way. Dropping it kills the CLI and every process that the CLI started.
+// A test may pass a `Step` or a `Running` to `catch_unwind`, and parking_lot's locks do not allow
+// that by themselves. A panic cannot leave the data behind these locks half changed.
+impl RefUnwindSafe for Runner {}
+
+/// A command that is running. Dropping it kills the CLI and every process that the CLI started.
 #[must_use]
 pub struct Running<'bed> {
     runner: &'bed Runner,
@@ -35,7 +45,7 @@ pub struct Running<'bed> {
     deadline: Instant,
     arguments: Vec<String>,
     env: Env,
-    /// The record's files are this path with an extension each.
+    /// Each of this command's files in the record is this path with an extension.
     stem: PathBuf,
     earlier_requests: usize,
 }
@@ -47,7 +57,7 @@ impl Runner {
         env: Env,
         time_limit: Duration,
         keep: bool,
-        requests: Option<Log>,
+        traffic: Option<Arc<Traffic>>,
     ) -> Self {
         Self {
             program,
@@ -55,43 +65,34 @@ impl Runner {
             env: env.into(),
             time_limit,
             keep,
-            commands: AtomicUsize::new(0),
-            requests,
+            next_number: AtomicUsize::new(0),
+            traffic,
         }
     }
 
     pub(crate) fn set_env(&self, name: OsString, value: OsString) {
-        self.env
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .insert(name, value);
+        self.env.lock().insert(name, value);
     }
 
-    /// A new name in the record.
-    pub(crate) fn next_stem(&self, label: &str) -> PathBuf {
+    /// A new path in the record, without an extension.
+    pub(crate) fn next_record_stem(&self, label: &str) -> PathBuf {
+        let number = self.next_number.fetch_add(1, Ordering::Relaxed);
         let label: String = label.chars().filter(char::is_ascii_alphabetic).collect();
-        self.folder.join(format!(
-            "record/{:03}-{label}",
-            self.commands.fetch_add(1, Ordering::Relaxed)
-        ))
+        self.folder.join(format!("record/{number:03}-{label}"))
     }
 
     pub(crate) fn spawn(&self, arguments: Vec<String>, extra_env: &Env) -> Result<Running<'_>> {
-        let stem = self.next_stem(arguments.first().map_or("", String::as_str));
-        let mut env = self
-            .env
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .clone();
+        let stem = self.next_record_stem(arguments.first().map_or("", String::as_str));
+        let mut env = self.env.lock().clone();
         env.extend(extra_env.clone());
         env.insert("TF_LOG_PATH".into(), stem.with_extension("log").into());
 
-        let earlier_requests = self.requests.as_ref().map_or(0, |log| log.since(0).len());
+        let earlier_requests = self.traffic.as_deref().map_or(0, Traffic::request_count);
         let mut command = Command::new(&self.program);
-        for (name, _) in
-            std::env::vars_os().filter(|(name, _)| would_interfere(&name.to_string_lossy()))
-        {
-            command.env_remove(name);
+        for (name, _) in std::env::vars_os() {
+            if would_interfere(&name.to_string_lossy()) {
+                command.env_remove(name);
+            }
         }
         let child = command
             .args(&arguments)
@@ -118,16 +119,10 @@ impl Runner {
 impl Running<'_> {
     /// Waits for the command to end, in success or not.
     pub fn wait(mut self) -> Result<Outcome> {
-        // Left unreaped, so that its number still names its group when that is killed.
-        let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        let mut in_time = true;
-        while in_time
-            && rustix::process::waitid(WaitId::Pid(self.pid()), peek)
-                .map_err(std::io::Error::from)?
-                .is_none()
-        {
-            std::thread::sleep(Duration::from_millis(3));
-            in_time = Instant::now() < self.deadline;
+        let mut timed_out = false;
+        while !timed_out && !self.has_exited()? {
+            std::thread::sleep(POLL_INTERVAL);
+            timed_out = Instant::now() >= self.deadline;
         }
         self.signal(Signal::KILL);
         let code = self.child.wait()?.code();
@@ -138,29 +133,22 @@ impl Running<'_> {
             fs::copy(&state, self.stem.with_extension("tfstate"))
                 .map_err(Error::file("copy", &state))?;
         }
-        let read = |extension: &str| {
-            fs::read(self.stem.with_extension(extension))
-                .map(|it| String::from_utf8_lossy(&it).into_owned())
-        };
         let mut outcome = Outcome::new(
             self.command_line(),
             code,
-            read("stdout")?,
-            read("stderr")?,
+            self.read_output("stdout")?,
+            self.read_output("stderr")?,
             self.rerun_advice()?,
         );
-        outcome.requests = self
-            .runner
-            .requests
-            .as_ref()
-            .map(|log| log.since(self.earlier_requests));
-        if in_time {
-            return Ok(outcome);
+        if let Some(traffic) = &self.runner.traffic {
+            outcome.requests = Some(traffic.requests_from(self.earlier_requests));
         }
-        Err(outcome.into_error(format!(
-            "the command was killed at its time limit of {:?}",
-            self.runner.time_limit
-        )))
+        if timed_out {
+            let limit = self.runner.time_limit;
+            let problem = format!("the command was killed at its time limit of {limit:?}");
+            return Err(Error::command(problem, outcome));
+        }
+        Ok(outcome)
     }
 
     /// Presses Ctrl-C, and waits for the CLI to stop.
@@ -175,89 +163,101 @@ impl Running<'_> {
         self.wait()
     }
 
+    /// Checks without reaping the process, so that its ID still names its group when we kill that.
+    /// It fails once the process has been reaped.
+    fn has_exited(&self) -> io::Result<bool> {
+        let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        Ok(waitid(WaitId::Pid(self.pid()), options)?.is_some())
+    }
+
+    fn read_output(&self, extension: &str) -> io::Result<String> {
+        let bytes = fs::read(self.stem.with_extension(extension))?;
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
     fn pid(&self) -> Pid {
         Pid::from_child(&self.child)
     }
 
     fn signal(&self, signal: Signal) {
-        // It fails only when nobody is left to signal.
+        // It fails only when no process is left to signal.
         let _ = kill_process_group(self.pid(), signal);
     }
 
     fn command_line(&self) -> String {
-        let program = self.runner.program.to_string_lossy();
-        [&*program]
-            .into_iter()
-            .chain(self.arguments.iter().map(String::as_str))
-            .map(quote)
-            .collect::<Vec<_>>()
-            .join(" ")
+        let mut words = vec![quote_path(&self.runner.program)];
+        words.extend(self.arguments.iter().map(|argument| quote(argument)));
+        words.join(" ")
     }
 
-    /// In a kept bed, writes a script that starts the server again and repeats this command.
+    /// Says how to repeat this command by hand. In a kept bed it writes the script that does so.
     fn rerun_advice(&self) -> Result<String> {
         if !self.runner.keep {
-            return Ok("Set DAVKEEP_KEEP=1 to keep the working folder, and to see how to run this by hand.".to_owned());
+            let advice = "Set DAVKEEP_KEEP=1 to keep the working folder, and to see how to run \
+                          this by hand.";
+            return Ok(advice.to_owned());
         }
-        // Outside the record: it holds the variables, and the leak scan would find them.
-        let script = self.runner.folder.join(format!(
-            "rerun-{}.sh",
-            self.stem.file_name().unwrap_or_default().display()
-        ));
-        let inside = |name: &str| quote(&self.runner.folder.join(name).to_string_lossy());
-        let mut text = format!("cd {} || exit\n", inside("work"));
-        for (name, value) in self
-            .env
-            .iter()
-            .filter(|(name, _)| *name != "TF_LOG" && *name != "TF_LOG_PATH")
-        {
-            text += &format!(
-                "export {}={}\n",
-                name.display(),
-                quote(&value.to_string_lossy())
-            );
-        }
-        let address = self
-            .env
-            .get(&OsString::from("REMOTEFS_BASE_URL"))
-            .map(|url| url.to_string_lossy().replace("https://", ""));
-        let (root, state, listen) = (
-            inside("files"),
-            inside("state"),
-            quote(&address.unwrap_or_default()),
-        );
-        text += &format!(
-            "exec davkeep run --root {root} --state {state} --listen {listen} -- {}\n",
-            self.command_line()
-        );
-        fs::write(&script, text)?;
+        // The script holds the variables. It is kept outside the record, where the leak scan would
+        // find them.
+        let folder = &self.runner.folder;
+        let name = self.stem.file_name().unwrap_or_default();
+        let script = folder.join(format!("rerun-{}.sh", name.display()));
+        fs::write(&script, self.rerun_script())?;
         Ok(format!(
             "The bed is kept in {}. To run this by hand:\n  sh {}",
-            self.runner.folder.display(),
-            quote(&script.to_string_lossy())
+            folder.display(),
+            quote_path(&script)
         ))
+    }
+
+    /// A shell script that starts the server again and repeats this command.
+    fn rerun_script(&self) -> String {
+        let folder = &self.runner.folder;
+        let mut script = format!("cd {} || exit\n", quote_path(&folder.join("work")));
+        for (name, value) in &self.env {
+            if name != "TF_LOG" && name != "TF_LOG_PATH" {
+                let value = quote(&value.to_string_lossy());
+                script += &format!("export {}={value}\n", name.display());
+            }
+        }
+        let address = match self.env.get(&OsString::from("REMOTEFS_BASE_URL")) {
+            Some(url) => url.to_string_lossy().replace("https://", ""),
+            None => String::new(),
+        };
+        script += &format!(
+            "exec davkeep run --root {} --state {} --listen {} -- {}\n",
+            quote_path(&folder.join("files")),
+            quote_path(&folder.join("state")),
+            quote(&address),
+            self.command_line()
+        );
+        script
     }
 }
 
 impl Drop for Running<'_> {
     fn drop(&mut self) {
-        let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        if rustix::process::waitid(WaitId::Pid(self.pid()), peek).is_ok() {
+        // Once `wait` has reaped the process, its ID may belong to another one.
+        let is_reaped = self.has_exited().is_err();
+        if !is_reaped {
             self.signal(Signal::KILL);
             let _ = self.child.wait();
         }
     }
 }
 
-/// Settings of the person who runs the tests.
+/// Whether a variable is a setting of the person who runs the tests, which the CLI must not see.
 fn would_interfere(name: &str) -> bool {
-    ["TF_", "TOFU_", "REMOTEFS_", "XDG_"]
-        .iter()
-        .any(|prefix| name.starts_with(prefix))
+    let prefixes = ["TF_", "TOFU_", "REMOTEFS_", "XDG_"];
+    prefixes.iter().any(|prefix| name.starts_with(prefix))
         || name.to_ascii_uppercase().ends_with("_PROXY")
         || name == "SSH_AUTH_SOCK"
 }
 
 fn quote(word: &str) -> String {
     shlex::try_quote(word).unwrap_or_default().into_owned()
+}
+
+fn quote_path(path: &Path) -> String {
+    quote(&path.to_string_lossy())
 }

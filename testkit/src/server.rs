@@ -1,34 +1,21 @@
+//! The server of a bed.
+
 use std::fs;
-use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
-use davkeep::{Connection, Server};
+use davkeep::Connection;
 
-use crate::{Error, Result, Wire};
+use crate::error::{Error, Result};
+use crate::instance::Instance;
+use crate::wire::Wire;
 
-/// A bed's davkeep server. Its files are read and changed on disk, behind Terraform's back.
+/// A bed's davkeep server. A test reads and changes its files on disk, without Terraform knowing.
 pub struct TestServer {
     pub(crate) wire: Option<Wire>,
     instance: Arc<Instance>,
     connection: Connection,
     root: PathBuf,
-}
-
-/// A server that comes back on the same folders and port.
-pub(crate) struct Instance {
-    pub(crate) address: SocketAddr,
-    settings: davkeep::Builder,
-    running: Mutex<Option<Server>>,
-}
-
-impl Instance {
-    pub(crate) fn restart(&self) -> Result {
-        let mut running = self.running.lock().unwrap_or_else(PoisonError::into_inner);
-        *running = None;
-        *running = Some(self.settings.clone().start()?);
-        Ok(())
-    }
 }
 
 impl TestServer {
@@ -40,25 +27,14 @@ impl TestServer {
         let root = folder.join("files");
         let settings = settings.root(&root).state(folder.join("state"));
         let server = settings.clone().start()?;
-        let (address, mut connection, state) = (
-            server.local_addr(),
-            server.connection().clone(),
-            server.state().to_owned(),
-        );
-        let settings = match server.boot_addr() {
-            Some(boot) => settings.boot_listen(boot),
-            None => settings,
-        };
-        let instance = Arc::new(Instance {
-            address,
-            settings: settings.listen(address),
-            running: Some(server).into(),
-        });
-        let wire = intercept
-            .then(|| Wire::start(Arc::clone(&instance), &state))
-            .transpose()?;
-        if let Some(wire) = &wire {
-            connection.url = format!("https://{}", wire.address);
+        let mut connection = server.connection().clone();
+        let state = server.state().to_owned();
+        let instance = Arc::new(Instance::new(server, settings));
+        let mut wire = None;
+        if intercept {
+            let started = Wire::start(Arc::clone(&instance), &state)?;
+            connection.url = format!("https://{}", started.address);
+            wire = Some(started);
         }
         Ok(Self {
             wire,
@@ -80,11 +56,7 @@ impl TestServer {
 
     /// Stops the server until the next [`restart`](Self::restart).
     pub fn stop(&self) {
-        *self
-            .instance
-            .running
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner) = None;
+        self.instance.stop();
     }
 
     /// Stops the server if it runs, and starts it again on the same folders and port.
@@ -104,30 +76,33 @@ impl TestServer {
 
     /// A file's bytes.
     pub fn read(&self, path: &str) -> Result<Vec<u8>> {
-        fs::read(self.path(path)).map_err(Error::file("read", &self.path(path)))
+        let path = self.path(path);
+        fs::read(&path).map_err(Error::file("read", &path))
     }
 
     /// A file's text.
     pub fn read_text(&self, path: &str) -> Result<String> {
-        fs::read_to_string(self.path(path)).map_err(Error::file("read", &self.path(path)))
+        let path = self.path(path);
+        fs::read_to_string(&path).map_err(Error::file("read", &path))
     }
 
     /// Writes a file, and creates its parents.
     pub fn write(&self, path: &str, content: impl AsRef<[u8]>) -> Result {
         let path = self.path(path);
-        fs::create_dir_all(path.parent().unwrap_or(&path))
-            .and_then(|()| fs::write(&path, content))
-            .map_err(Error::file("write", &path))
+        if let Some(parent) = path.parent() {
+            fs::create_dir_all(parent).map_err(Error::file("write", &path))?;
+        }
+        fs::write(&path, content).map_err(Error::file("write", &path))
     }
 
     /// Removes a file, or a folder with all that is in it.
     pub fn remove(&self, path: &str) -> Result {
         let path = self.path(path);
-        if path.is_dir() {
+        let removed = if path.is_dir() {
             fs::remove_dir_all(&path)
         } else {
             fs::remove_file(&path)
-        }
-        .map_err(Error::file("remove", &path))
+        };
+        removed.map_err(Error::file("remove", &path))
     }
 }

@@ -1,10 +1,12 @@
+//! Terraform's state, and the assertions on it.
+
 use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
 
-use crate::Result;
+use crate::error::Result;
 
 /// The state at one moment.
 #[derive(Clone, Debug, Default)]
@@ -37,29 +39,15 @@ impl State {
             state.outputs.insert(name.clone(), output["value"].clone());
         }
         for resource in json["resources"].as_array().into_iter().flatten() {
-            for instance in resource["instances"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .filter(|it| it["deposed"].is_null())
-            {
-                let private = STANDARD
-                    .decode(instance["private"].as_str().unwrap_or_default())
-                    .unwrap_or_default();
-                let (attributes, identity) =
-                    (instance["attributes"].clone(), instance["identity"].clone());
-                let index = instance
-                    .get("index_key")
-                    .map(|key| format!("[{key}]"))
-                    .unwrap_or_default();
-                state.resources.insert(
-                    address(resource).unwrap_or_default() + &index,
-                    Resource {
-                        attributes,
-                        identity,
-                        private,
-                    },
-                );
+            for instance in resource["instances"].as_array().into_iter().flatten() {
+                if !instance["deposed"].is_null() {
+                    continue;
+                }
+                let mut address = resource_address(resource).unwrap_or_default();
+                if let Some(key) = instance.get("index_key") {
+                    address += &format!("[{key}]");
+                }
+                state.resources.insert(address, Resource::parse(instance));
             }
         }
         Ok(state)
@@ -91,7 +79,8 @@ impl State {
         attribute: &str,
         expected: impl Into<Value>,
     ) -> &Self {
-        let (actual, expected) = (self.attribute(address, attribute), expected.into());
+        let actual = self.attribute(address, attribute);
+        let expected = expected.into();
         assert!(
             *actual == expected,
             "{address}.{attribute}: expected {expected}, but the state has {actual}"
@@ -117,14 +106,28 @@ impl State {
     }
 }
 
+impl Resource {
+    fn parse(instance: &Value) -> Self {
+        let private = instance["private"].as_str().unwrap_or_default();
+        Self {
+            attributes: instance["attributes"].clone(),
+            identity: instance["identity"].clone(),
+            private: STANDARD.decode(private).unwrap_or_default(),
+        }
+    }
+}
+
 /// The address of an entry in a state file's `resources`.
-pub(crate) fn address(resource: &Value) -> Option<String> {
-    let mode = Some(resource["mode"].as_str()?).filter(|mode| *mode != "managed");
-    let parts = [
-        resource["module"].as_str(),
-        mode,
-        Some(resource["type"].as_str()?),
-        Some(resource["name"].as_str()?),
-    ];
-    Some(parts.into_iter().flatten().collect::<Vec<_>>().join("."))
+pub(crate) fn resource_address(resource: &Value) -> Option<String> {
+    let mut parts = Vec::new();
+    if let Some(module) = resource["module"].as_str() {
+        parts.push(module);
+    }
+    let mode = resource["mode"].as_str()?;
+    if mode != "managed" {
+        parts.push(mode);
+    }
+    parts.push(resource["type"].as_str()?);
+    parts.push(resource["name"].as_str()?);
+    Some(parts.join("."))
 }

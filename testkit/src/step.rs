@@ -1,7 +1,11 @@
+//! One command of a scenario, and the checks that follow it.
+
 use std::ffi::OsString;
 
+use crate::error::{Error, Result};
+use crate::outcome::Outcome;
+use crate::plan::Plan;
 use crate::runner::{Env, Runner, Running};
-use crate::{Outcome, Plan, Result};
 
 /// One command, with its variables and what is expected of it. See [`Bed::step`](crate::Bed::step).
 #[derive(Clone)]
@@ -11,7 +15,7 @@ pub struct Step<'bed> {
     env: Env,
     arguments: Vec<String>,
     expectation: Expectation,
-    must_converge: bool,
+    check_empty_plan: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -28,11 +32,11 @@ impl<'bed> Step<'bed> {
             env: Env::new(),
             arguments: Vec::new(),
             expectation: Expectation::Success,
-            must_converge: true,
+            check_empty_plan: true,
         }
     }
 
-    /// Sets a variable. It travels in the environment, so it is in no file and no command line.
+    /// Sets a variable. It is passed in the environment, so it is in no file and no command line.
     pub fn var(self, name: &str, value: impl Into<OsString>) -> Self {
         self.env(format!("TF_VAR_{name}"), value)
     }
@@ -65,10 +69,10 @@ impl<'bed> Step<'bed> {
         }
     }
 
-    /// Waives the check that the plan after an apply is empty.
+    /// Skips the check that the plan after an apply is empty.
     pub fn without_empty_plan_check(self) -> Self {
         Self {
-            must_converge: false,
+            check_empty_plan: false,
             ..self
         }
     }
@@ -80,7 +84,10 @@ impl<'bed> Step<'bed> {
 
     /// Makes a saved plan.
     pub fn plan(self) -> Result<Plan> {
-        let file = self.runner.next_stem("saved").with_extension("tfplan");
+        let file = self
+            .runner
+            .next_record_stem("saved")
+            .with_extension("tfplan");
         let name = file.to_string_lossy();
         let outcome = self.plan_command(&[&format!("-out={name}")])?;
         let json = if outcome.succeeded() {
@@ -95,12 +102,15 @@ impl<'bed> Step<'bed> {
 
     /// Applies, and checks that the next plan is empty.
     pub fn apply(self) -> Result<Outcome> {
-        self.converged(self.command(&["apply", "-json", "-auto-approve"], &[])?)
+        let applied = self.command(&["apply", "-json", "-auto-approve"], &[])?;
+        self.ensure_empty_plan(applied)
     }
 
-    /// Applies a saved plan, and checks that the next plan is empty. Only ephemeral variables may differ.
+    /// Applies a saved plan, and checks that the next plan is empty. Only ephemeral variables may
+    /// differ.
     pub fn apply_saved(self, plan: &Plan) -> Result<Outcome> {
-        self.converged(self.command(&["apply", "-json"], &[&plan.file().to_string_lossy()])?)
+        let applied = self.command(&["apply", "-json"], &[&plan.file().to_string_lossy()])?;
+        self.ensure_empty_plan(applied)
     }
 
     /// Starts an apply that the scenario can interrupt or kill.
@@ -128,33 +138,32 @@ impl<'bed> Step<'bed> {
         self.command(&arguments.into_iter().collect::<Vec<_>>(), &[])
     }
 
-    fn spawn(&self, start: &[&str], operands: &[&str]) -> Result<Running<'bed>> {
-        let arguments = start
-            .iter()
-            .copied()
-            .chain(self.arguments.iter().map(String::as_str))
-            .chain(operands.iter().copied());
-        self.runner
-            .spawn(arguments.map(str::to_owned).collect(), &self.env)
+    /// Starts `command`, followed by the step's own options and then by `operands`.
+    fn spawn(&self, command: &[&str], operands: &[&str]) -> Result<Running<'bed>> {
+        let mut arguments: Vec<String> = command.iter().map(ToString::to_string).collect();
+        arguments.extend_from_slice(&self.arguments);
+        arguments.extend(operands.iter().map(ToString::to_string));
+        self.runner.spawn(arguments, &self.env)
     }
 
-    fn command(&self, start: &[&str], operands: &[&str]) -> Result<Outcome> {
-        self.expect(self.spawn(start, operands)?.wait()?)
+    fn command(&self, command: &[&str], operands: &[&str]) -> Result<Outcome> {
+        let outcome = self.spawn(command, operands)?.wait()?;
+        self.check_expectation(outcome)
     }
 
     fn plan_command(&self, options: &[&str]) -> Result<Outcome> {
-        let start = [&["plan", "-json", "-detailed-exitcode"], options].concat();
-        self.expect(self.spawn(&start, &[])?.wait()?.with_detailed_exit_code())
+        let command = [&["plan", "-json", "-detailed-exitcode"], options].concat();
+        let outcome = self.spawn(&command, &[])?.wait()?;
+        self.check_expectation(outcome.with_detailed_exit_code())
     }
 
-    fn expect(&self, outcome: Outcome) -> Result<Outcome> {
-        match (self.expectation, outcome.succeeded()) {
-            (Expectation::Success, false) => Err(outcome.into_error("the command failed")),
-            (Expectation::Failure, true) => {
-                Err(outcome.into_error("the command succeeded, but had to fail"))
-            }
-            _ => Ok(outcome),
-        }
+    fn check_expectation(&self, outcome: Outcome) -> Result<Outcome> {
+        let problem = match (self.expectation, outcome.succeeded()) {
+            (Expectation::Success, false) => "the command failed",
+            (Expectation::Failure, true) => "the command succeeded, but had to fail",
+            _ => return Ok(outcome),
+        };
+        Err(Error::command(problem, outcome))
     }
 
     /// A step with the same variables, and no options.
@@ -165,27 +174,23 @@ impl<'bed> Step<'bed> {
         }
     }
 
-    fn converged(&self, applied: Outcome) -> Result<Outcome> {
-        if !self.must_converge || !applied.succeeded() {
+    /// Returns `applied` if a second plan, with the same variables and targets, is empty.
+    fn ensure_empty_plan(&self, applied: Outcome) -> Result<Outcome> {
+        if !self.check_empty_plan || !applied.succeeded() {
             return Ok(applied);
         }
-        let arguments = self
-            .arguments
-            .iter()
-            .filter(|it| it.starts_with("-var") || it.starts_with("-target"))
-            .cloned()
-            .collect();
-        let again = Self {
-            arguments,
-            ..self.follow_up()
-        };
-        let probe = again.plan_command(&[])?;
-        if !probe.has_changes() {
+        let mut replan = self.follow_up();
+        for argument in &self.arguments {
+            if argument.starts_with("-var") || argument.starts_with("-target") {
+                replan = replan.arg(argument);
+            }
+        }
+        let planned = replan.plan_command(&[])?;
+        if !planned.has_changes() {
             return Ok(applied);
         }
-        let difference = again.plan()?.difference();
-        Err(probe.into_error(format!(
-            "the plan after the apply is not empty:\n{difference}"
-        )))
+        let difference = replan.plan()?.difference();
+        let problem = format!("the plan after the apply is not empty:\n{difference}");
+        Err(Error::command(problem, planned))
     }
 }

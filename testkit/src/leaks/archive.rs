@@ -18,7 +18,7 @@ type Visit<'a> = &'a mut dyn FnMut(Option<&[u8]>, &mut dyn Read) -> io::Result<(
 
 impl Archive {
     /// The archive that `bytes` start with.
-    pub(super) fn of(bytes: &[u8]) -> Option<Self> {
+    pub(super) fn at_start(bytes: &[u8]) -> Option<Self> {
         match bytes {
             [0x1f, 0x8b, 8, ..] => Some(Self::Gzip),
             [b'P', b'K', 3, 4, ..] => Some(Self::Zip),
@@ -28,26 +28,29 @@ impl Archive {
             [b'B', b'Z', b'h', _, b'1', b'A', b'Y', ..] => Some(Self::Unsupported("bzip2")),
             [b'7', b'z', 0xbc, 0xaf, ..] => Some(Self::Unsupported("7z")),
             [b'R', b'a', b'r', b'!', 0x1a, 7, ..] => Some(Self::Unsupported("rar")),
-            _ => matches!(bytes.get(257..263), Some(b"ustar\0" | b"ustar ") if bytes[..257].contains(&0))
-                .then_some(Self::Tar),
+            _ if is_tar_header(bytes) => Some(Self::Tar),
+            _ => None,
         }
     }
 
-    /// The first archive anywhere in `bytes`, and its offset.
+    /// The offset and the format of the first archive anywhere in `bytes`.
     ///
-    /// More of each header is checked than in [`of`](Self::of), because three or four bytes turn up by chance.
-    pub(super) fn within(bytes: &[u8]) -> Option<(usize, Self)> {
-        let first = Self::of(bytes)
-            .filter(|archive| *archive != Self::Gzip)
-            .map(|archive| (0, archive));
-        first.or_else(|| {
-            memchr::memchr2_iter(0x1f, b'P', bytes).find_map(|at| match bytes[at..] {
-                [0x1f, 0x8b, 8, ..0x20, _, _, _, _, 0 | 2 | 4, ..20 | 255, ..] => {
-                    Some((at, Self::Gzip))
-                }
-                [b'P', b'K', 3, 4, 10..64, 0, _, _, 0 | 8, 0, ..] => Some((at, Self::Zip)),
-                _ => None,
-            })
+    /// This checks more of each header than [`at_start`](Self::at_start) does, because three or
+    /// four bytes turn up by chance.
+    pub(super) fn find(bytes: &[u8]) -> Option<(usize, Self)> {
+        if let Some(archive) = Self::at_start(bytes)
+            && archive != Self::Gzip
+        {
+            return Some((0, archive));
+        }
+        memchr::memchr2_iter(0x1f, b'P', bytes).find_map(|offset| match bytes[offset..] {
+            // The magic number, deflate, the flags, a time, the compression level and the system.
+            [0x1f, 0x8b, 8, ..0x20, _, _, _, _, 0 | 2 | 4, ..20 | 255, ..] => {
+                Some((offset, Self::Gzip))
+            }
+            // The magic number, the version, the flags, and the method: stored or deflate.
+            [b'P', b'K', 3, 4, 10..64, 0, _, _, 0 | 8, 0, ..] => Some((offset, Self::Zip)),
+            _ => None,
         })
     }
 
@@ -64,33 +67,14 @@ impl Archive {
     pub(super) fn open(self, bytes: &[u8], visit: Visit) -> io::Result<()> {
         match self {
             Self::Gzip => visit(None, &mut MultiGzDecoder::new(bytes)),
-            Self::Tar => tar::Archive::new(bytes).entries()?.try_for_each(|member| {
-                let mut member = member?;
-                let name = member.path_bytes().into_owned();
-                visit(Some(&name), &mut member)
-            }),
-            Self::Zip => {
-                let mut archive = zip::ZipArchive::new(Cursor::new(bytes))?;
-                // A member that cannot be read does not hide the later ones.
-                let mut result = Ok(());
-                for index in 0..archive.len() {
-                    let visited =
-                        archive
-                            .by_index(index)
-                            .map_err(io::Error::from)
-                            .and_then(|mut member| {
-                                let name = member.name_raw().to_vec();
-                                visit(Some(&name), &mut member)
-                            });
-                    result = result.and(visited);
-                }
-                result
-            }
+            Self::Tar => open_tar(bytes, visit),
+            Self::Zip => open_zip(bytes, visit),
             Self::Unsupported(_) => Err(io::ErrorKind::Unsupported.into()),
         }
     }
 
-    /// Visits each member of the archive at the start of `bytes`, and leaves in `bytes` what may hold another.
+    /// Visits each member of the archive at the start of `bytes`. What is left in `bytes`
+    /// afterwards may hold another archive.
     pub(super) fn open_first(self, bytes: &mut &[u8], visit: Visit) -> io::Result<()> {
         match self {
             Self::Gzip => visit(None, &mut GzDecoder::new(bytes)),
@@ -98,8 +82,9 @@ impl Archive {
         }
     }
 
-    /// Why [`open`](Self::open) failed. The error itself may quote the content.
-    pub(super) fn failure(self) -> String {
+    /// Why [`open`](Self::open) failed. The error itself is not shown, because it may quote the
+    /// content.
+    pub(super) fn failure_reason(self) -> String {
         match self {
             Self::Unsupported(name) => format!("{name} cannot be opened; unpack it first"),
             _ => format!(
@@ -108,4 +93,37 @@ impl Archive {
             ),
         }
     }
+}
+
+fn is_tar_header(bytes: &[u8]) -> bool {
+    const MAGIC_OFFSET: usize = 257;
+    let magic = bytes.get(MAGIC_OFFSET..MAGIC_OFFSET + 6);
+    // Text may have the word at that offset too, but it has no zero byte.
+    matches!(magic, Some(b"ustar\0" | b"ustar ")) && bytes[..MAGIC_OFFSET].contains(&0)
+}
+
+fn open_tar(bytes: &[u8], visit: Visit) -> io::Result<()> {
+    for member in tar::Archive::new(bytes).entries()? {
+        let mut member = member?;
+        let name = member.path_bytes().into_owned();
+        visit(Some(&name), &mut member)?;
+    }
+    Ok(())
+}
+
+/// Returns the first error, but still visits the members after one that cannot be read.
+fn open_zip(bytes: &[u8], visit: Visit) -> io::Result<()> {
+    let mut archive = zip::ZipArchive::new(Cursor::new(bytes))?;
+    let mut result = Ok(());
+    for index in 0..archive.len() {
+        let visited = match archive.by_index(index) {
+            Ok(mut member) => {
+                let name = member.name_raw().to_vec();
+                visit(Some(&name), &mut member)
+            }
+            Err(error) => Err(error.into()),
+        };
+        result = result.and(visited);
+    }
+    result
 }

@@ -1,52 +1,39 @@
-//! Peels escapes, base64, archives and UTF-16 off some bytes, and looks for the secrets in each layer.
+//! Decodes escapes, base64, archives and UTF-16, and looks for the secrets in each layer.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::io::{self, Read};
 use std::ops::Range;
 
-use base64::Engine;
-use base64::alphabet::STANDARD;
-use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use encoding_rs::{UTF_16BE, UTF_16LE};
 
 use super::archive::Archive;
-use super::escapes;
 use super::forms::{Forms, RAW, REFORMATTED};
+use super::{base64_runs, escapes};
 
 /// The most layers of base64, archives and UTF-16 that are opened.
-pub(super) const DEEPEST: usize = 16;
+pub(super) const MAX_DEPTH: usize = 16;
 /// The most bytes of one layer that are held in memory.
-pub(super) const LARGEST: usize = 256 << 20;
+pub(super) const MAX_LAYER_SIZE: usize = 256 << 20;
 pub(super) const TOO_DEEP: &str = "it is encoded too many times over";
 
-/// No archive is shorter, and one may be shorter than the secret in it.
-const SHORTEST_ARCHIVE: usize = 20;
-/// Shorter runs of base64 are mostly words.
-const SHORTEST_RUN: usize = 8;
-/// A line of base64 that is this long may go on in the next line.
-const SHORTEST_WRAPPED_LINE: usize = 32;
-
+/// No archive is shorter than this. An archive may be shorter than the secret in it.
+const MIN_ARCHIVE_SIZE: usize = 20;
+/// Shorter runs of base64 digits are mostly ordinary words.
+const MIN_BASE64_RUN: usize = 8;
 /// The most bytes that are read as UTF-16 although they do not look like it.
-const LONGEST_GUESS: usize = 16 << 10;
-
-const LENIENT: GeneralPurpose = GeneralPurpose::new(
-    &STANDARD,
-    GeneralPurposeConfig::new()
-        .with_decode_allow_trailing_bits(true)
-        .with_decode_padding_mode(DecodePaddingMode::Indifferent),
-);
+const MAX_UTF16_GUESS: usize = 16 << 10;
 
 pub(super) struct Decoder<'a> {
     forms: &'a Forms,
     /// The reasons why some layers could not be opened.
-    pub(super) obstacles: BTreeSet<String>,
+    pub(super) failures: BTreeSet<String>,
 }
 
 pub(super) struct Hit {
-    /// Where the secret, or the layer that holds it, is.
+    /// The position of the secret, or of the layer that holds it.
     pub(super) range: Range<usize>,
-    /// How it is spelled, and then the layers around it, from the inside out.
+    /// The secret's form, and then the layers around it, from the inside out.
     layers: Vec<String>,
 }
 
@@ -54,254 +41,241 @@ impl<'a> Decoder<'a> {
     pub(super) fn new(forms: &'a Forms) -> Self {
         Self {
             forms,
-            obstacles: BTreeSet::new(),
+            failures: BTreeSet::new(),
         }
     }
 
+    /// Finds a secret in `bytes`, or in anything that they decode to.
     pub(super) fn find(&mut self, bytes: &[u8]) -> Option<Hit> {
-        self.layer(bytes, 0)
+        self.find_in_layer(bytes, 0)
     }
 
-    /// The form of a secret that is in `bytes` as they are.
+    /// Finds a secret without decoding anything, and returns its form.
     pub(super) fn find_undecoded(&self, bytes: &[u8]) -> Option<&'a str> {
         self.forms.find(bytes).map(|(_, form)| form)
     }
 
-    /// `text` without the secrets, which may be part of a file's name or of a key.
-    pub(super) fn hide(&self, text: &[u8]) -> String {
+    /// Replaces each secret in `text`. A file's name or a key may contain one.
+    pub(super) fn redact(&self, text: &[u8]) -> String {
         let mut decoder = Self::new(self.forms);
-        let mut hidden = Vec::new();
+        let mut redacted = String::new();
         let mut rest = text;
-        while let Some(Hit { range, .. }) = decoder.find(rest) {
-            // A hit is not always the first one.
-            hidden.extend([self.hide(&rest[..range.start]), "(secret)".to_owned()]);
-            rest = &rest[range.end..];
+        while let Some(hit) = decoder.find(rest) {
+            // A hit is not always the first one, so the text before it is searched again.
+            redacted += &self.redact(&rest[..hit.range.start]);
+            redacted += "(secret)";
+            rest = &rest[hit.range.end..];
         }
-        hidden.concat() + &String::from_utf8_lossy(rest)
+        redacted + &String::from_utf8_lossy(rest)
     }
 
-    fn layer(&mut self, bytes: &[u8], depth: usize) -> Option<Hit> {
-        if bytes.len() < self.shortest() {
+    fn find_in_layer(&mut self, bytes: &[u8], depth: usize) -> Option<Hit> {
+        if bytes.len() < self.min_length() {
             return None;
         }
-        if depth > DEEPEST {
-            self.obstacles.insert(TOO_DEEP.to_owned());
+        if depth > MAX_DEPTH {
+            self.failures.insert(TOO_DEEP.to_owned());
             return None;
         }
         if memchr::memchr(0, bytes).is_none() {
             return self
-                .text(bytes, depth)
-                .or_else(|| self.archives(bytes, depth));
+                .find_in_text(bytes, depth)
+                .or_else(|| self.find_in_archives(bytes, depth));
         }
         if let Some((range, form)) = self.forms.find(bytes) {
-            return Some(Hit {
-                range,
-                layers: vec![form.to_owned()],
-            });
+            return Some(Hit::new(range, form));
         }
-        // Text has no zero byte, and UTF-16 has no three in a row. Decoding only the parts between them saves time.
-        (self.parts(bytes, &[0], |decoder, part| decoder.text(part, depth)))
-            .or_else(|| self.archives(bytes, depth))
-            .or_else(|| self.parts(bytes, &[0; 3], |decoder, part| decoder.utf16(part, depth)))
+        // Text has no zero byte, and UTF-16 never has three in a row. Decoding only the parts
+        // between those saves time.
+        if let Some(hit) = self.find_in_parts(bytes, &[0], depth, Self::find_in_text) {
+            return Some(hit);
+        }
+        if let Some(hit) = self.find_in_archives(bytes, depth) {
+            return Some(hit);
+        }
+        self.find_in_parts(bytes, &[0; 3], depth, Self::find_in_utf16)
     }
 
-    /// Searches the parts of `bytes` between separators.
-    fn parts(
+    /// Splits `bytes` at `separator`, and calls `find` for each part.
+    fn find_in_parts(
         &mut self,
         bytes: &[u8],
         separator: &[u8],
-        search: impl Fn(&mut Self, &[u8]) -> Option<Hit>,
+        depth: usize,
+        find: impl Fn(&mut Self, &[u8], usize) -> Option<Hit>,
     ) -> Option<Hit> {
-        let shortest = self.shortest();
+        let min_length = self.min_length();
         let mut start = 0;
         for end in memchr::memmem::find_iter(bytes, separator).chain([bytes.len()]) {
-            if end - start >= shortest
-                && let Some(hit) = search(self, &bytes[start..end])
+            if end - start >= min_length
+                && let Some(mut hit) = find(self, &bytes[start..end], depth)
             {
-                return Some(Hit {
-                    range: start + hit.range.start..start + hit.range.end,
-                    ..hit
-                });
+                hit.range = start + hit.range.start..start + hit.range.end;
+                return Some(hit);
             }
             start = end + separator.len();
         }
         None
     }
 
-    fn shortest(&self) -> usize {
-        self.forms.shortest().min(SHORTEST_ARCHIVE)
+    /// The fewest bytes that can hold a secret.
+    fn min_length(&self) -> usize {
+        self.forms.min_length().min(MIN_ARCHIVE_SIZE)
     }
 
-    /// Searches after each level of escapes. Base64 waits for the last, where none of its characters is escaped.
-    fn text(&mut self, bytes: &[u8], depth: usize) -> Option<Hit> {
+    /// Searches after undoing each level of escapes. Base64 is decoded only after the last level,
+    /// when none of its characters is escaped any more.
+    fn find_in_text(&mut self, bytes: &[u8], depth: usize) -> Option<Hit> {
         let mut text = Cow::Borrowed(bytes);
-        for level in 0..=escapes::DEEPEST {
+        for level in 0..=escapes::MAX_LEVELS {
             if let Some((range, form)) = self.forms.find(&text) {
-                return Some(
-                    Hit {
-                        range,
-                        layers: vec![form.to_owned()],
-                    }
-                    .before_unescaping(bytes, level),
-                );
+                return Some(Hit::new(range, form).before_unescaping(bytes, level));
             }
-            match escapes::undo(&text) {
-                Some(plain) => text = Cow::Owned(plain),
-                None => {
-                    let hit = self
-                        .base64(&text, depth)
-                        .map(|hit| hit.before_unescaping(bytes, level));
-                    return hit.or_else(|| self.beside_percent_signs(bytes));
-                }
+            if let Some(unescaped) = escapes::undo(&text) {
+                text = Cow::Owned(unescaped);
+                continue;
             }
+            return match self.find_in_base64(&text, depth) {
+                Some(hit) => Some(hit.before_unescaping(bytes, level)),
+                None => self.find_beside_percent_signs(bytes),
+            };
         }
-        self.obstacles.insert(TOO_DEEP.to_owned());
+        self.failures.insert(TOO_DEEP.to_owned());
         None
     }
 
-    /// A `%` at the secret's edge can pass for URL encoding, and take two characters with it.
-    fn beside_percent_signs(&self, bytes: &[u8]) -> Option<Hit> {
+    /// Searches again, and undoes only the backslash escapes. A `%` at the edge of a secret can
+    /// look like URL encoding, and undoing that removes the two characters after it.
+    fn find_beside_percent_signs(&self, bytes: &[u8]) -> Option<Hit> {
         memchr::memchr(b'%', bytes)?;
-        let levels = std::iter::successors(escapes::undo_backslashes(bytes), |text| {
-            escapes::undo_backslashes(text)
-        });
-        let form = levels
-            .take(escapes::DEEPEST)
-            .find_map(|text| self.find_undecoded(&text))?;
-        Some(Hit {
-            range: 0..bytes.len(),
-            layers: vec![form.to_owned(), escapes::BACKSLASH.to_owned()],
-        })
+        let mut text = Cow::Borrowed(bytes);
+        for _ in 0..escapes::MAX_LEVELS {
+            text = Cow::Owned(escapes::undo_backslashes(&text)?);
+            if let Some((range, form)) = self.forms.find(&text) {
+                return Some(Hit::new(range, form).inside(escapes::BACKSLASH, 0..bytes.len()));
+            }
+        }
+        None
     }
 
-    fn base64(&mut self, text: &[u8], depth: usize) -> Option<Hit> {
-        let shortest = SHORTEST_RUN.max(self.shortest() * 4 / 3);
-        base64_runs(text)
-            .filter(|run| run.len() >= shortest)
-            .find_map(|run| {
-                let digits: Vec<u8> = (text[run.clone()].iter())
-                    .filter(|byte| !byte.is_ascii_whitespace())
-                    .map(|&byte| match byte {
-                        b'-' => b'+',
-                        b'_' => b'/',
-                        _ => byte,
-                    })
-                    .collect();
-                // What comes before the base64 may look like more of it, so it can start at any of four offsets.
-                let hit = (0..4).find_map(|offset| {
-                    let digits = &digits[offset..];
-                    let whole = digits.len() - usize::from(digits.len() % 4 == 1);
-                    self.layer(&LENIENT.decode(&digits[..whole]).ok()?, depth + 1)
-                })?;
-                Some(hit.inside("base64", run))
-            })
+    fn find_in_base64(&mut self, text: &[u8], depth: usize) -> Option<Hit> {
+        let min_run = MIN_BASE64_RUN.max(self.min_length() * 4 / 3);
+        for run in base64_runs::find(text) {
+            if run.len() < min_run {
+                continue;
+            }
+            let digits = base64_runs::digits(&text[run.clone()]);
+            // The text before the base64 may look like more of it, so it can start at any of four
+            // offsets.
+            for offset in 0..4 {
+                if let Some(decoded) = base64_runs::decode(&digits[offset..])
+                    && let Some(hit) = self.find_in_layer(&decoded, depth + 1)
+                {
+                    return Some(hit.inside("base64", run));
+                }
+            }
+        }
+        None
     }
 
-    fn archives(&mut self, bytes: &[u8], depth: usize) -> Option<Hit> {
+    fn find_in_archives(&mut self, bytes: &[u8], depth: usize) -> Option<Hit> {
         let mut rest = bytes;
-        while let Some((offset, archive)) = Archive::within(rest) {
+        while let Some((offset, archive)) = Archive::find(rest) {
             rest = &rest[offset..];
             let start = bytes.len() - rest.len();
             let mut hit = None;
             let mut is_real = start == 0;
             let opened = archive.open_first(&mut rest, &mut |_, member| {
                 let mut content = Vec::new();
-                let read = member.take(LARGEST as u64).read_to_end(&mut content);
+                let read = member.take(MAX_LAYER_SIZE as u64).read_to_end(&mut content);
                 // Machine code may look like a header by chance, but nothing comes out of it.
-                is_real |= content.len() >= SHORTEST_ARCHIVE;
-                // What came out before any damage is worth searching too.
-                hit = hit.take().or_else(|| self.layer(&content, depth + 1));
-                if read? < LARGEST {
-                    Ok(())
-                } else {
-                    Err(io::ErrorKind::FileTooLarge.into())
+                is_real |= content.len() >= MIN_ARCHIVE_SIZE;
+                // The bytes that came out before an error are searched too.
+                if hit.is_none() {
+                    hit = self.find_in_layer(&content, depth + 1);
                 }
+                if read? >= MAX_LAYER_SIZE {
+                    return Err(io::ErrorKind::FileTooLarge.into());
+                }
+                Ok(())
             });
             if let Some(hit) = hit {
                 return Some(hit.inside(archive.name(), start..bytes.len()));
             }
             if opened.is_err() && is_real {
-                self.obstacles.insert(archive.failure());
+                self.failures.insert(archive.failure_reason());
             }
         }
         None
     }
 
-    fn utf16(&mut self, bytes: &[u8], depth: usize) -> Option<Hit> {
-        let is_wide_ascii = |at| matches!(bytes[at..], [0, b' '..=b'~', 0, b' '..=b'~', 0, ..]);
-        // In other scripts, ASCII is too rare to tell by. So a short value that was decoded is tried in any case.
-        let is_short_value = depth > 0 && bytes.len() <= LONGEST_GUESS && bytes.contains(&0);
-        let looks_wide = memchr::memchr_iter(0, bytes).any(is_wide_ascii);
-        if !is_short_value && !looks_wide {
+    fn find_in_utf16(&mut self, bytes: &[u8], depth: usize) -> Option<Hit> {
+        let is_utf16_ascii =
+            |offset| matches!(bytes[offset..], [0, b' '..=b'~', 0, b' '..=b'~', 0, ..]);
+        let looks_like_utf16 = memchr::memchr_iter(0, bytes).any(is_utf16_ascii);
+        // Text in other scripts has too little ASCII to recognise it by. So a short value that came
+        // out of another layer is tried in any case.
+        let is_short_value = depth > 0 && bytes.len() <= MAX_UTF16_GUESS && bytes.contains(&0);
+        if !looks_like_utf16 && !is_short_value {
             return None;
         }
-        // The zeros complete a first or last character that lost one to a separator.
-        let units = [&[0], bytes, &[0]].concat();
-        let readings = [(UTF_16LE, 0), (UTF_16BE, 0), (UTF_16LE, 1), (UTF_16BE, 1)];
-        let hit = readings.into_iter().find_map(|(encoding, offset)| {
-            let (text, _) = encoding.decode_without_bom_handling(&units[offset..]);
-            if looks_wide {
-                self.layer(text.as_bytes(), depth + 1)
+        // The separator may have taken a zero byte from the first or the last character.
+        let padded = [&[0], bytes, &[0]].concat();
+        for (encoding, offset) in [(UTF_16LE, 0), (UTF_16BE, 0), (UTF_16LE, 1), (UTF_16BE, 1)] {
+            let (text, _) = encoding.decode_without_bom_handling(&padded[offset..]);
+            let hit = if looks_like_utf16 {
+                self.find_in_layer(text.as_bytes(), depth + 1)
             } else {
-                self.text(text.as_bytes(), depth + 1)
+                self.find_in_text(text.as_bytes(), depth + 1)
+            };
+            if let Some(hit) = hit {
+                return Some(hit.inside("UTF-16", 0..bytes.len()));
             }
-        });
-        Some(hit?.inside("UTF-16", 0..bytes.len()))
+        }
+        None
     }
 }
 
 impl Hit {
-    /// Such as `raw`, `base64` or `SHA-256 as hex, inside base64`.
-    pub(super) fn form(&self) -> String {
-        let is_implied =
-            self.layers.len() > 1 && [RAW, REFORMATTED].contains(&self.layers[0].as_str());
-        self.layers[usize::from(is_implied)..].join(", inside ")
+    fn new(range: Range<usize>, form: &str) -> Self {
+        Self {
+            range,
+            layers: vec![form.to_owned()],
+        }
     }
 
+    /// How the secret is encoded, such as `raw`, `base64` or `SHA-256 as hex, inside base64`.
+    pub(super) fn form(&self) -> String {
+        let layers = match &self.layers[..] {
+            // "base64" says as much as "raw, inside base64".
+            [first, outer @ ..] if !outer.is_empty() && (first == RAW || first == REFORMATTED) => {
+                outer
+            }
+            all => all,
+        };
+        layers.join(", inside ")
+    }
+
+    /// Adds the layer around the hit. `range` is the position of that layer.
     fn inside(mut self, layer: &str, range: Range<usize>) -> Self {
         self.layers.push(layer.to_owned());
         Self { range, ..self }
     }
 
-    /// Traces the hit back to `original`. The levels between are made again, so that a search need not keep them.
+    /// Maps the hit back to its position in `original`, before `levels` of escapes were undone.
+    ///
+    /// The levels between are computed again, so that a search need not keep them in memory.
     fn before_unescaping(mut self, original: &[u8], levels: usize) -> Self {
         for level in (0..levels).rev() {
-            let (range, name) =
-                escapes::origin(&escapes::undo_levels(original, level), &self.range);
+            let text = escapes::undo_levels(original, level);
+            let (range, escape_name) = escapes::origin(&text, &self.range);
             self.range = range;
-            self.layers.extend(
-                name.filter(|name| self.layers.last().is_none_or(|it| it != name))
-                    .map(str::to_owned),
-            );
+            if let Some(name) = escape_name
+                && self.layers.last().is_none_or(|last| last != name)
+            {
+                self.layers.push(name.to_owned());
+            }
         }
         self
     }
-}
-
-/// The runs of base64 digits, in either alphabet. A run may be wrapped over lines.
-fn base64_runs(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
-    fn is_digit(byte: &u8) -> bool {
-        matches!(*byte, b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'+' | b'/' | b'-' | b'_')
-    }
-    let count = |from: usize, counts: fn(&u8) -> bool| {
-        text[from..]
-            .iter()
-            .position(|byte| !counts(byte))
-            .unwrap_or(text.len() - from)
-    };
-    let mut end = 0;
-    std::iter::from_fn(move || {
-        let start = end + text[end..].iter().position(is_digit)?;
-        let mut line = start;
-        loop {
-            end = line + count(line, is_digit);
-            if end - line < SHORTEST_WRAPPED_LINE {
-                return Some(start..end);
-            }
-            line = end + count(end, u8::is_ascii_whitespace);
-            if !text.get(line).is_some_and(is_digit) {
-                return Some(start..end);
-            }
-        }
-    })
 }

@@ -1,4 +1,4 @@
-//! The spellings of the secrets that can be searched for without decoding anything.
+//! The forms of the secrets that can be searched for without decoding anything.
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -14,98 +14,108 @@ use md5::{Digest, Md5};
 
 use super::layout::{self, Layouts};
 use super::needles::Needles;
-use super::{Secret, escapes, parts};
-use crate::{Error, Result};
+use super::secret::Secret;
+use super::{escapes, parts};
+use crate::error::{Error, Result};
 
 pub(super) const RAW: &str = "raw";
 pub(super) const REFORMATTED: &str = "reformatted";
 
 /// Shorter pieces of base64 turn up by chance.
-const SHORTEST_BASE64: usize = 6;
-/// A longer secret gets fewer spellings, to save memory. Its base64 and UTF-16 are found by decoding.
-const LONG: usize = 64 << 10;
+const MIN_BASE64_LENGTH: usize = 6;
+/// A longer secret gets fewer forms, to save memory. Its base64 and UTF-16 are found by decoding.
+const LARGE_SECRET: usize = 64 << 10;
 
 pub(super) struct Forms {
+    /// The forms that must match byte for byte.
     exact: Needles,
+    /// The name of each exact form, by its index.
     names: Vec<String>,
+    /// The texts that are also found when they were reformatted.
     layouts: Layouts,
-    shortest: usize,
+    min_length: usize,
 }
+
+/// The name of a form, and its bytes.
+type Form = (String, Vec<u8>);
 
 impl Forms {
     pub(super) fn of(secrets: &[Secret]) -> Result<Self> {
         let mut exact = Vec::new();
         let mut texts = Vec::new();
         for secret in secrets {
-            let bare = secret.bare();
-            if bare.is_empty() {
+            if secret.is_empty() {
                 return Err(Error::Missing(
                     "the secret is empty, so there is nothing to search for".to_owned(),
                 ));
             }
-            let values = if secret.values {
-                parts::values(bare)
-            } else {
-                Vec::new()
-            };
-            for text in [bare.to_vec()].into_iter().chain(values).flat_map(variants) {
-                exact.extend(spellings(&text));
+            let mut values = vec![secret.trimmed().to_vec()];
+            if secret.values {
+                values.extend(parts::values(secret.trimmed()));
+            }
+            for text in values.into_iter().flat_map(variants) {
+                exact.extend(exact_forms(&text));
                 if secret.digests {
-                    exact.extend(digests(&text).chain(digests(&[&text, &b"\n"[..]].concat())));
+                    exact.extend(digests(&text));
+                    exact.extend(digests(&[text.as_slice(), b"\n"].concat()));
                 }
-                texts.extend(
-                    parts::private_keys(&text)
-                        .into_iter()
-                        .chain(legacy_encodings(&text))
-                        .chain(after_yaml(&text)),
-                );
+                texts.extend(parts::private_keys(&text));
+                texts.extend(legacy_encodings(&text));
+                texts.extend(after_yaml_escapes(&text));
                 texts.push(text);
             }
             if secret.digests {
                 exact.extend(digests(&secret.bytes));
             }
         }
-        let unescaped = texts
+        // The search undoes all escapes, including those that are part of a secret.
+        let unescaped: Vec<Vec<u8>> = texts
             .iter()
-            .map(|text| escapes::undo_levels(text, escapes::DEEPEST).into_owned());
-        let mut texts: Vec<_> = unescaped.chain(texts.iter().cloned()).collect();
+            .map(|text| escapes::undo_levels(text, escapes::MAX_LEVELS).into_owned())
+            .collect();
+        texts.extend(unescaped);
         texts.sort();
         texts.dedup();
 
-        // The first name of a spelling is the plainest.
-        let mut known = HashSet::new();
-        exact.retain(|(_, bytes)| known.insert(digest(&SHA256, bytes).as_ref().to_vec()));
-        let lengths = exact
-            .iter()
-            .map(|(_, bytes)| bytes.len())
-            .chain(texts.iter().map(|it| layout::shortest(it)));
-        let shortest = lengths.min().unwrap_or_default();
+        // Where two forms have the same bytes, the first one stays, since its name is the simplest.
+        let mut seen = HashSet::new();
+        exact.retain(|(_, bytes)| seen.insert(digest(&SHA256, bytes).as_ref().to_vec()));
+
+        let exact_lengths = exact.iter().map(|(_, bytes)| bytes.len());
+        let text_lengths = texts.iter().map(|text| layout::min_length(text));
+        let min_length = exact_lengths.chain(text_lengths).min().unwrap_or_default();
         let (names, exact) = exact.into_iter().unzip();
         Ok(Self {
             exact: Needles::new(exact)?,
             names,
             layouts: Layouts::new(texts)?,
-            shortest,
+            min_length,
         })
     }
 
-    /// Where a spelling is in `bytes`, and its name.
+    /// Finds a form in `bytes`, and returns its position and its name.
     pub(super) fn find(&self, bytes: &[u8]) -> Option<(Range<usize>, &str)> {
-        if bytes.len() < self.shortest {
+        if bytes.len() < self.min_length {
             return None;
         }
-        let exact = self.exact.find_map(bytes, |index, range| {
-            Some((range, self.names[index].as_str()))
-        });
-        exact.or_else(|| Some((self.layouts.find(bytes)?, REFORMATTED)))
+        let exact = self
+            .exact
+            .find_map(bytes, |index, range| Some((index, range)));
+        if let Some((index, range)) = exact {
+            return Some((range, &self.names[index]));
+        }
+        let range = self.layouts.find(bytes)?;
+        Some((range, REFORMATTED))
     }
 
-    pub(super) fn shortest(&self) -> usize {
-        self.shortest
+    /// The length of the shortest form.
+    pub(super) fn min_length(&self) -> usize {
+        self.min_length
     }
 }
 
-/// The secret, and what a change of line breaks or of Unicode form makes of it. Terraform turns every string into NFC.
+/// The secret, and what a change of line breaks or of Unicode normalization makes of it. Terraform
+/// turns every string into NFC.
 fn variants(secret: Vec<u8>) -> Vec<Vec<u8>> {
     let Ok(text) = str::from_utf8(&secret) else {
         return vec![secret];
@@ -114,7 +124,8 @@ fn variants(secret: Vec<u8>) -> Vec<Vec<u8>> {
     for text in [text, &text.replace("\r\n", "\n")] {
         let composed = ComposingNormalizerBorrowed::new_nfc().normalize(text);
         let decomposed = DecomposingNormalizerBorrowed::new_nfd().normalize(text);
-        for variant in [text, &composed, &decomposed].map(|it| it.as_bytes().to_vec()) {
+        for variant in [text, &composed, &decomposed] {
+            let variant = variant.as_bytes().to_vec();
             if !variants.contains(&variant) {
                 variants.push(variant);
             }
@@ -123,35 +134,27 @@ fn variants(secret: Vec<u8>) -> Vec<Vec<u8>> {
     variants
 }
 
-fn spellings(secret: &[u8]) -> Vec<(String, Vec<u8>)> {
-    let mut found = vec![(RAW, secret.to_vec())];
-    found.extend(encoded(secret));
+fn exact_forms(secret: &[u8]) -> Vec<Form> {
+    let mut forms = vec![(RAW.to_owned(), secret.to_vec())];
+    forms.extend(hex_and_base64(secret));
     // A decoder cannot recognise UTF-16 that has no ASCII in it.
     if let Ok(text) = str::from_utf8(secret)
-        && secret.len() <= LONG
+        && secret.len() <= LARGE_SECRET
     {
-        found.push((
-            "UTF-16",
-            text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
-        ));
-        found.push((
-            "UTF-16",
-            text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-        ));
+        for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+            let bytes = text.encode_utf16().flat_map(to_bytes).collect();
+            forms.push(("UTF-16".to_owned(), bytes));
+        }
     }
-    found
-        .into_iter()
-        .map(|(name, bytes)| (name.to_owned(), bytes))
-        .collect()
+    forms
 }
 
 /// What `textencodebase64` makes of a secret that is not ASCII, before the base64.
 fn legacy_encodings(secret: &[u8]) -> Vec<Vec<u8>> {
-    let text = str::from_utf8(secret)
-        .ok()
-        .filter(|text| !text.is_ascii() && text.len() <= LONG);
-    let Some(text) = text else { return Vec::new() };
-    [
+    let Some(text) = small_non_ascii_text(secret) else {
+        return Vec::new();
+    };
+    let encodings = [
         WINDOWS_1250,
         WINDOWS_1251,
         WINDOWS_1252,
@@ -161,61 +164,75 @@ fn legacy_encodings(secret: &[u8]) -> Vec<Vec<u8>> {
         GBK,
         BIG5,
         EUC_KR,
-    ]
-    .into_iter()
-    .map(|encoding| encoding.encode(text))
-    .filter_map(|(bytes, _, is_lossy)| (!is_lossy).then(|| bytes.into_owned()))
-    .collect()
-}
-
-/// What our reading of YAML's escapes makes of a secret. There `\xe9` is a character, and `\_` a no-break space.
-fn after_yaml(secret: &[u8]) -> Vec<Vec<u8>> {
-    let text = str::from_utf8(secret)
-        .ok()
-        .filter(|text| !text.is_ascii() && text.len() <= LONG);
-    let Some(text) = text.map(|text| text.replace('\u{a0}', "_")) else {
-        return Vec::new();
-    };
-    let with_bytes_below = |limit: u32| {
-        let spell = |it: char| {
-            if u32::from(it) < limit {
-                vec![it as u8]
-            } else {
-                it.to_string().into_bytes()
-            }
-        };
-        text.chars().flat_map(spell).collect()
-    };
-    // Terraform escapes only control characters that way, and PyYAML all of Latin-1.
-    vec![with_bytes_below(0xa0), with_bytes_below(0x100)]
-}
-
-fn encoded(bytes: &[u8]) -> Vec<(&'static str, Vec<u8>)> {
-    let mut found = vec![
-        ("hex", hex::encode(bytes).into()),
-        ("hex", hex::encode_upper(bytes).into()),
     ];
-    if bytes.len() > LONG {
-        return found;
-    }
-    // Inside longer data the secret can start at any of three offsets. The characters at each end mix in its neighbours.
-    for offset in 0..3 {
-        let shifted = [&[0, 0][..offset], bytes].concat();
-        for text in [
-            STANDARD_NO_PAD.encode(&shifted),
-            URL_SAFE_NO_PAD.encode(&shifted),
-        ] {
-            let own = text.get((offset * 8).div_ceil(6)..shifted.len() * 8 / 6);
-            found.extend(
-                own.filter(|own| own.len() >= SHORTEST_BASE64)
-                    .map(|own| ("base64", own.into())),
-            );
+    let mut encoded = Vec::new();
+    for encoding in encodings {
+        let (bytes, _, is_lossy) = encoding.encode(text);
+        if !is_lossy {
+            encoded.push(bytes.into_owned());
         }
     }
-    found
+    encoded
 }
 
-fn digests(bytes: &[u8]) -> impl Iterator<Item = (String, Vec<u8>)> + use<> {
+/// What a secret becomes when YAML escapes it and we undo the escapes.
+///
+/// In YAML `\xe9` is a character and `\_` is a no-break space. We read them as a byte and as `_`.
+fn after_yaml_escapes(secret: &[u8]) -> Vec<Vec<u8>> {
+    let Some(text) = small_non_ascii_text(secret) else {
+        return Vec::new();
+    };
+    let text = text.replace('\u{a0}', "_");
+    // Terraform escapes only the control characters that way. PyYAML escapes all of Latin-1.
+    vec![as_bytes_below(&text, 0xa0), as_bytes_below(&text, 0x100)]
+}
+
+/// `text` as UTF-8, except that each character below `limit` is a single byte.
+fn as_bytes_below(text: &str, limit: u32) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    for character in text.chars() {
+        if u32::from(character) < limit {
+            bytes.push(character as u8);
+        } else {
+            bytes.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
+        }
+    }
+    bytes
+}
+
+fn small_non_ascii_text(secret: &[u8]) -> Option<&str> {
+    if secret.is_ascii() || secret.len() > LARGE_SECRET {
+        return None;
+    }
+    str::from_utf8(secret).ok()
+}
+
+fn hex_and_base64(bytes: &[u8]) -> Vec<Form> {
+    let mut forms = vec![
+        ("hex".to_owned(), hex::encode(bytes).into()),
+        ("hex".to_owned(), hex::encode_upper(bytes).into()),
+    ];
+    if bytes.len() > LARGE_SECRET {
+        return forms;
+    }
+    // Inside longer data, the secret can start at any of three offsets.
+    for offset in 0..3 {
+        let shifted = [&[0, 0][..offset], bytes].concat();
+        // The digits at each end also depend on the neighbouring bytes, so they are left out.
+        let start = (offset * 8).div_ceil(6);
+        let end = shifted.len() * 8 / 6;
+        for engine in [STANDARD_NO_PAD, URL_SAFE_NO_PAD] {
+            if let Some(digits) = engine.encode(&shifted).get(start..end)
+                && digits.len() >= MIN_BASE64_LENGTH
+            {
+                forms.push(("base64".to_owned(), digits.into()));
+            }
+        }
+    }
+    forms
+}
+
+fn digests(bytes: &[u8]) -> Vec<Form> {
     let sha = |algorithm| digest(algorithm, bytes).as_ref().to_vec();
     let hashes = [
         ("MD5", Md5::digest(bytes).to_vec()),
@@ -223,10 +240,12 @@ fn digests(bytes: &[u8]) -> impl Iterator<Item = (String, Vec<u8>)> + use<> {
         ("SHA-256", sha(&SHA256)),
         ("SHA-512", sha(&SHA512)),
     ];
-    hashes.into_iter().flat_map(|(algorithm, hash)| {
-        let texts = encoded(&hash)
-            .into_iter()
-            .map(move |(name, text)| (format!("{algorithm} as {name}"), text));
-        texts.chain([(algorithm.to_owned(), hash)])
-    })
+    let mut forms = Vec::new();
+    for (algorithm, hash) in hashes {
+        for (encoding, text) in hex_and_base64(&hash) {
+            forms.push((format!("{algorithm} as {encoding}"), text));
+        }
+        forms.push((algorithm.to_owned(), hash));
+    }
+    forms
 }

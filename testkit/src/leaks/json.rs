@@ -1,6 +1,7 @@
 //! Searches each string of a JSON document, and names it as the configuration would.
 //!
-//! The document is never held as a tree, which takes up to ninety times the memory of its text.
+//! The document is never held as a tree, because a tree takes up to ninety times the memory of its
+//! text.
 
 use std::fmt;
 
@@ -8,6 +9,7 @@ use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
 use super::decoder::Decoder;
+use crate::state::resource_address;
 
 /// The keys that say which resource, or which instance of it, an object is.
 const NAMING_KEYS: [&str; 6] = ["address", "index_key", "mode", "module", "name", "type"];
@@ -16,22 +18,29 @@ const NAMING_KEYS: [&str; 6] = ["address", "index_key", "mode", "module", "name"
 pub(super) fn search(decoder: &mut Decoder, bytes: &[u8]) -> Vec<(String, String)> {
     let mut parser = serde_json::Deserializer::from_slice(bytes);
     let mut found = Vec::new();
-    while let Ok(node) = (Walk {
-        decoder,
-        keeps_value: false,
-    })
-    .deserialize(&mut parser)
-    {
+    while let Ok(node) = ValueSearch::new(decoder).deserialize(&mut parser) {
         found.extend(node.hits.into_iter().map(|hit| (hit.attribute(), hit.form)));
     }
     found
 }
 
-struct Walk<'a, 'forms> {
+/// Searches one JSON value while it is parsed.
+struct ValueSearch<'a, 'forms> {
     decoder: &'a mut Decoder<'forms>,
-    keeps_value: bool,
+    /// Whether the caller needs the value itself, if it is a string.
+    keep_value: bool,
 }
 
+impl<'a, 'forms> ValueSearch<'a, 'forms> {
+    fn new(decoder: &'a mut Decoder<'forms>) -> Self {
+        Self {
+            decoder,
+            keep_value: false,
+        }
+    }
+}
+
+/// The result of searching one value.
 #[derive(Default)]
 struct Node {
     hits: Vec<Hit>,
@@ -41,7 +50,7 @@ struct Node {
 
 struct Hit {
     form: String,
-    /// From the string outwards.
+    /// The path to the string, from the string outwards.
     steps: Vec<Step>,
     /// The address of the resource at which the steps end.
     resource: Option<String>,
@@ -56,6 +65,7 @@ enum Step {
 }
 
 impl Hit {
+    /// Adds the next step outwards, unless the path has reached its resource.
     fn below(mut self, step: Step) -> Self {
         if self.resource.is_none() {
             self.steps.push(step);
@@ -66,13 +76,16 @@ impl Hit {
     fn attribute(&self) -> String {
         let mut name = self.resource.clone().unwrap_or_default();
         let mut steps = &self.steps[..];
-        // State and plans wrap a resource's attributes in keys that its configuration does not have.
+        // State and plans wrap a resource's attributes in keys that its configuration does not
+        // have.
         while self.resource.is_some() {
             match steps {
                 [inner @ .., Step::Item { index_key, .. }, Step::Key(key)]
                     if key == "instances" =>
                 {
-                    name.extend(index_key.iter().map(|key| format!("[{key}]")));
+                    if let Some(index_key) = index_key {
+                        name += &format!("[{index_key}]");
+                    }
                     steps = inner;
                 }
                 [inner @ .., Step::Key(key)] if key == "change" => steps = inner,
@@ -96,7 +109,7 @@ impl Hit {
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Walk<'_, '_> {
+impl<'de> DeserializeSeed<'de> for ValueSearch<'_, '_> {
     type Value = Node;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Node, D::Error> {
@@ -104,7 +117,7 @@ impl<'de> DeserializeSeed<'de> for Walk<'_, '_> {
     }
 }
 
-impl<'de> Visitor<'de> for Walk<'_, '_> {
+impl<'de> Visitor<'de> for ValueSearch<'_, '_> {
     type Value = Node;
 
     fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
@@ -112,76 +125,64 @@ impl<'de> Visitor<'de> for Walk<'_, '_> {
     }
 
     fn visit_str<E>(self, text: &str) -> Result<Node, E> {
-        let hit = self.decoder.find(text.as_bytes());
-        let hits = hit
-            .iter()
-            .map(|hit| Hit {
+        let mut hits = Vec::new();
+        if let Some(hit) = self.decoder.find(text.as_bytes()) {
+            hits.push(Hit {
                 form: hit.form(),
                 steps: Vec::new(),
                 resource: None,
-            })
-            .collect();
+            });
+        }
         Ok(Node {
             hits,
-            value: self.keeps_value.then(|| text.into()),
+            value: self.keep_value.then(|| text.into()),
         })
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Node, A::Error> {
         let mut hits = Vec::new();
         let mut index = 0;
-        while let Some(item) = items.next_element_seed(Walk {
-            decoder: self.decoder,
-            keeps_value: false,
-        })? {
-            hits.extend(item.hits.into_iter().map(|it| {
-                it.below(Step::Item {
-                    index,
-                    index_key: item.value.clone(),
-                })
-            }));
+        while let Some(item) = items.next_element_seed(ValueSearch::new(self.decoder))? {
+            for hit in item.hits {
+                let index_key = item.value.clone();
+                hits.push(hit.below(Step::Item { index, index_key }));
+            }
             index += 1;
         }
         Ok(Node { hits, value: None })
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Node, A::Error> {
-        let mut by_key = Vec::new();
+        let mut hits_by_key = Vec::new();
         let mut names = Map::new();
         while let Some(key) = entries.next_key::<String>()? {
-            let keeps_value = NAMING_KEYS.contains(&key.as_str());
-            let entry = entries.next_value_seed(Walk {
+            let keep_value = NAMING_KEYS.contains(&key.as_str());
+            let entry = entries.next_value_seed(ValueSearch {
                 decoder: self.decoder,
-                keeps_value,
+                keep_value,
             })?;
-            by_key.extend(entry.hits.into_iter().map(|hit| (key.clone(), hit)));
-            names.extend(
-                entry
-                    .value
-                    .filter(|_| keeps_value)
-                    .map(|value| (key, value)),
-            );
+            hits_by_key.extend(entry.hits.into_iter().map(|hit| (key.clone(), hit)));
+            if keep_value && let Some(value) = entry.value {
+                names.insert(key, value);
+            }
         }
-        if by_key.is_empty() {
+        if hits_by_key.is_empty() {
             return Ok(Node::default());
         }
-        by_key.sort_by(|(one, _), (other, _)| one.cmp(other));
+        hits_by_key.sort_by(|(one, _), (other, _)| one.cmp(other));
 
         let names = Value::Object(names);
-        let address = names["address"]
-            .as_str()
-            .map(str::to_owned)
-            .or_else(|| crate::state::address(&names));
-        let address = address.filter(|_| names.get("mode").is_some());
-        let hits = by_key.into_iter().map(|(key, hit)| {
-            let hit = hit.below(Step::Key(key));
-            Hit {
-                resource: hit.resource.or_else(|| address.clone()),
-                ..hit
+        let address = address(&names);
+        let mut hits = Vec::new();
+        for (key, hit) in hits_by_key {
+            let mut hit = hit.below(Step::Key(key));
+            if hit.resource.is_none() {
+                hit.resource = address.clone();
             }
-        });
+            hits.push(hit);
+        }
         Ok(Node {
-            hits: hits.collect(),
+            hits,
             value: names.get("index_key").cloned(),
         })
     }
@@ -207,5 +208,15 @@ impl<'de> Visitor<'de> for Walk<'_, '_> {
 
     fn visit_unit<E>(self) -> Result<Node, E> {
         Ok(Node::default())
+    }
+}
+
+/// The address of the resource that an object describes. `names` holds its [`NAMING_KEYS`].
+fn address(names: &Value) -> Option<String> {
+    // An object without a mode is not a resource, even if it has an address.
+    names.get("mode")?;
+    match names["address"].as_str() {
+        Some(address) => Some(address.to_owned()),
+        None => resource_address(names),
     }
 }

@@ -1,57 +1,71 @@
 //! Finds a secret that was indented, folded or quoted.
 //!
-//! Those change only the gaps between its letters and digits. So the letters are found first, and then each gap is
-//! compared with the secret's own.
+//! Those change only the gaps between its letters and digits. So the letters are found first, and
+//! then each gap is compared with the secret's own.
 
 use std::io;
 use std::ops::Range;
 
 use super::needles::Needles;
 
-/// The offset of one letter in this many is kept, to find the others from.
+/// The offset of one letter in this many is stored. The others are found by counting from there.
 const STRIDE: usize = 64;
 
 pub(super) struct Layouts {
     secrets: Vec<Vec<u8>>,
+    /// The letters of each of `secrets`.
     letters: Needles,
-    /// Secrets of punctuation alone, which are one gap each.
+    /// The secrets that have only punctuation. Each is a single gap.
     without_letters: Vec<Vec<u8>>,
 }
 
 impl Layouts {
     pub(super) fn new(mut secrets: Vec<Vec<u8>>) -> io::Result<Self> {
         secrets.retain(|secret| !secret.iter().all(is_layout));
-        let (secrets, without_letters): (Vec<_>, _) =
-            secrets.into_iter().partition(|it| it.iter().any(is_letter));
-        let letters = Needles::new(secrets.iter().map(|secret| letters_of(secret).0).collect())?;
+        let (secrets, without_letters): (Vec<_>, _) = secrets
+            .into_iter()
+            .partition(|secret| secret.iter().any(is_letter));
+        let mut letters = Vec::new();
+        for secret in &secrets {
+            let (letters_of_secret, _) = letters_of(secret);
+            letters.push(letters_of_secret);
+        }
         Ok(Self {
             secrets,
-            letters,
+            letters: Needles::new(letters)?,
             without_letters,
         })
     }
 
     pub(super) fn find(&self, text: &[u8]) -> Option<Range<usize>> {
+        self.find_by_letters(text)
+            .or_else(|| self.find_by_punctuation(text))
+    }
+
+    fn find_by_letters(&self, text: &[u8]) -> Option<Range<usize>> {
         let (letters, offsets) = letters_of(text);
-        let found = self.letters.find_map(&letters, |index, at| {
-            let mut later =
-                (offsets[at.start / STRIDE]..text.len()).filter(|&offset| is_letter(&text[offset]));
-            compare(&self.secrets[index], text, later.nth(at.start % STRIDE)?)
-        });
-        found.or_else(|| {
-            self.without_letters.iter().find_map(|secret| {
-                let mut starts =
-                    memchr::memchr_iter(*secret.iter().find(|it| !is_layout(it))?, text);
-                starts.find_map(|start| {
-                    Some(start..start + follow(secret, secret.iter(), text[start..].iter())?)
-                })
+        self.letters.find_map(&letters, |index, range| {
+            let stored_offset = offsets[range.start / STRIDE];
+            let first_letter = (stored_offset..text.len())
+                .filter(|&offset| is_letter(&text[offset]))
+                .nth(range.start % STRIDE)?;
+            match_gaps(&self.secrets[index], text, first_letter)
+        })
+    }
+
+    fn find_by_punctuation(&self, text: &[u8]) -> Option<Range<usize>> {
+        self.without_letters.iter().find_map(|secret| {
+            let first_mark = *secret.iter().find(|byte| !is_layout(byte))?;
+            memchr::memchr_iter(first_mark, text).find_map(|start| {
+                let length = match_punctuation(secret, secret.iter(), text[start..].iter())?;
+                Some(start..start + length)
             })
         })
     }
 }
 
-/// The fewest bytes in which a layout of `secret` fits.
-pub(super) fn shortest(secret: &[u8]) -> usize {
+/// The length of the shortest layout of `secret`.
+pub(super) fn min_length(secret: &[u8]) -> usize {
     secret.iter().filter(|byte| !is_layout(byte)).count()
 }
 
@@ -70,67 +84,73 @@ fn letters_of(text: &[u8]) -> (Vec<u8>, Vec<usize>) {
     (letters, offsets)
 }
 
-/// Where the secret is, if its gaps fit those of `text`. Its letters are known to be there, from `first_letter` on.
-fn compare(secret: &[u8], text: &[u8], first_letter: usize) -> Option<Range<usize>> {
-    let mut own_gaps = secret.split(is_letter);
-    let leading = own_gaps.next()?;
-    let trailing = own_gaps.next_back()?;
-    let start = first_letter
-        - follow(
-            leading,
-            leading.iter().rev(),
-            text[..first_letter].iter().rev(),
-        )?;
+/// The position of the secret in `text`, if its gaps match too. The caller has found its letters
+/// there, starting at `first_letter`.
+fn match_gaps(secret: &[u8], text: &[u8], first_letter: usize) -> Option<Range<usize>> {
+    let mut gaps = secret.split(is_letter);
+    let leading = gaps.next()?;
+    let trailing = gaps.next_back()?;
+    let before = &text[..first_letter];
+    let leading_length = match_punctuation(leading, leading.iter().rev(), before.iter().rev())?;
 
     let mut end = first_letter + 1;
-    for (own, seen) in own_gaps.zip(text[end..].split(is_letter)) {
-        if own != seen && !fits(own, seen) {
+    for (gap, actual) in gaps.zip(text[end..].split(is_letter)) {
+        if gap != actual && !is_layout_of(gap, actual) {
             return None;
         }
-        end += seen.len() + 1;
+        end += actual.len() + 1;
     }
-    Some(start..end + follow(trailing, trailing.iter(), text[end..].iter())?)
+    let trailing_length = match_punctuation(trailing, trailing.iter(), text[end..].iter())?;
+    Some(first_letter - leading_length..end + trailing_length)
 }
 
-/// Whether `seen` is a layout of the gap `own`.
-fn fits(own: &[u8], seen: &[u8]) -> bool {
-    let has_space = |gap: &[u8]| gap.iter().any(u8::is_ascii_whitespace);
-    if own.is_empty() {
+/// Whether reformatting can turn the secret's `gap` into `actual`.
+fn is_layout_of(gap: &[u8], actual: &[u8]) -> bool {
+    if gap.is_empty() {
         // A long line may be wrapped anywhere.
-        return seen.contains(&b'\n') && seen.iter().all(is_layout);
+        return actual.contains(&b'\n') && actual.iter().all(is_layout);
     }
-    let lost_its_space =
-        has_space(own) && !own.contains(&b'\n') && !has_space(seen) && !seen.contains(&b'+');
-    !lost_its_space
-        && follow(own, own.iter(), seen.iter())
-            .is_some_and(|used| seen[used..].iter().all(may_be_added(own)))
+    // Lines may be joined, but a space within a line stays a space or becomes a `+`.
+    let needs_space = has_space(gap) && !gap.contains(&b'\n');
+    if needs_space && !has_space(actual) && !actual.contains(&b'+') {
+        return false;
+    }
+    let Some(length) = match_punctuation(gap, gap.iter(), actual.iter()) else {
+        return false;
+    };
+    actual[length..].iter().all(may_be_added(gap))
 }
 
-/// How many bytes of `seen` it takes to meet the punctuation of `gap`, in the order of `wanted`.
-fn follow<'a>(
+/// Finds the punctuation of `gap` in `actual`, and returns how many bytes of `actual` that took.
+///
+/// `expected` yields the bytes of `gap`, forwards or backwards like `actual`.
+fn match_punctuation<'a>(
     gap: &[u8],
-    wanted: impl Iterator<Item = &'a u8>,
-    mut seen: impl Iterator<Item = &'a u8>,
+    expected: impl Iterator<Item = &'a u8>,
+    mut actual: impl Iterator<Item = &'a u8>,
 ) -> Option<usize> {
     let may_be_added = may_be_added(gap);
-    let mut used = 0;
-    for mark in wanted.filter(|byte| !is_layout(byte)) {
-        let met = seen
-            .by_ref()
-            .inspect(|_| used += 1)
-            .find(|byte| *byte == mark || !may_be_added(byte))?;
-        if met != mark {
-            return None;
+    let mut length = 0;
+    for mark in expected.filter(|byte| !is_layout(byte)) {
+        loop {
+            let byte = actual.next()?;
+            length += 1;
+            if byte == mark {
+                break;
+            }
+            if !may_be_added(byte) {
+                return None;
+            }
         }
     }
-    Some(used)
+    Some(length)
 }
 
-/// What layout and quoting may add to a gap of the secret.
+/// Returns a test for the bytes that layout and quoting may add to a gap of the secret.
 fn may_be_added(gap: &[u8]) -> impl Fn(&u8) -> bool {
     let ends_a_line = gap.contains(&b'\n');
     let has_quote = gap.contains(&b'\'') || gap.contains(&b'"');
-    let has_space = gap.iter().any(u8::is_ascii_whitespace);
+    let has_space = has_space(gap);
     move |byte| match byte {
         _ if is_letter(byte) => false,
         // Lines become the items of a list, or get a prefix such as `# `.
@@ -143,10 +163,16 @@ fn may_be_added(gap: &[u8]) -> impl Fn(&u8) -> bool {
     }
 }
 
+fn has_space(gap: &[u8]) -> bool {
+    gap.iter().any(u8::is_ascii_whitespace)
+}
+
+/// Digits count as letters here, and so does every byte outside ASCII.
 fn is_letter(byte: &u8) -> bool {
     matches!(*byte, b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | 0x80..)
 }
 
+/// Whether formatting may add or remove this byte.
 fn is_layout(byte: &u8) -> bool {
     byte.is_ascii_whitespace() || *byte == b'\\'
 }

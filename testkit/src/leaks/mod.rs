@@ -1,6 +1,7 @@
-//! Searches what Terraform leaves behind for a secret, however it is wrapped.
+//! Searches what Terraform leaves behind for a secret, however it is encoded.
 
 mod archive;
+mod base64_runs;
 mod decoder;
 mod escapes;
 mod forms;
@@ -14,6 +15,6 @@ mod scan;
 mod search;
 mod secret;
 
-pub use report::{Leak, Report, Skipped};
+pub use report::{Leak, Report};
 pub use scan::Scan;
 pub use secret::Secret;

@@ -7,8 +7,9 @@ use std::ops::Range;
 use aho_corasick::AhoCorasick;
 use memchr::memmem;
 
-/// An automaton takes about a hundred bytes for each byte of a needle, so it gets only this many of each.
-const PREFIX: usize = 96;
+/// An automaton takes about a hundred bytes for each byte of a needle, so it gets only this many
+/// bytes of each needle.
+const PREFIX_LENGTH: usize = 96;
 
 pub(super) struct Needles {
     needles: Vec<Vec<u8>>,
@@ -19,12 +20,13 @@ impl Needles {
     pub(super) fn new(needles: Vec<Vec<u8>>) -> io::Result<Self> {
         let prefixes = needles
             .iter()
-            .map(|needle| &needle[..needle.len().min(PREFIX)]);
+            .map(|needle| &needle[..needle.len().min(PREFIX_LENGTH)]);
         let prefixes = AhoCorasick::new(prefixes).map_err(io::Error::other)?;
         Ok(Self { needles, prefixes })
     }
 
-    /// Gives `accept` the index and the place of each needle in `text`, until it returns something.
+    /// Calls `accept` with the index and the position of each needle in `text`, until it returns
+    /// `Some`.
     pub(super) fn find_map<T>(
         &self,
         text: &[u8],
@@ -36,15 +38,16 @@ impl Needles {
             .find_map(|prefix| {
                 let index = prefix.pattern().as_usize();
                 let needle = &self.needles[index];
-                if needle.len() <= PREFIX {
+                if needle.len() <= PREFIX_LENGTH {
                     return accept(index, prefix.range());
                 }
-                // One search of the rest keeps the time linear, however often the prefix repeats.
+                // Each long needle is searched for only once, through all the rest of the text.
+                // That keeps the time linear, however often the prefix repeats.
                 if !searched.insert(index) {
                     return None;
                 }
                 let mut starts = memmem::find_iter(&text[prefix.start()..], needle)
-                    .map(|at| prefix.start() + at);
+                    .map(|offset| prefix.start() + offset);
                 starts.find_map(|start| accept(index, start..start + needle.len()))
             })
     }

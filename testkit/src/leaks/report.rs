@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
+use crate::skipped::Skipped;
 
 /// The result of a [`Scan`](crate::Scan). No field holds a secret.
 #[derive(Clone, Debug, Default)]
@@ -23,24 +24,16 @@ pub struct Report {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Leak {
-    /// The file; a member of an archive follows a `!`.
+    /// The file. The name of an archive's member follows a `!`.
     pub place: String,
-    /// The attribute, or else the line, where the file's format tells it.
+    /// The attribute, or else the line, if the file's format has them.
     pub attribute: Option<String>,
     /// How it is spelled there, such as `raw` or `SHA-256 as hex, inside base64`.
     pub form: String,
 }
 
-/// A place that was not searched, and why.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Skipped {
-    pub place: String,
-    pub reason: String,
-}
-
 impl Report {
-    /// The leaks. Finding none is an error if something could not be searched, because it then proves nothing.
+    /// The leaks. If something could not be searched, finding none proves nothing and is an error.
     pub fn into_leaks(self) -> Result<Vec<Leak>> {
         if self.leaks.is_empty() && !self.unsearched.is_empty() {
             return Err(Error::Unsearched(self.unsearched));
@@ -51,17 +44,9 @@ impl Report {
 
 impl fmt::Display for Leak {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let attribute = self
-            .attribute
-            .as_ref()
-            .map(|attribute| format!(": {attribute}"))
-            .unwrap_or_default();
-        write!(out, "{}{attribute} ({})", self.place, self.form)
-    }
-}
-
-impl fmt::Display for Skipped {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "{}: {}", self.place, self.reason)
+        match &self.attribute {
+            Some(attribute) => write!(out, "{}: {attribute} ({})", self.place, self.form),
+            None => write!(out, "{} ({})", self.place, self.form),
+        }
     }
 }

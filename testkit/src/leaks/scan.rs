@@ -10,9 +10,10 @@ use walkdir::WalkDir;
 use wildmatch::WildMatch;
 
 use super::forms::Forms;
-use super::search::Search;
-use super::{Report, Secret};
-use crate::{Error, Result};
+use super::report::{Leak, Report};
+use super::search::Searcher;
+use super::secret::Secret;
+use crate::error::{Error, Result};
 
 /// A search for any number of secrets, which also tells what it did not search.
 ///
@@ -21,7 +22,8 @@ use crate::{Error, Result};
 ///
 /// let folder = tempfile::tempdir()?;
 /// std::fs::write(folder.path().join("token.txt"), "open-sesame")?;
-/// let report = Scan::new([Secret::from("open-sesame")]).exclude("*.txt").search([folder.path()])?;
+/// let scan = Scan::new([Secret::from("open-sesame")]).exclude("*.txt");
+/// let report = scan.search([folder.path()])?;
 /// assert_eq!((report.leaks.len(), report.skipped.len()), (0, 1));
 /// # Ok::<(), davkeep_testkit::Error>(())
 /// ```
@@ -40,20 +42,21 @@ impl Scan {
         }
     }
 
-    /// Leaves out each file or folder whose name matches, or whose path does, as given or below the searched folder.
+    /// Leaves out each file or folder whose name or path matches. The path counts both as it was
+    /// given and relative to the searched folder.
     ///
     /// `?` is any one character. `*` is any number of them, `/` included.
     pub fn exclude(mut self, glob: &str) -> Self {
-        self.excluded.push(WildMatch::new(
-            glob.trim_start_matches("./").trim_end_matches('/'),
-        ));
+        let glob = glob.trim_start_matches("./").trim_end_matches('/');
+        self.excluded.push(WildMatch::new(glob));
         self
     }
 
     /// Searches files, pipes, and folders with all below them. `-` is standard input.
     ///
-    /// It leaves out `.terraform/providers` and the files that the secrets came from.
-    /// It does not follow a link to a folder, unless that link is one of `paths` or a module of `terraform init`.
+    /// It leaves out `.terraform/providers` and the files that the secrets came from. It does not
+    /// follow a link to a folder, unless that link is one of `paths` or a module of
+    /// `terraform init`.
     pub fn search(&self, paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Report> {
         if self.secrets.is_empty() {
             return Err(Error::Missing(
@@ -76,55 +79,70 @@ impl Scan {
                 .iter()
                 .filter_map(|path| path.canonicalize().ok())
                 .collect(),
-            search: Search::new(&forms),
+            searcher: Searcher::new(&forms),
         };
         for path in &paths {
             if path == Path::new("-") {
-                walk.pipe("standard input", &mut io::stdin().lock());
+                walk.search_pipe("standard input", &mut io::stdin().lock());
             } else {
-                fs::metadata(path).map_err(Error::file("read", Path::new(&walk.place(path))))?;
-                walk.tree(path);
+                // The path may hold a secret, so the error names its redacted form.
+                let place = walk.place(path);
+                fs::metadata(path).map_err(Error::file("read", Path::new(&place)))?;
+                walk.search_tree(path);
             }
         }
-        Ok(walk.search.report)
+        Ok(walk.searcher.report)
     }
 }
 
+impl Secret {
+    /// Searches a file, or a folder and all below it, as a [`Scan`] does.
+    ///
+    /// It fails if it finds no leak and there is something that it cannot search.
+    pub fn search(&self, path: impl AsRef<Path>) -> Result<Vec<Leak>> {
+        Scan::new([self.clone()]).search([path])?.into_leaks()
+    }
+}
+
+/// One pass over the paths of a scan.
 struct Walk<'a> {
     excluded: &'a [WildMatch],
+    /// The files that the secrets were read from.
     sources: HashSet<&'a Path>,
+    /// The canonical paths of all that this scan covers.
     roots: Vec<PathBuf>,
-    search: Search<'a>,
+    searcher: Searcher<'a>,
 }
 
 impl Walk<'_> {
     fn place(&self, path: &Path) -> String {
-        self.search.place(path.as_os_str().as_bytes())
+        self.searcher.redact(path.as_os_str().as_bytes())
     }
 
-    fn tree(&mut self, root: &Path) {
+    fn search_tree(&mut self, root: &Path) {
         let mut entries = WalkDir::new(root).sort_by_file_name().into_iter();
         while let Some(entry) = entries.next() {
             let entry = match entry {
                 Ok(entry) => entry,
                 Err(error) => {
-                    let reason = error
-                        .io_error()
-                        .map_or("it cannot be listed".to_owned(), io::Error::to_string);
-                    self.search
-                        .fail(&self.place(error.path().unwrap_or(root)), reason);
+                    let reason = match error.io_error() {
+                        Some(cause) => cause.to_string(),
+                        None => "it cannot be listed".to_owned(),
+                    };
+                    let place = self.place(error.path().unwrap_or(root));
+                    self.searcher.add_unsearched(&place, reason);
                     continue;
                 }
             };
             let path = entry.path();
             let place = self.place(path);
             if let Some(reason) = self.reason_to_skip(root, path) {
-                self.search.skip(&place, reason);
+                self.searcher.add_skipped(&place, reason);
                 if entry.file_type().is_dir() || (path == root && path.is_dir()) {
                     entries.skip_current_dir();
                 }
-            } else if let Err(error) = self.entry(&place, &entry) {
-                self.search.fail(&place, error.to_string());
+            } else if let Err(error) = self.search_entry(&place, &entry) {
+                self.searcher.add_unsearched(&place, error.to_string());
             }
         }
     }
@@ -133,66 +151,75 @@ impl Walk<'_> {
         if path.ends_with(".terraform/providers") {
             return Some("it holds the providers' binaries");
         }
-        if path
-            .canonicalize()
-            .is_ok_and(|real| self.sources.contains(&*real))
+        if let Ok(real_path) = path.canonicalize()
+            && self.sources.contains(real_path.as_path())
         {
             return Some("a secret was read from it");
         }
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let below = path.strip_prefix(root).unwrap_or(path).to_string_lossy();
-        let given = path.strip_prefix(".").unwrap_or(path).to_string_lossy();
-        let matches = |glob: &WildMatch| {
-            // `*tmp*` is not meant for all that is in /tmp, and `**/x` is meant for a top-level `x` too.
-            let is_path = glob.pattern_chars().contains(&'/');
-            glob.matches(&name)
-                || glob.matches(&below)
-                || (is_path && (glob.matches(&given) || glob.matches(&format!("./{below}"))))
-        };
-        self.excluded
-            .iter()
-            .any(matches)
-            .then_some("it is excluded")
+        if self.is_excluded(root, path) {
+            return Some("it is excluded");
+        }
+        None
     }
 
-    fn entry(&mut self, place: &str, entry: &walkdir::DirEntry) -> io::Result<()> {
+    fn is_excluded(&self, root: &Path, path: &Path) -> bool {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let relative = path.strip_prefix(root).unwrap_or(path).to_string_lossy();
+        let given = path.strip_prefix(".").unwrap_or(path).to_string_lossy();
+        self.excluded.iter().any(|glob| {
+            if glob.matches(&name) || glob.matches(&relative) {
+                return true;
+            }
+            // Only a glob with a slash is matched against the whole path, or `*tmp*` would exclude
+            // all that is in /tmp. The `./` lets `**/x` match a top-level `x` too.
+            let has_slash = glob.pattern_chars().contains(&'/');
+            has_slash && (glob.matches(&given) || glob.matches(&format!("./{relative}")))
+        })
+    }
+
+    fn search_entry(&mut self, place: &str, entry: &walkdir::DirEntry) -> io::Result<()> {
         let path = entry.path();
         let is_root = entry.depth() == 0;
-        self.search.name(place, entry.file_name().as_bytes());
-        match fs::metadata(path) {
+        self.searcher
+            .search_name(place, entry.file_name().as_bytes());
+        let metadata = match fs::metadata(path) {
+            Ok(metadata) => metadata,
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                self.search.skip(place, "it leads nowhere")
+                self.searcher.add_skipped(place, "it leads nowhere");
+                return Ok(());
             }
             Err(error) => return Err(error),
-            Ok(it) if it.is_dir() && entry.path_is_symlink() && !is_root => {
-                self.linked_folder(place, path)?
+        };
+        if metadata.is_dir() {
+            if entry.path_is_symlink() && !is_root {
+                self.search_linked_folder(place, path)?;
             }
-            Ok(it) if it.is_dir() => {}
-            Ok(it) if it.is_file() => drop(self.search.file(place, &mut File::open(path)?)?),
-            Ok(_) if is_root => self.pipe(place, &mut File::open(path)?),
-            // To open one may block for ever.
-            Ok(_) => self.search.skip(
-                place,
-                "it is a pipe, a socket or a device; name it to have it read",
-            ),
+        } else if metadata.is_file() {
+            self.searcher.search_file(place, &mut File::open(path)?)?;
+        } else if is_root {
+            self.search_pipe(place, &mut File::open(path)?);
+        } else {
+            // Opening one of these may block for ever.
+            let reason = "it is a pipe, a socket or a device; name it to have it read";
+            self.searcher.add_skipped(place, reason);
         }
         Ok(())
     }
 
-    fn linked_folder(&mut self, place: &str, path: &Path) -> io::Result<()> {
+    fn search_linked_folder(&mut self, place: &str, path: &Path) -> io::Result<()> {
         let target = path.canonicalize()?;
-        if self.roots.iter().any(|root| target.starts_with(root)) {
-            self.search
-                .skip(place, "it links to a folder that is part of the scan");
-        } else if path
+        let is_module = path
             .parent()
-            .is_some_and(|parent| parent.ends_with(".terraform/modules"))
-        {
+            .is_some_and(|parent| parent.ends_with(".terraform/modules"));
+        if self.roots.iter().any(|root| target.starts_with(root)) {
+            self.searcher
+                .add_skipped(place, "it links to a folder that is part of the scan");
+        } else if is_module {
             // `init` links to a module that has an absolute path.
             self.roots.push(target);
-            self.tree(path);
+            self.search_tree(path);
         } else {
-            self.search.fail(
+            self.searcher.add_unsearched(
                 place,
                 "it links to a folder; name it to have it searched".to_owned(),
             );
@@ -200,14 +227,14 @@ impl Walk<'_> {
         Ok(())
     }
 
-    fn pipe(&mut self, place: &str, reader: &mut dyn Read) {
-        match self.search.file(place, reader) {
-            Ok(0) => self.search.fail(
+    fn search_pipe(&mut self, place: &str, reader: &mut dyn Read) {
+        match self.searcher.search_file(place, reader) {
+            Ok(0) => self.searcher.add_unsearched(
                 place,
                 "it is empty; the command that feeds it may have failed".to_owned(),
             ),
             Ok(_) => {}
-            Err(error) => self.search.fail(place, error.to_string()),
+            Err(error) => self.searcher.add_unsearched(place, error.to_string()),
         }
     }
 }

@@ -4,166 +4,197 @@ use std::collections::HashSet;
 use std::io::{self, Read};
 
 use super::archive::Archive;
-use super::decoder::{DEEPEST, Decoder, LARGEST, TOO_DEEP};
+use super::decoder::{Decoder, MAX_DEPTH, MAX_LAYER_SIZE, TOO_DEEP};
 use super::forms::Forms;
-use super::{Leak, Report, Skipped, json, msgpack};
+use super::report::{Leak, Report};
+use super::{json, msgpack};
+use crate::skipped::Skipped;
 
-/// A file of more than [`LARGEST`] bytes is searched in pieces, which overlap by this much.
+/// A file of more than [`MAX_LAYER_SIZE`] bytes is searched in chunks, which overlap by this much.
 const OVERLAP: usize = 32 << 20;
 
-pub(super) struct Search<'a> {
+pub(super) struct Searcher<'a> {
     decoder: Decoder<'a>,
-    known: HashSet<Leak>,
+    /// The leaks that are in the report, so that none is listed twice.
+    reported: HashSet<Leak>,
     pub(super) report: Report,
 }
 
-impl<'a> Search<'a> {
+/// A secret that was found in one document.
+struct Finding {
+    attribute: Option<String>,
+    form: String,
+}
+
+impl<'a> Searcher<'a> {
     pub(super) fn new(forms: &'a Forms) -> Self {
         Self {
             decoder: Decoder::new(forms),
-            known: HashSet::new(),
+            reported: HashSet::new(),
             report: Report::default(),
         }
     }
 
-    /// A path as it may be shown: without any secret.
-    pub(super) fn place(&self, path: &[u8]) -> String {
-        self.decoder.hide(path)
+    /// A path without any secret, so that it may be shown.
+    pub(super) fn redact(&self, path: &[u8]) -> String {
+        self.decoder.redact(path)
     }
 
-    pub(super) fn name(&mut self, place: &str, name: &[u8]) {
+    pub(super) fn search_name(&mut self, place: &str, name: &[u8]) {
         if let Some(hit) = self.decoder.find(name) {
-            self.leak(place, Some("its name"), hit.form());
+            self.add_leak(place, Some("its name"), hit.form());
         }
     }
 
     /// Searches a file or a pipe to its end, and returns its size.
-    pub(super) fn file(&mut self, place: &str, reader: &mut dyn Read) -> io::Result<u64> {
-        let size = self.stream(place, reader, 0)?;
+    pub(super) fn search_file(&mut self, place: &str, reader: &mut dyn Read) -> io::Result<u64> {
+        let size = self.search_stream(place, reader, 0)?;
         self.report.files += 1;
         self.report.bytes += size;
         Ok(size)
     }
 
-    /// Notes something that was left out on purpose, or has no content.
-    pub(super) fn skip(&mut self, place: &str, reason: &str) {
+    /// Reports something that was left out on purpose, or has no content.
+    pub(super) fn add_skipped(&mut self, place: &str, reason: &str) {
         self.report.skipped.push(Skipped {
             place: place.to_owned(),
             reason: reason.to_owned(),
         });
     }
 
-    /// Notes something that may hold a secret unseen.
-    pub(super) fn fail(&mut self, place: &str, reason: String) {
+    /// Reports something that could not be searched, and so may hold a secret.
+    pub(super) fn add_unsearched(&mut self, place: &str, reason: String) {
         self.report.unsearched.push(Skipped {
             place: place.to_owned(),
             reason,
         });
     }
 
-    fn stream(&mut self, place: &str, reader: &mut dyn Read, depth: usize) -> io::Result<u64> {
-        let mut piece = Vec::new();
+    fn search_stream(
+        &mut self,
+        place: &str,
+        reader: &mut dyn Read,
+        depth: usize,
+    ) -> io::Result<u64> {
+        let mut chunk = Vec::new();
         let mut size = 0;
         loop {
-            let read = reader
-                .take((LARGEST - piece.len()) as u64)
-                .read_to_end(&mut piece);
-            // What came out before any damage is worth searching too.
-            match Archive::of(&piece).filter(|_| size == 0) {
-                Some(archive) => self.archive(place, archive, &piece, depth),
-                None => self.document(place, &piece, size == 0),
+            let room = MAX_LAYER_SIZE - chunk.len();
+            let read = reader.take(room as u64).read_to_end(&mut chunk);
+            // The bytes that were read before an error are searched too.
+            let is_first_chunk = size == 0;
+            match Archive::at_start(&chunk) {
+                Some(archive) if is_first_chunk => {
+                    self.search_archive(place, archive, &chunk, depth)
+                }
+                _ => self.search_document(place, &chunk, is_first_chunk),
             }
             size += read? as u64;
-            if piece.len() < LARGEST {
+            if chunk.len() < MAX_LAYER_SIZE {
                 return Ok(size);
             }
-            piece.drain(..LARGEST - OVERLAP);
+            chunk.drain(..MAX_LAYER_SIZE - OVERLAP);
         }
     }
 
-    fn archive(&mut self, place: &str, archive: Archive, bytes: &[u8], depth: usize) {
-        if depth >= DEEPEST {
-            return self.fail(place, TOO_DEEP.to_owned());
+    fn search_archive(&mut self, place: &str, archive: Archive, bytes: &[u8], depth: usize) {
+        if depth >= MAX_DEPTH {
+            self.add_unsearched(place, TOO_DEEP.to_owned());
+            return;
         }
         let earlier_leaks = self.report.leaks.len();
         let opened = archive.open(bytes, &mut |name, member| {
             let mut place = place.to_owned();
             if let Some(name) = name {
-                place = format!("{place}!{}", self.place(name));
-                self.name(&place, name);
+                place = format!("{place}!{}", self.redact(name));
+                self.search_name(&place, name);
             }
-            self.stream(&place, member, depth + 1).map(drop)
+            self.search_stream(&place, member, depth + 1)?;
+            Ok(())
         });
-        if opened.is_err() || bytes.len() == LARGEST {
-            self.fail(place, archive.failure());
+        if opened.is_err() || bytes.len() == MAX_LAYER_SIZE {
+            self.add_unsearched(place, archive.failure_reason());
         }
-        // Headers and comments belong to no member.
+        // Headers and comments belong to no member, so the archive's own bytes are searched too.
         if self.report.leaks.len() == earlier_leaks
             && let Some(form) = self.decoder.find_undecoded(bytes)
         {
-            self.leak(place, None, form.to_owned());
+            self.add_leak(place, None, form.to_owned());
         }
     }
 
-    /// Searches value by value where the format allows, since that tells the attribute. Otherwise it searches it whole.
-    fn document(&mut self, place: &str, bytes: &[u8], is_start: bool) {
+    /// Searches value by value where the format allows it, because that can name the attribute. If
+    /// that finds nothing, it searches the document as a whole.
+    fn search_document(&mut self, place: &str, bytes: &[u8], is_first_chunk: bool) {
         let is_text = str::from_utf8(bytes).is_ok();
-        let mut hits: Vec<_> = if is_text {
-            json::search(&mut self.decoder, bytes)
-                .into_iter()
-                .map(|(name, form)| (Some(name), form))
-                .collect()
+        let mut findings = if is_text {
+            self.search_json(bytes)
         } else {
-            self.msgpack(bytes)
+            self.search_msgpack(bytes)
         };
-        if hits.is_empty()
+        if findings.is_empty()
             && let Some(hit) = self.decoder.find(bytes)
         {
-            let line = memchr::memchr_iter(b'\n', &bytes[..hit.range.start]).count() + 1;
-            hits.push((
-                (is_text && is_start).then(|| format!("line {line}")),
-                hit.form(),
-            ));
+            let mut attribute = None;
+            if is_text && is_first_chunk {
+                let line = memchr::memchr_iter(b'\n', &bytes[..hit.range.start]).count() + 1;
+                attribute = Some(format!("line {line}"));
+            }
+            findings.push(Finding {
+                attribute,
+                form: hit.form(),
+            });
         }
-        for (attribute, form) in hits {
-            self.leak(place, attribute.as_deref(), form);
+        for finding in findings {
+            self.add_leak(place, finding.attribute.as_deref(), finding.form);
         }
-        for reason in std::mem::take(&mut self.decoder.obstacles) {
-            self.fail(place, reason);
+        for reason in std::mem::take(&mut self.decoder.failures) {
+            self.add_unsearched(place, reason);
         }
     }
 
-    fn msgpack(&mut self, bytes: &[u8]) -> Vec<(Option<String>, String)> {
-        let mut hits = Vec::new();
-        // A secret's lines may be the items of a list.
+    fn search_json(&mut self, bytes: &[u8]) -> Vec<Finding> {
+        json::search(&mut self.decoder, bytes)
+            .into_iter()
+            .map(|(attribute, form)| Finding {
+                attribute: Some(attribute),
+                form,
+            })
+            .collect()
+    }
+
+    fn search_msgpack(&mut self, bytes: &[u8]) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        // A secret's lines may be the items of a list, so the strings are also searched as lines.
         let mut lines = Vec::new();
         for text in msgpack::strings(bytes) {
-            hits.extend(
-                self.decoder
-                    .find(text.bytes)
-                    .map(|hit| (text.key.map(str::to_owned), hit.form())),
-            );
+            if let Some(hit) = self.decoder.find(text.bytes) {
+                findings.push(Finding {
+                    attribute: text.key.map(str::to_owned),
+                    form: hit.form(),
+                });
+            }
             lines.extend_from_slice(text.bytes);
             lines.push(b'\n');
         }
-        if hits.is_empty() {
-            hits.extend(
-                self.decoder
-                    .find_undecoded(&lines)
-                    .map(|form| (None, form.to_owned())),
-            );
+        if findings.is_empty()
+            && let Some(form) = self.decoder.find_undecoded(&lines)
+        {
+            findings.push(Finding {
+                attribute: None,
+                form: form.to_owned(),
+            });
         }
-        hits
+        findings
     }
 
-    fn leak(&mut self, place: &str, attribute: Option<&str>, form: String) {
-        let attribute = attribute.map(|it| self.decoder.hide(it.as_bytes()));
+    fn add_leak(&mut self, place: &str, attribute: Option<&str>, form: String) {
         let leak = Leak {
             place: place.to_owned(),
-            attribute,
+            attribute: attribute.map(|attribute| self.redact(attribute.as_bytes())),
             form,
         };
-        if self.known.insert(leak.clone()) {
+        if self.reported.insert(leak.clone()) {
             self.report.leaks.push(leak);
         }
     }

@@ -1,8 +1,9 @@
+//! A secret to search for.
+
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use super::{Leak, Scan};
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// Something that must be stored nowhere. Any text or bytes convert into one.
 ///
@@ -10,7 +11,8 @@ use crate::{Error, Result};
 /// use davkeep_testkit::Secret;
 ///
 /// let folder = tempfile::tempdir()?;
-/// std::fs::write(folder.path().join("terraform.tfstate"), r#"{"outputs": {"key": {"value": "aHVudGVyMi1odW50ZXIy"}}}"#)?;
+/// let state = r#"{"outputs": {"key": {"value": "aHVudGVyMi1odW50ZXIy"}}}"#;
+/// std::fs::write(folder.path().join("terraform.tfstate"), state)?;
 /// let leaks = Secret::from("hunter2-hunter2").search(folder.path())?;
 /// assert_eq!(leaks[0].attribute.as_deref(), Some("outputs.key.value"));
 /// assert_eq!(leaks[0].form, "base64");
@@ -21,16 +23,17 @@ pub struct Secret {
     pub(super) bytes: Vec<u8>,
     pub(super) digests: bool,
     pub(super) values: bool,
-    /// The file that it came from, which is no leak.
+    /// The file that it was read from. Finding it there is not a leak.
     pub(super) source: Option<PathBuf>,
 }
 
 impl Secret {
-    /// The content of a file, such as one [on the server](crate::TestServer::path). That file is not searched.
+    /// The content of a file, such as one [on the server](crate::TestServer::path). That file is
+    /// not searched.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let bytes = std::fs::read(path).map_err(Error::file("read", path))?;
-        // Searched for as it is, it would be found nowhere, and the scan would pass.
+        // The bytes of a UTF-16 file would be found nowhere, so the scan would wrongly pass.
         if matches!(bytes[..], [0xff, 0xfe, _, 0, ..] | [0xfe, 0xff, 0, ..]) {
             return Err(Error::Missing(format!(
                 "{} is UTF-16; save the secret as UTF-8",
@@ -43,7 +46,8 @@ impl Secret {
         })
     }
 
-    /// Also looks for its unsalted MD5, SHA-1, SHA-256 and SHA-512, from which a weak secret can be guessed.
+    /// Also looks for its unsalted MD5, SHA-1, SHA-256 and SHA-512, from which a weak secret can be
+    /// guessed.
     #[must_use]
     pub fn with_digests(self) -> Self {
         Self {
@@ -63,18 +67,12 @@ impl Secret {
 
     /// Whether it is only white space, which cannot be searched for.
     pub fn is_empty(&self) -> bool {
-        self.bare().is_empty()
+        self.trimmed().is_empty()
     }
 
-    /// Searches a file, or a folder and all below it, as a [`Scan`] does.
-    ///
-    /// It fails if it finds no leak and there is something that it cannot search.
-    pub fn search(&self, path: impl AsRef<Path>) -> Result<Vec<Leak>> {
-        Scan::new([self.clone()]).search([path])?.into_leaks()
-    }
-
-    /// A file that holds a secret often has a byte-order mark or a final line break that the value lacks.
-    pub(super) fn bare(&self) -> &[u8] {
+    /// The secret without a byte-order mark and without white space at its ends. A file that holds
+    /// a secret often has those, although the value does not.
+    pub(super) fn trimmed(&self) -> &[u8] {
         self.bytes
             .strip_prefix("\u{feff}".as_bytes())
             .unwrap_or(&self.bytes)

@@ -1,8 +1,11 @@
+//! The faults that a test can inject.
+
 use std::time::Duration;
 
-use super::Request;
+use crate::request::Request;
 
-/// Something that goes wrong between the provider and the server. By default it strikes the next request, once.
+/// Something that goes wrong between the provider and the server. By default it applies to the next
+/// request only.
 ///
 /// ```
 /// use davkeep_testkit::Fault;
@@ -61,7 +64,7 @@ impl Fault {
         Self::new(Effect::Restart)
     }
 
-    /// Strikes only requests with this method.
+    /// Applies only to requests with this method.
     pub fn on(self, method: &str) -> Self {
         Self {
             method: Some(method.to_ascii_uppercase()),
@@ -69,7 +72,7 @@ impl Fault {
         }
     }
 
-    /// Strikes only requests for this path.
+    /// Applies only to requests for this path.
     pub fn at(self, path: &str) -> Self {
         Self {
             path: Some(path.trim_matches('/').to_owned()),
@@ -82,12 +85,12 @@ impl Fault {
         Self { after, ..self }
     }
 
-    /// Strikes this many matching requests.
+    /// Applies to this many matching requests.
     pub fn times(self, times: usize) -> Self {
         Self { times, ..self }
     }
 
-    /// Strikes every matching request until [`Wire::heal`](super::Wire::heal).
+    /// Applies to every matching request until [`Wire::heal`](crate::Wire::heal).
     pub fn always(self) -> Self {
         self.times(usize::MAX)
     }
@@ -109,25 +112,23 @@ impl Fault {
         }
     }
 
-    /// Counts a request against this fault, and says whether it is struck.
-    pub(super) fn strikes(&mut self, request: &Request) -> bool {
-        let matches = self
-            .method
-            .as_ref()
-            .is_none_or(|method| *method == request.method)
-            && self
-                .path
-                .as_ref()
-                .is_none_or(|path| path == request.path.trim_matches('/'));
-        if !matches || self.times == 0 {
+    /// Counts a request against `after` and `times`. Returns whether the fault applies to it.
+    pub(super) fn count_and_check(&mut self, request: &Request) -> bool {
+        if self.times == 0 || !self.matches(request) {
             return false;
         }
-        let is_due = self.after == 0;
-        *(if is_due {
-            &mut self.times
-        } else {
-            &mut self.after
-        }) -= 1;
-        is_due
+        if self.after > 0 {
+            self.after -= 1;
+            return false;
+        }
+        self.times -= 1;
+        true
+    }
+
+    fn matches(&self, request: &Request) -> bool {
+        let method = self.method.as_deref();
+        let path = self.path.as_deref();
+        method.is_none_or(|method| method == request.method)
+            && path.is_none_or(|path| path == request.path.trim_matches('/'))
     }
 }

@@ -3,7 +3,8 @@
 mod control;
 mod fault;
 mod proxy;
+mod traffic;
 
-pub(crate) use control::Log;
-pub use control::{Request, Wire};
+pub use control::Wire;
 pub use fault::Fault;
+pub(crate) use traffic::Traffic;

@@ -1,4 +1,4 @@
-//! Passes each request on, or does to it what its fault says. An error hangs up on the client.
+//! Forwards each request, or applies its fault. Returning an error closes the client's connection.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use davkeep_certs::{Pki, pem, tls};
 use futures_util::{StreamExt, stream};
 use http::{Request, Response};
 use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Empty, StreamBody};
+use http_body_util::{BodyDataStream, BodyExt, Empty, Full, StreamBody};
 use hyper::body::{Body as _, Frame, Incoming};
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -19,53 +19,61 @@ use rustls::sign::SingleCertAndKey;
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use super::Log;
 use super::fault::Effect;
-use crate::server::Instance;
+use super::traffic::Traffic;
+use crate::instance::Instance;
+use crate::request::Request as RecordedRequest;
 
-type Failure = Box<dyn std::error::Error + Send + Sync>;
-type Body = UnsyncBoxBody<Bytes, Failure>;
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
+type Body = UnsyncBoxBody<Bytes, BoxError>;
 
 pub(super) struct Proxy {
     server: Arc<Instance>,
     acceptor: TlsAcceptor,
     connector: TlsConnector,
-    log: Log,
+    traffic: Arc<Traffic>,
 }
 
 impl Proxy {
-    pub(super) fn new(server: Arc<Instance>, state: &Path, log: Log) -> Result<Self, Failure> {
+    pub(super) fn new(
+        server: Arc<Instance>,
+        state: &Path,
+        traffic: Arc<Traffic>,
+    ) -> Result<Self, BoxError> {
         let pki = Pki::new(state);
-        let ((server_chain, server_key), (admin_chain, admin_key)) =
-            (pki.server_paths(), pki.admin_paths());
+        let (server_chain, server_key) = pki.server_paths();
+        let (admin_chain, admin_key) = pki.admin_paths();
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(pem::read_certificates(&pki.ca_path())?);
-        let clients =
+        let verifier =
             WebPkiClientVerifier::builder_with_provider(Arc::new(roots), tls::crypto()).build()?;
-        let shown = SingleCertAndKey::from(pem::read_certified_key(&server_chain, &server_key)?);
-        let front = tls::server()
-            .with_client_cert_verifier(clients)
-            .with_cert_resolver(Arc::new(shown));
-        let back = tls::client_from_files(&pki.ca_path(), Some((&admin_chain, &admin_key)))?;
+        let certificate =
+            SingleCertAndKey::from(pem::read_certified_key(&server_chain, &server_key)?);
+        let server_config = tls::server()
+            .with_client_cert_verifier(verifier)
+            .with_cert_resolver(Arc::new(certificate));
+        let client_config =
+            tls::client_from_files(&pki.ca_path(), Some((&admin_chain, &admin_key)))?;
         Ok(Self {
             server,
-            acceptor: Arc::new(front).into(),
-            connector: Arc::new(back).into(),
-            log,
+            acceptor: Arc::new(server_config).into(),
+            connector: Arc::new(client_config).into(),
+            traffic,
         })
     }
 
     pub(super) async fn accept(
         self: Arc<Self>,
         listener: std::net::TcpListener,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), BoxError> {
         let listener = TcpListener::from_std(listener)?;
         loop {
-            tokio::spawn(Arc::clone(&self).serve(listener.accept().await?.0));
+            let (stream, _) = listener.accept().await?;
+            tokio::spawn(Arc::clone(&self).serve(stream));
         }
     }
 
-    async fn serve(self: Arc<Self>, stream: TcpStream) -> Result<(), Failure> {
+    async fn serve(self: Arc<Self>, stream: TcpStream) -> Result<(), BoxError> {
         stream.set_nodelay(true)?;
         let stream = TokioIo::new(self.acceptor.accept(stream).await?);
         let service = service_fn(|request| Arc::clone(&self).handle(request));
@@ -77,65 +85,62 @@ impl Proxy {
     async fn handle(
         self: Arc<Self>,
         request: Request<Incoming>,
-    ) -> Result<Response<Body>, Failure> {
+    ) -> Result<Response<Body>, BoxError> {
         let (head, body) = request.into_parts();
-        let (number, fault) = self.log.arrive(&head);
+        let (index, fault) = self.traffic.record_request(RecordedRequest::new(&head));
         let request = Request::from_parts(head, body);
         let Some(fault) = fault else {
-            return Ok(self.forward(number, request.map(whole)).await?.map(whole));
+            return Ok(self.forward(index, request.map(whole)).await?.map(whole));
         };
         if !matches!(fault.effect, Effect::DelayReply(_) | Effect::LoseReply) {
-            self.log.strike();
+            self.traffic.signal_fault();
         }
         match fault.effect {
             Effect::Status(status) => {
                 request.into_body().collect().await?;
-                let builder = fault
-                    .headers
-                    .iter()
-                    .fold(Response::builder(), |it, (name, value)| {
-                        it.header(name, value)
-                    });
+                let mut builder = Response::builder();
+                for (name, value) in &fault.headers {
+                    builder = builder.header(name, value);
+                }
                 let response = builder
                     .status(status)
-                    .body(Empty::new().map_err(Failure::from).boxed_unsync())?;
-                self.log.answer(number, response.status());
+                    .body(Empty::new().map_err(BoxError::from).boxed_unsync())?;
+                self.traffic.record_status(index, response.status());
                 Ok(response)
             }
             Effect::Delay(delay) => {
-                // Read first: only then does a client that hangs up end the wait.
+                // The body is read first. Only then does a client that hangs up end the wait.
                 let (head, body) = request.into_parts();
-                let body = http_body_util::Full::new(body.collect().await?.to_bytes())
-                    .map_err(Failure::from);
+                let body = Full::new(body.collect().await?.to_bytes());
+                let request =
+                    Request::from_parts(head, body.map_err(BoxError::from).boxed_unsync());
                 tokio::time::sleep(delay).await;
-                Ok(self
-                    .forward(number, Request::from_parts(head, body.boxed_unsync()))
-                    .await?
-                    .map(whole))
+                let response = self.forward(index, request).await?;
+                Ok(response.map(whole))
             }
             Effect::DelayReply(delay) => {
-                let response = self.forward(number, request.map(whole)).await?;
-                self.log.strike();
+                let response = self.forward(index, request.map(whole)).await?;
+                self.traffic.signal_fault();
                 tokio::time::sleep(delay).await;
                 Ok(response.map(whole))
             }
             Effect::LoseReply => {
-                self.forward(number, request.map(whole)).await?;
-                self.log.strike();
+                self.forward(index, request.map(whole)).await?;
+                self.traffic.signal_fault();
                 Err("the reply is lost".into())
             }
             Effect::Cut if request.body().is_end_stream() => {
-                let response = self.forward(number, request.map(whole)).await?;
+                let response = self.forward(index, request.map(whole)).await?;
                 if response.body().is_end_stream() {
                     Err("cut".into())
                 } else {
                     Ok(response.map(first_half))
                 }
             }
-            Effect::Cut => self
-                .forward(number, request.map(first_half))
-                .await
-                .and(Err("cut".into())),
+            Effect::Cut => {
+                self.forward(index, request.map(first_half)).await?;
+                Err("cut".into())
+            }
             Effect::Restart => {
                 tokio::task::spawn_blocking(move || self.server.restart()).await??;
                 Err("the server restarted".into())
@@ -145,9 +150,9 @@ impl Proxy {
 
     async fn forward(
         &self,
-        number: usize,
+        index: usize,
         request: Request<Body>,
-    ) -> Result<Response<Incoming>, Failure> {
+    ) -> Result<Response<Incoming>, BoxError> {
         let stream = TcpStream::connect(self.server.address).await?;
         stream.set_nodelay(true)?;
         let stream = self
@@ -158,34 +163,34 @@ impl Proxy {
             hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
         tokio::spawn(connection);
         let response = sender.send_request(request).await?;
-        self.log.answer(number, response.status());
+        self.traffic.record_status(index, response.status());
         Ok(response)
     }
 }
 
 fn whole(body: Incoming) -> Body {
-    body.map_err(Failure::from).boxed_unsync()
+    body.map_err(BoxError::from).boxed_unsync()
 }
 
+/// The first half of `body`, followed by an error.
 fn first_half(body: Incoming) -> Body {
     let half = body.size_hint().lower() as usize / 2;
-    let pieces = stream::unfold(
+    let chunks = stream::unfold(
         (body.into_data_stream(), half),
-        async |(mut pieces, left): (http_body_util::BodyDataStream<Incoming>, usize)| {
-            let mut piece = if left == 0 {
+        async |(mut chunks, left): (BodyDataStream<Incoming>, usize)| {
+            if left == 0 {
                 return None;
-            } else {
-                pieces.next().await?.ok()?
-            };
-            piece.truncate(left);
-            let left = left - piece.len();
-            Some((Ok(Frame::data(piece)), (pieces, left)))
+            }
+            let mut chunk = chunks.next().await?.ok()?;
+            chunk.truncate(left);
+            let left = left - chunk.len();
+            Some((Ok(Frame::data(chunk)), (chunks, left)))
         },
     );
-    // The pause lets the first half leave before the connection goes.
+    // The pause gives the first half time to be sent before the connection closes.
     let cut = stream::once(async {
         tokio::time::sleep(Duration::from_millis(20)).await;
         Err("cut".into())
     });
-    StreamBody::new(pieces.chain(cut)).boxed_unsync()
+    StreamBody::new(chunks.chain(cut)).boxed_unsync()
 }

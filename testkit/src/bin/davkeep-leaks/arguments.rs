@@ -2,12 +2,15 @@ use std::path::PathBuf;
 
 use clap::{ArgGroup, Parser};
 
-const MORE: &str = "\
-It finds a secret that went through up to three of jsonencode, yamlencode, indent, base64encode, base64gzip, urlencode,
-textencodebase64, and shell, YAML or XML quoting. It opens zip, gzip and tar. It does not find a secret that is
+const AFTER_HELP: &str = "\
+It finds a secret that went through up to three of jsonencode, yamlencode, indent, \
+base64encode, base64gzip, urlencode,
+textencodebase64, and shell, YAML or XML quoting. It opens zip, gzip and tar. \
+It does not find a secret that is
 encrypted or cut into pieces.
 
-Leaks go to standard output. What was searched and skipped goes to standard error. A secret is never printed.
+Leaks go to standard output. What was searched and skipped goes to standard error. \
+A secret is never printed.
 
 Exit status:
   0  clean
@@ -20,7 +23,7 @@ Examples:
 
 /// Search Terraform's state, backups, saved plans and logs for secrets.
 #[derive(Parser)]
-#[command(name = "davkeep-leaks", version, after_help = MORE)]
+#[command(name = "davkeep-leaks", version, after_help = AFTER_HELP)]
 #[command(group = ArgGroup::new("secrets").required(true).multiple(true))]
 pub(crate) struct Arguments {
     /// A file, a pipe, or a folder with all that is below it; - is standard input
@@ -35,7 +38,8 @@ pub(crate) struct Arguments {
     /// A folder in which every file, at any depth, holds a secret. Those files are not searched
     #[arg(long, value_name = "DIR", group = "secrets")]
     pub(crate) secrets_in: Vec<PathBuf>,
-    /// Leave out files and folders with this name or path. ? is any character, and * is any text, / included
+    /// Leave out files and folders with this name or path. ? is any character, and * is any text, /
+    /// included
     #[arg(long, value_name = "GLOB")]
     pub(crate) exclude: Vec<String>,
     /// Also look for each value of 8 bytes or more in a secret that is JSON or KEY=value lines

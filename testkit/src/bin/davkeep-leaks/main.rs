@@ -12,27 +12,30 @@ use davkeep_testkit::{Error, Report, Result, Scan, Secret};
 
 use crate::arguments::Arguments;
 
+const EXIT_LEAK: u8 = 1;
+/// An error, or a scan that found no leak but proves nothing.
+const EXIT_ERROR: u8 = 2;
+
 fn main() -> ExitCode {
     let report = match search(&Arguments::parse()) {
         Ok(report) => report,
         Err(error) => {
             note(&error.to_string());
-            return ExitCode::from(2);
+            return ExitCode::from(EXIT_ERROR);
         }
     };
-    // A closed pipe changes nothing about the verdict.
-    let _ = report
-        .leaks
-        .iter()
-        .try_for_each(|leak| writeln!(io::stdout(), "{leak}"));
-    report
-        .skipped
-        .iter()
-        .for_each(|it| note(&format!("skipped {it}")));
-    report
-        .unsearched
-        .iter()
-        .for_each(|it| note(&format!("cannot search {it}")));
+    for leak in &report.leaks {
+        // A closed pipe does not change the exit status.
+        if writeln!(io::stdout(), "{leak}").is_err() {
+            break;
+        }
+    }
+    for skipped in &report.skipped {
+        note(&format!("skipped {skipped}"));
+    }
+    for unsearched in &report.unsearched {
+        note(&format!("cannot search {unsearched}"));
+    }
     note(&format!(
         "searched {} ({} bytes)",
         count(report.files, "file"),
@@ -40,63 +43,62 @@ fn main() -> ExitCode {
     ));
 
     if !report.leaks.is_empty() {
-        ExitCode::from(1)
+        ExitCode::from(EXIT_LEAK)
     } else if !report.unsearched.is_empty() {
         note("the scan is incomplete; to accept that for a path, name it with --exclude");
-        ExitCode::from(2)
+        ExitCode::from(EXIT_ERROR)
     } else if report.bytes == 0 {
         note("nothing was searched; check the paths and any --exclude");
-        ExitCode::from(2)
+        ExitCode::from(EXIT_ERROR)
     } else {
         ExitCode::SUCCESS
     }
 }
 
 fn search(arguments: &Arguments) -> Result<Report> {
-    let mut secrets = arguments
-        .secret_file
-        .iter()
-        .map(Secret::from_file)
-        .collect::<Result<Vec<_>>>()?;
+    let mut secrets = Vec::new();
+    for path in &arguments.secret_file {
+        secrets.push(Secret::from_file(path)?);
+    }
     for name in &arguments.secret_env {
         secrets.push(from_env(name)?);
     }
     for folder in &arguments.secrets_in {
         secrets.extend(from_folder(folder)?);
     }
-    let secrets = (secrets.into_iter())
-        .map(|secret| {
-            if arguments.values {
-                secret.with_values()
-            } else {
-                secret
-            }
-        })
-        .map(|secret| {
-            if arguments.digests {
-                secret.with_digests()
-            } else {
-                secret
-            }
-        });
-    arguments
-        .exclude
-        .iter()
-        .fold(Scan::new(secrets), |scan, glob| scan.exclude(glob))
-        .search(&arguments.paths)
+    if arguments.values {
+        secrets = secrets.into_iter().map(Secret::with_values).collect();
+    }
+    if arguments.digests {
+        secrets = secrets.into_iter().map(Secret::with_digests).collect();
+    }
+    let mut scan = Scan::new(secrets);
+    for glob in &arguments.exclude {
+        scan = scan.exclude(glob);
+    }
+    scan.search(&arguments.paths)
 }
 
 fn from_env(name: &str) -> Result<Secret> {
-    let secret = std::env::var_os(name).map(|value| Secret::from(value.as_bytes()));
-    secret.filter(|secret| !secret.is_empty()).ok_or_else(|| {
-        // `--secret-env $TOKEN` is an easy slip, and then the name is the secret.
-        let is_usual = name.starts_with("TF_VAR_")
-            || name.bytes().all(|it| it.is_ascii_uppercase() || it == b'_');
-        let shown = if is_usual { name } else { "of --secret-env" };
-        Error::Missing(format!(
-            "the variable {shown} is empty or not set; give its name, not its value"
-        ))
-    })
+    let value = std::env::var_os(name).unwrap_or_default();
+    let secret = Secret::from(value.as_bytes());
+    if !secret.is_empty() {
+        return Ok(secret);
+    }
+    // `--secret-env $TOKEN` is an easy mistake, and then the name is the secret. So the message
+    // shows only what looks like the name of a variable.
+    let is_upper_case = name
+        .bytes()
+        .all(|byte| byte.is_ascii_uppercase() || byte == b'_');
+    let is_safe_to_show = is_upper_case || name.starts_with("TF_VAR_");
+    let shown = if is_safe_to_show {
+        name
+    } else {
+        "of --secret-env"
+    };
+    Err(Error::Missing(format!(
+        "the variable {shown} is empty or not set; give its name, not its value"
+    )))
 }
 
 fn from_folder(folder: &Path) -> Result<Vec<Secret>> {
@@ -126,7 +128,8 @@ fn from_folder(folder: &Path) -> Result<Vec<Secret>> {
 }
 
 fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+    let plural = if number == 1 { "" } else { "s" };
+    format!("{number} {noun}{plural}")
 }
 
 fn note(text: &str) {
