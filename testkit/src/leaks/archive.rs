@@ -50,6 +50,10 @@ impl Archive {
             }
             // The magic number, the version, the flags, and the method: stored or deflate.
             [b'P', b'K', 3, 4, 10..64, 0, _, _, 0 | 8, 0, ..] => Some((offset, Self::Zip)),
+            // Any other method, such as AES, needs more evidence.
+            [b'P', b'K', 3, 4, ..] if is_zip_member_header(&bytes[offset..]) => {
+                Some((offset, Self::Zip))
+            }
             _ => None,
         })
     }
@@ -93,6 +97,29 @@ impl Archive {
             ),
         }
     }
+}
+
+/// Whether `bytes` hold a member of a zip anywhere, whether or not it can be read.
+pub(super) fn has_zip_member(bytes: &[u8]) -> bool {
+    memchr::memmem::find_iter(bytes, b"PK\x03\x04")
+        .any(|offset| is_zip_member_header(&bytes[offset..]))
+}
+
+/// Whether `bytes` start with the whole header of a zip's member, which ends in a file name.
+/// Machine code may have the first bytes of a header, but not the name.
+fn is_zip_member_header(bytes: &[u8]) -> bool {
+    let Some((header, rest)) = bytes.split_first_chunk::<30>() else {
+        return false;
+    };
+    // The magic number and the version. The length of the name is the last field but one.
+    let [b'P', b'K', 3, 4, 10..64, 0, .., low, high, _, _] = *header else {
+        return false;
+    };
+    let name_length = usize::from(u16::from_le_bytes([low, high]));
+    let Some(name) = rest.get(..name_length) else {
+        return false;
+    };
+    !name.is_empty() && !name.iter().any(u8::is_ascii_control)
 }
 
 fn is_tar_header(bytes: &[u8]) -> bool {

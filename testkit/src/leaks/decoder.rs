@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use encoding_rs::{UTF_16BE, UTF_16LE};
 
-use super::archive::Archive;
+use super::archive::{Archive, has_zip_member};
 use super::forms::{Forms, RAW, REFORMATTED};
 use super::{base64_runs, escapes};
 
@@ -184,7 +184,8 @@ impl<'a> Decoder<'a> {
             rest = &rest[offset..];
             let start = bytes.len() - rest.len();
             let mut hit = None;
-            let mut is_real = start == 0;
+            // An encrypted or damaged zip may yield nothing, so its headers must show it is real.
+            let mut is_real = start == 0 || (archive == Archive::Zip && has_zip_member(rest));
             let opened = archive.open_first(&mut rest, &mut |_, member| {
                 let mut content = Vec::new();
                 let read = member.take(MAX_LAYER_SIZE as u64).read_to_end(&mut content);
@@ -277,5 +278,77 @@ impl Hit {
             }
         }
         self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Cursor, Write};
+
+    use zip::write::SimpleFileOptions;
+    use zip::{CompressionMethod, ZipWriter};
+
+    use super::*;
+    use crate::leaks::secret::Secret;
+
+    const SECRET: &str = "hunter2-hunter2";
+    const PROGRAM: &[u8] = b"\x7fELF\0\0\0\0\0\0";
+    /// A zip's magic number, version, flags and method, as a program that writes zips has them.
+    const HEADER_CONSTANT: &[u8] = b"PK\x03\x04\x14\0\0\0\x08\0";
+
+    fn zip(content: &str) -> Vec<u8> {
+        let options = SimpleFileOptions::default().compression_method(CompressionMethod::Deflated);
+        let mut writer = ZipWriter::new(Cursor::new(Vec::new()));
+        writer.start_file("member", options).unwrap();
+        writer.write_all(content.as_bytes()).unwrap();
+        writer.finish().unwrap().into_inner()
+    }
+
+    /// A zip whose headers say that its member is encrypted, and has this compression method.
+    fn encrypted_zip(method: u8) -> Vec<u8> {
+        let mut bytes = zip(SECRET);
+        let directory = memchr::memmem::rfind(&bytes, b"PK\x01\x02").unwrap();
+        for flags in [6, directory + 8] {
+            bytes[flags] |= 1;
+            bytes[flags + 2] = method;
+        }
+        bytes
+    }
+
+    /// Searches a program that ends in `bytes`, finds nothing, and returns what it could not open.
+    fn failures_after_a_program(bytes: &[u8]) -> Vec<String> {
+        let forms = Forms::of(&[Secret::from(SECRET)]).unwrap();
+        let mut decoder = Decoder::new(&forms);
+        assert!(decoder.find(&[PROGRAM, bytes].concat()).is_none());
+        decoder.failures.into_iter().collect()
+    }
+
+    #[test]
+    fn an_unreadable_zip_inside_another_file_is_reported() {
+        const DEFLATE: u8 = 8;
+        const AES: u8 = 99;
+        let after_a_constant = [HEADER_CONSTANT, &[0; 40], &encrypted_zip(DEFLATE)].concat();
+        let cases = [
+            ("encrypted", encrypted_zip(DEFLATE)),
+            ("encrypted with AES", encrypted_zip(AES)),
+            ("cut short", zip(SECRET)[..40].to_vec()),
+            ("after a false header", after_a_constant),
+        ];
+        let expected = [Archive::Zip.failure_reason()];
+        let unreported: Vec<&str> = cases
+            .iter()
+            .filter(|(_, bytes)| failures_after_a_program(bytes) != expected)
+            .map(|(name, _)| *name)
+            .collect();
+        assert!(unreported.is_empty(), "not reported: {unreported:?}");
+    }
+
+    #[test]
+    fn a_small_zip_and_a_false_header_are_not_reported() {
+        assert!(failures_after_a_program(&zip("short")).is_empty());
+        for filler in [0, 1, b'a', 0xff] {
+            let bytes = [HEADER_CONSTANT, &[filler; 1000]].concat();
+            assert!(failures_after_a_program(&bytes).is_empty(), "{filler}");
+        }
     }
 }
