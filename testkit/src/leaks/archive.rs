@@ -139,18 +139,25 @@ fn open_tar(bytes: &[u8], visit: Visit) -> io::Result<()> {
 }
 
 /// Returns the first error, but still visits the members after one that cannot be read.
-fn open_zip(bytes: &[u8], visit: Visit) -> io::Result<()> {
-    let mut archive = zip::ZipArchive::new(Cursor::new(bytes))?;
+fn open_zip(mut bytes: &[u8], visit: Visit) -> io::Result<()> {
     let mut result = Ok(());
-    for index in 0..archive.len() {
-        let visited = match archive.by_index(index) {
-            Ok(mut member) => {
-                let name = member.name_raw().to_vec();
-                visit(Some(&name), &mut member)
-            }
-            Err(error) => Err(error.into()),
-        };
-        result = result.and(visited);
+    loop {
+        let mut archive = zip::ZipArchive::new(Cursor::new(bytes))?;
+        for index in 0..archive.len() {
+            let visited = match archive.by_index(index) {
+                Ok(mut member) => {
+                    let name = member.name_raw().to_vec();
+                    visit(Some(&name), &mut member)
+                }
+                Err(error) => Err(error.into()),
+            };
+            result = result.and(visited);
+        }
+        // A zip is read from its end, so this was the last one. Others may come before it.
+        let start = archive.offset() as usize;
+        if start >= bytes.len() || !has_zip_member(&bytes[..start]) {
+            return result;
+        }
+        bytes = &bytes[..start];
     }
-    result
 }

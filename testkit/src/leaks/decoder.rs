@@ -295,6 +295,8 @@ mod tests {
     const PROGRAM: &[u8] = b"\x7fELF\0\0\0\0\0\0";
     /// A zip's magic number, version, flags and method, as a program that writes zips has them.
     const HEADER_CONSTANT: &[u8] = b"PK\x03\x04\x14\0\0\0\x08\0";
+    const DEFLATE: u8 = 8;
+    const AES: u8 = 99;
 
     fn zip(content: &str) -> Vec<u8> {
         let options = SimpleFileOptions::default().compression_method(CompressionMethod::Deflated);
@@ -325,8 +327,6 @@ mod tests {
 
     #[test]
     fn an_unreadable_zip_inside_another_file_is_reported() {
-        const DEFLATE: u8 = 8;
-        const AES: u8 = 99;
         let after_a_constant = [HEADER_CONSTANT, &[0; 40], &encrypted_zip(DEFLATE)].concat();
         let cases = [
             ("encrypted", encrypted_zip(DEFLATE)),
@@ -341,6 +341,20 @@ mod tests {
             .map(|(name, _)| *name)
             .collect();
         assert!(unreported.is_empty(), "not reported: {unreported:?}");
+    }
+
+    #[test]
+    fn a_zip_does_not_hide_the_one_before_it() {
+        let encrypted_first = [encrypted_zip(DEFLATE), zip("harmless")].concat();
+        let failures = failures_after_a_program(&encrypted_first);
+        assert_eq!(failures, [Archive::Zip.failure_reason()]);
+
+        let harmless = [zip("harmless"), zip("harmless")].concat();
+        assert!(failures_after_a_program(&harmless).is_empty());
+
+        let secret_first = [PROGRAM, &zip(&SECRET.repeat(9)), &harmless].concat();
+        let forms = Forms::of(&[Secret::from(SECRET)]).unwrap();
+        assert!(Decoder::new(&forms).find(&secret_first).is_some());
     }
 
     #[test]
