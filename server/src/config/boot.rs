@@ -1,3 +1,5 @@
+//! The `[boot]` section.
+
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -9,20 +11,21 @@ use crate::store::StorePath;
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Boot {
-    pub(crate) public: Vec<Public>,
-    /// Plain HTTP, for the public folders alone.
+    pub(crate) public: Vec<PublicFolder>,
+    /// Where to listen for plain HTTP. Only the public folders are served there.
     pub(crate) http_listen: Option<String>,
     #[serde(deserialize_with = "super::values::some_duration")]
     pub(crate) max_link_ttl: Option<Duration>,
-    /// The CA behind the operator's or the ACME certificate, where machines do not know it.
+    /// The CA that signed the operator's or the ACME certificate. It is needed if machines do not
+    /// trust that CA already.
     pub(crate) pointer_ca: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "String")]
-pub(crate) struct Public(pub(crate) StorePath);
+pub(crate) struct PublicFolder(pub(crate) StorePath);
 
-impl TryFrom<String> for Public {
+impl TryFrom<String> for PublicFolder {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {

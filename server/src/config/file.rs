@@ -1,4 +1,4 @@
-//! The configuration file.
+//! Loads and checks the configuration file.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -8,15 +8,15 @@ use davkeep_disk::text;
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
-use super::boot;
+use super::boot::Boot;
 use super::limits::Limits;
+use super::parse_error::explain;
 use super::rules::{CERT, Rules, USER};
-use super::values;
+use super::values::check_listen_address;
 use crate::error::{Error, Result};
 
-const EXAMPLES: &str = include_str!("examples.toml");
-
-/// Its paths are relative to the file.
+/// The whole configuration. A path in the file is relative to the file, and loading makes it
+/// absolute.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Config {
@@ -26,29 +26,30 @@ pub(crate) struct Config {
     pub(crate) passwords: Option<Passwords>,
     pub(crate) tls: Option<Tls>,
     pub(crate) acme: Option<acme::Config>,
-    pub(crate) boot: boot::Boot,
+    pub(crate) boot: Boot,
     pub(crate) limits: Limits,
 }
 
+/// `[passwords]`: the users who log in without a certificate.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Passwords {
     pub(crate) htpasswd: PathBuf,
 }
 
-/// The operator's own server certificate.
+/// `[tls]`: the operator's own server certificate.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Tls {
     pub(crate) certificate: PathBuf,
     pub(crate) key: PathBuf,
-    /// The mTLS listener keeps showing the certificate of our own CA.
+    /// If this is set, the WebDAV listener keeps showing the certificate from the server's own CA.
     #[serde(default)]
     pub(crate) boot_only: bool,
 }
 
 impl Config {
-    /// Neither it nor a file that it names may be inside `root`.
+    /// Reads and checks the file. Neither it nor any file that it names may be inside `root`.
     pub(crate) fn load(path: &Path, root: Option<&Path>) -> Result<Self> {
         let text = text::read(path)?;
         let mut config: Self = toml::from_str(&text)
@@ -59,35 +60,32 @@ impl Config {
 
         let absolute = std::path::absolute(path).map_err(Error::file("find", path))?;
         let folder = absolute.parent().unwrap_or(path);
-        config.paths().for_each(|file| *file = folder.join(&file));
-        let served = config
-            .paths()
-            .map(|file| file.as_path())
-            .chain([path])
-            .find(|file| {
-                file.canonicalize()
-                    .is_ok_and(|it| root.is_some_and(|root| it.starts_with(root)))
-            });
-        match served {
-            Some(file) => Err(Error::malformed(
-                file,
-                "it is inside the root, where clients could read or replace it",
-            )),
-            None => Ok(config),
+        for file in config.paths_mut() {
+            *file = folder.join(&file);
+            check_outside_root(file, root)?;
+        }
+        check_outside_root(path, root)?;
+        Ok(config)
+    }
+
+    /// Without a file, only `admin` has access, and every limit has its default.
+    pub(crate) fn load_or_default(path: Option<&Path>, root: Option<&Path>) -> Result<Self> {
+        match path {
+            Some(path) => Self::load(path, root),
+            None => Ok(Self::default()),
         }
     }
 
-    /// Stands for the settings that take effect only at a start.
+    /// A digest of the settings that take effect only at a start.
     pub(crate) fn fixed_at_start(&self) -> String {
-        hex::encode(Sha256::digest(format!(
-            "{:?}",
-            (&self.acme, &self.boot.http_listen, self.limits.threads)
-        )))
+        let settings = (&self.acme, &self.boot.http_listen, self.limits.threads);
+        hex::encode(Sha256::digest(format!("{settings:?}")))
     }
 
-    /// `running` is [`fixed_at_start`](Self::fixed_at_start) of the configuration in force.
-    pub(crate) fn check_reloadable(&self, running: &str) -> Result<()> {
-        if self.fixed_at_start() == running {
+    /// `digest_in_force` is what [`fixed_at_start`](Self::fixed_at_start) gives for the running
+    /// server's configuration.
+    pub(crate) fn check_reloadable(&self, digest_in_force: &str) -> Result<()> {
+        if self.fixed_at_start() == digest_in_force {
             return Ok(());
         }
         Err(Error::Invalid(
@@ -95,72 +93,83 @@ impl Config {
         ))
     }
 
-    fn paths(&mut self) -> impl Iterator<Item = &mut PathBuf> {
-        let tls = self
-            .tls
-            .iter_mut()
-            .flat_map(|tls| [&mut tls.certificate, &mut tls.key]);
-        self.client_cas
-            .values_mut()
-            .chain(self.passwords.iter_mut().map(|it| &mut it.htpasswd))
-            .chain(tls)
-            .chain(self.acme.iter_mut().flat_map(acme::Config::paths))
-            .chain(&mut self.boot.pointer_ca)
+    /// Every path that the configuration names.
+    fn paths_mut(&mut self) -> Vec<&mut PathBuf> {
+        let mut paths: Vec<&mut PathBuf> = self.client_cas.values_mut().collect();
+        if let Some(passwords) = &mut self.passwords {
+            paths.push(&mut passwords.htpasswd);
+        }
+        if let Some(tls) = &mut self.tls {
+            paths.push(&mut tls.certificate);
+            paths.push(&mut tls.key);
+        }
+        if let Some(acme) = &mut self.acme {
+            paths.extend(acme.paths());
+        }
+        if let Some(pointer_ca) = &mut self.boot.pointer_ca {
+            paths.push(pointer_ca);
+        }
+        paths
     }
 
     fn check(&self) -> std::result::Result<(), String> {
+        self.check_realms()?;
+        if let Some(acme) = &self.acme {
+            acme.check()?;
+        }
+        if let Some(address) = &self.boot.http_listen {
+            check_listen_address(address)?;
+        }
+        if let Some(acme) = &self.acme
+            && let Some(address) = &acme.http_listen
+        {
+            check_listen_address(address)?;
+        }
+        self.limits.check()
+    }
+
+    fn check_realms(&self) -> std::result::Result<(), String> {
+        let is_built_in = |realm: &str| realm == CERT || realm == USER;
         for name in self.client_cas.keys() {
-            if name == CERT || name == USER || !davkeep_certs::is_valid_name(name) {
+            if is_built_in(name) || !davkeep_certs::is_valid_name(name) {
                 return Err(format!(
-                    "an outside CA cannot be called {name:?}: use a lower-case name other than \"cert\" and \"user\""
+                    "an outside CA cannot be called {name:?}: use a lower-case name other than \
+                     \"cert\" and \"user\""
                 ));
             }
         }
-        let is_known =
-            |realm: &str| realm == CERT || realm == USER || self.client_cas.contains_key(realm);
-        if let Some(realm) = self.allow.realms().filter(|realm| !is_known(realm)).min() {
-            return Err(format!(
-                "a rule is for \"{realm}:\", which is not \"cert:\", \"user:\" or a name in [client_cas]"
-            ));
+        let unknown_realms = self
+            .allow
+            .realms()
+            .filter(|&realm| !is_built_in(realm) && !self.client_cas.contains_key(realm));
+        // The realms come in no order. Taking the least one gives the same message each time.
+        match unknown_realms.min() {
+            Some(realm) => Err(format!(
+                "a rule is for \"{realm}:\", which is not \"cert:\", \"user:\" or a name in \
+                 [client_cas]"
+            )),
+            None => Ok(()),
         }
-        self.acme.iter().try_for_each(acme::Config::check)?;
-        let challenge = self.acme.iter().flat_map(|acme| &acme.http_listen);
-        self.boot
-            .http_listen
-            .iter()
-            .chain(challenge)
-            .try_for_each(|listen| values::check_listen_address(listen))?;
-        self.limits.check()
     }
 }
 
-/// The parser's own message quotes the line, which may hold a key. This names it, and shows a good value.
-fn explain(error: &toml::de::Error, text: &str) -> String {
-    let before = text
-        .get(..error.span().map_or(0, |span| span.start))
-        .unwrap_or_default();
-    let explained = format!(
-        "line {}: {}",
-        before.matches('\n').count() + 1,
-        error.message()
-    );
-    let line = before.rsplit('\n').next().unwrap_or_default();
-    let key = line
-        .rsplit_once('=')
-        .and_then(|(left, _)| left.trim_end().rsplit([' ', '\t', '.', ',', '{']).next());
-    match key.and_then(|key| {
-        EXAMPLES
-            .lines()
-            .find(|example| example.split_once(" = ").is_some_and(|it| it.0 == key))
-    }) {
-        Some(example) => format!("{explained}; for example: {example}"),
-        None => explained,
+fn check_outside_root(file: &Path, root: Option<&Path>) -> Result<()> {
+    if let Some(root) = root
+        && let Ok(real_path) = file.canonicalize()
+        && real_path.starts_with(root)
+    {
+        return Err(Error::malformed(
+            file,
+            "it is inside the root, where clients could read or replace it",
+        ));
     }
+    Ok(())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::parse_error::EXAMPLES;
 
     #[test]
     fn the_examples_are_good_values() {

@@ -1,3 +1,5 @@
+//! The `[limits]` section.
+
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
@@ -5,7 +7,7 @@ use bytesize::ByteSize;
 use serde::Deserialize;
 
 /// Deeper XML could overflow the stack of a parser that recurses.
-const DEEPEST_XML: usize = 128;
+const MAX_XML_DEPTH: usize = 128;
 
 /// `[limits]`: how much clients may ask of the server.
 #[derive(Clone, Debug, Deserialize)]
@@ -24,7 +26,7 @@ pub(crate) struct Limits {
     #[serde(deserialize_with = "super::values::duration")]
     pub(crate) lock_timeout: Duration,
     pub(crate) connections: NonZeroUsize,
-    /// `None` for one per core.
+    /// Without this, there is one thread for each core.
     pub(crate) threads: Option<NonZeroUsize>,
     #[serde(deserialize_with = "super::values::duration")]
     pub(crate) handshake_timeout: Duration,
@@ -56,8 +58,8 @@ impl Default for Limits {
 
 impl Limits {
     pub(super) fn check(&self) -> Result<(), String> {
-        if self.xml_depth > DEEPEST_XML {
-            return Err(format!("xml_depth may be at most {DEEPEST_XML}"));
+        if self.xml_depth > MAX_XML_DEPTH {
+            return Err(format!("xml_depth may be at most {MAX_XML_DEPTH}"));
         }
         if !(ByteSize::kib(1)..=ByteSize::kib(256)).contains(&self.header_size) {
             return Err("header_size must be from 1 KiB to 256 KiB".to_owned());

@@ -3,6 +3,7 @@
 mod boot;
 mod file;
 mod limits;
+mod parse_error;
 mod rules;
 mod values;
 

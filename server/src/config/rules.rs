@@ -40,7 +40,7 @@ struct Rule {
 #[serde(try_from = "String")]
 struct Who {
     realm: String,
-    /// `None` for everyone in the realm.
+    /// This is `None` for everyone in the realm.
     name: Option<String>,
 }
 
@@ -76,7 +76,7 @@ impl Rules {
 }
 
 impl PathTemplate {
-    /// `None` if the name is not fit for a path. An outside CA can put anything into a name.
+    /// Returns `None` if the name is not fit for a path. An outside CA can put anything into one.
     fn fill(&self, name: &str) -> Option<StorePath> {
         if self.0.contains(NAME) && !davkeep_certs::is_valid_name(name) {
             return None;

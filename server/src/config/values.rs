@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer};
 
-/// Such as `"90s"` or `"1h 30m"`.
+/// Reads a duration such as `"90s"` or `"1h 30m"`.
 pub(super) fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
     let text = String::deserialize(deserializer)?;
     davkeep_api::duration(&text).map_err(serde::de::Error::custom)
