@@ -25,7 +25,5 @@ mod store;
 
 pub use davkeep_certs::{Issued, Record, Summary};
 pub use error::{Error, Result};
-pub use server::builder::Builder;
-pub use server::certificates::Certificates;
-pub use server::running::Server;
-pub use state::connection::Connection;
+pub use server::{Builder, Certificates, Server};
+pub use state::Connection;

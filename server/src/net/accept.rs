@@ -1,20 +1,19 @@
 //! Accepts connections, within the limit.
 
+use std::io;
+use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use super::connection::ClientConnection;
-use super::registry::Ticket;
-use crate::net::shared::Shared;
-use crate::net::threads::Threads;
+use super::registry::{RETRY_DELAY, Slot};
+use super::shared::Shared;
+use super::threads::Threads;
 use crate::routes::ListenerKind;
 
-/// How soon to look again for a free place.
-pub(crate) const PAUSE: Duration = Duration::from_millis(10);
-
+/// Hands each new connection to a thread, until `stop` is cancelled.
 pub(crate) async fn accept(
     listener: TcpListener,
     kind: ListenerKind,
@@ -22,44 +21,46 @@ pub(crate) async fn accept(
     threads: Threads,
     stop: CancellationToken,
 ) {
-    while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
-        // The socket leaves this thread's poller, for that of the thread that will serve it.
-        let Ok((stream, address)) =
-            accepted.and_then(|(stream, address)| Ok((stream.into_std()?, address)))
-        else {
-            // Most likely out of file descriptors, which passes when a connection closes.
-            shared.connections.evict_stranger();
-            tokio::time::sleep(PAUSE).await;
+    while let Some(accepted) = stop.run_until_cancelled(next_stream(&listener)).await {
+        let Ok((stream, address)) = accepted else {
+            // Most likely the process is out of file descriptors. Closing a connection frees one.
+            shared.connections.evict_unauthenticated();
+            tokio::time::sleep(RETRY_DELAY).await;
             continue;
         };
-        let Some(ticket) = stop.run_until_cancelled(place_in_lobby(&shared)).await else {
+        let Some(slot) = stop.run_until_cancelled(wait_for_slot(&shared)).await else {
             return;
         };
-        // No other listener asks for a certificate, so there is nothing to wait for.
-        if kind == ListenerKind::Dav || ticket.admit(shared.connection_limit()) {
-            threads.spawn(
-                ClientConnection {
-                    kind,
-                    shared: Arc::clone(&shared),
-                    address,
-                    ticket,
-                    stop: stop.clone(),
-                }
-                .run(stream),
-            );
+        // Only the WebDAV listener asks for a certificate. On the others the handshake would tell
+        // nothing more, so a connection is admitted or dropped at once.
+        if kind != ListenerKind::Dav && !slot.admit(shared.connection_limit()) {
+            continue;
         }
+        let connection = ClientConnection {
+            kind,
+            shared: Arc::clone(&shared),
+            address,
+            slot,
+            stop: stop.clone(),
+        };
+        threads.spawn(connection.run(stream));
     }
 }
 
-/// Meanwhile further connections wait in the kernel's queue.
-async fn place_in_lobby(shared: &Shared) -> Ticket {
+/// The stream is taken off this thread's poller, so that the thread that serves it can poll it.
+async fn next_stream(listener: &TcpListener) -> io::Result<(TcpStream, SocketAddr)> {
+    let (stream, address) = listener.accept().await?;
+    Ok((stream.into_std()?, address))
+}
+
+/// Meanwhile, further connections wait in the kernel's queue.
+async fn wait_for_slot(shared: &Shared) -> Slot {
+    let spare = shared.budget.spare_connections;
     loop {
-        if let Some(ticket) = shared
-            .connections
-            .arrive(shared.connection_limit(), shared.budget.spare)
-        {
-            return ticket;
+        let limit = shared.connection_limit();
+        if let Some(slot) = shared.connections.add_pending(limit, spare) {
+            return slot;
         }
-        tokio::time::sleep(PAUSE).await;
+        tokio::time::sleep(RETRY_DELAY).await;
     }
 }

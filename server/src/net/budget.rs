@@ -1,67 +1,76 @@
-//! How the process's file descriptors are shared out, so that a request which was let in does not run short.
+//! Divides the file descriptors of the process among threads and connections. So a request that
+//! was let in does not run out of them.
 
 use std::num::NonZeroUsize;
 
 use rustix::process::{Resource, getrlimit};
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
-/// The standard streams, the listeners, the root, the state folder and signals.
-const FIXED: usize = 20;
-/// A runtime's poller and what wakes it.
-const PER_THREAD: usize = 4;
-/// One change on disk has folders open at both ends, with their properties.
-const PER_DISK_THREAD: usize = 8;
-/// The socket, and an upload's temporary file and its folder.
-const PER_CONNECTION: usize = 3;
-/// By default, so that one long copy does not hold up all other work.
-const FEWEST_DISK_THREADS: usize = 4;
-const MOST_DISK_THREADS: usize = 512;
-const MOST_SPARE: usize = 64;
+/// For the standard streams, the listeners, the root, the state folder and signals.
+const FIXED_DESCRIPTORS: usize = 20;
+/// For a runtime's poller, and what wakes it.
+const DESCRIPTORS_PER_THREAD: usize = 4;
+/// A copy or move has folders open at both ends, and the folders of their properties.
+const DESCRIPTORS_PER_DISK_THREAD: usize = 8;
+/// For the socket, and for an upload's temporary file and its folder.
+const DESCRIPTORS_PER_CONNECTION: usize = 3;
+/// By default each thread gets at least this many, so that one long copy does not hold up all its
+/// other work.
+const MIN_DISK_THREADS: usize = 4;
+const MAX_DISK_THREADS: usize = 512;
+const MAX_SPARE_CONNECTIONS: usize = 64;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Budget {
-    /// The threads that serve connections.
+    /// How many threads serve connections.
     pub(crate) threads: usize,
-    /// The threads that wait for the disk, for each of those.
+    /// How many threads each of those may have to wait for the disk.
     pub(crate) disk_threads: usize,
     pub(crate) connections: usize,
-    /// Connections beyond that limit, which have yet to show who they are.
-    pub(crate) spare: usize,
+    /// How many more connections may be open while they have not finished their handshake.
+    pub(crate) spare_connections: usize,
 }
 
 impl Budget {
-    /// `threads` is the operator's choice, if there is one.
-    pub(crate) fn of_this_process(threads: Option<NonZeroUsize>) -> Result<Self> {
-        let descriptors = getrlimit(Resource::Nofile)
-            .current
-            .and_then(|limit| usize::try_from(limit).ok());
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        Self::new(descriptors.unwrap_or(usize::MAX), cores, threads)
+    /// `configured_threads` is the operator's choice, if there is one.
+    pub(crate) fn of_this_process(configured_threads: Option<NonZeroUsize>) -> Result<Self> {
+        let descriptors = match getrlimit(Resource::Nofile).current {
+            Some(limit) => usize::try_from(limit).unwrap_or(usize::MAX),
+            None => usize::MAX,
+        };
+        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        Self::new(descriptors, cores, configured_threads)
     }
 
-    fn new(descriptors: usize, cores: usize, chosen: Option<NonZeroUsize>) -> Result<Self> {
-        // A quarter is for work on the disk.
-        let most_threads = (descriptors / 4 / PER_DISK_THREAD).max(1);
-        let threads = chosen.map_or(
-            cores.min(most_threads / FEWEST_DISK_THREADS).max(1),
-            usize::from,
-        );
-        if threads > most_threads {
+    fn new(
+        descriptors: usize,
+        cores: usize,
+        configured_threads: Option<NonZeroUsize>,
+    ) -> Result<Self> {
+        // A quarter of the descriptors is for work on the disk.
+        let total_disk_threads = (descriptors / 4 / DESCRIPTORS_PER_DISK_THREAD).max(1);
+        let threads = match configured_threads {
+            Some(threads) => threads.get(),
+            None => cores.min(total_disk_threads / MIN_DISK_THREADS).max(1),
+        };
+        // Each thread needs at least one disk thread.
+        if threads > total_disk_threads {
             return Err(Error::Invalid(format!(
-                "threads = {threads} needs more than the {descriptors} file descriptors that this process may have; \
-                 set it to {most_threads} or less, or raise `ulimit -n`"
+                "threads = {threads} needs more than the {descriptors} file descriptors that this \
+                 process may have; set it to {total_disk_threads} or less, or raise `ulimit -n`"
             )));
         }
-        let disk_threads = (most_threads / threads).min(MOST_DISK_THREADS);
-        let spare = (descriptors / 16).clamp(1, MOST_SPARE);
-        let taken = FIXED + spare + threads * (PER_THREAD + disk_threads * PER_DISK_THREAD);
-        let connections = (descriptors.saturating_sub(taken) / PER_CONNECTION).max(1);
+        let disk_threads = (total_disk_threads / threads).min(MAX_DISK_THREADS);
+        let spare_connections = (descriptors / 16).clamp(1, MAX_SPARE_CONNECTIONS);
+        let per_thread = DESCRIPTORS_PER_THREAD + disk_threads * DESCRIPTORS_PER_DISK_THREAD;
+        let reserved = FIXED_DESCRIPTORS + spare_connections + threads * per_thread;
+        let available = descriptors.saturating_sub(reserved);
         Ok(Self {
             threads,
             disk_threads,
-            connections,
-            spare,
+            connections: (available / DESCRIPTORS_PER_CONNECTION).max(1),
+            spare_connections,
         })
     }
 }
@@ -74,16 +83,12 @@ mod tests {
     fn all_that_is_allowed_at_once_fits() {
         for descriptors in [64, 100, 256, 1024, 65_536] {
             for cores in [1, 2, 13, 256] {
-                let Budget {
-                    threads,
-                    disk_threads,
-                    connections,
-                    spare,
-                } = Budget::new(descriptors, cores, None).unwrap();
-                assert!(
-                    20 + threads * (4 + disk_threads * 8) + connections * 3 + spare <= descriptors
-                );
-                assert!(disk_threads >= 1 && connections >= 5);
+                let budget = Budget::new(descriptors, cores, None).unwrap();
+                let for_threads = budget.threads * (4 + budget.disk_threads * 8);
+                let for_connections = budget.connections * 3 + budget.spare_connections;
+                assert!(20 + for_threads + for_connections <= descriptors);
+                assert!(budget.disk_threads >= 1);
+                assert!(budget.connections >= 5);
             }
         }
         assert_eq!(Budget::new(1024, 64, None).unwrap().disk_threads, 4);

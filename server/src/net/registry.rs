@@ -1,208 +1,190 @@
-//! The open connections, and which of them gives way at the limit.
+//! The open connections, and which of them is closed when the limit is reached.
 //!
-//! A client's certificate shows only in its handshake. So a new connection first waits in a lobby, which has a few
-//! places beyond the limit. Only once it has shown a certificate can it displace a client that has one.
+//! The server learns of a client's certificate only in the handshake. So a new connection is
+//! pending at first, and there are a few slots for pending connections beyond the limit. Only after
+//! it has shown a certificate can it displace a client that has one.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::sync::Notify;
+use parking_lot::Mutex;
 
-/// How long a connection keeps its place for sure: before its first message, and then before its first request.
-const TIME_TO_SPEAK: Duration = Duration::from_millis(50);
-const TIME_TO_ASK: Duration = Duration::from_secs(1);
-const TIME_BETWEEN_WARNINGS: Duration = Duration::from_secs(60);
+use super::activity::Activity;
 
+/// How soon to try again when no slot is free.
+pub(super) const RETRY_DELAY: Duration = Duration::from_millis(10);
+/// A new connection has this long to begin its handshake, before it can be evicted.
+const HELLO_GRACE: Duration = Duration::from_millis(50);
+/// After that, it has this long to finish the handshake, and then to send its first request.
+const REQUEST_GRACE: Duration = Duration::from_secs(1);
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
+
+/// Clones share one table.
 #[derive(Clone, Default)]
 pub(crate) struct Registry(Arc<Mutex<Table>>);
 
+/// A connection's entry in the registry. Dropping it frees the slot.
+pub(super) struct Slot {
+    table: Arc<Mutex<Table>>,
+    id: u64,
+    pub(super) activity: Arc<Activity>,
+}
+
 #[derive(Default)]
 struct Table {
-    last_number: u64,
-    lobby: Connections,
+    last_id: u64,
+    pending: Connections,
     admitted: Connections,
     last_warning: Option<Instant>,
 }
 
-/// By age, each with the time at which it came here.
-type Connections = BTreeMap<u64, (Instant, Arc<Activity>)>;
+/// IDs only grow, so the oldest connection comes first.
+type Connections = BTreeMap<u64, Entry>;
 
-/// A connection's place in the registry, until it is dropped.
-pub(crate) struct Ticket {
-    table: Arc<Mutex<Table>>,
-    number: u64,
-    pub(crate) activity: Arc<Activity>,
+struct Entry {
+    /// When the connection became pending, or was admitted.
+    since: Instant,
+    activity: Arc<Activity>,
 }
-
-/// What a connection is doing.
-#[derive(Default)]
-pub(crate) struct Activity {
-    /// It has begun its handshake.
-    pub(crate) has_spoken: AtomicBool,
-    /// It has shown a client certificate.
-    pub(crate) is_known: AtomicBool,
-    /// It has sent a request.
-    pub(crate) has_asked: AtomicBool,
-    /// It was answered before its request's body had been read.
-    pub(crate) has_unread_body: AtomicBool,
-    /// Requests that are being worked on.
-    pub(crate) working: AtomicUsize,
-    /// Bodies that are being sent.
-    pub(crate) sending: AtomicUsize,
-    /// Something was sent since the watchdog last looked.
-    pub(crate) progressed: AtomicBool,
-    /// The watchdog wants to know whether the client has read anything.
-    pub(crate) needs_probe: AtomicBool,
-    pub(crate) evicted: Notify,
-}
-
-/// Counts one request as being worked on, or one body as being sent, until it is dropped.
-pub(crate) struct Busy(Arc<Activity>, fn(&Activity) -> &AtomicUsize);
 
 impl Registry {
-    /// A place in the lobby, which has `spare` places and those that `limit` leaves. `None` if it is full for now.
-    pub(crate) fn arrive(&self, limit: usize, spare: usize) -> Option<Ticket> {
-        let mut table = lock(&self.0);
-        if table.lobby.len() >= spare + limit.saturating_sub(table.admitted.len()) {
-            table.warn(limit);
-            if !table.evict_from_lobby() {
+    /// Adds a pending connection. Returns `None` if there is no slot for it now.
+    ///
+    /// Pending connections may use the `spare` slots, and those within `limit` that are free.
+    pub(super) fn add_pending(&self, limit: usize, spare: usize) -> Option<Slot> {
+        let mut table = self.0.lock();
+        let pending_limit = spare + limit.saturating_sub(table.admitted.len());
+        if table.pending.len() >= pending_limit {
+            table.warn_of_limit(limit);
+            if !table.evict_pending() {
                 return None;
             }
         }
-        table.last_number += 1;
-        let number = table.last_number;
+        table.last_id += 1;
+        let id = table.last_id;
         let activity = Arc::<Activity>::default();
-        table
-            .lobby
-            .insert(number, (Instant::now(), Arc::clone(&activity)));
-        Some(Ticket {
+        table.pending.insert(id, Entry::new(&activity));
+        Some(Slot {
             table: Arc::clone(&self.0),
-            number,
+            id,
             activity,
         })
     }
 
     /// Closes one idle connection that has shown no certificate, if there is one.
-    pub(crate) fn evict_stranger(&self) {
-        let mut table = lock(&self.0);
-        if !table.evict_from_lobby() {
-            evict(&mut table.admitted, |_, it| !it.is_known() && it.is_idle());
+    pub(super) fn evict_unauthenticated(&self) {
+        let mut table = self.0.lock();
+        if !table.evict_pending() {
+            evict_oldest(&mut table.admitted, Entry::is_idle_without_certificate);
         }
     }
 
     pub(crate) fn len(&self) -> usize {
-        let table = lock(&self.0);
-        table.lobby.len() + table.admitted.len()
+        let table = self.0.lock();
+        table.pending.len() + table.admitted.len()
     }
 }
 
-impl Ticket {
-    /// Leaves the lobby. Returns false if the limit is reached, and no connection gives way to this one.
-    pub(crate) fn admit(&self, limit: usize) -> bool {
-        let mut table = lock(&self.table);
-        if !table.lobby.contains_key(&self.number) {
+impl Slot {
+    /// Turns a pending connection into an admitted one. Returns false if the limit is reached, and
+    /// no other connection may be closed for this one.
+    pub(super) fn admit(&self, limit: usize) -> bool {
+        let mut table = self.table.lock();
+        // It may have been evicted meanwhile.
+        if !table.pending.contains_key(&self.id) {
             return false;
         }
         if table.admitted.len() >= limit {
-            table.warn(limit);
-            if !table.make_room(self.activity.is_known()) {
+            table.warn_of_limit(limit);
+            if !table.evict_admitted_for(&self.activity) {
                 return false;
             }
         }
-        table.lobby.remove(&self.number);
-        table
-            .admitted
-            .insert(self.number, (Instant::now(), Arc::clone(&self.activity)));
+        table.pending.remove(&self.id);
+        table.admitted.insert(self.id, Entry::new(&self.activity));
         true
     }
 }
 
-impl Drop for Ticket {
+impl Drop for Slot {
     fn drop(&mut self) {
-        let mut table = lock(&self.table);
-        table.lobby.remove(&self.number);
-        table.admitted.remove(&self.number);
+        let mut table = self.table.lock();
+        table.pending.remove(&self.id);
+        table.admitted.remove(&self.id);
     }
 }
 
 impl Table {
-    fn make_room(&mut self, is_for_known: bool) -> bool {
-        let admitted = &mut self.admitted;
-        if evict(admitted, |_, it| !it.is_known() && it.is_idle()) {
+    /// Any client may displace an idle one without a certificate. A client with a certificate may
+    /// also displace a busy one without, and after that an idle one with a certificate.
+    fn evict_admitted_for(&mut self, newcomer: &Activity) -> bool {
+        if evict_oldest(&mut self.admitted, Entry::is_idle_without_certificate) {
             return true;
         }
-        is_for_known
-            && (evict(admitted, |_, it| !it.is_known())
-                || evict(admitted, |age, it| {
-                    it.is_idle() && (it.has_asked.load(Relaxed) || age > TIME_TO_ASK)
-                }))
-    }
-
-    fn evict_from_lobby(&mut self) -> bool {
-        evict(&mut self.lobby, |age, it| {
-            !it.is_known()
-                && age
-                    > if it.has_spoken.load(Relaxed) {
-                        TIME_TO_ASK
-                    } else {
-                        TIME_TO_SPEAK
-                    }
+        if !newcomer.has_certificate.get() {
+            return false;
+        }
+        if evict_oldest(&mut self.admitted, |entry| !entry.has_certificate()) {
+            return true;
+        }
+        let now = Instant::now();
+        evict_oldest(&mut self.admitted, |entry| {
+            let is_past_grace =
+                entry.activity.has_sent_request.get() || now - entry.since > REQUEST_GRACE;
+            entry.activity.is_idle() && is_past_grace
         })
     }
 
-    fn warn(&mut self, limit: usize) {
-        if self
-            .last_warning
-            .is_none_or(|last| last.elapsed() > TIME_BETWEEN_WARNINGS)
+    fn evict_pending(&mut self) -> bool {
+        let now = Instant::now();
+        evict_oldest(&mut self.pending, |entry| {
+            let grace = if entry.activity.has_sent_hello.get() {
+                REQUEST_GRACE
+            } else {
+                HELLO_GRACE
+            };
+            !entry.has_certificate() && now - entry.since > grace
+        })
+    }
+
+    fn warn_of_limit(&mut self, limit: usize) {
+        if let Some(last_warning) = self.last_warning
+            && last_warning.elapsed() <= WARNING_INTERVAL
         {
-            self.last_warning = Some(Instant::now());
-            tracing::warn!(
-                "the limit of {limit} connections is reached, so some are closed or have to wait; \
-                 raise `connections` in [limits], or the limit on file descriptors"
-            );
+            return;
+        }
+        self.last_warning = Some(Instant::now());
+        tracing::warn!(
+            "the limit of {limit} connections is reached, so some are closed or have to wait; \
+             raise `connections` in [limits], or the limit on file descriptors"
+        );
+    }
+}
+
+impl Entry {
+    fn new(activity: &Arc<Activity>) -> Self {
+        Self {
+            since: Instant::now(),
+            activity: Arc::clone(activity),
         }
     }
-}
 
-impl Activity {
-    pub(crate) fn busy(self: &Arc<Self>, counter: fn(&Self) -> &AtomicUsize) -> Busy {
-        counter(self).fetch_add(1, Relaxed);
-        Busy(Arc::clone(self), counter)
+    fn has_certificate(&self) -> bool {
+        self.activity.has_certificate.get()
     }
 
-    /// Whether anything has happened since the last call.
-    pub(crate) fn has_progressed(&self) -> bool {
-        self.progressed.swap(false, Relaxed) || self.working.load(Relaxed) > 0
-    }
-
-    pub(crate) fn is_idle(&self) -> bool {
-        self.working.load(Relaxed) == 0 && self.sending.load(Relaxed) == 0
-    }
-
-    pub(crate) fn is_known(&self) -> bool {
-        self.is_known.load(Relaxed)
+    fn is_idle_without_certificate(&self) -> bool {
+        !self.has_certificate() && self.activity.is_idle()
     }
 }
 
-impl Drop for Busy {
-    fn drop(&mut self) {
-        (self.1)(&self.0).fetch_sub(1, Relaxed);
-    }
-}
-
-/// Closes the oldest connection that `may_go`, which is also told its age.
-fn evict(connections: &mut Connections, may_go: impl Fn(Duration, &Activity) -> bool) -> bool {
-    let now = Instant::now();
-    let victim = connections
-        .extract_if(.., |_, (since, activity)| may_go(now - *since, activity))
-        .next();
-    victim
-        .inspect(|(_, (_, activity))| activity.evicted.notify_one())
-        .is_some()
-}
-
-fn lock(table: &Mutex<Table>) -> MutexGuard<'_, Table> {
-    table.lock().unwrap_or_else(PoisonError::into_inner)
+/// Closes the oldest connection that `may_evict` accepts. Returns whether there was one.
+fn evict_oldest(connections: &mut Connections, may_evict: impl Fn(&Entry) -> bool) -> bool {
+    let mut candidates = connections.extract_if(.., |_, entry| may_evict(entry));
+    let Some((_, entry)) = candidates.next() else {
+        return false;
+    };
+    entry.activity.evicted.notify_one();
+    true
 }

@@ -15,16 +15,17 @@ pub(crate) struct Shared {
     pub(crate) budget: Budget,
     pub(crate) connections: Registry,
     /// Open connections watch it, so that a revocation reaches them.
-    pub(crate) current: watch::Sender<Current>,
+    pub(crate) current: watch::Sender<Snapshot>,
 }
 
 /// All that a reload, a renewal or a revocation can change. It is replaced as a whole.
-pub(crate) struct Current {
+pub(crate) struct Snapshot {
     pub(crate) tls: Tls,
     pub(crate) settings: Arc<Settings>,
 }
 
 impl Shared {
+    /// Reads one of the limits that are in force.
     pub(super) fn limit<T>(&self, pick: impl FnOnce(&Limits) -> T) -> T {
         pick(&self.current.borrow().settings.config.limits)
     }

@@ -1,5 +1,7 @@
-//! The threads that serve. Each has a runtime of its own, and keeps the connections that it is given: workers that
-//! share one runtime also share one poller, and under load they leave part of a core idle.
+//! The threads that serve connections.
+//!
+//! Each has a runtime of its own, and keeps the connections that it is given. Workers that shared
+//! one runtime would also share one poller, and under load they would leave part of a core idle.
 
 use std::io;
 use std::sync::{Arc, mpsc};
@@ -10,57 +12,56 @@ use tokio::runtime::{Builder, Handle, Runtime};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::net::budget::Budget;
-use crate::{Error, Result};
+use super::budget::Budget;
+use crate::error::{Error, Result};
 
 /// How long requests in flight get to finish when the server stops.
-const GRACE: Duration = Duration::from_secs(3);
+const STOP_GRACE: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 pub(crate) struct Threads {
-    /// Never none.
+    /// There is always at least one.
     runtimes: Arc<[Handle]>,
     tasks: TaskTracker,
 }
 
 impl Threads {
-    /// Calls `begin` inside a runtime. One more thread owns the runtimes, so that a caller may start and drop us inside
-    /// its own. That thread ends soon after `stop`.
+    /// Starts the runtimes, and calls `spawn_tasks` inside the first one.
+    ///
+    /// One more thread owns the runtimes, so that a caller may start and drop a server inside a
+    /// runtime of its own. That thread is returned. It ends soon after `stop` is cancelled.
     pub(crate) fn start(
         budget: Budget,
         stop: CancellationToken,
-        begin: impl FnOnce(&Self, CancellationToken) -> io::Result<()> + Send + 'static,
+        spawn_tasks: impl FnOnce(&Self, CancellationToken) -> io::Result<()> + Send + 'static,
     ) -> Result<JoinHandle<()>> {
-        let (report, began) = mpsc::channel();
-        let run = move || {
+        let (error_sender, error_receiver) = mpsc::channel();
+        let own_runtimes = move || {
             let tasks = TaskTracker::new();
-            let started = runtimes(budget).and_then(|runtimes| {
-                let threads = Self {
-                    runtimes: runtimes.iter().map(|it| it.handle().clone()).collect(),
-                    tasks: tasks.clone(),
-                };
-                runtimes[0]
-                    .block_on(async { begin(&threads, stop.clone()) })
-                    .map(|()| runtimes)
+            let started = build_runtimes(budget).and_then(|runtimes| {
+                let threads = Self::new(&runtimes, tasks.clone());
+                runtimes[0].block_on(async { spawn_tasks(&threads, stop.clone()) })?;
+                Ok(runtimes)
             });
-            let runtimes = match started {
-                Ok(runtimes) => runtimes,
-                Err(error) => return drop(report.send(error)),
-            };
-            drop(report);
-            runtimes[0].block_on(async {
-                stop.cancelled().await;
-                tasks.close();
-                let _ = tokio::time::timeout(GRACE, tasks.wait()).await;
-            });
+            match started {
+                Ok(runtimes) => {
+                    // Closing the channel without an error tells the caller that all went well.
+                    drop(error_sender);
+                    runtimes[0].block_on(wait_for_stop(stop, tasks));
+                }
+                Err(error) => {
+                    let _ = error_sender.send(error);
+                }
+            }
         };
-        let thread = thread::Builder::new()
+        let owner = thread::Builder::new()
             .name("davkeep".to_owned())
-            .spawn(run)
+            .spawn(own_runtimes)
             .map_err(Error::Threads)?;
-        began
-            .recv()
-            .map_or(Ok(thread), |error| Err(Error::Threads(error)))
+        match error_receiver.recv() {
+            Ok(error) => Err(Error::Threads(error)),
+            Err(mpsc::RecvError) => Ok(owner),
+        }
     }
 
     /// Runs `task` on the caller's runtime. A server that stops waits for it.
@@ -68,18 +69,23 @@ impl Threads {
         self.tasks.spawn(task);
     }
 
-    /// Runs `task` on the thread that has the fewest. A server that stops waits for it.
+    /// Runs `task` on the thread that has the fewest tasks. A server that stops waits for it.
     pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        let idlest = self
+        let least_busy = self
             .runtimes
             .iter()
-            .min_by_key(|runtime| runtime.metrics().num_alive_tasks());
-        self.tasks
-            .spawn_on(task, idlest.unwrap_or(&self.runtimes[0]));
+            .min_by_key(|runtime| runtime.metrics().num_alive_tasks())
+            .unwrap_or(&self.runtimes[0]);
+        self.tasks.spawn_on(task, least_busy);
+    }
+
+    fn new(runtimes: &[Runtime], tasks: TaskTracker) -> Self {
+        let runtimes = runtimes.iter().map(Runtime::handle).cloned().collect();
+        Self { runtimes, tasks }
     }
 }
 
-fn runtimes(budget: Budget) -> io::Result<Vec<Runtime>> {
+fn build_runtimes(budget: Budget) -> io::Result<Vec<Runtime>> {
     let mut builder = Builder::new_multi_thread();
     builder
         .worker_threads(1)
@@ -87,4 +93,10 @@ fn runtimes(budget: Budget) -> io::Result<Vec<Runtime>> {
         .enable_all()
         .thread_name("davkeep");
     (0..budget.threads).map(|_| builder.build()).collect()
+}
+
+async fn wait_for_stop(stop: CancellationToken, tasks: TaskTracker) {
+    stop.cancelled().await;
+    tasks.close();
+    let _ = tokio::time::timeout(STOP_GRACE, tasks.wait()).await;
 }

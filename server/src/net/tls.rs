@@ -11,102 +11,121 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use crate::access::Verifier;
 use crate::routes::ListenerKind;
 
-/// Each is made anew with its session cache whenever trust changes, so no session outlives a revocation.
+/// A new one is made whenever trust changes. It has a new session cache, so no session outlives a
+/// revocation.
 pub(crate) struct Tls {
-    /// The operator's and the ACME certificate, where there are any.
-    public: Vec<CertificateConfig>,
-    /// That of our own CA.
+    /// For the operator's certificate and the ACME one, if there are any.
+    external: Vec<CertificateConfig>,
+    /// For the certificate from the server's own CA.
     own: CertificateConfig,
 }
 
-/// A certificate from another CA than ours.
-pub(crate) struct Public {
+/// A certificate from another CA than the server's own.
+pub(crate) struct ExternalCertificate {
     pub(crate) certificate: Arc<CertifiedKey>,
+    /// Whether the WebDAV listener keeps showing the server's own certificate.
     pub(crate) boot_only: bool,
 }
 
+/// The configurations that show one certificate.
 struct CertificateConfig {
     certificate: Arc<CertifiedKey>,
     boot_only: bool,
+    /// This one asks the client for a certificate.
     mutual: Arc<ServerConfig>,
     anonymous: Arc<ServerConfig>,
 }
 
 impl Tls {
     pub(crate) fn new(
-        public: Vec<Public>,
+        external: Vec<ExternalCertificate>,
         own: Arc<CertifiedKey>,
         verifier: &Arc<Verifier>,
     ) -> Self {
-        let face = |certificate: Arc<CertifiedKey>, boot_only: bool| {
-            let builder = davkeep_certs::tls::server();
-            let resolver = Arc::new(SingleCertAndKey::from(Arc::clone(&certificate)));
-            let mut mutual = builder
-                .clone()
-                .with_client_cert_verifier(Arc::clone(verifier) as _)
-                .with_cert_resolver(resolver.clone());
-            let mut anonymous = builder.with_no_client_auth().with_cert_resolver(resolver);
-            mutual.alpn_protocols =
-                vec![b"h2".to_vec(), b"http/1.1".to_vec(), b"http/1.0".to_vec()];
-            // Strangers get no HTTP/2, whose pings would keep an idle connection open.
-            anonymous.alpn_protocols = mutual.alpn_protocols[1..].to_vec();
-            CertificateConfig {
-                certificate,
-                boot_only,
-                mutual: Arc::new(mutual),
-                anonymous: Arc::new(anonymous),
-            }
-        };
-        Self {
-            public: public
-                .into_iter()
-                .map(|it| face(it.certificate, it.boot_only))
-                .collect(),
-            own: face(own, false),
-        }
+        let external = external
+            .into_iter()
+            .map(|external| {
+                CertificateConfig::new(external.certificate, external.boot_only, verifier)
+            })
+            .collect();
+        let own = CertificateConfig::new(own, false, verifier);
+        Self { external, own }
     }
 
-    /// A client that connects by address sends no name, so `local` stands in for it.
-    pub(crate) fn choose(
+    /// Chooses by the name that the client asks for. A client that connects by address sends no
+    /// name, and then `local_ip` is used.
+    pub(super) fn choose(
         &self,
         kind: ListenerKind,
         hello: &ClientHello,
-        local: impl FnOnce() -> Option<IpAddr>,
+        local_ip: impl FnOnce() -> Option<IpAddr>,
     ) -> Arc<ServerConfig> {
-        let name = || {
-            hello.server_name().map_or_else(
-                || local().map(ServerName::from),
-                |name| name.try_into().ok(),
-            )
-        };
-        let name = (!self.public.is_empty()).then(name).flatten();
-        let mut shown = self
-            .public
-            .iter()
-            .filter(|face| kind != ListenerKind::Dav || !face.boot_only);
-        let face = name
-            .and_then(|name| shown.find(|face| covers(&face.certificate, &name)))
+        let chosen = self
+            .find_external(kind, hello, local_ip)
             .unwrap_or(&self.own);
-        Arc::clone(if kind == ListenerKind::Dav {
-            &face.mutual
-        } else {
-            &face.anonymous
-        })
+        match kind {
+            ListenerKind::Dav => Arc::clone(&chosen.mutual),
+            _ => Arc::clone(&chosen.anonymous),
+        }
     }
 
-    /// Whether a machine that asks the boot listener for `host` is shown another certificate than that of our own CA.
-    pub(crate) fn is_public(&self, host: &str) -> bool {
-        self.public
+    /// Whether the boot listener shows an external certificate to a machine that asks for `host`.
+    pub(crate) fn has_external_certificate(&self, host: &str) -> bool {
+        self.external
             .iter()
-            .any(|face| covers_host(&face.certificate, host))
+            .any(|config| covers_host(&config.certificate, host))
+    }
+
+    fn find_external(
+        &self,
+        kind: ListenerKind,
+        hello: &ClientHello,
+        local_ip: impl FnOnce() -> Option<IpAddr>,
+    ) -> Option<&CertificateConfig> {
+        // This saves the system call for the local address.
+        if self.external.is_empty() {
+            return None;
+        }
+        let name = match hello.server_name() {
+            Some(name) => ServerName::try_from(name).ok()?,
+            None => ServerName::from(local_ip()?),
+        };
+        self.external
+            .iter()
+            .filter(|config| kind != ListenerKind::Dav || !config.boot_only)
+            .find(|config| covers(&config.certificate, &name))
+    }
+}
+
+impl CertificateConfig {
+    fn new(certificate: Arc<CertifiedKey>, boot_only: bool, verifier: &Arc<Verifier>) -> Self {
+        let builder = davkeep_certs::tls::server();
+        let resolver = Arc::new(SingleCertAndKey::from(Arc::clone(&certificate)));
+
+        let mut mutual = builder
+            .clone()
+            .with_client_cert_verifier(verifier.clone())
+            .with_cert_resolver(resolver.clone());
+        mutual.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec(), b"http/1.0".to_vec()];
+
+        let mut anonymous = builder.with_no_client_auth().with_cert_resolver(resolver);
+        // Anonymous clients get no HTTP/2, because its pings could keep an idle connection open.
+        anonymous.alpn_protocols = vec![b"http/1.1".to_vec(), b"http/1.0".to_vec()];
+
+        Self {
+            certificate,
+            boot_only,
+            mutual: Arc::new(mutual),
+            anonymous: Arc::new(anonymous),
+        }
     }
 }
 
 pub(crate) fn covers_host(certificate: &CertifiedKey, host: &str) -> bool {
-    host.try_into().is_ok_and(|name| covers(certificate, &name))
+    ServerName::try_from(host).is_ok_and(|name| covers(certificate, &name))
 }
 
 fn covers(certificate: &CertifiedKey, name: &ServerName) -> bool {
     ParsedCertificate::try_from(&certificate.cert[0])
-        .is_ok_and(|it| rustls::client::verify_server_name(&it, name).is_ok())
+        .is_ok_and(|parsed| rustls::client::verify_server_name(&parsed, name).is_ok())
 }

@@ -7,47 +7,45 @@ use davkeep_disk::durable;
 use rustix::fs::Access;
 use tempfile::TempDir;
 
+use crate::error::{Error, Result};
 use crate::state::State;
-use crate::{Builder, Error, Result};
 
-pub(crate) struct Folders {
-    pub(crate) root: PathBuf,
-    pub(crate) state: State,
-    /// Holds those that were not given.
-    pub(crate) scratch: Option<TempDir>,
+pub(super) struct Folders {
+    pub(super) root: PathBuf,
+    pub(super) state: State,
+    /// Holds whichever of the two was not given. Dropping it removes them.
+    _temporary: Option<TempDir>,
 }
 
 impl Folders {
-    pub(crate) fn prepare(settings: &Builder) -> Result<Self> {
-        let (root, state, scratch) = match (settings.root.clone(), settings.state.clone()) {
-            (Some(root), Some(state)) => (root, state, None),
-            (root, state) => {
-                let scratch = TempDir::with_prefix("davkeep-")
-                    .map_err(Error::file("write in", &std::env::temp_dir()))?;
-                let inside = |name: &str| scratch.path().join(name);
-                (
-                    root.unwrap_or_else(|| inside("files")),
-                    state.unwrap_or_else(|| inside("state")),
-                    Some(scratch),
-                )
-            }
-        };
-        let root = create(&root).map_err(unusable(&root, "root", "--root"))?;
-        let writable =
-            |state: PathBuf| Ok(rustix::fs::access(&state, Access::WRITE_OK).map(|()| state)?);
-        let state = create(&state).and_then(writable).map_err(unusable(
-            &state,
-            "state folder",
-            "--state",
-        ))?;
+    /// Creates the folders if need be, and checks that the server can use them.
+    pub(super) fn prepare(root: Option<&Path>, state: Option<&Path>) -> Result<Self> {
+        if let (Some(root), Some(state)) = (root, state) {
+            return Self::open(root, state, None);
+        }
+        let temporary = TempDir::with_prefix("davkeep-")
+            .map_err(Error::file("write in", &std::env::temp_dir()))?;
+        let default_root = temporary.path().join("files");
+        let default_state = temporary.path().join("state");
+        Self::open(
+            root.unwrap_or(&default_root),
+            state.unwrap_or(&default_state),
+            Some(temporary),
+        )
+    }
+
+    fn open(root: &Path, state: &Path, temporary: Option<TempDir>) -> Result<Self> {
+        let root = create(root).map_err(unusable(root, "root", "--root"))?;
+        let state = create_writable(state).map_err(unusable(state, "state folder", "--state"))?;
         if state.starts_with(&root) {
             return Err(Error::Invalid(format!(
-                "the state folder {} is inside the root {}, where clients could read its keys; choose another --state",
+                "the state folder {} is inside the root {}, where clients could read its keys; \
+                 choose another --state",
                 state.display(),
                 root.display()
             )));
         }
-        // No error, since a root of boot images may well be read-only.
+        // This is no error, because a root of boot images may well be read-only.
         if rustix::fs::access(&root, Access::WRITE_OK).is_err() {
             tracing::warn!(
                 "this user cannot write to the root {}, so every upload there will be refused",
@@ -57,22 +55,27 @@ impl Folders {
         Ok(Self {
             root,
             state: State::create(&state)?,
-            scratch,
+            _temporary: temporary,
         })
     }
 }
 
-/// Returns its real path.
+/// Creates `folder` if need be, and returns its canonical path.
 fn create(folder: &Path) -> io::Result<PathBuf> {
     if folder.exists() && !folder.is_dir() {
         return Err(io::Error::other("it is not a folder"));
     }
-    match durable::create_folder(folder) {
-        Err(error) => Err(error.cause),
-        Ok(()) => folder.canonicalize(),
-    }
+    durable::create_folder(folder).map_err(|error| error.cause)?;
+    folder.canonicalize()
 }
 
+fn create_writable(folder: &Path) -> io::Result<PathBuf> {
+    let folder = create(folder)?;
+    rustix::fs::access(&folder, Access::WRITE_OK)?;
+    Ok(folder)
+}
+
+/// Returns a function for `map_err`.
 fn unusable(folder: &Path, role: &str, flag: &str) -> impl FnOnce(io::Error) -> Error {
     move |cause| {
         Error::Invalid(format!(

@@ -1,5 +1,14 @@
-pub(crate) mod builder;
-pub(crate) mod certificates;
-pub(crate) mod folders;
-pub(crate) mod reload;
-pub(crate) mod running;
+//! The public interface. It starts a server, keeps its settings current, and stops it.
+
+mod builder;
+mod certificates;
+mod check;
+mod folders;
+mod options;
+mod reload;
+mod running;
+mod start;
+
+pub use builder::Builder;
+pub use certificates::Certificates;
+pub use running::Server;

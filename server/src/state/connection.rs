@@ -1,13 +1,12 @@
-use std::ffi::OsString;
+//! The address of a server, with `admin`'s credentials.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use davkeep_disk::durable;
 use serde::{Deserialize, Serialize};
 
-use crate::state::State;
-use crate::state::lock::Running;
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// How to reach a server as `admin`. As JSON, this is the ready file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -26,11 +25,6 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Finds the server that is running on a state folder. The `url` is the one by which this machine reaches it.
-    pub fn to_running(state: &Path) -> Result<Self> {
-        Ok(running_on(state)?.connection)
-    }
-
     /// The `REMOTEFS_*` variables that point the provider at this server.
     pub fn env(&self) -> Vec<(&'static str, OsString)> {
         vec![
@@ -40,21 +34,16 @@ impl Connection {
             ("REMOTEFS_PRIVATE_KEY_PATH", self.client_key.clone().into()),
         ]
     }
+
+    pub(crate) fn write_ready_file(&self, path: &Path) -> Result<()> {
+        write_json(path, self)
+    }
 }
 
-pub(crate) fn running_on(state: &Path) -> Result<Running> {
-    let running = State::existing(state)?
-        .as_ref()
-        .map(Running::find)
-        .transpose()?;
-    running
-        .flatten()
-        .ok_or_else(|| Error::NotRunning(state.to_owned()))
-}
-
-/// Makes the file appear whole.
-pub(crate) fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
+/// The file appears whole. It is not synced, because it means nothing after a crash.
+pub(super) fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
     let json = serde_json::to_string_pretty(value)
-        .map_err(|error| Error::file("write", path)(error.into()))?;
+        .map_err(std::io::Error::from)
+        .map_err(Error::file("write", path))?;
     Ok(durable::write_unsynced(path, json + "\n")?)
 }

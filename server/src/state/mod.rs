@@ -1,4 +1,14 @@
-pub(crate) mod connection;
-pub(crate) mod folder;
-pub(crate) mod lock;
+//! The state folder: its formats, its lock, and how commands reach a running server through it.
+
+mod connection;
+mod folder;
+mod lock;
+mod records;
+mod refresh;
+mod running;
+
+pub use connection::Connection;
 pub(crate) use folder::State;
+pub(crate) use lock::StateLock;
+pub(crate) use refresh::RefreshRequest;
+pub(crate) use running::RunningServer;

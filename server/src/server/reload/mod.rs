@@ -1,6 +1,12 @@
-pub(crate) mod config_files;
-pub(crate) mod reloader;
-pub(crate) mod trust;
-pub(crate) mod watch;
-pub(crate) use config_files::Files;
-pub(crate) use reloader::{Reloader, run};
+//! Keeps a running server's settings current. They change with renewals, revocations, edits of the
+//! files that the configuration names, and reloads.
+
+mod config_files;
+mod reloader;
+mod reports;
+mod snapshot;
+mod trust;
+mod watch;
+
+pub(super) use config_files::ConfigFiles;
+pub(super) use reloader::{Reloader, run};

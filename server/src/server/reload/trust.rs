@@ -1,67 +1,76 @@
-//! Our own CAs, their revocations and the server's certificate, as the running server holds them.
+//! The server's own CAs, their revocations and its certificate, as the running server holds them.
 //!
-//! They follow the state folder, but never to an unrelated CA, and never back on a revocation.
+//! They follow the state folder, with two exceptions. The server never switches to an unrelated
+//! CA, and it never forgets a revocation.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use davkeep_certs::{Pki, Revocations, ServerCertificate, Summary};
+use davkeep_certs::{Pki, Revocations, Summary};
 use rustls::pki_types::CertificateDer;
 use rustls::sign::CertifiedKey;
 
+use crate::error::{Error, Result};
 use crate::state::State;
-use crate::{Error, Result};
 
 /// All calls block.
-pub(crate) struct Trust {
+pub(super) struct Trust {
     pki: Pki,
-    folder: PathBuf,
+    state_folder: PathBuf,
     hosts: Vec<String>,
-    lifetime: Duration,
-    /// Oldest first.
-    pub(crate) authorities: Vec<CertificateDer<'static>>,
-    pub(crate) revocations: Arc<Revocations>,
-    pub(crate) server: Arc<CertifiedKey>,
-    /// Whether any of these three has changed since this was last cleared.
-    pub(crate) has_changed: bool,
+    server_lifetime: Duration,
+    /// The oldest comes first.
+    pub(super) authorities: Vec<CertificateDer<'static>>,
+    pub(super) revocations: Arc<Revocations>,
+    pub(super) server_certificate: Arc<CertifiedKey>,
+    /// Whether any of the three fields above has changed since this was last cleared.
+    pub(super) has_changed: bool,
 }
 
 impl Trust {
-    /// The server's certificate names `hosts`, and lasts for `lifetime`.
-    pub(crate) fn load(state: &State, hosts: Vec<String>, lifetime: Duration) -> Result<Self> {
+    /// The server's certificate names `hosts`, and lasts for `server_lifetime`.
+    pub(super) fn load(
+        state: &State,
+        hosts: Vec<String>,
+        server_lifetime: Duration,
+    ) -> Result<Self> {
         let pki = state.pki();
         Ok(Self {
             authorities: pki.authority_certificates()?,
             revocations: Arc::new(pki.revocations()?),
-            server: pki.server_certificate(&hosts, lifetime)?.pair,
+            server_certificate: pki.server_certificate(&hosts, server_lifetime)?.pair,
             has_changed: false,
-            folder: state.folder().to_owned(),
+            state_folder: state.folder().to_owned(),
             pki,
             hosts,
-            lifetime,
+            server_lifetime,
         })
     }
 
-    /// Reads whom to let in. It needs no key and writes nothing, so no damaged key or full disk holds it up.
-    pub(crate) fn refresh_clients(&mut self) -> Result<()> {
+    /// Reads the CAs and the revocations again. This needs no key and writes nothing, so a damaged
+    /// key or a full disk cannot hold it up.
+    pub(super) fn refresh_clients(&mut self) -> Result<()> {
         let authorities = self.pki.authority_certificates();
-        // `ca rotate` and `ca retire` each keep one CA.
-        if authorities
-            .as_ref()
-            .is_ok_and(|found| !found.iter().any(|ca| self.authorities.contains(ca)))
+        // `ca rotate` and `ca retire` each keep one CA. If none is left, this is another folder.
+        if let Ok(found) = &authorities
+            && !found.iter().any(|ca| self.authorities.contains(ca))
         {
             return Err(Error::Invalid(format!(
-                "{} now holds another CA; put the state folder back, or restart the server to use that CA",
-                self.folder.display()
+                "{} now holds another CA; put the state folder back, or restart the server to use \
+                 that CA",
+                self.state_folder.display()
             )));
         }
+
+        // A revocation counts even if the CAs cannot be read.
         let mut revocations = self.pki.revocations()?;
         revocations.extend(&self.revocations);
         if revocations != *self.revocations {
             self.revocations = Arc::new(revocations);
             self.has_changed = true;
         }
+
         let authorities = authorities?;
         if authorities != self.authorities {
             let names: Vec<String> = authorities
@@ -75,12 +84,15 @@ impl Trust {
         Ok(())
     }
 
-    /// Renews the server's certificate if it is due. One that cannot be stored is used all the same.
-    pub(crate) fn refresh_server(&mut self) -> Result<()> {
-        let ServerCertificate { pair, saved, .. } =
-            self.pki.server_certificate(&self.hosts, self.lifetime)?;
-        self.has_changed |= pair.cert != self.server.cert;
-        self.server = pair;
-        Ok(saved?)
+    /// Renews the server's certificate if it is due. A new one is used even if it cannot be stored.
+    pub(super) fn refresh_server(&mut self) -> Result<()> {
+        let current = self
+            .pki
+            .server_certificate(&self.hosts, self.server_lifetime)?;
+        if current.pair.cert != self.server_certificate.cert {
+            self.has_changed = true;
+        }
+        self.server_certificate = current.pair;
+        Ok(current.saved?)
     }
 }

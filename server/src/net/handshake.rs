@@ -1,0 +1,65 @@
+//! The TLS handshake.
+
+use std::io;
+use std::net::IpAddr;
+
+use rustls::server::Acceptor;
+use tokio::time::timeout;
+use tokio_rustls::LazyConfigAcceptor;
+use tokio_rustls::server::TlsStream;
+
+use super::shared::Shared;
+use super::socket::Socket;
+use crate::access::RejectedCertificate;
+use crate::routes::ListenerKind;
+
+/// Returns `None` if the handshake fails or takes too long. A refusal is counted and logged.
+pub(super) async fn accept<'a>(
+    socket: Socket<'a>,
+    kind: ListenerKind,
+    client: IpAddr,
+    shared: &Shared,
+) -> Option<Box<TlsStream<Socket<'a>>>> {
+    let handshake_timeout = shared.limit(|limits| limits.handshake_timeout);
+    let handshake = RejectedCertificate::during(negotiate(socket, kind, shared));
+    let (outcome, rejected) = timeout(handshake_timeout, handshake).await.ok()?;
+    match outcome {
+        Ok(stream) => Some(Box::new(stream)),
+        // This is how rustls reports a refusal. Any other error is the network's.
+        Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+            shared.context.status.count_refused_handshake();
+            log_refusal(client, &error, rejected.as_ref());
+            None
+        }
+        Err(_) => None,
+    }
+}
+
+/// Reads the client's hello, chooses a certificate by it, and finishes the handshake.
+async fn negotiate<'a>(
+    socket: Socket<'a>,
+    kind: ListenerKind,
+    shared: &Shared,
+) -> io::Result<TlsStream<Socket<'a>>> {
+    let start = LazyConfigAcceptor::new(Acceptor::default(), socket).await?;
+    start.io.activity.has_sent_hello.set();
+    let hello = start.client_hello();
+    let config = match shared.context.proofs.tls(&hello) {
+        Some(acme_challenge) => acme_challenge,
+        None => {
+            let current = shared.current.borrow();
+            current.tls.choose(kind, &hello, || start.io.local_ip())
+        }
+    };
+    start.into_stream(config).await
+}
+
+fn log_refusal(client: IpAddr, error: &io::Error, rejected: Option<&RejectedCertificate>) {
+    let reason = match rejected.and_then(|certificate| certificate.reason) {
+        Some(reason) => reason.to_owned(),
+        None => error.to_string(),
+    };
+    let name = rejected.and_then(|certificate| certificate.name.as_ref());
+    let serial = rejected.map(|certificate| tracing::field::display(&certificate.serial));
+    tracing::info!(target: "access", { %client, reason, name, serial }, "handshake refused");
+}

@@ -1,0 +1,207 @@
+//! The steps of a start, in their order.
+
+use std::io;
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use davkeep_certs::acme::{Acme, Proofs};
+use davkeep_disk::durable;
+use parking_lot::Mutex;
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use super::folders::Folders;
+use super::options::Options;
+use super::reload::{self, ConfigFiles, Reloader};
+use super::running::Server;
+use crate::access::Throttle;
+use crate::config::Config;
+use crate::error::{Error, Result};
+use crate::files::Files;
+use crate::links::Links;
+use crate::locks::Locks;
+use crate::net::{self, Budget, Listener, Listeners, Registry, Shared, Threads};
+use crate::routes::{Context, ListenerKind, Status};
+use crate::state::{Connection, RunningServer, State, StateLock};
+use crate::store::{Store, StoreWriter};
+
+/// How long a start waits for the sweep of the root. On a huge tree, the sweep then goes on in the
+/// background.
+const SWEEP_WAIT: Duration = Duration::from_secs(1);
+
+/// The work that goes on until the server stops.
+struct Tasks {
+    listeners: Vec<Listener>,
+    acme: Option<Acme>,
+    shared: Arc<Shared>,
+    reloader: Arc<Mutex<Reloader>>,
+}
+
+pub(super) fn start(options: Options) -> Result<Server> {
+    // Take the folders.
+    let folders = Folders::prepare(options.root.as_deref(), options.state.as_deref())?;
+    let root = &folders.root;
+    let state = &folders.state;
+    let mut state_lock = StateLock::acquire(state)?;
+    if let Some(stale_ready_file) = &options.ready_file {
+        durable::remove(stale_ready_file)?;
+    }
+
+    // Read the configuration, and open the ports.
+    let config = Config::load_or_default(options.config.as_deref(), Some(root))?;
+    let config_files = ConfigFiles::load(config)?;
+    let config = &config_files.config;
+    let budget = Budget::of_this_process(config.limits.threads)?;
+    let listeners = Listeners::open(&options.addresses, config)?;
+
+    // Open the store and the CA, and clean up after any crash.
+    let store = StoreWriter::open(root, options.fsync).map_err(Error::file("open", root))?;
+    let sweep_ended = start_sweep(Arc::clone(store.reader()))?;
+    state.create_ca(options.state.is_none())?;
+    state.pki().sweep()?;
+
+    // Build what the connections share.
+    state_lock.set_running_server(describe_for_commands(&listeners, state, config));
+    let proofs = Arc::<Proofs>::default();
+    let acme = prepare_acme(config, state, &proofs)?;
+    let mut reloader = Reloader::new(
+        &options,
+        &listeners,
+        state_lock,
+        config_files,
+        acme.as_ref().map(Acme::certificate),
+        root.clone(),
+    )?;
+    let connections = Registry::default();
+    let context = build_context(store, state, &listeners, proofs, connections.clone())?;
+    let shared = Arc::new(Shared {
+        context: Arc::new(context),
+        budget,
+        connections,
+        current: watch::Sender::new(reloader.build_snapshot()?),
+    });
+    reloader.publish_at_start(&shared.context.status)?;
+    shared.context.check_disks();
+    let _ = sweep_ended.recv_timeout(SWEEP_WAIT);
+    shared.context.files.release_orphaned_locks();
+
+    // Begin to serve.
+    let connection = admin_connection(&listeners, state);
+    let address = listeners.dav_socket_address();
+    let boot_address = listeners.boot_socket_address();
+    let reloader = Arc::new(Mutex::new(reloader));
+    let tasks = Tasks {
+        listeners: listeners.all,
+        acme,
+        shared: Arc::clone(&shared),
+        reloader: Arc::clone(&reloader),
+    };
+    let stop = CancellationToken::new();
+    let thread = Threads::start(budget, stop.clone(), |threads, stop| {
+        tasks.spawn(threads, stop)
+    })?;
+    let server = Server {
+        connection,
+        address,
+        boot_address,
+        ready_file: options.ready_file,
+        shared,
+        reloader,
+        stop,
+        thread: Some(thread),
+        folders,
+    };
+    // If this fails, dropping `server` stops the threads again.
+    if let Some(path) = &server.ready_file {
+        server.connection.write_ready_file(path)?;
+    }
+    Ok(server)
+}
+
+impl Tasks {
+    fn spawn(self, threads: &Threads, stop: CancellationToken) -> io::Result<()> {
+        for listener in self.listeners {
+            if listener.kind == ListenerKind::Public {
+                tracing::info!("serving the public folders at http://{}", listener.address);
+            }
+            threads.spawn_here(net::accept(
+                TcpListener::from_std(listener.socket)?,
+                listener.kind,
+                Arc::clone(&self.shared),
+                threads.clone(),
+                stop.clone(),
+            ));
+        }
+        if let Some(acme) = self.acme {
+            let context = Arc::clone(&self.shared.context);
+            tokio::spawn(acme.run(move |outcome| context.status.report("acme", &outcome)));
+        }
+        tokio::spawn(reload::run(self.reloader, self.shared));
+        Ok(())
+    }
+}
+
+/// Sweeps the root on a thread of its own. The receiver is disconnected when that has ended.
+fn start_sweep(store: Arc<Store>) -> Result<mpsc::Receiver<()>> {
+    let (sender, receiver) = mpsc::channel();
+    let sweep = move || {
+        if let Err(error) = store.sweep() {
+            tracing::warn!("cannot clear up all that an earlier run left in the root: {error}");
+        }
+        drop(sender);
+    };
+    thread::Builder::new()
+        .spawn(sweep)
+        .map_err(Error::Threads)?;
+    Ok(receiver)
+}
+
+fn admin_connection(listeners: &Listeners, state: &State) -> Connection {
+    let pki = state.pki();
+    let (client_cert, client_key) = pki.admin_paths();
+    Connection {
+        url: listeners.public.url.clone(),
+        boot_url: listeners.boot_url(),
+        ca: pki.ca_path(),
+        client_cert,
+        client_key,
+    }
+}
+
+fn describe_for_commands(listeners: &Listeners, state: &State, config: &Config) -> RunningServer {
+    let mut connection = admin_connection(listeners, state);
+    // The public name may not resolve on this machine, or may have another CA's certificate.
+    connection.url = listeners.local.url.clone();
+    RunningServer {
+        connection,
+        fixed_at_start: Some(config.fixed_at_start()),
+    }
+}
+
+fn prepare_acme(config: &Config, state: &State, proofs: &Arc<Proofs>) -> Result<Option<Acme>> {
+    let Some(acme_config) = config.acme.clone() else {
+        return Ok(None);
+    };
+    let acme = Acme::new(acme_config, state.folder(), Arc::clone(proofs))?;
+    Ok(Some(acme))
+}
+
+fn build_context(
+    store: StoreWriter,
+    state: &State,
+    listeners: &Listeners,
+    proofs: Arc<Proofs>,
+    connections: Registry,
+) -> Result<Context> {
+    Ok(Context {
+        files: Arc::new(Files::new(store, Locks::load(state)?)),
+        state: state.clone(),
+        links: Links::load(state)?,
+        boot_url: listeners.boot_url(),
+        proofs,
+        throttle: Throttle::default(),
+        status: Status::new(move || connections.len()),
+    })
+}
