@@ -125,15 +125,7 @@ fn table(
 }
 
 fn row(it: &Attribute) -> String {
-    let kind = match it.kind {
-        Kind::String => "string",
-        Kind::Bool => "bool",
-        Kind::Number => "number",
-        Kind::StringMap => "map of strings",
-        Kind::Object(_) => "object",
-        Kind::ObjectMap(_) => "map of objects",
-        Kind::ObjectList(_) => "list of objects",
-    };
+    let kind = type_name(&it.kind);
     let notes = [
         (it.presence == Presence::Required, ", required"),
         (it.presence == Presence::Computed, ", read-only"),
@@ -148,8 +140,17 @@ fn row(it: &Attribute) -> String {
 }
 
 fn nested(attribute: &Attribute) -> Option<&[Attribute]> {
-    match &attribute.kind {
-        Kind::Object(inner) | Kind::ObjectMap(inner) | Kind::ObjectList(inner) => Some(inner),
-        _ => None,
+    attribute.kind.nested_attributes()
+}
+
+fn type_name(kind: &Kind) -> String {
+    match kind {
+        Kind::String => "string".to_owned(),
+        Kind::Bool => "bool".to_owned(),
+        Kind::Number => "number".to_owned(),
+        Kind::Object(_) => "object".to_owned(),
+        Kind::Map(element) => format!("map of {}s", type_name(element)),
+        Kind::List(element) => format!("list of {}s", type_name(element)),
+        Kind::Set(element) => format!("set of {}s", type_name(element)),
     }
 }

@@ -80,7 +80,7 @@ pub(crate) fn attributes(owner: Owner) -> Vec<Attribute> {
         entry.retain(|attribute| attribute.name != "credentials");
         attributes.push(Attribute::optional(
             "credentials",
-            Kind::ObjectMap(entry),
+            Kind::Map(Box::new(Kind::Object(entry))),
             "Named credentials, for the endpoints of resources.",
         ));
     }

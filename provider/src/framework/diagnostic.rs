@@ -38,8 +38,8 @@ impl Diagnostic {
     }
 
     /// Places it inside the attribute `name`.
-    pub(crate) fn at(mut self, name: &'static str) -> Self {
-        self.path.insert(0, name);
+    pub(crate) fn at(mut self, name: impl Into<super::Name>) -> Self {
+        self.path.insert(0, name.into().as_str());
         self
     }
 }

@@ -1,14 +1,29 @@
 //! What a resource is, with no trace of the wire protocol.
 
+#![allow(
+    dead_code,
+    unused_imports,
+    unused_macros,
+    reason = "the models are not in use yet"
+)]
+
+mod attr;
+mod declaration;
 mod diagnostic;
 mod host;
+mod model;
+mod name;
 mod schema;
 mod stop;
 mod value;
 
+pub(crate) use attr::{Attr, AttrType, List, Map};
+pub(crate) use declaration::{Declaration, computed, flatten, optional, required};
 pub(crate) use diagnostic::{Diagnostic, Diagnostics, Result};
 pub(crate) use host::{Host, Part};
-pub(crate) use schema::{Attribute, Kind, Presence, Schema};
+pub(crate) use model::{Field, Model, model};
+pub(crate) use name::Name;
+pub(crate) use schema::{Attribute, BlockKind, Kind, Presence, Schema};
 pub(crate) use stop::Stop;
 pub(crate) use value::Value;
 

@@ -1,4 +1,10 @@
-use super::{Diagnostic, Value};
+//! What Terraform is told about each attribute, and the rules that follow from it.
+
+use std::sync::Arc;
+
+use super::diagnostic::Diagnostic;
+use super::name::Name;
+use super::value::Value;
 
 /// The attributes of the provider, or of one type of resource. Descriptions are Markdown.
 pub(crate) struct Schema {
@@ -9,6 +15,17 @@ pub(crate) struct Schema {
     pub(crate) identity: &'static [&'static str],
 }
 
+/// What a schema is for. That decides which attributes may hold a secret.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum BlockKind {
+    Provider,
+    /// Terraform stores the block, and gives no write-only value to a refresh or a destroy.
+    Resource,
+    /// Terraform stores the block, and write-only attributes do not exist.
+    DataSource,
+    Ephemeral,
+}
+
 #[derive(Clone)]
 pub(crate) struct Attribute {
     pub(crate) name: &'static str,
@@ -17,7 +34,7 @@ pub(crate) struct Attribute {
     pub(crate) presence: Presence,
     pub(crate) sensitive: bool,
     pub(crate) write_only: bool,
-    check: Option<Check>,
+    pub(super) check: Option<Check>,
 }
 
 #[derive(Clone)]
@@ -25,10 +42,10 @@ pub(crate) enum Kind {
     String,
     Bool,
     Number,
-    StringMap,
     Object(Vec<Attribute>),
-    ObjectMap(Vec<Attribute>),
-    ObjectList(Vec<Attribute>),
+    Map(Box<Kind>),
+    List(Box<Kind>),
+    Set(Box<Kind>),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -38,8 +55,8 @@ pub(crate) enum Presence {
     Computed,
 }
 
-/// Judges a value that is neither null nor unknown. The error never quotes it.
-pub(crate) type Check = fn(&Value) -> Result<(), String>;
+/// Checks a value that is neither null nor unknown. The error never quotes the value.
+pub(super) type Check = Arc<dyn Fn(&Value) -> Result<(), String> + Send + Sync>;
 
 impl Schema {
     pub(crate) fn new(
@@ -55,14 +72,15 @@ impl Schema {
         }
     }
 
-    /// `value` as it may be stored: exactly our attributes, and the write-only ones null.
-    pub(crate) fn storable(&self, value: &Value) -> Value {
-        storable(&self.attributes, value)
+    /// Returns `object` as it may be stored. It has exactly the schema's attributes, and the
+    /// write-only ones are null.
+    pub(crate) fn storable(&self, object: &Value) -> Value {
+        storable_object(&self.attributes, object)
     }
 
     /// Runs every attribute's check.
-    pub(crate) fn check(&self, config: &Value) -> Vec<Diagnostic> {
-        check(&self.attributes, config)
+    pub(super) fn check(&self, config: &Value) -> Vec<Diagnostic> {
+        check_object(&self.attributes, config)
     }
 }
 
@@ -107,73 +125,101 @@ impl Attribute {
         }
     }
 
-    pub(crate) fn checked(self, check: Check) -> Self {
+    pub(crate) fn checked(self, check: fn(&Value) -> Result<(), String>) -> Self {
         Self {
-            check: Some(check),
+            check: Some(Arc::new(check)),
             ..self
         }
     }
 
     pub(crate) fn judge(&self, value: &Value) -> Result<(), String> {
-        self.check
-            .filter(|_| value.is_set())
-            .map_or(Ok(()), |check| check(value))
+        self.check(value)
+    }
+
+    /// Runs this attribute's own check. A null or unknown value always passes.
+    pub(crate) fn check(&self, value: &Value) -> Result<(), String> {
+        match &self.check {
+            Some(check) if value.is_set() => check(value),
+            _ => Ok(()),
+        }
     }
 }
 
-fn storable(attributes: &[Attribute], object: &Value) -> Value {
+impl Kind {
+    /// The attributes of an object, or of each object in a collection.
+    pub(crate) fn nested_attributes(&self) -> Option<&[Attribute]> {
+        let element = match self {
+            Self::Map(element) | Self::List(element) | Self::Set(element) => element,
+            single => single,
+        };
+        match element {
+            Self::Object(attributes) => Some(attributes),
+            _ => None,
+        }
+    }
+}
+
+fn storable_object(attributes: &[Attribute], object: &Value) -> Value {
     if !object.is_set() {
         return object.clone();
     }
-    let stored = |attribute: &Attribute| match (&attribute.kind, &object[attribute.name]) {
-        _ if attribute.write_only => Value::Null,
-        (Kind::Object(inner), value) => storable(inner, value),
-        (Kind::ObjectList(inner), Value::List(items)) => {
-            Value::List(items.iter().map(|it| storable(inner, it)).collect())
-        }
-        (Kind::ObjectMap(inner), Value::Map(entries)) => Value::Map(
-            entries
-                .iter()
-                .map(|(key, it)| (key.clone(), storable(inner, it)))
-                .collect(),
-        ),
-        (_, value) => value.clone(),
+    let entry = |attribute: &Attribute| {
+        let value = if attribute.write_only {
+            Value::Null
+        } else {
+            storable_value(&attribute.kind, object.get(attribute.name))
+        };
+        (attribute.name.to_owned(), value)
     };
-    Value::Map(
-        attributes
-            .iter()
-            .map(|attribute| (attribute.name.to_owned(), stored(attribute)))
-            .collect(),
-    )
+    Value::Map(attributes.iter().map(entry).collect())
 }
 
-fn check(attributes: &[Attribute], object: &Value) -> Vec<Diagnostic> {
-    let mut found = Vec::new();
-    for attribute in attributes {
-        let (name, value) = (attribute.name, &object[attribute.name]);
-        let inner = match (&attribute.kind, value) {
-            (Kind::Object(inner), Value::Map(_)) => check(inner, value),
-            // The path of a diagnostic stops at the map.
-            (Kind::ObjectMap(inner), Value::Map(entries)) => entries
-                .values()
-                .flat_map(|it| check(inner, it))
-                .map(|it| Diagnostic {
-                    path: Vec::new(),
-                    ..it
-                })
-                .collect(),
-            _ => Vec::new(),
-        };
-        let own = attribute
-            .judge(value)
-            .err()
-            .map(|reason| Diagnostic::error(format!("invalid {name}"), reason));
-        found.extend(
-            inner
-                .into_iter()
-                .chain(own)
-                .map(|diagnostic| diagnostic.at(name)),
-        );
+fn storable_value(kind: &Kind, value: &Value) -> Value {
+    match (kind, value) {
+        (Kind::Object(attributes), _) => storable_object(attributes, value),
+        (Kind::List(element) | Kind::Set(element), Value::List(items)) => {
+            let item = |item| storable_value(element, item);
+            Value::List(items.iter().map(item).collect())
+        }
+        (Kind::Map(element), Value::Map(entries)) => {
+            let entry = |(key, value): (&String, _)| (key.clone(), storable_value(element, value));
+            Value::Map(entries.iter().map(entry).collect())
+        }
+        _ => value.clone(),
     }
-    found
+}
+
+fn check_object(attributes: &[Attribute], object: &Value) -> Vec<Diagnostic> {
+    let mut errors = Vec::new();
+    for attribute in attributes {
+        let name = Name(attribute.name);
+        let value = object.get(attribute.name);
+        for error in check_nested(&attribute.kind, value) {
+            errors.push(error.at(name));
+        }
+        if let Err(reason) = attribute.check(value) {
+            errors.push(Diagnostic::error(format!("invalid {name}"), reason).at(name));
+        }
+    }
+    errors
+}
+
+fn check_nested(kind: &Kind, value: &Value) -> Vec<Diagnostic> {
+    let (element, items): (_, Vec<&Value>) = match (kind, value) {
+        (Kind::Object(attributes), Value::Map(_)) => return check_object(attributes, value),
+        (Kind::Map(element), Value::Map(entries)) => (element, entries.values().collect()),
+        (Kind::List(element) | Kind::Set(element), Value::List(items)) => {
+            (element, items.iter().collect())
+        }
+        _ => return Vec::new(),
+    };
+    let mut errors = Vec::new();
+    for item in items {
+        errors.extend(check_nested(element, item));
+    }
+    // A path holds only attribute names, so it has to stop at the collection.
+    for error in &mut errors {
+        error.path.clear();
+    }
+    errors
 }

@@ -75,6 +75,23 @@ impl Value {
         }
     }
 
+    /// An attribute of an object. It is unknown if the object is, and null if it is absent.
+    pub(super) fn get(&self, name: &str) -> &Value {
+        match self {
+            Self::Map(entries) => entries.get(name).unwrap_or(&Value::Null),
+            Self::Unknown => &Value::Unknown,
+            _ => &Value::Null,
+        }
+    }
+
+    /// Like [`get`](Self::get), but moves the attribute out, because it may be a large content.
+    pub(super) fn take(&mut self, name: &str) -> Value {
+        match self {
+            Self::Map(entries) => entries.remove(name).unwrap_or_default(),
+            other => other.get(name).clone(),
+        }
+    }
+
     /// Sets an attribute. Null becomes an object first.
     pub(crate) fn set(&mut self, name: &str, value: impl Into<Value>) {
         match self {

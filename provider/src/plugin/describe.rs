@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use serde_json::json;
+
 use super::wire;
 use super::wire::attribute_path::{Step, step::Selector};
 use super::wire::diagnostic::Severity;
@@ -95,35 +97,56 @@ fn schema(schema: &Schema) -> wire::Schema {
     }
 }
 
-fn attribute(it: &Attribute) -> wire::Attribute {
-    let nested = |nesting: Nesting, inner: &[Attribute]| {
-        (
-            "",
-            Some(wire::NestedType {
-                attributes: inner.iter().map(attribute).collect(),
-                nesting: nesting.into(),
-            }),
-        )
-    };
-    let (json_type, nested_type) = match &it.kind {
-        Kind::String => (STRING, None),
-        Kind::Bool => (r#""bool""#, None),
-        Kind::Number => (r#""number""#, None),
-        Kind::StringMap => (r#"["map","string"]"#, None),
-        Kind::Object(inner) => nested(Nesting::Single, inner),
-        Kind::ObjectMap(inner) => nested(Nesting::Map, inner),
-        Kind::ObjectList(inner) => nested(Nesting::List, inner),
+fn attribute(attribute: &Attribute) -> wire::Attribute {
+    let nested_type = nested_type(&attribute.kind);
+    // The protocol takes either a nested type or a plain one.
+    let plain_type = match nested_type {
+        Some(_) => String::new(),
+        None => json_type(&attribute.kind).to_string(),
     };
     wire::Attribute {
-        name: it.name.to_owned(),
-        r#type: json_type.into(),
+        name: attribute.name.to_owned(),
+        r#type: plain_type.into(),
         nested_type,
-        description: it.description.to_owned(),
+        description: attribute.description.to_owned(),
         description_kind: wire::StringKind::Markdown.into(),
-        required: it.presence == Presence::Required,
-        optional: it.presence == Presence::Optional,
-        computed: it.presence == Presence::Computed,
-        sensitive: it.sensitive,
-        write_only: it.write_only,
+        required: attribute.presence == Presence::Required,
+        optional: attribute.presence == Presence::Optional,
+        computed: attribute.presence == Presence::Computed,
+        sensitive: attribute.sensitive,
+        write_only: attribute.write_only,
+    }
+}
+
+fn nested_type(kind: &Kind) -> Option<wire::NestedType> {
+    let attributes = kind.nested_attributes()?;
+    let nesting = match kind {
+        Kind::Map(_) => Nesting::Map,
+        Kind::List(_) => Nesting::List,
+        Kind::Set(_) => Nesting::Set,
+        _ => Nesting::Single,
+    };
+    Some(wire::NestedType {
+        attributes: attributes.iter().map(attribute).collect(),
+        nesting: nesting.into(),
+    })
+}
+
+/// A type in Terraform's JSON notation, such as `["map","string"]`.
+fn json_type(kind: &Kind) -> serde_json::Value {
+    match kind {
+        Kind::String => json!("string"),
+        Kind::Bool => json!("bool"),
+        Kind::Number => json!("number"),
+        Kind::Map(element) => json!(["map", json_type(element)]),
+        Kind::List(element) => json!(["list", json_type(element)]),
+        Kind::Set(element) => json!(["set", json_type(element)]),
+        Kind::Object(attributes) => {
+            let types: BTreeMap<_, _> = attributes
+                .iter()
+                .map(|attribute| (attribute.name, json_type(&attribute.kind)))
+                .collect();
+            json!(["object", types])
+        }
     }
 }

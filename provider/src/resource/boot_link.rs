@@ -26,7 +26,7 @@ impl Block for BootLink {
             **Its short-lived token is in state**, the only secret that this provider ever puts there.";
         let keepers = Attribute::optional(
             "keepers",
-            Kind::StringMap,
+            Kind::Map(Box::new(Kind::String)),
             "A change to this map makes a new link.",
         );
         Schema::new(

@@ -13,7 +13,7 @@ pub(crate) struct DirectoryReader(pub(crate) Arc<Endpoints>);
 
 impl Block for DirectoryReader {
     fn schema(&self) -> Schema {
-        let entry = Kind::ObjectList(vec![
+        let entry = Kind::Object(vec![
             Attribute::computed("name", Kind::String, "Its name."),
             Attribute::computed("path", Kind::String, "Its path, below the endpoint's base."),
             Attribute::computed("is_directory", Kind::Bool, "Whether it is a directory."),
@@ -25,7 +25,11 @@ impl Block for DirectoryReader {
         ]);
         let own = vec![
             directory_path(),
-            Attribute::computed("entries", entry, "What is directly inside, sorted by name."),
+            Attribute::computed(
+                "entries",
+                Kind::List(Box::new(entry)),
+                "What is directly inside, sorted by name.",
+            ),
         ];
         let description = "Lists a directory. The names and sizes land in state.";
         Schema::new(

@@ -20,7 +20,7 @@ pub(super) fn schema() -> Schema {
         .checked(|it| it.str().unwrap_or_default().parse::<Salt>().map(drop)),
         Attribute::optional(
             "keepers",
-            Kind::StringMap,
+            Kind::Map(Box::new(Kind::String)),
             "Pins the content: only a change to this map writes the file again, by replacing it.",
         ),
         text("content_version", "Pins the content: only a change to this value writes the file again, in place."),
