@@ -10,7 +10,7 @@
 mod attr;
 mod declaration;
 mod diagnostic;
-mod host;
+mod dispatcher;
 mod model;
 mod name;
 mod schema;
@@ -20,7 +20,7 @@ mod value;
 pub(crate) use attr::{Attr, AttrType, List, Map};
 pub(crate) use declaration::{Declaration, computed, flatten, optional, required};
 pub(crate) use diagnostic::{Diagnostic, Diagnostics, Result};
-pub(crate) use host::{Host, Part};
+pub(crate) use dispatcher::{Host, Part};
 pub(crate) use model::{Field, Model, model};
 pub(crate) use name::Name;
 pub(crate) use schema::{Attribute, BlockKind, Kind, Presence, Schema};

@@ -1,21 +1,21 @@
 //! The resources, and what they share: where a resource is, and whether that has changed.
 
-mod boot_lease;
 mod boot_link;
 mod directory;
 mod directory_reader;
+mod ephemeral_boot_link;
 mod file;
 mod file_reader;
-mod ledger;
 mod ownership;
+mod written_urls;
 
-pub(crate) use boot_lease::BootLease;
 pub(crate) use boot_link::BootLink;
 pub(crate) use directory::Directory;
 pub(crate) use directory_reader::DirectoryReader;
+pub(crate) use ephemeral_boot_link::BootLease;
 pub(crate) use file::File;
 pub(crate) use file_reader::FileReader;
-pub(crate) use ledger::Ledger;
+pub(crate) use written_urls::Ledger;
 
 use crate::endpoint::{self, Endpoints, Place};
 use crate::framework::{Attribute, Diagnostic, Diagnostics, Kind, Result, Value};

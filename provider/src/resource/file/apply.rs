@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use tokio_util::task::AbortOnDropHandle;
 
-use super::look::{Found, look};
+use super::compare::{Found, look};
 use super::plan::drift_warning;
-use super::record::Record;
+use super::private_state::Record;
 use super::{
     File, is_drifted, is_pinned, is_secret, may_overwrite, new_revision, salt_for, source,
 };

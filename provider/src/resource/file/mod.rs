@@ -1,12 +1,12 @@
 //! `remotefs_file`.
 
 mod apply;
+mod compare;
 mod decide;
-mod fates;
-mod look;
+mod model;
+mod object_plans;
 mod plan;
-mod record;
-mod schema;
+mod private_state;
 mod source;
 
 use std::collections::HashSet;
@@ -14,10 +14,10 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 
-use self::fates::{Fate, Fates};
-use self::look::{Found, look};
-use self::record::Record;
-use super::ledger::Ledger;
+use self::compare::{Found, look};
+use self::object_plans::{Fate, Fates};
+use self::private_state::Record;
+use super::written_urls::Ledger;
 use super::{ownership, warn_of_tilde};
 use crate::digest::{Digest, Salt};
 use crate::endpoint::{self, Endpoints};
@@ -46,7 +46,7 @@ impl File {
 
 impl Block for File {
     fn schema(&self) -> Schema {
-        schema::schema()
+        model::schema()
     }
 
     fn validate(&self, config: &Value) -> Result<()> {

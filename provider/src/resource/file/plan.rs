@@ -4,8 +4,8 @@ use std::sync::PoisonError;
 use std::time::Duration;
 
 use super::decide::{Decision, Situation, decide};
-use super::fates::Fate;
-use super::record::{Planned, Record};
+use super::object_plans::Fate;
+use super::private_state::{Planned, Record};
 use super::{File, is_drifted, is_pinned, may_overwrite, source};
 use crate::endpoint;
 use crate::framework::{Diagnostic, Diagnostics, Object, Plan, Result, Value};

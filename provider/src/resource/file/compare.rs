@@ -1,6 +1,6 @@
 //! Compares the file on its host with what we recorded.
 
-use super::record::Record;
+use super::private_state::Record;
 use crate::endpoint::Place;
 use crate::framework::{Result, Value};
 use crate::remote::{Hasher, Read, Sha512};
