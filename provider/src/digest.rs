@@ -3,21 +3,23 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::str::FromStr;
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock};
 
 use argon2::{Algorithm, Argon2, Params, Version};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{OnceCell, Semaphore};
 
 use crate::remote::Sha512;
 
 /// Each run of Argon2 takes 32 MiB, so this bounds memory at any `-parallelism`.
-static RUNS: Semaphore = Semaphore::const_new(4);
-static KNOWN: LazyLock<Mutex<Memo>> = LazyLock::new(Mutex::default);
+static ARGON2_PERMITS: Semaphore = Semaphore::const_new(4);
+static ARGON2_CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(Mutex::default);
 
-type Memo = HashMap<(Sha512, [u8; 16]), Arc<OnceCell<[u8; 32]>>>;
+/// The result of Argon2, by content and salt.
+type Cache = HashMap<(Sha512, [u8; 16]), Arc<OnceCell<[u8; 32]>>>;
 
-/// Spelled as the hex SHA-512, or as `$argon2id$<salt>$<hex>`.
+/// It is stored as the hex SHA-512, or as `$argon2id$<salt>$<hex>`.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub(crate) enum Digest {
@@ -25,15 +27,18 @@ pub(crate) enum Digest {
     Salted(Salt, [u8; 32]),
 }
 
-/// 16 bytes, and the hex digits as the user typed them.
 #[derive(Clone, PartialEq)]
-pub(crate) struct Salt([u8; 16], String);
+pub(crate) struct Salt {
+    bytes: [u8; 16],
+    /// The hex digits as the user typed them.
+    text: String,
+}
 
 impl Digest {
     pub(crate) async fn of(content: &Sha512, salt: Option<&Salt>) -> Self {
         match salt {
             None => Self::Plain(*content),
-            Some(salt) => Self::Salted(salt.clone(), stretch(*content, salt.0).await),
+            Some(salt) => Self::Salted(salt.clone(), argon2(*content, salt.bytes).await),
         }
     }
 
@@ -53,7 +58,10 @@ impl Digest {
 impl Salt {
     pub(crate) fn random() -> Self {
         let bytes = rand::random();
-        Self(bytes, hex::encode(bytes))
+        Self {
+            bytes,
+            text: hex::encode(bytes),
+        }
     }
 }
 
@@ -61,8 +69,14 @@ impl FromStr for Salt {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let expected = "A salt is exactly 32 hex digits, such as the `hex` of a random_bytes resource with length = 16.";
-        Ok(Self(unhex(text).ok_or(expected)?, text.to_owned()))
+        let bytes = decode_hex(text).ok_or(
+            "A salt is exactly 32 hex digits, such as the `hex` of a random_bytes resource with \
+             length = 16.",
+        )?;
+        Ok(Self {
+            bytes,
+            text: text.to_owned(),
+        })
     }
 }
 
@@ -70,18 +84,13 @@ impl TryFrom<String> for Digest {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        match text
-            .strip_prefix("$argon2id$")
-            .and_then(|rest| rest.split_once('$'))
-        {
-            Some((salt, hash)) => salt
-                .parse()
-                .ok()
-                .zip(unhex(hash))
-                .map(|(salt, hash)| Self::Salted(salt, hash)),
-            None => unhex(&text).map(Self::Plain),
-        }
-        .ok_or("the digest is malformed")
+        const MALFORMED: &str = "the digest is malformed";
+        let Some(salted) = text.strip_prefix("$argon2id$") else {
+            return Ok(Self::Plain(decode_hex(&text).ok_or(MALFORMED)?));
+        };
+        let (salt, hash) = salted.split_once('$').ok_or(MALFORMED)?;
+        let salt = salt.parse().map_err(|_| MALFORMED)?;
+        Ok(Self::Salted(salt, decode_hex(hash).ok_or(MALFORMED)?))
     }
 }
 
@@ -89,7 +98,7 @@ impl From<Digest> for String {
     fn from(digest: Digest) -> Self {
         match digest {
             Digest::Plain(hash) => hex::encode(hash),
-            Digest::Salted(salt, hash) => format!("$argon2id${}${}", salt.1, hex::encode(hash)),
+            Digest::Salted(salt, hash) => format!("$argon2id${}${}", salt.text, hex::encode(hash)),
         }
     }
 }
@@ -100,35 +109,29 @@ impl fmt::Debug for Digest {
     }
 }
 
-/// Argon2id over the hex SHA-512, once per content and salt. The parameters are part of the stored format.
-async fn stretch(content: Sha512, salt: [u8; 16]) -> [u8; 32] {
-    let cell = Arc::clone(
-        KNOWN
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .entry((content, salt))
-            .or_default(),
-    );
-    let run = move || {
-        let params = Params::new(32 << 10, 3, 4, Some(32))?;
-        let mut hash = [0; 32];
-        Argon2::new(Algorithm::Argon2id, Version::V0x13, params)
-            .hash_password_into(hex::encode(content).as_bytes(), &salt, &mut hash)
-            .map(|()| hash)
+/// Runs Argon2 only once for each content and salt.
+async fn argon2(content: Sha512, salt: [u8; 16]) -> [u8; 32] {
+    let cached = Arc::clone(ARGON2_CACHE.lock().entry((content, salt)).or_default());
+    let compute = async || {
+        let _permit = ARGON2_PERMITS.acquire().await;
+        match tokio::task::spawn_blocking(move || run_argon2(content, salt)).await {
+            Ok(Ok(hash)) => hash,
+            _ => panic!("Argon2 could not get its 32 MiB of memory"),
+        }
     };
-    *cell
-        .get_or_init(async || {
-            let _turn = RUNS.acquire().await;
-            tokio::task::spawn_blocking(run)
-                .await
-                .ok()
-                .and_then(Result::ok)
-                .expect("32 MiB are free for Argon2")
-        })
-        .await
+    *cached.get_or_init(compute).await
 }
 
-fn unhex<const N: usize>(text: &str) -> Option<[u8; N]> {
+/// Argon2id over the hex SHA-512. The parameters are part of the stored format.
+fn run_argon2(content: Sha512, salt: [u8; 16]) -> argon2::Result<[u8; 32]> {
+    let params = Params::new(32 << 10, 3, 4, Some(32))?;
+    let argon2 = Argon2::new(Algorithm::Argon2id, Version::V0x13, params);
+    let mut hash = [0; 32];
+    argon2.hash_password_into(hex::encode(content).as_bytes(), &salt, &mut hash)?;
+    Ok(hash)
+}
+
+fn decode_hex<const N: usize>(text: &str) -> Option<[u8; N]> {
     hex::decode(text).ok()?.try_into().ok()
 }
 
@@ -146,14 +149,17 @@ mod tests {
             .collect();
         assert_eq!(rows.len(), 9);
         for row in rows {
-            let content = Content::from(hex::decode(row[0]).unwrap())
+            let [content, salt, expected] = row[..] else {
+                panic!("a row has three columns: {row:?}");
+            };
+            let content = Content::from(hex::decode(content).unwrap())
                 .sha512()
                 .await
                 .unwrap();
-            let digest = Digest::of(&content, row[1].parse().ok().as_ref()).await;
-            assert_eq!(String::from(digest), row[2]);
+            let digest = Digest::of(&content, salt.parse().ok().as_ref()).await;
+            assert_eq!(String::from(digest), expected);
 
-            let stored = Digest::try_from(row[2].to_owned()).unwrap();
+            let stored = Digest::try_from(expected.to_owned()).unwrap();
             assert!(stored.matches(&content).await);
             assert!(!stored.matches(&[0; 64]).await);
         }

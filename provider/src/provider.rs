@@ -2,59 +2,50 @@
 
 use std::sync::Arc;
 
-use crate::endpoint::{self, Endpoints, Owner};
-use crate::framework::{Block, Host, Part, Provider, Result, Schema, Stop, Value};
-use crate::resource::{BootLease, BootLink, Directory, DirectoryReader, File, FileReader, Ledger};
+use crate::endpoint::{Endpoints, ProviderConfig};
+use crate::framework::{Block, Dispatcher, Provider, Result};
+use crate::resource::boot_link::BootLink;
+use crate::resource::directory::Directory;
+use crate::resource::directory_reader::DirectoryReader;
+use crate::resource::ephemeral_boot_link::EphemeralBootLink;
+use crate::resource::file::File;
+use crate::resource::file_reader::{EphemeralFileReader, FileReader};
+use crate::resource::written_urls::WrittenUrls;
 
-struct Remotefs(Arc<Endpoints>);
+struct Remotefs {
+    endpoints: Arc<Endpoints>,
+}
 
-pub(crate) fn host() -> Host {
-    let (endpoints, ledger) = (Arc::<Endpoints>::default(), Arc::<Ledger>::default());
-    let file_reader = |owner: Owner| {
-        Box::new(FileReader {
-            endpoints: endpoints.clone(),
-            owner,
-        })
+pub(crate) fn dispatcher() -> Dispatcher {
+    let endpoints = Arc::new(Endpoints::default());
+    let written_urls = Arc::new(WrittenUrls::default());
+    let provider = Remotefs {
+        endpoints: Arc::clone(&endpoints),
     };
-    Host {
-        resources: vec![
-            Part::new(Box::new(File::new(endpoints.clone(), ledger.clone()))),
-            Part::new(Box::new(Directory {
-                endpoints: endpoints.clone(),
-                ledger,
-            })),
-            Part::new(Box::new(BootLink(endpoints.clone()))),
-        ],
-        data_sources: vec![
-            Part::new(file_reader(Owner::DataSource)),
-            Part::new(Box::new(DirectoryReader(endpoints.clone()))),
-        ],
-        ephemerals: vec![
-            Part::new(file_reader(Owner::Ephemeral)),
-            Part::new(Box::new(BootLease::new(endpoints.clone()))),
-        ],
-        provider: Part::new(Box::new(Remotefs(endpoints))),
-        stop: Stop::default(),
-    }
+    Dispatcher::new(provider)
+        .with_resource(File::new(&endpoints, &written_urls))
+        .with_resource(Directory::new(&endpoints, &written_urls))
+        .with_resource(BootLink::new(&endpoints))
+        .with_data_source(FileReader::new(&endpoints))
+        .with_data_source(DirectoryReader::new(&endpoints))
+        .with_ephemeral(EphemeralFileReader::new(&endpoints))
+        .with_ephemeral(EphemeralBootLink::new(&endpoints))
 }
 
 impl Block for Remotefs {
-    fn schema(&self) -> Schema {
-        let description = "Puts files and secrets on your own hosts, over WebDAV or SFTP. No content reaches state or a plan.";
-        Schema::new(
-            "remotefs",
-            description,
-            endpoint::attributes(Owner::Provider),
-        )
-    }
+    type Model = ProviderConfig;
 
-    fn validate(&self, config: &Value) -> Result<()> {
-        endpoint::validate_provider(config)
+    const NAME: &str = "remotefs";
+    const DESCRIPTION: &str = "Puts files and secrets on your own hosts, over WebDAV or SFTP. No \
+        content reaches state or a plan.";
+
+    fn validate(&self, config: &ProviderConfig) -> Result<()> {
+        config.validate()
     }
 }
 
 impl Provider for Remotefs {
-    fn configure(&self, config: Value) -> Result<()> {
-        self.0.configure(&config)
+    fn configure(&self, config: ProviderConfig) -> Result<()> {
+        self.endpoints.configure(config)
     }
 }

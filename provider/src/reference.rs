@@ -1,6 +1,7 @@
-//! Keeps the reference in `docs/` true to the schema. `BLESS=1 cargo test reference` rewrites it.
+//! Checks that the reference in `docs/` matches the schema.
 //!
-//! A page is written by hand between its front matter and the marker; the rest comes from here.
+//! `BLESS=1 cargo test --workspace reference` rewrites it. On each page, the text from the first
+//! `##` heading to the marker is written by hand. The rest comes from here.
 
 use std::path::Path;
 
@@ -8,139 +9,142 @@ use crate::framework::{Attribute, Kind, Presence, Schema};
 
 const MARKER: &str = "<!-- From here on, this page is generated from the schema. -->";
 
+struct Page<'a> {
+    /// Below `docs/`.
+    path: String,
+    kind: &'static str,
+    schema: &'a Schema,
+    /// The provider's attributes. A page does not repeat what it shares with them.
+    shared: &'a [Attribute],
+}
+
 #[test]
 fn the_reference_matches_the_schema() {
-    let host = crate::provider::host();
-    let page = |folder: &str, schema: &Schema| {
-        format!(
-            "{folder}/{}.md",
-            schema.name.trim_start_matches("remotefs_")
-        )
-    };
-    let mut pages = vec![("index.md".to_owned(), "Provider", &host.provider.schema)];
-    pages.extend(
-        host.resources
-            .iter()
-            .map(|it| (page("resources", &it.schema), "Resource", &it.schema)),
-    );
-    pages.extend(
-        host.data_sources
-            .iter()
-            .map(|it| (page("data-sources", &it.schema), "Data Source", &it.schema)),
-    );
-    pages.extend(host.ephemerals.iter().map(|it| {
-        (
-            page("ephemeral-resources", &it.schema),
-            "Ephemeral Resource",
-            &it.schema,
-        )
-    }));
+    let dispatcher = crate::provider::dispatcher();
+    let provider = &dispatcher.provider.schema;
+    let page = |directory: &str, kind, schema| Page::new(directory, kind, schema, provider);
 
-    for (name, kind, schema) in pages {
+    let mut pages = vec![Page {
+        path: "index.md".to_owned(),
+        kind: "Provider",
+        schema: provider,
+        shared: &[],
+    }];
+    for resource in &dispatcher.resources {
+        pages.push(page("resources", "Resource", &resource.schema));
+    }
+    for data_source in &dispatcher.data_sources {
+        pages.push(page("data-sources", "Data Source", &data_source.schema));
+    }
+    for ephemeral in &dispatcher.ephemerals {
+        pages.push(page(
+            "ephemeral-resources",
+            "Ephemeral Resource",
+            &ephemeral.schema,
+        ));
+    }
+    for page in pages {
+        page.check();
+    }
+}
+
+impl<'a> Page<'a> {
+    fn new(directory: &str, kind: &'static str, schema: &'a Schema, provider: &'a Schema) -> Self {
+        let name = schema.name.trim_start_matches("remotefs_");
+        Self {
+            path: format!("{directory}/{name}.md"),
+            kind,
+            schema,
+            shared: &provider.attributes,
+        }
+    }
+
+    fn check(&self) {
+        let name = &self.path;
         let path = Path::new(env!("CARGO_MANIFEST_DIR"))
             .join("../docs")
-            .join(&name);
-        let present =
+            .join(name);
+        let current =
             std::fs::read_to_string(&path).unwrap_or_else(|error| panic!("docs/{name}: {error}"));
-        let written = present
-            .split(MARKER)
-            .next()
-            .and_then(|it| it.get(it.find("\n## ")?..))
-            .unwrap_or("\n");
-        let title = format!("{} ({kind})", schema.name);
-        let mut expected = format!(
-            "---\npage_title: \"{title}\"\n---\n\n# {title}\n\n{}\n{written}{MARKER}\n",
-            schema.description
-        );
-        table(
-            "## Schema",
-            &schema.attributes,
-            &host.provider.schema,
-            kind == "Provider",
-            &mut expected,
-        );
-        if let [required, optional @ ..] = schema.identity {
-            let optional: String = optional
-                .iter()
-                .map(|name| format!(", and optionally `{name}`"))
-                .collect();
-            expected += &format!("\n## Identity\n\n`{required}`{optional}.\n");
-        }
+        let expected = self.render(hand_written_part(&current));
         if std::env::var_os("BLESS").is_some() {
             std::fs::write(&path, expected).unwrap();
         } else {
             assert!(
-                present == expected,
+                current == expected,
                 "docs/{name} is out of date; run `BLESS=1 cargo test --workspace reference`"
             );
         }
     }
-}
 
-/// A resource's endpoint blocks list only what differs from the provider's.
-fn table(
-    heading: &str,
-    attributes: &[Attribute],
-    provider: &Schema,
-    in_full: bool,
-    page: &mut String,
-) {
-    let rows = |attributes: &[Attribute]| attributes.iter().map(row).collect::<Vec<_>>();
-    *page += &format!(
-        "\n{heading}\n\n| Attribute | Type | Description |\n| --- | --- | --- |\n{}",
-        rows(attributes).concat()
-    );
-    for attribute in attributes {
-        let Some(inner) = nested(attribute) else {
-            continue;
-        };
-        let heading = format!("### Nested schema for `{}`", attribute.name);
-        match provider
-            .attributes
-            .iter()
-            .find(|it| it.name == attribute.name && !in_full)
-            .and_then(nested)
-        {
-            None => table(&heading, inner, provider, in_full, page),
-            Some(shared) => {
-                let own: Vec<Attribute> = inner
-                    .iter()
-                    .filter(|it| !rows(shared).contains(&row(it)))
-                    .cloned()
-                    .collect();
-                let link = format!(
-                    "[the provider's](../index.md#nested-schema-for-{})",
-                    attribute.name
-                );
-                table(
-                    &format!("{heading}\n\nThe same as {link}, except:"),
-                    &own,
-                    provider,
-                    in_full,
-                    page,
-                );
+    fn render(&self, hand_written: &str) -> String {
+        let title = format!("{} ({})", self.schema.name, self.kind);
+        let mut text = format!("---\npage_title: \"{title}\"\n---\n\n# {title}\n\n");
+        text += &format!("{}\n{hand_written}{MARKER}\n", self.schema.description);
+        text += &self.tables("## Schema", &self.schema.attributes);
+        if let [required, optional @ ..] = &self.schema.identity[..] {
+            text += &format!("\n## Identity\n\n`{required}`");
+            for name in optional {
+                text += &format!(", and optionally `{name}`");
+            }
+            text += ".\n";
+        }
+        text
+    }
+
+    /// The table of `attributes`, and then one for each that has nested attributes.
+    fn tables(&self, heading: &str, attributes: &[Attribute]) -> String {
+        let mut text = format!("\n{heading}\n\n");
+        text += "| Attribute | Type | Description |\n| --- | --- | --- |\n";
+        text.extend(attributes.iter().map(row));
+        for attribute in attributes {
+            if let Some(nested) = attribute.kind.nested_attributes() {
+                text += &self.nested_tables(attribute.name, nested);
             }
         }
+        text
+    }
+
+    /// A resource's endpoint blocks list only what differs from the provider's.
+    fn nested_tables(&self, name: &str, attributes: &[Attribute]) -> String {
+        let heading = format!("### Nested schema for `{name}`");
+        let shared_block = self.shared.iter().find(|shared| shared.name == name);
+        let Some(shared) = shared_block.and_then(|block| block.kind.nested_attributes()) else {
+            return self.tables(&heading, attributes);
+        };
+        let shared_rows: Vec<String> = shared.iter().map(row).collect();
+        let mut own = attributes.to_vec();
+        own.retain(|attribute| !shared_rows.contains(&row(attribute)));
+        let link = format!("[the provider's](../index.md#nested-schema-for-{name})");
+        self.tables(&format!("{heading}\n\nThe same as {link}, except:"), &own)
     }
 }
 
-fn row(it: &Attribute) -> String {
-    let kind = type_name(&it.kind);
-    let notes = [
-        (it.presence == Presence::Required, ", required"),
-        (it.presence == Presence::Computed, ", read-only"),
-        (it.write_only, ", write-only"),
-        (it.sensitive, ", sensitive"),
-    ];
-    let notes: String = notes
-        .into_iter()
-        .filter_map(|(applies, note)| applies.then_some(note))
-        .collect();
-    format!("| `{}` | {kind}{notes} | {} |\n", it.name, it.description)
+fn hand_written_part(page: &str) -> &str {
+    let before_marker = page.split(MARKER).next().unwrap_or_default();
+    match before_marker.find("\n## ") {
+        Some(start) => &before_marker[start..],
+        None => "\n",
+    }
 }
 
-fn nested(attribute: &Attribute) -> Option<&[Attribute]> {
-    attribute.kind.nested_attributes()
+fn row(attribute: &Attribute) -> String {
+    let mut kind = type_name(&attribute.kind);
+    kind += match attribute.presence {
+        Presence::Required => ", required",
+        Presence::Computed => ", read-only",
+        Presence::Optional => "",
+    };
+    if attribute.write_only {
+        kind += ", write-only";
+    }
+    if attribute.sensitive {
+        kind += ", sensitive";
+    }
+    format!(
+        "| `{}` | {kind} | {} |\n",
+        attribute.name, attribute.description
+    )
 }
 
 fn type_name(kind: &Kind) -> String {

@@ -165,7 +165,7 @@ macro_rules! whole_numbers {
             }
 
             fn decode(value: Value) -> Option<Self> {
-                value.number()
+                value.as_number()
             }
 
             fn encode(self) -> Value {

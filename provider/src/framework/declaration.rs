@@ -81,7 +81,7 @@ impl Declaration<String> {
     /// Validation fails if `parse` refuses the text. Its error must not quote the text, which may
     /// be a secret.
     pub(crate) fn checked<R: 'static>(mut self, parse: fn(&str) -> Result<R, String>) -> Self {
-        let check = move |value: &Value| parse(value.str().unwrap_or_default()).map(drop);
+        let check = move |value: &Value| parse(value.as_str().unwrap_or_default()).map(drop);
         self.check = Some(Arc::new(check));
         self
     }
@@ -95,7 +95,7 @@ impl<T: TryFrom<i64> + PartialOrd> Declaration<T> {
         range: impl RangeBounds<T> + Send + Sync + 'static,
         message: &'static str,
     ) -> Self {
-        let check = move |value: &Value| match value.number::<T>() {
+        let check = move |value: &Value| match value.as_number::<T>() {
             Some(number) if range.contains(&number) => Ok(()),
             _ => Err(message.to_owned()),
         };

@@ -1,15 +1,17 @@
-use std::sync::{Mutex, PoisonError};
+use parking_lot::Mutex;
+
+use super::name::Name;
 
 pub(crate) type Result<T> = std::result::Result<T, Diagnostic>;
 
-/// A message for the user: what failed and where in `summary`, and what to do in `detail`.
+/// A message for the user. `summary` says what failed and where, and `detail` says what to do.
 #[derive(Clone, Debug)]
 pub(crate) struct Diagnostic {
     pub(crate) is_error: bool,
     pub(crate) summary: String,
     pub(crate) detail: String,
     /// The attribute that it is about, outermost name first.
-    pub(crate) path: Vec<&'static str>,
+    pub(crate) path: Vec<Name>,
 }
 
 /// All that one call has to tell the user.
@@ -38,34 +40,33 @@ impl Diagnostic {
     }
 
     /// Places it inside the attribute `name`.
-    pub(crate) fn at(mut self, name: impl Into<super::Name>) -> Self {
-        self.path.insert(0, name.into().as_str());
+    pub(crate) fn at(mut self, name: Name) -> Self {
+        self.path.insert(0, name);
         self
     }
 }
 
 impl Diagnostics {
     pub(crate) fn add(&self, diagnostic: Diagnostic) {
-        self.0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .push(diagnostic);
+        self.0.lock().push(diagnostic);
     }
 
-    /// The value of a success; a failure is noted.
-    pub(crate) fn note<T>(&self, result: Result<T>) -> Option<T> {
-        result.map_err(|diagnostic| self.add(diagnostic)).ok()
+    /// Returns the value of a success, and adds the diagnostic of a failure.
+    pub(crate) fn ok_or_add<T>(&self, result: Result<T>) -> Option<T> {
+        match result {
+            Ok(value) => Some(value),
+            Err(diagnostic) => {
+                self.add(diagnostic);
+                None
+            }
+        }
     }
 
     pub(crate) fn has_error(&self) -> bool {
-        self.0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .iter()
-            .any(|it| it.is_error)
+        self.0.lock().iter().any(|diagnostic| diagnostic.is_error)
     }
 
     pub(crate) fn into_vec(self) -> Vec<Diagnostic> {
-        self.0.into_inner().unwrap_or_else(PoisonError::into_inner)
+        self.0.into_inner()
     }
 }

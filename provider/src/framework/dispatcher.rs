@@ -1,187 +1,279 @@
 //! Calls the resources, and keeps the rules that hold for all of them.
 
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
 use futures_util::future::join_all;
 
-use super::{
-    Block, Change, DataSource, Diagnostic, Diagnostics, Ephemeral, Object, Plan, Presence,
-    Provider, Resource, Result, Schema, Stop, Value,
+use super::block::{
+    ApplyRequest, Block, DataSource, Ephemeral, Lease, Object, Plan, PlanRequest, Provider,
+    Resource,
 };
+use super::diagnostic::{Diagnostic, Diagnostics, Result};
+use super::model::Model;
+use super::name::Name;
+use super::schema::{BlockKind, Presence, Schema};
+use super::stop::Stop;
+use super::untyped::{
+    UntypedBlock, UntypedDataSource, UntypedEphemeral, UntypedProvider, UntypedResource,
+};
+use super::value::Value;
 
-/// The only version that our schemas have had. Attributes are added, and read as null from older states.
+/// The only version that our schemas have had. A new attribute reads as null from an older state,
+/// so adding one needs no new version.
 const SCHEMA_VERSION: i64 = 0;
 
-/// A whole provider.
-pub(crate) struct Host {
-    pub(crate) provider: Part<dyn Provider>,
-    pub(crate) resources: Vec<Part<dyn Resource>>,
-    pub(crate) data_sources: Vec<Part<dyn DataSource>>,
-    pub(crate) ephemerals: Vec<Part<dyn Ephemeral>>,
+/// The provider and all that it offers.
+pub(crate) struct Dispatcher {
+    pub(crate) provider: Registered<dyn UntypedProvider>,
+    pub(crate) resources: Vec<Registered<dyn UntypedResource>>,
+    pub(crate) data_sources: Vec<Registered<dyn UntypedDataSource>>,
+    pub(crate) ephemerals: Vec<Registered<dyn UntypedEphemeral>>,
     pub(crate) stop: Stop,
 }
 
-/// A block, with its schema made once.
-pub(crate) struct Part<T: ?Sized> {
+/// A block and its schema, which is built once.
+pub(crate) struct Registered<T: ?Sized> {
     pub(crate) schema: Schema,
-    pub(crate) block: Box<T>,
+    block: Box<T>,
 }
 
-impl Host {
-    pub(crate) async fn close_leases(&self) {
-        join_all(self.ephemerals.iter().map(|it| it.block.close_all())).await;
-    }
-}
-
-impl<T: Block + ?Sized> Part<T> {
-    pub(crate) fn new(block: Box<T>) -> Self {
+impl Dispatcher {
+    pub(crate) fn new<P: Provider>(provider: P) -> Self {
         Self {
-            schema: block.schema(),
-            block,
+            provider: Registered {
+                schema: schema_of::<P>(BlockKind::Provider),
+                block: Box::new(provider),
+            },
+            resources: Vec::new(),
+            data_sources: Vec::new(),
+            ephemerals: Vec::new(),
+            stop: Stop::default(),
         }
     }
 
-    pub(crate) fn find<'a>(parts: &'a [Self], name: &str) -> Result<&'a Self> {
-        parts
-            .iter()
-            .find(|part| part.schema.name == name)
-            .ok_or_else(|| {
-                Diagnostic::error(
-                    format!("this provider has no {name}"),
-                    "It may come from a newer release.",
-                )
-            })
+    pub(crate) fn with_resource<R: Resource>(mut self, resource: R) -> Self {
+        self.resources.push(Registered {
+            schema: Schema {
+                identity: R::identity(),
+                ..schema_of::<R>(BlockKind::Resource)
+            },
+            block: Box::new(resource),
+        });
+        self
     }
 
-    pub(crate) fn validate(&self, config: &Value, notes: &Diagnostics) {
-        self.schema
-            .check(config)
-            .into_iter()
-            .for_each(|diagnostic| notes.add(diagnostic));
-        notes.note(self.block.validate(config));
+    pub(crate) fn with_data_source<D: DataSource>(mut self, data_source: D) -> Self {
+        self.data_sources.push(Registered {
+            schema: schema_of::<D>(BlockKind::DataSource),
+            block: Box::new(data_source),
+        });
+        self
+    }
+
+    pub(crate) fn with_ephemeral<E: Ephemeral>(mut self, ephemeral: E) -> Self {
+        self.ephemerals.push(Registered {
+            schema: schema_of::<E>(BlockKind::Ephemeral),
+            block: Box::new(ephemeral),
+        });
+        self
+    }
+
+    pub(crate) fn resource(&self, name: &str) -> Result<&Registered<dyn UntypedResource>> {
+        find(&self.resources, name)
+    }
+
+    pub(crate) fn data_source(&self, name: &str) -> Result<&Registered<dyn UntypedDataSource>> {
+        find(&self.data_sources, name)
+    }
+
+    pub(crate) fn ephemeral(&self, name: &str) -> Result<&Registered<dyn UntypedEphemeral>> {
+        find(&self.ephemerals, name)
+    }
+
+    pub(crate) async fn close_leases(&self) {
+        let ephemerals = self.ephemerals.iter();
+        join_all(ephemerals.map(|ephemeral| ephemeral.block.close_all())).await;
     }
 }
 
-impl Part<dyn Resource> {
-    pub(crate) fn upgrade(&self, version: i64, stored: &Value) -> Result<Value> {
+impl<T: UntypedBlock + ?Sized> Registered<T> {
+    pub(crate) fn validate(&self, config: Value, diagnostics: &Diagnostics) {
+        for error in self.schema.check(&config) {
+            diagnostics.add(error);
+        }
+        if let Err(error) = self.block.validate(config) {
+            diagnostics.add(error);
+        }
+    }
+}
+
+impl Registered<dyn UntypedProvider> {
+    pub(crate) fn configure(&self, config: Value) -> Result<()> {
+        self.block.configure(config)
+    }
+}
+
+impl Registered<dyn UntypedResource> {
+    pub(crate) fn upgrade(&self, version: i64, stored: Value) -> Result<Value> {
         if version > SCHEMA_VERSION {
-            let summary = format!(
-                "this {} was stored by a newer provider, with schema version {version}",
-                self.schema.name
-            );
+            let name = self.schema.name;
             return Err(Diagnostic::error(
-                summary,
+                format!(
+                    "this {name} was stored by a newer provider, with schema version {version}"
+                ),
                 "The state was left as it is. Upgrade the provider.",
             ));
         }
-        self.block.notice(stored);
-        Ok(self.schema.storable(stored))
+        let state = self.schema.storable(&stored);
+        self.block.on_load(stored);
+        Ok(state)
     }
 
-    /// For a CLI without write-only attributes, which would call the null that we store a bug in the provider.
+    /// For a CLI without write-only attributes. It would report the null that we store as a bug in
+    /// the provider.
     pub(crate) fn refuse_write_only(&self, config: &Value) -> Result<()> {
-        let Some(attribute) = self
-            .schema
-            .attributes
-            .iter()
-            .find(|it| it.write_only && !config[it.name].is_null())
-        else {
-            return Ok(());
-        };
-        let summary = format!(
-            "{} needs Terraform or OpenTofu 1.11 or later",
-            attribute.name
-        );
-        let detail = "Older versions have no write-only attributes, and would store the content. Upgrade the CLI.";
-        Err(Diagnostic::error(summary, detail).at(attribute.name))
+        for attribute in &self.schema.attributes {
+            if attribute.write_only && !config.get(attribute.name).is_null() {
+                let name = Name(attribute.name);
+                let error = Diagnostic::error(
+                    format!("{name} needs Terraform or OpenTofu 1.11 or later"),
+                    "Older versions have no write-only attributes, and would store the content. \
+                     Upgrade the CLI.",
+                );
+                return Err(error.at(name));
+            }
+        }
+        Ok(())
     }
 
-    pub(crate) async fn read(&self, prior: Object, notes: &Diagnostics) -> Result<Object> {
-        Ok(self.storable(self.block.read(prior, notes).await?.unwrap_or_default()))
+    /// The state is null if the object is gone.
+    pub(crate) async fn read(
+        &self,
+        prior: Object<Value>,
+        diagnostics: &Diagnostics,
+    ) -> Result<Object<Value>> {
+        let found = self.block.read(prior, diagnostics).await?;
+        Ok(self.storable(found.unwrap_or_default()))
     }
 
+    /// A null `config` plans a delete.
     pub(crate) async fn plan(
         &self,
-        prior: Object,
-        config: &Value,
-        notes: &Diagnostics,
-    ) -> Result<Plan> {
+        prior: Object<Value>,
+        config: Value,
+        diagnostics: &Diagnostics,
+    ) -> Result<Plan<Value>> {
         if config.is_null() {
-            let object = Object {
+            return Ok(Plan {
                 state: Value::Null,
                 private: self.block.plan_delete(prior).await?,
-            };
-            return Ok(Plan {
-                object,
-                replace: Vec::new(),
+                requires_replace: Vec::new(),
             });
         }
-
-        let mut proposed = self.schema.storable(config);
-        for computed in self
-            .schema
-            .attributes
-            .iter()
-            .filter(|it| it.presence == Presence::Computed)
-        {
-            proposed.set(
-                computed.name,
-                if prior.state.is_null() {
-                    Value::Unknown
-                } else {
-                    prior.state[computed.name].clone()
-                },
-            );
-        }
-        let plan = self.block.plan(prior, proposed, config, notes).await?;
-        Ok(Plan {
-            object: self.storable(plan.object),
-            ..plan
-        })
+        let request = PlanRequest {
+            proposed: self.propose(&prior.state, &config),
+            prior: prior.state.into_option(),
+            private: prior.private,
+            config,
+        };
+        let mut plan = self.block.plan(request, diagnostics).await?;
+        plan.state = self.schema.storable(&plan.state);
+        Ok(plan)
     }
 
-    pub(crate) async fn apply(&self, change: Change, notes: &Diagnostics) -> Result<Object> {
-        if change.planned.state.is_null() {
-            change
-                .stop
-                .run(self.block.delete(
-                    Object {
-                        state: change.prior,
-                        ..change.planned
-                    },
-                    notes,
-                ))
-                .await?;
+    /// A null planned state deletes the object.
+    pub(crate) async fn apply(
+        &self,
+        request: ApplyRequest<Value>,
+        diagnostics: &Diagnostics,
+    ) -> Result<Object<Value>> {
+        if request.planned.state.is_null() {
+            let prior = Object {
+                state: request.prior.unwrap_or_default(),
+                private: request.planned.private,
+            };
+            let delete = self.block.delete(prior, diagnostics);
+            request.stop.run(delete).await?;
             return Ok(Object::default());
         }
-        Ok(self.storable(self.block.apply(change, notes).await?))
+        Ok(self.storable(self.block.apply(request, diagnostics).await?))
     }
 
-    pub(crate) async fn import(&self, id: &str, identity: &Value) -> Result<Object> {
-        let id = self
-            .schema
-            .identity
-            .first()
-            .and_then(|name| identity[name].str())
-            .unwrap_or(id);
-        Ok(self.storable(self.block.import(id, identity).await?))
+    pub(crate) async fn import(&self, id: &str, identity: Value) -> Result<Object<Value>> {
+        let first = self.schema.identity.first();
+        let id_from_identity = first.and_then(|name| identity.get(name.as_str()).as_str());
+        let id = id_from_identity.unwrap_or(id).to_owned();
+        Ok(self.storable(self.block.import(&id, identity).await?))
     }
 
-    /// The identity of a stored object. An unset part is empty, as the Go provider has it.
+    /// The identity of a stored object. An unset attribute is empty text, as in the Go provider.
     pub(crate) fn identity(&self, state: &Value) -> Option<Value> {
-        let part = |name: &&str| {
-            (
-                (*name).to_owned(),
-                state[name].str().unwrap_or_default().into(),
-            )
-        };
-        (state.is_set() && !self.schema.identity.is_empty())
-            .then(|| Value::Map(self.schema.identity.iter().map(part).collect()))
+        if !state.is_known() || self.schema.identity.is_empty() {
+            return None;
+        }
+        let mut identity = BTreeMap::new();
+        for name in &self.schema.identity {
+            let text = state.get(name.as_str()).as_str().unwrap_or_default();
+            identity.insert(name.to_string(), Value::String(text.to_owned()));
+        }
+        Some(Value::Map(identity))
     }
 
-    /// Every state that Terraform gets from a resource passes through here.
-    fn storable(&self, object: Object) -> Object {
-        Object {
-            state: self.schema.storable(&object.state),
-            ..object
+    fn propose(&self, prior: &Value, config: &Value) -> Value {
+        let mut proposed = self.schema.storable(config);
+        let Value::Map(entries) = &mut proposed else {
+            return proposed;
+        };
+        for attribute in &self.schema.attributes {
+            if attribute.presence == Presence::Computed {
+                let value = match prior {
+                    Value::Null => Value::Unknown,
+                    prior => prior.get(attribute.name).clone(),
+                };
+                entries.insert(attribute.name.to_owned(), value);
+            }
         }
+        proposed
     }
+
+    fn storable(&self, object: Object<Value>) -> Object<Value> {
+        object.map(|state| self.schema.storable(&state))
+    }
+}
+
+impl Registered<dyn UntypedDataSource> {
+    pub(crate) async fn read(&self, config: Value) -> Result<Value> {
+        let state = self.block.read(config).await?;
+        Ok(self.schema.storable(&state))
+    }
+}
+
+impl Registered<dyn UntypedEphemeral> {
+    pub(crate) async fn open(&self, config: Value) -> Result<(Value, Option<Lease>)> {
+        let (result, lease) = self.block.open(config).await?;
+        Ok((self.schema.storable(&result), lease))
+    }
+
+    pub(crate) async fn renew(&self, key: &[u8]) -> Option<SystemTime> {
+        self.block.renew(key).await
+    }
+
+    pub(crate) async fn close(&self, key: &[u8]) -> Result<()> {
+        self.block.close(key).await
+    }
+}
+
+fn schema_of<B: Block>(kind: BlockKind) -> Schema {
+    Schema::new(B::NAME, B::DESCRIPTION, B::Model::attributes(kind))
+}
+
+fn find<'a, T: ?Sized>(blocks: &'a [Registered<T>], name: &str) -> Result<&'a Registered<T>> {
+    let found = blocks.iter().find(|block| block.schema.name == name);
+    found.ok_or_else(|| {
+        Diagnostic::error(
+            format!("this provider has no {name}"),
+            "It may come from a newer release.",
+        )
+    })
 }

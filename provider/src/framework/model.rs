@@ -201,6 +201,8 @@ mod tests {
     use super::*;
     use crate::framework::attr::{Map, Set};
     use crate::framework::declaration::{computed, flatten, optional, required};
+    use crate::framework::diagnostic::Diagnostic;
+    use crate::framework::schema::Schema;
 
     model! {
         struct Login {
@@ -222,6 +224,11 @@ mod tests {
             tags: Attr<Set<String>> = optional("A set."),
             token: Attr<String> = computed("A token.").only_if(block == BlockKind::Ephemeral),
         }
+    }
+
+    fn dotted_path(error: &Diagnostic) -> String {
+        let names: Vec<_> = error.path.iter().map(Name::to_string).collect();
+        names.join(".")
     }
 
     fn attribute_names(block: BlockKind) -> String {
@@ -264,10 +271,9 @@ mod tests {
             "jump": { "username": "root" },
             "others": { "a": { "username": "root" } },
         });
-        let schema =
-            crate::framework::schema::Schema::new("", "", Mirror::attributes(BlockKind::Resource));
+        let schema = Schema::new("", "", Mirror::attributes(BlockKind::Resource));
         let errors = schema.check(&config.into());
-        let paths: Vec<_> = errors.iter().map(|error| error.path.join(".")).collect();
+        let paths: Vec<_> = errors.iter().map(dotted_path).collect();
         assert_eq!(paths, ["port", "retries", "jump.username", "others"]);
     }
 }

@@ -17,9 +17,3 @@ impl fmt::Display for Name {
         out.write_str(self.0)
     }
 }
-
-impl From<&'static str> for Name {
-    fn from(name: &'static str) -> Self {
-        Self(name)
-    }
-}

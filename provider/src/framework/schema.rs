@@ -11,8 +11,8 @@ pub(crate) struct Schema {
     pub(crate) name: &'static str,
     pub(crate) description: &'static str,
     pub(crate) attributes: Vec<Attribute>,
-    /// The attributes of the state that make up the resource's identity; the first is required to import.
-    pub(crate) identity: &'static [&'static str],
+    /// The attributes that make up a resource's identity. An import by identity requires the first.
+    pub(crate) identity: Vec<Name>,
 }
 
 /// What a schema is for. That decides which attributes may hold a secret.
@@ -59,7 +59,7 @@ pub(crate) enum Presence {
 pub(super) type Check = Arc<dyn Fn(&Value) -> Result<(), String> + Send + Sync>;
 
 impl Schema {
-    pub(crate) fn new(
+    pub(super) fn new(
         name: &'static str,
         description: &'static str,
         attributes: Vec<Attribute>,
@@ -68,13 +68,13 @@ impl Schema {
             name,
             description,
             attributes,
-            identity: &[],
+            identity: Vec::new(),
         }
     }
 
     /// Returns `object` as it may be stored. It has exactly the schema's attributes, and the
     /// write-only ones are null.
-    pub(crate) fn storable(&self, object: &Value) -> Value {
+    pub(super) fn storable(&self, object: &Value) -> Value {
         storable_object(&self.attributes, object)
     }
 
@@ -85,61 +85,10 @@ impl Schema {
 }
 
 impl Attribute {
-    pub(crate) fn optional(name: &'static str, kind: Kind, description: &'static str) -> Self {
-        Self {
-            name,
-            description,
-            kind,
-            presence: Presence::Optional,
-            sensitive: false,
-            write_only: false,
-            check: None,
-        }
-    }
-
-    pub(crate) fn required(name: &'static str, kind: Kind, description: &'static str) -> Self {
-        Self {
-            presence: Presence::Required,
-            ..Self::optional(name, kind, description)
-        }
-    }
-
-    pub(crate) fn computed(name: &'static str, kind: Kind, description: &'static str) -> Self {
-        Self {
-            presence: Presence::Computed,
-            ..Self::optional(name, kind, description)
-        }
-    }
-
-    pub(crate) fn sensitive(self) -> Self {
-        Self {
-            sensitive: true,
-            ..self
-        }
-    }
-
-    pub(crate) fn write_only(self) -> Self {
-        Self {
-            write_only: true,
-            ..self.sensitive()
-        }
-    }
-
-    pub(crate) fn checked(self, check: fn(&Value) -> Result<(), String>) -> Self {
-        Self {
-            check: Some(Arc::new(check)),
-            ..self
-        }
-    }
-
-    pub(crate) fn judge(&self, value: &Value) -> Result<(), String> {
-        self.check(value)
-    }
-
     /// Runs this attribute's own check. A null or unknown value always passes.
     pub(crate) fn check(&self, value: &Value) -> Result<(), String> {
         match &self.check {
-            Some(check) if value.is_set() => check(value),
+            Some(check) if value.is_known() => check(value),
             _ => Ok(()),
         }
     }
@@ -160,7 +109,7 @@ impl Kind {
 }
 
 fn storable_object(attributes: &[Attribute], object: &Value) -> Value {
-    if !object.is_set() {
+    if !object.is_known() {
         return object.clone();
     }
     let entry = |attribute: &Attribute| {

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use super::{Diagnostic, Result};
+use super::diagnostic::{Diagnostic, Result};
 
 /// Whether the user has pressed Ctrl-C.
 #[derive(Clone, Default)]
@@ -15,13 +15,13 @@ impl Stop {
 
     /// Runs `work` unless the user interrupts it.
     pub(crate) async fn run<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        self.0
-            .run_until_cancelled(work)
-            .await
-            .unwrap_or_else(|| Err(Self::error()))
+        match self.0.run_until_cancelled(work).await {
+            Some(outcome) => outcome,
+            None => Err(Self::error()),
+        }
     }
 
-    /// Runs `work`, and after an interrupt gives it `grace` to end. `None` if it has not.
+    /// Runs `work`. After an interrupt it gets `grace` to end, and `None` means that it did not.
     pub(crate) async fn run_with_grace<T>(
         &self,
         grace: Duration,

@@ -1,77 +1,64 @@
 use std::collections::BTreeMap;
 use std::fmt;
-use std::ops::Index;
 
-/// A Terraform value. Objects and maps are both [`Value::Map`].
+/// A Terraform value of any type, as the plugin decodes it. Resources see models instead.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) enum Value {
     #[default]
     Null,
-    /// Not known until apply. It may yet turn out null.
+    /// Not known until the apply. It may still turn out to be null.
     Unknown,
     Bool(bool),
-    /// Every number in our schemas is a whole one.
+    /// Every number in our schemas is a whole number.
     Number(i64),
-    /// A number that is not, kept as text so that validation can name its attribute.
+    /// Any other number. It is kept so that validation can name its attribute.
     Fraction(String),
     String(String),
+    /// A list or a set.
     List(Vec<Value>),
+    /// A map or an object.
     Map(BTreeMap<String, Value>),
 }
 
 impl Value {
-    pub(crate) fn object<const N: usize>(attributes: [(&str, Value); N]) -> Self {
-        Self::Map(
-            attributes
-                .into_iter()
-                .map(|(name, value)| (name.to_owned(), value))
-                .collect(),
-        )
-    }
-
     pub(crate) fn is_null(&self) -> bool {
-        *self == Self::Null
+        matches!(self, Self::Null)
     }
 
-    pub(crate) fn is_unknown(&self) -> bool {
-        *self == Self::Unknown
+    /// Returns `None` for null.
+    pub(crate) fn into_option(self) -> Option<Self> {
+        match self {
+            Self::Null => None,
+            other => Some(other),
+        }
     }
 
-    /// Neither null nor unknown, though parts of it may be.
-    pub(crate) fn is_set(&self) -> bool {
-        !self.is_null() && !self.is_unknown()
+    /// Whether it is neither null nor unknown. Parts of it may still be.
+    pub(super) fn is_known(&self) -> bool {
+        !matches!(self, Self::Null | Self::Unknown)
     }
 
     pub(crate) fn has_unknown(&self) -> bool {
         match self {
+            Self::Unknown => true,
             Self::List(items) => items.iter().any(Self::has_unknown),
             Self::Map(entries) => entries.values().any(Self::has_unknown),
-            other => other.is_unknown(),
+            _ => false,
         }
     }
 
-    pub(crate) fn str(&self) -> Option<&str> {
-        if let Self::String(text) = self {
-            Some(text)
-        } else {
-            None
+    pub(super) fn as_str(&self) -> Option<&str> {
+        match self {
+            Self::String(text) => Some(text),
+            _ => None,
         }
     }
 
-    pub(crate) fn bool(&self) -> Option<bool> {
-        if let Self::Bool(flag) = self {
-            Some(*flag)
-        } else {
-            None
-        }
-    }
-
-    /// A whole number that fits `T`.
-    pub(crate) fn number<T: TryFrom<i64>>(&self) -> Option<T> {
-        if let Self::Number(number) = self {
-            T::try_from(*number).ok()
-        } else {
-            None
+    /// The number, if it is a whole number that fits `T`.
+    pub(super) fn as_number<T: TryFrom<i64>>(&self) -> Option<T> {
+        match self {
+            Self::Number(number) => T::try_from(*number).ok(),
+            _ => None,
         }
     }
 
@@ -84,37 +71,11 @@ impl Value {
         }
     }
 
-    /// Like [`get`](Self::get), but moves the attribute out, because it may be a large content.
+    /// Like [`get`](Self::get), but moves the attribute out, because it may be large.
     pub(super) fn take(&mut self, name: &str) -> Value {
         match self {
             Self::Map(entries) => entries.remove(name).unwrap_or_default(),
             other => other.get(name).clone(),
-        }
-    }
-
-    /// Sets an attribute. Null becomes an object first.
-    pub(crate) fn set(&mut self, name: &str, value: impl Into<Value>) {
-        match self {
-            Self::Map(entries) => drop(entries.insert(name.to_owned(), value.into())),
-            other => *other = Self::object([(name, value.into())]),
-        }
-    }
-
-    pub(crate) fn with(mut self, name: &str, value: impl Into<Value>) -> Self {
-        self.set(name, value);
-        self
-    }
-}
-
-/// An attribute of an unknown object is unknown; one that is absent is null.
-impl Index<&str> for Value {
-    type Output = Value;
-
-    fn index(&self, name: &str) -> &Value {
-        match self {
-            Self::Map(entries) => entries.get(name).unwrap_or(&Value::Null),
-            Self::Unknown => &Value::Unknown,
-            _ => &Value::Null,
         }
     }
 }
@@ -132,53 +93,22 @@ impl fmt::Debug for Value {
     }
 }
 
-impl From<bool> for Value {
-    fn from(flag: bool) -> Self {
-        Self::Bool(flag)
-    }
-}
-
-impl From<i64> for Value {
-    fn from(number: i64) -> Self {
-        Self::Number(number)
-    }
-}
-
-impl From<String> for Value {
-    fn from(text: String) -> Self {
-        Self::String(text)
-    }
-}
-
-impl From<&str> for Value {
-    fn from(text: &str) -> Self {
-        Self::String(text.to_owned())
-    }
-}
-
-impl<T: Into<Value>> From<Option<T>> for Value {
-    fn from(value: Option<T>) -> Self {
-        value.map_or(Self::Null, Into::into)
-    }
-}
-
 impl From<serde_json::Value> for Value {
     fn from(json: serde_json::Value) -> Self {
         use serde_json::Value as Json;
         match json {
             Json::Null => Self::Null,
-            Json::Bool(flag) => flag.into(),
-            Json::Number(number) => number
-                .as_i64()
-                .map_or_else(|| Self::Fraction(number.to_string()), Self::Number),
-            Json::String(text) => text.into(),
+            Json::Bool(flag) => Self::Bool(flag),
+            Json::Number(number) => match number.as_i64() {
+                Some(whole) => Self::Number(whole),
+                None => Self::Fraction(number.to_string()),
+            },
+            Json::String(text) => Self::String(text),
             Json::Array(items) => Self::List(items.into_iter().map(Self::from).collect()),
-            Json::Object(entries) => Self::Map(
-                entries
-                    .into_iter()
-                    .map(|(key, value)| (key, value.into()))
-                    .collect(),
-            ),
+            Json::Object(entries) => {
+                let entries = entries.into_iter().map(|(key, value)| (key, value.into()));
+                Self::Map(entries.collect())
+            }
         }
     }
 }

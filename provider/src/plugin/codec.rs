@@ -1,20 +1,21 @@
 //! Values to and from msgpack, and from the JSON of stored state.
 
+use std::collections::BTreeMap;
 use std::fmt;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use rmpv::Value as Packed;
 
-use super::wire::{DynamicValue, RawState};
+use super::wire::{DynamicValue, Identity, RawState, Timestamp};
 use crate::framework::{Diagnostic, Result, Value};
 
 pub(super) fn decode(value: Option<DynamicValue>) -> Result<Value> {
-    let Some(value) = value.filter(|value| !value.msgpack.is_empty()) else {
+    let msgpack = value.unwrap_or_default().msgpack;
+    if msgpack.is_empty() {
         return Ok(Value::Null);
-    };
-    rmpv::decode::read_value(&mut value.msgpack.as_slice())
-        .ok()
-        .and_then(unpack)
-        .ok_or_else(unreadable)
+    }
+    let packed = rmpv::decode::read_value(&mut msgpack.as_slice()).map_err(|_| unreadable())?;
+    unpack(packed).ok_or_else(unreadable)
 }
 
 pub(super) fn encode(value: Value) -> Option<DynamicValue> {
@@ -29,22 +30,39 @@ pub(super) fn decode_stored(raw: Option<RawState>) -> Result<Value> {
         .map_err(|_| unreadable())
 }
 
+pub(super) fn encode_identity(identity: Value) -> Identity {
+    Identity {
+        data: encode(identity),
+    }
+}
+
+pub(super) fn encode_time(time: SystemTime) -> Timestamp {
+    let since_epoch = time.duration_since(UNIX_EPOCH).unwrap_or_default();
+    Timestamp {
+        seconds: since_epoch.as_secs().cast_signed(),
+        nanos: since_epoch.subsec_nanos().cast_signed(),
+    }
+}
+
 fn unpack(packed: Packed) -> Option<Value> {
     Some(match packed {
         Packed::Nil => Value::Null,
         Packed::Ext(..) => Value::Unknown,
-        Packed::Boolean(flag) => flag.into(),
-        Packed::Integer(number) => number
-            .as_i64()
-            .map_or_else(|| Value::Fraction(number.to_string()), Value::Number),
+        Packed::Boolean(flag) => Value::Bool(flag),
+        Packed::Integer(number) => match number.as_i64() {
+            Some(whole) => Value::Number(whole),
+            None => Value::Fraction(number.to_string()),
+        },
         Packed::F32(_) | Packed::F64(_) => Value::Fraction(packed.to_string()),
-        Packed::String(text) => text.into_str()?.into(),
+        Packed::String(text) => Value::String(text.into_str()?),
         Packed::Binary(_) => return None,
         Packed::Array(items) => Value::List(items.into_iter().map(unpack).collect::<Option<_>>()?),
         Packed::Map(entries) => {
-            let entry =
-                |(key, value): (Packed, Packed)| Some((key.as_str()?.to_owned(), unpack(value)?));
-            Value::Map(entries.into_iter().map(entry).collect::<Option<_>>()?)
+            let mut map = BTreeMap::new();
+            for (key, value) in entries {
+                map.insert(key.as_str()?.to_owned(), unpack(value)?);
+            }
+            Value::Map(map)
         }
     })
 }
@@ -73,6 +91,7 @@ fn unreadable() -> Diagnostic {
     )
 }
 
+/// It may hold a secret, so it does not get the derived `Debug`.
 impl fmt::Debug for DynamicValue {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str("DynamicValue(hidden)")

@@ -8,16 +8,16 @@ use super::wire;
 use super::wire::attribute_path::{Step, step::Selector};
 use super::wire::diagnostic::Severity;
 use super::wire::nested_type::Nesting;
-use crate::framework::{Attribute, Diagnostic, Diagnostics, Host, Kind, Part, Presence, Schema};
+use crate::framework::{
+    Attribute, Diagnostic, Diagnostics, Dispatcher, Kind, Name, Presence, Registered, Schema,
+};
 
-const STRING: &str = r#""string""#;
-
-pub(super) fn schemas(host: &Host) -> wire::Schemas {
+pub(super) fn schemas(dispatcher: &Dispatcher) -> wire::Schemas {
     wire::Schemas {
-        provider: Some(schema(&host.provider.schema)),
-        resources: by_name(&host.resources),
-        data_sources: by_name(&host.data_sources),
-        ephemeral_resources: by_name(&host.ephemerals),
+        provider: Some(schema(&dispatcher.provider.schema)),
+        resources: schemas_by_name(&dispatcher.resources),
+        data_sources: schemas_by_name(&dispatcher.data_sources),
+        ephemeral_resources: schemas_by_name(&dispatcher.ephemerals),
         capabilities: Some(wire::Capabilities {
             plan_destroy: true,
             get_provider_schema_optional: true,
@@ -26,62 +26,63 @@ pub(super) fn schemas(host: &Host) -> wire::Schemas {
     }
 }
 
-pub(super) fn identity_schemas(host: &Host) -> wire::IdentitySchemas {
-    let attribute = |(index, name): (usize, &&str)| wire::IdentityAttribute {
-        name: (*name).to_owned(),
-        r#type: STRING.into(),
-        required_for_import: index == 0,
-        optional_for_import: index > 0,
-        description: format!("The resource's `{name}`."),
-    };
-    let identity = |schema: &Schema| {
-        let attributes = schema.identity.iter().enumerate().map(attribute).collect();
-        (
-            schema.name.to_owned(),
-            wire::IdentitySchema {
-                version: 0,
-                attributes,
-            },
-        )
-    };
-    let schemas = host
-        .resources
-        .iter()
-        .map(|part| &part.schema)
-        .filter(|schema| !schema.identity.is_empty());
-    wire::IdentitySchemas {
-        schemas: schemas.map(identity).collect(),
-    }
-}
-
-pub(super) fn diagnostics(notes: Diagnostics) -> Vec<wire::Diagnostic> {
-    let diagnostic = |it: Diagnostic| wire::Diagnostic {
-        severity: if it.is_error {
-            Severity::Error
-        } else {
-            Severity::Warning
+pub(super) fn identity_schemas(dispatcher: &Dispatcher) -> wire::IdentitySchemas {
+    let mut schemas = BTreeMap::new();
+    for resource in &dispatcher.resources {
+        let Schema { name, identity, .. } = &resource.schema;
+        if !identity.is_empty() {
+            schemas.insert((*name).to_owned(), identity_schema(identity));
         }
-        .into(),
-        attribute: (!it.path.is_empty()).then(|| path(&it.path)),
-        summary: it.summary,
-        detail: it.detail,
-    };
-    notes.into_vec().into_iter().map(diagnostic).collect()
+    }
+    wire::IdentitySchemas { schemas }
 }
 
-pub(super) fn path(names: &[&str]) -> wire::AttributePath {
-    let step = |name: &&str| Step {
-        selector: Some(Selector::AttributeName((*name).to_owned())),
+pub(super) fn diagnostics(diagnostics: Diagnostics) -> Vec<wire::Diagnostic> {
+    diagnostics.into_vec().into_iter().map(diagnostic).collect()
+}
+
+pub(super) fn path(names: &[Name]) -> wire::AttributePath {
+    let step = |name: &Name| Step {
+        selector: Some(Selector::AttributeName(name.to_string())),
     };
     wire::AttributePath {
         steps: names.iter().map(step).collect(),
     }
 }
 
-fn by_name<T: ?Sized>(parts: &[Part<T>]) -> BTreeMap<String, wire::Schema> {
-    parts
+fn diagnostic(diagnostic: Diagnostic) -> wire::Diagnostic {
+    let severity = if diagnostic.is_error {
+        Severity::Error
+    } else {
+        Severity::Warning
+    };
+    let has_path = !diagnostic.path.is_empty();
+    wire::Diagnostic {
+        severity: severity.into(),
+        attribute: has_path.then(|| path(&diagnostic.path)),
+        summary: diagnostic.summary,
+        detail: diagnostic.detail,
+    }
+}
+
+fn identity_schema(names: &[Name]) -> wire::IdentitySchema {
+    let attribute = |(index, name): (usize, &Name)| wire::IdentityAttribute {
+        name: name.to_string(),
+        r#type: json_type(&Kind::String).to_string().into(),
+        required_for_import: index == 0,
+        optional_for_import: index > 0,
+        description: format!("The resource's `{name}`."),
+    };
+    wire::IdentitySchema {
+        version: 0,
+        attributes: names.iter().enumerate().map(attribute).collect(),
+    }
+}
+
+fn schemas_by_name<T: ?Sized>(blocks: &[Registered<T>]) -> BTreeMap<String, wire::Schema> {
+    blocks
         .iter()
-        .map(|part| (part.schema.name.to_owned(), schema(&part.schema)))
+        .map(|block| (block.schema.name.to_owned(), schema(&block.schema)))
         .collect()
 }
 

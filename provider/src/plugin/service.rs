@@ -1,28 +1,34 @@
-//! The gRPC calls. Each decodes its request, asks the [`Host`], and reports failure as diagnostics.
+//! The gRPC calls.
+//!
+//! Each decodes its request, calls the [`Dispatcher`], and reports a failure as a diagnostic.
 
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 
-use super::codec::{decode, decode_stored, encode};
+use super::codec::{decode, decode_stored, encode, encode_identity, encode_time};
 use super::describe;
 use super::wire::{self, controller};
-use crate::framework::{Block, Change, Diagnostic, Diagnostics, Host, Object, Part, Result, Value};
+use crate::framework::{ApplyRequest, Diagnostic, Diagnostics, Dispatcher, Object, Result};
 
 type Reply<T> = std::result::Result<Response<T>, Status>;
 
-pub(super) struct Service(pub(super) Arc<Host>);
-pub(super) struct Controller(pub(super) CancellationToken);
+pub(super) struct Service {
+    pub(super) dispatcher: Arc<Dispatcher>,
+}
 
-/// Runs a block that may use `?` and add to `notes`, and puts all diagnostics into its reply.
+pub(super) struct Controller {
+    pub(super) shutdown: CancellationToken,
+}
+
+/// Runs a block that may use `?` and may add diagnostics, and puts all of those into its reply.
 macro_rules! reply {
-    ($message:ident, |$notes:ident| $work:block) => {{
-        let $notes = Diagnostics::default();
+    ($message:ident, |$diagnostics:ident| $work:block) => {{
+        let $diagnostics = Diagnostics::default();
         let outcome: Result<wire::$message> = async { Ok($work) }.await;
-        let mut message = $notes.note(outcome).unwrap_or_default();
-        message.diagnostics = describe::diagnostics($notes);
+        let mut message = $diagnostics.ok_or_add(outcome).unwrap_or_default();
+        message.diagnostics = describe::diagnostics($diagnostics);
         Ok(Response::new(message))
     }};
 }
@@ -30,24 +36,23 @@ macro_rules! reply {
 #[tonic::async_trait]
 impl wire::provider_server::Provider for Service {
     async fn get_provider_schema(&self, _: Request<wire::Empty>) -> Reply<wire::Schemas> {
-        Ok(Response::new(describe::schemas(&self.0)))
+        Ok(Response::new(describe::schemas(&self.dispatcher)))
     }
 
     async fn get_resource_identity_schemas(
         &self,
         _: Request<wire::Empty>,
     ) -> Reply<wire::IdentitySchemas> {
-        Ok(Response::new(describe::identity_schemas(&self.0)))
+        Ok(Response::new(describe::identity_schemas(&self.dispatcher)))
     }
 
     async fn validate_provider_config(
         &self,
         request: Request<wire::ProviderConfig>,
     ) -> Reply<wire::ProviderVerdict> {
-        reply!(ProviderVerdict, |notes| {
-            self.0
-                .provider
-                .validate(&decode(request.into_inner().config)?, &notes);
+        reply!(ProviderVerdict, |diagnostics| {
+            let config = decode(request.into_inner().config)?;
+            self.dispatcher.provider.validate(config, &diagnostics);
             Default::default()
         })
     }
@@ -57,16 +62,14 @@ impl wire::provider_server::Provider for Service {
         request: Request<wire::ResourceConfig>,
     ) -> Reply<wire::Verdict> {
         let request = request.into_inner();
-        reply!(Verdict, |notes| {
-            let resource = Part::find(&self.0.resources, &request.type_name)?;
+        reply!(Verdict, |diagnostics| {
+            let resource = self.dispatcher.resource(&request.type_name)?;
             let config = decode(request.config)?;
-            resource.validate(&config, &notes);
-            if !request
-                .client
-                .is_some_and(|client| client.write_only_attributes_allowed)
-            {
-                resource.refuse_write_only(&config)?;
+            let client = request.client.unwrap_or_default();
+            if !client.write_only_attributes_allowed {
+                diagnostics.ok_or_add(resource.refuse_write_only(&config));
             }
+            resource.validate(config, &diagnostics);
             Default::default()
         })
     }
@@ -75,25 +78,33 @@ impl wire::provider_server::Provider for Service {
         &self,
         request: Request<wire::TypedConfig>,
     ) -> Reply<wire::Verdict> {
-        validate(&self.0.data_sources, request.into_inner()).await
+        let request = request.into_inner();
+        reply!(Verdict, |diagnostics| {
+            let data_source = self.dispatcher.data_source(&request.type_name)?;
+            data_source.validate(decode(request.config)?, &diagnostics);
+            Default::default()
+        })
     }
 
     async fn validate_ephemeral_resource_config(
         &self,
         request: Request<wire::TypedConfig>,
     ) -> Reply<wire::Verdict> {
-        validate(&self.0.ephemerals, request.into_inner()).await
+        let request = request.into_inner();
+        reply!(Verdict, |diagnostics| {
+            let ephemeral = self.dispatcher.ephemeral(&request.type_name)?;
+            ephemeral.validate(decode(request.config)?, &diagnostics);
+            Default::default()
+        })
     }
 
     async fn configure_provider(
         &self,
         request: Request<wire::ConfigureRequest>,
     ) -> Reply<wire::Verdict> {
-        reply!(Verdict, |notes| {
-            self.0
-                .provider
-                .block
-                .configure(decode(request.into_inner().config)?)?;
+        reply!(Verdict, |diagnostics| {
+            let config = decode(request.into_inner().config)?;
+            self.dispatcher.provider.configure(config)?;
             Default::default()
         })
     }
@@ -103,9 +114,9 @@ impl wire::provider_server::Provider for Service {
         request: Request<wire::UpgradeRequest>,
     ) -> Reply<wire::ValueReply> {
         let request = request.into_inner();
-        reply!(ValueReply, |notes| {
-            let resource = Part::find(&self.0.resources, &request.type_name)?;
-            let state = resource.upgrade(request.version, &decode_stored(request.raw)?)?;
+        reply!(ValueReply, |diagnostics| {
+            let resource = self.dispatcher.resource(&request.type_name)?;
+            let state = resource.upgrade(request.version, decode_stored(request.raw)?)?;
             wire::ValueReply {
                 value: encode(state),
                 ..Default::default()
@@ -118,10 +129,11 @@ impl wire::provider_server::Provider for Service {
         request: Request<wire::UpgradeRequest>,
     ) -> Reply<wire::IdentityReply> {
         let request = request.into_inner();
-        reply!(IdentityReply, |notes| {
-            let resource = Part::find(&self.0.resources, &request.type_name)?;
+        reply!(IdentityReply, |diagnostics| {
+            let resource = self.dispatcher.resource(&request.type_name)?;
+            let stored = decode_stored(request.raw)?;
             wire::IdentityReply {
-                identity: identity(resource.identity(&decode_stored(request.raw)?)),
+                identity: resource.identity(&stored).map(encode_identity),
                 ..Default::default()
             }
         })
@@ -129,15 +141,16 @@ impl wire::provider_server::Provider for Service {
 
     async fn read_resource(&self, request: Request<wire::ReadRequest>) -> Reply<wire::ReadReply> {
         let request = request.into_inner();
-        reply!(ReadReply, |notes| {
-            let resource = Part::find(&self.0.resources, &request.type_name)?;
+        reply!(ReadReply, |diagnostics| {
+            let resource = self.dispatcher.resource(&request.type_name)?;
             let prior = Object {
                 state: decode(request.state)?,
                 private: request.private,
             };
-            let Object { state, private } = self.0.stop.run(resource.read(prior, &notes)).await?;
+            let read = resource.read(prior, &diagnostics);
+            let Object { state, private } = self.dispatcher.stop.run(read).await?;
             wire::ReadReply {
-                identity: identity(resource.identity(&state)),
+                identity: resource.identity(&state).map(encode_identity),
                 state: encode(state),
                 private,
                 ..Default::default()
@@ -150,26 +163,25 @@ impl wire::provider_server::Provider for Service {
         request: Request<wire::PlanRequest>,
     ) -> Reply<wire::PlanReply> {
         let request = request.into_inner();
-        reply!(PlanReply, |notes| {
-            let resource = Part::find(&self.0.resources, &request.type_name)?;
+        reply!(PlanReply, |diagnostics| {
+            let resource = self.dispatcher.resource(&request.type_name)?;
             let prior = Object {
                 state: decode(request.prior_state)?,
                 private: request.prior_private,
             };
-            let identity = request.prior_identity.filter(|_| !prior.state.is_null());
-            let plan = self
-                .0
-                .stop
-                .run(resource.plan(prior, &decode(request.config)?, &notes))
-                .await?;
+            let is_create = prior.state.is_null();
+            let identity = if is_create {
+                None
+            } else {
+                request.prior_identity
+            };
+            let planning = resource.plan(prior, decode(request.config)?, &diagnostics);
+            let plan = self.dispatcher.stop.run(planning).await?;
+            let names = plan.requires_replace.into_iter();
             wire::PlanReply {
-                state: encode(plan.object.state),
-                private: plan.object.private,
-                requires_replace: plan
-                    .replace
-                    .iter()
-                    .map(|name| describe::path(&[name]))
-                    .collect(),
+                state: encode(plan.state),
+                private: plan.private,
+                requires_replace: names.map(|name| describe::path(&[name])).collect(),
                 identity,
                 ..Default::default()
             }
@@ -181,27 +193,26 @@ impl wire::provider_server::Provider for Service {
         request: Request<wire::ApplyRequest>,
     ) -> Reply<wire::ApplyReply> {
         let request = request.into_inner();
-        reply!(ApplyReply, |notes| {
-            let resource = Part::find(&self.0.resources, &request.type_name)?;
+        reply!(ApplyReply, |diagnostics| {
+            let resource = self.dispatcher.resource(&request.type_name)?;
             let prior = Object {
                 state: decode(request.prior_state)?,
                 private: request.planned_private,
             };
-            let planned = Object {
-                state: decode(request.planned_state)?,
-                private: prior.private.clone(),
-            };
-            let change = Change {
-                prior: prior.state.clone(),
-                planned,
+            let apply_request = ApplyRequest {
+                prior: prior.state.clone().into_option(),
+                planned: Object {
+                    state: decode(request.planned_state)?,
+                    private: prior.private.clone(),
+                },
                 config: decode(request.config)?,
-                stop: self.0.stop.clone(),
+                stop: self.dispatcher.stop.clone(),
             };
-            let Object { state, private } = notes
-                .note(resource.apply(change, &notes).await)
-                .unwrap_or(prior);
+            let applied = resource.apply(apply_request, &diagnostics).await;
+            // Terraform stores the state of the reply even if the apply has failed.
+            let Object { state, private } = diagnostics.ok_or_add(applied).unwrap_or(prior);
             wire::ApplyReply {
-                identity: identity(resource.identity(&state)),
+                identity: resource.identity(&state).map(encode_identity),
                 state: encode(state),
                 private,
                 ..Default::default()
@@ -213,20 +224,17 @@ impl wire::provider_server::Provider for Service {
         &self,
         request: Request<wire::ImportRequest>,
     ) -> Reply<wire::ImportReply> {
-        let wire::ImportRequest {
-            type_name,
-            id,
-            identity: given,
-        } = request.into_inner();
-        reply!(ImportReply, |notes| {
-            let resource = Part::find(&self.0.resources, &type_name)?;
-            let given = decode(given.and_then(|given| given.data))?;
-            let Object { state, private } = self.0.stop.run(resource.import(&id, &given)).await?;
+        let request = request.into_inner();
+        reply!(ImportReply, |diagnostics| {
+            let resource = self.dispatcher.resource(&request.type_name)?;
+            let identity = decode(request.identity.and_then(|identity| identity.data))?;
+            let import = resource.import(&request.id, identity);
+            let Object { state, private } = self.dispatcher.stop.run(import).await?;
             let imported = wire::Imported {
-                identity: identity(resource.identity(&state)),
+                identity: resource.identity(&state).map(encode_identity),
                 state: encode(state),
                 private,
-                type_name,
+                type_name: request.type_name,
             };
             wire::ImportReply {
                 imported: vec![imported],
@@ -241,19 +249,18 @@ impl wire::provider_server::Provider for Service {
         request: Request<wire::MoveRequest>,
     ) -> Reply<wire::MoveReply> {
         let request = request.into_inner();
-        reply!(MoveReply, |notes| {
-            let (source, target) = (&request.source_type_name, &request.target_type_name);
+        reply!(MoveReply, |diagnostics| {
+            let source = &request.source_type_name;
+            let target = &request.target_type_name;
             if source != target {
-                let detail =
-                    "Forget the old resource with a `removed` block, and import the new one.";
                 return Err(Diagnostic::error(
                     format!("a {source} cannot be moved to a {target}"),
-                    detail,
+                    "Forget the old resource with a `removed` block, and import the new one.",
                 ));
             }
             let stored = decode_stored(request.source_state)?;
-            let state = Part::find(&self.0.resources, target)?
-                .upgrade(request.source_schema_version, &stored)?;
+            let resource = self.dispatcher.resource(target)?;
+            let state = resource.upgrade(request.source_schema_version, stored)?;
             wire::MoveReply {
                 state: encode(state),
                 private: request.source_private,
@@ -267,15 +274,12 @@ impl wire::provider_server::Provider for Service {
         request: Request<wire::TypedConfig>,
     ) -> Reply<wire::ValueReply> {
         let request = request.into_inner();
-        reply!(ValueReply, |notes| {
-            let source = Part::find(&self.0.data_sources, &request.type_name)?;
-            let state = self
-                .0
-                .stop
-                .run(source.block.read(decode(request.config)?))
-                .await?;
+        reply!(ValueReply, |diagnostics| {
+            let data_source = self.dispatcher.data_source(&request.type_name)?;
+            let read = data_source.read(decode(request.config)?);
+            let state = self.dispatcher.stop.run(read).await?;
             wire::ValueReply {
-                value: encode(source.schema.storable(&state)),
+                value: encode(state),
                 ..Default::default()
             }
         })
@@ -286,38 +290,31 @@ impl wire::provider_server::Provider for Service {
         request: Request<wire::TypedConfig>,
     ) -> Reply<wire::OpenReply> {
         let request = request.into_inner();
-        reply!(OpenReply, |notes| {
-            let ephemeral = Part::find(&self.0.ephemerals, &request.type_name)?;
-            let (result, lease) = self
-                .0
-                .stop
-                .run(ephemeral.block.open(decode(request.config)?))
-                .await?;
-            let (renew_at, private) = lease
-                .map(|lease| (timestamp(lease.renew_at), lease.key))
-                .unzip();
+        reply!(OpenReply, |diagnostics| {
+            let ephemeral = self.dispatcher.ephemeral(&request.type_name)?;
+            let open = ephemeral.open(decode(request.config)?);
+            let (result, lease) = self.dispatcher.stop.run(open).await?;
             wire::OpenReply {
-                result: encode(ephemeral.schema.storable(&result)),
-                renew_at,
-                private,
+                result: encode(result),
+                renew_at: lease.as_ref().map(|lease| encode_time(lease.renew_at)),
+                private: lease.map(|lease| lease.key),
                 ..Default::default()
             }
         })
     }
 
-    /// The key never changes: Terraform closes with that of Open, and OpenTofu with that of the last Renew.
+    /// The key must never change. Terraform closes with the key from Open, and OpenTofu closes
+    /// with the key from the last Renew.
     async fn renew_ephemeral_resource(
         &self,
         request: Request<wire::LeaseRequest>,
     ) -> Reply<wire::RenewReply> {
         let request = request.into_inner();
-        reply!(RenewReply, |notes| {
-            let next = Part::find(&self.0.ephemerals, &request.type_name)?
-                .block
-                .renew(request.private())
-                .await;
+        reply!(RenewReply, |diagnostics| {
+            let ephemeral = self.dispatcher.ephemeral(&request.type_name)?;
+            let renew_at = ephemeral.renew(request.private()).await;
             wire::RenewReply {
-                renew_at: next.map(timestamp),
+                renew_at: renew_at.map(encode_time),
                 private: request.private,
                 ..Default::default()
             }
@@ -330,17 +327,15 @@ impl wire::provider_server::Provider for Service {
         request: Request<wire::LeaseRequest>,
     ) -> Reply<wire::Verdict> {
         let request = request.into_inner();
-        reply!(Verdict, |notes| {
-            Part::find(&self.0.ephemerals, &request.type_name)?
-                .block
-                .close(request.private())
-                .await?;
+        reply!(Verdict, |diagnostics| {
+            let ephemeral = self.dispatcher.ephemeral(&request.type_name)?;
+            ephemeral.close(request.private()).await?;
             Default::default()
         })
     }
 
     async fn stop_provider(&self, _: Request<wire::Empty>) -> Reply<wire::Empty> {
-        self.0.stop.request();
+        self.dispatcher.stop.request();
         Ok(Response::new(wire::Empty {}))
     }
 }
@@ -348,31 +343,7 @@ impl wire::provider_server::Provider for Service {
 #[tonic::async_trait]
 impl controller::grpc_controller_server::GrpcController for Controller {
     async fn shutdown(&self, _: Request<controller::Empty>) -> Reply<controller::Empty> {
-        self.0.cancel();
+        self.shutdown.cancel();
         Ok(Response::new(controller::Empty {}))
-    }
-}
-
-async fn validate<T: Block + ?Sized>(
-    parts: &[Part<T>],
-    request: wire::TypedConfig,
-) -> Reply<wire::Verdict> {
-    reply!(Verdict, |notes| {
-        Part::find(parts, &request.type_name)?.validate(&decode(request.config)?, &notes);
-        Default::default()
-    })
-}
-
-fn identity(value: Option<Value>) -> Option<wire::Identity> {
-    value.map(|value| wire::Identity {
-        data: encode(value),
-    })
-}
-
-fn timestamp(time: SystemTime) -> wire::Timestamp {
-    let since = time.duration_since(UNIX_EPOCH).unwrap_or_default();
-    wire::Timestamp {
-        seconds: since.as_secs().cast_signed(),
-        nanos: since.subsec_nanos().cast_signed(),
     }
 }

@@ -13,20 +13,20 @@ use tokio_rustls::TlsAcceptor;
 
 pub(super) struct Tls {
     pub(super) acceptor: TlsAcceptor,
-    /// Ours, for the CLI to trust.
+    /// Our own certificate, which the handshake tells the CLI to trust.
     pub(super) certificate: CertificateDer<'static>,
 }
 
 impl Tls {
-    /// `None` when the CLI has turned TLS off.
+    /// Returns `None` if the CLI has turned TLS off.
     pub(super) fn from_env() -> Result<Option<Self>> {
-        let Some(text) = std::env::var_os("PLUGIN_CLIENT_CERT").filter(|text| !text.is_empty())
-        else {
+        let cli_pem = std::env::var_os("PLUGIN_CLIENT_CERT").unwrap_or_default();
+        if cli_pem.is_empty() {
             return Ok(None);
-        };
+        }
 
-        let cli = OneCertificate {
-            certificate: pem::certificates(text.as_encoded_bytes())
+        let verifier = PinnedCertificate {
+            certificate: pem::certificates(cli_pem.as_encoded_bytes())
                 .context("cannot read PLUGIN_CLIENT_CERT")?
                 .remove(0),
             algorithms: tls::crypto().signature_verification_algorithms,
@@ -37,7 +37,7 @@ impl Tls {
             .der()
             .clone();
         let mut config = tls::server()
-            .with_client_cert_verifier(Arc::new(cli))
+            .with_client_cert_verifier(Arc::new(verifier))
             .with_single_cert(vec![certificate.clone()], key.into())?;
         config.alpn_protocols = vec![b"h2".to_vec()];
         Ok(Some(Self {
@@ -47,14 +47,16 @@ impl Tls {
     }
 }
 
-/// Admits the holder of one exact certificate. The CLI's is marked as a CA, which chain validation refuses.
+/// Admits only the holder of one exact certificate.
+///
+/// Chain validation would refuse the CLI's certificate, because it is marked as a CA.
 #[derive(Debug)]
-struct OneCertificate {
+struct PinnedCertificate {
     certificate: CertificateDer<'static>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-impl ClientCertVerifier for OneCertificate {
+impl ClientCertVerifier for PinnedCertificate {
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
         &[]
     }

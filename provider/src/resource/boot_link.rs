@@ -1,4 +1,4 @@
-//! `remotefs_boot_link`: a link that state holds, and its attributes, which the ephemeral one shares.
+//! `resource "remotefs_boot_link"`: a link that is kept in the state.
 
 use std::io::ErrorKind;
 use std::sync::Arc;
@@ -8,217 +8,153 @@ use async_trait::async_trait;
 use serde_json::json;
 use tokio::net::TcpStream;
 
-use super::{Difference, compare_place, file_path};
-use crate::endpoint::{self, Address, Endpoints, Owner, Place};
+use super::difference::Difference;
+use super::link::{self, LinkModel};
+use super::location;
+use crate::endpoint::{Address, Endpoints};
 use crate::framework::{
-    Attribute, Block, Change, Diagnostic, Diagnostics, Kind, Object, Plan, Resource, Result,
-    Schema, Value,
+    ApplyRequest, Block, Diagnostic, Diagnostics, Model, Object, Plan, PlanRequest, Resource,
+    Result,
 };
-use crate::remote::{Error, Links};
 
-pub(super) const COMPUTED: [&str; 5] = ["id", "url", "token", "pointer_config", "expires"];
+pub(crate) struct BootLink {
+    endpoints: Arc<Endpoints>,
+}
 
-pub(crate) struct BootLink(pub(crate) Arc<Endpoints>);
+impl BootLink {
+    pub(crate) fn new(endpoints: &Arc<Endpoints>) -> Self {
+        Self {
+            endpoints: Arc::clone(endpoints),
+        }
+    }
+}
 
 impl Block for BootLink {
-    fn schema(&self) -> Schema {
-        let description = "A link by which a machine without a certificate fetches one file from a davkeep server. \
-            **Its short-lived token is in state**, the only secret that this provider ever puts there.";
-        let keepers = Attribute::optional(
-            "keepers",
-            Kind::Map(Box::new(Kind::String)),
-            "A change to this map makes a new link.",
-        );
-        Schema::new(
-            "remotefs_boot_link",
-            description,
-            [vec![keepers], attributes(Owner::Resource)].concat(),
-        )
-    }
+    type Model = LinkModel;
 
-    fn validate(&self, config: &Value) -> Result<()> {
-        endpoint::validate(config)
+    const NAME: &str = "remotefs_boot_link";
+    const DESCRIPTION: &str = "A link by which a machine without a certificate fetches one file \
+        from a davkeep server. **Its short-lived token is in state**, the only secret that this \
+        provider ever puts there.";
+
+    fn validate(&self, config: &LinkModel) -> Result<()> {
+        config.location().validate()
     }
 }
 
 #[async_trait]
 impl Resource for BootLink {
-    /// A link that expired or was used up has done its work. A new one would rebuild the machine that it booted.
-    async fn read(&self, prior: Object, _: &Diagnostics) -> Result<Option<Object>> {
+    /// A link that has expired or was used up stays in the state. A new one would rebuild the
+    /// machine that it booted.
+    async fn read(
+        &self,
+        prior: Object<LinkModel>,
+        _: &Diagnostics,
+    ) -> Result<Option<Object<LinkModel>>> {
         Ok(Some(prior))
     }
 
     async fn plan(
         &self,
-        prior: Object,
-        mut state: Value,
-        _: &Value,
+        request: PlanRequest<LinkModel>,
         _: &Diagnostics,
-    ) -> Result<Plan> {
-        let Object {
-            state: prior,
-            private,
-        } = prior;
-        let mut replace = Vec::new();
-        if !prior.is_null() {
-            endpoint::keep_spelling(&prior, &mut state)?;
-            if state["ttl"].is_set()
-                && endpoint::duration(&state["ttl"]) == endpoint::duration(&prior["ttl"])
-            {
-                state.set("ttl", prior["ttl"].clone());
+    ) -> Result<Plan<LinkModel>> {
+        let mut state = request.proposed;
+        let mut requires_replace = Vec::new();
+        if let Some(prior) = request.prior {
+            location::keep_spelling(&prior.location(), &mut state.path, &mut state.endpoint)?;
+            if state.ttl.is_known() && state.ttl() == prior.ttl() {
+                state.ttl = prior.ttl.clone();
             }
-            replace.extend(
-                ["ttl", "uses", "keepers"]
-                    .into_iter()
-                    .filter(|name| prior[name] != state[name]),
-            );
-            if compare_place(&self.0, &prior, &state)? != Difference::Same {
-                replace.extend(["path", "webdav"]);
+
+            let names = LinkModel::names();
+            if state.ttl != prior.ttl {
+                requires_replace.push(names.ttl);
+            }
+            if state.uses != prior.uses {
+                requires_replace.push(names.uses);
+            }
+            if state.keepers != prior.keepers {
+                requires_replace.push(names.keepers);
+            }
+            let place = location::compare(&self.endpoints, &prior.location(), &state.location())?;
+            if place != Difference::Same {
+                requires_replace.extend([names.path, names.endpoint.webdav]);
             }
         }
         Ok(Plan {
-            object: Object { state, private },
-            replace,
+            state,
+            private: request.private,
+            requires_replace,
         })
     }
 
     async fn apply(
         &self,
-        Change {
-            prior,
-            planned,
-            stop,
-            ..
-        }: Change,
+        request: ApplyRequest<LinkModel>,
         _: &Diagnostics,
-    ) -> Result<Object> {
-        if !prior.is_null() {
-            return Ok(planned);
+    ) -> Result<Object<LinkModel>> {
+        if request.prior.is_some() {
+            return Ok(request.planned);
         }
-        let place = self.0.place(&planned.state)?;
-        let state = stop.run(create(&place, planned.state)).await?;
+        let mut state = request.planned.state;
+        let place = self.endpoints.place(&state.location())?;
+        state.issued = request.stop.run(link::create(&place, &state)).await?;
+        let private = json!({ "format": 1, "server": place.origin });
         Ok(Object {
             state,
-            private: json!({ "format": 1, "server": place.origin })
-                .to_string()
-                .into(),
+            private: private.to_string().into(),
         })
     }
 
-    async fn delete(&self, prior: Object, notes: &Diagnostics) -> Result<()> {
-        let place = self.0.stored_place(&prior.state)?;
-        let expires = prior.state["expires"]
-            .str()
-            .and_then(|date| humantime::parse_rfc3339(date).ok());
-        if revoke(&place, &prior.state).await?
-            || expires.is_some_and(|expires| expires < SystemTime::now())
-        {
+    async fn delete(&self, prior: Object<LinkModel>, diagnostics: &Diagnostics) -> Result<()> {
+        let place = self.endpoints.stored_place(&prior.state.location())?;
+        let was_revoked = link::revoke(&place, &prior.state).await?;
+        if was_revoked || has_expired(&prior.state) {
             return Ok(());
         }
-        let private: serde_json::Value = serde_json::from_slice(&prior.private).unwrap_or_default();
-        match private["server"]
-            .as_str()
-            .filter(|server| *server != place.origin)
-        {
-            None => Ok(()),
-            Some(server) if was_local_and_has_ended(server).await => {
-                let detail =
-                    "If it starts again on the same state folder, the link works until it expires.";
-                notes.add(Diagnostic::warning(
-                    format!("the link was not revoked, because {server} has ended"),
-                    detail,
-                ));
-                Ok(())
-            }
-            Some(server) => Err(Diagnostic::error(
-                format!(
-                    "cannot revoke the link: it was made on {server}, and {} does not have it",
-                    place.origin
-                ),
-                "Point the provider at that server. If it is gone, forget the link with `terraform state rm`.",
-            )),
+
+        // This server does not have the link, but it may still work on the server that made it.
+        let Some(server) = issuing_server(&prior.private) else {
+            return Ok(());
+        };
+        if server == place.origin {
+            return Ok(());
         }
+        if is_stopped_local_server(&server).await {
+            diagnostics.add(Diagnostic::warning(
+                format!("the link was not revoked, because {server} has ended"),
+                "If it starts again on the same state folder, the link works until it expires.",
+            ));
+            return Ok(());
+        }
+        Err(Diagnostic::error(
+            format!(
+                "cannot revoke the link: it was made on {server}, and {} does not have it",
+                place.origin
+            ),
+            "Point the provider at that server. If it is gone, forget the link with \
+             `terraform state rm`.",
+        ))
     }
 }
 
-/// As is a server of `davkeep run`, which has a new port each time.
-async fn was_local_and_has_ended(origin: &str) -> bool {
+fn has_expired(link: &LinkModel) -> bool {
+    let expires = link.issued.expires.as_deref().unwrap_or_default();
+    humantime::parse_rfc3339(expires).is_ok_and(|expires| expires < SystemTime::now())
+}
+
+fn issuing_server(private: &[u8]) -> Option<String> {
+    let private: serde_json::Value = serde_json::from_slice(private).ok()?;
+    Some(private.get("server")?.as_str()?.to_owned())
+}
+
+/// That is the usual case with `davkeep run`, whose server has a new port each time.
+async fn is_stopped_local_server(origin: &str) -> bool {
     if !Address::from_http_url(origin).is_ok_and(|address| address.is_loopback) {
         return false;
     }
-    let connected = TcpStream::connect(origin.split_once("://").unwrap_or_default().1).await;
+    let (_scheme, host_and_port) = origin.split_once("://").unwrap_or_default();
+    let connected = TcpStream::connect(host_and_port).await;
     connected.is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
-}
-
-pub(super) fn attributes(owner: Owner) -> Vec<Attribute> {
-    let computed = |name, description| Attribute::computed(name, Kind::String, description);
-    let own = vec![
-        file_path(),
-        Attribute::optional(
-            "ttl",
-            Kind::String,
-            "How long the link is good for, such as `30m`. The default is `1h`.",
-        )
-        .checked(|it| endpoint::duration(it).map(drop)),
-        Attribute::optional(
-            "uses",
-            Kind::Number,
-            "How often the file can be fetched. The default is 1.",
-        )
-        .checked(|it| {
-            it.number::<u32>()
-                .filter(|uses| *uses > 0)
-                .map(drop)
-                .ok_or("It must be a whole number from 1.".into())
-        }),
-        computed("id", "The link's name in the server's log and list."),
-        computed(
-            "url",
-            "Where to fetch the file. It opens nothing without the token.",
-        ),
-        computed("token", "To be sent as `Authorization: Bearer`.").sensitive(),
-        computed(
-            "pointer_config",
-            "An Ignition config for user data, which fetches the file: URL, token and CA.",
-        )
-        .sensitive(),
-        computed(
-            "expires",
-            "When the link, as it was made, expires (RFC 3339).",
-        ),
-    ];
-    let endpoint = endpoint::attributes(owner)
-        .into_iter()
-        .filter(|it| it.name == "webdav");
-    own.into_iter().chain(endpoint).collect()
-}
-
-/// Makes the link that `config` describes, and returns `config` with its attributes.
-pub(super) async fn create(place: &Place, config: Value) -> Result<Value> {
-    let link = links(place)?
-        .create(&place.path, config["ttl"].str(), config["uses"].number())
-        .await
-        .map_err(place.cannot("link to"))?;
-    let values = [link.id, link.url, link.token, link.pointer, link.expires];
-    Ok(COMPUTED
-        .into_iter()
-        .zip(values)
-        .fold(config, |config, (name, value)| config.with(name, value)))
-}
-
-/// False if the server has no such link.
-pub(super) async fn revoke(place: &Place, link: &Value) -> Result<bool> {
-    let [id, token] = ["id", "token"].map(|name| link[name].str().unwrap_or_default());
-    links(place)?
-        .revoke(id, token)
-        .await
-        .map_err(place.cannot("revoke the link to"))
-}
-
-pub(super) fn links(place: &Place) -> Result<&dyn Links> {
-    place
-        .remote
-        .links()
-        .ok_or_else(Error::needs_davkeep)
-        .map_err(place.cannot("link to"))
 }

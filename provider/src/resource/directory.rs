@@ -1,173 +1,195 @@
-//! `remotefs_directory`.
+//! `resource "remotefs_directory"`.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{
-    Difference, Ledger, PLACE, compare_place, directory_path, may_meet_another_host, ownership,
-    place_to_delete, planned_url, warn_of_tilde,
-};
-use crate::endpoint::{self, Endpoints, Owner};
+use super::difference::Difference;
+use super::location;
+use super::ownership::{self, OwnershipModel};
+use super::path::directory_path;
+use super::written_urls::WrittenUrls;
+use crate::endpoint::{EndpointBlocks, Endpoints, Location};
 use crate::framework::{
-    Attribute, Block, Change, Diagnostic, Diagnostics, Kind, Object, Plan, Resource, Result,
-    Schema, Value,
+    ApplyRequest, Attr, Block, Diagnostic, Diagnostics, Model, Name, Object, Plan, PlanRequest,
+    Resource, Result, computed, flatten, model,
 };
 use crate::remote::{Error, Removal};
 
-/// The private state after a refresh that could not look, because the endpoint was not known yet.
+/// The private state after a refresh that could not ask the host, because it was not known yet.
 const UNVERIFIED: &[u8] = br#"{"format":1,"unverified":true}"#;
 
+model! {
+    pub(crate) struct DirectoryModel {
+        path: Attr<String> = directory_path(),
+        url: Attr<String> = computed("Where the directory is."),
+        ownership: OwnershipModel = flatten(),
+        endpoint: EndpointBlocks = flatten(),
+    }
+}
+
 pub(crate) struct Directory {
-    pub(crate) endpoints: Arc<Endpoints>,
-    pub(crate) ledger: Arc<Ledger>,
+    endpoints: Arc<Endpoints>,
+    written_urls: Arc<WrittenUrls>,
+}
+
+impl DirectoryModel {
+    fn location(&self) -> Location {
+        location::new(&self.path, &self.endpoint)
+    }
+}
+
+impl Directory {
+    pub(crate) fn new(endpoints: &Arc<Endpoints>, written_urls: &Arc<WrittenUrls>) -> Self {
+        Self {
+            endpoints: Arc::clone(endpoints),
+            written_urls: Arc::clone(written_urls),
+        }
+    }
 }
 
 impl Block for Directory {
-    fn schema(&self) -> Schema {
-        let own = vec![
-            directory_path(),
-            Attribute::computed("url", Kind::String, "Where the directory is."),
-        ];
-        let description =
-            "A directory, created with its parents. Destroying it removes it only if it is empty.";
-        let attributes = [
-            own,
-            ownership::attributes(),
-            endpoint::attributes(Owner::Resource),
-        ]
-        .concat();
-        Schema {
-            identity: &["url"],
-            ..Schema::new("remotefs_directory", description, attributes)
-        }
-    }
+    type Model = DirectoryModel;
 
-    fn validate(&self, config: &Value) -> Result<()> {
-        endpoint::validate(config)
+    const NAME: &str = "remotefs_directory";
+    const DESCRIPTION: &str =
+        "A directory, created with its parents. Destroying it removes it only if it is empty.";
+
+    fn validate(&self, config: &DirectoryModel) -> Result<()> {
+        config.location().validate()
     }
 }
 
 #[async_trait]
 impl Resource for Directory {
-    async fn read(&self, mut prior: Object, _: &Diagnostics) -> Result<Option<Object>> {
-        let Some(place) = self.endpoints.find_stored(&prior.state)? else {
+    fn identity() -> Vec<Name> {
+        vec![DirectoryModel::names().url]
+    }
+
+    async fn read(
+        &self,
+        prior: Object<DirectoryModel>,
+        _: &Diagnostics,
+    ) -> Result<Option<Object<DirectoryModel>>> {
+        let mut state = prior.state;
+        let Some(place) = self.endpoints.find_stored(&state.location())? else {
             return Ok(Some(Object {
+                state,
                 private: UNVERIFIED.into(),
-                ..prior
             }));
         };
-        let Some(stat) = place
-            .remote
-            .stat(&place.path)
-            .await
-            .map_err(place.cannot("read"))?
-        else {
+        let stat = place.remote.stat(&place.path).await;
+        let Some(stat) = stat.map_err(place.cannot("read"))? else {
             return Ok(None);
         };
         if !stat.is_directory {
             return Err(place.cannot("read")(Error::is_file()));
         }
-        ownership::refresh(&place, &mut prior.state).await?;
-        Ok(Some(Object {
-            state: prior.state.with("url", place.url),
-            private: Vec::new(),
-        }))
+        state.ownership.refresh(&place).await?;
+        state.url = Attr::Known(place.url);
+        Ok(Some(Object::new(state)))
     }
 
     async fn plan(
         &self,
-        prior: Object,
-        mut state: Value,
-        _: &Value,
-        notes: &Diagnostics,
-    ) -> Result<Plan> {
-        let Object {
-            state: prior,
-            private,
-        } = prior;
-        ownership::plan(&self.endpoints, &prior, &mut state, notes);
-        let mut replace = Vec::new();
-        if !prior.is_null() {
-            endpoint::keep_spelling(&prior, &mut state)?;
-            if compare_place(&self.endpoints, &prior, &state)? != Difference::Same {
-                replace.extend(PLACE);
-            }
+        request: PlanRequest<DirectoryModel>,
+        diagnostics: &Diagnostics,
+    ) -> Result<Plan<DirectoryModel>> {
+        let endpoints = &self.endpoints;
+        let is_create = request.prior.is_none();
+        let prior = request.prior.unwrap_or_default();
+        let prior_location = prior.location();
+        let mut state = request.proposed;
+        if !is_create {
+            location::keep_spelling(&prior_location, &mut state.path, &mut state.endpoint)?;
         }
-        if private == UNVERIFIED {
-            state.set("url", Value::Unknown);
-        } else if state != prior || may_meet_another_host(&self.endpoints, &prior, &state)? {
-            state.set("url", planned_url(&self.endpoints, &state)?);
+        let new_location = state.location();
+        state
+            .ownership
+            .plan(&prior.ownership, endpoints, &new_location, diagnostics);
+
+        let mut requires_replace = Vec::new();
+        if !is_create
+            && location::compare(endpoints, &prior_location, &new_location)? != Difference::Same
+        {
+            let names = DirectoryModel::names();
+            requires_replace = vec![names.path, names.endpoint.webdav, names.endpoint.sftp];
         }
-        warn_of_tilde(&prior, &state, notes);
+        if request.private == UNVERIFIED {
+            state.url = Attr::Unknown;
+        } else if state != prior
+            || location::host_may_change(endpoints, &prior.url, &prior_location, &new_location)?
+        {
+            state.url = location::planned_url(endpoints, &new_location)?;
+        }
+        location::warn_of_tilde(&prior.url, &state.url, diagnostics);
         Ok(Plan {
-            object: Object { state, private },
-            replace,
+            state,
+            private: request.private,
+            requires_replace,
         })
     }
 
     async fn apply(
         &self,
-        Change { planned, stop, .. }: Change,
-        notes: &Diagnostics,
-    ) -> Result<Object> {
-        let place = self.endpoints.place(&planned.state)?;
+        request: ApplyRequest<DirectoryModel>,
+        diagnostics: &Diagnostics,
+    ) -> Result<Object<DirectoryModel>> {
+        let mut state = request.planned.state;
+        let place = self.endpoints.place(&state.location())?;
         let create = async {
-            let wanted = ownership::wanted(&place, &planned.state).await?;
-            let mut turn = self.ledger.turn(&place.url).await;
-            place
-                .remote
-                .create_directory(&place.path)
-                .await
-                .map_err(place.cannot("create"))?;
-            turn.mark_written();
+            let wanted = state.ownership.resolve(&place).await?;
+            let mut guard = self.written_urls.lock(&place.url).await;
+            let created = place.remote.create_directory(&place.path).await;
+            created.map_err(place.cannot("create"))?;
+            guard.mark_written();
             ownership::apply(&place, wanted).await?;
-            ownership::confirm(&place, wanted, notes).await;
+            ownership::warn_if_ignored(&place, wanted, diagnostics).await;
             Ok(())
         };
-        stop.run(create).await?;
-        Ok(Object {
-            state: planned.state.with("url", place.url),
-            private: Vec::new(),
-        })
+        request.stop.run(create).await?;
+        state.url = Attr::Known(place.url);
+        Ok(Object::new(state))
     }
 
-    async fn delete(&self, prior: Object, notes: &Diagnostics) -> Result<()> {
-        let Some(place) = place_to_delete(&self.endpoints, &prior.state, notes)? else {
+    async fn delete(&self, prior: Object<DirectoryModel>, diagnostics: &Diagnostics) -> Result<()> {
+        let state = prior.state;
+        let Some(place) =
+            location::place_to_delete(&self.endpoints, &state.location(), &state.url, diagnostics)?
+        else {
             return Ok(());
         };
-        let turn = self.ledger.turn_alone(&place.url).await;
-        if turn.was_written() || place.path.is_root() {
+        let guard = self.written_urls.lock_exclusive(&place.url).await;
+        if guard.was_written() || place.path.is_root() {
             return Ok(());
         }
-        let why = match place
-            .remote
-            .remove_directory(&place.path)
-            .await
-            .map_err(place.cannot("delete"))?
-        {
+        let removal = place.remote.remove_directory(&place.path).await;
+        let reason = match removal.map_err(place.cannot("delete"))? {
             Removal::Gone => return Ok(()),
             Removal::NotEmpty => {
-                "It is not empty. If Terraform manages what is inside, build those paths from this resource's path, so that they are destroyed first."
+                "It is not empty. If Terraform manages what is inside, build those paths from this \
+                 resource's path, so that they are destroyed first."
             }
             Removal::Unverifiable => {
                 "The server cannot list all that is in it, and deleting it would delete that too."
             }
             Removal::Refused => {
-                "The server would not remove it. It may hold something that the server does not list, such as a symbolic link."
+                "The server would not remove it. It may hold something that the server does not \
+                 list, such as a symbolic link."
             }
         };
-        notes.add(Diagnostic::warning(
-            format!("{} was left in place", place.url),
-            why,
-        ));
+        let summary = format!("{} was left in place", place.url);
+        diagnostics.add(Diagnostic::warning(summary, reason));
         Ok(())
     }
 
-    async fn import(&self, id: &str, _: &Value) -> Result<Object> {
-        Ok(Object {
-            state: self.endpoints.imported(id)?,
-            private: Vec::new(),
-        })
+    async fn import(&self, id: &str, _: DirectoryModel) -> Result<Object<DirectoryModel>> {
+        let (path, endpoint, url) = location::import(&self.endpoints, id)?;
+        Ok(Object::new(DirectoryModel {
+            path,
+            url,
+            endpoint,
+            ..DirectoryModel::default()
+        }))
     }
 }

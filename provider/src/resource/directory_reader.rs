@@ -4,74 +4,73 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{accent_hint, directory_path};
-use crate::endpoint::{self, Endpoints, Owner};
-use crate::framework::{Attribute, Block, DataSource, Kind, Result, Schema, Value};
+use super::location;
+use super::path::{accent_hint, directory_path};
+use crate::endpoint::{EndpointBlocks, Endpoints};
+use crate::framework::{Attr, Block, DataSource, List, Result, computed, flatten, model};
 use crate::remote::{Error, Member};
 
-pub(crate) struct DirectoryReader(pub(crate) Arc<Endpoints>);
+model! {
+    pub(crate) struct Listing {
+        path: Attr<String> = directory_path(),
+        entries: Attr<List<Entry>> = computed("What is directly inside, sorted by name."),
+        endpoint: EndpointBlocks = flatten(),
+    }
+}
+
+model! {
+    pub(crate) struct Entry {
+        name: Attr<String> = computed("Its name."),
+        path: Attr<String> = computed("Its path, below the endpoint's base."),
+        is_directory: Attr<bool> = computed("Whether it is a directory."),
+        size: Attr<i64> = computed("Its size in bytes; null for a directory."),
+    }
+}
+
+pub(crate) struct DirectoryReader {
+    endpoints: Arc<Endpoints>,
+}
+
+impl DirectoryReader {
+    pub(crate) fn new(endpoints: &Arc<Endpoints>) -> Self {
+        Self {
+            endpoints: Arc::clone(endpoints),
+        }
+    }
+}
 
 impl Block for DirectoryReader {
-    fn schema(&self) -> Schema {
-        let entry = Kind::Object(vec![
-            Attribute::computed("name", Kind::String, "Its name."),
-            Attribute::computed("path", Kind::String, "Its path, below the endpoint's base."),
-            Attribute::computed("is_directory", Kind::Bool, "Whether it is a directory."),
-            Attribute::computed(
-                "size",
-                Kind::Number,
-                "Its size in bytes; null for a directory.",
-            ),
-        ]);
-        let own = vec![
-            directory_path(),
-            Attribute::computed(
-                "entries",
-                Kind::List(Box::new(entry)),
-                "What is directly inside, sorted by name.",
-            ),
-        ];
-        let description = "Lists a directory. The names and sizes land in state.";
-        Schema::new(
-            "remotefs_directory",
-            description,
-            [own, endpoint::attributes(Owner::DataSource)].concat(),
-        )
-    }
+    type Model = Listing;
 
-    fn validate(&self, config: &Value) -> Result<()> {
-        endpoint::validate(config)
+    const NAME: &str = "remotefs_directory";
+    const DESCRIPTION: &str = "Lists a directory. The names and sizes land in state.";
+
+    fn validate(&self, config: &Listing) -> Result<()> {
+        location::new(&config.path, &config.endpoint).validate()
     }
 }
 
 #[async_trait]
 impl DataSource for DirectoryReader {
-    async fn read(&self, config: Value) -> Result<Value> {
-        let place = self.0.place(&config)?;
-        let advice = "If Terraform creates it in this run, add depends_on.";
-        let absent = || {
-            Error::new(
-                "there is no such directory",
-                advice.to_owned() + accent_hint(&place.path.to_string()),
-            )
+    async fn read(&self, mut listing: Listing) -> Result<Listing> {
+        let location = location::new(&listing.path, &listing.endpoint);
+        let place = self.endpoints.place(&location)?;
+        let members = place.remote.list(&place.path).await;
+        let Some(members) = members.map_err(place.cannot("list"))? else {
+            let hint = accent_hint(&place.path.to_string());
+            let advice = format!("If Terraform creates it in this run, add depends_on.{hint}");
+            let error = Error::new("there is no such directory", advice);
+            return Err(place.cannot("list")(error));
         };
-        let members = place
-            .remote
-            .list(&place.path)
-            .await
-            .and_then(|it| it.ok_or_else(absent))
-            .map_err(place.cannot("list"))?;
         let entry = |member: Member| {
-            Value::object([
-                ("path", place.path.child(&member.name).to_string().into()),
-                ("name", member.name.into()),
-                ("is_directory", member.is_directory.into()),
-                ("size", member.size.map(u64::cast_signed).into()),
-            ])
+            Attr::Known(Entry {
+                path: Attr::Known(place.path.child(&member.name).to_string()),
+                name: Attr::Known(member.name),
+                is_directory: Attr::Known(member.is_directory),
+                size: member.size.map(u64::cast_signed).into(),
+            })
         };
-        Ok(config.with(
-            "entries",
-            Value::List(members.into_iter().map(entry).collect()),
-        ))
+        listing.entries = Attr::Known(members.into_iter().map(entry).collect());
+        Ok(listing)
     }
 }

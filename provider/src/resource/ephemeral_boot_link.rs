@@ -1,135 +1,126 @@
-//! `ephemeral "remotefs_boot_link"`: made at Open, extended at Renew, revoked at Close or when the provider ends.
+//! `ephemeral "remotefs_boot_link"`.
+//!
+//! Open makes the link, and Renew extends it. It is revoked at Close, or when the provider ends.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use futures_util::future::join_all;
+use parking_lot::Mutex;
 
-use super::boot_link::{COMPUTED, attributes, create, links, revoke};
-use crate::endpoint::{self, Endpoints, Owner, Place};
-use crate::framework::{Block, Diagnostic, Ephemeral, Lease, Result, Schema, Value};
+use super::link::{self, IssuedLink, LinkModel};
+use crate::endpoint::{Endpoints, Place};
+use crate::framework::{Block, Diagnostic, Ephemeral, Lease, Model, Result};
 
 const DEFAULT_TTL: Duration = Duration::from_secs(3600);
-/// Between a renewal that has failed and the next.
-const PAUSE: Duration = Duration::from_secs(1);
+/// The time between a renewal that has failed and the next.
+const RETRY_DELAY: Duration = Duration::from_secs(1);
 
-/// Renew and Close get no configuration, so the open leases are remembered here, by the link's id.
-pub(crate) struct BootLease {
+pub(crate) struct EphemeralBootLink {
     endpoints: Arc<Endpoints>,
-    open: Mutex<HashMap<Vec<u8>, Open>>,
+    /// By the link's id. They are kept here because Renew and Close get no configuration.
+    open_links: Mutex<HashMap<Vec<u8>, OpenLink>>,
 }
 
 #[derive(Clone)]
-struct Open {
+struct OpenLink {
     place: Place,
-    link: Value,
+    link: LinkModel,
+    ttl: Duration,
     /// `None` once the server has said that the link has ended.
-    good_until: Option<SystemTime>,
+    valid_until: Option<SystemTime>,
 }
 
-impl BootLease {
-    pub(crate) fn new(endpoints: Arc<Endpoints>) -> Self {
+impl EphemeralBootLink {
+    pub(crate) fn new(endpoints: &Arc<Endpoints>) -> Self {
         Self {
-            endpoints,
-            open: Mutex::default(),
+            endpoints: Arc::clone(endpoints),
+            open_links: Mutex::default(),
         }
     }
 
-    fn leases(&self) -> MutexGuard<'_, HashMap<Vec<u8>, Open>> {
-        self.open.lock().unwrap_or_else(PoisonError::into_inner)
+    fn open_link(&self, key: &[u8]) -> Option<OpenLink> {
+        self.open_links.lock().get(key).cloned()
     }
 }
 
-impl Block for BootLease {
-    fn schema(&self) -> Schema {
-        let description = "A boot link that is stored nowhere, and lasts only while Terraform needs it: it is made when \
-            it is opened, extended for as long as the run goes on, and then revoked.";
-        Schema::new(
-            "remotefs_boot_link",
-            description,
-            attributes(Owner::Ephemeral),
-        )
-    }
+impl Block for EphemeralBootLink {
+    type Model = LinkModel;
 
-    fn validate(&self, config: &Value) -> Result<()> {
-        endpoint::validate(config)
+    const NAME: &str = "remotefs_boot_link";
+    const DESCRIPTION: &str = "A boot link that is stored nowhere, and lasts only while Terraform \
+        needs it: it is made when it is opened, extended for as long as the run goes on, and then \
+        revoked.";
+
+    fn validate(&self, config: &LinkModel) -> Result<()> {
+        config.location().validate()
     }
 }
 
 #[async_trait]
-impl Ephemeral for BootLease {
-    async fn open(&self, config: Value) -> Result<(Value, Option<Lease>)> {
-        let Some(place) = self.endpoints.find(&config)? else {
-            return Ok((
-                COMPUTED
-                    .into_iter()
-                    .fold(config, |config, name| config.with(name, Value::Unknown)),
-                None,
-            ));
+impl Ephemeral for EphemeralBootLink {
+    async fn open(&self, mut link: LinkModel) -> Result<(LinkModel, Option<Lease>)> {
+        let Some(place) = self.endpoints.find(&link.location())? else {
+            link.issued = IssuedLink::unknown();
+            return Ok((link, None));
         };
-        let link = create(&place, config).await?;
+        link.issued = link::create(&place, &link).await?;
+
         let now = SystemTime::now();
+        let ttl = link.ttl().unwrap_or(DEFAULT_TTL);
         let lease = Lease {
-            key: link["id"].str().unwrap_or_default().into(),
-            renew_at: now + ttl(&link) / 3,
+            key: link.id().into(),
+            renew_at: now + ttl / 3,
         };
-        let open = Open {
+        let open = OpenLink {
             place,
             link: link.clone(),
-            good_until: Some(now + ttl(&link)),
+            ttl,
+            valid_until: Some(now + ttl),
         };
-        self.leases().insert(lease.key.clone(), open);
+        self.open_links.lock().insert(lease.key.clone(), open);
         Ok((link, Some(lease)))
     }
 
     async fn renew(&self, key: &[u8]) -> Option<SystemTime> {
-        let Open { place, link, .. } = self.leases().get(key).cloned()?;
-        let extend = links(&place)
-            .ok()?
-            .extend(link["id"].str()?, link["ttl"].str());
+        let open = self.open_link(key)?;
         // A request that hangs must leave time for another.
-        let limit = (ttl(&link) / 4).max(PAUSE);
+        let limit = (open.ttl / 4).max(RETRY_DELAY);
+        let extend = link::extend(&open.place, &open.link);
         let Ok(Ok(is_alive)) = tokio::time::timeout(limit, extend).await else {
-            return Some(SystemTime::now() + PAUSE.min(ttl(&link) / 10));
+            return Some(SystemTime::now() + RETRY_DELAY.min(open.ttl / 10));
         };
         let now = SystemTime::now();
-        self.leases().get_mut(key)?.good_until = is_alive.then(|| now + ttl(&link));
-        is_alive.then(|| now + ttl(&link) / 3)
+        self.open_links.lock().get_mut(key)?.valid_until = is_alive.then(|| now + open.ttl);
+        is_alive.then(|| now + open.ttl / 3)
     }
 
     async fn close(&self, key: &[u8]) -> Result<()> {
-        let Some(open) = self.leases().get(key).cloned() else {
+        let Some(open) = self.open_link(key) else {
             return Ok(());
         };
-        let is_overdue = open
-            .good_until
-            .is_none_or(|until| until < SystemTime::now());
-        let was_alive = revoke(&open.place, &open.link).await?;
-        self.leases().remove(key);
+        let now = SystemTime::now();
+        let is_overdue = open.valid_until.is_none_or(|until| until < now);
+        let was_alive = link::revoke(&open.place, &open.link).await?;
+        self.open_links.lock().remove(key);
         if was_alive || !is_overdue {
             return Ok(());
         }
         Err(Diagnostic::error(
             format!("the link to {} has ended before the run", open.place.url),
-            "It was revoked, could not be extended in time, or reached the longest life that the server allows. \
-             A machine that had not fetched the file by then did not get it.",
+            "It was revoked, could not be extended in time, or reached the longest life that the \
+             server allows. A machine that had not fetched the file by then did not get it.",
         ))
     }
 
     async fn close_all(&self) {
-        let keys: Vec<Vec<u8>> = self.leases().keys().cloned().collect();
-        for error in join_all(keys.iter().map(|key| self.close(key)))
-            .await
-            .into_iter()
-            .filter_map(Result::err)
-        {
-            eprintln!("[ERROR] {}", error.summary);
+        let keys: Vec<Vec<u8>> = self.open_links.lock().keys().cloned().collect();
+        for outcome in join_all(keys.iter().map(|key| self.close(key))).await {
+            if let Err(error) = outcome {
+                eprintln!("[ERROR] {}", error.summary);
+            }
         }
     }
-}
-
-fn ttl(link: &Value) -> Duration {
-    endpoint::duration(&link["ttl"]).unwrap_or(DEFAULT_TTL)
 }

@@ -1,177 +1,183 @@
-//! `permissions`, `owner` and `group`. Refresh writes what the host has into state, so that the plan shows the drift.
+//! `permissions`, `owner` and `group`.
+//!
+//! A refresh writes what the host has into the state, so that the plan shows the drift.
 
-use crate::endpoint::{Endpoints, Place};
-use crate::framework::{Attribute, Diagnostic, Diagnostics, Kind, Result, Value};
-use crate::remote::{Account, Error, Owners, Ownership, Retry};
+use crate::endpoint::{Endpoints, Location, Place};
+use crate::framework::{
+    Attr, Declaration, Diagnostic, Diagnostics, Model, Result, model, optional,
+};
+use crate::remote::{self, Account, Owners, Ownership, Retry};
 
-const NAMES: [&str; 3] = ["permissions", "owner", "group"];
-
-pub(super) fn attributes() -> Vec<Attribute> {
-    let account = |name, number, description| {
-        let inner = vec![
-            Attribute::optional(
-                "name",
-                Kind::String,
-                "Looked up in the host's `/etc/passwd` or `/etc/group`.",
-            ),
-            Attribute::optional(
-                number,
-                Kind::Number,
-                "The number, which needs no look-up, and counts if both are set.",
-            )
-            .checked(|it| {
-                it.number::<u32>()
-                    .map(drop)
-                    .ok_or("It must be a whole number from 0.".into())
-            }),
-        ];
-        Attribute::optional(name, Kind::Object(inner), description)
-    };
-    vec![
-        Attribute::optional(
-            "permissions",
-            Kind::String,
-            "SFTP only. The mode in octal: `644`, `0644` or `0o644`.",
-        )
-        .checked(|it| {
-            mode(it)
-                .map(drop)
-                .ok_or("It must be an octal mode, such as \"644\", \"0644\" or \"0o644\".".into())
-        }),
-        account(
-            "owner",
-            "uid",
-            "SFTP only. The owner, by name or by number.",
-        ),
-        account(
-            "group",
-            "gid",
-            "SFTP only. The group, by name or by number.",
-        ),
-    ]
-}
-
-/// Keeps the prior spelling of an equal mode, and warns where none of this has an effect.
-pub(super) fn plan(
-    endpoints: &Endpoints,
-    prior: &Value,
-    proposed: &mut Value,
-    notes: &Diagnostics,
-) {
-    if mode(&prior["permissions"]).is_some_and(|old| Some(old) == mode(&proposed["permissions"])) {
-        proposed.set("permissions", prior["permissions"].clone());
-    }
-    for name in NAMES
-        .into_iter()
-        .filter(|name| proposed[name].is_set() && endpoints.is_webdav(proposed))
-    {
-        let detail = "WebDAV has no modes or owners. Remove it, or use SFTP.";
-        notes
-            .add(Diagnostic::warning(format!("{name} has no effect over WebDAV"), detail).at(name));
+model! {
+    pub(crate) struct OwnershipModel {
+        permissions: Attr<String> =
+            optional("SFTP only. The mode in octal: `644`, `0644` or `0o644`.").checked(parse_mode),
+        owner: Attr<User> = optional("SFTP only. The owner, by name or by number."),
+        group: Attr<Group> = optional("SFTP only. The group, by name or by number."),
     }
 }
 
-pub(super) async fn refresh(place: &Place, state: &mut Value) -> Result<()> {
-    let Some(owners) = place
-        .remote
-        .owners()
-        .filter(|_| NAMES.iter().any(|name| state[name].is_set()))
-    else {
-        return Ok(());
-    };
-    let Some(found) = place
-        .remote
-        .stat(&place.path)
-        .await
-        .map_err(place.cannot("read"))?
-    else {
-        return Ok(());
-    };
-    let Ownership {
-        mode: found_mode,
-        uid,
-        gid,
-    } = found.ownership;
-    if let Some(found) =
-        found_mode.filter(|found| mode(&state["permissions"]).is_some_and(|it| it != *found))
-    {
-        state.set("permissions", format!("{found:04o}"));
+model! {
+    pub(crate) struct User {
+        name: Attr<String> = account_name(),
+        uid: Attr<u32> = account_id(),
     }
-    for (account, name, key, found) in [
-        (Account::User, "owner", "uid", uid),
-        (Account::Group, "group", "gid", gid),
-    ] {
-        let has_drifted = match number(owners, account, &state[name], key).await {
-            // An account that is gone from the host. As an error, it would block even a destroy.
-            Err(error) if error.retry == Retry::Never => true,
-            wanted => wanted
-                .map_err(place.cannot("read"))?
-                .is_some_and(|wanted| Some(wanted) != found),
-        };
-        if let Some(found) = found.filter(|_| has_drifted) {
-            state.set(name, Value::object([(key, i64::from(found).into())]));
+}
+
+model! {
+    pub(crate) struct Group {
+        name: Attr<String> = account_name(),
+        gid: Attr<u32> = account_id(),
+    }
+}
+
+impl OwnershipModel {
+    /// Keeps the prior spelling of an equal mode, and warns of attributes that have no effect.
+    pub(super) fn plan(
+        &mut self,
+        prior: &Self,
+        endpoints: &Endpoints,
+        location: &Location,
+        diagnostics: &Diagnostics,
+    ) {
+        if prior.mode().is_some() && prior.mode() == self.mode() {
+            self.permissions = prior.permissions.clone();
         }
+        let names = Self::names();
+        for (name, is_set) in [
+            (names.permissions, self.permissions.is_known()),
+            (names.owner, self.owner.is_known()),
+            (names.group, self.group.is_known()),
+        ] {
+            if is_set && endpoints.is_webdav(location) {
+                let warning = Diagnostic::warning(
+                    format!("{name} has no effect over WebDAV"),
+                    "WebDAV has no modes or owners. Remove it, or use SFTP.",
+                );
+                diagnostics.add(warning.at(name));
+            }
+        }
+    }
+
+    /// Replaces each attribute that is set, and differs on the host, with what the host has.
+    pub(super) async fn refresh(&mut self, place: &Place) -> Result<()> {
+        let Some(owners) = place.remote.owners() else {
+            return Ok(());
+        };
+        if !self.permissions.is_known() && !self.owner.is_known() && !self.group.is_known() {
+            return Ok(());
+        }
+        let stat = place.remote.stat(&place.path).await;
+        let Some(stat) = stat.map_err(place.cannot("read"))? else {
+            return Ok(());
+        };
+        let found = stat.ownership;
+
+        if let Some(wanted) = self.mode()
+            && let Some(mode) = found.mode
+            && mode != wanted
+        {
+            self.permissions = Attr::Known(octal(mode));
+        }
+        if has_drifted(self.uid(owners).await, found.uid).map_err(place.cannot("read"))?
+            && let Some(uid) = found.uid
+        {
+            self.owner = Attr::Known(User {
+                name: Attr::Null,
+                uid: Attr::Known(uid),
+            });
+        }
+        if has_drifted(self.gid(owners).await, found.gid).map_err(place.cannot("read"))?
+            && let Some(gid) = found.gid
+        {
+            self.group = Attr::Known(Group {
+                name: Attr::Null,
+                gid: Attr::Known(gid),
+            });
+        }
+        Ok(())
+    }
+
+    /// What these attributes ask for, in numbers. It is empty if the protocol has no owners.
+    pub(super) async fn resolve(&self, place: &Place) -> Result<Ownership> {
+        let Some(owners) = place.remote.owners() else {
+            return Ok(Ownership::default());
+        };
+        let uid = self.uid(owners).await;
+        let uid = uid.map_err(place.cannot("find the owner for"))?;
+        let gid = self.gid(owners).await;
+        let gid = gid.map_err(place.cannot("find the group for"))?;
+        Ok(Ownership {
+            mode: self.mode(),
+            uid,
+            gid,
+        })
+    }
+
+    /// Whether `permissions` takes the right to read away from the owner.
+    pub(super) fn lacks_read_bit(&self) -> bool {
+        self.mode().is_some_and(|mode| mode & 0o400 == 0)
+    }
+
+    pub(super) fn forbids_reading(&self, place: &Place) -> bool {
+        place.remote.owners().is_some() && self.lacks_read_bit()
+    }
+
+    fn mode(&self) -> Option<u32> {
+        parse_mode(self.permissions.as_deref()?).ok()
+    }
+
+    async fn uid(&self, owners: &dyn Owners) -> remote::Result<Option<u32>> {
+        match self.owner.known() {
+            Some(user) => find_id(owners, Account::User, user.uid, &user.name).await,
+            None => Ok(None),
+        }
+    }
+
+    async fn gid(&self, owners: &dyn Owners) -> remote::Result<Option<u32>> {
+        match self.group.known() {
+            Some(group) => find_id(owners, Account::Group, group.gid, &group.name).await,
+            None => Ok(None),
+        }
+    }
+}
+
+pub(super) async fn apply(place: &Place, wanted: Ownership) -> Result<()> {
+    if let Some(owners) = place.remote.owners()
+        && wanted != Ownership::default()
+    {
+        let set = owners.set(&place.path, wanted).await;
+        set.map_err(place.cannot("set the mode and owner of"))?;
     }
     Ok(())
 }
 
-/// What `state` asks for, in numbers. Nothing, where the protocol has no owners.
-pub(super) async fn wanted(place: &Place, state: &Value) -> Result<Ownership> {
-    let Some(owners) = place.remote.owners() else {
-        return Ok(Ownership::default());
-    };
-    let uid = number(owners, Account::User, &state["owner"], "uid")
-        .await
-        .map_err(place.cannot("find the owner for"))?;
-    let gid = number(owners, Account::Group, &state["group"], "gid")
-        .await
-        .map_err(place.cannot("find the group for"))?;
-    Ok(Ownership {
-        mode: mode(&state["permissions"]),
-        uid,
-        gid,
-    })
-}
-
-pub(super) async fn apply(place: &Place, wanted: Ownership) -> Result<()> {
-    let Some(owners) = place
-        .remote
-        .owners()
-        .filter(|_| wanted != Ownership::default())
-    else {
-        return Ok(());
-    };
-    owners
-        .set(&place.path, wanted)
-        .await
-        .map_err(place.cannot("set the mode and owner of"))
-}
-
 /// Some hosts accept a mode or an owner, and ignore it.
-pub(super) async fn confirm(place: &Place, wanted: Ownership, notes: &Diagnostics) {
+pub(super) async fn warn_if_ignored(place: &Place, wanted: Ownership, diagnostics: &Diagnostics) {
     if wanted == Ownership::default() || place.remote.owners().is_none() {
         return;
     }
     let found = match place.remote.stat(&place.path).await {
-        Ok(Some(found)) => found.ownership,
+        Ok(Some(stat)) => stat.ownership,
         Ok(None) => return,
-        Err(error) => return notes.add(place.cannot("check the mode of")(error).into_warning()),
+        Err(error) => {
+            diagnostics.add(place.cannot("check the mode of")(error).into_warning());
+            return;
+        }
     };
-    let octal: fn(u32) -> String = |mode| format!("{mode:04o}");
-    let decimal: fn(u32) -> String = |number| number.to_string();
-    for (name, wanted, found, spell) in [
-        ("mode", wanted.mode, found.mode, octal),
-        ("owner", wanted.uid, found.uid, decimal),
-        ("group", wanted.gid, found.gid, decimal),
+    let decimal = |id: u32| id.to_string();
+    for (name, wanted, found) in [
+        ("mode", wanted.mode.map(octal), found.mode.map(octal)),
+        ("owner", wanted.uid.map(decimal), found.uid.map(decimal)),
+        ("group", wanted.gid.map(decimal), found.gid.map(decimal)),
     ] {
-        if let Some(wanted) = wanted.filter(|wanted| Some(*wanted) != found) {
-            let found = found.map_or("none".to_owned(), spell);
-            notes.add(Diagnostic::warning(
-                format!(
-                    "the host reports the {name} {found} for {}, and not {}",
-                    place.url,
-                    spell(wanted)
-                ),
+        let found = found.as_deref().unwrap_or("none");
+        if let Some(wanted) = wanted
+            && wanted != found
+        {
+            let url = &place.url;
+            diagnostics.add(Diagnostic::warning(
+                format!("the host reports the {name} {found} for {url}, and not {wanted}"),
                 "It accepted the request and ignored it. Others may be able to read what is there. \
                  Keep secrets in a directory that only their owner can enter.",
             ));
@@ -179,31 +185,44 @@ pub(super) async fn confirm(place: &Place, wanted: Ownership, notes: &Diagnostic
     }
 }
 
-/// Whether `permissions` takes from the owner the right to read.
-pub(super) fn lacks_read_bit(state: &Value) -> bool {
-    mode(&state["permissions"]).is_some_and(|mode| mode & 0o400 == 0)
+fn account_name() -> Declaration<String> {
+    optional("Looked up in the host's `/etc/passwd` or `/etc/group`.")
 }
 
-pub(super) fn forbids_reading(place: &Place, state: &Value) -> bool {
-    place.remote.owners().is_some() && lacks_read_bit(state)
+fn account_id() -> Declaration<u32> {
+    optional("The number, which needs no look-up, and counts if both are set.")
+        .within(.., "It must be a whole number from 0.")
 }
 
-async fn number(
+async fn find_id(
     owners: &dyn Owners,
     account: Account,
-    value: &Value,
-    key: &str,
-) -> std::result::Result<Option<u32>, Error> {
-    match (value[key].number(), value["name"].str()) {
-        (None, Some(name)) => owners.number(account, name).await.map(Some),
-        (number, _) => Ok(number),
+    id: Attr<u32>,
+    name: &Attr<String>,
+) -> remote::Result<Option<u32>> {
+    match (id.get(), name.as_deref()) {
+        (None, Some(name)) => owners.id_of(account, name).await.map(Some),
+        (id, _) => Ok(id),
     }
 }
 
-fn mode(permissions: &Value) -> Option<u32> {
-    let text = permissions.str()?;
+fn has_drifted(wanted: remote::Result<Option<u32>>, found: Option<u32>) -> remote::Result<bool> {
+    match wanted {
+        Ok(wanted) => Ok(wanted.is_some() && wanted != found),
+        // The account is gone from the host. An error here would block even a destroy.
+        Err(error) if error.retry == Retry::Never => Ok(true),
+        Err(error) => Err(error),
+    }
+}
+
+fn parse_mode(text: &str) -> std::result::Result<u32, String> {
     let digits = text.strip_prefix("0o").unwrap_or(text);
-    u32::from_str_radix(digits, 8)
-        .ok()
-        .filter(|mode| *mode <= 0o7777 && digits.len() >= 3 && !digits.starts_with('+'))
+    match u32::from_str_radix(digits, 8) {
+        Ok(mode) if mode <= 0o7777 && digits.len() >= 3 && !digits.starts_with('+') => Ok(mode),
+        _ => Err(r#"It must be an octal mode, such as "644", "0644" or "0o644"."#.to_owned()),
+    }
+}
+
+fn octal(mode: u32) -> String {
+    format!("{mode:04o}")
 }

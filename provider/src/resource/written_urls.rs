@@ -1,55 +1,51 @@
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::sync::{
     Mutex as AsyncMutex, OwnedMutexGuard, RwLock, RwLockReadGuard, RwLockWriteGuard,
 };
 
-/// What this process has written, so that it never deletes it.
+/// The URLs that this process has written, so that it never deletes them.
 ///
-/// Under `create_before_destroy`, and when one resource takes over another's path, Terraform sends the
-/// old object's delete after the new one's create, or at the same moment.
+/// Terraform may send the old object's delete after the new one's create, or at the same moment.
+/// That happens under `create_before_destroy`, and when one resource takes over another's path.
 #[derive(Default)]
-pub(crate) struct Ledger {
+pub(crate) struct WrittenUrls {
     written: Mutex<HashMap<String, Arc<AsyncMutex<bool>>>>,
-    /// WebDAV removes a directory with all that is in it, so no write may slip in behind the look inside.
-    tree: RwLock<()>,
+    /// WebDAV removes a directory with all that is in it. So nothing may be written between the
+    /// check that a directory is empty and its removal.
+    all_urls: RwLock<()>,
 }
 
-/// The sole right to work on one URL, until it is dropped.
-pub(super) struct Turn<T> {
+/// Keeps all other work away from one URL, until it is dropped.
+pub(super) struct UrlGuard<T> {
     written: OwnedMutexGuard<bool>,
-    _tree: T,
+    _all_urls: T,
 }
 
-impl Ledger {
-    pub(super) async fn turn(&self, url: &str) -> Turn<RwLockReadGuard<'_, ()>> {
-        Turn {
-            _tree: self.tree.read().await,
+impl WrittenUrls {
+    pub(super) async fn lock(&self, url: &str) -> UrlGuard<RwLockReadGuard<'_, ()>> {
+        UrlGuard {
+            _all_urls: self.all_urls.read().await,
             written: self.entry(url).lock_owned().await,
         }
     }
 
-    /// A turn during which nothing else is written anywhere.
-    pub(super) async fn turn_alone(&self, url: &str) -> Turn<RwLockWriteGuard<'_, ()>> {
-        Turn {
-            _tree: self.tree.write().await,
+    /// Like [`lock`](Self::lock), but it also holds back the work on every other URL.
+    pub(super) async fn lock_exclusive(&self, url: &str) -> UrlGuard<RwLockWriteGuard<'_, ()>> {
+        UrlGuard {
+            _all_urls: self.all_urls.write().await,
             written: self.entry(url).lock_owned().await,
         }
     }
 
     fn entry(&self, url: &str) -> Arc<AsyncMutex<bool>> {
-        Arc::clone(
-            self.written
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .entry(url.to_owned())
-                .or_default(),
-        )
+        Arc::clone(self.written.lock().entry(url.to_owned()).or_default())
     }
 }
 
-impl<T> Turn<T> {
+impl<T> UrlGuard<T> {
     pub(super) fn was_written(&self) -> bool {
         *self.written
     }

@@ -2,219 +2,246 @@
 
 use std::time::Duration;
 
+use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::compare::{Found, look};
-use super::plan::drift_warning;
-use super::private_state::Record;
-use super::{
-    File, is_drifted, is_pinned, is_secret, may_overwrite, new_revision, salt_for, source,
-};
+use super::compare::{RemoteContent, compare_with_host};
+use super::model::FileModel;
+use super::private_state::PrivateState;
+use super::source::Source;
+use super::warnings;
 use crate::digest::Digest;
-use crate::endpoint::Place;
-use crate::framework::{Change, Diagnostic, Diagnostics, Object, Result, Stop, Value};
+use crate::endpoint::{Endpoints, Place};
+use crate::framework::{ApplyRequest, Attr, Diagnostic, Diagnostics, Object, Result, Stop};
 use crate::remote::{Content, Error, Hasher, Ownership, Read, Retry, WriteOptions};
 use crate::resource::ownership;
+use crate::resource::written_urls::WrittenUrls;
 
-/// After Ctrl-C, an upload up to this size gets [`GRACE`] to end, and then as long again to be found on the host.
-const SMALL: u64 = 1 << 20;
+/// After Ctrl-C, an upload of up to this size gets [`GRACE`] to end. If it does not, we look for
+/// the file on the host for as long again.
+const SMALL_UPLOAD: u64 = 1 << 20;
 const GRACE: Duration = Duration::from_secs(2);
 
-/// How an upload has ended.
-enum Upload {
-    /// With the new version, if the host names one.
+/// The create or update of one file, while it runs.
+struct Update<'a> {
+    place: Place,
+    is_create: bool,
+    /// For a create, every attribute is null.
+    prior: FileModel,
+    state: FileModel,
+    private: PrivateState,
+    ownership: Ownership,
+    stop: &'a Stop,
+    diagnostics: &'a Diagnostics,
+}
+
+enum UploadOutcome {
+    /// It has the new ETag, if the host gave one.
     Done(Option<String>),
     Refused(Diagnostic),
     /// The host may have taken the file.
     Uncertain(Diagnostic),
 }
 
-impl File {
-    pub(super) async fn carry_out(&self, change: Change, notes: &Diagnostics) -> Result<Object> {
-        let Change {
-            prior,
-            planned: Object { mut state, private },
-            config,
-            stop,
-        } = change;
-        let mut record = Record::decode(&private)?;
-        let place = self.endpoints.place(&state)?;
-        let mut ownership = stop.run(ownership::wanted(&place, &state)).await?;
-        // From then on a rewrite keeps the mode that it finds, as does an import.
-        if is_secret(&state) && !is_secret(&prior) && !record.imported {
-            ownership.mode.get_or_insert(0o600);
-        }
+pub(super) async fn apply(
+    endpoints: &Endpoints,
+    written_urls: &WrittenUrls,
+    request: ApplyRequest<FileModel>,
+    diagnostics: &Diagnostics,
+) -> Result<Object<FileModel>> {
+    let stop = &request.stop;
+    let is_create = request.prior.is_none();
+    let prior = request.prior.unwrap_or_default();
+    let state = request.planned.state;
+    let private = PrivateState::decode(&request.planned.private)?;
+    let place = endpoints.place(&state.location())?;
+    let mut ownership = stop.run(state.ownership.resolve(&place)).await?;
+    // A file gets this mode once, when it becomes a secret. Later writes keep the mode that they
+    // find, and so does an import.
+    if state.is_secret() && !prior.is_secret() && !private.imported {
+        ownership.mode.get_or_insert(0o600);
+    }
+    // `ignore_changes` applies to the plan, so the path of the local file has to come from there.
+    let source = Source {
+        file_content: state.source.file_content.clone(),
+        ..request.config.source
+    };
+    let update = Update {
+        place,
+        is_create,
+        prior,
+        state,
+        private,
+        ownership,
+        stop,
+        diagnostics,
+    };
+    update.run(source, written_urls).await
+}
 
-        let mut must_write = record.plan.write;
-        let mut drifted = is_drifted(&prior);
-        if record.plan.verify {
-            let found = stop.run(look(&place, &prior, &mut record)).await?;
-            drifted = matches!(found, Found::Other(_));
-            must_write |= matches!(found, Found::Nothing) || (drifted && record.plan.repair);
+impl Update<'_> {
+    async fn run(
+        mut self,
+        source: Source,
+        written_urls: &WrittenUrls,
+    ) -> Result<Object<FileModel>> {
+        let stop = self.stop;
+        let plan = self.private.plan;
+        let mut must_write = plan.write;
+        let mut drifted = self.prior.is_drifted();
+        if plan.verify {
+            let compare = compare_with_host(&self.place, &self.prior, &mut self.private);
+            let found = stop.run(compare).await?;
+            drifted = matches!(found, RemoteContent::Differs(_));
+            must_write |= matches!(found, RemoteContent::Absent) || (drifted && plan.repair);
         }
 
         if must_write {
-            let content =
-                source::load(&config.with("file_content", state["file_content"].clone()))?;
-            let create_only = (prior.is_null() || record.foreign) && !may_overwrite(&state);
-            let options = WriteOptions {
-                create_only,
-                ownership,
-                is_secret: is_secret(&state),
-            };
-            let mut turn = stop
-                .run(async { Ok(self.ledger.turn(&place.url).await) })
-                .await?;
-            let hashed = content.clone();
-            let sha512 = AbortOnDropHandle::new(tokio::spawn(async move { hashed.sha512().await }));
-            let etag = match upload(&place, &content, &options, &stop).await {
-                Upload::Done(etag) => etag,
-                // Terraform stores it as tainted. If it stored nothing, the next create would refuse our own file.
-                Upload::Uncertain(error) if create_only && prior.is_null() => {
-                    notes.add(error);
-                    None
-                }
-                Upload::Uncertain(error) | Upload::Refused(error) => return Err(error),
-            };
-            turn.mark_written();
-            drop(turn);
-
-            // The file has landed, so Ctrl-C stops none of this.
-            let sha512 = sha512.await.unwrap_or_else(|error| Err(error.into()));
-            let sha512 = sha512
-                .map_err(Error::local)
-                .map_err(place.cannot("write"))?;
-            record.digest = Some(Digest::of(&sha512, salt_for(&state, None).as_ref()).await);
-            record.set_etag(&place.url, etag);
-            record.foreign = false;
-            // An uncertain write counts as drift until a refresh has seen it, so that no delete takes a stranger's file.
-            state = state
-                .with("revision", new_revision())
-                .with("drifted", notes.has_error());
+            let content = source.load()?;
+            // Inline content may be large, and `content` has its own copy.
+            drop(source);
+            self.write(content, written_urls).await?;
         } else {
-            stop.run(update_settings(
-                &place,
-                &prior,
-                &state,
-                ownership,
-                &mut record,
-                notes,
-            ))
-            .await?;
-            if state["revision"].is_unknown() {
-                state.set("revision", prior["revision"].clone());
+            stop.run(self.update_settings()).await?;
+            if self.state.revision.is_unknown() {
+                self.state.revision = self.prior.revision.clone();
             }
-            if state["drifted"].is_unknown() {
-                state.set("drifted", drifted);
+            if self.state.drifted.is_unknown() {
+                self.state.drifted = Attr::Known(drifted);
             }
         }
-        state.set("url", place.url.as_str());
-        if drifted && !must_write && record.plan.verify {
-            notes.add(drift_warning(&state));
+        self.state.url = Attr::Known(self.place.url.clone());
+        if drifted && !must_write && plan.verify {
+            self.diagnostics.add(warnings::drift(&self.state));
         }
-        if !notes.has_error() {
-            stop.run_with_grace(GRACE, ownership::confirm(&place, ownership, notes))
-                .await;
+        if !self.diagnostics.has_error() {
+            let check = ownership::warn_if_ignored(&self.place, self.ownership, self.diagnostics);
+            stop.run_with_grace(GRACE, check).await;
         }
-        let record = Record {
+
+        let private = PrivateState {
             imported: false,
             unverified: false,
             shared: false,
-            ..record.unplanned()
+            ..self.private.without_plan()
         };
         Ok(Object {
-            state,
-            private: record.encode(),
+            state: self.state,
+            private: private.encode(),
         })
     }
+
+    async fn write(&mut self, content: Content, written_urls: &WrittenUrls) -> Result<()> {
+        let place = &self.place;
+        let create_only = (self.is_create || self.private.foreign) && !self.state.may_overwrite();
+        let options = WriteOptions {
+            create_only,
+            ownership: self.ownership,
+            is_secret: self.state.is_secret(),
+        };
+        let lock = async { Ok(written_urls.lock(&place.url).await) };
+        let mut guard = self.stop.run(lock).await?;
+        let to_hash = content.clone();
+        let hashing = AbortOnDropHandle::new(tokio::spawn(async move { to_hash.sha512().await }));
+        let etag = match upload(place, &content, &options, self.stop).await {
+            UploadOutcome::Done(etag) => etag,
+            // Terraform then stores the object as tainted. If it stored nothing, the next create
+            // would refuse to overwrite our own file.
+            UploadOutcome::Uncertain(error) if create_only && self.is_create => {
+                self.diagnostics.add(error);
+                None
+            }
+            UploadOutcome::Uncertain(error) | UploadOutcome::Refused(error) => return Err(error),
+        };
+        guard.mark_written();
+        drop(guard);
+
+        // The file is on the host now, so Ctrl-C must not stop the rest.
+        let sha512 = hashing.await.unwrap_or_else(|error| Err(error.into()));
+        let sha512 = sha512
+            .map_err(Error::local)
+            .map_err(place.cannot("write"))?;
+        self.private.digest = Some(Digest::of(&sha512, self.state.salt(None).as_ref()).await);
+        self.private.set_etag(&place.url, etag);
+        self.private.foreign = false;
+        self.state.set_new_revision();
+        // An uncertain write counts as drift until a refresh has seen the file. Otherwise a delete
+        // could remove a file that someone else wrote.
+        self.state.drifted = Attr::Known(self.diagnostics.has_error());
+        Ok(())
+    }
+
+    /// An update that leaves the content alone.
+    async fn update_settings(&mut self) -> Result<()> {
+        let place = &self.place;
+        if !self.private.plan.verify {
+            let stat = place.remote.stat(&place.path).await;
+            // The plan has promised that `revision` stays, so a missing file cannot be written now.
+            if stat.map_err(place.cannot("read"))?.is_none() {
+                self.diagnostics.add(Diagnostic::warning(
+                    format!("{} is not on its host", place.url),
+                    "Apply again to create it.",
+                ));
+                return Ok(());
+            }
+        }
+        ownership::apply(place, self.ownership).await?;
+        self.update_salt().await
+    }
+
+    /// Computes the digest again if the new state calls for another salt.
+    async fn update_salt(&mut self) -> Result<()> {
+        let Some(digest) = self.private.digest.clone() else {
+            return Ok(());
+        };
+        // A random salt stays until the next write. A salt that the user has removed goes now.
+        let may_keep_salt = self.state.is_pinned() || self.prior.hash_salt.is_null();
+        let current_salt = if may_keep_salt { digest.salt() } else { None };
+        let salt = self.state.salt(current_salt);
+        if salt.as_ref() == digest.salt() {
+            return Ok(());
+        }
+        let sha512 = match digest {
+            Digest::Plain(sha512) => sha512,
+            Digest::Salted(..) => {
+                match compare_with_host(&self.place, &self.state, &mut self.private).await? {
+                    RemoteContent::Matches(Some(sha512)) => sha512,
+                    // What we wrote is gone, so we can only keep its old digest.
+                    _ => return Ok(()),
+                }
+            }
+        };
+        self.private.digest = Some(Digest::of(&sha512, salt.as_ref()).await);
+        Ok(())
+    }
 }
 
-async fn upload(place: &Place, content: &Content, options: &WriteOptions, stop: &Stop) -> Upload {
-    let is_small = content.len() <= SMALL;
+async fn upload(
+    place: &Place,
+    content: &Content,
+    options: &WriteOptions,
+    stop: &Stop,
+) -> UploadOutcome {
+    let is_small = content.len() <= SMALL_UPLOAD;
     let grace = if is_small { GRACE } else { Duration::ZERO };
-    match stop
-        .run_with_grace(grace, place.remote.write(&place.path, content, options))
-        .await
-    {
-        Some(Ok(etag)) => Upload::Done(etag),
+    let write = place.remote.write(&place.path, content, options);
+    match stop.run_with_grace(grace, write).await {
+        Some(Ok(etag)) => UploadOutcome::Done(etag),
         Some(Err(error)) if error.may_have_landed && error.retry != Retry::Never => {
-            Upload::Uncertain(place.cannot("write")(error))
+            UploadOutcome::Uncertain(place.cannot("write")(error))
         }
-        Some(Err(error)) => Upload::Refused(place.cannot("write")(error)),
-        None if is_small
-            && tokio::time::timeout(GRACE, has_landed(place, content)).await == Ok(true) =>
-        {
-            Upload::Done(None)
+        Some(Err(error)) => UploadOutcome::Refused(place.cannot("write")(error)),
+        None if is_small && timeout(GRACE, is_on_host(place, content)).await == Ok(true) => {
+            UploadOutcome::Done(None)
         }
-        None => Upload::Uncertain(Stop::error()),
+        None => UploadOutcome::Uncertain(Stop::error()),
     }
 }
 
-async fn has_landed(place: &Place, content: &Content) -> bool {
-    let mut found = Hasher::default();
-    let is_there = matches!(
-        place.remote.read(&place.path, None, &mut found).await,
-        Ok(Read::Downloaded(_))
-    );
-    is_there && found.matches(content).await.unwrap_or(false)
-}
-
-/// An update that leaves the content alone.
-async fn update_settings(
-    place: &Place,
-    prior: &Value,
-    state: &Value,
-    ownership: Ownership,
-    record: &mut Record,
-    notes: &Diagnostics,
-) -> Result<()> {
-    // The plan has promised that `revision` stays, so the file cannot be written now.
-    if !record.plan.verify
-        && place
-            .remote
-            .stat(&place.path)
-            .await
-            .map_err(place.cannot("read"))?
-            .is_none()
-    {
-        notes.add(Diagnostic::warning(
-            format!("{} is not on its host", place.url),
-            "Apply again to create it.",
-        ));
-        return Ok(());
+async fn is_on_host(place: &Place, content: &Content) -> bool {
+    let mut hasher = Hasher::default();
+    match place.remote.read(&place.path, None, &mut hasher).await {
+        Ok(Read::Downloaded(_)) => hasher.matches(content).await.unwrap_or(false),
+        _ => false,
     }
-    ownership::apply(place, ownership).await?;
-    move_digest(place, prior, state, record).await
-}
-
-/// Brings the digest under the salt that `state` calls for, without a write.
-async fn move_digest(
-    place: &Place,
-    prior: &Value,
-    state: &Value,
-    record: &mut Record,
-) -> Result<()> {
-    let Some(digest) = record.digest.clone() else {
-        return Ok(());
-    };
-    // A salt that we drew stays until the next write; one that the user took away goes.
-    let salt = salt_for(
-        state,
-        digest
-            .salt()
-            .filter(|_| is_pinned(state) || prior["hash_salt"].is_null()),
-    );
-    if salt.as_ref() == digest.salt() {
-        return Ok(());
-    }
-    let content = match digest {
-        Digest::Plain(content) => content,
-        Digest::Salted(..) => match look(place, state, record).await? {
-            Found::Ours(Some(content)) => content,
-            // What we wrote is gone, and its old digest is all that is left of it.
-            _ => return Ok(()),
-        },
-    };
-    record.digest = Some(Digest::of(&content, salt.as_ref()).await);
-    Ok(())
 }

@@ -1,49 +1,52 @@
-//! Compares the file on its host with what we recorded.
+//! Compares the file on its host with the digest that we stored.
 
-use super::private_state::Record;
+use super::model::FileModel;
+use super::private_state::PrivateState;
 use crate::endpoint::Place;
-use crate::framework::{Result, Value};
+use crate::framework::Result;
 use crate::remote::{Hasher, Read, Sha512};
-use crate::resource::ownership;
 
-pub(super) enum Found {
-    Nothing,
-    /// With the content's SHA-512, unless an ETag spared the download.
-    Ours(Option<Sha512>),
-    Other(Sha512),
-    /// The mode that the user asked for keeps us from reading it.
+pub(super) enum RemoteContent {
+    Absent,
+    /// It has the content's SHA-512, unless an ETag made the download unnecessary.
+    Matches(Option<Sha512>),
+    Differs(Sha512),
+    /// The mode that the user asked for keeps us from reading the file.
     Unreadable,
 }
 
-/// Also brings the record's ETag and its `foreign` mark up to date.
-pub(super) async fn look(place: &Place, state: &Value, record: &mut Record) -> Result<Found> {
+/// Also updates the ETag and the `foreign` flag in `private`.
+pub(super) async fn compare_with_host(
+    place: &Place,
+    state: &FileModel,
+    private: &mut PrivateState,
+) -> Result<RemoteContent> {
     let mut hasher = Hasher::default();
-    let found = match place
+    let known_etag = private.etag(&place.url);
+    let content = match place
         .remote
-        .read(&place.path, record.etag(&place.url), &mut hasher)
+        .read(&place.path, known_etag, &mut hasher)
         .await
     {
-        Err(error) if error.is_forbidden() && ownership::forbids_reading(place, state) => {
-            return Ok(Found::Unreadable);
+        Err(error) if error.is_forbidden() && state.ownership.forbids_reading(place) => {
+            return Ok(RemoteContent::Unreadable);
         }
         Err(error) => return Err(place.cannot("read")(error)),
-        Ok(Read::Absent) => Found::Nothing,
-        Ok(Read::Unchanged) => Found::Ours(None),
+        Ok(Read::Absent) => RemoteContent::Absent,
+        Ok(Read::Unchanged) => RemoteContent::Matches(None),
         Ok(Read::Downloaded(etag)) => {
-            let content = hasher.finish();
-            let is_ours = match &record.digest {
-                Some(digest) => digest.matches(&content).await,
-                None => false,
-            };
-            record.set_etag(&place.url, etag.filter(|_| is_ours));
-            if is_ours {
-                Found::Ours(Some(content))
+            let sha512 = hasher.finish();
+            if private.digest_matches(&sha512).await {
+                private.set_etag(&place.url, etag);
+                RemoteContent::Matches(Some(sha512))
             } else {
-                Found::Other(content)
+                private.set_etag(&place.url, None);
+                RemoteContent::Differs(sha512)
             }
         }
     };
-    let has_moved = state["url"].str().is_some_and(|url| url != place.url);
-    record.foreign = matches!(found, Found::Other(_)) && (record.foreign || has_moved);
-    Ok(found)
+    let differs = matches!(content, RemoteContent::Differs(_));
+    let has_moved = state.url.known().is_some_and(|url| *url != place.url);
+    private.foreign = differs && (private.foreign || has_moved);
+    Ok(content)
 }

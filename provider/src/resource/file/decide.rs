@@ -1,6 +1,6 @@
 //! The planning table, as one pure function.
 
-use crate::resource::Difference;
+use crate::resource::difference::Difference;
 
 /// All that matters about an existing file when it is planned.
 #[derive(Clone, Copy, Debug)]
@@ -11,13 +11,13 @@ pub(super) struct Situation {
     pub(super) version: Difference,
     /// `keepers` or `content_version` is certainly set.
     pub(super) pinned: bool,
-    /// The configured content against the stored digest; `None` where it is null.
+    /// The configured content against the stored digest. It is `None` if the content is null.
     pub(super) content: Option<Difference>,
     /// Any other attribute, such as the salt or the credentials, changed or is unknown.
     pub(super) settings_changed: bool,
     pub(super) drifted: bool,
     pub(super) imported: bool,
-    /// No refresh has seen the host that the apply will meet.
+    /// No refresh has seen the host that the apply will reach.
     pub(super) unverified: bool,
 }
 
@@ -29,44 +29,49 @@ pub(super) enum Decision {
     Write,
     /// An update that writes only if the apply sees other values, or finds the file missing.
     Update,
-    /// An update that certainly does not, so `revision` stays known.
+    /// An update that certainly does not write, so `revision` stays known.
     UpdatePinned,
-    /// The import found another file than the configuration names. Replacing it would destroy a stranger.
+    /// The import found another file than the configuration names. A replacement would delete it.
     RefuseImport,
 }
 
-pub(super) fn decide(it: Situation) -> Decision {
-    match decide_for_known_host(it) {
-        Decision::Nothing | Decision::UpdatePinned if it.unverified => Decision::Update,
+pub(super) fn decide(situation: Situation) -> Decision {
+    match decide_for_known_host(situation) {
+        Decision::Nothing | Decision::UpdatePinned if situation.unverified => Decision::Update,
         decision => decision,
     }
 }
 
-fn decide_for_known_host(it: Situation) -> Decision {
+fn decide_for_known_host(situation: Situation) -> Decision {
     use Difference::{Changed, Same, Unknown};
-    let content_differs = matches!(it.content, Some(Changed | Unknown));
+    let content_differs = matches!(situation.content, Some(Changed | Unknown));
 
-    // Only an apply can clear the import's mark, so an update is always planned.
-    if it.imported {
-        return match it.place {
+    // Only an apply can clear the `imported` flag, so an update is always planned.
+    if situation.imported {
+        return match situation.place {
             Changed => Decision::RefuseImport,
-            _ if it.pinned => Decision::UpdatePinned,
-            _ if it.keepers == Unknown || it.version == Unknown || !content_differs => {
+            _ if situation.pinned => Decision::UpdatePinned,
+            _ if situation.keepers == Unknown
+                || situation.version == Unknown
+                || !content_differs =>
+            {
                 Decision::Update
             }
             _ => Decision::Write,
         };
     }
-    if it.place != Same || it.keepers != Same {
+    if situation.place != Same || situation.keepers != Same {
         return Decision::Replace;
     }
-    match it.version {
+    match situation.version {
         Changed => Decision::Write,
         Unknown => Decision::Update,
-        Same if it.pinned && it.settings_changed => Decision::UpdatePinned,
-        Same if it.pinned => Decision::Nothing,
-        Same if content_differs || (it.drifted && it.content.is_some()) => Decision::Write,
-        Same if it.settings_changed => Decision::Update,
+        Same if situation.pinned && situation.settings_changed => Decision::UpdatePinned,
+        Same if situation.pinned => Decision::Nothing,
+        Same if content_differs || (situation.drifted && situation.content.is_some()) => {
+            Decision::Write
+        }
+        Same if situation.settings_changed => Decision::Update,
         Same => Decision::Nothing,
     }
 }
@@ -80,7 +85,7 @@ mod tests {
     use super::Difference::*;
     use super::*;
 
-    const AT_REST: Situation = Situation {
+    const UNCHANGED: Situation = Situation {
         place: Same,
         keepers: Same,
         version: Same,
@@ -95,11 +100,11 @@ mod tests {
     #[test]
     fn each_row_of_the_table_holds_for_tracked_and_for_pinned() {
         for (row, tracked, pinned) in [
-            (AT_REST, Nothing, Nothing),
+            (UNCHANGED, Nothing, Nothing),
             (
                 Situation {
                     content: Some(Changed),
-                    ..AT_REST
+                    ..UNCHANGED
                 },
                 Write,
                 Nothing,
@@ -107,7 +112,7 @@ mod tests {
             (
                 Situation {
                     content: Some(Unknown),
-                    ..AT_REST
+                    ..UNCHANGED
                 },
                 Write,
                 Nothing,
@@ -116,7 +121,7 @@ mod tests {
                 Situation {
                     content: None,
                     drifted: true,
-                    ..AT_REST
+                    ..UNCHANGED
                 },
                 Nothing,
                 Nothing,
@@ -125,7 +130,7 @@ mod tests {
                 Situation {
                     content: None,
                     settings_changed: true,
-                    ..AT_REST
+                    ..UNCHANGED
                 },
                 Update,
                 UpdatePinned,
@@ -133,7 +138,7 @@ mod tests {
             (
                 Situation {
                     keepers: Changed,
-                    ..AT_REST
+                    ..UNCHANGED
                 },
                 Replace,
                 Replace,
@@ -141,7 +146,7 @@ mod tests {
             (
                 Situation {
                     keepers: Unknown,
-                    ..AT_REST
+                    ..UNCHANGED
                 },
                 Replace,
                 Replace,
@@ -150,7 +155,7 @@ mod tests {
                 Situation {
                     version: Changed,
                     content: None,
-                    ..AT_REST
+                    ..UNCHANGED
                 },
                 Write,
                 Write,
@@ -158,7 +163,7 @@ mod tests {
             (
                 Situation {
                     version: Unknown,
-                    ..AT_REST
+                    ..UNCHANGED
                 },
                 Update,
                 Update,
@@ -166,7 +171,7 @@ mod tests {
             (
                 Situation {
                     drifted: true,
-                    ..AT_REST
+                    ..UNCHANGED
                 },
                 Write,
                 Nothing,
@@ -174,7 +179,7 @@ mod tests {
             (
                 Situation {
                     place: Changed,
-                    ..AT_REST
+                    ..UNCHANGED
                 },
                 Replace,
                 Replace,
@@ -182,7 +187,7 @@ mod tests {
             (
                 Situation {
                     place: Unknown,
-                    ..AT_REST
+                    ..UNCHANGED
                 },
                 Replace,
                 Replace,
@@ -190,7 +195,7 @@ mod tests {
             (
                 Situation {
                     settings_changed: true,
-                    ..AT_REST
+                    ..UNCHANGED
                 },
                 Update,
                 UpdatePinned,
@@ -198,7 +203,7 @@ mod tests {
             (
                 Situation {
                     unverified: true,
-                    ..AT_REST
+                    ..UNCHANGED
                 },
                 Update,
                 Update,
@@ -207,7 +212,7 @@ mod tests {
                 Situation {
                     unverified: true,
                     content: Some(Changed),
-                    ..AT_REST
+                    ..UNCHANGED
                 },
                 Write,
                 Update,
@@ -215,7 +220,7 @@ mod tests {
             (
                 Situation {
                     imported: true,
-                    ..AT_REST
+                    ..UNCHANGED
                 },
                 Update,
                 UpdatePinned,
@@ -224,7 +229,7 @@ mod tests {
                 Situation {
                     imported: true,
                     content: Some(Changed),
-                    ..AT_REST
+                    ..UNCHANGED
                 },
                 Write,
                 UpdatePinned,
@@ -233,86 +238,91 @@ mod tests {
                 Situation {
                     imported: true,
                     place: Changed,
-                    ..AT_REST
+                    ..UNCHANGED
                 },
                 RefuseImport,
                 RefuseImport,
             ),
         ] {
-            assert_eq!(
-                (
-                    decide(row),
-                    decide(Situation {
-                        pinned: true,
-                        ..row
-                    })
-                ),
-                (tracked, pinned),
-                "{row:?}"
-            );
+            assert_eq!(decide(row), tracked, "{row:?}");
+            let pinned_row = Situation {
+                pinned: true,
+                ..row
+            };
+            assert_eq!(decide(pinned_row), pinned, "{pinned_row:?}");
         }
     }
 
-    fn situations() -> impl Strategy<Value = Situation> {
-        let difference = || prop_oneof![3 => Just(Same), 1 => Just(Changed), 1 => Just(Unknown)];
-        (
-            difference(),
-            difference(),
-            difference(),
-            prop::option::of(difference()),
-            any::<[bool; 5]>(),
-        )
-            .prop_map(
-                |(
-                    place,
-                    keepers,
-                    version,
-                    content,
-                    [pinned, settings_changed, drifted, imported, unverified],
-                )| Situation {
-                    place,
-                    keepers,
-                    version,
-                    pinned,
-                    content,
-                    settings_changed,
-                    drifted,
-                    imported,
-                    unverified,
-                },
-            )
+    fn differences() -> impl Strategy<Value = Difference> {
+        prop_oneof![3 => Just(Same), 1 => Just(Changed), 1 => Just(Unknown)]
+    }
+
+    prop_compose! {
+        fn situations()(
+            place in differences(),
+            keepers in differences(),
+            version in differences(),
+            content in prop::option::of(differences()),
+            [pinned, settings_changed, drifted, imported, unverified] in any::<[bool; 5]>(),
+        ) -> Situation {
+            Situation {
+                place,
+                keepers,
+                version,
+                pinned,
+                content,
+                settings_changed,
+                drifted,
+                imported,
+                unverified,
+            }
+        }
+    }
+
+    /// By the time of the apply, an unknown value has become known.
+    fn at_apply(planned: Difference, later: Difference) -> Difference {
+        match (planned, later) {
+            (Unknown, Same) => Same,
+            (Unknown, _) => Changed,
+            (known, _) => known,
+        }
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 4096, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(ProptestConfig {
+            cases: 4096,
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..Default::default()
+        })]
 
         #[test]
         fn a_pinned_file_ignores_content_and_drift(one in situations(), other in situations()) {
-            let one = Situation { pinned: true, ..one };
-            prop_assert_eq!(decide(one), decide(Situation { content: other.content, drifted: other.drifted, ..one }));
+            let pinned = Situation { pinned: true, ..one };
+            let changed = Situation { content: other.content, drifted: other.drifted, ..pinned };
+            prop_assert_eq!(decide(pinned), decide(changed));
         }
 
         #[test]
-        fn an_import_is_always_planned_and_never_replaced(it in situations()) {
-            let decision = decide(Situation { imported: true, ..it });
+        fn an_import_is_always_planned_and_never_replaced(situation in situations()) {
+            let decision = decide(Situation { imported: true, ..situation });
             prop_assert!(!matches!(decision, Nothing | Replace));
-            prop_assert!(!(it.pinned && decision == Write));
+            prop_assert!(!(situation.pinned && decision == Write));
         }
 
         #[test]
-        fn null_content_is_written_only_for_a_new_version(it in situations()) {
-            let decision = decide(Situation { content: None, ..it });
-            prop_assert!(decision != Write || it.version == Changed);
+        fn null_content_is_written_only_for_a_new_version(situation in situations()) {
+            let decision = decide(Situation { content: None, ..situation });
+            prop_assert!(decision != Write || situation.version == Changed);
         }
 
         /// Terraform rejects an apply whose own plan contradicts the first.
         #[test]
-        fn the_plan_at_apply_keeps_the_first_plans_word(first in situations(), later in situations()) {
-            let resolve = |planned, later| if planned == Unknown && later == Same { Same } else if planned == Unknown { Changed } else { planned };
+        fn the_plan_at_apply_agrees_with_the_first(first in situations(), later in situations()) {
             let second = Situation {
-                place: resolve(first.place, later.place),
-                keepers: resolve(first.keepers, later.keepers),
-                version: resolve(first.version, later.version),
+                place: at_apply(first.place, later.place),
+                keepers: at_apply(first.keepers, later.keepers),
+                version: at_apply(first.version, later.version),
                 content: later.content,
                 ..first
             };

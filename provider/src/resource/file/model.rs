@@ -1,48 +1,85 @@
-use super::source;
-use crate::digest::Salt;
-use crate::endpoint::{self, Owner};
-use crate::framework::{Attribute, Kind, Schema};
-use crate::resource::{file_path, ownership};
+//! A file's attributes, and what follows from them.
 
-pub(super) fn schema() -> Schema {
-    let text = |name, description| Attribute::optional(name, Kind::String, description);
-    let own = vec![
-        file_path(),
-        text("inline_content", "The content, as text. It is never stored.").write_only(),
-        text("inline_content_base64", "The content, as base64. It is never stored.")
-            .write_only()
-            .checked(|it| source::decode_base64(it).map(drop)),
-        text("file_content", "The path of a local file that holds the content. It need not exist before the apply."),
-        text(
-            "hash_salt",
-            "32 hex digits. Marks the content as secret: state then holds a salted Argon2id digest, not a SHA-512.",
+use super::source::Source;
+use crate::digest::Salt;
+use crate::endpoint::{EndpointBlocks, Location};
+use crate::framework::{Attr, Map, computed, flatten, model, optional};
+use crate::resource::location;
+use crate::resource::ownership::OwnershipModel;
+use crate::resource::path::file_path;
+
+model! {
+    pub(crate) struct FileModel {
+        path: Attr<String> = file_path(),
+        source: Source = flatten(),
+        hash_salt: Attr<String> = optional(
+            "32 hex digits. Marks the content as secret: state then holds a salted Argon2id \
+             digest, not a SHA-512."
         )
-        .checked(|it| it.str().unwrap_or_default().parse::<Salt>().map(drop)),
-        Attribute::optional(
-            "keepers",
-            Kind::Map(Box::new(Kind::String)),
-            "Pins the content: only a change to this map writes the file again, by replacing it.",
+        .checked(str::parse::<Salt>),
+        keepers: Attr<Map<String>> = optional(
+            "Pins the content: only a change to this map writes the file again, by replacing it."
         ),
-        text("content_version", "Pins the content: only a change to this value writes the file again, in place."),
-        Attribute::optional("overwrite", Kind::Bool, "Set to `false` to fail at create if a file is already there."),
-        Attribute::optional("keep_on_destroy", Kind::Bool, "Set to `true` to leave the file on its host at destroy."),
-        Attribute::computed("url", Kind::String, "Where the file is."),
-        Attribute::computed(
-            "revision",
-            Kind::String,
-            "Random text that is new after each write, and only then. It says nothing about the content.",
+        content_version: Attr<String> = optional(
+            "Pins the content: only a change to this value writes the file again, in place."
         ),
-        Attribute::computed("drifted", Kind::Bool, "Whether the last refresh found other content than was written."),
-    ];
-    let description = "A file on a WebDAV or SFTP host. Its content never reaches state or a plan.";
-    let attributes = [
-        own,
-        ownership::attributes(),
-        endpoint::attributes(Owner::Resource),
-    ]
-    .concat();
-    Schema {
-        identity: &["url", "hash_salt"],
-        ..Schema::new("remotefs_file", description, attributes)
+        overwrite: Attr<bool> =
+            optional("Set to `false` to fail at create if a file is already there."),
+        keep_on_destroy: Attr<bool> =
+            optional("Set to `true` to leave the file on its host at destroy."),
+        url: Attr<String> = computed("Where the file is."),
+        revision: Attr<String> = computed(
+            "Random text that is new after each write, and only then. It says nothing about the \
+             content."
+        ),
+        drifted: Attr<bool> =
+            computed("Whether the last refresh found other content than was written."),
+        ownership: OwnershipModel = flatten(),
+        endpoint: EndpointBlocks = flatten(),
+    }
+}
+
+impl FileModel {
+    pub(super) fn location(&self) -> Location {
+        location::new(&self.path, &self.endpoint)
+    }
+
+    /// What to call the file in a message.
+    pub(super) fn display_name(&self) -> &str {
+        self.url.as_deref().unwrap_or("the file")
+    }
+
+    pub(super) fn is_pinned(&self) -> bool {
+        self.keepers.is_known() || self.content_version.is_known()
+    }
+
+    pub(super) fn is_secret(&self) -> bool {
+        self.is_pinned() || self.hash_salt.is_known()
+    }
+
+    pub(super) fn is_drifted(&self) -> bool {
+        self.drifted.get().unwrap_or(false)
+    }
+
+    pub(super) fn may_overwrite(&self) -> bool {
+        self.overwrite.get().unwrap_or(true)
+    }
+
+    pub(super) fn configured_salt(&self) -> Option<Salt> {
+        self.hash_salt.as_deref()?.parse().ok()
+    }
+
+    /// The salt for the file's digest. That is the user's salt, or else the `current` one.
+    ///
+    /// A pinned file probably holds a secret, so it gets a random salt if it has neither.
+    pub(super) fn salt(&self, current: Option<&Salt>) -> Option<Salt> {
+        match self.configured_salt().or_else(|| current.cloned()) {
+            None if self.is_pinned() => Some(Salt::random()),
+            salt => salt,
+        }
+    }
+
+    pub(super) fn set_new_revision(&mut self) {
+        self.revision = Attr::Known(hex::encode(rand::random::<[u8; 12]>()));
     }
 }

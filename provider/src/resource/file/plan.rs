@@ -1,271 +1,324 @@
-//! Gathers the facts for [`decide`], and spells its decision as a plan.
+//! Gathers the facts for [`decide`], and turns its decision into a plan.
 
-use std::sync::PoisonError;
+use std::collections::HashSet;
 use std::time::Duration;
 
+use parking_lot::Mutex;
+use tokio::time::timeout;
+
 use super::decide::{Decision, Situation, decide};
-use super::object_plans::Fate;
-use super::private_state::{Planned, Record};
-use super::{File, is_drifted, is_pinned, may_overwrite, source};
-use crate::endpoint;
-use crate::framework::{Diagnostic, Diagnostics, Object, Plan, Result, Value};
+use super::model::FileModel;
+use super::object_plans::{ObjectPlan, ObjectPlans};
+use super::private_state::{PlanFlags, PrivateState};
+use super::source::{self, Source};
+use super::warnings;
+use crate::endpoint::Endpoints;
+use crate::framework::{Attr, Diagnostic, Diagnostics, Model, Name, Plan, PlanRequest, Result};
 use crate::remote::{Retry, Stat};
-use crate::resource::{
-    Difference, PLACE, compare_place, import_mismatch, may_meet_another_host, ownership,
-    planned_url,
-};
+use crate::resource::difference::Difference;
+use crate::resource::location;
 
-/// How long a plan waits for a host that the apply may have yet to make.
-const LONGEST_LOOK: Duration = Duration::from_secs(10);
+/// How long a plan waits for a host. It is short, because the apply may be what creates the host.
+const HOST_TIMEOUT: Duration = Duration::from_secs(10);
 
-impl File {
-    /// `private` is empty, unless this is the second half of a replacement. Terraform drops the warnings of that half.
-    pub(super) async fn plan_create(
+/// The origins that a plan could not reach, so that no other plan waits for them again.
+pub(super) type UnreachableHosts = Mutex<HashSet<String>>;
+
+/// Plans one file.
+pub(super) struct Planner<'a> {
+    pub(super) endpoints: &'a Endpoints,
+    pub(super) object_plans: &'a ObjectPlans,
+    pub(super) unreachable_hosts: &'a UnreachableHosts,
+    pub(super) diagnostics: &'a Diagnostics,
+}
+
+impl Planner<'_> {
+    pub(super) async fn plan(&self, request: PlanRequest<FileModel>) -> Result<Plan<FileModel>> {
+        let is_create = request.prior.is_none();
+        let prior = request.prior.unwrap_or_default();
+        let mut state = request.proposed;
+        self.plan_ownership(&prior, &mut state);
+
+        let source = &request.config.source;
+        let plan = if is_create {
+            self.plan_create(&request.private, state, source).await?
+        } else {
+            self.plan_change(&prior, &request.private, state, source)
+                .await?
+        };
+        location::warn_of_tilde(&prior.url, &plan.state.url, self.diagnostics);
+        Ok(plan)
+    }
+
+    fn plan_ownership(&self, prior: &FileModel, state: &mut FileModel) {
+        let location = state.location();
+        let ownership = &mut state.ownership;
+        ownership.plan(
+            &prior.ownership,
+            self.endpoints,
+            &location,
+            self.diagnostics,
+        );
+
+        let is_new_mode = ownership.permissions != prior.ownership.permissions;
+        if is_new_mode && ownership.lacks_read_bit() && !self.endpoints.is_webdav(&location) {
+            let warning = warnings::unreadable("with this mode, only root can read the file back");
+            let name = FileModel::names().ownership.permissions;
+            self.diagnostics.add(warning.at(name));
+        }
+    }
+
+    /// `private` is empty, unless this is the second plan of a replacement. Terraform drops the
+    /// warnings of that plan.
+    async fn plan_create(
         &self,
         private: &[u8],
-        proposed: Value,
-        config: &Value,
-        notes: &Diagnostics,
-    ) -> Result<Plan> {
-        let record = Record::decode(private)?;
-        let lacks_content = source::is_null(config);
-        // No error yet: `destroy` starts with an ordinary plan, and must work without the secret.
+        mut state: FileModel,
+        source: &Source,
+    ) -> Result<Plan<FileModel>> {
+        let is_replacement = !private.is_empty();
+        let mut private = PrivateState::decode(private)?;
+        let lacks_content = source.is_null();
+        // This is not an error yet. `destroy` starts with an ordinary plan, and it must work
+        // without the secret.
         if lacks_content {
-            notes.add(source::missing().into_warning());
+            self.diagnostics
+                .add(source::no_content_error().into_warning());
         }
-        let lacks_source = source::check(config, notes)?;
-        let can_stay = record.plan.same_place && may_overwrite(&proposed);
-        let leave = can_stay && (lacks_source || self.lacks_account(&proposed, notes).await);
-        let state = proposed
-            .with("url", planned_url(&self.endpoints, config)?)
-            .with("drifted", false);
-        if private.is_empty() && is_pinned(&state) {
-            self.warn_of_occupant(&state, notes).await;
+        let lacks_local_file = source.check_local_file(self.diagnostics)?;
+        let overwrites_old_file = private.plan.same_place && state.may_overwrite();
+        let keep_old_file =
+            overwrites_old_file && (lacks_local_file || self.check_accounts(&state).await);
+
+        state.url = location::planned_url(self.endpoints, &state.location())?;
+        state.drifted = Attr::Known(false);
+        if !is_replacement && state.is_pinned() {
+            self.warn_if_path_is_taken(&state).await;
         }
-        let plan = Planned {
+        private.plan = PlanFlags {
             write: true,
             lacks_content,
-            leave,
-            ..Planned::default()
+            keep_old_file,
+            ..PlanFlags::default()
         };
         Ok(Plan {
-            object: Object {
-                state,
-                private: Record { plan, ..record }.encode(),
-            },
-            replace: Vec::new(),
+            state,
+            private: private.encode(),
+            requires_replace: Vec::new(),
         })
     }
 
-    /// Warns if the owner or group cannot be found on the host. The apply may yet create it.
-    async fn lacks_account(&self, state: &Value, notes: &Diagnostics) -> bool {
-        let Ok(Some(place)) = self.endpoints.find(state) else {
-            return false;
-        };
-        let Ok(Err(error)) =
-            tokio::time::timeout(LONGEST_LOOK, ownership::wanted(&place, state)).await
-        else {
-            return false;
-        };
-        notes.add(error.into_warning());
-        true
-    }
-
-    async fn warn_of_occupant(&self, state: &Value, notes: &Diagnostics) {
-        let Some(found) = self.peek(state).await else {
-            return;
-        };
-        let (problem, advice) = if found.is_directory {
-            (
-                "is a directory",
-                "The apply fails, unless it removes that directory first.",
-            )
-        } else if !may_overwrite(state) {
-            (
-                "is already there, and overwrite is false",
-                "The apply fails, unless it removes that file first. To keep the file, import it.",
-            )
-        } else if is_pinned(state) {
-            (
-                "is already there, and creating it overwrites it",
-                "If it holds a secret that is in use, as after a lost state, import it: a pinned file then keeps its content. \
-                 To make this an error, set overwrite = false. \
-                 In a replacement under create_before_destroy, the file is this resource's own, and all is well.",
-            )
-        } else {
-            return;
-        };
-        notes.add(Diagnostic::warning(
-            format!("{} {problem}", state["url"].str().unwrap_or_default()),
-            advice,
-        ));
-    }
-
-    /// What is at a file's place now. A host that cannot be reached is no error, and is not asked twice.
-    async fn peek(&self, state: &Value) -> Option<Stat> {
-        let place = self.endpoints.find(state).ok()??;
-        let unreachable = || {
-            self.unreachable
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-        };
-        if unreachable().contains(&place.origin) {
-            return None;
-        }
-        match tokio::time::timeout(LONGEST_LOOK, place.remote.stat(&place.path)).await {
-            Ok(Ok(found)) => found,
-            Ok(Err(error)) if error.retry == Retry::Never => None,
-            _ => {
-                unreachable().insert(place.origin);
-                None
-            }
-        }
-    }
-
-    pub(super) async fn plan_change(
+    async fn plan_change(
         &self,
-        prior: Object,
-        mut state: Value,
-        config: &Value,
-        notes: &Diagnostics,
-    ) -> Result<Plan> {
-        let (mut record, prior) = (Record::decode(&prior.private)?.unplanned(), prior.state);
-        endpoint::keep_spelling(&prior, &mut state)?;
-        let pinned = is_pinned(&state);
-        let situation = Situation {
-            place: compare_place(&self.endpoints, &prior, &state)?,
-            keepers: Difference::between(&prior["keepers"], &state["keepers"]),
-            version: Difference::between(&prior["content_version"], &state["content_version"]),
-            pinned,
-            // A pinned file's content decides nothing, so its digest is not worth the time.
-            content: if pinned {
-                None
-            } else {
-                compare_content(&record, config).await?
-            },
-            settings_changed: state != prior,
-            drifted: is_drifted(&prior),
-            imported: record.imported,
-            unverified: record.unverified
-                || may_meet_another_host(&self.endpoints, &prior, &state)?,
-        };
+        prior: &FileModel,
+        private: &[u8],
+        mut state: FileModel,
+        source: &Source,
+    ) -> Result<Plan<FileModel>> {
+        let mut private = PrivateState::decode(private)?.without_plan();
+        location::keep_spelling(&prior.location(), &mut state.path, &mut state.endpoint)?;
+        let situation = self.situation(prior, &private, &state, source).await?;
         let decision = decide(situation);
-        self.fates.set(
-            &prior,
-            if decision == Decision::Replace {
-                Fate::Goes
-            } else {
-                Fate::Stays
-            },
-        );
+
+        let object_plan = match decision {
+            Decision::Replace => ObjectPlan::Delete,
+            _ => ObjectPlan::Keep,
+        };
+        self.object_plans.set(prior, object_plan);
         if situation.drifted && matches!(decision, Decision::Nothing | Decision::UpdatePinned) {
-            notes.add(drift_warning(&prior));
+            self.diagnostics.add(warnings::drift(prior));
         }
 
-        // The delete would leave the stranger's content, and the create would then refuse it.
-        if decision == Decision::Replace
-            && situation.place == Difference::Same
-            && situation.drifted
-            && !may_overwrite(&state)
-        {
-            let summary = format!(
-                "{} was changed outside Terraform, and overwrite is false",
-                prior["url"].str().unwrap_or("the file")
-            );
-            return Err(Diagnostic::error(
-                summary,
-                "To replace it, set overwrite = true, or remove the file.",
-            ));
-        }
-
-        let mut replace = Vec::new();
+        let mut requires_replace = Vec::new();
         match decision {
-            Decision::Nothing if self.fates.settle(&prior).await.another_goes(&prior) => {
-                state.set("drifted", Value::Unknown)
+            Decision::RefuseImport => return Err(import_mismatch_error(prior)),
+            Decision::Nothing => {
+                // The unknown value forces the update that `object_plans` relies on.
+                self.object_plans.wait_for_others(prior).await;
+                if self.object_plans.another_is_deleted(prior) {
+                    state.drifted = Attr::Unknown;
+                }
             }
-            Decision::Nothing | Decision::UpdatePinned => {}
-            Decision::RefuseImport => return Err(import_mismatch(&prior)),
-            Decision::Replace if situation.place == Difference::Same => replace.push("keepers"),
-            Decision::Replace => replace.extend(PLACE.into_iter().chain(["keepers"])),
+            Decision::Replace => {
+                requires_replace = self.plan_replace(prior, &mut state, situation).await?;
+            }
+            Decision::UpdatePinned => {
+                state.url = location::planned_url(self.endpoints, &state.location())?;
+            }
             Decision::Write | Decision::Update => {
-                state.set("revision", Value::Unknown);
-                let is_certain =
-                    decision == Decision::Write && situation.content != Some(Difference::Unknown);
-                let is_in_order = (is_certain || !situation.drifted) && !situation.unverified;
-                state.set(
-                    "drifted",
-                    if is_in_order {
-                        false.into()
-                    } else {
-                        Value::Unknown
-                    },
-                );
+                state.url = location::planned_url(self.endpoints, &state.location())?;
+                state.revision = Attr::Unknown;
+                state.drifted = planned_drift(decision, situation);
             }
         }
-        if decision != Decision::Nothing {
-            state.set("url", planned_url(&self.endpoints, &state)?);
-        }
-        if decision == Decision::Replace {
-            source::check(&state, notes)?;
-            self.lacks_account(&state, notes).await;
-            if situation.place == Difference::Changed {
-                self.warn_of_occupant(&state, notes).await;
-            }
-        }
-        // A failed write loses nothing, and an error here would also stop `destroy`.
+        // This is only a warning. A failed write loses nothing, and an error would stop `destroy`.
         if decision == Decision::Write
-            && let Err(error) = source::check(&state, notes)
+            && let Err(error) = state.source.check_local_file(self.diagnostics)
         {
-            notes.add(error.into_warning());
+            self.diagnostics.add(error.into_warning());
         }
-        record.plan = Planned {
+
+        private.plan = PlanFlags {
             write: decision == Decision::Write,
             verify: decision == Decision::Update || situation.unverified,
             repair: situation.content.is_some(),
             same_place: situation.place == Difference::Same,
-            ..Planned::default()
+            ..PlanFlags::default()
         };
         Ok(Plan {
-            object: Object {
-                state,
-                private: record.encode(),
-            },
-            replace,
+            state,
+            private: private.encode(),
+            requires_replace,
         })
     }
-}
 
-async fn compare_content(record: &Record, config: &Value) -> Result<Option<Difference>> {
-    if source::is_null(config) {
-        return Ok(None);
+    async fn situation(
+        &self,
+        prior: &FileModel,
+        private: &PrivateState,
+        state: &FileModel,
+        source: &Source,
+    ) -> Result<Situation> {
+        let old_location = prior.location();
+        let new_location = state.location();
+        let place = location::compare(self.endpoints, &old_location, &new_location)?;
+        // A pinned file's content decides nothing, so its digest is not worth the time.
+        let content = if state.is_pinned() || source.is_null() {
+            None
+        } else {
+            Some(compare_content(private, source).await?)
+        };
+        let unverified = private.unverified
+            || location::host_may_change(self.endpoints, &prior.url, &old_location, &new_location)?;
+        Ok(Situation {
+            place,
+            keepers: Difference::between(&prior.keepers, &state.keepers),
+            version: Difference::between(&prior.content_version, &state.content_version),
+            pinned: state.is_pinned(),
+            content,
+            settings_changed: state != prior,
+            drifted: prior.is_drifted(),
+            imported: private.imported,
+            unverified,
+        })
     }
-    Ok(Some(
-        match (source::at_plan(config).await?, &record.digest) {
-            (None, _) => Difference::Unknown,
-            (Some(content), Some(digest)) if digest.matches(&content).await => Difference::Same,
-            (Some(_), _) => Difference::Changed,
-        },
-    ))
+
+    /// Returns the attributes that force the replacement.
+    async fn plan_replace(
+        &self,
+        prior: &FileModel,
+        state: &mut FileModel,
+        situation: Situation,
+    ) -> Result<Vec<Name>> {
+        let is_same_place = situation.place == Difference::Same;
+        // The delete would leave the changed file, and the create would then refuse to overwrite it.
+        if is_same_place && situation.drifted && !state.may_overwrite() {
+            let name = prior.display_name();
+            return Err(Diagnostic::error(
+                format!("{name} was changed outside Terraform, and overwrite is false"),
+                "To replace it, set overwrite = true, or remove the file.",
+            ));
+        }
+
+        state.url = location::planned_url(self.endpoints, &state.location())?;
+        // Terraform drops the warnings of the plan for the create, so they are given here.
+        state.source.check_local_file(self.diagnostics)?;
+        self.check_accounts(state).await;
+        if situation.place == Difference::Changed {
+            self.warn_if_path_is_taken(state).await;
+        }
+
+        let names = FileModel::names();
+        let endpoint = names.endpoint;
+        Ok(if is_same_place {
+            vec![names.keepers]
+        } else {
+            vec![names.path, endpoint.webdav, endpoint.sftp, names.keepers]
+        })
+    }
+
+    /// Returns true, with a warning, if the owner or the group cannot be found on the host. The
+    /// apply may still create it.
+    async fn check_accounts(&self, state: &FileModel) -> bool {
+        let Ok(Some(place)) = self.endpoints.find(&state.location()) else {
+            return false;
+        };
+        let Ok(Err(error)) = timeout(HOST_TIMEOUT, state.ownership.resolve(&place)).await else {
+            return false;
+        };
+        self.diagnostics.add(error.into_warning());
+        true
+    }
+
+    async fn warn_if_path_is_taken(&self, state: &FileModel) {
+        let Some(stat) = self.try_stat(state).await else {
+            return;
+        };
+        let url = state.url.as_deref().unwrap_or_default();
+        if stat.is_directory {
+            self.diagnostics.add(Diagnostic::warning(
+                format!("{url} is a directory"),
+                "The apply fails, unless it removes that directory first.",
+            ));
+        } else if !state.may_overwrite() {
+            self.diagnostics.add(Diagnostic::warning(
+                format!("{url} is already there, and overwrite is false"),
+                "The apply fails, unless it removes that file first. To keep the file, import it.",
+            ));
+        } else if state.is_pinned() {
+            self.diagnostics.add(Diagnostic::warning(
+                format!("{url} is already there, and creating it overwrites it"),
+                "If it holds a secret that is in use, as after a lost state, import it: a pinned \
+                 file then keeps its content. To make this an error, set overwrite = false. In a \
+                 replacement under create_before_destroy, the file is this resource's own, and all \
+                 is well.",
+            ));
+        }
+    }
+
+    /// What is at the file's path now. A host that cannot be reached is not an error.
+    async fn try_stat(&self, state: &FileModel) -> Option<Stat> {
+        let Ok(Some(place)) = self.endpoints.find(&state.location()) else {
+            return None;
+        };
+        if self.unreachable_hosts.lock().contains(&place.origin) {
+            return None;
+        }
+        match timeout(HOST_TIMEOUT, place.remote.stat(&place.path)).await {
+            Ok(Ok(stat)) => stat,
+            Ok(Err(error)) if error.retry == Retry::Never => None,
+            Ok(Err(_)) | Err(_) => {
+                self.unreachable_hosts.lock().insert(place.origin);
+                None
+            }
+        }
+    }
 }
 
-pub(super) fn drift_warning(state: &Value) -> Diagnostic {
-    let also = if may_overwrite(state) {
-        ""
+async fn compare_content(private: &PrivateState, source: &Source) -> Result<Difference> {
+    Ok(match source.planned_sha512().await? {
+        None => Difference::Unknown,
+        Some(sha512) if private.digest_matches(&sha512).await => Difference::Same,
+        Some(_) => Difference::Changed,
+    })
+}
+
+/// `drifted` after an update. It is known only if the file is certain to hold our content then.
+fn planned_drift(decision: Decision, situation: Situation) -> Attr<bool> {
+    let certainly_writes =
+        decision == Decision::Write && situation.content != Some(Difference::Unknown);
+    if situation.unverified || (situation.drifted && !certainly_writes) {
+        Attr::Unknown
     } else {
-        "set overwrite = true, and "
-    };
-    let why = if is_pinned(state) {
-        "It is pinned by keepers or content_version"
-    } else {
-        "Its content is ignored or not set"
-    };
-    Diagnostic::warning(
-        format!(
-            "{} was changed outside Terraform",
-            state["url"].str().unwrap_or("the file")
-        ),
-        format!(
-            "{why}, so it is left as it is. To write it again, {also}apply with -replace and this resource's address."
-        ),
+        Attr::Known(false)
+    }
+}
+
+fn import_mismatch_error(imported: &FileModel) -> Diagnostic {
+    let url = imported.url.as_deref().unwrap_or("a path");
+    Diagnostic::error(
+        format!("{url} was imported, but the configuration names another place"),
+        "Going on would delete it. Correct the path or the import's id; a resource with an \
+         endpoint of its own is imported by URL. `terraform state rm` undoes an import.",
     )
 }

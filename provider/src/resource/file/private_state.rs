@@ -1,4 +1,6 @@
-//! A file's private state.
+//! A file's private state. The field names are part of the stored format.
+
+use std::ops::Not;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -6,56 +8,59 @@ use serde::{Deserialize, Serialize};
 
 use crate::digest::Digest;
 use crate::framework::{Diagnostic, Result};
+use crate::remote::Sha512;
 
 const FORMAT: u32 = 1;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Record {
-    /// Of what we last wrote, or found at import.
+pub(super) struct PrivateState {
+    /// The digest of what we last wrote, or found at import.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) digest: Option<Digest>,
-    /// The host's name for the version that has this digest. Kept only beside a plain digest, since
-    /// some servers derive it from the content.
+    /// The ETag of the content that has this digest. It is kept only beside a plain digest,
+    /// because some servers derive it from the content.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) version: Option<Version>,
     /// Set from an import until the first apply.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(skip_serializing_if = "Not::not")]
     pub(super) imported: bool,
-    /// The last refresh could not look, because the endpoint was not known yet.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    /// The last refresh could not ask the host, because the endpoint was not known yet.
+    #[serde(skip_serializing_if = "Not::not")]
     pub(super) unverified: bool,
     /// The endpoint has changed, and the new one has a file there that we did not write.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(skip_serializing_if = "Not::not")]
     pub(super) foreign: bool,
     /// Another stored object keeps this file, so a delete of this one leaves it.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(skip_serializing_if = "Not::not")]
     pub(super) shared: bool,
     #[serde(flatten)]
-    pub(super) plan: Planned,
+    pub(super) plan: PlanFlags,
 }
 
-/// What the plan decided, for the apply to obey. Each plan sets it anew.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// What the plan decided, for the apply to obey. Each plan sets all of the flags.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Planned {
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+pub(super) struct PlanFlags {
+    #[serde(skip_serializing_if = "Not::not")]
     pub(super) write: bool,
-    /// Look at the host first, and write the file if it is missing.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    /// Compare with the host first, and write the file if it is missing.
+    #[serde(skip_serializing_if = "Not::not")]
     pub(super) verify: bool,
-    /// Also write it if that look finds other content.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    /// Also write it if that comparison finds other content.
+    #[serde(skip_serializing_if = "Not::not")]
     pub(super) repair: bool,
-    /// If the file is replaced, its successor has the same place.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    /// If the file is replaced, the new file has the same place.
+    #[serde(skip_serializing_if = "Not::not")]
     pub(super) same_place: bool,
-    /// The plan is a create that has no content. If it is half of a replacement, the delete must not go ahead.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    /// The plan is a create that has no content. If it is part of a replacement, the delete must
+    /// not go ahead.
+    #[serde(skip_serializing_if = "Not::not")]
     pub(super) lacks_content: bool,
-    /// The successor's create may well fail. So the delete leaves the old file, for the create to overwrite.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub(super) leave: bool,
+    /// The create of the new file is likely to fail. So the delete leaves the old file, and the
+    /// create overwrites it.
+    #[serde(rename = "leave", skip_serializing_if = "Not::not")]
+    pub(super) keep_old_file: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -64,11 +69,11 @@ pub(super) struct Version {
     pub(super) etag: String,
 }
 
-/// What is read before the rest, which a newer format may have changed.
+/// This is read first, because a newer format may have changed the rest.
 #[derive(Deserialize)]
-struct Envelope {
+struct Header {
     format: Option<u32>,
-    /// The Go provider's form: base64 of JSON that holds the digest under this name again.
+    /// Only the Go provider writes this. It is the base64 of JSON that has the same key again.
     content_hash: Option<String>,
 }
 
@@ -76,10 +81,10 @@ struct Envelope {
 struct Stored<'a> {
     format: u32,
     #[serde(flatten)]
-    record: &'a Record,
+    private: &'a PrivateState,
 }
 
-impl Record {
+impl PrivateState {
     pub(super) fn decode(private: &[u8]) -> Result<Self> {
         if private.is_empty() {
             return Ok(Self::default());
@@ -90,55 +95,56 @@ impl Record {
                 "Remove it with `terraform state rm`, and import it again.",
             )
         };
-        match serde_json::from_slice(private).map_err(|_| damaged())? {
-            Envelope {
-                format: Some(FORMAT),
-                ..
-            } => serde_json::from_slice(private).map_err(|_| damaged()),
-            Envelope {
-                format: Some(format),
-                ..
-            } => Err(Diagnostic::error(
+        let header: Header = serde_json::from_slice(private).map_err(|_| damaged())?;
+        match (header.format, header.content_hash) {
+            (Some(FORMAT), _) => serde_json::from_slice(private).map_err(|_| damaged()),
+            (Some(format), _) => Err(Diagnostic::error(
                 format!(
-                    "this file's private state has format {format}, and this provider knows format {FORMAT}"
+                    "this file's private state has format {format}, and this provider knows \
+                     format {FORMAT}"
                 ),
                 "The state was left as it is. Upgrade the provider.",
             )),
-            Envelope {
-                content_hash: Some(inner),
-                ..
-            } => Ok(Self {
-                digest: Some(go_digest(&inner).ok_or_else(damaged)?),
+            (None, Some(content_hash)) => Ok(Self {
+                digest: Some(decode_go_digest(&content_hash).ok_or_else(damaged)?),
                 ..Self::default()
             }),
-            Envelope { .. } => Ok(Self::default()),
+            (None, None) => Ok(Self::default()),
         }
     }
 
     pub(super) fn encode(mut self) -> Vec<u8> {
-        self.version = self
-            .version
-            .filter(|_| matches!(self.digest, Some(Digest::Plain(_))));
+        if !matches!(self.digest, Some(Digest::Plain(_))) {
+            self.version = None;
+        }
         serde_json::to_vec(&Stored {
             format: FORMAT,
-            record: &self,
+            private: &self,
         })
-        .expect("a record is plain data")
+        .expect("the private state is plain data")
     }
 
-    pub(super) fn unplanned(self) -> Self {
+    pub(super) fn without_plan(self) -> Self {
         Self {
-            plan: Planned::default(),
+            plan: PlanFlags::default(),
             ..self
+        }
+    }
+
+    /// Whether there is a digest, and it is the digest of that content.
+    pub(super) async fn digest_matches(&self, content: &Sha512) -> bool {
+        match &self.digest {
+            Some(digest) => digest.matches(content).await,
+            None => false,
         }
     }
 
     /// The stored ETag, if it came from `url`.
     pub(super) fn etag(&self, url: &str) -> Option<&str> {
-        self.version
-            .as_ref()
-            .filter(|version| version.url == url)
-            .map(|version| version.etag.as_str())
+        match &self.version {
+            Some(version) if version.url == url => Some(&version.etag),
+            _ => None,
+        }
     }
 
     pub(super) fn set_etag(&mut self, url: &str, etag: Option<String>) {
@@ -149,10 +155,8 @@ impl Record {
     }
 }
 
-fn go_digest(encoded: &str) -> Option<Digest> {
-    serde_json::from_slice::<Envelope>(&STANDARD.decode(encoded).ok()?)
-        .ok()?
-        .content_hash?
-        .try_into()
-        .ok()
+fn decode_go_digest(encoded: &str) -> Option<Digest> {
+    let json = STANDARD.decode(encoded).ok()?;
+    let inner: Header = serde_json::from_slice(&json).ok()?;
+    Digest::try_from(inner.content_hash?).ok()
 }

@@ -4,124 +4,158 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 use crate::endpoint::local_path;
-use crate::framework::{Diagnostic, Diagnostics, Result, Value};
+use crate::framework::{Attr, Diagnostic, Diagnostics, Model, Name, Result, model, optional};
 use crate::remote::{Content, Sha512};
-use crate::resource::accent_hint;
+use crate::resource::path::accent_hint;
 
-const SOURCES: [&str; 3] = ["inline_content", "inline_content_base64", "file_content"];
-/// Terraform and the provider each hold several copies of inline content.
-const LARGEST_INLINE: usize = 128 << 20;
+/// Terraform and the provider each hold several copies of inline content in memory.
+const MAX_INLINE_SIZE: usize = 128 << 20;
 
-pub(super) fn validate(config: &Value) -> Result<()> {
-    if let Some(name) = SOURCES.into_iter().find(|name| {
-        config[name]
-            .str()
-            .is_some_and(|it| it.len() > LARGEST_INLINE)
-    }) {
-        let detail = "Use file_content, which is streamed at any size.";
-        return Err(Diagnostic::error(format!("{name} is larger than 128 MiB"), detail).at(name));
-    }
-    match SOURCES
-        .into_iter()
-        .filter(|name| config[name].is_set())
-        .collect::<Vec<_>>()[..]
-    {
-        [first, second, ..] => Err(Diagnostic::error(
-            format!("{first} and {second} are both set"),
-            "A file has one source of content.",
-        )
-        .at(second)),
-        _ => Ok(()),
+model! {
+    pub(crate) struct Source {
+        inline_content: Attr<String> =
+            optional("The content, as text. It is never stored.").write_only(),
+        inline_content_base64: Attr<String> =
+            optional("The content, as base64. It is never stored.")
+                .write_only()
+                .checked(decode_base64),
+        file_content: Attr<String> = optional(
+            "The path of a local file that holds the content. It need not exist before the apply."
+        ),
     }
 }
 
-pub(super) fn is_null(config: &Value) -> bool {
-    SOURCES.iter().all(|name| config[name].is_null())
-}
-
-pub(super) fn missing() -> Diagnostic {
-    let detail = "Set inline_content, inline_content_base64 or file_content. If it comes from an ephemeral variable, give that a value.";
-    Diagnostic::error("the file has to be written, but has no content", detail)
-}
-
-/// Checks at plan the source of a write that is due. Returns whether it is a local file that has yet to appear.
-pub(super) fn check(config: &Value, notes: &Diagnostics) -> Result<bool> {
-    let Some(path) = config["file_content"].str() else {
-        return Ok(false);
-    };
-    match open(path) {
-        Err(error) if is_awaited(config) => {
-            notes.add(error.into_warning());
-            Ok(true)
+impl Source {
+    pub(super) fn validate(&self) -> Result<()> {
+        let mut given = Vec::new();
+        for (name, value) in self.alternatives() {
+            let Attr::Known(text) = value else {
+                continue;
+            };
+            if text.len() > MAX_INLINE_SIZE {
+                let error = Diagnostic::error(
+                    format!("{name} is larger than 128 MiB"),
+                    "Use file_content, which is streamed at any size.",
+                );
+                return Err(error.at(name));
+            }
+            given.push(name);
         }
-        opened => opened.map(|_| false),
+        if let [first, second, ..] = given[..] {
+            let error = Diagnostic::error(
+                format!("{first} and {second} are both set"),
+                "A file has one source of content.",
+            );
+            return Err(error.at(second));
+        }
+        Ok(())
     }
-}
 
-/// The content's digest, if a plan can know it. A local file that is not there yet may be by the apply.
-pub(super) async fn at_plan(config: &Value) -> Result<Option<Sha512>> {
-    if is_awaited(config) || SOURCES.iter().any(|name| config[name].is_unknown()) {
-        return Ok(None);
+    pub(super) fn is_null(&self) -> bool {
+        self.alternatives().iter().all(|(_, value)| value.is_null())
     }
-    let unreadable = |cause| {
-        Diagnostic::error(format!("cannot read file_content: {cause}"), "").at("file_content")
-    };
-    load(config)?.sha512().await.map(Some).map_err(unreadable)
-}
 
-pub(super) fn load(config: &Value) -> Result<Content> {
-    validate(config)?;
-    if let Some(text) = config["inline_content"].str() {
-        return Ok(text.as_bytes().to_vec().into());
-    }
-    if config["inline_content_base64"].is_set() {
-        let invalid = |reason: String| {
-            Diagnostic::error("invalid inline_content_base64", reason).at("inline_content_base64")
+    /// Checks the local file of a write that is being planned. Returns true, with a warning, if
+    /// that file does not exist yet.
+    pub(super) fn check_local_file(&self, diagnostics: &Diagnostics) -> Result<bool> {
+        let Attr::Known(path) = &self.file_content else {
+            return Ok(false);
         };
-        return decode_base64(&config["inline_content_base64"])
-            .map(Content::from)
-            .map_err(invalid);
+        match open_local_file(path) {
+            Ok(_) => Ok(false),
+            Err(error) if self.local_file_is_absent() => {
+                diagnostics.add(error.into_warning());
+                Ok(true)
+            }
+            Err(error) => Err(error),
+        }
     }
-    open(config["file_content"].str().ok_or_else(missing)?)
+
+    /// The content's SHA-512, if the plan can know it. A local file that is absent now may exist
+    /// by the time of the apply.
+    pub(super) async fn planned_sha512(&self) -> Result<Option<Sha512>> {
+        let alternatives = self.alternatives();
+        let is_unknown = alternatives.iter().any(|(_, value)| value.is_unknown());
+        if is_unknown || self.local_file_is_absent() {
+            return Ok(None);
+        }
+        match self.load()?.sha512().await {
+            Ok(sha512) => Ok(Some(sha512)),
+            Err(cause) => {
+                let name = Self::names().file_content;
+                Err(Diagnostic::error(format!("cannot read {name}: {cause}"), "").at(name))
+            }
+        }
+    }
+
+    pub(super) fn load(&self) -> Result<Content> {
+        self.validate()?;
+        if let Attr::Known(text) = &self.inline_content {
+            return Ok(text.as_bytes().to_vec().into());
+        }
+        if let Attr::Known(text) = &self.inline_content_base64 {
+            let name = Self::names().inline_content_base64;
+            let bytes = decode_base64(text)
+                .map_err(|reason| Diagnostic::error(format!("invalid {name}"), reason).at(name))?;
+            return Ok(bytes.into());
+        }
+        match &self.file_content {
+            Attr::Known(path) => open_local_file(path),
+            Attr::Null | Attr::Unknown => Err(no_content_error()),
+        }
+    }
+
+    fn alternatives(&self) -> [(Name, &Attr<String>); 3] {
+        let names = Self::names();
+        [
+            (names.inline_content, &self.inline_content),
+            (names.inline_content_base64, &self.inline_content_base64),
+            (names.file_content, &self.file_content),
+        ]
+    }
+
+    fn local_file_is_absent(&self) -> bool {
+        match &self.file_content {
+            Attr::Known(path) => matches!(local_path(path).try_exists(), Ok(false)),
+            Attr::Null | Attr::Unknown => false,
+        }
+    }
 }
 
-fn is_awaited(config: &Value) -> bool {
-    config["file_content"]
-        .str()
-        .is_some_and(|path| !local_path(path).try_exists().unwrap_or(true))
+pub(super) fn no_content_error() -> Diagnostic {
+    Diagnostic::error(
+        "the file has to be written, but has no content",
+        "Set inline_content, inline_content_base64 or file_content. If it comes from an ephemeral \
+         variable, give that a value.",
+    )
 }
 
-fn open(path: &str) -> Result<Content> {
+fn open_local_file(path: &str) -> Result<Content> {
     let path = local_path(path);
     Content::from_file(&path).map_err(|cause| {
-        // Someone who took the attribute at its name has put the content itself there.
-        let is_text = path.as_os_str().len() > 1024 || path.to_string_lossy().contains('\n');
-        let name = if is_text {
-            "file_content".into()
+        let attribute = Source::names().file_content;
+        // The name misleads some users into putting the content there. We must not print that.
+        let text = path.to_string_lossy();
+        let looks_like_content = path.as_os_str().len() > 1024 || text.contains('\n');
+        let name = if looks_like_content {
+            attribute.as_str()
         } else {
-            path.to_string_lossy()
+            &text
         };
-        let detail =
-            "file_content is the path of a local file, which must exist by the time of the apply.";
-        let detail = detail.to_owned()
-            + if path.exists() {
-                ""
-            } else {
-                accent_hint(&name)
-            };
-        Diagnostic::error(format!("cannot read {name}: {cause}"), detail).at("file_content")
+        let hint = if path.exists() { "" } else { accent_hint(name) };
+        let detail = format!(
+            "{attribute} is the path of a local file, which must exist by the time of the \
+             apply.{hint}"
+        );
+        Diagnostic::error(format!("cannot read {name}: {cause}"), detail).at(attribute)
     })
 }
 
-/// Line breaks are allowed, since most tools wrap their base64.
-pub(super) fn decode_base64(value: &Value) -> std::result::Result<Vec<u8>, String> {
-    let text: Vec<u8> = value
-        .str()
-        .unwrap_or_default()
-        .bytes()
-        .filter(|byte| !byte.is_ascii_whitespace())
-        .collect();
-    STANDARD.decode(text).map_err(|_| {
+/// Line breaks are allowed, because most tools wrap their base64.
+fn decode_base64(text: &str) -> std::result::Result<Vec<u8>, String> {
+    let mut encoded = text.as_bytes().to_vec();
+    encoded.retain(|byte| !byte.is_ascii_whitespace());
+    STANDARD.decode(encoded).map_err(|_| {
         "It must be standard base64 with padding, as base64encode() and filebase64() make.".into()
     })
 }

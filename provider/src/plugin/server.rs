@@ -1,0 +1,138 @@
+//! The handshake, and the socket on which the CLI calls us.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_NO_PAD;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::UnixListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tonic::service::Routes;
+
+use super::service::{Controller, Service};
+use super::tls::Tls;
+use super::wire::controller::grpc_controller_server::GrpcControllerServer;
+use super::wire::provider_server::ProviderServer;
+use crate::framework::Dispatcher;
+
+const MAGIC_COOKIE: &str = "d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d6991ca9872b2";
+/// A plan's request holds the content twice. This is well above twice the limit on content, so
+/// that the user gets the error about that limit.
+const MAX_MESSAGE_SIZE: usize = 1 << 30;
+/// A socket's path may have 104 bytes. This leaves room for our directory and the socket's name.
+const MAX_TMPDIR_LENGTH: usize = 70;
+
+/// Whether Terraform started this process, and not a person.
+pub(crate) fn is_launched() -> bool {
+    std::env::var_os("TF_PLUGIN_MAGIC_COOKIE").is_some_and(|cookie| cookie == MAGIC_COOKIE)
+}
+
+/// Serves until the CLI says to stop, or is gone.
+pub(crate) async fn serve(dispatcher: Arc<Dispatcher>) -> Result<()> {
+    let versions = std::env::var("PLUGIN_PROTOCOL_VERSIONS").unwrap_or_default();
+    ensure!(
+        versions.split(',').any(|version| version == "6"),
+        "this provider needs Terraform or OpenTofu 1.11 or later"
+    );
+    // Ctrl-C reaches the whole process group. We must survive it, because the CLI then calls
+    // StopProvider and waits for our answers.
+    let _ignored = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut hangup = signal(SignalKind::hangup())?;
+
+    let directory = tempfile::TempDir::with_prefix_in("remotefs-", short_temp_dir())
+        .context("cannot make a folder for the socket")?;
+    let socket = directory.path().join("socket");
+    let listener = UnixListener::bind(&socket).context("cannot listen on a socket")?;
+    let tls = Tls::from_env()?;
+    print_handshake(&socket, tls.as_ref())?;
+
+    let shutdown = CancellationToken::new();
+    let connections = TaskTracker::new();
+    let routes = routes(dispatcher, shutdown.clone());
+    let mut parent_exit = std::pin::pin!(wait_for_parent_exit());
+    loop {
+        let (stream, _) = tokio::select! {
+            accepted = listener.accept() => accepted?,
+            () = shutdown.cancelled() => break,
+            _ = terminate.recv() => break,
+            _ = hangup.recv() => break,
+            () = &mut parent_exit => break,
+        };
+        let routes = routes.clone();
+        let shutdown = shutdown.clone();
+        let acceptor = tls.as_ref().map(|tls| tls.acceptor.clone());
+        connections.spawn(async move {
+            match acceptor {
+                None => serve_connection(stream, routes, shutdown).await,
+                Some(acceptor) => match acceptor.accept(stream).await {
+                    Ok(stream) => serve_connection(stream, routes, shutdown).await,
+                    Err(error) => eprintln!("[ERROR] the CLI's TLS handshake failed: {error}"),
+                },
+            }
+        });
+    }
+    shutdown.cancel();
+    connections.close();
+    let _ = tokio::time::timeout(Duration::from_millis(500), connections.wait()).await;
+    Ok(())
+}
+
+fn short_temp_dir() -> PathBuf {
+    let directory = std::env::temp_dir();
+    if directory.as_os_str().len() <= MAX_TMPDIR_LENGTH {
+        directory
+    } else {
+        PathBuf::from("/tmp")
+    }
+}
+
+/// Tells the CLI where to connect, and which certificate to trust.
+fn print_handshake(socket: &Path, tls: Option<&Tls>) -> io::Result<()> {
+    let certificate = match tls {
+        Some(tls) => STANDARD_NO_PAD.encode(&tls.certificate),
+        None => String::new(),
+    };
+    let socket = socket.display();
+    writeln!(io::stdout(), "1|6|unix|{socket}|grpc|{certificate}")
+}
+
+fn routes(dispatcher: Arc<Dispatcher>, shutdown: CancellationToken) -> Routes {
+    let provider = ProviderServer::new(Service { dispatcher })
+        .max_decoding_message_size(MAX_MESSAGE_SIZE)
+        .max_encoding_message_size(MAX_MESSAGE_SIZE);
+    let controller = GrpcControllerServer::new(Controller { shutdown });
+    Routes::new(provider).add_service(controller).prepare()
+}
+
+async fn serve_connection(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    routes: Routes,
+    shutdown: CancellationToken,
+) {
+    let connection = hyper::server::conn::http2::Builder::new(TokioExecutor::new())
+        .max_concurrent_streams(None)
+        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes));
+    let mut connection = std::pin::pin!(connection);
+    let finished = shutdown.run_until_cancelled(connection.as_mut()).await;
+    if finished.is_none() {
+        connection.as_mut().graceful_shutdown();
+        let _ = connection.await;
+    }
+}
+
+/// A CLI that is killed cannot tell us to stop. Without this, we would hold its secrets for ever.
+async fn wait_for_parent_exit() {
+    let parent = std::os::unix::process::parent_id();
+    while std::os::unix::process::parent_id() == parent {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+}

@@ -1,0 +1,106 @@
+//! Where a resource is, and whether that has changed.
+
+use super::difference::Difference;
+use crate::endpoint::{EndpointBlocks, Endpoints, Location, Place};
+use crate::framework::{Attr, Diagnostic, Diagnostics, Result};
+
+pub(super) fn new(path: &Attr<String>, endpoint: &EndpointBlocks) -> Location {
+    Location {
+        path: path.clone(),
+        webdav: endpoint.webdav.clone(),
+        sftp: endpoint.sftp.clone(),
+    }
+}
+
+/// Keeps the prior spelling of a path or an address that still means the same.
+pub(super) fn keep_spelling(
+    prior: &Location,
+    path: &mut Attr<String>,
+    endpoint: &mut EndpointBlocks,
+) -> Result<()> {
+    let mut proposed = new(path, endpoint);
+    proposed.keep_spelling(prior)?;
+    *path = proposed.path;
+    endpoint.webdav = proposed.webdav;
+    endpoint.sftp = proposed.sftp;
+    Ok(())
+}
+
+/// Returns the path and the endpoint blocks of an imported resource, and its URL.
+pub(super) fn import(
+    endpoints: &Endpoints,
+    id: &str,
+) -> Result<(Attr<String>, EndpointBlocks, Attr<String>)> {
+    let (Location { path, webdav, sftp }, url) = endpoints.imported(id)?;
+    Ok((path, EndpointBlocks { webdav, sftp }, Attr::Known(url)))
+}
+
+/// A change of the provider's endpoint does not count, because the refresh has already looked at
+/// the new one.
+pub(super) fn compare(
+    endpoints: &Endpoints,
+    prior: &Location,
+    proposed: &Location,
+) -> Result<Difference> {
+    Ok(if prior.has_own_endpoint() || proposed.has_own_endpoint() {
+        Difference::between_options(endpoints.url(prior)?, endpoints.url(proposed)?)
+    } else {
+        Difference::between_options(prior.remote_path()?, proposed.remote_path()?)
+    })
+}
+
+pub(super) fn planned_url(endpoints: &Endpoints, proposed: &Location) -> Result<Attr<String>> {
+    Ok(endpoints.url(proposed)?.map_or(Attr::Unknown, Attr::Known))
+}
+
+/// Whether the apply may reach another host than the one that the state describes.
+pub(super) fn host_may_change(
+    endpoints: &Endpoints,
+    prior_url: &Attr<String>,
+    prior: &Location,
+    proposed: &Location,
+) -> Result<bool> {
+    let has_new_url = prior_url.is_known() && planned_url(endpoints, proposed)? != *prior_url;
+    let old_key = prior.host_key();
+    let new_key = proposed.host_key();
+    let has_new_key = old_key.is_known() && !new_key.is_null() && old_key != new_key;
+    Ok(has_new_url || has_new_key)
+}
+
+/// No shell expands `~` on the host. The warning comes only when the URL is new.
+pub(super) fn warn_of_tilde(
+    prior_url: &Attr<String>,
+    planned_url: &Attr<String>,
+    diagnostics: &Diagnostics,
+) {
+    if let Attr::Known(url) = planned_url
+        && planned_url != prior_url
+        && url.split('/').any(|name| name == "~")
+    {
+        diagnostics.add(Diagnostic::warning(
+            format!("{url} lies in a directory that is named \"~\""),
+            "It does not stand for the home directory. Spell that out, as in /home/deploy.",
+        ));
+    }
+}
+
+/// Returns `None` if the provider's endpoint has changed since the last refresh, because what is
+/// on the new one is not ours.
+pub(super) fn place_to_delete(
+    endpoints: &Endpoints,
+    stored: &Location,
+    stored_url: &Attr<String>,
+    diagnostics: &Diagnostics,
+) -> Result<Option<Place>> {
+    let place = endpoints.stored_place(stored)?;
+    if let Attr::Known(stored_url) = stored_url
+        && *stored_url != place.url
+    {
+        diagnostics.add(Diagnostic::warning(
+            format!("{stored_url} was left in place"),
+            "The provider now points at another endpoint.",
+        ));
+        return Ok(None);
+    }
+    Ok(Some(place))
+}
