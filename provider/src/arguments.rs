@@ -2,7 +2,8 @@ use std::path::PathBuf;
 
 use clap::Parser;
 
-/// The remotefs provider for Terraform and OpenTofu. They start it themselves, once it is installed.
+/// The remotefs provider for Terraform and OpenTofu. They start it themselves, once it is
+/// installed.
 #[derive(Parser)]
 #[command(
     name = "terraform-provider-remotefs",

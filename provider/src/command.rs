@@ -8,11 +8,15 @@ use anyhow::Result;
 use clap::Parser;
 
 use crate::arguments::Command;
-use crate::{install, plugin, provider, remote};
+use crate::remote::CLEANUP_TASKS;
+use crate::{install, plugin, provider};
+
+/// The CLI kills a plugin that takes two seconds to end.
+const CLEANUP_TIMEOUT: Duration = Duration::from_millis(1400);
 
 /// The whole program.
 pub fn main() -> ExitCode {
-    // A provisioner's command line may inherit Terraform's environment.
+    // A provisioner inherits Terraform's environment, so the arguments have to count too.
     let outcome = if plugin::is_launched() && std::env::args_os().len() == 1 {
         serve()
     } else {
@@ -34,11 +38,10 @@ fn serve() -> Result<()> {
         .build()?;
     let host = Arc::new(provider::host());
     let outcome = runtime.block_on(plugin::serve(Arc::clone(&host)));
-    remote::CLEAN_UPS.close();
+    CLEANUP_TASKS.close();
     runtime.block_on(async {
-        let clean_up = async { tokio::join!(host.close_leases(), remote::CLEAN_UPS.wait()) };
-        // The CLI kills a plugin that takes two seconds to end.
-        let _ = tokio::time::timeout(Duration::from_millis(1400), clean_up).await;
+        let cleanup = async { tokio::join!(host.close_leases(), CLEANUP_TASKS.wait()) };
+        let _ = tokio::time::timeout(CLEANUP_TIMEOUT, cleanup).await;
     });
     runtime.shutdown_background();
     outcome

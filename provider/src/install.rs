@@ -9,42 +9,68 @@ use anyhow::{Context, Result, bail};
 
 const SOURCE: &str = "terraform.local/davkeep/remotefs";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-const MEND: &str = "In each folder that uses it, remove the provider's block from .terraform.lock.hcl, and run init again.";
 
 pub(crate) fn install(mirror: Option<PathBuf>, force: bool) -> Result<()> {
-    let mirror = mirror
-        .or_else(|| Some(std::env::home_dir()?.join(".terraform.d/plugins")))
-        .context("this user has no home folder; give --dir")?;
+    let mirror = match mirror {
+        Some(mirror) => mirror,
+        None => default_mirror()?,
+    };
     let folder = mirror.join(SOURCE).join(VERSION).join(platform());
     let target = folder.join(format!("terraform-provider-remotefs_v{VERSION}"));
-    let ours = std::env::current_exe()
+    let binary = std::env::current_exe()
         .and_then(fs::read)
         .context("cannot read this program's own file")?;
 
-    let installed = target.exists().then(|| fs::read(&target)).transpose();
-    match installed.with_context(|| format!("cannot read {}", target.display()))? {
-        Some(installed) if installed == ours => println!("Already installed: {}", target.display()),
+    match read_installed(&target)? {
+        Some(installed) if installed == binary => {
+            println!("Already installed: {}", target.display());
+        }
         Some(_) if !force => bail!(
-            "another build of version {VERSION} is installed at {}. Replacing it breaks every lock file that names it; to do so, add --force.",
+            "another build of version {VERSION} is installed at {}. \
+             Replacing it breaks every lock file that names it; to do so, add --force.",
             target.display()
         ),
         installed => {
-            place(&ours, &folder, &target)
+            write_executable(&binary, &folder, &target)
                 .with_context(|| format!("cannot write {}", target.display()))?;
             println!("Installed {}", target.display());
             if installed.is_some() {
-                println!("Lock files that name the old build no longer match. {MEND}");
+                println!(
+                    "Lock files that name the old build no longer match. \
+                     In each folder that uses it, \
+                     remove the provider's block from .terraform.lock.hcl, and run init again."
+                );
             }
         }
     }
     println!(
-        "\nterraform {{\n  required_providers {{\n    remotefs = {{ source = \"{SOURCE}\" }}\n  }}\n}}"
+        r#"
+terraform {{
+  required_providers {{
+    remotefs = {{ source = "{SOURCE}" }}
+  }}
+}}"#
     );
     Ok(())
 }
 
-/// By rename, which works while the old build is running and never shows half a file.
-fn place(binary: &[u8], folder: &Path, target: &Path) -> std::io::Result<()> {
+fn default_mirror() -> Result<PathBuf> {
+    let home = std::env::home_dir().context("this user has no home folder; give --dir")?;
+    Ok(home.join(".terraform.d/plugins"))
+}
+
+/// `None` if no build is installed there.
+fn read_installed(target: &Path) -> Result<Option<Vec<u8>>> {
+    if !target.exists() {
+        return Ok(None);
+    }
+    let binary = fs::read(target).with_context(|| format!("cannot read {}", target.display()))?;
+    Ok(Some(binary))
+}
+
+/// This renames a temporary file. That works while the old build is running, and nobody ever sees
+/// half a file.
+fn write_executable(binary: &[u8], folder: &Path, target: &Path) -> std::io::Result<()> {
     fs::create_dir_all(folder)?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
     file.write_all(binary)?;
@@ -54,18 +80,17 @@ fn place(binary: &[u8], folder: &Path, target: &Path) -> std::io::Result<()> {
     Ok(())
 }
 
-/// This machine, in Go's words.
+/// This machine's platform, as Go names it.
 fn platform() -> String {
-    let go = |name: &'static str| match name {
+    let os = match std::env::consts::OS {
         "macos" => "darwin",
+        other => other,
+    };
+    let arch = match std::env::consts::ARCH {
         "x86_64" => "amd64",
         "aarch64" => "arm64",
         "x86" => "386",
         other => other,
     };
-    format!(
-        "{}_{}",
-        go(std::env::consts::OS),
-        go(std::env::consts::ARCH)
-    )
+    format!("{os}_{arch}")
 }

@@ -1,6 +1,6 @@
-//! What gets written, and where a download goes.
+//! The bytes that get written to a host.
 
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
@@ -11,9 +11,9 @@ use futures_util::stream::{self, Stream};
 use sha2::Digest;
 use tokio_util::sync::CancellationToken;
 
-pub(super) const CHUNK: usize = 256 << 10;
+pub(super) const CHUNK_SIZE: usize = 256 << 10;
 
-/// A SHA-512.
+/// A SHA-512 digest.
 pub type Sha512 = [u8; 64];
 
 /// Bytes of a known length, which can be sent more than once.
@@ -26,23 +26,17 @@ pub struct Content {
 #[derive(Clone)]
 enum Source {
     Memory(Bytes),
-    /// Held open, so that a file renamed over it changes nothing.
-    File(Arc<File>, Stamp),
+    /// The file is held open, so that renaming another file over it changes nothing.
+    File(Arc<File>, FileVersion),
 }
 
-/// What an edit in place would change.
-type Stamp = (u64, i64, i64);
-
-/// Where a download goes. A retry starts it again.
-pub trait Sink: Send {
-    fn restart(&mut self);
-    /// An error ends the download, and is the reason shown.
-    fn write(&mut self, bytes: &[u8]) -> Result<(), String>;
+/// The metadata that changes when a file is edited in place.
+#[derive(Clone, Copy, PartialEq)]
+struct FileVersion {
+    len: u64,
+    mtime: i64,
+    mtime_nsec: i64,
 }
-
-/// A sink that keeps only the digest.
-#[derive(Default)]
-pub(crate) struct Hasher(sha2::Sha512);
 
 impl Content {
     /// Opens the file, and reads nothing yet.
@@ -51,10 +45,10 @@ impl Content {
             return Err(io::Error::other("it is not a regular file"));
         }
         let file = File::open(path)?;
-        let stamp = stamp(&file.metadata()?);
+        let version = FileVersion::of(&file)?;
         Ok(Self {
-            len: stamp.0,
-            source: Source::File(Arc::new(file), stamp),
+            len: version.len,
+            source: Source::File(Arc::new(file), version),
         })
     }
 
@@ -66,62 +60,53 @@ impl Content {
         Ok(self.hash::<sha2::Sha512>().await?.finalize().into())
     }
 
-    /// For `Content-Digest`, which both sides must compute. Most processors have it in hardware.
+    /// This is for `Content-Digest`, which both sides must compute. Most processors have SHA-256
+    /// in hardware.
     pub(crate) async fn sha256(&self) -> io::Result<[u8; 32]> {
         Ok(self.hash::<sha2::Sha256>().await?.finalize().into())
     }
 
-    /// A file gets a thread of its own, so that its digests are taken while it is sent.
-    async fn hash<D: Digest + Send + 'static>(&self) -> io::Result<D> {
-        let (file, len, abandoned) = match &self.source {
-            Source::Memory(bytes) => return Ok(D::new_with_prefix(bytes)),
-            Source::File(file, _) => (Arc::clone(file), self.len, CancellationToken::new()),
-        };
-        let _until_dropped = abandoned.clone().drop_guard();
-        let read = move || {
-            let (mut hasher, mut buffer, mut offset) = (D::new(), vec![0; CHUNK], 0);
-            while !abandoned.is_cancelled()
-                && let count @ 1.. = file.read_at(&mut buffer, offset)?
-            {
-                hasher.update(&buffer[..count]);
-                offset += count as u64;
-            }
-            if offset == len {
-                Ok(hasher)
-            } else {
-                Err(io::Error::other(
-                    "the local file is not the size that it had when it was opened",
-                ))
-            }
-        };
-        let hasher = tokio::task::spawn_blocking(read).await??;
-        self.verify().map(|()| hasher)
-    }
-
-    /// The bytes. If a file was edited meanwhile, an error takes the last chunk's place, so no host keeps a mix.
+    /// The bytes, in chunks of `size`.
+    ///
+    /// If a file is edited meanwhile, the stream gives an error in place of the last chunk. So no
+    /// host keeps a mix of two versions.
     pub(crate) fn chunks(
         &self,
         size: usize,
     ) -> impl Stream<Item = io::Result<Bytes>> + Send + use<> {
-        stream::try_unfold(
-            (self.clone(), 0),
-            move |(content, offset): (Self, u64)| async move {
-                let end = content.len.min(offset + size as u64);
-                Ok(if offset == end {
-                    None
-                } else {
-                    Some((content.chunk(offset, end).await?, (content, end)))
-                })
-            },
-        )
+        let next_chunk = move |(content, offset): (Self, u64)| async move {
+            let end = content.len.min(offset + size as u64);
+            if offset == end {
+                return Ok(None);
+            }
+            let chunk = content.chunk(offset, end).await?;
+            Ok(Some((chunk, (content, end))))
+        };
+        stream::try_unfold((self.clone(), 0), next_chunk)
     }
 
     /// Fails if a file was edited since it was opened.
-    pub(crate) fn verify(&self) -> io::Result<()> {
-        match &self.source {
-            Source::Memory(_) => Ok(()),
-            Source::File(file, before) => unchanged(file, *before),
+    pub(crate) fn check_unchanged(&self) -> io::Result<()> {
+        if let Source::File(file, version) = &self.source
+            && FileVersion::of(file)? != *version
+        {
+            return Err(io::Error::other("the local file changed while it was read"));
         }
+        Ok(())
+    }
+
+    /// A file is hashed on a thread of its own, so that it can be sent at the same time.
+    async fn hash<D: Digest + Send + 'static>(&self) -> io::Result<D> {
+        let file = match &self.source {
+            Source::Memory(bytes) => return Ok(D::new_with_prefix(bytes)),
+            Source::File(file, _) => Arc::clone(file),
+        };
+        let len = self.len;
+        let cancel = CancellationToken::new();
+        let _cancel_on_drop = cancel.clone().drop_guard();
+        let hasher = tokio::task::spawn_blocking(move || hash_file(&file, len, &cancel)).await??;
+        self.check_unchanged()?;
+        Ok(hasher)
     }
 
     async fn chunk(&self, offset: u64, end: u64) -> io::Result<Bytes> {
@@ -130,12 +115,10 @@ impl Content {
             Source::File(file, _) => Arc::clone(file),
         };
         let mut chunk = vec![0; (end - offset) as usize];
-        let chunk = tokio::task::spawn_blocking(move || {
-            file.read_exact_at(&mut chunk, offset).map(|()| chunk)
-        })
-        .await??;
+        let read = move || file.read_exact_at(&mut chunk, offset).map(|()| chunk);
+        let chunk = tokio::task::spawn_blocking(read).await??;
         if end == self.len {
-            self.verify()?;
+            self.check_unchanged()?;
         }
         Ok(chunk.into())
     }
@@ -150,51 +133,33 @@ impl From<Vec<u8>> for Content {
     }
 }
 
-impl Hasher {
-    pub(crate) fn finish(self) -> Sha512 {
-        self.0.finalize().into()
-    }
-
-    /// Whether the download was exactly `content`.
-    pub(crate) async fn matches(self, content: &Content) -> super::Result<bool> {
-        Ok(self.finish() == content.sha512().await.map_err(super::Error::local)?)
-    }
-}
-
-impl Sink for Hasher {
-    fn restart(&mut self) {
-        *self = Self::default();
-    }
-
-    fn write(&mut self, bytes: &[u8]) -> Result<(), String> {
-        self.0.update(bytes);
-        Ok(())
+impl FileVersion {
+    fn of(file: &File) -> io::Result<Self> {
+        let metadata = file.metadata()?;
+        Ok(Self {
+            len: metadata.len(),
+            mtime: metadata.mtime(),
+            mtime_nsec: metadata.mtime_nsec(),
+        })
     }
 }
 
-/// Holds as much as can still be handed to Terraform, as text and as base64, in one message.
-impl Sink for Vec<u8> {
-    fn restart(&mut self) {
-        self.clear();
-    }
-
-    fn write(&mut self, bytes: &[u8]) -> Result<(), String> {
-        if self.len() + bytes.len() > 16 << 20 {
-            return Err("it is larger than the 16 MiB that can be read into Terraform".to_owned());
+fn hash_file<D: Digest>(file: &File, len: u64, cancel: &CancellationToken) -> io::Result<D> {
+    let mut hasher = D::new();
+    let mut buffer = vec![0; CHUNK_SIZE];
+    let mut offset = 0;
+    while !cancel.is_cancelled() {
+        let count = file.read_at(&mut buffer, offset)?;
+        if count == 0 {
+            break;
         }
-        self.extend_from_slice(bytes);
-        Ok(())
+        hasher.update(&buffer[..count]);
+        offset += count as u64;
     }
-}
-
-fn stamp(metadata: &Metadata) -> Stamp {
-    (metadata.len(), metadata.mtime(), metadata.mtime_nsec())
-}
-
-fn unchanged(file: &File, before: Stamp) -> io::Result<()> {
-    if stamp(&file.metadata()?) == before {
-        Ok(())
-    } else {
-        Err(io::Error::other("the local file changed while it was read"))
+    if offset != len {
+        return Err(io::Error::other(
+            "the local file is not the size that it had when it was opened",
+        ));
     }
+    Ok(hasher)
 }

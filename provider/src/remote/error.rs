@@ -1,10 +1,5 @@
 use std::time::Duration;
 
-use backon::{ExponentialBuilder, Retryable};
-
-/// A host that asks for a longer pause than this is not waited for.
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// Why an operation failed. Its caller says which one, and where.
@@ -15,12 +10,13 @@ pub struct Error {
     /// What to do about it, in whole sentences.
     pub advice: String,
     pub(crate) retry: Retry,
-    /// The HTTP status behind it, or the one that means the same.
+    /// The HTTP status that caused it. SFTP uses the status that means the same.
     pub(crate) status: Option<u16>,
-    /// The write failed, but the host may have taken it.
+    /// The write failed, but the host may have stored the file.
     pub(crate) may_have_landed: bool,
 }
 
+/// Whether and when to try a failed operation again.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Retry {
     Never,
@@ -39,20 +35,24 @@ impl Error {
         }
     }
 
-    /// One that another try may not meet.
-    pub(crate) fn transient(self) -> Self {
+    /// An error that another attempt may not have.
+    pub(crate) fn temporary(cause: impl ToString, advice: impl Into<String>) -> Self {
         Self {
             retry: Retry::Soon,
-            ..self
+            ..Self::new(cause, advice)
         }
     }
 
     /// The host does not let this client do that.
-    pub(crate) fn forbidden(self) -> Self {
+    pub(crate) fn forbidden(cause: impl ToString, advice: impl Into<String>) -> Self {
         Self {
             status: Some(403),
-            ..self
+            ..Self::new(cause, advice)
         }
+    }
+
+    pub(crate) fn is_temporary(&self) -> bool {
+        self.retry != Retry::Never
     }
 
     pub(crate) fn is_forbidden(&self) -> bool {
@@ -93,26 +93,4 @@ impl Error {
             "Choose another path, or remove the file.",
         )
     }
-}
-
-/// The one retry policy: up to `retries` more tries, from 0.2 s apart, doubling, or as the host asks.
-pub(crate) async fn retrying<T, F: Future<Output = Result<T>>>(
-    retries: usize,
-    attempt: impl FnMut() -> F,
-) -> Result<T> {
-    let backoff = ExponentialBuilder::new()
-        .with_min_delay(Duration::from_millis(200))
-        .with_max_delay(Duration::from_secs(10))
-        .with_max_times(retries)
-        .with_jitter();
-    attempt
-        .retry(backoff)
-        .adjust(|error, pause| match error.retry {
-            Retry::Never => None,
-            Retry::Soon => pause,
-            Retry::After(asked) => pause
-                .map(|pause| pause.max(asked))
-                .filter(|_| asked <= LONGEST_PAUSE),
-        })
-        .await
 }

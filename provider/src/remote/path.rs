@@ -9,23 +9,21 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'_')
     .remove(b'~');
 
-/// A place on a host. All spellings of one place are equal, and none can climb out of its base.
+/// A path on a host. All spellings of one path are equal, and none can lead out of its base.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct RemotePath(Vec<String>);
 
 impl RemotePath {
     /// Parses the path of a URL.
     pub(crate) fn from_url(path: &str) -> Result<Self, String> {
-        let decoded: Result<Vec<_>, _> = path
-            .split('/')
-            .map(|name| percent_decode_str(name).decode_utf8())
-            .collect();
-        Self::from_names(
-            decoded
-                .map_err(|_| "A path must be UTF-8.")?
-                .iter()
-                .map(AsRef::as_ref),
-        )
+        let mut names = Vec::new();
+        for encoded in path.split('/') {
+            let Ok(name) = percent_decode_str(encoded).decode_utf8() else {
+                return Err("A path must be UTF-8.".to_owned());
+            };
+            names.push(name);
+        }
+        Self::from_names(names.iter().map(AsRef::as_ref))
     }
 
     /// As the path of a URL: empty for the root, and otherwise with a slash before each name.
@@ -44,6 +42,11 @@ impl RemotePath {
         self.0.split_last().map(|(_, names)| Self(names.to_vec()))
     }
 
+    /// This path, then its parent, and so on up to the root.
+    pub(crate) fn ancestors(&self) -> impl Iterator<Item = Self> + use<> {
+        std::iter::successors(Some(self.clone()), Self::parent)
+    }
+
     pub(crate) fn join(&self, below: &Self) -> Self {
         Self([&self.0[..], &below.0[..]].concat())
     }
@@ -60,20 +63,15 @@ impl RemotePath {
     }
 
     fn from_names<'a>(names: impl Iterator<Item = &'a str>) -> Result<Self, String> {
-        let name = |name: &str| match name {
-            ".." => Err("A path may not contain \"..\"; spell it out from the base.".to_owned()),
-            _ if name.contains(char::is_control) => Err(
-                "A path may not contain a control character, such as a tab or a line break."
-                    .to_owned(),
-            ),
-            _ if name.contains('/') => Err("A name may not contain an encoded slash.".to_owned()),
-            _ => Ok(name.to_owned()),
-        };
-        names
-            .filter(|name| !matches!(*name, "" | "."))
-            .map(name)
-            .collect::<Result<_, _>>()
-            .map(Self)
+        let mut path = Vec::new();
+        for name in names {
+            if name.is_empty() || name == "." {
+                continue;
+            }
+            check_name(name)?;
+            path.push(name.to_owned());
+        }
+        Ok(Self(path))
     }
 }
 
@@ -89,4 +87,17 @@ impl fmt::Display for RemotePath {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         write!(out, "/{}", self.0.join("/"))
     }
+}
+
+fn check_name(name: &str) -> Result<(), &'static str> {
+    if name == ".." {
+        return Err("A path may not contain \"..\"; spell it out from the base.");
+    }
+    if name.contains(char::is_control) {
+        return Err("A path may not contain a control character, such as a tab or a line break.");
+    }
+    if name.contains('/') {
+        return Err("A name may not contain an encoded slash.");
+    }
+    Ok(())
 }

@@ -1,7 +1,8 @@
 //! Trust anchors below the root.
 //!
-//! Given only a zone's key-signing key, hickory asks the parent zone about the zone's other keys, and a private
-//! zone has no parent. So we check the signature on the zone's key set here, and hand hickory the whole set.
+//! Given only a zone's key-signing key, hickory asks the parent zone about the zone's other keys.
+//! A private zone has no parent. So we check the signature on the zone's key set here, and hand
+//! hickory the whole set.
 
 use std::str::FromStr;
 use std::sync::Arc;
@@ -17,7 +18,7 @@ use hickory_resolver::proto::rr::{DNSClass, Name, RData, Record, RecordType, Ser
 use hickory_resolver::proto::serialize::txt::trust_anchor::{Entry, Parser};
 use hickory_resolver::{NameServerPool, PoolContext, TlsConfig};
 
-type Failure = Box<dyn std::error::Error + Send + Sync>;
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// DNSKEY records, each with its zone.
 pub(crate) struct Anchors(Vec<(Name, DNSKEY)>);
@@ -26,39 +27,29 @@ impl FromStr for Anchors {
     type Err = ();
 
     fn from_str(text: &str) -> Result<Self, ()> {
-        let anchor = |entry: Entry| {
+        let text: String = text.lines().map(|line| with_class(line) + "\n").collect();
+        let mut anchors = Vec::new();
+        for entry in Parser::new(text).parse().map_err(drop)? {
             let Entry::DNSKEY(record) = entry else {
-                return None;
+                continue;
             };
             let mut zone = record.name().clone();
             zone.set_fqdn(true);
-            Some((zone, record.data().clone()))
-        };
-        // Zone files may leave the class out, as Knot's keymgr does, but this parser needs it.
-        let with_class = |line: &str| {
-            if line.split_whitespace().any(|word| word == "IN") {
-                format!("{line}\n")
-            } else {
-                line.replacen("DNSKEY", "IN DNSKEY", 1) + "\n"
-            }
-        };
-        let anchors: Vec<_> = Parser::new(text.lines().map(with_class).collect::<String>())
-            .parse()
-            .map_err(drop)?
-            .into_iter()
-            .filter_map(anchor)
-            .collect();
-        if anchors.is_empty() {
-            Err(())
-        } else {
-            Ok(Self(anchors))
+            anchors.push((zone, record.data().clone()));
         }
+        if anchors.is_empty() {
+            return Err(());
+        }
+        Ok(Self(anchors))
     }
 }
 
 impl Anchors {
     /// The anchors, and the keys that they have signed.
-    pub(super) async fn expand(&self, servers: &ResolverConfig) -> Result<TrustAnchors, Failure> {
+    pub(super) async fn with_signed_keys(
+        &self,
+        servers: &ResolverConfig,
+    ) -> Result<TrustAnchors, BoxError> {
         let context = Arc::new(PoolContext::new(ResolverOpts::default(), TlsConfig::new()?));
         let pool = NameServerPool::from_config(
             servers.name_servers().to_vec(),
@@ -66,7 +57,8 @@ impl Anchors {
             TokioRuntimeProvider::default(),
         );
         let mut options = DnsRequestOptions::default();
-        (options.use_edns, options.edns_set_dnssec_ok) = (true, true);
+        options.use_edns = true;
+        options.edns_set_dnssec_ok = true;
 
         let mut trusted = TrustAnchors::empty();
         for (zone, anchor) in &self.0 {
@@ -75,39 +67,63 @@ impl Anchors {
                 continue;
             }
             trusted.insert_with_name(anchor.public_key(), zone.into());
-            // With no answer the anchor stays alone, and validation then fails.
-            let Ok(reply) = pool
-                .lookup(Query::query(zone.clone(), RecordType::DNSKEY), options)
-                .first_answer()
-                .await
-            else {
+            let query = Query::query(zone.clone(), RecordType::DNSKEY);
+            // Without an answer only the anchor is trusted, and validation fails later.
+            let Ok(reply) = pool.lookup(query, options).first_answer().await else {
                 continue;
             };
-            let of_zone = || reply.answers.iter().filter(|record| record.name == *zone);
-            let keys: Vec<&Record> = of_zone()
-                .filter(|record| {
-                    record.record_type() == RecordType::DNSKEY && record.dns_class == DNSClass::IN
-                })
-                .collect();
-            if of_zone().any(|record| matches!(&record.data, RData::DNSSEC(DNSSECRData::RRSIG(it)) if signs(anchor, it, zone, &keys))) {
-                for record in keys {
-                    if let RData::DNSSEC(DNSSECRData::DNSKEY(key)) = &record.data && key.zone_key() && !key.revoke() {
-                        trusted.insert_with_name(key.public_key(), zone.into());
-                    }
-                }
+            for key in signed_keys(anchor, zone, &reply.answers) {
+                trusted.insert_with_name(key.public_key(), zone.into());
             }
         }
         Ok(trusted)
     }
 }
 
-fn signs(anchor: &DNSKEY, signature: &RRSIG, zone: &Name, keys: &[&Record]) -> bool {
-    let now = SerialNumber::new(
-        SystemTime::now()
-            .duration_since(UNIX_EPOCH)
-            .unwrap_or_default()
-            .as_secs() as u32,
-    );
+/// Zone files may leave the class out, as Knot's keymgr does, but hickory's parser needs it.
+fn with_class(line: &str) -> String {
+    if line.split_whitespace().any(|word| word == "IN") {
+        line.to_owned()
+    } else {
+        line.replacen("DNSKEY", "IN DNSKEY", 1)
+    }
+}
+
+/// The zone's usable keys among `answers`. There are none unless `anchor` has signed the key set.
+fn signed_keys<'a>(anchor: &DNSKEY, zone: &Name, answers: &'a [Record]) -> Vec<&'a DNSKEY> {
+    let mut key_set = Vec::new();
+    let mut signatures = Vec::new();
+    for record in answers.iter().filter(|record| record.name == *zone) {
+        if record.record_type() == RecordType::DNSKEY && record.dns_class == DNSClass::IN {
+            key_set.push(record);
+        } else if let RData::DNSSEC(DNSSECRData::RRSIG(signature)) = &record.data {
+            signatures.push(signature);
+        }
+    }
+    let is_signed = signatures
+        .iter()
+        .any(|signature| is_valid_signature(anchor, signature, zone, &key_set));
+    if !is_signed {
+        return Vec::new();
+    }
+
+    let mut keys = Vec::new();
+    for record in key_set {
+        if let RData::DNSSEC(DNSSECRData::DNSKEY(key)) = &record.data
+            && key.zone_key()
+            && !key.revoke()
+        {
+            keys.push(key);
+        }
+    }
+    keys
+}
+
+fn is_valid_signature(anchor: &DNSKEY, signature: &RRSIG, zone: &Name, keys: &[&Record]) -> bool {
+    let since_epoch = SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default();
+    let now = SerialNumber::new(since_epoch.as_secs() as u32);
     let input = signature.input();
     input.type_covered == RecordType::DNSKEY
         && input.signer_name == *zone

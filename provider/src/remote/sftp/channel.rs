@@ -1,4 +1,4 @@
-//! Starts the host's SFTP server on an SSH channel, and carries packets between it and russh-sftp.
+//! Starts the host's SFTP server on an SSH channel, and relays packets between it and russh-sftp.
 
 use std::io::{self, Cursor};
 
@@ -10,30 +10,31 @@ use russh_sftp::protocol::Version;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio_util::io::InspectReader;
 
-use super::connection::Gate;
+use super::handler::ClientHandler;
 use super::{explain, handles};
-use crate::remote::{Error, Result};
+use crate::remote::error::{Error, Result};
 
 /// The limit of both OpenSSH and russh-sftp.
-const LARGEST_PACKET: usize = 256 << 10;
+const MAX_PACKET_SIZE: usize = 256 << 10;
 /// How much of what a shell prints is shown in an error.
-const LONGEST_QUOTE: usize = 200;
+const MAX_QUOTE_LENGTH: usize = 200;
 /// The status with which a shell ends when a program is missing.
 const NOT_FOUND: u32 = 127;
 
 /// `on_data` is called whenever bytes arrive from the server.
 pub(super) async fn open(
-    ssh: &Handle<Gate>,
+    ssh: &Handle<ClientHandler>,
     on_data: impl Fn() + Send + 'static,
 ) -> Result<(RawSftpSession, Version)> {
     let (mut from_host, to_host) = request_subsystem(ssh).await?.split();
-    let (library_end, our_end) = tokio::io::duplex(LARGEST_PACKET);
+    let (library_end, our_end) = tokio::io::duplex(MAX_PACKET_SIZE);
     let (from_library, mut to_library) = tokio::io::split(our_end);
     let raw = RawSftpSession::new(library_end);
-    // The library's own limit counts from when a request is queued, which would end every slow transfer.
+    // The library's own timeout counts from when a request is queued, so it would end every slow
+    // transfer.
     raw.set_timeout(u32::MAX.into());
 
-    // A relay ends only with an error. It then closes its side, and that fails every waiting request.
+    // A relay ends only with an error. It then closes its side, which fails every waiting request.
     tokio::spawn(async move {
         let _ = relay(from_library, to_host.make_writer(), handles::decode).await;
         let _ = to_host.close().await;
@@ -53,7 +54,7 @@ pub(super) async fn open(
     Ok((raw, version))
 }
 
-async fn request_subsystem(ssh: &Handle<Gate>) -> Result<Channel<Msg>> {
+async fn request_subsystem(ssh: &Handle<ClientHandler>) -> Result<Channel<Msg>> {
     let mut channel = ssh.channel_open_session().await?;
     channel.request_subsystem(true, "sftp").await?;
     loop {
@@ -70,17 +71,18 @@ async fn request_subsystem(ssh: &Handle<Gate>) -> Result<Channel<Msg>> {
     }
 }
 
-/// The first bytes from the SFTP server. sshd starts it through the account's shell, which may answer in its place.
+/// The first bytes from the SFTP server. sshd starts that server through the account's shell, and
+/// the shell may answer in its place.
 async fn first_reply(from_host: &mut ChannelReadHalf) -> Result<Bytes> {
     let mut stderr = Bytes::new();
     let mut status = None;
-    // The exit status may overtake the last output, so this reads on until the channel closes.
+    // The exit status may arrive before the last output, so this reads until the channel closes.
     while let Some(message) = from_host.wait().await {
         match message {
             ChannelMsg::Data { data } => match data.first() {
-                // A packet starts with its length, and no length is so large that its first byte is set.
+                // A packet starts with its length, and the first byte of a valid length is zero.
                 Some(0) => return Ok(data),
-                Some(_) => return Err(printed_text(&data)),
+                Some(_) => return Err(explain_shell_output(&data)),
                 None => {}
             },
             ChannelMsg::ExtendedData { data, .. } if stderr.is_empty() => stderr = data,
@@ -89,35 +91,36 @@ async fn first_reply(from_host: &mut ChannelReadHalf) -> Result<Bytes> {
             _ => {}
         }
     }
-    Err(status.map_or_else(
-        || russh::Error::Disconnect.into(),
-        |status| ended(status, &stderr),
-    ))
+    match status {
+        Some(status) => Err(explain_early_exit(status, &stderr)),
+        None => Err(russh::Error::Disconnect.into()),
+    }
 }
 
-fn printed_text(output: &[u8]) -> Error {
+fn explain_shell_output(output: &[u8]) -> Error {
     Error::new(
         format!("the host printed {} where SFTP should start", quote(output)),
-        "The account's shell is nologin, or it prints text as it starts, or a ForceCommand runs another program. \
-         Silence the shell, or set `Subsystem sftp internal-sftp` in sshd_config, which needs no shell.",
+        "The account's shell is nologin, or it prints text as it starts, \
+         or a ForceCommand runs another program. Silence the shell, \
+         or set `Subsystem sftp internal-sftp` in sshd_config, which needs no shell.",
     )
 }
 
-fn ended(status: u32, stderr: &[u8]) -> Error {
+fn explain_early_exit(status: u32, stderr: &[u8]) -> Error {
     let cause = match status {
         NOT_FOUND => format!("the host's sftp-server was not found (status {status})"),
         _ => format!(
             "the host's shell or sftp-server ended with status {status} before SFTP started"
         ),
     };
-    let said = if stderr.is_empty() {
+    let printed = if stderr.is_empty() {
         String::new()
     } else {
         format!("It printed {}. ", quote(stderr))
     };
     let advice = "Check the account's shell, and the Subsystem line in sshd_config. \
                   `Subsystem sftp internal-sftp` needs no shell and no other program.";
-    Error::new(cause, said + advice)
+    Error::new(cause, printed + advice)
 }
 
 /// The text up to the first packet, with control characters escaped.
@@ -126,17 +129,13 @@ fn quote(output: &[u8]) -> String {
         .iter()
         .copied()
         .take_while(|byte| *byte != 0)
-        .take(LONGEST_QUOTE)
+        .take(MAX_QUOTE_LENGTH)
         .collect();
     let text = String::from_utf8_lossy(&text);
-    format!(
-        "{:?}",
-        if text.trim().is_empty() {
-            &text
-        } else {
-            text.trim()
-        }
-    )
+    match text.trim() {
+        "" => format!("{text:?}"),
+        trimmed => format!("{trimmed:?}"),
+    }
 }
 
 async fn relay(
@@ -146,13 +145,13 @@ async fn relay(
 ) -> io::Result<()> {
     loop {
         let length = from.read_u32().await?;
-        if length as usize > LARGEST_PACKET {
+        if length as usize > MAX_PACKET_SIZE {
             return Err(io::ErrorKind::InvalidData.into());
         }
         let mut packet = vec![0; 4 + length as usize];
         packet[..4].copy_from_slice(&length.to_be_bytes());
         from.read_exact(&mut packet[4..]).await?;
-        to.write_all(&convert(packet).ok_or(io::ErrorKind::InvalidData)?)
-            .await?;
+        let converted = convert(packet).ok_or(io::ErrorKind::InvalidData)?;
+        to.write_all(&converted).await?;
     }
 }

@@ -1,24 +1,23 @@
-//! The one SSH connection to a host, opened when it is needed and again when it drops.
+//! The one SSH connection to a host. It is opened when it is needed, and again if it drops.
 
-use std::net::SocketAddr;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Instant;
 
-use russh::client::{Config, DisconnectReason, Handle, Handler};
-use russh::keys::PublicKeyOrCertificate;
-use russh::{Preferred, cipher, kex};
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
+use russh::client::Handle;
 use tokio::sync::Mutex;
 
+use super::handler::ClientHandler;
+use super::login::Login;
 use super::session::Session;
-use super::sshfp::Published;
-use super::trust::{Refusal, key_of, kind};
-use super::{Login, Trust, explain};
-use crate::remote::error::{Retry, retrying};
-use crate::remote::{Error, Patience, Result};
+use super::trust::Trust;
+use super::{explain, handshake};
+use crate::remote::error::Result;
+use crate::remote::path::RemotePath;
+use crate::remote::retry::with_retries;
+use crate::remote::sink::Sink;
+use crate::remote::timeouts::Timeouts;
 
-/// One host, and who we are to it.
+/// One host: how to verify it, and how to log in to it.
 pub(crate) struct Hop {
     pub(crate) trust: Arc<Trust>,
     pub(crate) login: Login,
@@ -27,232 +26,99 @@ pub(crate) struct Hop {
 pub(crate) struct Connection {
     target: Hop,
     jump: Option<Hop>,
-    patience: Patience,
-    /// The last attempt, and when it ended.
-    state: Mutex<Option<(Result<Arc<Session>>, Instant)>>,
+    timeouts: Timeouts,
+    last_attempt: Mutex<Option<Attempt>>,
 }
 
-/// Judges the host's key during the key exchange, and so before any credential is sent.
-pub(super) struct Gate {
-    trust: Arc<Trust>,
-    published: Published,
-    /// The type of the key that was refused, and why.
-    refused: Arc<OnceLock<(String, Refusal)>>,
+/// An attempt to open a session.
+struct Attempt {
+    outcome: Result<Arc<Session>>,
+    ended_at: Instant,
 }
-
-trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
-impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
 
 impl Connection {
-    pub(crate) fn new(target: Hop, jump: Option<Hop>, patience: Patience) -> Self {
+    pub(crate) fn new(target: Hop, jump: Option<Hop>, timeouts: Timeouts) -> Self {
         Self {
             target,
             jump,
-            patience,
-            state: Mutex::new(None),
+            timeouts,
+            last_attempt: Mutex::new(None),
         }
     }
 
-    /// Does `work` on a live session, and again on a new one if that breaks.
-    pub(super) async fn with<T, F: Future<Output = Result<T>>>(
+    /// Does `work` on a live session. If the session breaks, does it again on a new one.
+    pub(super) async fn with_session<T, F: Future<Output = Result<T>>>(
         &self,
         work: impl Fn(Arc<Session>) -> F,
     ) -> Result<T> {
-        retrying(self.patience.retries, || async {
+        let attempt = || async {
             let session = self.session().await?;
-            let in_turn = async {
-                let _handle = session.handles.acquire().await;
+            let work_with_permit = async {
+                let _permit = session.open_handles.acquire().await;
                 work(Arc::clone(&session)).await
             };
-            session.unless_silent(in_turn).await.inspect_err(|error| {
-                if error.retry != Retry::Never {
-                    session.abandon();
-                }
-            })
-        })
-        .await
+            let outcome = session.with_idle_timeout(work_with_permit).await;
+            if outcome.as_ref().is_err_and(|error| error.is_temporary()) {
+                session.mark_broken();
+            }
+            outcome
+        };
+        with_retries(self.timeouts.max_retries, attempt).await
+    }
+
+    /// Returns false if there is no such file.
+    pub(super) async fn download(&self, path: &RemotePath, sink: &mut dyn Sink) -> Result<bool> {
+        // The mutex lets one attempt after another borrow the sink.
+        let sink = &Mutex::new(sink);
+        self.with_session(|session| async move { session.download(path, *sink.lock().await).await })
+            .await
     }
 
     pub(super) async fn session(&self) -> Result<Arc<Session>> {
-        let (asked, mut state) = (Instant::now(), self.state.lock().await);
-        match &*state {
-            Some((Ok(session), _)) if session.is_alive() => return Ok(Arc::clone(session)),
-            // All who waited share one failure. A refusal is final, or 50 resources would try 50 wrong passwords.
-            Some((Err(error), ended)) if *ended >= asked || error.retry == Retry::Never => {
-                return Err(error.clone());
+        let requested_at = Instant::now();
+        let mut last_attempt = self.last_attempt.lock().await;
+        if let Some(attempt) = &*last_attempt {
+            match &attempt.outcome {
+                Ok(session) if session.is_alive() => return Ok(Arc::clone(session)),
+                // Every caller that waited for an attempt shares its failure.
+                Err(error) if attempt.ended_at >= requested_at => return Err(error.clone()),
+                // A refusal is final. Otherwise 50 resources would try a wrong password 50 times.
+                Err(error) if !error.is_temporary() => return Err(error.clone()),
+                _ => {}
             }
-            _ => {}
         }
-        let opened = Box::pin(self.open()).await.map(Arc::new);
-        *state = Some((opened.clone(), Instant::now()));
-        opened
+        let outcome = Box::pin(self.open()).await.map(Arc::new);
+        *last_attempt = Some(Attempt {
+            outcome: outcome.clone(),
+            ended_at: Instant::now(),
+        });
+        outcome
     }
 
     async fn open(&self) -> Result<Session> {
         let jump = match &self.jump {
-            Some(jump) => Some(self.enter(jump, None).await?),
+            Some(jump) => Some(self.log_in(jump, None).await?),
             None => None,
         };
-        let target = self.enter(&self.target, jump.as_ref()).await?;
-        self.within_idle_timeout(Session::start(target, jump, self.patience.idle))
+        let target = self.log_in(&self.target, jump.as_ref()).await?;
+        self.within_idle_timeout(Session::start(target, jump, self.timeouts.idle))
             .await
     }
 
-    async fn enter(&self, hop: &Hop, via: Option<&Handle<Gate>>) -> Result<Handle<Gate>> {
-        let mut handle = self.verify(&hop.trust, via).await?;
-        self.within_idle_timeout(hop.login.authenticate(&mut handle, &hop.trust.host))
+    async fn log_in(
+        &self,
+        hop: &Hop,
+        jump: Option<&Handle<ClientHandler>>,
+    ) -> Result<Handle<ClientHandler>> {
+        let mut ssh = handshake::connect(&hop.trust, jump, self.timeouts).await?;
+        self.within_idle_timeout(hop.login.authenticate(&mut ssh, &hop.trust.host))
             .await?;
-        Ok(handle)
-    }
-
-    async fn verify(&self, trust: &Arc<Trust>, via: Option<&Handle<Gate>>) -> Result<Handle<Gate>> {
-        let published = match &trust.sshfp {
-            Some(dns) => dns.published(&trust.host, self.patience.connect).await,
-            None => Published::default(),
-        };
-        if let Some(outage) = published.outage().filter(|_| trust.rests_on_sshfp_alone()) {
-            return Err(outage.clone());
-        }
-        let ((mut keys, mut certificates), mut first_refusal) =
-            (trust.algorithms(&published), None);
-        loop {
-            let refused = Arc::new(OnceLock::new());
-            let gate = Gate {
-                trust: Arc::clone(trust),
-                published: published.clone(),
-                refused: Arc::clone(&refused),
-            };
-            let preferred = Preferred {
-                key: keys.clone().into(),
-                host_key_certificates: std::mem::take(&mut certificates).into(),
-                // Hosts that keep to FIPS have no other curves.
-                kex: [
-                    &Preferred::DEFAULT.kex,
-                    &[
-                        kex::ECDH_SHA2_NISTP256,
-                        kex::ECDH_SHA2_NISTP384,
-                        kex::ECDH_SHA2_NISTP521,
-                    ][..],
-                ]
-                .concat()
-                .into(),
-                // GCM first: it runs in hardware.
-                cipher: vec![
-                    cipher::AES_128_GCM,
-                    cipher::AES_256_GCM,
-                    cipher::CHACHA20_POLY1305,
-                    cipher::AES_256_CTR,
-                    cipher::AES_128_CTR,
-                ]
-                .into(),
-                ..Preferred::DEFAULT
-            };
-            let config = Arc::new(Config {
-                preferred,
-                keepalive_interval: Some(self.patience.idle),
-                ..Config::default()
-            });
-            let handshake = async {
-                russh::client::connect_stream(config, dial(trust, via).await?, gate).await
-            };
-            let timed_out = || {
-                Error::new(
-                    format!("timed out while connecting to {}", trust.host),
-                    "Check the address and any firewall, or raise connect_timeout.",
-                )
-            };
-            let outcome = tokio::time::timeout(self.patience.connect, handshake)
-                .await
-                .unwrap_or_else(|_| Err(timed_out().transient()));
-            match refused.get() {
-                None => {
-                    return outcome.map_err(|error| {
-                        first_refusal
-                            .filter(|_| error.retry == Retry::Never)
-                            .unwrap_or(error)
-                    });
-                }
-                Some((_, Refusal::Revoked(error))) => return Err(error.clone()),
-                Some((refused_kind, Refusal::Untrusted(error))) => {
-                    let first = first_refusal.get_or_insert_with(|| error.clone());
-                    keys.retain(|algorithm| kind(algorithm) != *refused_kind);
-                    if keys.is_empty() || !trust.is_pinned_to_any_kind() {
-                        return Err(first.clone());
-                    }
-                }
-            }
-        }
+        Ok(ssh)
     }
 
     async fn within_idle_timeout<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        tokio::time::timeout(self.patience.idle, work)
+        tokio::time::timeout(self.timeouts.idle, work)
             .await
-            .unwrap_or_else(|_| Err(explain::silence()))
+            .unwrap_or_else(|_| Err(explain::idle_timeout()))
     }
-}
-
-impl Handler for Gate {
-    type Error = Error;
-
-    async fn check_server_key(&mut self, offered: &PublicKeyOrCertificate) -> Result<bool> {
-        let Err(refusal) = self.trust.judge(offered, &self.published) else {
-            return Ok(true);
-        };
-        self.refused
-            .get_or_init(|| (kind(&key_of(offered).0.algorithm()), refusal));
-        Ok(false)
-    }
-
-    /// Awaiting the connection's `Handle` yields this error.
-    async fn disconnected(&mut self, reason: DisconnectReason<Error>) -> Result<()> {
-        Err(match reason {
-            DisconnectReason::ReceivedDisconnect(notice) => explain::disconnect(&notice),
-            DisconnectReason::Error(error) => error,
-        })
-    }
-}
-
-async fn dial(trust: &Trust, via: Option<&Handle<Gate>>) -> Result<Box<dyn Stream>> {
-    let Trust { host, port, .. } = trust;
-    if let Some(jump) = via {
-        let channel = jump
-            .channel_open_direct_tcpip(host, u32::from(*port), "127.0.0.1", 0)
-            .await
-            .map_err(|error| {
-                let advice =
-                    "Check host and port as the jump host sees them, and its AllowTcpForwarding.";
-                Error::new(
-                    format!("the jump host cannot reach {host} port {port}: {error}"),
-                    advice,
-                )
-                .transient()
-            })?;
-        return Ok(Box::new(channel.into_stream()));
-    }
-    let addresses = match &trust.sshfp {
-        Some(dns) => dns.addresses(host).await,
-        None => None,
-    };
-    let connected = match addresses {
-        Some(found) => {
-            TcpStream::connect(
-                &*found
-                    .into_iter()
-                    .map(|ip| SocketAddr::new(ip, *port))
-                    .collect::<Vec<_>>(),
-            )
-            .await
-        }
-        None => TcpStream::connect((host.as_str(), *port)).await,
-    };
-    let stream = connected.and_then(|stream| stream.set_nodelay(true).map(|()| stream));
-    let unreachable = |error| {
-        Error::new(
-            format!("cannot connect to {host} port {port}: {error}"),
-            "Check host and port, and that sshd is running.",
-        )
-    };
-    Ok(Box::new(
-        stream.map_err(|error| unreachable(error).transient())?,
-    ))
 }

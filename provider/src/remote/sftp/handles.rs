@@ -1,7 +1,7 @@
-//! Keeps the bytes of file handles.
+//! Preserves the bytes of file handles.
 //!
-//! A handle is any bytes that the server likes, but russh-sftp reads it as UTF-8 and replaces what is not.
-//! So the library gets each handle in hex, and the server gets its own bytes back.
+//! A server may use any bytes as a handle, but russh-sftp reads it as UTF-8 and replaces invalid
+//! bytes. So the library gets each handle in hex, and the server gets its own bytes back.
 
 const CLOSE: u8 = 4;
 const READ: u8 = 5;
@@ -16,24 +16,24 @@ const EXTENDED: u8 = 200;
 pub(super) const FSYNC: &str = "fsync@openssh.com";
 
 /// A packet starts with its length, its type and the number of its request.
-const TYPE: usize = 4;
-const FIRST_FIELD: usize = 9;
+const TYPE_OFFSET: usize = 4;
+const FIRST_FIELD_OFFSET: usize = 9;
 
 /// Turns the handle in a reply into hex. `None` if the packet is malformed.
 pub(super) fn encode(reply: Vec<u8>) -> Option<Vec<u8>> {
-    if *reply.get(TYPE)? != HANDLE {
+    if *reply.get(TYPE_OFFSET)? != HANDLE {
         return Some(reply);
     }
-    let handle = hex::encode(string_at(&reply, FIRST_FIELD)?);
-    replace_string(&reply, FIRST_FIELD, handle.as_bytes())
+    let handle = hex::encode(string_at(&reply, FIRST_FIELD_OFFSET)?);
+    replace_string(&reply, FIRST_FIELD_OFFSET, handle.as_bytes())
 }
 
 /// Turns the handle in a request back into the server's bytes. `None` if the packet is malformed.
 pub(super) fn decode(request: Vec<u8>) -> Option<Vec<u8>> {
-    let offset = match *request.get(TYPE)? {
-        CLOSE | READ | WRITE | FSTAT | FSETSTAT | READDIR => FIRST_FIELD,
-        EXTENDED if string_at(&request, FIRST_FIELD)? == FSYNC.as_bytes() => {
-            FIRST_FIELD + 4 + FSYNC.len()
+    let offset = match *request.get(TYPE_OFFSET)? {
+        CLOSE | READ | WRITE | FSTAT | FSETSTAT | READDIR => FIRST_FIELD_OFFSET,
+        EXTENDED if string_at(&request, FIRST_FIELD_OFFSET)? == FSYNC.as_bytes() => {
+            FIRST_FIELD_OFFSET + 4 + FSYNC.len()
         }
         _ => return Some(request),
     };
@@ -56,7 +56,7 @@ fn replace_string(packet: &[u8], offset: usize, new: &[u8]) -> Option<Vec<u8>> {
         &packet[end..],
     ]
     .concat();
-    let length = (changed.len() - TYPE) as u32;
-    changed[..TYPE].copy_from_slice(&length.to_be_bytes());
+    let length = (changed.len() - TYPE_OFFSET) as u32;
+    changed[..TYPE_OFFSET].copy_from_slice(&length.to_be_bytes());
     Some(changed)
 }

@@ -1,4 +1,4 @@
-//! known_hosts, as OpenSSH reads it. Like OpenSSH, it passes over lines that it cannot read.
+//! Reads known_hosts. Like OpenSSH, it skips the lines that it cannot parse.
 
 use aws_lc_rs::hmac;
 use base64::Engine;
@@ -15,7 +15,7 @@ pub(super) struct Entry {
     pub(super) marker: Marker,
     hosts: String,
     /// Such as `ssh-ed25519`.
-    pub(super) kind: String,
+    pub(super) key_type: String,
     /// The key in its wire form.
     pub(super) key: Vec<u8>,
 }
@@ -25,15 +25,12 @@ pub(crate) struct KnownHosts(Vec<Entry>);
 
 impl KnownHosts {
     pub(crate) fn add(&mut self, text: &[u8]) {
-        self.0.extend(
-            davkeep_disk::text::decode_lossy(text)
-                .lines()
-                .filter_map(Entry::parse),
-        );
+        let text = davkeep_disk::text::decode_lossy(text);
+        self.0.extend(text.lines().filter_map(Entry::parse));
     }
 
     /// The entries for `name`, which is a host or `[host]:port`, in lower case.
-    pub(super) fn of(&self, name: &str) -> Vec<&Entry> {
+    pub(super) fn entries_for(&self, name: &str) -> Vec<&Entry> {
         self.0.iter().filter(|entry| entry.is_for(name)).collect()
     }
 }
@@ -47,40 +44,32 @@ impl Entry {
             Some("@revoked") => Marker::Revoked,
             Some(_) => return None,
         };
-        let (hosts, kind, key) = (
-            fields.next()?.to_owned(),
-            fields.next()?,
-            STANDARD.decode(fields.next()?).ok()?,
-        );
-        let kind = if kind.starts_with("rsa-sha2-") {
-            "ssh-rsa"
-        } else {
-            kind
-        };
-        key.get(4..)?.starts_with(kind.as_bytes()).then(|| Self {
+        let hosts = fields.next()?;
+        let mut key_type = fields.next()?;
+        if key_type.starts_with("rsa-sha2-") {
+            key_type = "ssh-rsa";
+        }
+        let key = STANDARD.decode(fields.next()?).ok()?;
+        // The wire form names the type too, after four bytes of length. The two must agree.
+        if !key.get(4..)?.starts_with(key_type.as_bytes()) {
+            return None;
+        }
+        Some(Self {
             marker,
-            hosts,
-            kind: kind.to_owned(),
+            hosts: hosts.to_owned(),
+            key_type: key_type.to_owned(),
             key,
         })
     }
 
     fn is_for(&self, name: &str) -> bool {
-        if let Some((salt, hash)) = self
-            .hosts
-            .strip_prefix("|1|")
-            .and_then(|hashed| hashed.split_once('|'))
+        if let Some(hashed) = self.hosts.strip_prefix("|1|")
+            && let Some((salt, hash)) = hashed.split_once('|')
         {
-            let (salt, hash) = (
-                STANDARD.decode(salt).unwrap_or_default(),
-                STANDARD.decode(hash).unwrap_or_default(),
-            );
-            return hmac::verify(
-                &hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, &salt),
-                name.as_bytes(),
-                &hash,
-            )
-            .is_ok();
+            let salt = STANDARD.decode(salt).unwrap_or_default();
+            let hash = STANDARD.decode(hash).unwrap_or_default();
+            let key = hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, &salt);
+            return hmac::verify(&key, name.as_bytes(), &hash).is_ok();
         }
         let hosts = self.hosts.to_ascii_lowercase();
         let (excluded, included): (Vec<&str>, Vec<&str>) = hosts
@@ -91,7 +80,7 @@ impl Entry {
     }
 }
 
-/// `*` is any text and `?` any character. Brackets are only brackets.
+/// `*` matches any text, and `?` any character. Brackets have no special meaning.
 fn matches(pattern: &str, name: &str) -> bool {
     wildmatch::WildMatch::new(pattern).matches(name)
 }

@@ -1,21 +1,21 @@
-//! Proves who we are, to a host whose key has been verified.
+//! Logs in to a host whose key has been verified.
 
 use std::sync::Arc;
 
-use russh::client::{Handle, KeyboardInteractiveAuthResponse as Prompted};
+use russh::client::{AuthResult, Handle, KeyboardInteractiveAuthResponse as Response};
 use russh::keys::agent::AgentIdentity;
 use russh::keys::agent::client::AgentClient;
 use russh::keys::ssh_key::Certificate;
 use russh::keys::{Algorithm, HashAlg, PrivateKey, PrivateKeyWithHashAlg};
-use russh::{AgentAuthError, MethodKind, client::AuthResult};
+use russh::{AgentAuthError, MethodKind};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::net::UnixStream;
 
-use super::connection::Gate;
 use super::explain;
-use crate::remote::{Error, Result, Retry};
+use super::handler::ClientHandler;
+use crate::remote::error::{Error, Result};
 
-/// Tried in the order of the fields.
+/// The credentials for one host. They are tried in the order of the fields.
 pub(crate) struct Login {
     pub(crate) username: String,
     pub(crate) key: Option<Arc<PrivateKey>>,
@@ -25,51 +25,64 @@ pub(crate) struct Login {
 }
 
 impl Login {
-    pub(super) async fn authenticate(&self, session: &mut Handle<Gate>, host: &str) -> Result<()> {
+    pub(super) async fn authenticate(
+        &self,
+        session: &mut Handle<ClientHandler>,
+        host: &str,
+    ) -> Result<()> {
         let mut agent_notes = String::new();
-        let attempts = async {
-            Ok::<_, Error>(
-                self.by_key(session).await?
-                    || self.by_agent(session, &mut agent_notes).await?
-                    || self.by_password(session).await?,
-            )
-        };
-        let (reason, advice) = match attempts.await {
+        let (reason, advice) = match self.try_each(session, &mut agent_notes).await {
             Ok(true) => return Ok(()),
             Ok(false) => (String::new(), explain::CHECK_LOGIN.to_owned()),
-            Err(error) if error.retry == Retry::Never => return Err(error),
-            // The connection has ended. Its task knows whether it broke, or the host turned us away.
-            Err(error) => match session.await.err().unwrap_or(error) {
-                ending if ending.retry == Retry::Never => (format!(": {ending}"), ending.advice),
-                ending => return Err(ending),
-            },
+            Err(error) if !error.is_temporary() => return Err(error),
+            Err(error) => {
+                // The connection has ended. Its task knows whether it broke or the host refused us.
+                let error = session.await.err().unwrap_or(error);
+                if error.is_temporary() {
+                    return Err(error);
+                }
+                (format!(": {error}"), error.advice)
+            }
         };
         let cause = format!(
             "{host} refused {} for the user {:?}{reason}",
-            self.credentials(),
+            self.describe_credentials(),
             self.username
         );
         Err(Error::new(cause, agent_notes + &advice))
     }
 
-    fn credentials(&self) -> String {
-        let all = [
-            (self.key.is_some(), "the key"),
-            (self.use_agent, "the agent's keys"),
-            (self.password.is_some(), "the password"),
-        ];
-        all.into_iter()
-            .filter_map(|(is_set, name)| is_set.then_some(name))
-            .collect::<Vec<_>>()
-            .join(" and ")
+    fn describe_credentials(&self) -> String {
+        let mut names = Vec::new();
+        if self.key.is_some() {
+            names.push("the key");
+        }
+        if self.use_agent {
+            names.push("the agent's keys");
+        }
+        if self.password.is_some() {
+            names.push("the password");
+        }
+        names.join(" and ")
     }
 
-    async fn by_key(&self, session: &mut Handle<Gate>) -> Result<bool> {
+    /// Returns whether the host has accepted one of the credentials.
+    async fn try_each(
+        &self,
+        session: &mut Handle<ClientHandler>,
+        agent_notes: &mut String,
+    ) -> Result<bool> {
+        Ok(self.try_key(session).await?
+            || self.try_agent(session, agent_notes).await?
+            || self.try_password(session).await?)
+    }
+
+    async fn try_key(&self, session: &mut Handle<ClientHandler>) -> Result<bool> {
         let Some(key) = &self.key else {
             return Ok(false);
         };
-        let key =
-            PrivateKeyWithHashAlg::new(Arc::clone(key), hash(session, key.algorithm()).await?);
+        let hash = signature_hash(session, key.algorithm()).await?;
+        let key = PrivateKeyWithHashAlg::new(Arc::clone(key), hash);
         let outcome = match &self.certificate {
             Some(certificate) => {
                 session
@@ -82,7 +95,11 @@ impl Login {
     }
 
     /// Adds a sentence to `notes` for what went wrong on the agent's side.
-    async fn by_agent(&self, session: &mut Handle<Gate>, notes: &mut String) -> Result<bool> {
+    async fn try_agent(
+        &self,
+        session: &mut Handle<ClientHandler>,
+        notes: &mut String,
+    ) -> Result<bool> {
         if !self.use_agent {
             return Ok(false);
         }
@@ -94,20 +111,21 @@ impl Login {
         })?;
         if identities.is_empty() {
             notes.push_str(
-                "The agent has no key for this host. It is empty or locked, or `ssh-add -h` named other hosts. ",
+                "The agent has no key for this host. \
+                 It is empty or locked, or `ssh-add -h` named other hosts. ",
             );
         }
         for identity in identities {
             let name = identity.comment().to_owned();
             let outcome = match identity {
                 AgentIdentity::PublicKey { key, .. } => {
-                    let hash = hash(session, key.algorithm()).await?;
+                    let hash = signature_hash(session, key.algorithm()).await?;
                     session
                         .authenticate_publickey_with(&self.username, key, hash, &mut agent)
                         .await
                 }
                 AgentIdentity::Certificate { certificate, .. } => {
-                    let hash = hash(session, certificate.algorithm()).await?;
+                    let hash = signature_hash(session, certificate.algorithm()).await?;
                     session
                         .authenticate_certificate_with(
                             &self.username,
@@ -133,7 +151,7 @@ impl Login {
         Ok(false)
     }
 
-    async fn by_password(&self, session: &mut Handle<Gate>) -> Result<bool> {
+    async fn try_password(&self, session: &mut Handle<ClientHandler>) -> Result<bool> {
         let Some(password) = self.password.as_ref().map(ExposeSecret::expose_secret) else {
             return Ok(false);
         };
@@ -144,31 +162,39 @@ impl Login {
             } => remaining_methods,
         };
         if offered.contains(&MethodKind::Password) {
-            return is_accepted(
-                session
-                    .authenticate_password(&self.username, password)
-                    .await?,
-            );
+            let reply = session
+                .authenticate_password(&self.username, password)
+                .await?;
+            return is_accepted(reply);
         }
-        // Hosts that use PAM may take a password only as the answer to a prompt. It is given once.
-        let (mut reply, mut answer) = (
-            session
-                .authenticate_keyboard_interactive_start(&self.username, None)
-                .await,
-            Some(password),
-        );
+        self.try_keyboard_interactive(session, password).await
+    }
+
+    /// Hosts that use PAM may take a password only as the answer to a prompt. We send it only once.
+    async fn try_keyboard_interactive(
+        &self,
+        session: &mut Handle<ClientHandler>,
+        password: &str,
+    ) -> Result<bool> {
+        let mut has_sent_password = false;
+        let mut response = session
+            .authenticate_keyboard_interactive_start(&self.username, None)
+            .await?;
         loop {
-            let answers = match reply? {
-                Prompted::Success => return Ok(true),
-                Prompted::InfoRequest { prompts, .. } if prompts.is_empty() => Vec::new(),
-                Prompted::InfoRequest { prompts, .. } if prompts.len() == 1 && answer.is_some() => {
-                    answer.take().map(str::to_owned).into_iter().collect()
+            let answers = match response {
+                Response::Success => return Ok(true),
+                Response::InfoRequest { prompts, .. } if prompts.is_empty() => Vec::new(),
+                Response::InfoRequest { prompts, .. }
+                    if prompts.len() == 1 && !has_sent_password =>
+                {
+                    has_sent_password = true;
+                    vec![password.to_owned()]
                 }
                 _ => return Ok(false),
             };
-            reply = session
+            response = session
                 .authenticate_keyboard_interactive_respond(answers)
-                .await;
+                .await?;
         }
     }
 }
@@ -185,10 +211,11 @@ fn is_accepted(reply: AuthResult) -> Result<bool> {
 
 /// The agent, and the keys that it offers for this host.
 async fn open_agent(
-    session: &Handle<Gate>,
+    session: &Handle<ClientHandler>,
 ) -> std::result::Result<(AgentClient<UnixStream>, Vec<AgentIdentity>), russh::keys::Error> {
     let mut agent = AgentClient::connect_env().await?;
-    // A key from `ssh-add -h` signs only once the agent knows the host. Other agents may hang up on this request.
+    // A key from `ssh-add -h` signs only once the agent knows the host. Other agents may hang up
+    // on this request.
     if let Some(binding) = session.agent_session_binding()
         && agent.bind_session(binding, false).await.is_err()
     {
@@ -199,13 +226,13 @@ async fn open_agent(
 }
 
 /// An RSA key signs with SHA-2, never with SHA-1.
-async fn hash(session: &Handle<Gate>, algorithm: Algorithm) -> Result<Option<HashAlg>> {
+async fn signature_hash(
+    session: &Handle<ClientHandler>,
+    algorithm: Algorithm,
+) -> Result<Option<HashAlg>> {
     if !algorithm.is_rsa() {
         return Ok(None);
     }
-    Ok(session
-        .best_supported_rsa_hash()
-        .await?
-        .flatten()
-        .or(Some(HashAlg::Sha256)))
+    let best = session.best_supported_rsa_hash().await?.flatten();
+    Ok(Some(best.unwrap_or(HashAlg::Sha256)))
 }

@@ -1,107 +1,109 @@
-//! One SFTP session, and the steps that the operations are made of. No shell is ever asked for.
+//! One SFTP session, and one attempt at each operation on it. We never ask the host for a shell.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
 use russh::client::Handle;
 use russh_sftp::client::RawSftpSession;
 use russh_sftp::protocol::{File, FileAttributes, OpenFlags, Version};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
+use super::attributes::{changes, is_directory, is_regular_file, is_symbolic_link};
 use super::channel;
-use super::connection::Gate;
-use super::explain::{self, before_end, present};
-use crate::remote::{Error, Member, RemotePath, Result, Retry, Sink};
+use super::explain::{self, none_at_eof, none_if_missing};
+use super::handler::ClientHandler;
+use crate::remote::backend::{Member, Removal};
+use crate::remote::error::{Error, Result};
+use crate::remote::ownership::Ownership;
+use crate::remote::path::RemotePath;
+use crate::remote::sink::Sink;
 
-/// What every server takes in one request, and the most that we ask of one that takes more.
-const SMALL_CHUNK: usize = 32 << 10;
-const LARGE_CHUNK: usize = 252 << 10;
-/// Requests in flight. It bounds the memory of all uploads together.
-pub(super) const PIPELINE: usize = 32;
-
-const DIRECTORY: u32 = 0o040_000;
-const REGULAR_FILE: u32 = 0o100_000;
-const SYMBOLIC_LINK: u32 = 0o120_000;
+/// Every server takes this many bytes in one request.
+const DEFAULT_CHUNK_SIZE: usize = 32 << 10;
+/// The most that we use with a server that takes more.
+const MAX_CHUNK_SIZE: usize = 252 << 10;
+/// The most requests in flight. This bounds the memory of all uploads together.
+pub(super) const MAX_IN_FLIGHT: usize = 32;
 
 pub(super) struct Session {
     pub(super) raw: RawSftpSession,
-    pub(super) chunk: usize,
-    pub(super) in_flight: Semaphore,
-    /// As many as the server says may be open at once. An operation opens one at a time.
-    pub(super) handles: Semaphore,
+    pub(super) chunk_size: usize,
+    pub(super) writes_in_flight: Semaphore,
+    /// Has a permit for each handle that the server lets us open. An operation needs only one.
+    pub(super) open_handles: Semaphore,
     extensions: HashMap<String, String>,
-    idle: Duration,
-    last_heard: Arc<Mutex<Instant>>,
-    abandoned: AtomicBool,
-    ssh: Handle<Gate>,
-    _jump: Option<Handle<Gate>>,
+    idle_timeout: Duration,
+    last_received: Arc<Mutex<Instant>>,
+    is_broken: AtomicBool,
+    ssh: Handle<ClientHandler>,
+    /// Dropping this would close the tunnel that `ssh` runs through.
+    _jump: Option<Handle<ClientHandler>>,
 }
 
 impl Session {
     pub(super) async fn start(
-        ssh: Handle<Gate>,
-        jump: Option<Handle<Gate>>,
-        idle: Duration,
+        ssh: Handle<ClientHandler>,
+        jump: Option<Handle<ClientHandler>>,
+        idle_timeout: Duration,
     ) -> Result<Self> {
-        let last_heard = Arc::new(Mutex::new(Instant::now()));
-        let heard = Arc::clone(&last_heard);
-        let note = move || *heard.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
-        let (raw, Version { extensions, .. }) = channel::open(&ssh, note).await?;
-        let mut chunk = SMALL_CHUNK;
-        let mut handles = Semaphore::MAX_PERMITS;
+        let last_received = Arc::new(Mutex::new(Instant::now()));
+        let on_data = {
+            let last_received = Arc::clone(&last_received);
+            move || *last_received.lock() = Instant::now()
+        };
+        let (raw, Version { extensions, .. }) = channel::open(&ssh, on_data).await?;
+        let mut chunk_size = DEFAULT_CHUNK_SIZE;
+        let mut max_handles = Semaphore::MAX_PERMITS;
         if extensions.contains_key("limits@openssh.com") {
             let limits = raw.limits().await.map_err(explain::sftp)?;
-            chunk = at_most(LARGE_CHUNK, &[limits.max_read_len, limits.max_write_len]);
-            handles = at_most(handles, &[limits.max_open_handles]);
+            chunk_size = lowest_limit(MAX_CHUNK_SIZE, &[limits.max_read_len, limits.max_write_len]);
+            max_handles = lowest_limit(max_handles, &[limits.max_open_handles]);
         }
         Ok(Self {
             raw,
-            chunk,
-            in_flight: Semaphore::new(PIPELINE),
-            handles: Semaphore::new(handles),
+            chunk_size,
+            writes_in_flight: Semaphore::new(MAX_IN_FLIGHT),
+            open_handles: Semaphore::new(max_handles),
             extensions,
-            idle,
-            last_heard,
-            abandoned: false.into(),
+            idle_timeout,
+            last_received,
+            is_broken: AtomicBool::new(false),
             ssh,
             _jump: jump,
         })
     }
 
-    /// Does `work`, unless the host sends nothing for the idle timeout. All work on a session goes through here.
-    pub(super) async fn unless_silent<T>(
+    /// Does `work`, but fails if the host sends nothing for the idle timeout. All work on a session
+    /// goes through here.
+    pub(super) async fn with_idle_timeout<T>(
         &self,
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        let silence = async {
-            let mut since = Instant::now();
-            while since.elapsed() < self.idle {
-                tokio::time::sleep_until(since + self.idle).await;
-                since = since.max(
-                    *self
-                        .last_heard
-                        .lock()
-                        .unwrap_or_else(PoisonError::into_inner),
-                );
+        let timeout = async {
+            let mut idle_since = Instant::now();
+            while idle_since.elapsed() < self.idle_timeout {
+                tokio::time::sleep_until(idle_since + self.idle_timeout).await;
+                idle_since = idle_since.max(*self.last_received.lock());
             }
         };
         tokio::select! {
             outcome = work => outcome,
-            () = silence => Err(explain::silence()),
+            () = timeout => Err(explain::idle_timeout()),
         }
     }
 
     pub(super) fn is_alive(&self) -> bool {
-        !self.ssh.is_closed() && !self.abandoned.load(Ordering::Relaxed)
+        !self.ssh.is_closed() && !self.is_broken.load(Ordering::Relaxed)
     }
 
-    pub(super) fn abandon(&self) {
-        self.abandoned.store(true, Ordering::Relaxed);
+    pub(super) fn mark_broken(&self) {
+        self.is_broken.store(true, Ordering::Relaxed);
     }
 
     pub(super) fn supports(&self, extension: &str) -> bool {
@@ -110,168 +112,205 @@ impl Session {
 
     /// Follows symbolic links.
     pub(super) async fn stat(&self, path: &RemotePath) -> Result<Option<FileAttributes>> {
-        Ok(present(self.raw.stat(path.to_string()).await)?.map(|found| found.attrs))
+        let reply = none_if_missing(self.raw.stat(path.to_string()).await)?;
+        Ok(reply.map(|reply| reply.attrs))
     }
 
-    /// [`stat`](Self::stat), which refuses all but a regular file. Opening a pipe would hang the whole session.
+    /// Like [`stat`](Self::stat), but fails for anything other than a regular file. Opening a pipe
+    /// would hang the whole session.
     pub(super) async fn stat_file(&self, path: &RemotePath) -> Result<Option<FileAttributes>> {
         match self.stat(path).await? {
-            Some(found) if is_directory(&found) => Err(Error::is_directory()),
-            Some(found) if !matches!(file_type(&found), 0 | REGULAR_FILE) => Err(Error::new(
+            Some(attributes) if is_directory(&attributes) => Err(Error::is_directory()),
+            Some(attributes) if !is_regular_file(&attributes) => Err(Error::new(
                 "it is not a regular file",
                 "Choose another path.",
             )),
-            found => Ok(found),
+            attributes => Ok(attributes),
         }
     }
 
-    /// False if there is no such file.
+    /// Returns false if there is no such file.
     pub(super) async fn download(&self, path: &RemotePath, sink: &mut dyn Sink) -> Result<bool> {
-        let Some(found) = self.stat_file(path).await? else {
+        let Some(attributes) = self.stat_file(path).await? else {
             return Ok(false);
         };
-        let Some(file) = present(
-            self.raw
-                .open(path.to_string(), OpenFlags::READ, FileAttributes::default())
-                .await,
-        )?
-        else {
+        let opened = self
+            .raw
+            .open(path.to_string(), OpenFlags::READ, FileAttributes::default())
+            .await;
+        let Some(file) = none_if_missing(opened)? else {
             return Ok(false);
         };
         sink.restart();
-        let copied = async {
-            // As many requests at once as the size calls for, and on to the end in case it has grown.
-            let ahead = (found.size.unwrap_or_default() / self.chunk as u64 + 1)
-                .min(PIPELINE as u64 / 2) as usize;
-            let mut chunks = stream::iter((0..).step_by(self.chunk))
-                .map(|offset| self.read_chunk(&file.handle, offset))
-                .buffered(ahead);
-            while let Some(chunk) = chunks.try_next().await? {
-                sink.write(&chunk).map_err(|cause| Error::new(cause, ""))?;
-                if chunk.len() < self.chunk {
-                    break;
-                }
-            }
-            Ok(true)
-        };
-        self.closing(&file.handle, copied.await).await
+        let size = attributes.size.unwrap_or_default();
+        let outcome = self.read_to_end(&file.handle, size, sink).await;
+        self.close(&file.handle, outcome).await?;
+        Ok(true)
+    }
+
+    pub(super) async fn delete(&self, path: &RemotePath) -> Result<()> {
+        self.stat_file(path).await?;
+        none_if_missing(self.raw.remove(path.to_string()).await)?;
+        Ok(())
+    }
+
+    pub(super) async fn set_ownership(&self, path: &RemotePath, wanted: Ownership) -> Result<()> {
+        let path = &path.to_string();
+        let current = self.raw.stat(path).await.map_err(explain::sftp)?;
+        for change in changes(&current.attrs, wanted) {
+            self.raw
+                .setstat(path, change)
+                .await
+                .map_err(explain::sftp)?;
+        }
+        Ok(())
     }
 
     pub(super) async fn list(&self, path: &RemotePath) -> Result<Option<Vec<Member>>> {
-        match self.stat(path).await? {
-            None => return Ok(None),
-            Some(found) if !is_directory(&found) => return Err(Error::is_file()),
-            Some(_) => {}
+        let Some(attributes) = self.stat(path).await? else {
+            return Ok(None);
+        };
+        if !is_directory(&attributes) {
+            return Err(Error::is_file());
         }
         let directory = self
             .raw
             .opendir(path.to_string())
             .await
             .map_err(explain::sftp)?;
-        let listed = async {
-            let mut members = Vec::new();
-            while let Some(batch) = before_end(self.raw.readdir(&directory.handle).await)? {
-                let entries = batch
-                    .files
-                    .into_iter()
-                    .filter(|it| !matches!(&*it.filename, "." | ".."));
-                members.extend(try_join_all(entries.map(|entry| self.member(path, entry))).await?);
-            }
-            members.sort_by(|one, other| one.name.cmp(&other.name));
-            Ok(Some(members))
-        };
-        self.closing(&directory.handle, listed.await).await
+        let outcome = self.read_members(&directory.handle, path).await;
+        self.close(&directory.handle, outcome).await.map(Some)
     }
 
-    /// A symbolic link counts as what it points to. One that cannot be followed is a file without a size.
+    pub(super) async fn create_directory(&self, path: &RemotePath) -> Result<()> {
+        let mut missing = Vec::new();
+        for ancestor in path.ancestors() {
+            match self.stat(&ancestor).await? {
+                Some(attributes) if is_directory(&attributes) => break,
+                Some(_) => return Err(Error::is_file()),
+                None => missing.push(ancestor),
+            }
+        }
+        for directory in missing.iter().rev() {
+            self.mkdir(directory).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn remove_directory(&self, path: &RemotePath) -> Result<Removal> {
+        // Some servers, such as rclone, would remove a file too.
+        if let Some(attributes) = self.stat(path).await?
+            && !is_directory(&attributes)
+        {
+            return Err(Error::is_file());
+        }
+        let Err(error) = self.raw.rmdir(path.to_string()).await else {
+            return Ok(Removal::Gone);
+        };
+        // The protocol has no status for "not empty".
+        match self.list(path).await? {
+            None => Ok(Removal::Gone),
+            Some(members) if members.is_empty() => Err(explain::sftp(error)),
+            Some(_) => Ok(Removal::NotEmpty),
+        }
+    }
+
+    /// Closes a handle, and passes on the outcome of the work that was done with it.
+    ///
+    /// A failure to close is an error too, because a host may report a failed write only then.
+    pub(super) async fn close<T>(&self, handle: &str, outcome: Result<T>) -> Result<T> {
+        // After a temporary failure the session is broken, and the host may never answer.
+        if outcome.as_ref().is_err_and(Error::is_temporary) {
+            return outcome;
+        }
+        let closed = self.raw.close(handle).await;
+        let value = outcome?;
+        closed.map_err(explain::sftp)?;
+        Ok(value)
+    }
+
+    async fn mkdir(&self, path: &RemotePath) -> Result<()> {
+        let attributes = FileAttributes::default();
+        let Err(error) = self.raw.mkdir(path.to_string(), attributes).await else {
+            return Ok(());
+        };
+        // Another process may have created it first.
+        match self.stat(path).await? {
+            Some(attributes) if is_directory(&attributes) => Ok(()),
+            _ => Err(explain::sftp(error)),
+        }
+    }
+
+    async fn read_members(&self, handle: &str, path: &RemotePath) -> Result<Vec<Member>> {
+        let mut members = Vec::new();
+        while let Some(batch) = none_at_eof(self.raw.readdir(handle).await)? {
+            let lookups = batch
+                .files
+                .into_iter()
+                .filter(|entry| entry.filename != "." && entry.filename != "..")
+                .map(|entry| self.member(path, entry));
+            members.extend(try_join_all(lookups).await?);
+        }
+        members.sort_by(|one, other| one.name.cmp(&other.name));
+        Ok(members)
+    }
+
+    /// A symbolic link counts as what it points to. If it cannot be followed, it counts as a file
+    /// without a size.
     async fn member(&self, directory: &RemotePath, entry: File) -> Result<Member> {
         let mut attributes = entry.attrs;
-        if file_type(&attributes) == SYMBOLIC_LINK {
+        if is_symbolic_link(&attributes) {
             attributes = match self.stat(&directory.child(&entry.filename)).await {
-                Err(error) if error.retry != Retry::Never => return Err(error),
-                followed => followed.ok().flatten().unwrap_or_default(),
+                Ok(Some(target)) => target,
+                Err(error) if error.is_temporary() => return Err(error),
+                Ok(None) | Err(_) => FileAttributes::default(),
             };
         }
         let is_directory = is_directory(&attributes);
         Ok(Member {
             name: entry.filename,
             is_directory,
-            size: attributes.size.filter(|_| !is_directory),
+            size: if is_directory { None } else { attributes.size },
         })
     }
 
-    pub(super) async fn create_directory(&self, path: &RemotePath) -> Result<()> {
-        let mut missing = Vec::new();
-        for ancestor in std::iter::successors(Some(path.clone()), RemotePath::parent) {
-            match self.stat(&ancestor).await? {
-                Some(found) if is_directory(&found) => break,
-                Some(_) => return Err(Error::is_file()),
-                None => missing.push(ancestor),
-            }
-        }
-        for directory in missing.iter().rev() {
-            // Someone else may have been quicker.
-            if let Err(error) = self
-                .raw
-                .mkdir(directory.to_string(), FileAttributes::default())
-                .await
-                && !self
-                    .stat(directory)
-                    .await?
-                    .is_some_and(|found| is_directory(&found))
-            {
-                return Err(explain::sftp(error));
+    /// `size` decides only how many requests go out at once, because the file may have grown.
+    async fn read_to_end(&self, handle: &str, size: u64, sink: &mut dyn Sink) -> Result<()> {
+        let chunk_count = size / self.chunk_size as u64 + 1;
+        let read_ahead = chunk_count.min(MAX_IN_FLIGHT as u64 / 2) as usize;
+        let mut chunks = stream::iter((0..).step_by(self.chunk_size))
+            .map(|offset| self.read_chunk(handle, offset))
+            .buffered(read_ahead);
+        while let Some(chunk) = chunks.try_next().await? {
+            sink.write(&chunk).map_err(|cause| Error::new(cause, ""))?;
+            if chunk.len() < self.chunk_size {
+                break;
             }
         }
         Ok(())
     }
 
-    /// Closes a handle, whatever the outcome of the work on it. A write may fail only now.
-    pub(super) async fn closing<T>(&self, handle: &str, outcome: Result<T>) -> Result<T> {
-        if outcome
-            .as_ref()
-            .is_err_and(|error| error.retry != Retry::Never)
-        {
-            return outcome;
-        }
-        let closed = self.raw.close(handle).await.map_err(explain::sftp);
-        outcome.and_then(|value| closed.map(|_| value))
-    }
-
-    /// A whole chunk, unless the file ends inside it. A server may answer with less than was asked.
+    /// Reads a whole chunk, unless the file ends inside it. A server may answer with fewer bytes
+    /// than we ask for.
     async fn read_chunk(&self, handle: &str, offset: u64) -> Result<Vec<u8>> {
         let mut chunk = Vec::new();
-        while chunk.len() < self.chunk
-            && let Some(piece) = before_end(
-                self.raw
-                    .read(
-                        handle,
-                        offset + chunk.len() as u64,
-                        (self.chunk - chunk.len()) as u32,
-                    )
-                    .await,
-            )?
-            && !piece.data.is_empty()
-        {
-            chunk.extend(piece.data);
+        while chunk.len() < self.chunk_size {
+            let position = offset + chunk.len() as u64;
+            let remaining = (self.chunk_size - chunk.len()) as u32;
+            match none_at_eof(self.raw.read(handle, position, remaining).await)? {
+                Some(piece) if !piece.data.is_empty() => chunk.extend(piece.data),
+                _ => break,
+            }
         }
         Ok(chunk)
     }
 }
 
-/// The lowest of our limit and the server's. A server says 0 where it has none.
-fn at_most(ours: usize, theirs: &[u64]) -> usize {
+/// The lowest of our limit and the server's limits. A server gives 0 where it has no limit.
+fn lowest_limit(ours: usize, theirs: &[u64]) -> usize {
     theirs
         .iter()
         .copied()
         .filter(|limit| *limit > 0)
         .fold(ours as u64, u64::min) as usize
-}
-
-pub(super) fn is_directory(attributes: &FileAttributes) -> bool {
-    file_type(attributes) == DIRECTORY
-}
-
-fn file_type(attributes: &FileAttributes) -> u32 {
-    attributes.permissions.unwrap_or_default() & 0o170_000
 }

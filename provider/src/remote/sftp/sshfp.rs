@@ -1,4 +1,6 @@
-//! Host keys published in DNS (RFC 4255). We validate DNSSEC ourselves, and believe no resolver's word for it.
+//! Host keys published in DNS (RFC 4255).
+//!
+//! We validate DNSSEC ourselves, and do not rely on a resolver that says it has done so.
 
 use std::fmt::Display;
 use std::net::{IpAddr, SocketAddr};
@@ -9,180 +11,189 @@ use hickory_resolver::config::{NameServerConfig, ResolveHosts, ResolverConfig};
 use hickory_resolver::net::runtime::TokioRuntimeProvider;
 use hickory_resolver::net::{DnsError, NetError};
 use hickory_resolver::proto::op::ResponseCode;
-use hickory_resolver::proto::rr::{RData, RecordType};
+use hickory_resolver::proto::rr::{Name, RData, Record, RecordType};
 use hickory_resolver::system_conf::read_system_conf;
 use hickory_resolver::{Resolver, TokioResolver};
 use russh::keys::{Algorithm, HashAlg, PublicKey};
 
-use super::Anchors;
-use crate::remote::{Error, Retry};
+use super::anchors::Anchors;
+use crate::remote::error::Error;
 
 /// SSHFP's number for SHA-256. Records with SHA-1 are ignored.
 const SHA256: u8 = 2;
 
-pub(crate) struct Dns {
+pub(crate) struct SshfpResolver {
     /// The default is the system's.
     pub(crate) server: Option<SocketAddr>,
     /// The default is the root zone's.
     pub(crate) anchors: Option<Anchors>,
 }
 
-/// A host's validated records, as algorithm and SHA-256, or why there are none.
+/// A host's validated records, or the reason why there are none.
 #[derive(Clone, Default)]
-pub(super) struct Published {
-    records: Vec<(u8, Vec<u8>)>,
+pub(super) struct SshfpRecords {
+    keys: Vec<PublishedKey>,
     problem: Option<Error>,
 }
 
-impl Dns {
-    pub(super) async fn published(&self, host: &str, timeout: Duration) -> Published {
-        let timed_out = || {
-            outage(
-                host,
-                format!("timed out after {}", humantime::format_duration(timeout)),
-            )
+#[derive(Clone)]
+struct PublishedKey {
+    /// SSHFP's number for the key's algorithm.
+    algorithm: u8,
+    sha256: Vec<u8>,
+}
+
+impl SshfpResolver {
+    pub(super) async fn look_up(&self, host: &str, timeout: Duration) -> SshfpRecords {
+        let outcome = match tokio::time::timeout(timeout, self.published_keys(host)).await {
+            Ok(outcome) => outcome,
+            Err(_) => {
+                let waited = humantime::format_duration(timeout);
+                Err(outage(host, format!("timed out after {waited}")))
+            }
         };
-        match tokio::time::timeout(timeout, self.records(host))
-            .await
-            .unwrap_or_else(|_| Err(timed_out()))
-        {
-            Ok(records) => Published {
-                records,
+        match outcome {
+            Ok(keys) => SshfpRecords {
+                keys,
                 problem: None,
             },
-            Err(problem) => Published {
-                records: Vec::new(),
+            Err(problem) => SshfpRecords {
+                keys: Vec::new(),
                 problem: Some(problem),
             },
         }
     }
 
-    /// The host's addresses, if a DNS server is set and has any. They need no validation, since the key gets it.
+    /// The host's addresses, if a DNS server is set and has any. They need no validation, because
+    /// the host's key is verified.
     pub(super) async fn addresses(&self, host: &str) -> Option<Vec<IpAddr>> {
         self.server?;
-        Some(
-            self.resolver(false)
-                .await
-                .ok()?
-                .lookup_ip(absolute(host))
-                .await
-                .ok()?
-                .iter()
-                .collect(),
-        )
+        let resolver = self.resolver(false).await.ok()?;
+        let lookup = resolver.lookup_ip(absolute(host)).await.ok()?;
+        Some(lookup.iter().collect())
     }
 
-    async fn records(&self, host: &str) -> Result<Vec<(u8, Vec<u8>)>, Error> {
+    async fn published_keys(&self, host: &str) -> Result<Vec<PublishedKey>, Error> {
         if host.parse::<IpAddr>().is_ok() {
-            return Err(unproven("the host is an address, not a name"));
+            return Err(not_validated("the host is an address, not a name"));
         }
-        let resolver = self.resolver(true).await.map_err(unproven)?;
-        let lookup = resolver
-            .lookup(absolute(host), RecordType::SSHFP)
-            .await
-            .map_err(|error| {
-                if is_temporary(&error) {
-                    outage(host, error)
-                } else {
-                    unproven(error)
-                }
-            })?;
-        let answers: Vec<_> = lookup
+        let resolver = self.resolver(true).await.map_err(not_validated)?;
+        let lookup = match resolver.lookup(absolute(host), RecordType::SSHFP).await {
+            Ok(lookup) => lookup,
+            Err(error) if is_temporary(&error) => return Err(outage(host, error)),
+            Err(error) => return Err(not_validated(error)),
+        };
+        let answers: Vec<&Record> = lookup
             .answers()
             .iter()
             .filter(|record| record.record_type() != RecordType::RRSIG)
             .collect();
         if let Some(record) = answers.iter().find(|record| !record.proof.is_secure()) {
-            return Err(unproven(format!(
-                "the answer is {}, not secure",
-                record.proof.to_string().to_lowercase()
-            )));
+            let proof = record.proof.to_string().to_lowercase();
+            return Err(not_validated(format!("the answer is {proof}, not secure")));
         }
-        // A signed record of some other name proves nothing, so only the chain of aliases is followed.
-        let mut name = lookup.query().name().clone();
-        for _ in 0..answers.len() {
-            let alias = answers.iter().find_map(|it| {
-                if let RData::CNAME(alias) = &it.data {
-                    (it.name == name).then_some(alias)
-                } else {
-                    None
-                }
-            });
-            name = alias.map_or(name, |alias| alias.0.clone());
+
+        // A signed record of some other name proves nothing about this host.
+        let name = follow_aliases(lookup.query().name(), &answers);
+        let mut keys = Vec::new();
+        for record in answers {
+            if record.name == name
+                && let RData::SSHFP(sshfp) = &record.data
+                && u8::from(sshfp.fingerprint_type) == SHA256
+            {
+                keys.push(PublishedKey {
+                    algorithm: sshfp.algorithm.into(),
+                    sha256: sshfp.fingerprint.clone(),
+                });
+            }
         }
-        let records = answers
-            .iter()
-            .filter(|record| record.name == name)
-            .filter_map(|record| match &record.data {
-                RData::SSHFP(it) if u8::from(it.fingerprint_type) == SHA256 => {
-                    Some((it.algorithm.into(), it.fingerprint.clone()))
-                }
-                _ => None,
-            });
-        Some(records.collect::<Vec<_>>())
-            .filter(|it| !it.is_empty())
-            .ok_or_else(|| unproven("there is no record with SHA-256"))
+        if keys.is_empty() {
+            return Err(not_validated("there is no record with SHA-256"));
+        }
+        Ok(keys)
     }
 
     async fn resolver(&self, validate: bool) -> Result<TokioResolver, String> {
-        let servers = match self.server {
-            None => read_system_conf().map_err(|error| error.to_string())?.0,
-            Some(address) => {
-                let mut server = NameServerConfig::udp_and_tcp(address.ip());
-                server
-                    .connections
-                    .iter_mut()
-                    .for_each(|connection| connection.port = address.port());
-                ResolverConfig::from_name_servers(vec![server])
-            }
-        };
+        let servers = self.name_servers()?;
         let mut builder =
             Resolver::builder_with_config(servers.clone(), TokioRuntimeProvider::default());
-        if let Some(anchors) = self.anchors.as_ref().filter(|_| validate) {
-            builder = builder.with_trust_anchor(Arc::new(
-                anchors
-                    .expand(&servers)
-                    .await
-                    .map_err(|error| error.to_string())?,
-            ));
+        if validate && let Some(anchors) = &self.anchors {
+            let trusted = anchors
+                .with_signed_keys(&servers)
+                .await
+                .map_err(|error| error.to_string())?;
+            builder = builder.with_trust_anchor(Arc::new(trusted));
         }
         let options = builder.options_mut();
-        (options.validate, options.edns0, options.use_hosts_file) =
-            (validate, true, ResolveHosts::Never);
+        options.validate = validate;
+        options.edns0 = true;
+        options.use_hosts_file = ResolveHosts::Never;
         builder.build().map_err(|error| error.to_string())
+    }
+
+    fn name_servers(&self) -> Result<ResolverConfig, String> {
+        let Some(address) = self.server else {
+            let (servers, _options) = read_system_conf().map_err(|error| error.to_string())?;
+            return Ok(servers);
+        };
+        let mut server = NameServerConfig::udp_and_tcp(address.ip());
+        for connection in &mut server.connections {
+            connection.port = address.port();
+        }
+        Ok(ResolverConfig::from_name_servers(vec![server]))
     }
 }
 
-impl Published {
+impl SshfpRecords {
     pub(super) fn has(&self, algorithm: &Algorithm) -> bool {
-        self.records
+        let number = algorithm_number(algorithm);
+        self.keys
             .iter()
-            .any(|(published, _)| Some(*published) == number(algorithm))
+            .any(|published| Some(published.algorithm) == number)
     }
 
-    pub(super) fn vouches_for(&self, key: &PublicKey) -> bool {
+    pub(super) fn matches(&self, key: &PublicKey) -> bool {
+        let number = algorithm_number(&key.algorithm());
         let fingerprint = key.fingerprint(HashAlg::Sha256);
-        self.records.iter().any(|(algorithm, hash)| {
-            Some(*algorithm) == number(&key.algorithm()) && hash == fingerprint.as_bytes()
+        self.keys.iter().any(|published| {
+            Some(published.algorithm) == number && published.sha256 == fingerprint.as_bytes()
         })
     }
 
-    /// The error, if DNS gave no answer either way.
+    /// The error, if DNS gave no answer at all.
     pub(super) fn outage(&self) -> Option<&Error> {
         self.problem
             .as_ref()
-            .filter(|problem| problem.retry != Retry::Never)
+            .filter(|problem| problem.is_temporary())
     }
 
-    /// A sentence for an error, if DNS was asked.
-    pub(super) fn complaint(&self) -> String {
+    /// A sentence that says why the records did not confirm a key. It is empty if DNS was not
+    /// asked.
+    pub(super) fn explain_mismatch(&self) -> String {
         match &self.problem {
-            Some(outage) if outage.retry != Retry::Never => format!("{} ", outage.advice),
+            Some(outage) if outage.is_temporary() => format!("{} ", outage.advice),
             Some(problem) => format!("No SSHFP record could be validated with DNSSEC: {problem}. "),
-            None if self.records.is_empty() => String::new(),
+            None if self.keys.is_empty() => String::new(),
             None => "Its SSHFP records name other keys. ".to_owned(),
         }
     }
+}
+
+/// The name at the end of the chain of CNAME records that starts at `start`.
+fn follow_aliases(start: &Name, answers: &[&Record]) -> Name {
+    let mut name = start;
+    // The limit on the steps ends a chain that is a loop.
+    for _ in 0..answers.len() {
+        let alias = answers.iter().find_map(|record| match &record.data {
+            RData::CNAME(alias) if record.name == *name => Some(&alias.0),
+            _ => None,
+        });
+        match alias {
+            Some(alias) => name = alias,
+            None => break,
+        }
+    }
+    name.clone()
 }
 
 fn is_temporary(error: &NetError) -> bool {
@@ -198,20 +209,18 @@ fn is_temporary(error: &NetError) -> bool {
 }
 
 fn outage(host: &str, cause: impl Display) -> Error {
-    let advice = "Check dns_server or the system's resolver, or raise connect_timeout.";
-    Error::new(
+    Error::temporary(
         format!("cannot look up the SSHFP records of {host}: {cause}"),
-        advice,
+        "Check dns_server or the system's resolver, or raise connect_timeout.",
     )
-    .transient()
 }
 
-/// DNS has answered, and the answer vouches for no key.
-fn unproven(cause: impl Display) -> Error {
+/// DNS has answered, but the answer confirms no key.
+fn not_validated(cause: impl Display) -> Error {
     Error::new(cause, "")
 }
 
-fn number(algorithm: &Algorithm) -> Option<u8> {
+fn algorithm_number(algorithm: &Algorithm) -> Option<u8> {
     match algorithm {
         Algorithm::Rsa { .. } => Some(1),
         Algorithm::Ecdsa { .. } => Some(3),
@@ -220,7 +229,7 @@ fn number(algorithm: &Algorithm) -> Option<u8> {
     }
 }
 
-/// With the final dot, so that no search domain gets a say.
+/// Adds the final dot, so that no search domain is tried.
 fn absolute(host: &str) -> String {
     format!("{}.", host.trim_end_matches('.'))
 }

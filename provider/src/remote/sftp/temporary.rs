@@ -3,27 +3,29 @@
 use futures_util::TryStreamExt;
 use russh_sftp::protocol::{FileAttributes, OpenFlags};
 
+use super::attributes::{GROUP_AND_OTHERS, changes, chmod, ownership};
 use super::explain::{self, refusal};
 use super::handles::FSYNC;
-use super::session::{PIPELINE, Session};
-use super::{changes, chmod, ownership};
-use crate::remote::{Content, Error, Ownership, Result, WriteOptions};
+use super::session::{MAX_IN_FLIGHT, Session};
+use crate::remote::backend::WriteOptions;
+use crate::remote::content::Content;
+use crate::remote::error::{Error, Result};
+use crate::remote::ownership::Ownership;
 
-const PRIVATE: u32 = 0o600;
-const PUBLIC: u32 = 0o644;
-const GROUP_AND_OTHERS: u32 = 0o077;
+const PRIVATE_MODE: u32 = 0o600;
+const PUBLIC_MODE: u32 = 0o644;
 
-/// What the finished file should be like.
+/// The mode and owner that the finished file should have.
 pub(super) struct Target {
     mode: u32,
-    asked: Ownership,
-    /// What the old file has. It counts where nothing is asked.
+    requested: Ownership,
+    /// What the old file has. The new file keeps each part that is not requested.
     kept: Ownership,
     is_secret: bool,
 }
 
 /// A file that is open and still empty.
-struct Temporary<'a> {
+struct TemporaryFile<'a> {
     session: &'a Session,
     handle: String,
     attributes: FileAttributes,
@@ -38,73 +40,66 @@ pub(super) async fn write(
     content: &Content,
     target: &Target,
 ) -> Result<()> {
-    let mut file = Temporary::create(session, path, PRIVATE).await?;
-    if file.has_fixed_mode && target.mode != PRIVATE && target.has_owner_of(&file.attributes) {
+    let mut file = TemporaryFile::create(session, path, PRIVATE_MODE).await?;
+    if file.has_fixed_mode && target.mode != PRIVATE_MODE && target.has_owner_of(&file.attributes) {
         // Such a host takes a mode only when a file is created.
-        session.closing(&file.handle, Ok(())).await?;
+        session.close(&file.handle, Ok(())).await?;
         session.raw.remove(path).await.map_err(explain::sftp)?;
-        file = Temporary::create(session, path, target.mode).await?;
+        file = TemporaryFile::create(session, path, target.mode).await?;
     }
-    let filled = async {
-        if file.has_fixed_mode {
-            target.check_exposure(&file.attributes)?;
-        }
-        file.send(content).await?;
-        file.set_owner_and_mode(target).await?;
-        if session.supports(FSYNC) {
-            session
-                .raw
-                .fsync(&file.handle)
-                .await
-                .map_err(explain::sftp)?;
-        }
-        Ok(())
-    };
-    session.closing(&file.handle, filled.await).await
+    let outcome = file.fill(content, target).await;
+    session.close(&file.handle, outcome).await
 }
 
 impl Target {
     pub(super) fn new(options: &WriteOptions, old: Option<&FileAttributes>) -> Self {
-        let asked = options.ownership;
+        let requested = options.ownership;
         let kept = old.map(ownership).unwrap_or_default();
-        let mode =
-            asked
-                .mode
-                .or(kept.mode)
-                .unwrap_or(if options.is_secret { PRIVATE } else { PUBLIC });
+        let default_mode = if options.is_secret {
+            PRIVATE_MODE
+        } else {
+            PUBLIC_MODE
+        };
+        let mode = requested.mode.or(kept.mode).unwrap_or(default_mode);
         Self {
             mode,
-            asked,
+            requested,
             kept,
             is_secret: options.is_secret,
         }
     }
 
     fn ownership(&self) -> Ownership {
-        let Self { asked, kept, .. } = self;
+        let Self {
+            requested, kept, ..
+        } = self;
         Ownership {
             mode: Some(self.mode),
-            uid: asked.uid.or(kept.uid),
-            gid: asked.gid.or(kept.gid),
+            uid: requested.uid.or(kept.uid),
+            gid: requested.gid.or(kept.gid),
         }
     }
 
     fn has_owner_of(&self, file: &FileAttributes) -> bool {
         let Ownership { uid, gid, .. } = self.ownership();
-        (uid.or(file.uid), gid.or(file.gid)) == (file.uid, file.gid)
+        (uid.is_none() || uid == file.uid) && (gid.is_none() || gid == file.gid)
     }
 
-    /// Fails if the file gives access that it should not. Any mode will do for a new file that is no secret.
+    /// Fails if the file gives access that it should not. Any mode will do for a new file that is
+    /// not a secret.
     fn check_exposure(&self, file: &FileAttributes) -> Result<()> {
         let found = ownership(file).mode.unwrap_or_default();
-        let mode_matters = self.is_secret || self.asked.mode.is_some() || self.kept.mode.is_some();
+        let mode_matters =
+            self.is_secret || self.requested.mode.is_some() || self.kept.mode.is_some();
         if mode_matters && found & !self.mode & GROUP_AND_OTHERS != 0 {
             return Err(Error::new(
                 format!(
-                    "the file would be open to others: its mode is {found:04o}, and should be {:04o}",
+                    "the file would be open to others: \
+                     its mode is {found:04o}, and should be {:04o}",
                     self.mode
                 ),
-                "No content was sent. The host refuses to change modes. Let this user do so, or tighten the host's umask.",
+                "No content was sent. The host refuses to change modes. \
+                 Let this user do so, or tighten the host's umask.",
             ));
         }
         Ok(())
@@ -112,20 +107,23 @@ impl Target {
 
     /// Says what a refused change of owner was for.
     fn owner_error(&self, change: &FileAttributes, file: &FileAttributes, error: Error) -> Error {
-        let keeps_user = self.asked.uid.is_none() && change.uid != file.uid;
-        let keeps_group = self.asked.gid.is_none() && change.gid != file.gid;
-        let (verb, advice) = match keeps_user || keeps_group {
-            true => (
+        let keeps_user = self.requested.uid.is_none() && change.uid != file.uid;
+        let keeps_group = self.requested.gid.is_none() && change.gid != file.gid;
+        let (verb, advice) = if keeps_user || keeps_group {
+            (
                 "keep",
-                "A write replaces the file, and this user may not give the new one to the old one's user and group. \
+                "A write replaces the file, and this user may not give the new one \
+                 to the old one's user and group. \
                  Log in as a user who may, or set owner and group to this user's own.",
-            ),
-            false => (
+            )
+        } else {
+            (
                 "set",
                 "Only root may give a file to another user, or to a group that the user is not in.",
-            ),
+            )
         };
-        let [uid, gid] = [change.uid, change.gid].map(Option::unwrap_or_default);
+        let uid = change.uid.unwrap_or_default();
+        let gid = change.gid.unwrap_or_default();
         let cause = format!("cannot {verb} the owner (uid {uid}, gid {gid}): {error}");
         Error {
             cause,
@@ -135,7 +133,7 @@ impl Target {
     }
 }
 
-impl<'a> Temporary<'a> {
+impl<'a> TemporaryFile<'a> {
     async fn create(session: &'a Session, path: &str, mode: u32) -> Result<Self> {
         let flags = OpenFlags::WRITE | OpenFlags::CREATE | OpenFlags::EXCLUDE;
         let handle = session
@@ -145,67 +143,74 @@ impl<'a> Temporary<'a> {
             .map_err(explain::sftp)?
             .handle;
         // Some servers ignore the mode that a file is created with, so it is set again.
-        let found = async { session.raw.fstat(&handle).await.map_err(explain::sftp) };
-        let set = async { refusal(session.raw.fsetstat(&handle, chmod(mode)).await) };
-        match tokio::try_join!(found, set) {
-            Ok((found, None)) => {
-                let attributes = FileAttributes {
-                    permissions: Some(mode),
-                    ..found.attrs
-                };
-                Ok(Self {
-                    session,
-                    handle,
-                    attributes,
-                    has_fixed_mode: false,
-                })
-            }
-            Ok((found, Some(_))) => Ok(Self {
-                session,
-                handle,
-                attributes: found.attrs,
-                has_fixed_mode: true,
-            }),
-            Err(error) => session.closing(&handle, Err(error)).await,
+        let stat = async { session.raw.fstat(&handle).await.map_err(explain::sftp) };
+        let set_mode = async { refusal(session.raw.fsetstat(&handle, chmod(mode)).await) };
+        let (found, mode_refusal) = match tokio::try_join!(stat, set_mode) {
+            Ok(replies) => replies,
+            Err(error) => return session.close(&handle, Err(error)).await,
+        };
+        let has_fixed_mode = mode_refusal.is_some();
+        let mut attributes = found.attrs;
+        if !has_fixed_mode {
+            attributes.permissions = Some(mode);
         }
+        Ok(Self {
+            session,
+            handle,
+            attributes,
+            has_fixed_mode,
+        })
+    }
+
+    async fn fill(&self, content: &Content, target: &Target) -> Result<()> {
+        if self.has_fixed_mode {
+            target.check_exposure(&self.attributes)?;
+        }
+        self.send(content).await?;
+        self.set_owner_and_mode(target).await?;
+        if self.session.supports(FSYNC) {
+            let synced = self.session.raw.fsync(&self.handle).await;
+            synced.map_err(explain::sftp)?;
+        }
+        Ok(())
     }
 
     async fn send(&self, content: &Content) -> Result<()> {
-        let Self {
-            session, handle, ..
-        } = self;
-        let mut next = 0;
-        let chunks = content.chunks(session.chunk).map_err(Error::local);
-        // The turn is taken before the next chunk is read, so that waiting uploads hold no memory.
+        let session = self.session;
+        let handle = &self.handle;
+        let mut next_offset = 0;
+        let chunks = content.chunks(session.chunk_size).map_err(Error::local);
+        // Each chunk gets its permit before the next is read, so that an upload that waits does not
+        // pile up chunks in memory.
         let chunks = chunks.and_then(|chunk| {
-            let offset = next;
-            next += chunk.len() as u64;
-            async move { Ok((offset, chunk, session.in_flight.acquire().await)) }
+            let offset = next_offset;
+            next_offset += chunk.len() as u64;
+            async move { Ok((offset, chunk, session.writes_in_flight.acquire().await)) }
         });
-        let write = |(offset, chunk, turn): (u64, bytes::Bytes, _)| async move {
+        let write = |(offset, chunk, permit): (u64, bytes::Bytes, _)| async move {
             let written = session.raw.write(handle, offset, chunk.into()).await;
-            drop(turn);
+            drop(permit);
             written.map(drop).map_err(explain::sftp)
         };
-        chunks.try_for_each_concurrent(PIPELINE, write).await
+        chunks.try_for_each_concurrent(MAX_IN_FLIGHT, write).await
     }
 
-    /// The host may refuse a mode that nobody asked for. The file then keeps the one that it was created with.
+    /// The host may refuse a mode that the user did not request. The file then keeps the mode that
+    /// it was created with.
     async fn set_owner_and_mode(&self, target: &Target) -> Result<()> {
         for change in changes(&self.attributes, target.ownership()) {
-            let Some(error) = refusal(
-                self.session
-                    .raw
-                    .fsetstat(&self.handle, change.clone())
-                    .await,
-            )?
-            else {
+            let reply = self
+                .session
+                .raw
+                .fsetstat(&self.handle, change.clone())
+                .await;
+            let Some(error) = refusal(reply)? else {
                 continue;
             };
             if change.permissions.is_none() {
                 return Err(target.owner_error(&change, &self.attributes, error));
             }
-            if let Some(mode) = target.asked.mode {
+            if let Some(mode) = target.requested.mode {
                 let cause = format!("cannot set the mode to {mode:04o}: {error}");
                 let advice =
                     "Let this user change modes on the host, or leave permissions out.".to_owned();

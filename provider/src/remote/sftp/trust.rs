@@ -1,15 +1,14 @@
 //! Whether a host's key is the right one. Nothing here can be told to accept any key.
 
-use std::str::FromStr;
+use russh::keys::ssh_key::Certificate;
+use russh::keys::{Algorithm, EcdsaCurve, HashAlg};
 
-use russh::keys::ssh_key::{Certificate, Fingerprint};
-use russh::keys::{Algorithm, EcdsaCurve, HashAlg, PublicKey, PublicKeyOrCertificate};
-
+use super::host_key::{HostKey, PinnedKey, key_type};
 use super::known_hosts::{Entry, KnownHosts, Marker};
-use super::sshfp::{Dns, Published};
-use crate::remote::Error;
+use super::sshfp::{SshfpRecords, SshfpResolver};
+use crate::remote::error::Error;
 
-/// Best first. RSA with SHA-1 is not among them.
+/// The best algorithm comes first. RSA with SHA-1 is not among them.
 const ALGORITHMS: [Algorithm; 6] = [
     Algorithm::Ed25519,
     Algorithm::Ecdsa {
@@ -29,225 +28,205 @@ const ALGORITHMS: [Algorithm; 6] = [
     },
 ];
 
-/// What may vouch for one host's key. Any one source is enough, unless the key is revoked.
+/// The sources of trust for one host's key. Any one of them is enough, unless the key is revoked.
 pub(crate) struct Trust {
     /// In lower case.
     pub(crate) host: String,
     pub(crate) port: u16,
     pub(crate) known_hosts: KnownHosts,
-    /// False where the default files are read only for their revocations.
-    pub(crate) known_hosts_vouch: bool,
-    pub(crate) pin: Option<Pin>,
-    pub(crate) sshfp: Option<Dns>,
+    /// False if the default files are read only for their revocations.
+    pub(crate) trusts_known_hosts: bool,
+    pub(crate) pinned_key: Option<PinnedKey>,
+    pub(crate) sshfp: Option<SshfpResolver>,
 }
 
-/// `host_key`. A bare fingerprint does not tell the key's type.
-pub(crate) struct Pin {
-    fingerprint: Fingerprint,
-    kind: Option<String>,
+/// The algorithms to ask a host for, in order of preference.
+pub(super) struct HostKeyAlgorithms {
+    pub(super) keys: Vec<Algorithm>,
+    pub(super) certificates: Vec<Algorithm>,
 }
 
-pub(super) enum Refusal {
+pub(super) enum Rejection {
     Revoked(Error),
     Untrusted(Error),
 }
 
-impl FromStr for Pin {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let text = text.trim_start_matches('\u{feff}').trim();
-        let words: Vec<&str> = text.split_ascii_whitespace().collect();
-        let key = words
-            .windows(2)
-            .find_map(|pair| PublicKey::from_openssh(&pair.join(" ")).ok());
-        let by_key = key.map(|key| Self {
-            fingerprint: key.fingerprint(HashAlg::Sha256),
-            kind: Some(kind(&key.algorithm())),
-        });
-        let by_fingerprint = || {
-            Some(Self {
-                fingerprint: text
-                    .trim_end_matches('=')
-                    .parse()
-                    .ok()
-                    .filter(|it: &Fingerprint| it.is_sha256())?,
-                kind: None,
-            })
-        };
-        let form = "It must be one public key line (\"ssh-ed25519 AAAA...\") or one fingerprint (\"SHA256:...\"). For several, use known_hosts.";
-        by_key
-            .or_else(by_fingerprint)
-            .filter(|_| !text.contains('\n'))
-            .ok_or(form.to_owned())
-    }
-}
-
 impl Trust {
-    /// The algorithms for keys and for certificates. As with OpenSSH, types that we have a record for come first.
-    pub(super) fn algorithms(&self, published: &Published) -> (Vec<Algorithm>, Vec<Algorithm>) {
-        let entries = self.vouching(&self.names()[0]);
-        let is_revoked = |entry: &Entry| {
-            entries
-                .iter()
-                .any(|it| it.marker == Marker::Revoked && it.key == entry.key)
-        };
+    /// As with OpenSSH, the types of key that we have a record for come first.
+    pub(super) fn algorithms(&self, sshfp_records: &SshfpRecords) -> HostKeyAlgorithms {
+        let entries = self.trusted_entries(&self.known_hosts_name());
         let is_recorded = |algorithm: &Algorithm| {
-            let kind = kind(algorithm);
-            entries.iter().any(|entry| {
-                entry.marker == Marker::None && entry.kind == kind && !is_revoked(entry)
-            }) || self
-                .pin
-                .as_ref()
-                .is_some_and(|pin| pin.kind.as_ref() == Some(&kind))
-                || published.has(algorithm)
+            let key_type = key_type(algorithm);
+            has_usable_key(&entries, &key_type)
+                || self.is_pinned_to_type(&key_type)
+                || sshfp_records.has(algorithm)
         };
         let (recorded, others): (Vec<_>, Vec<_>) = ALGORITHMS.into_iter().partition(is_recorded);
-        let keys = [&recorded[..], &others].concat();
-        // A certificate is asked for even without a CA to trust, since its CA may be revoked.
-        let any_will_do = recorded.is_empty()
-            || entries
-                .iter()
-                .any(|entry| entry.marker == Marker::CertAuthority);
-        (keys.clone(), if any_will_do { keys } else { recorded })
+        let keys = [recorded.as_slice(), &others].concat();
+
+        // We ask for a certificate even without a CA to trust, because its CA may be revoked.
+        let has_ca = entries
+            .iter()
+            .any(|entry| entry.marker == Marker::CertAuthority);
+        let certificates = if has_ca || recorded.is_empty() {
+            keys.clone()
+        } else {
+            recorded
+        };
+        HostKeyAlgorithms { keys, certificates }
     }
 
-    /// Whether the host should be asked for its other keys, since any of them may be the pinned one.
-    pub(super) fn is_pinned_to_any_kind(&self) -> bool {
-        self.pin.as_ref().is_some_and(|pin| pin.kind.is_none())
+    /// Whether the pinned key may be of any type, so that the host should be asked for each.
+    pub(super) fn is_pinned_by_fingerprint(&self) -> bool {
+        self.pinned_key
+            .as_ref()
+            .is_some_and(|pinned| pinned.key_type.is_none())
     }
 
-    pub(super) fn rests_on_sshfp_alone(&self) -> bool {
-        self.pin.is_none() && !self.known_hosts_vouch
+    pub(super) fn relies_only_on_sshfp(&self) -> bool {
+        self.pinned_key.is_none() && !self.trusts_known_hosts
     }
 
-    pub(super) fn judge(
+    pub(super) fn verify(
         &self,
-        offered: &PublicKeyOrCertificate,
-        published: &Published,
-    ) -> Result<(), Refusal> {
-        let (key, certificate) = key_of(offered);
-        let wire = |key: &PublicKey| key.to_bytes().unwrap_or_default();
-        let (own, signer) = (
-            wire(&key),
-            certificate.map(|it| wire(&it.signature_key().clone().into())),
-        );
-        let (fingerprint, mut has_changed) = (key.fingerprint(HashAlg::Sha256), false);
-        let (host, shown) = (
-            &self.names()[0],
-            format!("{} {fingerprint}", kind(&key.algorithm())),
-        );
+        offered: &HostKey,
+        sshfp_records: &SshfpRecords,
+    ) -> Result<(), Rejection> {
+        let key = offered.key_bytes();
+        let ca_key = offered.ca_key_bytes();
+        let has_ca_key = |entries: &[&Entry], marker: Marker| {
+            ca_key
+                .as_ref()
+                .is_some_and(|ca_key| has_key(entries, marker, ca_key))
+        };
 
-        // As OpenSSH does: the entries for `[host]:port`, and failing any, those for the bare host.
-        for name in self.names() {
-            let is_revoked = |entry: &&Entry| {
-                entry.marker == Marker::Revoked
-                    && (entry.key == own || Some(&entry.key) == signer.as_ref())
-            };
-            if self.known_hosts.of(&name).iter().any(is_revoked) {
-                let advice = "known_hosts marks this key, or the CA that signed it, @revoked. The host needs a new key.";
-                return Err(Refusal::Revoked(Error::new(
-                    format!("the host key of {host} is revoked ({shown})"),
-                    advice,
-                )));
+        // Like OpenSSH, we use the entries for `[host]:port`. The keys of the bare host count only
+        // if those entries have none.
+        let mut has_other_key = false;
+        for name in [&self.known_hosts_name(), &self.host] {
+            let all = self.known_hosts.entries_for(name);
+            if has_key(&all, Marker::Revoked, &key) || has_ca_key(&all, Marker::Revoked) {
+                return Err(Rejection::Revoked(self.explain_revoked(offered)));
             }
-            let entries = self.vouching(&name);
-            let has = |marker: Marker, key: Option<&Vec<u8>>| {
-                entries
-                    .iter()
-                    .any(|it| it.marker == marker && Some(&it.key) == key)
-            };
-            let is_certified = has(Marker::CertAuthority, signer.as_ref())
-                && certificate.is_some_and(|it| self.is_valid(it));
-            if is_certified || (!has_changed && has(Marker::None, Some(&own))) {
+            let trusted = self.trusted_entries(name);
+            if has_ca_key(&trusted, Marker::CertAuthority)
+                && let Some(certificate) = offered.certificate
+                && self.is_valid(certificate)
+            {
                 return Ok(());
             }
-            has_changed |= entries.iter().any(|entry| entry.marker == Marker::None);
+            if !has_other_key && has_key(&trusted, Marker::None, &key) {
+                return Ok(());
+            }
+            has_other_key |= trusted.iter().any(|entry| entry.marker == Marker::None);
         }
-        if self
-            .pin
-            .as_ref()
-            .is_some_and(|pin| pin.fingerprint == fingerprint)
-            || published.vouches_for(&key)
+
+        if let Some(pinned) = &self.pinned_key
+            && pinned.fingerprint == offered.fingerprint()
         {
             return Ok(());
         }
+        if sshfp_records.matches(&offered.key) {
+            return Ok(());
+        }
+        let has_changed = has_other_key || self.pinned_key.is_some();
+        let error = self.explain_untrusted(offered, has_changed, sshfp_records);
+        Err(Rejection::Untrusted(error))
+    }
 
-        let line = format!("{host} {}", key.to_openssh().unwrap_or_default().trim());
-        let how = format!(
-            "If `ssh-keygen -lf` on the host shows this fingerprint, set host_key = \"{fingerprint}\", or put this in known_hosts:\n\n  {line}"
-        );
-        let (state, warning) = match has_changed || self.pin.is_some() {
-            true => ("has changed", "Someone may be posing as the host. "),
-            false => (
-                "is unknown",
-                if signer.is_some() {
-                    "Its certificate is not valid for this name and time, or is from another CA. "
-                } else {
-                    ""
-                },
-            ),
+    fn explain_revoked(&self, offered: &HostKey) -> Error {
+        let host = self.known_hosts_name();
+        Error::new(
+            format!("the host key of {host} is revoked ({})", offered.describe()),
+            "known_hosts marks this key, or the CA that signed it, @revoked. \
+             The host needs a new key.",
+        )
+    }
+
+    fn explain_untrusted(
+        &self,
+        offered: &HostKey,
+        has_changed: bool,
+        sshfp_records: &SshfpRecords,
+    ) -> Error {
+        let host = self.known_hosts_name();
+        let state = if has_changed {
+            "has changed"
+        } else {
+            "is unknown"
         };
+        let cause = format!("the host key of {host} {state} ({})", offered.describe());
+
+        let warning = if has_changed {
+            "Someone may be posing as the host. "
+        } else if offered.certificate.is_some() {
+            "Its certificate is not valid for this name and time, or is from another CA. "
+        } else {
+            ""
+        };
+        let sshfp_note = sshfp_records.explain_mismatch();
+        let fingerprint = offered.fingerprint();
+        let key_line = offered.key.to_openssh().unwrap_or_default();
         let advice = format!(
-            "No credential was sent. {warning}{}{how}",
-            published.complaint()
+            "No credential was sent. {warning}{sshfp_note}\
+             If `ssh-keygen -lf` on the host shows this fingerprint, \
+             set host_key = \"{fingerprint}\", or put this in known_hosts:\n\n  {host} {}",
+            key_line.trim()
         );
-        let cause = format!("the host key of {host} {state} ({shown})");
-        Err(Refusal::Untrusted(match published.outage() {
-            // DNS may vouch for the key once it answers.
-            Some(outage) => {
-                Error::new(format!("{outage}; without them, {cause}"), advice).transient()
-            }
+
+        match sshfp_records.outage() {
+            // DNS may confirm the key once it answers.
+            Some(outage) => Error::temporary(format!("{outage}; without them, {cause}"), advice),
             None => Error::new(cause, advice),
-        }))
+        }
     }
 
-    /// What known_hosts calls this host, and the bare name.
-    fn names(&self) -> [String; 2] {
-        [
-            if self.port == 22 {
-                self.host.clone()
-            } else {
-                format!("[{}]:{}", self.host, self.port)
-            },
-            self.host.clone(),
-        ]
+    /// What known_hosts calls this host.
+    fn known_hosts_name(&self) -> String {
+        if self.port == 22 {
+            self.host.clone()
+        } else {
+            format!("[{}]:{}", self.host, self.port)
+        }
     }
 
-    fn vouching(&self, name: &str) -> Vec<&Entry> {
-        if self.known_hosts_vouch {
-            self.known_hosts.of(name)
+    fn trusted_entries(&self, name: &str) -> Vec<&Entry> {
+        if self.trusts_known_hosts {
+            self.known_hosts.entries_for(name)
         } else {
             Vec::new()
         }
     }
 
-    /// All but whether its signer is trusted.
+    fn is_pinned_to_type(&self, key_type: &str) -> bool {
+        self.pinned_key
+            .as_ref()
+            .is_some_and(|pinned| pinned.key_type.as_deref() == Some(key_type))
+    }
+
+    /// Checks everything about a certificate except whether its CA is trusted.
     fn is_valid(&self, certificate: &Certificate) -> bool {
+        let ca_fingerprint = certificate.signature_key().fingerprint(HashAlg::Sha256);
+        let rsa_with_sha1 = Algorithm::Rsa { hash: None };
         certificate.cert_type().is_host()
-            && certificate
-                .validate([&certificate.signature_key().fingerprint(HashAlg::Sha256)])
-                .is_ok()
-            && certificate.signature().algorithm() != (Algorithm::Rsa { hash: None })
+            && certificate.validate([&ca_fingerprint]).is_ok()
+            && certificate.signature().algorithm() != rsa_with_sha1
             && certificate.critical_options().is_empty()
             && certificate.valid_principals().contains(&self.host)
     }
 }
 
-pub(super) fn key_of(offered: &PublicKeyOrCertificate) -> (PublicKey, Option<&Certificate>) {
-    match offered {
-        PublicKeyOrCertificate::PublicKey { key, .. } => (key.key_data().clone().into(), None),
-        PublicKeyOrCertificate::Certificate(certificate) => {
-            (certificate.public_key().clone().into(), Some(certificate))
-        }
-    }
+fn has_key(entries: &[&Entry], marker: Marker, key: &[u8]) -> bool {
+    entries
+        .iter()
+        .any(|entry| entry.marker == marker && entry.key == key)
 }
 
-/// The type of key that an algorithm uses, as known_hosts names it.
-pub(super) fn kind(algorithm: &Algorithm) -> String {
-    if matches!(algorithm, Algorithm::Rsa { .. }) {
-        "ssh-rsa".to_owned()
-    } else {
-        algorithm.to_string()
-    }
+/// Whether the entries have a host key of this type that is not revoked.
+fn has_usable_key(entries: &[&Entry], key_type: &str) -> bool {
+    entries.iter().any(|entry| {
+        entry.marker == Marker::None
+            && entry.key_type == key_type
+            && !has_key(entries, Marker::Revoked, &entry.key)
+    })
 }

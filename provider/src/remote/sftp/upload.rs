@@ -1,36 +1,43 @@
-//! A write: a private temporary file that gets its owner and mode, is synced, and is renamed over the target.
+//! Writing a file. The content goes into a private temporary file, which is then renamed over the
+//! target.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use russh_sftp::client::error::Error as SftpError;
 use russh_sftp::protocol::{Packet, StatusCode};
 
 use super::connection::Connection;
-use super::explain::{self, present};
+use super::explain::{self, none_if_missing};
 use super::session::Session;
 use super::temporary::{self, Target};
-use crate::remote::{Content, Error, Hasher, RemotePath, Result, WriteOptions};
+use crate::remote::backend::WriteOptions;
+use crate::remote::cleanup::CLEANUP_TASKS;
+use crate::remote::content::Content;
+use crate::remote::error::{Error, Result};
+use crate::remote::path::RemotePath;
+use crate::remote::sink::Hasher;
 
 const POSIX_RENAME: &str = "posix-rename@openssh.com";
 
 pub(super) struct Upload<'a> {
     connection: &'a Arc<Connection>,
     path: RemotePath,
-    /// The same for every try, so that each clears away the one before.
+    /// Every attempt uses this path, so that each can remove what the one before has left.
     temporary: String,
     content: &'a Content,
     options: &'a WriteOptions,
-    may_be_littered: AtomicBool,
-    may_be_aside: AtomicBool,
+    may_have_leftovers: AtomicBool,
+    may_have_backup: AtomicBool,
     may_have_landed: AtomicBool,
 }
 
-/// What a try that broke off may have left on the host.
-struct Litter {
+/// What an attempt that broke off may have left on the host.
+struct Leftovers {
     path: RemotePath,
     temporary: String,
     /// Where the old file is, if it was renamed.
-    aside: Option<String>,
+    backup: Option<String>,
 }
 
 impl<'a> Upload<'a> {
@@ -40,174 +47,174 @@ impl<'a> Upload<'a> {
         content: &'a Content,
         options: &'a WriteOptions,
     ) -> Result<()> {
-        let temporary = path
-            .parent()
-            .unwrap_or_default()
-            .child(&format!(
-                ".remotefs-{}.tmp",
-                hex::encode(rand::random::<[u8; 8]>())
-            ))
-            .to_string();
+        let name = format!(".remotefs-{}.tmp", hex::encode(rand::random::<[u8; 8]>()));
+        let temporary = path.parent().unwrap_or_default().child(&name).to_string();
         let upload = Self {
             connection,
             path,
             temporary,
             content,
             options,
-            may_be_littered: false.into(),
-            may_be_aside: false.into(),
-            may_have_landed: false.into(),
+            may_have_leftovers: AtomicBool::new(false),
+            may_have_backup: AtomicBool::new(false),
+            may_have_landed: AtomicBool::new(false),
         };
-        let outcome = connection.with(|session| upload.attempt(session)).await;
-        if let Some(litter) = upload.litter() {
-            litter.clear_quietly(connection).await;
-            upload.may_be_littered.store(false, Relaxed);
+        let outcome = connection
+            .with_session(|session| upload.attempt(session))
+            .await;
+        if let Some(leftovers) = upload.leftovers() {
+            leftovers.try_to_remove(connection).await;
+            upload.may_have_leftovers.store(false, Relaxed);
         }
-        let may_have_landed = upload.may_have_landed.load(Relaxed);
         outcome.map_err(|error| Error {
-            may_have_landed,
+            may_have_landed: upload.may_have_landed.load(Relaxed),
             ..error
         })
     }
 
     async fn attempt(&self, session: Arc<Session>) -> Result<()> {
-        if let Some(litter) = self.litter() {
-            litter.clear(&session).await?;
+        if let Some(leftovers) = self.leftovers() {
+            leftovers.remove(&session).await?;
         }
-        let old = session.stat_file(&self.path).await?;
-        if old.is_some() && self.options.create_only {
-            let mut found = Hasher::default();
-            let is_ours = self.may_have_landed.load(Relaxed)
-                && session.download(&self.path, &mut found).await?
-                && found.matches(self.content).await?;
-            return if is_ours {
-                Ok(())
-            } else {
-                Err(Error::exists())
-            };
+        let old_file = session.stat_file(&self.path).await?;
+        if old_file.is_some() && self.options.create_only {
+            if self.has_landed_earlier(&session).await? {
+                return Ok(());
+            }
+            return Err(Error::exists());
         }
-        if old.is_none() {
-            session
-                .create_directory(&self.path.parent().unwrap_or_default())
-                .await?;
+        if old_file.is_none() {
+            let parent = self.path.parent().unwrap_or_default();
+            session.create_directory(&parent).await?;
         }
 
-        self.may_be_littered.store(true, Relaxed);
-        temporary::write(
-            &session,
-            &self.temporary,
-            self.content,
-            &Target::new(self.options, old.as_ref()),
-        )
-        .await?;
+        self.may_have_leftovers.store(true, Relaxed);
+        let target = Target::new(self.options, old_file.as_ref());
+        temporary::write(&session, &self.temporary, self.content, &target).await?;
 
         self.may_have_landed.store(true, Relaxed);
-        self.rename(&session, old.is_some()).await?;
-        self.may_be_littered.store(false, Relaxed);
+        self.move_into_place(&session, old_file.is_some()).await?;
+        self.may_have_leftovers.store(false, Relaxed);
         Ok(())
     }
 
-    /// `None` if no try has left anything on the host.
-    fn litter(&self) -> Option<Litter> {
-        self.may_be_littered.load(Relaxed).then(|| Litter {
+    /// Whether the file on the host comes from an earlier attempt, whose reply was lost.
+    async fn has_landed_earlier(&self, session: &Session) -> Result<bool> {
+        let mut hasher = Hasher::default();
+        Ok(self.may_have_landed.load(Relaxed)
+            && session.download(&self.path, &mut hasher).await?
+            && hasher.matches(self.content).await?)
+    }
+
+    /// `None` if no attempt has left anything on the host.
+    fn leftovers(&self) -> Option<Leftovers> {
+        if !self.may_have_leftovers.load(Relaxed) {
+            return None;
+        }
+        let may_have_backup = self.may_have_backup.load(Relaxed);
+        Some(Leftovers {
             path: self.path.clone(),
             temporary: self.temporary.clone(),
-            aside: self.may_be_aside.load(Relaxed).then(|| self.aside()),
+            backup: may_have_backup.then(|| self.backup_path()),
         })
     }
 
-    /// The old file's name while the new one takes its place, on a host without posix-rename.
-    fn aside(&self) -> String {
+    /// Where the old file is while the new one takes its place, on a host without posix-rename.
+    fn backup_path(&self) -> String {
         format!("{}.old", self.temporary)
     }
 
-    /// The standard's rename never replaces a file, which is just what `create_only` needs.
-    async fn rename(&self, session: &Session, replaces: bool) -> Result<()> {
-        let (from, to) = (&self.temporary, &self.path.to_string());
-        let rename = async |from: &String, to: &String| {
-            session
-                .raw
-                .rename(from, to)
-                .await
-                .map(drop)
-                .map_err(explain::sftp)
-        };
-        if session.supports(POSIX_RENAME) && !self.options.create_only {
-            let names = [from, to]
-                .iter()
-                .flat_map(|name| [&(name.len() as u32).to_be_bytes(), name.as_bytes()].concat())
-                .collect();
-            return match session
-                .raw
-                .extended(POSIX_RENAME, names)
-                .await
-                .map_err(explain::sftp)?
-            {
-                Packet::Status(status) if status.status_code == StatusCode::Ok => Ok(()),
-                Packet::Status(status) => Err(explain::sftp(status.into())),
-                _ => Err(explain::sftp(
-                    russh_sftp::client::error::Error::UnexpectedPacket,
-                )),
-            };
+    async fn move_into_place(&self, session: &Session, has_old_file: bool) -> Result<()> {
+        let path = self.path.to_string();
+        // The standard's rename never replaces a file, which is just what `create_only` needs.
+        if self.options.create_only {
+            let outcome = rename(session, &self.temporary, &path).await;
+            if outcome.is_err() && session.stat(&self.path).await?.is_some() {
+                return Err(Error::exists());
+            }
+            return outcome;
         }
-        if !replaces {
-            return match rename(from, to).await {
-                Err(_) if self.options.create_only && session.stat(&self.path).await?.is_some() => {
-                    Err(Error::exists())
-                }
-                renamed => renamed,
-            };
+        if session.supports(POSIX_RENAME) {
+            return posix_rename(session, &self.temporary, &path).await;
         }
-        // Not atomic, but the old file is never deleted before the new one has its name.
-        let aside = &self.aside();
-        self.may_be_aside.store(true, Relaxed);
-        rename(to, aside).await?;
-        match rename(from, to).await {
-            Ok(()) => session
-                .raw
-                .remove(aside)
-                .await
-                .map(drop)
-                .map_err(explain::sftp),
-            Err(error) => rename(aside, to).await.and(Err(error)),
+        if !has_old_file {
+            return rename(session, &self.temporary, &path).await;
         }
+
+        // This is not atomic, but the old file is never deleted before the new one has its name.
+        let backup = self.backup_path();
+        self.may_have_backup.store(true, Relaxed);
+        rename(session, &path, &backup).await?;
+        if let Err(error) = rename(session, &self.temporary, &path).await {
+            rename(session, &backup, &path).await?;
+            return Err(error);
+        }
+        session.raw.remove(backup).await.map_err(explain::sftp)?;
+        Ok(())
     }
 }
 
 /// Ctrl-C drops an upload in the middle.
 impl Drop for Upload<'_> {
     fn drop(&mut self) {
-        if let Some(litter) = self.litter() {
+        if let Some(leftovers) = self.leftovers() {
             let connection = Arc::clone(self.connection);
-            crate::remote::CLEAN_UPS.spawn(async move { litter.clear_quietly(&connection).await });
+            CLEANUP_TASKS.spawn(async move { leftovers.try_to_remove(&connection).await });
         }
     }
 }
 
-impl Litter {
-    /// Both requests go out at once, since after Ctrl-C the process may end before any reply comes.
-    async fn clear(&self, session: &Session) -> Result<()> {
-        let (restored, removed) = tokio::join!(biased; self.restore_old_file(session), session.raw.remove(&self.temporary));
-        restored.and(present(removed).map(drop))
+impl Leftovers {
+    /// Both requests go out at once, because after Ctrl-C the process may end before any reply.
+    async fn remove(&self, session: &Session) -> Result<()> {
+        let restore = self.restore_old_file(session);
+        let remove = session.raw.remove(&self.temporary);
+        let (restored, removed) = tokio::join!(biased; restore, remove);
+        restored?;
+        none_if_missing(removed)?;
+        Ok(())
     }
 
-    /// For a write that has failed already, since that is the error to report.
-    async fn clear_quietly(&self, connection: &Connection) {
+    /// Ignores any error. The write has failed already, and that is the error to report.
+    async fn try_to_remove(&self, connection: &Connection) {
         if let Ok(session) = connection.session().await {
-            let _ = session.unless_silent(self.clear(&session)).await;
+            let _ = session.with_idle_timeout(self.remove(&session)).await;
         }
     }
 
-    /// A server takes the requests for one file in order, so this comes after any rename that is still in flight.
+    /// A server handles the requests for one file in order. So this comes after any rename that is
+    /// still in flight.
     async fn restore_old_file(&self, session: &Session) -> Result<()> {
-        let Some(aside) = &self.aside else {
+        let Some(backup) = &self.backup else {
             return Ok(());
         };
-        let restored = session.raw.rename(aside, self.path.to_string()).await;
-        // A rename never replaces a file. If the new one is in place, the old one is no longer needed.
+        let restored = session.raw.rename(backup, self.path.to_string()).await;
+        // A rename never replaces a file. If the new one is in place, the old one is not needed.
         if restored.is_err() && session.stat(&self.path).await?.is_some() {
-            return present(session.raw.remove(aside).await).map(drop);
+            none_if_missing(session.raw.remove(backup).await)?;
+        } else {
+            none_if_missing(restored)?;
         }
-        present(restored).map(drop)
+        Ok(())
+    }
+}
+
+async fn rename(session: &Session, from: &str, to: &str) -> Result<()> {
+    session.raw.rename(from, to).await.map_err(explain::sftp)?;
+    Ok(())
+}
+
+/// OpenSSH's extension, which replaces a file atomically.
+async fn posix_rename(session: &Session, from: &str, to: &str) -> Result<()> {
+    let mut fields = Vec::new();
+    for path in [from, to] {
+        fields.extend((path.len() as u32).to_be_bytes());
+        fields.extend(path.as_bytes());
+    }
+    match session.raw.extended(POSIX_RENAME, fields).await {
+        Ok(Packet::Status(status)) if status.status_code == StatusCode::Ok => Ok(()),
+        Ok(Packet::Status(status)) => Err(explain::sftp(status.into())),
+        Ok(_) => Err(explain::sftp(SftpError::UnexpectedPacket)),
+        Err(error) => Err(explain::sftp(error)),
     }
 }

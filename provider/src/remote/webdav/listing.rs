@@ -5,9 +5,13 @@ use std::collections::BTreeMap;
 use percent_encoding::percent_decode_str;
 use roxmltree::{Document, Node};
 
-use crate::remote::{Error, Member, Result};
+use crate::remote::backend::Member;
+use crate::remote::error::{Error, Result};
 
-pub(super) const QUERY: &str = r#"<?xml version="1.0" encoding="utf-8"?><propfind xmlns="DAV:"><prop><resourcetype/><getcontentlength/></prop></propfind>"#;
+pub(super) const QUERY: &str = concat!(
+    r#"<?xml version="1.0" encoding="utf-8"?>"#,
+    r#"<propfind xmlns="DAV:"><prop><resourcetype/><getcontentlength/></prop></propfind>"#,
+);
 
 /// The target of a PROPFIND, and its members sorted by name.
 pub(super) struct Listing {
@@ -40,7 +44,8 @@ impl Listing {
         };
         let text = String::from_utf8_lossy(xml);
         let document = Document::parse(text.trim_start()).map_err(|_| malformed())?;
-        // A proxy may change the start of each path, so the target is known by being the shortest.
+        // A proxy may change the start of each path. So the entries are sorted by depth, and the
+        // target is the first.
         let mut entries: BTreeMap<(usize, String), Entry> = BTreeMap::new();
         for response in children(document.root_element(), "response") {
             for href in children(response, "href").map(text_of) {
@@ -52,33 +57,38 @@ impl Listing {
         }
 
         let (_, target) = entries.pop_first().ok_or_else(malformed)?;
-        let is_cut_short = target.failure == Some(507) && target.is_directory.is_some();
-        let hidden_type = target
-            .type_failure
-            .filter(|status| *status != 404 && !target.ends_with_slash);
-        match (target.failure.filter(|_| !is_cut_short), hidden_type) {
-            (None, None) => {}
-            (Some(404 | 410), _) => return Ok(None),
-            (Some(status), _) | (None, Some(status)) => {
-                let cause = format!("the server's listing reports {status} for it");
-                return Err(Error::new(cause, "Look at the server's log."));
-            }
+        if let Some(status) = target.failure
+            && !target.is_truncated()
+        {
+            return match status {
+                404 | 410 => Ok(None),
+                _ => Err(reported_failure(status)),
+            };
         }
-        let members = entries
-            .into_iter()
-            .filter(|(_, entry)| !matches!(entry.failure, Some(404 | 410)));
-        let members = members.map(|((_, name), entry)| {
+        // Without its type or a final slash, we cannot tell a directory from a file.
+        if let Some(status) = target.type_failure
+            && status != 404
+            && !target.ends_with_slash
+        {
+            return Err(reported_failure(status));
+        }
+
+        let mut members = Vec::new();
+        for ((_, name), entry) in entries {
+            if matches!(entry.failure, Some(404 | 410)) {
+                continue;
+            }
             let is_directory = entry.is_directory();
-            Member {
+            members.push(Member {
                 name,
                 is_directory,
-                size: entry.size.filter(|_| !is_directory),
-            }
-        });
+                size: if is_directory { None } else { entry.size },
+            });
+        }
         Ok(Some(Self {
             is_directory: target.is_directory(),
-            members: members.collect(),
-            is_complete: !is_cut_short,
+            members,
+            is_complete: !target.is_truncated(),
         }))
     }
 }
@@ -92,20 +102,38 @@ impl Entry {
                 |name| children(propstat, "prop").find_map(|prop| children(prop, name).next());
             let resourcetype = property("resourcetype");
             if let Some(status) = failure(propstat) {
-                self.type_failure = self.type_failure.or(resourcetype.map(|_| status));
+                if resourcetype.is_some() {
+                    self.type_failure.get_or_insert(status);
+                }
                 continue;
             }
-            let is_directory = resourcetype.map(|it| children(it, "collection").next().is_some());
-            self.is_directory = self.is_directory.or(is_directory);
-            self.size = self
-                .size
-                .or_else(|| text_of(property("getcontentlength")?).parse().ok());
+            if let Some(resourcetype) = resourcetype {
+                let is_collection = children(resourcetype, "collection").next().is_some();
+                self.is_directory.get_or_insert(is_collection);
+            }
+            if self.size.is_none()
+                && let Some(length) = property("getcontentlength")
+            {
+                self.size = text_of(length).parse().ok();
+            }
         }
     }
 
     fn is_directory(&self) -> bool {
         self.is_directory.unwrap_or(self.ends_with_slash)
     }
+
+    /// A server that has left members out gives the target both its properties and a 507.
+    fn is_truncated(&self) -> bool {
+        self.failure == Some(507) && self.is_directory.is_some()
+    }
+}
+
+fn reported_failure(status: u16) -> Error {
+    Error::new(
+        format!("the server's listing reports {status} for it"),
+        "Look at the server's log.",
+    )
 }
 
 /// The children of that name in WebDAV's namespace. A few servers use no namespace.
@@ -134,26 +162,24 @@ fn text_of(element: Node) -> String {
 /// The status of a `response` or a `propstat`, unless it is a success.
 fn failure(element: Node) -> Option<u16> {
     let line = text_of(children(element, "status").next()?);
-    line.split_whitespace()
-        .nth(1)?
-        .parse()
-        .ok()
-        .filter(|status| !(200..300).contains(status))
+    let status = line.split_whitespace().nth(1)?.parse().ok()?;
+    match status {
+        200..300 => None,
+        _ => Some(status),
+    }
 }
 
 /// An `href` is a path or a whole URL.
 fn depth_and_name(href: &str) -> (usize, String) {
-    let path = match href.split_once("://").filter(|_| !href.starts_with('/')) {
-        Some((_, rest)) => rest.split_once('/').unwrap_or_default().1,
-        None => href,
-    };
+    let mut path = href;
+    if !href.starts_with('/')
+        && let Some((_scheme, rest)) = href.split_once("://")
+    {
+        (_, path) = rest.split_once('/').unwrap_or_default();
+    }
     let names: Vec<&str> = path.split('/').filter(|name| !name.is_empty()).collect();
-    (
-        names.len(),
-        percent_decode_str(names.last().unwrap_or(&""))
-            .decode_utf8_lossy()
-            .into_owned(),
-    )
+    let name = percent_decode_str(names.last().unwrap_or(&"")).decode_utf8_lossy();
+    (names.len(), name.into_owned())
 }
 
 #[cfg(test)]
@@ -171,12 +197,17 @@ mod tests {
             r#"<multistatus xmlns="DAV:">{}</multistatus>"#,
             responses.iter().map(response).collect::<String>()
         );
-        Ok(Listing::parse(xml.as_bytes())?
-            .map(|listing| listing.members.into_iter().map(|it| it.name).collect()))
+        Ok(Listing::parse(xml.as_bytes())?.map(|listing| {
+            listing
+                .members
+                .into_iter()
+                .map(|member| member.name)
+                .collect()
+        }))
     }
 
     #[test]
-    fn a_status_in_place_of_properties_is_heeded() {
+    fn a_status_in_place_of_properties_is_respected() {
         assert_eq!(parse(&[("/d", 404)]).unwrap(), None);
         assert!(parse(&[("/d", 403)]).unwrap_err().cause.contains("403"));
         assert_eq!(

@@ -1,0 +1,94 @@
+//! The trait that every back end implements, and the types in its methods.
+
+use async_trait::async_trait;
+
+use super::content::Content;
+use super::error::Result;
+use super::ownership::{Owners, Ownership};
+use super::path::RemotePath;
+use super::sink::Sink;
+
+/// A tree of files on one host. Paths start at the endpoint's base.
+///
+/// Every back end retries after a temporary failure. It reports something as absent only when the
+/// host says exactly that.
+#[async_trait]
+pub trait Remote: Send + Sync {
+    async fn stat(&self, path: &RemotePath) -> Result<Option<Stat>>;
+
+    /// Downloads a file, unless it still has the version that the caller has seen.
+    async fn read(
+        &self,
+        path: &RemotePath,
+        known_version: Option<&str>,
+        sink: &mut dyn Sink,
+    ) -> Result<Read>;
+
+    /// Writes a file and creates its parents. Returns the new version, if the host gives a
+    /// trustworthy one.
+    async fn write(
+        &self,
+        path: &RemotePath,
+        content: &Content,
+        options: &WriteOptions,
+    ) -> Result<Option<String>>;
+
+    /// Removes a file, and never a directory. It is not an error if the file is already gone.
+    async fn delete(&self, path: &RemotePath) -> Result<()>;
+
+    /// Creates a directory and its parents. It is not an error if the directory already exists.
+    async fn create_directory(&self, path: &RemotePath) -> Result<()>;
+
+    /// The members of a directory, sorted by name.
+    async fn list(&self, path: &RemotePath) -> Result<Option<Vec<Member>>>;
+
+    /// Removes a directory only if it is certainly empty.
+    async fn remove_directory(&self, path: &RemotePath) -> Result<Removal>;
+
+    /// `None` for a protocol without modes and owners.
+    fn owners(&self) -> Option<&dyn Owners> {
+        None
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Stat {
+    pub is_directory: bool,
+    pub ownership: Ownership,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Member {
+    pub name: String,
+    pub is_directory: bool,
+    /// `None` for a directory, and where the host does not say.
+    pub size: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Read {
+    Absent,
+    Unchanged,
+    /// Holds the file's version, if any later write is sure to have a different one.
+    Downloaded(Option<String>),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct WriteOptions {
+    /// Fail if a file is already there.
+    pub create_only: bool,
+    /// What is not set here is kept from the old file.
+    pub ownership: Ownership,
+    /// Makes 0600 the mode of a new file, in place of 0644.
+    pub is_secret: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Removal {
+    Gone,
+    NotEmpty,
+    /// The host cannot show that the directory is empty.
+    Unverifiable,
+    /// The directory looks empty, but the host would not remove it.
+    Refused,
+}

@@ -1,0 +1,103 @@
+//! A host's key: the one that the host offers, and the one that the user has pinned.
+
+use std::str::FromStr;
+
+use russh::keys::ssh_key::{Certificate, Fingerprint};
+use russh::keys::{Algorithm, HashAlg, PublicKey, PublicKeyOrCertificate};
+
+/// The key that a host offers, with its certificate if it has one.
+pub(super) struct HostKey<'a> {
+    pub(super) key: PublicKey,
+    pub(super) certificate: Option<&'a Certificate>,
+}
+
+/// The value of the `host_key` attribute.
+pub(crate) struct PinnedKey {
+    pub(super) fingerprint: Fingerprint,
+    /// `None` if the user gave only a fingerprint, which does not show the key's type.
+    pub(super) key_type: Option<String>,
+}
+
+impl<'a> HostKey<'a> {
+    pub(super) fn new(offered: &'a PublicKeyOrCertificate) -> Self {
+        match offered {
+            PublicKeyOrCertificate::PublicKey { key, .. } => Self {
+                key: key.key_data().clone().into(),
+                certificate: None,
+            },
+            PublicKeyOrCertificate::Certificate(certificate) => Self {
+                key: certificate.public_key().clone().into(),
+                certificate: Some(certificate),
+            },
+        }
+    }
+
+    pub(super) fn fingerprint(&self) -> Fingerprint {
+        self.key.fingerprint(HashAlg::Sha256)
+    }
+
+    /// The key in its wire form, as known_hosts has it.
+    pub(super) fn key_bytes(&self) -> Vec<u8> {
+        self.key.to_bytes().unwrap_or_default()
+    }
+
+    /// The key of the CA that signed the certificate, in its wire form.
+    pub(super) fn ca_key_bytes(&self) -> Option<Vec<u8>> {
+        let ca_key = PublicKey::from(self.certificate?.signature_key().clone());
+        Some(ca_key.to_bytes().unwrap_or_default())
+    }
+
+    /// The type and the fingerprint, for an error.
+    pub(super) fn describe(&self) -> String {
+        format!("{} {}", key_type(&self.key.algorithm()), self.fingerprint())
+    }
+}
+
+impl PinnedKey {
+    /// The key may stand anywhere in the line, so that a line of `ssh-keyscan` works too.
+    fn from_key_line(line: &str) -> Option<Self> {
+        let words: Vec<&str> = line.split_ascii_whitespace().collect();
+        let key = words
+            .windows(2)
+            .find_map(|pair| PublicKey::from_openssh(&pair.join(" ")).ok())?;
+        Some(Self {
+            fingerprint: key.fingerprint(HashAlg::Sha256),
+            key_type: Some(key_type(&key.algorithm())),
+        })
+    }
+
+    fn from_fingerprint(text: &str) -> Option<Self> {
+        let fingerprint: Fingerprint = text.trim_end_matches('=').parse().ok()?;
+        if !fingerprint.is_sha256() {
+            return None;
+        }
+        Some(Self {
+            fingerprint,
+            key_type: None,
+        })
+    }
+}
+
+impl FromStr for PinnedKey {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        const EXPECTED: &str = "It must be one public key line (\"ssh-ed25519 AAAA...\") \
+            or one fingerprint (\"SHA256:...\"). For several, use known_hosts.";
+        let text = text.trim_start_matches('\u{feff}').trim();
+        if text.contains('\n') {
+            return Err(EXPECTED.to_owned());
+        }
+        Self::from_key_line(text)
+            .or_else(|| Self::from_fingerprint(text))
+            .ok_or_else(|| EXPECTED.to_owned())
+    }
+}
+
+/// The type of key that an algorithm uses, as known_hosts names it.
+pub(super) fn key_type(algorithm: &Algorithm) -> String {
+    match algorithm {
+        Algorithm::Rsa { .. } => "ssh-rsa".to_owned(),
+        other => other.to_string(),
+    }
+}

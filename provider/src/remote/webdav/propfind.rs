@@ -1,0 +1,116 @@
+//! Looking at a path with PROPFIND. Each function makes one attempt.
+
+use super::listing::{Listing, QUERY};
+use super::reply::Reply;
+use super::request::Request;
+use super::server::Server;
+use super::status;
+use crate::remote::backend::{Member, Stat};
+use crate::remote::content::Content;
+use crate::remote::error::{Error, Result};
+use crate::remote::ownership::Ownership;
+use crate::remote::path::RemotePath;
+
+const MAX_LISTING_SIZE: usize = 128 << 20;
+
+/// The answer to a PROPFIND.
+pub(super) enum Answer {
+    Absent,
+    /// The server has no PROPFIND there, like nginx without dav-ext.
+    Unsupported {
+        from_apache: bool,
+    },
+    Listing {
+        listing: Listing,
+        from_davkeep: bool,
+    },
+}
+
+pub(super) async fn stat(server: &Server, path: &RemotePath) -> Result<Option<Stat>> {
+    let is_directory = match send(server, path, "0").await? {
+        Answer::Absent => return Ok(None),
+        Answer::Listing { listing, .. } => listing.is_directory,
+        Answer::Unsupported { .. } if path.is_root() => true,
+        Answer::Unsupported { .. } => {
+            let reply = server.send(&Request::new("HEAD", server.url(path))).await?;
+            match reply.status().as_u16() {
+                404 | 410 => return Ok(None),
+                200 => false,
+                _ if reply.is_directory_redirect => true,
+                _ => return Err(status::explain(reply).await),
+            }
+        }
+    };
+    Ok(Some(Stat {
+        is_directory,
+        ownership: Ownership::default(),
+    }))
+}
+
+pub(super) async fn list(server: &Server, path: &RemotePath) -> Result<Option<Vec<Member>>> {
+    match send(server, path, "1").await? {
+        Answer::Absent => Ok(None),
+        Answer::Listing { listing, .. } if !listing.is_complete => Err(Error::new(
+            "the server has cut its listing short (507)",
+            "List a smaller directory, or raise the server's limit.",
+        )),
+        Answer::Listing { listing, .. } if listing.is_directory => Ok(Some(listing.members)),
+        Answer::Listing { .. } => Err(Error::is_file()),
+        Answer::Unsupported { from_apache } => {
+            let advice = if from_apache {
+                "Apache needs `Dav On` there. \
+                 If the directory holds an index.html, it also needs `DirectoryIndex disabled`."
+            } else {
+                "For listings, nginx needs its dav-ext module. \
+                 Apache needs `DirectoryIndex disabled`."
+            };
+            Err(Error::new(
+                "the server does not support PROPFIND there",
+                advice,
+            ))
+        }
+    }
+}
+
+pub(super) async fn send(server: &Server, path: &RemotePath, depth: &str) -> Result<Answer> {
+    let query = Content::from(QUERY.as_bytes().to_vec());
+    let request = |url: String| {
+        Request::new("PROPFIND", url)
+            .header("depth", depth)
+            .header("content-type", "application/xml")
+            .body(&query)
+    };
+    let mut reply = server.send(&request(server.url(path))).await?;
+    if reply.is_directory_redirect {
+        reply = server.send(&request(server.directory_url(path))).await?;
+    }
+    match reply.status().as_u16() {
+        207 => read_listing(reply).await,
+        404 | 410 => Ok(Answer::Absent),
+        405 | 501 => Ok(Answer::Unsupported {
+            from_apache: reply.is_from_apache(),
+        }),
+        _ => Err(status::explain(reply).await),
+    }
+}
+
+async fn read_listing(mut reply: Reply) -> Result<Answer> {
+    reply.check_not_compressed()?;
+    let mut xml = Vec::new();
+    while let Some(chunk) = reply.chunk().await? {
+        xml.extend_from_slice(&chunk);
+        if xml.len() > MAX_LISTING_SIZE {
+            return Err(Error::new(
+                "the listing is larger than 128 MiB",
+                "List a smaller directory.",
+            ));
+        }
+    }
+    let Some(listing) = Listing::parse(&xml)? else {
+        return Ok(Answer::Absent);
+    };
+    Ok(Answer::Listing {
+        listing,
+        from_davkeep: reply.is_from_davkeep(),
+    })
+}
