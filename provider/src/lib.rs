@@ -6,6 +6,7 @@
 
 mod arguments;
 mod command;
+mod connect;
 mod digest;
 mod endpoint;
 mod framework;
@@ -18,3 +19,4 @@ pub mod remote;
 mod resource;
 
 pub use command::main;
+pub use connect::connect;

@@ -6,6 +6,7 @@ use davkeep_testkit::{Bed, Result, Secret};
 use davkeep_tests::{assert_contains, builder};
 use futures_util::future::try_join_all;
 use serde_json::{Value, json};
+use terraform_provider_remotefs::connect;
 use terraform_provider_remotefs::remote::{
     self, Content, Member, Read, Remote, RemotePath, Removal, WriteOptions,
 };
@@ -22,7 +23,7 @@ pub(crate) enum Listings {
 
 /// What a provider block's first request meets: nothing, or an error with its advice.
 pub(crate) fn reach(provider: &Value) -> std::result::Result<(), String> {
-    let remote = remote::connect(provider.clone())?;
+    let remote = connect(provider.clone())?;
     let found = tokio::runtime::Runtime::new()
         .unwrap()
         .block_on(remote.stat(&at("/")));
@@ -50,7 +51,7 @@ pub(crate) fn check(provider: &Value, listings: Listings) -> Result {
 impl Host {
     pub(crate) fn new(provider: &Value) -> Self {
         Self {
-            remote: remote::connect(provider.clone()).unwrap(),
+            remote: connect(provider.clone()).unwrap(),
             runtime: tokio::runtime::Runtime::new().unwrap(),
         }
     }

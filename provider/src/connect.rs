@@ -1,0 +1,20 @@
+//! The entry point of the conformance suite.
+
+use std::sync::Arc;
+
+use crate::endpoint::{Endpoints, Location, ProviderConfig};
+use crate::framework::{Attr, Model};
+use crate::remote::Remote;
+
+/// The back end that a provider block describes. The block is given as JSON.
+pub fn connect(provider: serde_json::Value) -> Result<Arc<dyn Remote>, String> {
+    let config = ProviderConfig::from_object(provider.into());
+    let endpoints = Endpoints::default();
+    endpoints.configure(config).map_err(|error| error.summary)?;
+    let root = Location {
+        path: Attr::Known("/".to_owned()),
+        ..Location::default()
+    };
+    let place = endpoints.place(&root).map_err(|error| error.summary)?;
+    Ok(place.remote)
+}

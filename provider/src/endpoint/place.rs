@@ -1,0 +1,61 @@
+use std::sync::Arc;
+
+use super::address::Address;
+use super::diagnostics::about_stored_block;
+use super::pool::{Api, Clients};
+use crate::framework::Diagnostic;
+use crate::remote::{self, Remote, RemotePath};
+
+/// Where a resource is, and the clients that reach it.
+#[derive(Clone)]
+pub(crate) struct Place {
+    pub(crate) remote: Arc<dyn Remote>,
+    /// It starts at the endpoint's base.
+    pub(crate) path: RemotePath,
+    pub(crate) url: String,
+    /// Scheme, host and port.
+    pub(crate) origin: String,
+    server_path: RemotePath,
+    api: Option<Arc<Api>>,
+    /// The endpoint is the resource's own block as state has it, not as the configuration does.
+    pub(super) is_from_state: bool,
+}
+
+impl Place {
+    pub(super) fn new(clients: Clients, base: &Address, path: RemotePath) -> Self {
+        let address = base.join(&path);
+        Self {
+            remote: clients.remote,
+            path,
+            url: address.to_string(),
+            origin: address.origin,
+            server_path: address.path,
+            api: clients.api,
+            is_from_state: false,
+        }
+    }
+
+    /// The davkeep API of this endpoint.
+    ///
+    /// This fails for SFTP. With a WebDAV server other than davkeep, the calls fail instead.
+    pub(crate) fn api(&self) -> remote::Result<&Api> {
+        self.api.as_deref().ok_or_else(remote::Error::needs_davkeep)
+    }
+
+    /// The path from the server's root, which is how the API names a file.
+    pub(crate) fn server_path(&self) -> String {
+        self.server_path.to_string()
+    }
+
+    /// Returns a function for `map_err`, which adds what could not be done here.
+    pub(crate) fn cannot(&self, action: &'static str) -> impl FnOnce(remote::Error) -> Diagnostic {
+        move |error| {
+            let diagnostic = error.about(action, &self.url);
+            if self.is_from_state {
+                about_stored_block(diagnostic)
+            } else {
+                diagnostic
+            }
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! The attributes of the `webdav` block, and what it inherits.
+
+use crate::endpoint::address::Address;
+use crate::endpoint::attributes::{fields_of, inherit};
+use crate::endpoint::credentials::{Credentials, HttpAuth, LoginConfig};
+use crate::endpoint::timeouts::TimeoutConfig;
+use crate::framework::{
+    Attr, BlockKind, Declaration, Diagnostic, Result, flatten, model, optional, required,
+};
+
+model! {
+    pub(crate) struct WebdavBlock for block {
+        base_url: Attr<String> = base_url(block),
+        allow_insecure_http: Attr<bool> =
+            optional("Send a password over `http://` to a host other than loopback."),
+        http: HttpAuth = flatten(),
+        login: LoginConfig = flatten(),
+        timeouts: TimeoutConfig = flatten(),
+    }
+}
+
+impl WebdavBlock {
+    pub(in crate::endpoint) fn validate(&self) -> Result<()> {
+        self.http.ca.text_or_file().validate()?;
+        self.login.key_pair.validate()
+    }
+
+    /// `None` while the address is unknown.
+    pub(in crate::endpoint) fn address(&self) -> Result<Option<Address>> {
+        let Some(url) = self.base_url.as_deref() else {
+            return Ok(None);
+        };
+        match Address::from_http_url(url) {
+            Ok(address) => Ok(Some(address)),
+            Err(reason) => Err(Diagnostic::error("invalid base_url", reason)),
+        }
+    }
+
+    /// Completes the provider's block from its `credentials` entry, and then from the environment.
+    pub(in crate::endpoint) fn complete_for_provider(
+        &mut self,
+        credentials: &Attr<Credentials>,
+        environment: &Self,
+    ) {
+        self.inherit_credentials(credentials);
+        if !self.is_plain_http() {
+            self.login.key_pair.inherit(&environment.login.key_pair);
+        }
+        inherit(&mut self.base_url, &environment.base_url);
+        inherit(
+            &mut self.allow_insecure_http,
+            &environment.allow_insecure_http,
+        );
+        self.http.inherit(&environment.http);
+        self.login.inherit_username_and_password(&environment.login);
+        self.timeouts.inherit(&environment.timeouts);
+    }
+
+    /// Completes a resource's block from its `credentials` entry, and then from the provider's
+    /// block. The provider's password is not inherited, because it is meant for one host only.
+    pub(in crate::endpoint) fn complete_for_resource(
+        &mut self,
+        credentials: &Attr<Credentials>,
+        provider: &Self,
+    ) {
+        let has_own_identity =
+            !credentials.is_null() || self.login.key_pair.has_certificate_or_key();
+        self.inherit_credentials(credentials);
+        if !has_own_identity && !self.is_plain_http() {
+            self.login.key_pair.inherit(&provider.login.key_pair);
+        }
+        inherit(&mut self.http.ca, &provider.http.ca);
+        self.timeouts.inherit(&provider.timeouts);
+    }
+
+    fn inherit_credentials(&mut self, credentials: &Attr<Credentials>) {
+        let credentials = fields_of(credentials);
+        self.http.inherit(&credentials.http);
+        self.login.key_pair.inherit(&credentials.login.key_pair);
+        self.login.inherit_username_and_password(&credentials.login);
+    }
+
+    fn is_plain_http(&self) -> bool {
+        matches!(self.address(), Ok(Some(address)) if address.is_plain_http())
+    }
+}
+
+/// The provider may leave it out, because it can come from the environment.
+fn base_url(block: BlockKind) -> Declaration<String> {
+    let description =
+        "The folder that paths start from, such as `https://files.example.test/team`.";
+    let declaration = match block {
+        BlockKind::Provider => optional(description),
+        _ => required(description),
+    };
+    declaration.checked(Address::from_http_url)
+}
