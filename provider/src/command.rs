@@ -36,11 +36,11 @@ fn serve() -> Result<()> {
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .enable_all()
         .build()?;
-    let host = Arc::new(provider::host());
-    let outcome = runtime.block_on(plugin::serve(Arc::clone(&host)));
+    let dispatcher = Arc::new(provider::dispatcher());
+    let outcome = runtime.block_on(plugin::serve(Arc::clone(&dispatcher)));
     CLEANUP_TASKS.close();
     runtime.block_on(async {
-        let cleanup = async { tokio::join!(host.close_leases(), CLEANUP_TASKS.wait()) };
+        let cleanup = async { tokio::join!(dispatcher.close_leases(), CLEANUP_TASKS.wait()) };
         let _ = tokio::time::timeout(CLEANUP_TIMEOUT, cleanup).await;
     });
     runtime.shutdown_background();

@@ -1,6 +1,7 @@
 //! The insides of `terraform-provider-remotefs`. Its interface is the binary and its schema.
 //!
-//! Nothing here is promised to other crates: what is public serves the binary and the conformance suite.
+//! Nothing here is promised to other crates. The public items exist for the binary and for the
+//! conformance suite.
 
 #![doc(hidden)]
 

@@ -3,7 +3,7 @@
 use super::credentials::Credentials;
 use super::sftp::SftpBlock;
 use super::webdav::WebdavBlock;
-use crate::framework::{Attr, Diagnostic, Map, Model, Result, flatten, model, optional};
+use crate::framework::{Attr, BlockKind, Diagnostic, Map, Model, Result, flatten, model, optional};
 
 model! {
     /// A resource flattens this into its own model.

@@ -1,6 +1,6 @@
 //! What a resource is, with no trace of the wire protocol.
 //!
-//! A resource declares its attributes with [`model!`] and implements the traits in [`block`].
+//! A resource declares its attributes with [`model!`] and implements the traits in `block`.
 //! The plugin calls it through the [`Dispatcher`].
 
 mod attr;

@@ -45,40 +45,47 @@ macro_rules! model {
             $($(#[$field_meta])* $vis $field: $type),+
         }
 
-        // The block keeps these names out of the caller's module.
+        // The block keeps `Names` out of the caller's module.
         const _: () = {
-            use $crate::framework::{Attribute, BlockKind, Field, Model, Value};
+            use $crate::framework;
 
             #[allow(dead_code, reason = "few attributes are ever named")]
             $vis struct Names {
-                $($vis $field: <$type as Field>::Names),+
+                $($vis $field: <$type as framework::Field>::Names),+
             }
 
-            impl Model for $model {
+            impl framework::Model for $model {
                 type Names = Names;
 
                 fn names() -> Names {
                     Names {
-                        $($field: <$type as Field>::field_names(stringify!($field))),+
+                        $($field: <$type as framework::Field>::field_names(stringify!($field))),+
                     }
                 }
 
-                fn attributes(block: BlockKind) -> Vec<Attribute> {
+                fn attributes(block: framework::BlockKind) -> Vec<framework::Attribute> {
                     $(let $block = block;)?
                     let fields = [
-                        $(<$type as Field>::declare(stringify!($field), $declaration, block)),+
+                        $(<$type as framework::Field>::declare(
+                            stringify!($field),
+                            $declaration,
+                            block,
+                        )),+
                     ];
                     fields.concat()
                 }
 
-                fn take_fields(object: &mut Value) -> Self {
+                fn take_fields(object: &mut framework::Value) -> Self {
                     Self {
-                        $($field: Field::take_from(object, stringify!($field))),+
+                        $($field: framework::Field::take_from(object, stringify!($field))),+
                     }
                 }
 
-                fn put_fields(self, object: &mut std::collections::BTreeMap<String, Value>) {
-                    $(Field::put_into(self.$field, object, stringify!($field));)+
+                fn put_fields(
+                    self,
+                    object: &mut std::collections::BTreeMap<String, framework::Value>,
+                ) {
+                    $(framework::Field::put_into(self.$field, object, stringify!($field));)+
                 }
             }
         };

@@ -15,7 +15,6 @@ pub(crate) mod webdav;
 pub use backend::{Member, Read, Remote, Removal, Stat, WriteOptions};
 pub(crate) use cleanup::CLEANUP_TASKS;
 pub use content::{Content, Sha512};
-pub(crate) use error::Retry;
 pub use error::{Error, Result};
 pub use ownership::{Account, Owners, Ownership};
 pub use path::RemotePath;

@@ -7,7 +7,7 @@ use davkeep_api::links::LinkRequest;
 use super::location;
 use super::path::file_path;
 use crate::endpoint::{self, EndpointBlocks, Location, Place};
-use crate::framework::{Attr, BlockKind, Map, Model, Result, computed, flatten, model, optional};
+use crate::framework::{Attr, BlockKind, Map, Result, computed, flatten, model, optional};
 use crate::remote;
 
 model! {

@@ -6,7 +6,7 @@ use crate::endpoint::{Endpoints, Location, Place};
 use crate::framework::{
     Attr, Declaration, Diagnostic, Diagnostics, Model, Result, model, optional,
 };
-use crate::remote::{self, Account, Owners, Ownership, Retry};
+use crate::remote::{self, Account, Owners, Ownership};
 
 model! {
     pub(crate) struct OwnershipModel {
@@ -210,7 +210,7 @@ fn has_drifted(wanted: remote::Result<Option<u32>>, found: Option<u32>) -> remot
     match wanted {
         Ok(wanted) => Ok(wanted.is_some() && wanted != found),
         // The account is gone from the host. An error here would block even a destroy.
-        Err(error) if error.retry == Retry::Never => Ok(true),
+        Err(error) if !error.is_temporary() => Ok(true),
         Err(error) => Err(error),
     }
 }

@@ -23,7 +23,7 @@ fn host_that_is(traits: &str) -> Sshd {
 }
 
 fn write_with(sshd: &Sshd, path: &str, mode: Option<u32>, is_secret: bool) -> remote::Result<()> {
-    let remote = remote::connect(sshd.provider(&json!({}))).unwrap();
+    let remote = terraform_provider_remotefs::connect(sshd.provider(&json!({}))).unwrap();
     let options = WriteOptions {
         ownership: Ownership {
             mode,
@@ -137,7 +137,7 @@ fn a_rewrite_that_is_interrupted_during_either_rename_leaves_one_whole_file() {
     for (traits, expected) in [("late-1", "file 640 old\n"), ("late-2", "file 640 new\n")] {
         let sshd = host_that_is(traits);
         sshd.shell("echo old >root/file; chmod 640 root/file");
-        let remote = remote::connect(sshd.provider(&json!({}))).unwrap();
+        let remote = terraform_provider_remotefs::connect(sshd.provider(&json!({}))).unwrap();
         let (path, content, options) = (
             "/file".parse().unwrap(),
             b"new".to_vec().into(),

@@ -3,7 +3,7 @@
 use davkeep_testkit::Result;
 use davkeep_tests::{Sshd, names};
 use serde_json::json;
-use terraform_provider_remotefs::remote::{self, Member};
+use terraform_provider_remotefs::remote::Member;
 
 use crate::conformance::{Host, Listings, bed_for, check};
 
@@ -55,7 +55,7 @@ fn a_symbolic_link_is_listed_as_what_it_points_to() {
             "mkdir elsewhere; printf four >elsewhere/file; cd root
              ln -s ../elsewhere directory; ln -s directory/file file; ln -s nowhere broken; ln -s loop loop",
         );
-        let remote = remote::connect(server.provider(&json!({}))).unwrap();
+        let remote = terraform_provider_remotefs::connect(server.provider(&json!({}))).unwrap();
         let listed = tokio::runtime::Runtime::new()
             .unwrap()
             .block_on(remote.list(&"/".parse().unwrap()));

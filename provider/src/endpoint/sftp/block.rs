@@ -8,7 +8,9 @@ use crate::endpoint::attributes::{fields_of, inherit, is_left_out, misspelling_o
 use crate::endpoint::credentials::{Credentials, LoginConfig, use_agent};
 use crate::endpoint::text_or_file::normalize;
 use crate::endpoint::timeouts::TimeoutConfig;
-use crate::framework::{Attr, Declaration, Diagnostic, Result, flatten, model, optional, required};
+use crate::framework::{
+    Attr, BlockKind, Declaration, Diagnostic, Result, flatten, model, optional, required,
+};
 use crate::remote::RemotePath;
 use crate::remote::sftp::{Anchors, PinnedKey};
 

@@ -13,7 +13,7 @@ use super::warnings;
 use crate::digest::Digest;
 use crate::endpoint::{Endpoints, Place};
 use crate::framework::{ApplyRequest, Attr, Diagnostic, Diagnostics, Object, Result, Stop};
-use crate::remote::{Content, Error, Hasher, Ownership, Read, Retry, WriteOptions};
+use crate::remote::{Content, Error, Hasher, Ownership, Read, WriteOptions};
 use crate::resource::ownership;
 use crate::resource::written_urls::WrittenUrls;
 
@@ -227,7 +227,7 @@ async fn upload(
     let write = place.remote.write(&place.path, content, options);
     match stop.run_with_grace(grace, write).await {
         Some(Ok(etag)) => UploadOutcome::Done(etag),
-        Some(Err(error)) if error.may_have_landed && error.retry != Retry::Never => {
+        Some(Err(error)) if error.may_have_landed && error.is_temporary() => {
             UploadOutcome::Uncertain(place.cannot("write")(error))
         }
         Some(Err(error)) => UploadOutcome::Refused(place.cannot("write")(error)),

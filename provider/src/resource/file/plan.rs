@@ -14,7 +14,7 @@ use super::source::{self, Source};
 use super::warnings;
 use crate::endpoint::Endpoints;
 use crate::framework::{Attr, Diagnostic, Diagnostics, Model, Name, Plan, PlanRequest, Result};
-use crate::remote::{Retry, Stat};
+use crate::remote::Stat;
 use crate::resource::difference::Difference;
 use crate::resource::location;
 
@@ -286,7 +286,7 @@ impl Planner<'_> {
         }
         match timeout(HOST_TIMEOUT, place.remote.stat(&place.path)).await {
             Ok(Ok(stat)) => stat,
-            Ok(Err(error)) if error.retry == Retry::Never => None,
+            Ok(Err(error)) if !error.is_temporary() => None,
             Ok(Err(_)) | Err(_) => {
                 self.unreachable_hosts.lock().insert(place.origin);
                 None
