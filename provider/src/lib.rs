@@ -1,11 +1,13 @@
 //! The insides of `terraform-provider-remotefs`. Its interface is the binary and its schema.
 //!
-//! Nothing here is promised to other crates: what is public serves the binary and the conformance suite.
+//! Nothing here is promised to other crates. The public items exist for the binary and for the
+//! conformance suite.
 
 #![doc(hidden)]
 
 mod arguments;
 mod command;
+mod connect;
 mod digest;
 mod endpoint;
 mod framework;
@@ -18,3 +20,4 @@ pub mod remote;
 mod resource;
 
 pub use command::main;
+pub use connect::connect;

@@ -2,20 +2,22 @@
 
 use std::collections::BTreeMap;
 
+use serde_json::json;
+
 use super::wire;
 use super::wire::attribute_path::{Step, step::Selector};
 use super::wire::diagnostic::Severity;
 use super::wire::nested_type::Nesting;
-use crate::framework::{Attribute, Diagnostic, Diagnostics, Host, Kind, Part, Presence, Schema};
+use crate::framework::{
+    Attribute, Diagnostic, Diagnostics, Dispatcher, Kind, Name, Presence, Registered, Schema,
+};
 
-const STRING: &str = r#""string""#;
-
-pub(super) fn schemas(host: &Host) -> wire::Schemas {
+pub(super) fn schemas(dispatcher: &Dispatcher) -> wire::Schemas {
     wire::Schemas {
-        provider: Some(schema(&host.provider.schema)),
-        resources: by_name(&host.resources),
-        data_sources: by_name(&host.data_sources),
-        ephemeral_resources: by_name(&host.ephemerals),
+        provider: Some(schema(&dispatcher.provider.schema)),
+        resources: schemas_by_name(&dispatcher.resources),
+        data_sources: schemas_by_name(&dispatcher.data_sources),
+        ephemeral_resources: schemas_by_name(&dispatcher.ephemerals),
         capabilities: Some(wire::Capabilities {
             plan_destroy: true,
             get_provider_schema_optional: true,
@@ -24,62 +26,63 @@ pub(super) fn schemas(host: &Host) -> wire::Schemas {
     }
 }
 
-pub(super) fn identity_schemas(host: &Host) -> wire::IdentitySchemas {
-    let attribute = |(index, name): (usize, &&str)| wire::IdentityAttribute {
-        name: (*name).to_owned(),
-        r#type: STRING.into(),
-        required_for_import: index == 0,
-        optional_for_import: index > 0,
-        description: format!("The resource's `{name}`."),
-    };
-    let identity = |schema: &Schema| {
-        let attributes = schema.identity.iter().enumerate().map(attribute).collect();
-        (
-            schema.name.to_owned(),
-            wire::IdentitySchema {
-                version: 0,
-                attributes,
-            },
-        )
-    };
-    let schemas = host
-        .resources
-        .iter()
-        .map(|part| &part.schema)
-        .filter(|schema| !schema.identity.is_empty());
-    wire::IdentitySchemas {
-        schemas: schemas.map(identity).collect(),
-    }
-}
-
-pub(super) fn diagnostics(notes: Diagnostics) -> Vec<wire::Diagnostic> {
-    let diagnostic = |it: Diagnostic| wire::Diagnostic {
-        severity: if it.is_error {
-            Severity::Error
-        } else {
-            Severity::Warning
+pub(super) fn identity_schemas(dispatcher: &Dispatcher) -> wire::IdentitySchemas {
+    let mut schemas = BTreeMap::new();
+    for resource in &dispatcher.resources {
+        let Schema { name, identity, .. } = &resource.schema;
+        if !identity.is_empty() {
+            schemas.insert((*name).to_owned(), identity_schema(identity));
         }
-        .into(),
-        attribute: (!it.path.is_empty()).then(|| path(&it.path)),
-        summary: it.summary,
-        detail: it.detail,
-    };
-    notes.into_vec().into_iter().map(diagnostic).collect()
+    }
+    wire::IdentitySchemas { schemas }
 }
 
-pub(super) fn path(names: &[&str]) -> wire::AttributePath {
-    let step = |name: &&str| Step {
-        selector: Some(Selector::AttributeName((*name).to_owned())),
+pub(super) fn diagnostics(diagnostics: Diagnostics) -> Vec<wire::Diagnostic> {
+    diagnostics.into_vec().into_iter().map(diagnostic).collect()
+}
+
+pub(super) fn path(names: &[Name]) -> wire::AttributePath {
+    let step = |name: &Name| Step {
+        selector: Some(Selector::AttributeName(name.to_string())),
     };
     wire::AttributePath {
         steps: names.iter().map(step).collect(),
     }
 }
 
-fn by_name<T: ?Sized>(parts: &[Part<T>]) -> BTreeMap<String, wire::Schema> {
-    parts
+fn diagnostic(diagnostic: Diagnostic) -> wire::Diagnostic {
+    let severity = if diagnostic.is_error {
+        Severity::Error
+    } else {
+        Severity::Warning
+    };
+    let has_path = !diagnostic.path.is_empty();
+    wire::Diagnostic {
+        severity: severity.into(),
+        attribute: has_path.then(|| path(&diagnostic.path)),
+        summary: diagnostic.summary,
+        detail: diagnostic.detail,
+    }
+}
+
+fn identity_schema(names: &[Name]) -> wire::IdentitySchema {
+    let attribute = |(index, name): (usize, &Name)| wire::IdentityAttribute {
+        name: name.to_string(),
+        r#type: json_type(&Kind::String).to_string().into(),
+        required_for_import: index == 0,
+        optional_for_import: index > 0,
+        description: format!("The resource's `{name}`."),
+    };
+    wire::IdentitySchema {
+        version: 0,
+        attributes: names.iter().enumerate().map(attribute).collect(),
+    }
+}
+
+fn schemas_by_name<T: ?Sized>(blocks: &[Registered<T>]) -> BTreeMap<String, wire::Schema> {
+    blocks
         .iter()
-        .map(|part| (part.schema.name.to_owned(), schema(&part.schema)))
+        .map(|block| (block.schema.name.to_owned(), schema(&block.schema)))
         .collect()
 }
 
@@ -95,35 +98,56 @@ fn schema(schema: &Schema) -> wire::Schema {
     }
 }
 
-fn attribute(it: &Attribute) -> wire::Attribute {
-    let nested = |nesting: Nesting, inner: &[Attribute]| {
-        (
-            "",
-            Some(wire::NestedType {
-                attributes: inner.iter().map(attribute).collect(),
-                nesting: nesting.into(),
-            }),
-        )
-    };
-    let (json_type, nested_type) = match &it.kind {
-        Kind::String => (STRING, None),
-        Kind::Bool => (r#""bool""#, None),
-        Kind::Number => (r#""number""#, None),
-        Kind::StringMap => (r#"["map","string"]"#, None),
-        Kind::Object(inner) => nested(Nesting::Single, inner),
-        Kind::ObjectMap(inner) => nested(Nesting::Map, inner),
-        Kind::ObjectList(inner) => nested(Nesting::List, inner),
+fn attribute(attribute: &Attribute) -> wire::Attribute {
+    let nested_type = nested_type(&attribute.kind);
+    // The protocol takes either a nested type or a plain one.
+    let plain_type = match nested_type {
+        Some(_) => String::new(),
+        None => json_type(&attribute.kind).to_string(),
     };
     wire::Attribute {
-        name: it.name.to_owned(),
-        r#type: json_type.into(),
+        name: attribute.name.to_owned(),
+        r#type: plain_type.into(),
         nested_type,
-        description: it.description.to_owned(),
+        description: attribute.description.to_owned(),
         description_kind: wire::StringKind::Markdown.into(),
-        required: it.presence == Presence::Required,
-        optional: it.presence == Presence::Optional,
-        computed: it.presence == Presence::Computed,
-        sensitive: it.sensitive,
-        write_only: it.write_only,
+        required: attribute.presence == Presence::Required,
+        optional: attribute.presence == Presence::Optional,
+        computed: attribute.presence == Presence::Computed,
+        sensitive: attribute.sensitive,
+        write_only: attribute.write_only,
+    }
+}
+
+fn nested_type(kind: &Kind) -> Option<wire::NestedType> {
+    let attributes = kind.nested_attributes()?;
+    let nesting = match kind {
+        Kind::Map(_) => Nesting::Map,
+        Kind::List(_) => Nesting::List,
+        Kind::Set(_) => Nesting::Set,
+        _ => Nesting::Single,
+    };
+    Some(wire::NestedType {
+        attributes: attributes.iter().map(attribute).collect(),
+        nesting: nesting.into(),
+    })
+}
+
+/// A type in Terraform's JSON notation, such as `["map","string"]`.
+fn json_type(kind: &Kind) -> serde_json::Value {
+    match kind {
+        Kind::String => json!("string"),
+        Kind::Bool => json!("bool"),
+        Kind::Number => json!("number"),
+        Kind::Map(element) => json!(["map", json_type(element)]),
+        Kind::List(element) => json!(["list", json_type(element)]),
+        Kind::Set(element) => json!(["set", json_type(element)]),
+        Kind::Object(attributes) => {
+            let types: BTreeMap<_, _> = attributes
+                .iter()
+                .map(|attribute| (attribute.name, json_type(&attribute.kind)))
+                .collect();
+            json!(["object", types])
+        }
     }
 }

@@ -1,0 +1,279 @@
+//! Calls the resources, and keeps the rules that hold for all of them.
+
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use futures_util::future::join_all;
+
+use super::block::{
+    ApplyRequest, Block, DataSource, Ephemeral, Lease, Object, Plan, PlanRequest, Provider,
+    Resource,
+};
+use super::diagnostic::{Diagnostic, Diagnostics, Result};
+use super::model::Model;
+use super::name::Name;
+use super::schema::{BlockKind, Presence, Schema};
+use super::stop::Stop;
+use super::untyped::{
+    UntypedBlock, UntypedDataSource, UntypedEphemeral, UntypedProvider, UntypedResource,
+};
+use super::value::Value;
+
+/// The only version that our schemas have had. A new attribute reads as null from an older state,
+/// so adding one needs no new version.
+const SCHEMA_VERSION: i64 = 0;
+
+/// The provider and all that it offers.
+pub(crate) struct Dispatcher {
+    pub(crate) provider: Registered<dyn UntypedProvider>,
+    pub(crate) resources: Vec<Registered<dyn UntypedResource>>,
+    pub(crate) data_sources: Vec<Registered<dyn UntypedDataSource>>,
+    pub(crate) ephemerals: Vec<Registered<dyn UntypedEphemeral>>,
+    pub(crate) stop: Stop,
+}
+
+/// A block and its schema, which is built once.
+pub(crate) struct Registered<T: ?Sized> {
+    pub(crate) schema: Schema,
+    block: Box<T>,
+}
+
+impl Dispatcher {
+    pub(crate) fn new<P: Provider>(provider: P) -> Self {
+        Self {
+            provider: Registered {
+                schema: schema_of::<P>(BlockKind::Provider),
+                block: Box::new(provider),
+            },
+            resources: Vec::new(),
+            data_sources: Vec::new(),
+            ephemerals: Vec::new(),
+            stop: Stop::default(),
+        }
+    }
+
+    pub(crate) fn with_resource<R: Resource>(mut self, resource: R) -> Self {
+        self.resources.push(Registered {
+            schema: Schema {
+                identity: R::identity(),
+                ..schema_of::<R>(BlockKind::Resource)
+            },
+            block: Box::new(resource),
+        });
+        self
+    }
+
+    pub(crate) fn with_data_source<D: DataSource>(mut self, data_source: D) -> Self {
+        self.data_sources.push(Registered {
+            schema: schema_of::<D>(BlockKind::DataSource),
+            block: Box::new(data_source),
+        });
+        self
+    }
+
+    pub(crate) fn with_ephemeral<E: Ephemeral>(mut self, ephemeral: E) -> Self {
+        self.ephemerals.push(Registered {
+            schema: schema_of::<E>(BlockKind::Ephemeral),
+            block: Box::new(ephemeral),
+        });
+        self
+    }
+
+    pub(crate) fn resource(&self, name: &str) -> Result<&Registered<dyn UntypedResource>> {
+        find(&self.resources, name)
+    }
+
+    pub(crate) fn data_source(&self, name: &str) -> Result<&Registered<dyn UntypedDataSource>> {
+        find(&self.data_sources, name)
+    }
+
+    pub(crate) fn ephemeral(&self, name: &str) -> Result<&Registered<dyn UntypedEphemeral>> {
+        find(&self.ephemerals, name)
+    }
+
+    pub(crate) async fn close_leases(&self) {
+        let ephemerals = self.ephemerals.iter();
+        join_all(ephemerals.map(|ephemeral| ephemeral.block.close_all())).await;
+    }
+}
+
+impl<T: UntypedBlock + ?Sized> Registered<T> {
+    pub(crate) fn validate(&self, config: Value, diagnostics: &Diagnostics) {
+        for error in self.schema.check(&config) {
+            diagnostics.add(error);
+        }
+        if let Err(error) = self.block.validate(config) {
+            diagnostics.add(error);
+        }
+    }
+}
+
+impl Registered<dyn UntypedProvider> {
+    pub(crate) fn configure(&self, config: Value) -> Result<()> {
+        self.block.configure(config)
+    }
+}
+
+impl Registered<dyn UntypedResource> {
+    pub(crate) fn upgrade(&self, version: i64, stored: Value) -> Result<Value> {
+        if version > SCHEMA_VERSION {
+            let name = self.schema.name;
+            return Err(Diagnostic::error(
+                format!(
+                    "this {name} was stored by a newer provider, with schema version {version}"
+                ),
+                "The state was left as it is. Upgrade the provider.",
+            ));
+        }
+        let state = self.schema.storable(&stored);
+        self.block.on_load(stored);
+        Ok(state)
+    }
+
+    /// For a CLI without write-only attributes. It would report the null that we store as a bug in
+    /// the provider.
+    pub(crate) fn refuse_write_only(&self, config: &Value) -> Result<()> {
+        for attribute in &self.schema.attributes {
+            if attribute.write_only && !config.get(attribute.name).is_null() {
+                let name = Name(attribute.name);
+                let error = Diagnostic::error(
+                    format!("{name} needs Terraform or OpenTofu 1.11 or later"),
+                    "Older versions have no write-only attributes, and would store the content. \
+                     Upgrade the CLI.",
+                );
+                return Err(error.at(name));
+            }
+        }
+        Ok(())
+    }
+
+    /// The state is null if the object is gone.
+    pub(crate) async fn read(
+        &self,
+        prior: Object<Value>,
+        diagnostics: &Diagnostics,
+    ) -> Result<Object<Value>> {
+        let found = self.block.read(prior, diagnostics).await?;
+        Ok(self.storable(found.unwrap_or_default()))
+    }
+
+    /// A null `config` plans a delete.
+    pub(crate) async fn plan(
+        &self,
+        prior: Object<Value>,
+        config: Value,
+        diagnostics: &Diagnostics,
+    ) -> Result<Plan<Value>> {
+        if config.is_null() {
+            return Ok(Plan {
+                state: Value::Null,
+                private: self.block.plan_delete(prior).await?,
+                requires_replace: Vec::new(),
+            });
+        }
+        let request = PlanRequest {
+            proposed: self.propose(&prior.state, &config),
+            prior: prior.state.into_option(),
+            private: prior.private,
+            config,
+        };
+        let mut plan = self.block.plan(request, diagnostics).await?;
+        plan.state = self.schema.storable(&plan.state);
+        Ok(plan)
+    }
+
+    /// A null planned state deletes the object.
+    pub(crate) async fn apply(
+        &self,
+        request: ApplyRequest<Value>,
+        diagnostics: &Diagnostics,
+    ) -> Result<Object<Value>> {
+        if request.planned.state.is_null() {
+            let prior = Object {
+                state: request.prior.unwrap_or_default(),
+                private: request.planned.private,
+            };
+            let delete = self.block.delete(prior, diagnostics);
+            request.stop.run(delete).await?;
+            return Ok(Object::default());
+        }
+        Ok(self.storable(self.block.apply(request, diagnostics).await?))
+    }
+
+    pub(crate) async fn import(&self, id: &str, identity: Value) -> Result<Object<Value>> {
+        let first = self.schema.identity.first();
+        let id_from_identity = first.and_then(|name| identity.get(name.as_str()).as_str());
+        let id = id_from_identity.unwrap_or(id).to_owned();
+        Ok(self.storable(self.block.import(&id, identity).await?))
+    }
+
+    /// The identity of a stored object. An unset attribute is empty text, as in the Go provider.
+    pub(crate) fn identity(&self, state: &Value) -> Option<Value> {
+        if !state.is_known() || self.schema.identity.is_empty() {
+            return None;
+        }
+        let mut identity = BTreeMap::new();
+        for name in &self.schema.identity {
+            let text = state.get(name.as_str()).as_str().unwrap_or_default();
+            identity.insert(name.to_string(), Value::String(text.to_owned()));
+        }
+        Some(Value::Map(identity))
+    }
+
+    fn propose(&self, prior: &Value, config: &Value) -> Value {
+        let mut proposed = self.schema.storable(config);
+        let Value::Map(entries) = &mut proposed else {
+            return proposed;
+        };
+        for attribute in &self.schema.attributes {
+            if attribute.presence == Presence::Computed {
+                let value = match prior {
+                    Value::Null => Value::Unknown,
+                    prior => prior.get(attribute.name).clone(),
+                };
+                entries.insert(attribute.name.to_owned(), value);
+            }
+        }
+        proposed
+    }
+
+    fn storable(&self, object: Object<Value>) -> Object<Value> {
+        object.map(|state| self.schema.storable(&state))
+    }
+}
+
+impl Registered<dyn UntypedDataSource> {
+    pub(crate) async fn read(&self, config: Value) -> Result<Value> {
+        let state = self.block.read(config).await?;
+        Ok(self.schema.storable(&state))
+    }
+}
+
+impl Registered<dyn UntypedEphemeral> {
+    pub(crate) async fn open(&self, config: Value) -> Result<(Value, Option<Lease>)> {
+        let (result, lease) = self.block.open(config).await?;
+        Ok((self.schema.storable(&result), lease))
+    }
+
+    pub(crate) async fn renew(&self, key: &[u8]) -> Option<SystemTime> {
+        self.block.renew(key).await
+    }
+
+    pub(crate) async fn close(&self, key: &[u8]) -> Result<()> {
+        self.block.close(key).await
+    }
+}
+
+fn schema_of<B: Block>(kind: BlockKind) -> Schema {
+    Schema::new(B::NAME, B::DESCRIPTION, B::Model::attributes(kind))
+}
+
+fn find<'a, T: ?Sized>(blocks: &'a [Registered<T>], name: &str) -> Result<&'a Registered<T>> {
+    let found = blocks.iter().find(|block| block.schema.name == name);
+    found.ok_or_else(|| {
+        Diagnostic::error(
+            format!("this provider has no {name}"),
+            "It may come from a newer release.",
+        )
+    })
+}

@@ -1,0 +1,162 @@
+//! A file's private state. The field names are part of the stored format.
+
+use std::ops::Not;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde::{Deserialize, Serialize};
+
+use crate::digest::Digest;
+use crate::framework::{Diagnostic, Result};
+use crate::remote::Sha512;
+
+const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct PrivateState {
+    /// The digest of what we last wrote, or found at import.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) digest: Option<Digest>,
+    /// The ETag of the content that has this digest. It is kept only beside a plain digest,
+    /// because some servers derive it from the content.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) version: Option<Version>,
+    /// Set from an import until the first apply.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub(super) imported: bool,
+    /// The last refresh could not ask the host, because the endpoint was not known yet.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub(super) unverified: bool,
+    /// The endpoint has changed, and the new one has a file there that we did not write.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub(super) foreign: bool,
+    /// Another stored object keeps this file, so a delete of this one leaves it.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub(super) shared: bool,
+    #[serde(flatten)]
+    pub(super) plan: PlanFlags,
+}
+
+/// What the plan decided, for the apply to obey. Each plan sets all of the flags.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct PlanFlags {
+    #[serde(skip_serializing_if = "Not::not")]
+    pub(super) write: bool,
+    /// Compare with the host first, and write the file if it is missing.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub(super) verify: bool,
+    /// Also write it if that comparison finds other content.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub(super) repair: bool,
+    /// If the file is replaced, the new file has the same place.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub(super) same_place: bool,
+    /// The plan is a create that has no content. If it is part of a replacement, the delete must
+    /// not go ahead.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub(super) lacks_content: bool,
+    /// The create of the new file is likely to fail. So the delete leaves the old file, and the
+    /// create overwrites it.
+    #[serde(rename = "leave", skip_serializing_if = "Not::not")]
+    pub(super) keep_old_file: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Version {
+    pub(super) url: String,
+    pub(super) etag: String,
+}
+
+/// This is read first, because a newer format may have changed the rest.
+#[derive(Deserialize)]
+struct Header {
+    format: Option<u32>,
+    /// Only the Go provider writes this. It is the base64 of JSON that has the same key again.
+    content_hash: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Stored<'a> {
+    format: u32,
+    #[serde(flatten)]
+    private: &'a PrivateState,
+}
+
+impl PrivateState {
+    pub(super) fn decode(private: &[u8]) -> Result<Self> {
+        if private.is_empty() {
+            return Ok(Self::default());
+        }
+        let damaged = || {
+            Diagnostic::error(
+                "this file's private state is damaged",
+                "Remove it with `terraform state rm`, and import it again.",
+            )
+        };
+        let header: Header = serde_json::from_slice(private).map_err(|_| damaged())?;
+        match (header.format, header.content_hash) {
+            (Some(FORMAT), _) => serde_json::from_slice(private).map_err(|_| damaged()),
+            (Some(format), _) => Err(Diagnostic::error(
+                format!(
+                    "this file's private state has format {format}, and this provider knows \
+                     format {FORMAT}"
+                ),
+                "The state was left as it is. Upgrade the provider.",
+            )),
+            (None, Some(content_hash)) => Ok(Self {
+                digest: Some(decode_go_digest(&content_hash).ok_or_else(damaged)?),
+                ..Self::default()
+            }),
+            (None, None) => Ok(Self::default()),
+        }
+    }
+
+    pub(super) fn encode(mut self) -> Vec<u8> {
+        if !matches!(self.digest, Some(Digest::Plain(_))) {
+            self.version = None;
+        }
+        serde_json::to_vec(&Stored {
+            format: FORMAT,
+            private: &self,
+        })
+        .expect("the private state is plain data")
+    }
+
+    pub(super) fn without_plan(self) -> Self {
+        Self {
+            plan: PlanFlags::default(),
+            ..self
+        }
+    }
+
+    /// Whether there is a digest, and it is the digest of that content.
+    pub(super) async fn digest_matches(&self, content: &Sha512) -> bool {
+        match &self.digest {
+            Some(digest) => digest.matches(content).await,
+            None => false,
+        }
+    }
+
+    /// The stored ETag, if it came from `url`.
+    pub(super) fn etag(&self, url: &str) -> Option<&str> {
+        match &self.version {
+            Some(version) if version.url == url => Some(&version.etag),
+            _ => None,
+        }
+    }
+
+    pub(super) fn set_etag(&mut self, url: &str, etag: Option<String>) {
+        self.version = etag.map(|etag| Version {
+            url: url.to_owned(),
+            etag,
+        });
+    }
+}
+
+fn decode_go_digest(encoded: &str) -> Option<Digest> {
+    let json = STANDARD.decode(encoded).ok()?;
+    let inner: Header = serde_json::from_slice(&json).ok()?;
+    Digest::try_from(inner.content_hash?).ok()
+}
