@@ -211,7 +211,7 @@ impl Planner<'_> {
         situation: Situation,
     ) -> Result<Vec<Name>> {
         let is_same_place = situation.place == Difference::Same;
-        // The delete would leave the changed file, and the create would then refuse to overwrite it.
+        // The delete would leave the changed file, and the create would then refuse it.
         if is_same_place && situation.drifted && !state.may_overwrite() {
             let name = prior.display_name();
             return Err(Diagnostic::error(
