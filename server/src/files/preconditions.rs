@@ -1,5 +1,7 @@
 //! What a client expects to be true before its request is carried out.
 
+use std::sync::Arc;
+
 use super::error::FileError;
 use crate::access::Rights;
 use crate::locks::Locks;
@@ -23,7 +25,7 @@ pub(crate) trait VersionCheck: Send + Sync {
 /// Conditions on one resource. The list holds if all of them do.
 pub(crate) struct ConditionList {
     /// `None` for a resource on another server.
-    pub(crate) path: Option<StorePath>,
+    pub(crate) path: Option<Arc<StorePath>>,
     pub(crate) conditions: Vec<Condition>,
 }
 

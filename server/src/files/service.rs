@@ -57,12 +57,14 @@ impl Files {
     /// Whether a change fits what is there, meets its preconditions, and respects the locks.
     /// It changes nothing, so a route can also ask in advance.
     pub(crate) fn check(&self, request: &FileRequest, change: &Change) -> Result<Found, FileError> {
+        let at_path = self.store.entry(&request.path)?;
+        let at_destination = match change.destination() {
+            Some(destination) if at_path.is_some() => self.store.entry(&destination.path)?,
+            _ => None,
+        };
         let found = Found {
-            at_path: self.store.entry(&request.path)?,
-            at_destination: match change.destination() {
-                Some(destination) => self.store.entry(&destination.path)?,
-                None => None,
-            },
+            at_path,
+            at_destination,
         };
         check_fit(request, change, &found)?;
         self.check_preconditions(request, found.at_path.as_ref())?;

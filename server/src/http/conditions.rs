@@ -3,31 +3,34 @@
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use headers::{
-    ETag, Header, HeaderMapExt, IfMatch, IfModifiedSince, IfNoneMatch, IfUnmodifiedSince,
-};
-use http::header::IF_RANGE;
-use http::{HeaderMap, StatusCode};
+use headers::{Header, IfModifiedSince, IfUnmodifiedSince};
+use http::header::{IF_MATCH, IF_NONE_MATCH, IF_RANGE};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
 use super::refusal::Refusal;
 use crate::files::VersionCheck;
 use crate::store::{Entry, Store, StorePath};
 
 pub(crate) struct Conditions {
-    /// One for each line of the header. Joined into one list, a repeated `*` would match nothing.
-    if_match: Vec<IfMatch>,
-    if_none_match: Vec<IfNoneMatch>,
+    if_match: EtagList,
+    if_none_match: EtagList,
     if_unmodified_since: Option<IfUnmodifiedSince>,
     if_modified_since: Option<IfModifiedSince>,
 }
 
+/// The lines of a header that lists ETags.
+///
+/// The `headers` crate takes a list with one odd member for no match, and a write that the client
+/// wanted to prevent would then go ahead.
+struct EtagList(Vec<HeaderValue>);
+
 impl Conditions {
     pub(crate) fn of(headers: &HeaderMap) -> Self {
         Self {
-            if_match: each_line(headers),
-            if_none_match: each_line(headers),
-            if_unmodified_since: headers.typed_get(),
-            if_modified_since: headers.typed_get(),
+            if_match: EtagList::of(headers, IF_MATCH),
+            if_none_match: EtagList::of(headers, IF_NONE_MATCH),
+            if_unmodified_since: first_line(headers),
+            if_modified_since: first_line(headers),
         }
     }
 
@@ -66,9 +69,7 @@ impl Conditions {
 
     fn check_expected(&self, entry: Option<&Entry>) -> Result<(), &'static str> {
         if !self.if_match.is_empty() {
-            let etag = entry.map(etag);
-            let matches = |line: &IfMatch| etag.iter().any(|etag| line.precondition_passes(etag));
-            if !self.if_match.iter().any(matches) {
+            if !entry.is_some_and(|entry| self.if_match.has_strong(&entry.etag())) {
                 return Err("If-Match: the file has changed, or is not there");
             }
         } else if let Some(since) = self.if_unmodified_since
@@ -81,8 +82,7 @@ impl Conditions {
 
     /// Whether `If-None-Match` names this version.
     fn has_version(&self, entry: &Entry) -> bool {
-        let mut lines = self.if_none_match.iter();
-        lines.any(|line| !line.precondition_passes(&etag(entry)))
+        !self.if_none_match.is_empty() && self.if_none_match.has_weak(&entry.etag())
     }
 }
 
@@ -96,6 +96,32 @@ impl VersionCheck for Conditions {
     }
 }
 
+impl EtagList {
+    fn of(headers: &HeaderMap, name: HeaderName) -> Self {
+        Self(headers.get_all(name).iter().cloned().collect())
+    }
+
+    fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn has_strong(&self, etag: &str) -> bool {
+        self.tags().any(|tag| tag == b"*" || tag == etag.as_bytes())
+    }
+
+    fn has_weak(&self, etag: &str) -> bool {
+        let is_weak_form = |tag: &[u8]| tag.strip_prefix(b"W/") == Some(etag.as_bytes());
+        self.has_strong(etag) || self.tags().any(is_weak_form)
+    }
+
+    /// Our ETags hold no comma, so a split inside another server's cannot make one of them.
+    fn tags(&self) -> impl Iterator<Item = &[u8]> {
+        let lines = self.0.iter().map(HeaderValue::as_bytes);
+        let tags = lines.flat_map(|line| line.split(|&byte| byte == b','));
+        tags.map(<[u8]>::trim_ascii)
+    }
+}
+
 /// Whether a `Range` header is about this version.
 ///
 /// A date in `If-Range` never matches, because two versions may share a second.
@@ -105,15 +131,10 @@ pub(super) fn range_applies(headers: &HeaderMap, entry: &Entry) -> bool {
         .is_none_or(|validator| validator == entry.etag().as_str())
 }
 
-fn each_line<H: Header>(headers: &HeaderMap) -> Vec<H> {
-    let lines = headers.get_all(H::name()).iter();
-    lines
-        .filter_map(|line| H::decode(&mut std::iter::once(line)).ok())
-        .collect()
-}
-
-fn etag(entry: &Entry) -> ETag {
-    entry.etag().parse().expect("our own ETags are well formed")
+/// `typed_get` would ignore a header that is repeated.
+fn first_line<H: Header>(headers: &HeaderMap) -> Option<H> {
+    let line = headers.get(H::name())?;
+    H::decode(&mut std::iter::once(line)).ok()
 }
 
 fn seconds(time: SystemTime) -> u64 {

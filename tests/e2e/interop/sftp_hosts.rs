@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 
 use davkeep_tests::{Sshd, assert_contains, eventually, names, repository};
 use serde_json::json;
-use terraform_provider_remotefs::remote::{Content, Ownership, WriteOptions};
+use terraform_provider_remotefs::remote::{self, Content, Ownership, WriteOptions};
 use tokio::runtime::Runtime;
 
 use crate::conformance::{Host, reach};

@@ -193,3 +193,21 @@ fn moving_an_older_file_over_a_newer_one_does_not_turn_the_date_back() {
         200
     );
 }
+
+#[test]
+fn an_odd_or_repeated_precondition_still_prevents_a_write() {
+    let server = Davkeep::start(&[]);
+    let client = server.admin();
+    let etag = client.put("/a", "old").header("etag").to_owned();
+    let long_ago = ("if-unmodified-since", "Sat, 01 Jan 2000 00:00:00 GMT");
+    for headers in [
+        vec![long_ago, long_ago],
+        vec![("if-none-match", "\"x\", *")],
+        vec![("if-none-match", "*"), ("if-none-match", "*")],
+        vec![("if-none-match", &format!("\"é\", {etag}"))],
+        vec![("if-match", "\"a b\"")],
+    ] {
+        client.send("PUT", "/a", &headers, "new").is(412);
+    }
+    assert_eq!(client.get("/a").text(), "old");
+}

@@ -1,5 +1,6 @@
 //! One WebDAV request, and what its methods need to read from it.
 
+use std::collections::{HashMap, hash_map};
 use std::sync::Arc;
 
 use davkeep_disk::text;
@@ -58,15 +59,7 @@ impl DavRequest {
 
     /// The request as `files` sees it, with no HTTP in it.
     pub(super) fn file_request(&self) -> Result<Arc<FileRequest>, Refusal> {
-        let mut lists = Vec::new();
-        for list in if_header::parse(&self.head.headers)? {
-            let path = match list.resource {
-                Some(url) => self.resolve(url.as_bytes())?,
-                None => Some(self.path.clone()),
-            };
-            let conditions = list.conditions;
-            lists.push(ConditionList { path, conditions });
-        }
+        let lists = self.condition_lists()?;
         let version = Box::new(Conditions::of(&self.head.headers));
         let serves_machines =
             self.context.boot_url.is_some() || self.settings.config.boot.http_listen.is_some();
@@ -78,6 +71,29 @@ impl DavRequest {
             limits: self.limits().clone(),
             checks_ignition: serves_machines,
         }))
+    }
+
+    /// A header can hold thousands of lists for one long path, so they share it.
+    fn condition_lists(&self) -> Result<Vec<ConditionList>, Refusal> {
+        let mut paths = HashMap::new();
+        let mut lists = Vec::new();
+        for list in if_header::parse(&self.head.headers)? {
+            let path = match paths.entry(list.resource) {
+                hash_map::Entry::Occupied(known) => known.into_mut(),
+                hash_map::Entry::Vacant(unknown) => {
+                    let path = match list.resource {
+                        Some(url) => self.resolve(url.as_bytes())?,
+                        None => Some(self.path.clone()),
+                    };
+                    unknown.insert(path.map(Arc::new))
+                }
+            };
+            lists.push(ConditionList {
+                path: path.clone(),
+                conditions: list.conditions,
+            });
+        }
+        Ok(lists)
     }
 
     /// The path that a URL in a header names, or `None` if it is on another host.

@@ -43,6 +43,8 @@ fn destination(request: &DavRequest) -> Result<Destination, Refusal> {
         let reason = "the destination is on another server";
         return Err(Refusal::new(StatusCode::BAD_GATEWAY, reason));
     };
+    // The caller is refused before the body is read.
+    request.rights.require_write(&path)?;
     let may_overwrite = match request.header("overwrite") {
         None | Some(b"T" | b"t") => true,
         Some(b"F" | b"f") => false,
