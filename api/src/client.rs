@@ -1,10 +1,15 @@
 //! One method for each call of the API.
 
+use std::collections::BTreeSet;
+
 use async_trait::async_trait;
 use http::Method;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::identities::{
+    GroupsRequest, Identity, InviteRequest, NewIdentity, RevokeIdentityRequest, RevokedIdentity,
+};
 use crate::links::{Link, LinkRequest, NewLink, RevokeRequest};
 use crate::routes;
 
@@ -69,6 +74,55 @@ impl<T: Transport> Client<T> {
         };
         let request = with_json(Method::DELETE, routes::member(routes::LINKS, id), &body);
         Ok(self.send_if_found(&request).await?.is_some())
+    }
+
+    /// A retry may leave a spare invitation behind. Nobody has its token, and it expires.
+    pub async fn invite(&self, request: &InviteRequest) -> Result<NewIdentity, T::Error> {
+        let request = with_json(Method::POST, routes::IDENTITIES.to_owned(), request);
+        self.call(&request).await
+    }
+
+    /// `None` if the server does not know it. After a restore, its host may still be alive.
+    pub async fn identity(&self, id: &str) -> Result<Option<Identity>, T::Error> {
+        self.call_if_found(&get(routes::member(routes::IDENTITIES, id)))
+            .await
+    }
+
+    /// `None` if the server does not know the identity.
+    pub async fn set_groups(
+        &self,
+        id: &str,
+        groups: BTreeSet<String>,
+    ) -> Result<Option<Identity>, T::Error> {
+        let path = routes::member(routes::IDENTITIES, id);
+        let request = with_json(Method::PATCH, path, &GroupsRequest { groups });
+        self.call_if_found(&request).await
+    }
+
+    /// Ends the invitation and every certificate that came of it, even if the server has no record
+    /// of them. It returns once they are refused.
+    pub async fn revoke_identity(&self, id: &str, name: &str) -> Result<(), T::Error> {
+        let body = RevokeIdentityRequest {
+            name: Some(name.to_owned()),
+        };
+        let path = routes::member(routes::IDENTITIES, id);
+        let request = with_json(Method::DELETE, path, &body);
+        // Another server would delete a file of that name, and answer with something else.
+        let confirmed: RevokedIdentity = self.call(&request).await?;
+        if confirmed.revoked != id {
+            return Err(T::unexpected_reply());
+        }
+        Ok(())
+    }
+
+    async fn call_if_found<R: DeserializeOwned>(
+        &self,
+        request: &Request,
+    ) -> Result<Option<R>, T::Error> {
+        match self.call(request).await {
+            Err(error) if T::is_not_found(&error) => Ok(None),
+            reply => reply.map(Some),
+        }
     }
 
     async fn call<R: DeserializeOwned>(&self, request: &Request) -> Result<R, T::Error> {

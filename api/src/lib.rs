@@ -7,6 +7,7 @@
 mod client;
 mod durations;
 mod https;
+pub mod identities;
 pub mod ignition;
 pub mod links;
 pub mod routes;

@@ -7,6 +7,29 @@ pub const METRICS: &str = "/.davkeep/metrics";
 /// On the mTLS listener this manages boot links. On the boot listener it serves their files.
 pub const LINKS: &str = "/.davkeep/links";
 
+/// Invites hosts, and manages their identities.
+pub const IDENTITIES: &str = "/.davkeep/identities";
+
+/// Enrollment over Secure Transport (RFC 7030).
+pub mod est {
+    /// What each operation's path starts with. An invitation's `enroll_url` ends with it.
+    pub const BASE: &str = "/.well-known/est";
+    /// On both TLS listeners.
+    pub const CACERTS: &str = "/cacerts";
+    /// On the boot listener.
+    pub const SIMPLE_ENROLL: &str = "/simpleenroll";
+    /// On the mTLS listener.
+    pub const SIMPLE_REENROLL: &str = "/simplereenroll";
+
+    pub const REQUEST_TYPE: &str = "application/pkcs10";
+    pub const REPLY_TYPE: &str = "application/pkcs7-mime; smime-type=certs-only";
+    /// A header of [`CACERTS`]: the subject of the CA that signs new certificates, as hex DER.
+    pub const NEWEST_CA: &str = "davkeep-newest-ca";
+}
+
+/// The ETag of a missing file. A request with it is held until the file appears.
+pub const ABSENT_ETAG: &str = "\"absent\"";
+
 /// The path of one member of a collection such as [`LINKS`].
 pub fn member(collection: &str, id: &str) -> String {
     let id = percent_encoding::utf8_percent_encode(id, percent_encoding::NON_ALPHANUMERIC);

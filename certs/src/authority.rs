@@ -7,11 +7,12 @@ use std::time::{Duration, SystemTime};
 use davkeep_disk::durable;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
-    Issuer, KeyPair, KeyUsagePurpose, PublicKeyData, SerialNumber,
+    Issuer, KeyPair, KeyUsagePurpose, PublicKeyData, SanType, SerialNumber,
 };
 use rustls::pki_types::CertificateDer;
 
 use crate::crypto::new_key;
+use crate::enrolment::EnrolmentTag;
 use crate::error::{Error, PemError, Result};
 use crate::pem;
 use crate::serial::{self, Millis};
@@ -25,11 +26,19 @@ pub(crate) struct Authority {
     issuer: Issuer<'static, KeyPair>,
 }
 
-/// What a certificate is for. No certificate serves both purposes.
+/// What a certificate is for. No certificate serves both a server and a client.
 #[derive(Clone, Copy)]
 pub(crate) enum Purpose<'a> {
-    Server { hosts: &'a [String] },
-    Client { name: &'a str },
+    Server {
+        hosts: &'a [String],
+    },
+    Client {
+        name: &'a str,
+    },
+    Host {
+        name: &'a str,
+        tag: &'a EnrolmentTag,
+    },
 }
 
 impl Authority {
@@ -99,11 +108,17 @@ impl Authority {
             Purpose::Server { hosts } => {
                 base_params("davkeep server", hosts.to_vec(), issued_at, lifetime)?
             }
-            Purpose::Client { name } => base_params(name, Vec::new(), issued_at, lifetime)?,
+            Purpose::Client { name } | Purpose::Host { name, .. } => {
+                base_params(name, Vec::new(), issued_at, lifetime)?
+            }
         };
+        if let Purpose::Host { tag, .. } = purpose {
+            let uri = tag.to_uri().try_into()?;
+            params.subject_alt_names.push(SanType::URI(uri));
+        }
         let usage = match purpose {
             Purpose::Server { .. } => ExtendedKeyUsagePurpose::ServerAuth,
-            Purpose::Client { .. } => ExtendedKeyUsagePurpose::ClientAuth,
+            Purpose::Client { .. } | Purpose::Host { .. } => ExtendedKeyUsagePurpose::ClientAuth,
         };
         params.is_ca = IsCa::ExplicitNoCa;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];

@@ -7,7 +7,9 @@
 pub mod acme;
 mod authority;
 mod crypto;
+mod enrolment;
 mod error;
+pub mod est;
 pub mod pem;
 mod pinned;
 mod pki;
@@ -16,8 +18,10 @@ mod summary;
 pub mod tls;
 
 pub use crypto::new_key;
+pub use enrolment::EnrolmentTag;
 pub use error::{Error, Result};
 pub use pki::{
-    ADMIN, Issued, Lifetimes, Pki, Record, Revocations, ServerCertificate, is_valid_name,
+    ADMIN, Issued, Lifetimes, Pki, Record, RequestedKey, Revocations, ServerCertificate,
+    check_name, is_valid_name,
 };
 pub use summary::Summary;

@@ -10,7 +10,7 @@ use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, Server
 use rustls::client::{WebPkiServerVerifier, verify_server_name};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{CertificateError, DigitallySignedStruct, Error, SignatureScheme};
+use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
 
 use crate::summary::Summary;
 
@@ -20,6 +20,8 @@ use crate::summary::Summary;
 pub(crate) struct PinnedOrChained {
     pub(crate) pinned: Vec<CertificateDer<'static>>,
     pub(crate) chains: Arc<WebPkiServerVerifier>,
+    /// The CAs to name in the ClientHello, if any.
+    pub(crate) hints: Option<Vec<DistinguishedName>>,
 }
 
 impl PinnedOrChained {
@@ -83,6 +85,10 @@ impl ServerCertVerifier for PinnedOrChained {
     ) -> Result<HandshakeSignatureValid, Error> {
         self.chains
             .verify_tls13_signature(message, certificate, signature)
+    }
+
+    fn root_hint_subjects(&self) -> Option<&[DistinguishedName]> {
+        self.hints.as_deref()
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

@@ -8,6 +8,7 @@ use x509_parser::extensions::GeneralName;
 use x509_parser::oid_registry::OID_DOMAIN_COMPONENT;
 use x509_parser::x509::{X509Name, X509Version};
 
+use crate::enrolment::EnrolmentTag;
 use crate::error::PemError;
 use crate::serial;
 
@@ -35,8 +36,11 @@ pub struct Summary {
     /// Whether it is of X.509 version 1, which has no extensions.
     pub is_version_1: bool,
     /// When it was issued. For our own certificates that is later than `not_before`.
-    pub(crate) issued_at: SystemTime,
-    pub(crate) public_key: Vec<u8>,
+    pub issued_at: SystemTime,
+    /// Its SubjectPublicKeyInfo, as DER.
+    pub public_key: Vec<u8>,
+    /// Set in the certificate of an enrolled host.
+    pub enrolment: Option<EnrolmentTag>,
     /// Its whole name, as hex DER.
     pub subject: String,
     /// The whole name of its CA, as hex DER.
@@ -69,6 +73,7 @@ impl Summary {
             not_after: parsed.validity().not_after.to_datetime().into(),
             is_version_1: parsed.version() == X509Version::V1,
             issued_at,
+            enrolment: alt_names.iter().find_map(enrolment),
             public_key: parsed.public_key().raw.to_vec(),
             subject: hex::encode(parsed.subject().as_raw()),
             issuer: hex::encode(parsed.issuer().as_raw()),
@@ -116,6 +121,13 @@ fn host(name: &GeneralName) -> Option<String> {
     match name {
         GeneralName::DNSName(name) => Some((*name).to_owned()),
         GeneralName::IPAddress(octets) => Some(ip_address(octets)?.to_string()),
+        _ => None,
+    }
+}
+
+fn enrolment(name: &GeneralName) -> Option<EnrolmentTag> {
+    match name {
+        GeneralName::URI(uri) => EnrolmentTag::from_uri(uri),
         _ => None,
     }
 }

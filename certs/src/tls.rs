@@ -21,10 +21,29 @@ pub fn client(
     authorities: Option<Vec<CertificateDer<'static>>>,
     identity: Option<CertifiedKey>,
 ) -> ClientConfig {
+    build_client(authorities, identity, false)
+}
+
+/// Like [`client`], for a client that trusts only davkeep's own CAs. It names them in its
+/// ClientHello (RFC 8446, section 4.2.4). So the server shows its own certificate, even if it has
+/// one from ACME or from the operator too.
+pub fn client_of_own_ca(
+    authorities: Vec<CertificateDer<'static>>,
+    identity: Option<CertifiedKey>,
+) -> ClientConfig {
+    build_client(Some(authorities), identity, true)
+}
+
+fn build_client(
+    authorities: Option<Vec<CertificateDer<'static>>>,
+    identity: Option<CertifiedKey>,
+    names_authorities: bool,
+) -> ClientConfig {
     let pinned = authorities.clone().unwrap_or_default();
     let authorities = authorities.unwrap_or_else(|| rustls_native_certs::load_native_certs().certs);
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(authorities);
+    let hints = names_authorities.then(|| roots.subjects());
     let roots = Arc::new(roots);
 
     let builder = ClientConfig::builder_with_provider(crypto())
@@ -34,7 +53,11 @@ pub fn client(
     let builder = match chains {
         Ok(chains) => builder
             .dangerous()
-            .with_custom_certificate_verifier(Arc::new(PinnedOrChained { pinned, chains })),
+            .with_custom_certificate_verifier(Arc::new(PinnedOrChained {
+                pinned,
+                chains,
+                hints,
+            })),
         // There is no root, so every server is refused.
         Err(_) => builder.with_root_certificates(roots),
     };

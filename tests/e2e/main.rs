@@ -2,6 +2,7 @@
 
 mod conformance;
 mod formats;
+mod hosts;
 mod interop;
 mod provider;
 mod reexports;

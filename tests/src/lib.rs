@@ -4,6 +4,7 @@ mod beds;
 mod checks;
 mod client;
 mod daemon;
+mod hosts;
 mod peer;
 mod ports;
 mod programs;

@@ -8,7 +8,7 @@ use rustls::pki_types::CertificateDer;
 
 use super::folder::{Pki, bundle, newest};
 use super::name::check_name;
-use super::request;
+use super::request::RequestedKey;
 use crate::authority::{Authority, Purpose};
 use crate::crypto::new_key;
 use crate::error::{Error, Result};
@@ -31,14 +31,14 @@ impl Pki {
     /// the public key is taken from the request.
     pub fn issue(&self, name: &str, lifetime: Duration, request: Option<&[u8]>) -> Result<Issued> {
         check_name(name)?;
-        let requested_key = request.map(request::public_key).transpose()?;
+        let requested_key = request.map(RequestedKey::from_pem).transpose()?;
         let _lock = self.lock()?;
         let authorities = self.authorities()?;
         let authority = newest(&authorities);
         let purpose = Purpose::Client { name };
         let mut private_key = None;
         let (certificate, summary) = match requested_key {
-            Some(key) => self.sign(authority, &key, purpose, lifetime)?,
+            Some(key) => self.sign(authority, &key.0, purpose, lifetime)?,
             None => {
                 let key = new_key()?;
                 private_key = Some(key.serialize_pem());
@@ -62,7 +62,9 @@ impl Pki {
         lifetime: Duration,
     ) -> Result<(CertificateDer<'static>, Summary)> {
         let issued_at = match purpose {
-            Purpose::Client { name } => self.revocations()?.next_issue_time(name),
+            Purpose::Client { name } | Purpose::Host { name, .. } => {
+                self.revocations()?.next_issue_time(name)
+            }
             Purpose::Server { .. } => serial::now(),
         };
         let certificate = authority.sign(key, purpose, issued_at, lifetime)?;

@@ -5,14 +5,16 @@
 //! ca.crt                   all of them, for clients to trust
 //! server.crt, server.key
 //! admin.crt, admin.key
-//! issued/<serial>.crt      every client certificate
+//! issued/<serial>.crt      every client certificate, except those of enrolled hosts
 //! revoked/<serial>         an empty file for each that is revoked
 //! revoked/<name>+<time>    an empty file that revokes all certificates issued to the name up to
 //!                          this Unix time, in milliseconds
+//! revoked/<name>=<id>      an empty file that revokes one enrolment, with all its certificates
 //! ```
 
 mod clients;
 mod folder;
+mod hosts;
 mod name;
 mod own;
 mod records;
@@ -23,7 +25,8 @@ mod rotation;
 
 pub use clients::Issued;
 pub use folder::Pki;
-pub use name::{ADMIN, is_valid_name};
+pub use name::{ADMIN, check_name, is_valid_name};
 pub use own::{Lifetimes, ServerCertificate};
 pub use records::Record;
+pub use request::RequestedKey;
 pub use revoked::Revocations;

@@ -15,7 +15,8 @@ pub fn is_valid_name(name: &str) -> bool {
     name.starts_with(is_letter_or_digit) && name.chars().all(is_allowed)
 }
 
-pub(super) fn check_name(name: &str) -> Result<()> {
+/// Like [`is_valid_name`], with a limit on the length and an error that explains the rule.
+pub fn check_name(name: &str) -> Result<()> {
     if is_valid_name(name) && name.len() <= MAX_LENGTH {
         return Ok(());
     }

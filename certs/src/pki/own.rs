@@ -161,7 +161,7 @@ impl Pki {
 fn is_up_to_date(certificate: &Summary, authority: &Authority, purpose: Purpose) -> bool {
     let has_right_hosts = match purpose {
         Purpose::Server { hosts } => hosts == certificate.hosts,
-        Purpose::Client { .. } => true,
+        Purpose::Client { .. } | Purpose::Host { .. } => true,
     };
     let time_of_use = certificate.not_before..certificate.renew_at();
     has_right_hosts

@@ -6,7 +6,9 @@ use davkeep_disk::durable;
 use rustls::pki_types::CertificateDer;
 
 use super::folder::Pki;
+use super::revoked::Revocations;
 use crate::authority::{Authority, read_certificate};
+use crate::enrolment::EnrolmentTag;
 use crate::error::Result;
 use crate::pem;
 use crate::summary::Summary;
@@ -21,7 +23,31 @@ pub struct Record {
     pub revoked: bool,
 }
 
+/// Each CA's number, with its certificate.
+type Authorities = [(u32, (CertificateDer<'static>, Summary))];
+
 impl Record {
+    pub(super) fn new(
+        summary: Summary,
+        authorities: &Authorities,
+        revocations: &Revocations,
+    ) -> Self {
+        let authority = authorities
+            .iter()
+            .find(|(_, (_, ca))| ca.subject == summary.issuer)
+            .map(|(number, _)| *number);
+        let name = summary.name.as_deref().unwrap_or_default();
+        let is_enrolment_revoked =
+            |tag: &EnrolmentTag| revocations.contains_enrolment(name, &tag.id);
+        let revoked = revocations.contains(name, &summary.serial)
+            || summary.enrolment.as_ref().is_some_and(is_enrolment_revoked);
+        Self {
+            summary,
+            authority,
+            revoked,
+        }
+    }
+
     /// Whether the server accepts the certificate now.
     pub fn is_valid(&self) -> bool {
         !self.revoked && self.authority.is_some() && self.summary.not_after > SystemTime::now()
@@ -53,17 +79,7 @@ impl Pki {
                     continue;
                 }
             };
-            let authority = authorities
-                .iter()
-                .find(|(_, (_, ca))| ca.subject == summary.issuer)
-                .map(|(number, _)| *number);
-            let name = summary.name.as_deref().unwrap_or_default();
-            let revoked = revocations.contains(name, &summary.serial);
-            records.push(Record {
-                summary,
-                authority,
-                revoked,
-            });
+            records.push(Record::new(summary, &authorities, &revocations));
         }
         // The files came in the order of their serials, which start with the time of issue. The
         // sort is stable, so certificates from the same second stay in that order.

@@ -1,23 +1,44 @@
 //! Reading certificate signing requests.
 
-use rcgen::SubjectPublicKeyInfo;
+use rcgen::{PublicKeyData, SubjectPublicKeyInfo};
 use x509_parser::prelude::{FromDer, X509CertificationRequest};
 
 use crate::crypto::crypto;
 use crate::error::{Error, Result};
-use crate::pem;
+use crate::summary::Summary;
+use crate::{est, pem};
 
 const MIN_RSA_BITS: usize = 2048;
 
-/// The public key of the PEM signing request in `text`, after its signature has been checked.
-pub(super) fn public_key(text: &[u8]) -> Result<SubjectPublicKeyInfo> {
-    let blocks = pem::blocks(text).map_err(|cause| refused(&cause.to_string()))?;
-    let block = blocks
-        .iter()
-        .find(|block| block.tag().ends_with("CERTIFICATE REQUEST"))
-        .ok_or_else(|| refused("it has no \"BEGIN CERTIFICATE REQUEST\" block"))?;
-    let (_, request) = X509CertificationRequest::from_der(block.contents())
-        .map_err(|_| refused("it is damaged"))?;
+/// The public key of a signing request whose signature has been checked.
+pub struct RequestedKey(pub(super) SubjectPublicKeyInfo);
+
+impl RequestedKey {
+    pub fn from_pem(text: &[u8]) -> Result<Self> {
+        let blocks = pem::blocks(text).map_err(|cause| refused(&cause.to_string()))?;
+        let block = blocks
+            .iter()
+            .find(|block| block.tag().ends_with("CERTIFICATE REQUEST"))
+            .ok_or_else(|| refused("it has no \"BEGIN CERTIFICATE REQUEST\" block"))?;
+        public_key(block.contents()).map(Self)
+    }
+
+    /// Reads the body of an EST request, which is DER in base64. PEM is accepted too.
+    pub fn from_est(body: &[u8]) -> Result<Self> {
+        match est::decode_base64(body) {
+            Some(der) => public_key(&der).map(Self),
+            None => Self::from_pem(body),
+        }
+    }
+
+    pub fn is_key_of(&self, certificate: &Summary) -> bool {
+        self.0.subject_public_key_info() == certificate.public_key
+    }
+}
+
+fn public_key(der: &[u8]) -> Result<SubjectPublicKeyInfo> {
+    let (_, request) =
+        X509CertificationRequest::from_der(der).map_err(|_| refused("it is damaged"))?;
     let key = SubjectPublicKeyInfo::from_der(request.certification_request_info.subject_pki.raw)
         .map_err(|_| refused("its key is not RSA, Ed25519, or ECDSA on P-256, P-384 or P-521"))?;
     // A key that TLS cannot use would get a useless certificate.

@@ -16,6 +16,7 @@ const SEPARATOR: char = '+';
 /// What has been revoked.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Revocations {
+    /// The names of all other files: those of single certificates, and those of enrolments.
     serials: HashSet<String>,
     /// Every certificate that was issued to the name up to this time is revoked.
     names: HashMap<String, Millis>,
@@ -47,6 +48,11 @@ impl Revocations {
         };
         // A serial without a time is from version 0.1.0, which is older than any revoked name.
         serial::issued_at(serial).is_none_or(|issued_at| issued_at <= until)
+    }
+
+    /// Whether an enrolment is revoked, by itself or with its name. Its ID is made like a serial.
+    pub fn contains_enrolment(&self, name: &str, id: &str) -> bool {
+        self.serials.contains(&file_for_enrolment(name, id)) || self.contains(name, id)
     }
 
     /// Adds the revocations of `other`.
@@ -87,4 +93,9 @@ impl Revocations {
 /// The name of the file that revokes all certificates issued to `name` up to the time `until`.
 pub(super) fn file_for_name(name: &str, until: Millis) -> String {
     format!("{name}{SEPARATOR}{until}")
+}
+
+/// The name is part of it, so that whoever may revoke one name cannot end another's enrolment.
+pub(super) fn file_for_enrolment(name: &str, id: &str) -> String {
+    format!("{name}={id}")
 }

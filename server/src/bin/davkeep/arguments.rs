@@ -29,8 +29,19 @@ Examples:
 const CERT_EXAMPLES: &str = "\
 Examples:
   davkeep cert issue web1 --out certs
+  davkeep cert invite web2 --group db > invitation.json
   davkeep cert list
   davkeep cert revoke web1";
+
+const ENROLL_EXAMPLES: &str = "\
+Example:
+  davkeep enroll --invitation invitation.json --identity /var/lib/davkeep-pull";
+
+const PULL_EXAMPLES: &str = "\
+Examples:
+  davkeep pull /shared/db/password /etc/app/password --identity /var/lib/davkeep-pull
+  davkeep pull /hosts/web1/ /etc/app --identity DIR --exec 'systemctl reload app' --watch
+  davkeep pull --config /etc/davkeep/pull.toml --watch";
 
 const ISSUE_EXAMPLES: &str = "\
 Examples:
@@ -39,7 +50,7 @@ Examples:
 
 const CA_EXAMPLES: &str = "\
 Example:
-  davkeep ca rotate    then give every client a new certificate and ca.crt
+  davkeep ca rotate    enrolled hosts follow by themselves; give others a new certificate and ca.crt
   davkeep ca retire";
 
 const LINK_EXAMPLES: &str = "\
@@ -93,7 +104,7 @@ pub(crate) enum Command {
     /// Print the REMOTEFS_* and DAVKEEP_STATE exports for a running server
     #[command(after_help = "Example:\n  eval \"$(davkeep env)\"")]
     Env(StateFlag),
-    /// Issue, list and revoke client certificates
+    /// Invite hosts; issue, list and revoke client certificates
     #[command(after_help = CERT_EXAMPLES)]
     Cert {
         #[command(flatten)]
@@ -120,6 +131,73 @@ pub(crate) enum Command {
         #[command(subcommand)]
         command: LinksCommand,
     },
+    /// On a host: make a key, and get a certificate for it with an invitation
+    #[command(after_help = ENROLL_EXAMPLES)]
+    Enroll {
+        /// The invitation, as `davkeep cert invite` prints it; - is standard input
+        #[arg(long, value_name = "FILE")]
+        invitation: PathBuf,
+        /// The folder for the key and the certificates
+        #[arg(long, value_name = "DIR")]
+        identity: PathBuf,
+    },
+    /// On a host: get a new key and certificate, if that is due or the CA has changed
+    #[command(after_help = "Example:\n  davkeep renew --identity /var/lib/davkeep-pull")]
+    Renew {
+        /// The folder that `davkeep enroll` made
+        #[arg(long, value_name = "DIR")]
+        identity: PathBuf,
+        /// Renew even if it is not due
+        #[arg(long)]
+        force: bool,
+    },
+    /// On a host: copy a file or a folder from the server, and run a command when it has changed
+    #[command(after_help = PULL_EXAMPLES)]
+    Pull(PullFlags),
+}
+
+#[derive(Args)]
+pub(crate) struct PullFlags {
+    /// The file on the server, or a folder if it ends in /
+    #[arg(required_unless_present = "config")]
+    pub(crate) remote: Option<String>,
+    /// Where to put it
+    #[arg(required_unless_present = "config")]
+    pub(crate) local: Option<PathBuf>,
+    /// The folder that `davkeep enroll` made [default: the REMOTEFS_* variables]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) identity: Option<PathBuf>,
+    /// The files' permissions, in octal [default: 0600]
+    #[arg(long)]
+    pub(crate) mode: Option<String>,
+    /// The files' owner
+    #[arg(long, value_name = "USER[:GROUP]")]
+    pub(crate) owner: Option<String>,
+    /// Run this through `sh -c` after a change, and again until it succeeds
+    #[arg(long, value_name = "COMMAND")]
+    pub(crate) exec: Option<String>,
+    /// A TOML file that lists several files, and may name an invitation
+    #[arg(
+        long,
+        value_name = "FILE",
+        conflicts_with_all = ["remote", "local", "identity", "mode", "owner", "exec"]
+    )]
+    pub(crate) config: Option<PathBuf>,
+    /// Keep running: pull each change at once, and renew the certificate
+    #[arg(long)]
+    pub(crate) watch: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct InviteFlags {
+    /// Lower-case letters, digits and . _ @ -
+    pub(crate) name: String,
+    /// How long the invitation is good for [default: 1h]
+    #[arg(long, value_parser = davkeep_api::duration)]
+    pub(crate) ttl: Option<Duration>,
+    /// Put the host into this group; repeat it for several
+    #[arg(long = "group", value_name = "GROUP")]
+    pub(crate) groups: Vec<String>,
 }
 
 #[derive(Args)]
@@ -158,8 +236,15 @@ pub(crate) enum CertCommand {
     /// Write NAME.crt, NAME.key and ca.crt, and print a rule that lets NAME in
     #[command(after_help = ISSUE_EXAMPLES)]
     Issue(IssueFlags),
-    /// Show every certificate that was issued
-    List,
+    /// Print an invitation, with which one host can enrol once; it needs a running server
+    #[command(after_help = "Example:\n  davkeep cert invite web1 --group db > invitation.json")]
+    Invite(InviteFlags),
+    /// Show every certificate that was issued, and the open invitations
+    List {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
     /// Revoke all that was issued to a name until now, or one certificate; it returns when a
     /// running server knows
     Revoke {
@@ -198,7 +283,11 @@ pub(crate) enum CaCommand {
     /// Make a new CA beside the old one
     Rotate,
     /// Drop the old CA, and with it every certificate that it signed
-    Retire,
+    Retire {
+        /// Also if that locks out an enrolled host, or ends an open invitation
+        #[arg(long)]
+        force: bool,
+    },
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -21,7 +21,8 @@ pub(crate) fn cert(command: CertCommand, state_flag: &StateFlag) -> Result<()> {
     }
     match command {
         CertCommand::Issue(flags) => issue(&flags, &state),
-        CertCommand::List => print_table(&Certificates::open(&state)?.list()?),
+        CertCommand::Invite(_) => unimplemented!(),
+        CertCommand::List { .. } => print_table(&Certificates::open(&state)?.list()?),
         CertCommand::Revoke { name, serial } => {
             let certificates = Certificates::open(&state)?;
             if let Some(serial) = serial {
@@ -50,7 +51,7 @@ pub(crate) fn ca(command: CaCommand, state: &Path) -> Result<()> {
                 state.join("ca.crt").display()
             )?;
         }
-        CaCommand::Retire => {
+        CaCommand::Retire { .. } => {
             let locked_out = certificates.retire()?;
             writeln!(
                 stdout(),

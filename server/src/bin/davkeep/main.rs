@@ -3,9 +3,11 @@
 mod arguments;
 mod certificates;
 mod env;
+mod identity;
 mod link;
 mod log;
 mod memory;
+mod pull;
 mod run;
 mod serve;
 mod signals;
@@ -43,6 +45,12 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Links { state, command } => link::links(command, &state.folder()?)?,
         Command::Cert { state, command } => certificates::cert(command, &state)?,
         Command::Ca { state, command } => certificates::ca(command, &state.folder()?)?,
+        Command::Enroll {
+            invitation,
+            identity,
+        } => identity::enroll(&invitation, &identity)?,
+        Command::Renew { identity, force } => identity::renew(&identity, force)?,
+        Command::Pull(flags) => pull::pull(flags)?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -1,0 +1,7 @@
+//! What runs on a host: it enrols, renews its certificate, and pulls files.
+//!
+//! It serves the `davkeep` binary, which names its exact version. It promises nothing to anyone
+//! else.
+
+pub mod identity;
+pub mod pull;

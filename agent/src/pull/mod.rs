@@ -1,0 +1,1 @@
+//! Copies files from the server to this host.

@@ -1,0 +1,1 @@
+//! What runs on a host, against the real server.
