@@ -24,4 +24,5 @@ pub use pki::{
     ADMIN, Issued, Lifetimes, Pki, Record, RequestedKey, Revocations, ServerCertificate,
     check_name, is_valid_name,
 };
+pub use serial::parse as parse_serial;
 pub use summary::Summary;

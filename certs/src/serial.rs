@@ -39,7 +39,7 @@ pub(crate) fn issued_at(serial: &str) -> Option<Millis> {
 }
 
 /// Reads hex in either case, with or without colons. Returns the serial as `cert list` spells it.
-pub(crate) fn parse(text: &str) -> Option<String> {
+pub fn parse(text: &str) -> Option<String> {
     let bytes = decode(&text.trim().replace(':', ""))?;
     match bytes[0] {
         WITH_TIME | WITHOUT_TIME => Some(hex::encode(bytes)),

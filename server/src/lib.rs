@@ -12,6 +12,7 @@
 
 mod access;
 mod config;
+mod enrolments;
 mod error;
 mod files;
 mod http;
@@ -24,6 +25,7 @@ mod state;
 mod store;
 
 pub use davkeep_certs::{Issued, Record, Summary};
+pub use enrolments::OpenInvitation;
 pub use error::{Error, Result};
 pub use server::{Builder, Certificates, Server};
 pub use state::Connection;

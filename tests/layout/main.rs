@@ -18,7 +18,7 @@ const SERVER_LINES: &[&[&str]] = &[
     &["routes"],
     &["http"],
     &["files"],
-    &["locks", "links"],
+    &["locks", "links", "enrolments"],
     &["access"],
     &["config", "state", "store"],
     &["error"],

@@ -15,6 +15,14 @@ pub(crate) struct Caller {
 }
 
 impl Caller {
+    /// A client of our own CA.
+    pub(super) fn with_certificate(name: &str) -> Self {
+        Self {
+            realm: CERT.to_owned(),
+            name: name.to_owned(),
+        }
+    }
+
     pub(crate) fn is_admin(&self) -> bool {
         self.realm == CERT && self.name == davkeep_certs::ADMIN
     }

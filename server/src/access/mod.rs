@@ -1,6 +1,7 @@
 //! Who is calling, and what they may do.
 
 mod caller;
+mod issuers;
 mod passwords;
 mod policy;
 mod realms;
@@ -11,6 +12,7 @@ pub(crate) mod token;
 mod verifier;
 
 pub(crate) use caller::Caller;
+pub(crate) use issuers::NotPermitted;
 pub(crate) use passwords::{Credentials, PasswordError, Passwords};
 pub(crate) use policy::Policy;
 pub(crate) use realms::Realm;

@@ -1,15 +1,16 @@
 //! What the rules let each caller do.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
 use super::caller::Caller;
-use crate::config::{Access, Rules};
+use crate::config::{Access, Config, Groups, Issuer, Rules};
 use crate::store::{PathMap, StorePath};
 
-const CACHE_SIZE: usize = 1024;
+/// Enough for as many hosts as the default limit on connections.
+const CACHE_SIZE: usize = 4096;
 
 /// All that one caller may do.
 ///
@@ -19,6 +20,8 @@ pub(crate) struct Rights {
     pub(crate) caller: Caller,
     readable: PathMap<()>,
     writable: PathMap<()>,
+    /// The `[[issuer]]` rules that are for this caller.
+    pub(super) issuer_rules: Vec<Issuer>,
 }
 
 /// No rule allows what the caller asked for.
@@ -33,30 +36,15 @@ pub(crate) struct Denied {
 #[derive(Debug)]
 pub(crate) struct RightsCache {
     rules: Rules,
-    by_caller: Mutex<HashMap<Caller, Arc<Rights>>>,
+    pub(super) groups: Groups,
+    issuers: Vec<Issuer>,
+    by_caller: Mutex<HashMap<Key, Arc<Rights>>>,
 }
 
-impl Rights {
-    fn new(caller: Caller, rules: &Rules) -> Self {
-        let mut grants = rules.grants(&caller.realm, &caller.name);
-        if caller.is_admin() {
-            grants.push((StorePath::default(), Access::Write));
-        }
-        let mut readable = PathMap::default();
-        let mut writable = PathMap::default();
-        for (path, access) in grants {
-            readable.entry(&path);
-            if access == Access::Write {
-                writable.entry(&path);
-            }
-        }
-        Self {
-            caller,
-            readable,
-            writable,
-        }
-    }
+/// A caller, and the groups of its enrolment.
+type Key = (Caller, BTreeSet<String>);
 
+impl Rights {
     pub(crate) fn may_read(&self, path: &StorePath) -> bool {
         self.readable.at_and_above(path).next().is_some()
     }
@@ -96,24 +84,61 @@ impl Rights {
 }
 
 impl RightsCache {
-    pub(crate) fn new(rules: Rules) -> Self {
+    pub(crate) fn new(config: &Config) -> Self {
         Self {
-            rules,
+            rules: config.allow.clone(),
+            groups: config.groups.clone(),
+            issuers: config.issuer.clone(),
             by_caller: Mutex::default(),
         }
     }
 
+    /// False while an outside CA is called "group".
+    pub(crate) fn has_groups(&self) -> bool {
+        !self.groups.is_unavailable()
+    }
+
     pub(crate) fn of(&self, caller: Caller) -> Arc<Rights> {
-        if let Some(rights) = self.by_caller.lock().get(&caller) {
+        self.of_host(caller, BTreeSet::new())
+    }
+
+    /// `groups` are those of the host's enrolment. `[groups]` can add more.
+    pub(crate) fn of_host(&self, caller: Caller, groups: BTreeSet<String>) -> Arc<Rights> {
+        let key = (caller, groups);
+        if let Some(rights) = self.by_caller.lock().get(&key) {
             return Arc::clone(rights);
         }
-        let rights = Arc::new(Rights::new(caller.clone(), &self.rules));
+        let rights = Arc::new(self.work_out(key.0.clone(), &key.1));
         let mut by_caller = self.by_caller.lock();
         if by_caller.len() >= CACHE_SIZE {
             by_caller.clear();
         }
-        by_caller.insert(caller, Arc::clone(&rights));
+        by_caller.insert(key, Arc::clone(&rights));
         rights
+    }
+
+    fn work_out(&self, caller: Caller, groups: &BTreeSet<String>) -> Rights {
+        let whos = self.groups.whos_for(&caller.realm, &caller.name, groups);
+        let mut grants = self.rules.grants(&whos, &caller.name);
+        if caller.is_admin() {
+            grants.push((StorePath::default(), Access::Write));
+        }
+        let mut readable = PathMap::default();
+        let mut writable = PathMap::default();
+        for (path, access) in grants {
+            readable.entry(&path);
+            if access == Access::Write {
+                writable.entry(&path);
+            }
+        }
+        let mut issuer_rules = self.issuers.clone();
+        issuer_rules.retain(|rule| whos.contains(&rule.who));
+        Rights {
+            caller,
+            readable,
+            writable,
+            issuer_rules,
+        }
     }
 }
 
@@ -126,7 +151,7 @@ mod tests {
     use super::*;
 
     /// Each rule is whom it is for, its path, and whether it allows writing.
-    fn rights(realm: &str, name: &str, rules: &[(String, String, bool)]) -> Rights {
+    fn rights(realm: &str, name: &str, rules: &[(String, String, bool)]) -> Arc<Rights> {
         let rules = rules.iter().map(|(who, path, may_write)| {
             let access = if *may_write { "write" } else { "read" };
             json!({ "who": who, "path": path, "access": access })
@@ -135,7 +160,8 @@ mod tests {
             realm: realm.to_owned(),
             name: name.to_owned(),
         };
-        Rights::new(caller, &serde_json::from_value(rules.collect()).unwrap())
+        let config = json!({ "allow": rules.collect::<Vec<_>>() });
+        RightsCache::new(&serde_json::from_value(config).unwrap()).of(caller)
     }
 
     proptest! {

@@ -43,6 +43,8 @@ pub(crate) struct Identity {
     /// `None` for a certificate of an outside CA.
     pub(crate) own: Option<OwnCertificate>,
     pub(crate) serial: String,
+    /// What the client sent, its own certificate first.
+    pub(crate) chain: Chain,
     valid: Range<SystemTime>,
 }
 
@@ -51,6 +53,9 @@ pub(crate) struct Identity {
 pub(crate) struct OwnCertificate {
     serial: String,
     issuer: String,
+    /// The ID of the enrolment, in the certificate of an enrolled host.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) enrolment: Option<String>,
 }
 
 impl Verifier {
@@ -97,18 +102,31 @@ impl Verifier {
 
     /// `name` is the one that the certificate was issued to.
     pub(crate) fn is_revoked(&self, name: &str, certificate: &OwnCertificate) -> bool {
-        self.revocations.contains(name, &certificate.serial)
+        certificate.is_revoked(name, &self.revocations)
+    }
+
+    pub(crate) fn revocations(&self) -> &Revocations {
+        &self.revocations
     }
 
     pub(crate) fn is_retired(&self, certificate: &OwnCertificate) -> bool {
-        !self.realms[0]
-            .authorities
-            .iter()
-            .any(|ca| ca.subject == certificate.issuer)
+        !self.has_own_ca(&certificate.issuer)
     }
 
-    fn verify(&self, chain: &[CertificateDer<'static>]) -> Result<Identity, Error> {
-        let chain = realms::parse(chain)?;
+    /// Whether one of our CAs that are in use has this subject.
+    pub(crate) fn has_own_ca(&self, subject: &str) -> bool {
+        let mut authorities = self.realms[0].authorities.iter();
+        authorities.any(|ca| ca.subject == subject)
+    }
+
+    /// The subject of the CA that signs new certificates.
+    pub(crate) fn newest_ca(&self) -> &str {
+        let newest = self.realms[0].authorities.last();
+        &newest.expect("there is always a CA").subject
+    }
+
+    fn verify(&self, sent: &[CertificateDer<'static>]) -> Result<Identity, Error> {
+        let chain = realms::parse(sent)?;
         let realm = Realm::find(&self.realms, &chain)?;
         let leaf = &chain[0].summary;
         let Some(name) = leaf.name.clone() else {
@@ -117,6 +135,7 @@ impl Verifier {
         let own = (realm.name == CERT).then(|| OwnCertificate {
             serial: leaf.serial.clone(),
             issuer: leaf.issuer.clone(),
+            enrolment: leaf.enrolment.as_ref().map(|tag| tag.id.clone()),
         });
         if own.as_ref().is_some_and(|own| self.is_revoked(&name, own)) {
             return Err(CertificateError::Revoked.into());
@@ -129,12 +148,26 @@ impl Verifier {
             rights: self.rights.of(caller),
             serial: leaf.serial.clone(),
             own,
+            chain: sent.to_vec(),
             valid: leaf.not_before..first_expiry(&chain) + Duration::from_secs(1),
         })
     }
 }
 
+impl OwnCertificate {
+    pub(crate) fn is_revoked(&self, name: &str, revocations: &Revocations) -> bool {
+        let enrolment = self.enrolment.as_ref();
+        revocations.contains(name, &self.serial)
+            || enrolment.is_some_and(|id| revocations.contains_enrolment(name, id))
+    }
+}
+
 impl Identity {
+    /// The ID of its enrolment, if it is an enrolled host.
+    pub(crate) fn enrolment(&self) -> Option<&str> {
+        self.own.as_ref()?.enrolment.as_deref()
+    }
+
     pub(crate) fn is_valid(&self) -> bool {
         self.valid.contains(&SystemTime::now())
     }

@@ -9,10 +9,14 @@ use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
 use super::boot::Boot;
+use super::groups::{Groups, check_group_name};
+use super::hosts::Hosts;
+use super::issuer::Issuer;
 use super::limits::Limits;
 use super::parse_error::explain;
-use super::rules::{CERT, Rules, USER};
+use super::rules::Rules;
 use super::values::check_listen_address;
+use super::who::{CERT, GROUP, USER, Who};
 use crate::error::{Error, Result};
 
 /// The whole configuration. A path in the file is relative to the file, and loading makes it
@@ -21,6 +25,9 @@ use crate::error::{Error, Result};
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Config {
     pub(crate) allow: Rules,
+    pub(crate) groups: Groups,
+    pub(crate) issuer: Vec<Issuer>,
+    pub(crate) hosts: Hosts,
     /// Outside CAs for clients, by the name that rules know them by.
     pub(crate) client_cas: BTreeMap<String, PathBuf>,
     pub(crate) passwords: Option<Passwords>,
@@ -57,6 +64,9 @@ impl Config {
         config
             .check()
             .map_err(|reason| Error::malformed(path, reason))?;
+        if config.client_cas.contains_key(GROUP) {
+            config.groups = Groups::unavailable();
+        }
 
         let absolute = std::path::absolute(path).map_err(Error::file("find", path))?;
         let folder = absolute.parent().unwrap_or(path);
@@ -114,6 +124,7 @@ impl Config {
 
     fn check(&self) -> std::result::Result<(), String> {
         self.check_realms()?;
+        self.check_groups()?;
         if let Some(acme) = &self.acme {
             acme.check()?;
         }
@@ -140,16 +151,40 @@ impl Config {
         }
         let unknown_realms = self
             .allow
-            .realms()
-            .filter(|&realm| !is_built_in(realm) && !self.client_cas.contains_key(realm));
+            .whos()
+            .chain(self.issuer.iter().map(|issuer| &issuer.who))
+            .chain(self.groups.members())
+            .map(|who| who.realm.as_str())
+            .filter(|&realm| !is_built_in(realm) && realm != GROUP)
+            .filter(|&realm| !self.client_cas.contains_key(realm));
         // The realms come in no order. Taking the least one gives the same message each time.
         match unknown_realms.min() {
             Some(realm) => Err(format!(
-                "a rule is for \"{realm}:\", which is not \"cert:\", \"user:\" or a name in \
-                 [client_cas]"
+                "a rule is for \"{realm}:\", which is not \"cert:\", \"user:\", \"group:\" or a \
+                 name in [client_cas]"
             )),
             None => Ok(()),
         }
+    }
+
+    fn check_groups(&self) -> std::result::Result<(), String> {
+        if self.client_cas.contains_key(GROUP) {
+            let issuers_have_groups = self.issuer.iter().any(|issuer| !issuer.groups.is_empty());
+            if !self.groups.is_empty() || issuers_have_groups {
+                return Err(Groups::UNAVAILABLE.to_owned());
+            }
+            return Ok(());
+        }
+        if self.groups.members().any(|member| member.realm == GROUP) {
+            return Err("a group cannot be a member of a group; list its members".to_owned());
+        }
+        let issuers = self.issuer.iter().map(|issuer| &issuer.who);
+        let whos = self.allow.whos().chain(issuers);
+        let in_rules = whos.filter(|who| who.realm == GROUP).filter_map(Who::name);
+        let for_issuers = self.issuer.iter().flat_map(|issuer| &issuer.groups);
+        in_rules
+            .chain(for_issuers.map(String::as_str))
+            .try_for_each(check_group_name)
     }
 }
 

@@ -23,6 +23,7 @@ pub(crate) struct Limits {
     pub(crate) locks_per_resource: usize,
     pub(crate) locks_per_caller: usize,
     pub(crate) links_per_caller: usize,
+    pub(crate) invitations_per_caller: usize,
     #[serde(deserialize_with = "super::values::duration")]
     pub(crate) lock_timeout: Duration,
     pub(crate) connections: NonZeroUsize,
@@ -47,6 +48,7 @@ impl Default for Limits {
             locks_per_resource: 32,
             locks_per_caller: 1024,
             links_per_caller: 10_000,
+            invitations_per_caller: 10_000,
             lock_timeout: Duration::from_secs(3600),
             connections: NonZeroUsize::new(4096).expect("it is not zero"),
             threads: None,

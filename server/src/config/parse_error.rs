@@ -10,7 +10,7 @@ pub(super) fn explain(error: &toml::de::Error, text: &str) -> String {
     let before_error = text.get(..offset).unwrap_or_default();
     let line_number = before_error.matches('\n').count() + 1;
     let explanation = format!("line {line_number}: {}", error.message());
-    match last_key(before_error).and_then(example_for) {
+    match last_key(before_error).and_then(|key| example_for(key, before_error)) {
         Some(example) => format!("{explanation}; for example: {example}"),
         None => explanation,
     }
@@ -24,8 +24,13 @@ fn last_key(text: &str) -> Option<&str> {
     before_equals.trim_end().rsplit(separators).next()
 }
 
-fn example_for(key: &str) -> Option<&'static str> {
-    EXAMPLES.lines().find(|line| {
+/// A key such as `names` is in two sections. The example from the section of the error comes first.
+fn example_for(key: &str, before_error: &str) -> Option<&'static str> {
+    let mut lines = before_error.lines().map(str::trim);
+    let heading = lines.rfind(|line| line.starts_with('['));
+    let section_start = heading.and_then(|heading| EXAMPLES.find(heading));
+    let from_section = EXAMPLES[section_start.unwrap_or(0)..].lines();
+    from_section.chain(EXAMPLES.lines()).find(|line| {
         line.split_once(" = ")
             .is_some_and(|(example_key, _)| example_key == key)
     })

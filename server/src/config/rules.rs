@@ -5,12 +5,9 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
+use super::who::Who;
 use crate::store::StorePath;
 
-/// The realm of the built-in CA.
-pub(crate) const CERT: &str = "cert";
-/// The realm of passwords.
-pub(crate) const USER: &str = "user";
 /// In a rule's path, this stands for the caller's name.
 const NAME: &str = "{name}";
 
@@ -36,36 +33,20 @@ struct Rule {
     access: Access,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
-#[serde(try_from = "String")]
-struct Who {
-    realm: String,
-    /// This is `None` for everyone in the realm.
-    name: Option<String>,
-}
-
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "String")]
 struct PathTemplate(String);
 
 impl Rules {
-    pub(super) fn realms(&self) -> impl Iterator<Item = &str> {
-        self.by_who.keys().map(|who| who.realm.as_str())
+    pub(super) fn whos(&self) -> impl Iterator<Item = &Who> {
+        self.by_who.keys()
     }
 
-    /// The paths that the rules open to one caller.
-    pub(crate) fn grants(&self, realm: &str, name: &str) -> Vec<(StorePath, Access)> {
-        let everyone = Who {
-            realm: realm.to_owned(),
-            name: None,
-        };
-        let this_caller = Who {
-            realm: realm.to_owned(),
-            name: Some(name.to_owned()),
-        };
+    /// The paths that the rules for any of `whos` open to the caller `name`.
+    pub(crate) fn grants(&self, whos: &[Who], name: &str) -> Vec<(StorePath, Access)> {
         let mut grants = Vec::new();
-        for who in [everyone, this_caller] {
-            for rule in self.by_who.get(&who).into_iter().flatten() {
+        for who in whos {
+            for rule in self.by_who.get(who).into_iter().flatten() {
                 if let Some(path) = rule.path.fill(name) {
                     grants.push((path, rule.access));
                 }
@@ -94,37 +75,6 @@ impl From<Vec<Rule>> for Rules {
         Self {
             by_who: Arc::new(by_who),
         }
-    }
-}
-
-impl TryFrom<String> for Who {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        let malformed = || {
-            format!(
-                "{text:?} names nobody: write \"cert:NAME\", \"user:NAME\" or \"CA-NAME:NAME\", \
-                 with * alone for any name"
-            )
-        };
-        let (realm, name) = text.split_once(':').ok_or_else(malformed)?;
-        let realm = realm.to_owned();
-        if name == "*" {
-            return Ok(Self { realm, name: None });
-        }
-        if name.is_empty() || name.contains('*') || name != name.trim() {
-            return Err(malformed());
-        }
-        if realm == CERT && !davkeep_certs::is_valid_name(name) {
-            return Err(format!(
-                "{text:?} can never match: the names of our certificates have only a-z, 0-9 \
-                 and . _ @ -"
-            ));
-        }
-        Ok(Self {
-            realm,
-            name: Some(name.to_owned()),
-        })
     }
 }
 

@@ -11,6 +11,7 @@ mod preconditions;
 mod properties;
 mod request;
 mod service;
+mod watchers;
 
 pub(crate) use change::{Change, Depth, Destination, NewLock, Outcome};
 pub(crate) use content::Content;
@@ -20,3 +21,4 @@ pub(crate) use preconditions::{Condition, ConditionList, Preconditions, Test, Ve
 pub(crate) use properties::PropertyEdit;
 pub(crate) use request::{FileRequest, check_path_length};
 pub(crate) use service::Files;
+pub(crate) use watchers::Watch;

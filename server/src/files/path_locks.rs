@@ -45,6 +45,12 @@ impl PathLocks {
     }
 }
 
+impl PathGuard {
+    pub(super) fn paths(&self) -> &[StorePath] {
+        &self.paths
+    }
+}
+
 impl Drop for PathGuard {
     fn drop(&mut self) {
         self.locks

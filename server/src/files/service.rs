@@ -8,6 +8,7 @@ use super::error::FileError;
 use super::operation::Operation;
 use super::path_locks::PathLocks;
 use super::request::FileRequest;
+use super::watchers::{Watch, Watchers};
 use crate::locks::{Lock, Locks};
 use crate::store::{Entry, Store, StorePath, StoreWriter};
 
@@ -18,6 +19,7 @@ pub(crate) struct Files {
     store: StoreWriter,
     locks: Locks,
     path_locks: Arc<PathLocks>,
+    watchers: Arc<Watchers>,
 }
 
 impl Files {
@@ -26,6 +28,7 @@ impl Files {
             store,
             locks,
             path_locks: Arc::default(),
+            watchers: Arc::default(),
         }
     }
 
@@ -41,7 +44,6 @@ impl Files {
         // The blocking task owns the guard. So a client that hangs up cannot stop the change
         // half-way, and cannot free its paths early.
         let task = tokio::task::spawn_blocking(move || {
-            let _guard = guard;
             let found = files.check(&request, &change)?;
             let operation = Operation {
                 store: &files.store,
@@ -49,7 +51,10 @@ impl Files {
                 request: &request,
                 found,
             };
-            operation.perform(change)
+            let outcome = operation.perform(change);
+            // A change that failed may have been made in part.
+            files.watchers.notify(guard.paths());
+            outcome
         });
         task.await.map_err(io::Error::from)?
     }
@@ -106,6 +111,11 @@ impl Files {
         bytes: &[u8],
     ) -> Result<(), FileError> {
         content.append(&self.store, &request.path, bytes)
+    }
+
+    /// Tells of each change at, above or below `path`.
+    pub(crate) fn watch(&self, path: &StorePath) -> Watch {
+        self.watchers.watch(path)
     }
 
     /// For reading.

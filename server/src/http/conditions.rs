@@ -40,6 +40,11 @@ impl Conditions {
             .map_err(|reason| Refusal::new(StatusCode::PRECONDITION_FAILED, reason))
     }
 
+    /// Whether `If-None-Match` names this ETag.
+    pub(crate) fn knows(&self, etag: &str) -> bool {
+        self.if_none_match.has_weak(etag)
+    }
+
     /// Whether the client's copy is current, so that 304 is the answer.
     pub(super) async fn is_cached(
         &self,

@@ -3,7 +3,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 use crate::access::{Caller, OwnCertificate, Policy, token};
-use crate::config::USER;
+use crate::enrolments::Enrolments;
 use crate::store::StorePath;
 
 /// The names of its fields are stored in the state folder.
@@ -31,7 +31,11 @@ impl Link {
     /// Why its token no longer works, or `None` if it does.
     ///
     /// A link lasts only while its creator could make it again.
-    pub(crate) fn why_dead(&self, policy: &Policy) -> Option<&'static str> {
+    pub(crate) fn why_dead(
+        &self,
+        policy: &Policy,
+        enrolments: &Enrolments,
+    ) -> Option<&'static str> {
         let creator = &self.creator;
         if self.uses_left == 0 {
             return Some("it is used up");
@@ -44,11 +48,11 @@ impl Link {
                 return Some("the CA of the certificate that made it is retired");
             }
         }
-        let passwords = policy.passwords.as_ref();
-        if creator.realm == USER && !passwords.is_some_and(|all| all.has(&creator.name)) {
+        if policy.has_lost_password(creator) {
             return Some("its creator no longer has a password");
         }
-        if !policy.rights.of(creator.clone()).may_write(&self.path) {
+        let rights = enrolments.rights_of(creator, self.certificate.as_ref(), policy);
+        if !rights.may_write(&self.path) {
             return Some("its creator has lost the right to write the file");
         }
         None

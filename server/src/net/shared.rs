@@ -25,6 +25,14 @@ pub(crate) struct Snapshot {
 }
 
 impl Shared {
+    /// Connections come first. So whoever sees the new settings in the context knows that no
+    /// further request is served under the old ones.
+    pub(crate) fn replace(&self, snapshot: Snapshot) {
+        let settings = Arc::clone(&snapshot.settings);
+        self.current.send_replace(snapshot);
+        self.context.latest.send_replace(settings);
+    }
+
     /// Reads one of the limits that are in force.
     pub(super) fn limit<T>(&self, pick: impl FnOnce(&Limits) -> T) -> T {
         pick(&self.current.borrow().settings.config.limits)

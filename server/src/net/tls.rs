@@ -18,6 +18,7 @@ pub(crate) struct Tls {
     external: Vec<CertificateConfig>,
     /// For the certificate from the server's own CA.
     own: CertificateConfig,
+    verifier: Arc<Verifier>,
 }
 
 /// A certificate from another CA than the server's own.
@@ -49,7 +50,11 @@ impl Tls {
             })
             .collect();
         let own = CertificateConfig::new(own, false, verifier);
-        Self { external, own }
+        Self {
+            external,
+            own,
+            verifier: Arc::clone(verifier),
+        }
     }
 
     /// Chooses by the name that the client asks for. A client that connects by address sends no
@@ -76,6 +81,15 @@ impl Tls {
             .any(|config| covers_host(&config.certificate, host))
     }
 
+    /// A client can name the CAs that it trusts, and the agent does.
+    fn trusts_own_ca(&self, hello: &ClientHello) -> bool {
+        let Some(trusted) = hello.certificate_authorities() else {
+            return false;
+        };
+        let mut subjects = trusted.iter().map(hex::encode);
+        subjects.any(|subject| self.verifier.has_own_ca(&subject))
+    }
+
     fn find_external(
         &self,
         kind: ListenerKind,
@@ -84,6 +98,9 @@ impl Tls {
     ) -> Option<&CertificateConfig> {
         // This saves the system call for the local address.
         if self.external.is_empty() {
+            return None;
+        }
+        if self.trusts_own_ca(hello) {
             return None;
         }
         let name = match hello.server_name() {

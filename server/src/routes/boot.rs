@@ -44,7 +44,7 @@ pub(super) async fn fetch_link(
 ) -> Result<Response, Refusal> {
     let client = peer.address.ip();
     let link = requested_link(context, head).ok_or_else(Refusal::not_found)?;
-    if let Some(reason) = link.why_dead(&peer.settings.policy) {
+    if let Some(reason) = link.why_dead(&peer.settings.policy, &context.enrolments) {
         tracing::warn!(
             { link = %link.id, path = link.path.to_text(), client = %client, reason },
             "link refused, though its token is right"

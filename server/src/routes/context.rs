@@ -4,10 +4,14 @@ use std::io;
 use std::sync::Arc;
 
 use davkeep_certs::acme::Proofs;
+use rustls::pki_types::CertificateDer;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 
 use super::status::Status;
 use crate::access::{Policy, Throttle};
 use crate::config::Config;
+use crate::enrolments::Enrolments;
 use crate::files::{Files, check_path_length};
 use crate::http::Refusal;
 use crate::links::Links;
@@ -19,11 +23,18 @@ pub(crate) struct Context {
     pub(crate) files: Arc<Files>,
     pub(crate) state: State,
     pub(crate) links: Links,
+    pub(crate) enrolments: Enrolments,
+    /// The address that others reach the mTLS listener by.
+    pub(crate) url: String,
     /// `None` without a boot listener.
     pub(crate) boot_url: Option<String>,
     pub(crate) proofs: Arc<Proofs>,
     pub(crate) throttle: Throttle,
     pub(crate) status: Status,
+    /// A request comes with the settings of its start. One that waits finds newer ones here.
+    pub(crate) latest: watch::Sender<Arc<Settings>>,
+    /// Cancelled when the server stops.
+    pub(crate) stop: CancellationToken,
 }
 
 /// The parts that a reload, a renewal or a revocation can change. It is replaced as a whole.
@@ -32,6 +43,10 @@ pub(crate) struct Settings {
     pub(crate) policy: Policy,
     /// The CAs that a booting machine needs in order to trust the boot listener, as PEM.
     pub(crate) pointer_ca: Option<String>,
+    /// Our own CAs, oldest first.
+    pub(crate) own_cas: Vec<CertificateDer<'static>>,
+    /// Our own CAs and the operator's `pointer_ca`, as PEM.
+    pub(crate) invitation_ca: String,
 }
 
 impl Context {

@@ -1,9 +1,12 @@
 //! Each route turns a request into calls of the layers below, and their errors into a status.
 
 mod api;
+mod authentication;
 mod boot;
 mod context;
 mod dav;
+mod est;
+mod held;
 mod peer;
 mod refusals;
 mod router;

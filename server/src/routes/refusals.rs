@@ -8,6 +8,7 @@ use http::StatusCode;
 use http::header::WWW_AUTHENTICATE;
 
 use crate::access::{Denied, PasswordError};
+use crate::enrolments::EnrolmentError;
 use crate::files::FileError;
 use crate::http::Refusal;
 use crate::links::LinkError;
@@ -18,7 +19,7 @@ const FILE_METHODS: &str =
     "OPTIONS, GET, HEAD, PUT, DELETE, COPY, MOVE, PROPFIND, PROPPATCH, LOCK, UNLOCK";
 const FOLDER_METHODS: &str =
     "OPTIONS, GET, HEAD, DELETE, COPY, MOVE, PROPFIND, PROPPATCH, LOCK, UNLOCK";
-pub(super) const BASIC_CHALLENGE: &str = "Basic realm=\"davkeep\", charset=\"UTF-8\"";
+const BASIC_CHALLENGE: &str = "Basic realm=\"davkeep\", charset=\"UTF-8\"";
 
 impl From<FileError> for Refusal {
     fn from(error: FileError) -> Self {
@@ -70,6 +71,36 @@ impl From<LinkError> for Refusal {
             LinkError::State(error) => error.into(),
         }
     }
+}
+
+impl From<EnrolmentError> for Refusal {
+    fn from(error: EnrolmentError) -> Self {
+        let status = match error {
+            EnrolmentError::State(error) => return error.into(),
+            EnrolmentError::Ca(cause) => return ca_failure(&cause),
+            EnrolmentError::WrongToken => {
+                return Self::new(StatusCode::UNAUTHORIZED, error.to_string())
+                    .with_text(WWW_AUTHENTICATE, BASIC_CHALLENGE);
+            }
+            EnrolmentError::NotPermitted(_)
+            | EnrolmentError::NameTaken(_)
+            | EnrolmentError::SomeoneElses
+            | EnrolmentError::InvitationEnded(_)
+            | EnrolmentError::Replaced
+            | EnrolmentError::NotEnrolled => StatusCode::FORBIDDEN,
+            EnrolmentError::Invalid(_) | EnrolmentError::SameKey => StatusCode::BAD_REQUEST,
+            EnrolmentError::NotFound => StatusCode::NOT_FOUND,
+            EnrolmentError::TooMany => StatusCode::INSUFFICIENT_STORAGE,
+        };
+        Self::new(status, error.to_string())
+    }
+}
+
+/// The client is not told the cause, which names files of the state folder.
+pub(super) fn ca_failure(cause: &davkeep_certs::Error) -> Refusal {
+    tracing::error!("{cause}");
+    let reason = "the server's CA failed; its log has the cause";
+    Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, reason)
 }
 
 impl From<Denied> for Refusal {

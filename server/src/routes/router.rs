@@ -6,18 +6,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use davkeep_api::routes;
 use headers::{Connection, HeaderMapExt};
 use http::header::{CONTENT_SECURITY_POLICY, SERVER, X_CONTENT_TYPE_OPTIONS};
-use http::request::Parts;
 use http::{HeaderMap, HeaderValue, StatusCode, Version};
 use http_body::Body;
 use hyper::body::Incoming;
 
+use super::authentication::authenticate;
 use super::context::Context;
 use super::peer::{ListenerKind, Peer};
-use super::{api, boot, dav};
-use crate::access::{PasswordError, Rights};
-use crate::http::{
-    LogLine, LoggedBody, Refusal, Request, RequestBody, Response, credentials, reply,
-};
+use super::{api, boot, dav, est, held};
+use crate::http::{LogLine, LoggedBody, Refusal, Request, RequestBody, Response, reply};
 
 pub(crate) async fn respond(
     context: Arc<Context>,
@@ -38,7 +35,7 @@ pub(crate) async fn respond(
 
     let outcome = match peer.listener {
         ListenerKind::Dav => route_authenticated(&context, peer, request, &mut line).await,
-        _ => Box::pin(route_anonymous(&context, &peer, request.into_parts().0)).await,
+        _ => Box::pin(route_anonymous(&context, &peer, request)).await,
     };
     let mut response = outcome.unwrap_or_else(Response::from);
     add_standard_headers(response.headers_mut());
@@ -64,33 +61,24 @@ async fn route_authenticated(
     let context = Arc::clone(context);
     if request.uri().path().starts_with(routes::PREFIX) {
         Box::pin(api::handle(context, peer, rights, request)).await
+    } else if est::is_for_hosts(&request) {
+        Box::pin(est::handle_for_host(context, peer, request)).await
+    } else if let Some(wait) = held::requested_wait(&request) {
+        Box::pin(held::handle(context, peer, rights, request, wait)).await
     } else {
         dav::handle(context, peer.settings, rights, request).await
-    }
-}
-
-async fn authenticate(
-    context: &Context,
-    peer: &Peer,
-    headers: &HeaderMap,
-) -> Result<Arc<Rights>, Refusal> {
-    let policy = &peer.settings.policy;
-    match (&peer.identity, &policy.passwords) {
-        (Some(identity), _) if identity.is_valid() => Ok(Arc::clone(&identity.rights)),
-        (None, Some(passwords)) => {
-            let credentials = credentials::basic(headers).ok_or(PasswordError::Missing)?;
-            let check = passwords.authenticate(credentials, peer.address.ip(), &context.throttle);
-            Ok(policy.rights.of(Box::pin(check).await?))
-        }
-        _ => Err(Refusal::forbidden("the client certificate has expired")),
     }
 }
 
 async fn route_anonymous(
     context: &Arc<Context>,
     peer: &Peer,
-    head: Parts,
+    request: Request,
 ) -> Result<Response, Refusal> {
+    if peer.listener == ListenerKind::Boot && est::is_for_newcomers(&request) {
+        return est::handle_for_newcomer(context, peer, request).await;
+    }
+    let (head, _) = request.into_parts();
     let path = head.uri.path();
     match (peer.listener, context.proofs.http(path)) {
         (ListenerKind::Public | ListenerKind::Challenge, Some(proof)) => Ok(reply::whole(

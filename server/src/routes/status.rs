@@ -83,8 +83,13 @@ impl Status {
         problems
     }
 
-    /// In Prometheus's text format.
-    pub(super) fn metrics(&self) -> String {
+    /// In Prometheus's text format. `hosts` has the end of each host's certificate, by name.
+    pub(super) fn metrics(&self, hosts: BTreeMap<String, SystemTime>) -> String {
+        let host_expiries = Family::<Label, Gauge>::default();
+        for (name, expiry) in hosts {
+            let gauge = host_expiries.get_or_create_owned(&[("name", name)]);
+            gauge.set(unix_time(expiry));
+        }
         let expiries = Family::<Label, Gauge>::default();
         for (certificate, expiry) in self.expiries.lock().iter() {
             let label = [("certificate", (*certificate).to_owned())];
@@ -104,6 +109,11 @@ impl Status {
             "certificate_expiry_timestamp_seconds",
             "When a certificate expires",
             expiries,
+        );
+        registry.register(
+            "host_certificate_expiry_timestamp_seconds",
+            "When the certificate of an enrolled host expires",
+            host_expiries,
         );
         let mut text = String::new();
         prometheus_text::encode(&mut text, &registry).expect("a String takes any text");

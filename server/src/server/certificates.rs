@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use davkeep_certs::{Issued, Lifetimes, Record};
 
+use crate::enrolments::{OpenInvitation, StoredEnrolments};
 use crate::error::{Error, Result};
 use crate::state::{RefreshRequest, State};
 
@@ -52,27 +53,42 @@ impl Certificates {
         Ok(self.state.pki().issue(name, lifetime, request)?)
     }
 
-    /// Every client certificate that was issued.
+    /// Every client certificate that was issued. Of an enrolled host, only the latest are kept.
     pub fn list(&self) -> Result<Vec<Record>> {
-        Ok(self.state.pki().list()?)
+        let mut records = self.state.pki().list()?;
+        records.extend(StoredEnrolments::read(&self.state)?.certificates()?);
+        records
+            .sort_by_cached_key(|record| (record.summary.name.clone(), record.summary.issued_at));
+        Ok(records)
     }
 
-    /// Revokes every certificate that was issued to this name until now.
+    /// The invitations that have not been used, have not expired and are not revoked.
+    pub fn invitations(&self) -> Result<Vec<OpenInvitation>> {
+        StoredEnrolments::read(&self.state)?.open_invitations()
+    }
+
+    /// Revokes every certificate that was issued to this name until now, and its invitations.
     ///
-    /// Returns those that the state folder has a record of. After a restore from a backup, there
-    /// may be none. If the name is `admin`, the state folder's own `admin` gets a new key.
+    /// Returns the certificates that the state folder has a record of. After a restore from a
+    /// backup, there may be none. If the name is `admin`, the state folder's own `admin` gets a new
+    /// key.
     pub fn revoke(&self, name: &str) -> Result<Vec<Record>> {
-        let revoked = self.state.pki().revoke(name)?;
+        let mut revoked = self.state.pki().revoke(name)?;
+        revoked.extend(StoredEnrolments::read_to_revoke(&self.state).revoke_name(name)?);
         self.put_into_effect()?;
         Ok(revoked)
     }
 
     /// Revokes the one certificate with this serial, in hex. Returns it, if the state folder has a
     /// record of it.
+    ///
+    /// If an enrolled host has that certificate now, its whole enrolment ends. Otherwise a renewal
+    /// that was already under way would outlive the revocation.
     pub fn revoke_serial(&self, serial: &str) -> Result<Option<Record>> {
+        let of_host = StoredEnrolments::read_to_revoke(&self.state).revoke_serial(serial)?;
         let revoked = self.state.pki().revoke_serial(serial)?;
         self.put_into_effect()?;
-        Ok(revoked)
+        Ok(revoked.or(of_host))
     }
 
     /// Makes a new CA beside the old one, and returns its number.
@@ -83,8 +99,25 @@ impl Certificates {
     }
 
     /// Drops the old CA. Returns the certificates that this locks out.
+    ///
+    /// It is refused while an enrolled host or an open invitation depends on that CA.
     pub fn retire(&self) -> Result<Vec<Record>> {
-        let locked_out = self.state.pki().retire()?;
+        let dependents = StoredEnrolments::read(&self.state)?.on_old_ca()?;
+        if let Some(names) = dependents.describe() {
+            return Err(Error::Invalid(format!(
+                "the old CA is still needed by {names}. A host that runs `davkeep pull --watch` \
+                 moves to the new CA by itself; run `davkeep renew` on any other. Try again then, \
+                 or lock them out with `davkeep ca retire --force`"
+            )));
+        }
+        self.force_retire()
+    }
+
+    /// Like [`retire`](Self::retire), but it also locks out enrolled hosts, and ends invitations.
+    pub fn force_retire(&self) -> Result<Vec<Record>> {
+        let dependents = StoredEnrolments::read_to_revoke(&self.state).on_old_ca()?;
+        let mut locked_out = self.state.pki().retire()?;
+        locked_out.extend(dependents.hosts);
         self.put_into_effect()?;
         Ok(locked_out)
     }

@@ -18,6 +18,7 @@ use super::reload::{self, ConfigFiles, Reloader};
 use super::running::Server;
 use crate::access::Throttle;
 use crate::config::Config;
+use crate::enrolments::Enrolments;
 use crate::error::{Error, Result};
 use crate::files::Files;
 use crate::links::Links;
@@ -75,12 +76,27 @@ pub(super) fn start(options: Options) -> Result<Server> {
         root.clone(),
     )?;
     let connections = Registry::default();
-    let context = build_context(store, state, &listeners, proofs, connections.clone())?;
+    let snapshot = reloader.build_snapshot()?;
+    let counted = connections.clone();
+    let stop = CancellationToken::new();
+    let context = Context {
+        files: Arc::new(Files::new(store, Locks::load(state)?)),
+        state: state.clone(),
+        links: Links::load(state)?,
+        enrolments: Enrolments::load(state)?,
+        url: listeners.public.url.clone(),
+        boot_url: listeners.boot_url(),
+        proofs,
+        throttle: Throttle::default(),
+        status: Status::new(move || counted.len()),
+        latest: watch::Sender::new(Arc::clone(&snapshot.settings)),
+        stop: stop.clone(),
+    };
     let shared = Arc::new(Shared {
         context: Arc::new(context),
         budget,
         connections,
-        current: watch::Sender::new(reloader.build_snapshot()?),
+        current: watch::Sender::new(snapshot),
     });
     reloader.publish_at_start(&shared.context.status)?;
     shared.context.check_disks();
@@ -98,7 +114,6 @@ pub(super) fn start(options: Options) -> Result<Server> {
         shared: Arc::clone(&shared),
         reloader: Arc::clone(&reloader),
     };
-    let stop = CancellationToken::new();
     let thread = Threads::start(budget, stop.clone(), |threads, stop| {
         tasks.spawn(threads, stop)
     })?;
@@ -186,22 +201,4 @@ fn prepare_acme(config: &Config, state: &State, proofs: &Arc<Proofs>) -> Result<
     };
     let acme = Acme::new(acme_config, state.folder(), Arc::clone(proofs))?;
     Ok(Some(acme))
-}
-
-fn build_context(
-    store: StoreWriter,
-    state: &State,
-    listeners: &Listeners,
-    proofs: Arc<Proofs>,
-    connections: Registry,
-) -> Result<Context> {
-    Ok(Context {
-        files: Arc::new(Files::new(store, Locks::load(state)?)),
-        state: state.clone(),
-        links: Links::load(state)?,
-        boot_url: listeners.boot_url(),
-        proofs,
-        throttle: Throttle::default(),
-        status: Status::new(move || connections.len()),
-    })
 }

@@ -45,10 +45,14 @@ impl State {
     /// Reads each `ID.json` in a subfolder. This also removes unfinished files, so only the server
     /// that holds the lock may call it.
     pub(crate) fn load_each<T: DeserializeOwned>(&self, subfolder: &str) -> Result<Vec<T>> {
-        let path = self.path(subfolder);
-        durable::sweep(&path)?;
+        durable::sweep(&self.path(subfolder))?;
+        self.read_each(subfolder)
+    }
+
+    /// Reads each `ID.json` in a subfolder, and changes nothing.
+    pub(crate) fn read_each<T: DeserializeOwned>(&self, subfolder: &str) -> Result<Vec<T>> {
         let mut records = Vec::new();
-        for name in durable::names(&path)? {
+        for name in durable::names(&self.path(subfolder))? {
             if name.ends_with(".json")
                 && let Some(record) = self.load::<Option<T>>(&format!("{subfolder}/{name}"))?
             {

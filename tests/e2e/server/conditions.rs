@@ -196,8 +196,7 @@ fn moving_an_older_file_over_a_newer_one_does_not_turn_the_date_back() {
 
 #[test]
 fn an_odd_or_repeated_precondition_still_prevents_a_write() {
-    let server = davkeep_tests::Davkeep::start(&[]);
-    let client = server.admin();
+    let (_server, client) = start();
     let etag = client.put("/a", "old").header("etag").to_owned();
     let long_ago = ("if-unmodified-since", "Sat, 01 Jan 2000 00:00:00 GMT");
     for headers in [

@@ -1,15 +1,20 @@
 //! `davkeep cert` and `davkeep ca`.
 
+use std::collections::HashSet;
 use std::io::{Write, stdout};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use davkeep::{Certificates, Record};
+use davkeep_api::identities::InviteRequest;
 use davkeep_certs::ADMIN;
 use davkeep_disk::{durable, text};
 
-use crate::arguments::{CaCommand, CertCommand, IssueFlags, STATE_VARIABLE, StateFlag};
+use crate::arguments::{
+    CaCommand, CertCommand, InviteFlags, IssueFlags, STATE_VARIABLE, StateFlag,
+};
+use crate::{admin, certificate_list};
 
 pub(crate) fn cert(command: CertCommand, state_flag: &StateFlag) -> Result<()> {
     let state = state_flag.folder()?;
@@ -21,18 +26,9 @@ pub(crate) fn cert(command: CertCommand, state_flag: &StateFlag) -> Result<()> {
     }
     match command {
         CertCommand::Issue(flags) => issue(&flags, &state),
-        CertCommand::Invite(_) => unimplemented!(),
-        CertCommand::List { .. } => print_table(&Certificates::open(&state)?.list()?),
-        CertCommand::Revoke { name, serial } => {
-            let certificates = Certificates::open(&state)?;
-            if let Some(serial) = serial {
-                let revoked = certificates.revoke_serial(&serial)?;
-                report_revoked(revoked.as_slice(), &format!("with the serial {serial}"))
-            } else {
-                let name = name.unwrap_or_default();
-                report_revoked(&certificates.revoke(&name)?, &format!("to {name:?}"))
-            }
-        }
+        CertCommand::Invite(flags) => invite(flags, &state),
+        CertCommand::List { json } => certificate_list::list(&Certificates::open(&state)?, json),
+        CertCommand::Revoke { name, serial } => revoke(name, serial, &state),
     }
 }
 
@@ -44,15 +40,20 @@ pub(crate) fn ca(command: CaCommand, state: &Path) -> Result<()> {
             writeln!(
                 stdout(),
                 "Made CA {number} beside the old one. Certificates of both are good.\n\
-                 Next: give every client the new {} and a new certificate from \
-                 `davkeep cert issue`.\n\
+                 Enrolled hosts that run `davkeep pull --watch` move to it by themselves.\n\
+                 Next: give every other client the new {} and a new certificate from \
+                 `davkeep cert issue`. Take a new backup of the state folder.\n\
                  When `davkeep cert list` shows none that you need on the old CA, run \
                  `davkeep ca retire`.",
                 state.join("ca.crt").display()
             )?;
         }
-        CaCommand::Retire { .. } => {
-            let locked_out = certificates.retire()?;
+        CaCommand::Retire { force } => {
+            let locked_out = if force {
+                certificates.force_retire()?
+            } else {
+                certificates.retire()?
+            };
             writeln!(
                 stdout(),
                 "Retired the old CA. Clients that trust only that one can no longer connect."
@@ -67,6 +68,18 @@ pub(crate) fn ca(command: CaCommand, state: &Path) -> Result<()> {
         }
     }
     Ok(())
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn invite(flags: InviteFlags, state: &Path) -> Result<()> {
+    let ttl = flags.ttl.map(humantime::format_duration);
+    let request = InviteRequest {
+        name: flags.name,
+        groups: flags.groups.into_iter().collect(),
+        ttl: ttl.map(|ttl| ttl.to_string()),
+    };
+    let created = admin::connect(state)?.invite(&request).await?;
+    admin::print_json(&created.invitation)
 }
 
 fn issue(flags: &IssueFlags, state: &Path) -> Result<()> {
@@ -155,9 +168,28 @@ fn read_password(path: &Path) -> Result<String> {
     Ok(password.to_owned())
 }
 
-/// `criterion` completes the sentence "no certificate was issued".
-fn report_revoked(records: &[Record], criterion: &str) -> Result<()> {
-    if records.is_empty() {
+fn revoke(name: Option<String>, serial: Option<String>, state: &Path) -> Result<()> {
+    let certificates = Certificates::open(state)?;
+    // A damaged record must not prevent the revocation, which warns of it.
+    let open_invitations = || certificates.invitations().unwrap_or_default();
+    let mut invitations = open_invitations();
+    let (records, criterion) = match serial {
+        Some(serial) => {
+            let record = certificates.revoke_serial(&serial)?;
+            (Vec::from_iter(record), format!("with the serial {serial}"))
+        }
+        None => {
+            let name = name.unwrap_or_default();
+            (certificates.revoke(&name)?, format!("to {name:?}"))
+        }
+    };
+    let still_open: HashSet<String> = open_invitations().into_iter().map(|open| open.id).collect();
+    invitations.retain(|open| !still_open.contains(&open.id) && open.expires > SystemTime::now());
+
+    for invitation in &invitations {
+        writeln!(stdout(), "Revoked the invitation of {}", invitation.name)?;
+    }
+    if records.is_empty() && invitations.is_empty() {
         tracing::warn!(
             "by the state folder's records, no certificate was issued {criterion}; check the \
              spelling with `davkeep cert list`. If a restore from a backup has lost the record, \
@@ -165,52 +197,11 @@ fn report_revoked(records: &[Record], criterion: &str) -> Result<()> {
              are not affected"
         );
     }
-    for record in records {
+    for record in &records {
         let serial = &record.summary.serial;
         writeln!(stdout(), "Revoked {}, serial {serial}", name_of(record))?;
     }
     Ok(())
-}
-
-fn print_table(records: &[Record]) -> Result<()> {
-    let name_width = records
-        .iter()
-        .map(|record| name_of(record).len())
-        .fold("NAME".len(), usize::max);
-    writeln!(
-        stdout(),
-        "{:name_width$}  {:32}  {:20}  CA  STATUS",
-        "NAME",
-        "SERIAL",
-        "EXPIRES"
-    )?;
-    for record in records {
-        let ca = match record.authority {
-            Some(number) => number.to_string(),
-            None => "-".to_owned(),
-        };
-        writeln!(
-            stdout(),
-            "{:name_width$}  {}  {}  {ca:2}  {}",
-            name_of(record),
-            record.summary.serial,
-            format_date(record.summary.not_after),
-            status_of(record)
-        )?;
-    }
-    Ok(())
-}
-
-fn status_of(record: &Record) -> &'static str {
-    if record.revoked {
-        "revoked"
-    } else if record.authority.is_none() {
-        "retired"
-    } else if record.is_valid() {
-        "valid"
-    } else {
-        "expired"
-    }
 }
 
 fn name_of(record: &Record) -> &str {

@@ -4,12 +4,10 @@ use std::io::{Write, stdout};
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use davkeep::Connection;
 use davkeep_api::links::LinkRequest;
-use davkeep_api::{Client, Https};
-use davkeep_certs::tls;
 use serde::Serialize;
 
+use crate::admin::{connect, print_json};
 use crate::arguments::{LinkFlags, LinksCommand};
 
 /// What `davkeep link` prints, unless it is asked for a pointer.
@@ -57,17 +55,4 @@ pub(crate) async fn links(command: LinksCommand, state: &Path) -> Result<()> {
             Ok(())
         }
     }
-}
-
-fn connect(state: &Path) -> Result<Client<Https>> {
-    let server = Connection::to_running(state)?;
-    let tls = tls::client_from_files(&server.ca, Some((&server.client_cert, &server.client_key)))?;
-    Ok(Client::new(Https::new(&server.url, tls)?))
-}
-
-fn print_json(output: &impl Serialize) -> Result<()> {
-    // A `Value` sorts its keys, so the output does not depend on the order of a struct's fields.
-    let json = serde_json::to_value(output)?;
-    writeln!(stdout(), "{json:#}")?;
-    Ok(())
 }

@@ -1,6 +1,8 @@
 //! The `davkeep` command.
 
+mod admin;
 mod arguments;
+mod certificate_list;
 mod certificates;
 mod env;
 mod identity;

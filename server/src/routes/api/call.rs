@@ -4,6 +4,7 @@ use http::Method;
 use serde::de::DeserializeOwned;
 
 use crate::access::{OwnCertificate, Rights};
+use crate::enrolments::Requester;
 use crate::http::Refusal;
 use crate::routes::context::{Context, Settings};
 
@@ -21,6 +22,14 @@ pub(super) struct ApiCall {
 }
 
 impl ApiCall {
+    pub(super) fn requester(&self) -> Requester<'_> {
+        Requester {
+            rights: &self.rights,
+            certificate: self.certificate.as_ref(),
+            policy: &self.settings.policy,
+        }
+    }
+
     /// `example` is shown to a client whose body cannot be read.
     pub(super) fn json<T: DeserializeOwned>(&self, example: &str) -> Result<T, Refusal> {
         serde_json::from_slice(&self.body).map_err(|error| {

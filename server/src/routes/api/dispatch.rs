@@ -2,12 +2,12 @@ use std::sync::Arc;
 
 use davkeep_api::routes;
 use http::Method;
-use http::header::ORIGIN;
 
 use super::call::ApiCall;
-use super::{health, links};
+use super::{health, identities, links};
 use crate::access::Rights;
 use crate::http::{LimitedBody, Refusal, Request, Response};
+use crate::routes::authentication::refuse_web_pages;
 use crate::routes::context::{Context, blocking};
 use crate::routes::peer::Peer;
 
@@ -21,12 +21,15 @@ pub(crate) async fn handle(
     let path = head.uri.path();
     let is_read = matches!(head.method, Method::GET | Method::HEAD);
     if is_read && path == routes::HEALTH {
-        return blocking(move || Ok(health::health(&context, &rights.caller))).await;
+        return blocking(move || Ok(health::health(&context, &peer.settings, &rights.caller)))
+            .await;
     }
     if is_read && path == routes::METRICS {
-        return blocking(move || Ok(health::metrics(&context))).await;
+        return blocking(move || Ok(health::metrics(&context, &peer.settings, &rights.caller)))
+            .await;
     }
-    let Some(id) = routes::below(routes::LINKS, path) else {
+    let link_id = routes::below(routes::LINKS, path);
+    let Some(id) = link_id.or(routes::below(routes::IDENTITIES, path)) else {
         return Err(if is_read {
             Refusal::not_found()
         } else {
@@ -34,12 +37,7 @@ pub(crate) async fn handle(
         });
     };
 
-    // A page on any site can make a browser POST with its client certificate.
-    if head.headers.contains_key(ORIGIN) {
-        return Err(Refusal::forbidden(
-            "links cannot be managed from a web page",
-        ));
-    }
+    refuse_web_pages(&head.headers)?;
     let mut body = LimitedBody::xml(body, &peer.settings.config.limits)?;
     let call = ApiCall {
         context,
@@ -50,5 +48,9 @@ pub(crate) async fn handle(
         method: head.method,
         body: body.collect().await?,
     };
-    blocking(move || links::handle(&call)).await
+    if link_id.is_some() {
+        blocking(move || links::handle(&call)).await
+    } else {
+        identities::handle(call).await
+    }
 }

@@ -1,20 +1,27 @@
 //! `/.davkeep/health` and `/.davkeep/metrics`. Both look at the disks, so both block.
 
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use davkeep_certs::Summary;
 use http::StatusCode;
 use serde_json::json;
 
 use crate::access::Caller;
 use crate::http::Response;
 use crate::http::reply::{self, JSON};
-use crate::routes::context::Context;
+use crate::routes::context::{Context, Settings};
 
 const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
+/// How many overdue hosts a problem names.
+const MOST_NAMED: usize = 20;
 
 /// The status is 200 even with a problem, because the server is still serving.
-pub(super) fn health(context: &Context, caller: &Caller) -> Response {
+pub(super) fn health(context: &Context, settings: &Settings, caller: &Caller) -> Response {
     context.check_disks();
+    let hosts = check_hosts(context, settings);
     let mut problems = context.status.problems();
-    // The causes name files, so only `admin` gets them.
+    // The causes name files and hosts, so only `admin` gets them.
     if !caller.is_admin() {
         for cause in problems.values_mut() {
             "see the log".clone_into(cause);
@@ -25,11 +32,59 @@ pub(super) fn health(context: &Context, caller: &Caller) -> Response {
     } else {
         "degraded"
     };
-    let body = json!({ "status": status, "problems": problems });
+    let mut body = json!({ "status": status, "problems": problems });
+    if let Some(next_expiry) = hosts.values().min() {
+        body["hosts"] = json!({ "enrolled": hosts.len(), "next_expiry": date(*next_expiry) });
+    }
     reply::whole(StatusCode::OK, JSON, format!("{body}\n"))
 }
 
-pub(super) fn metrics(context: &Context) -> Response {
+pub(super) fn metrics(context: &Context, settings: &Settings, caller: &Caller) -> Response {
     context.check_disks();
-    reply::whole(StatusCode::OK, PROMETHEUS_TEXT, context.status.metrics())
+    let mut hosts = check_hosts(context, settings);
+    // One host is not told the names of the others.
+    if !caller.is_admin() {
+        hosts.clear();
+    }
+    let text = context.status.metrics(hosts);
+    reply::whole(StatusCode::OK, PROMETHEUS_TEXT, text)
+}
+
+/// Reports the hosts that have failed to renew. Returns when each host's certificate ends.
+fn check_hosts(context: &Context, settings: &Settings) -> BTreeMap<String, SystemTime> {
+    let mut expiries = BTreeMap::new();
+    let mut overdue = Vec::new();
+    for (name, certificate) in context.enrolments.hosts(&settings.policy) {
+        if is_overdue(&certificate) {
+            overdue.push(format!("{name} (expiry {})", date(certificate.not_after)));
+        }
+        expiries.insert(name, certificate.not_after);
+    }
+    let count = overdue.len();
+    overdue.truncate(MOST_NAMED);
+    let outcome = match count {
+        0 => Ok(()),
+        _ => Err(format!(
+            "{count} enrolled host(s) did not renew in time: {}. Revoke any that is gone",
+            overdue.join(", ")
+        )),
+    };
+    context.status.report("hosts", &outcome);
+    let next_expiry = expiries.values().min().copied();
+    context.status.set_expiry("hosts", next_expiry);
+    expiries
+}
+
+/// Half of the time between the due date and the end has passed.
+fn is_overdue(certificate: &Summary) -> bool {
+    let due = certificate.renew_at();
+    let margin = certificate
+        .not_after
+        .duration_since(due)
+        .unwrap_or_default();
+    SystemTime::now() > due + margin / 2
+}
+
+fn date(time: SystemTime) -> String {
+    humantime::format_rfc3339_seconds(time).to_string()
 }

@@ -154,7 +154,7 @@ fn ttl(call: &ApiCall, request: &LinkRequest) -> Result<Duration, Refusal> {
 }
 
 fn describe(call: &ApiCall, link: &Link) -> json::Link {
-    let reason = link.why_dead(&call.settings.policy);
+    let reason = link.why_dead(&call.settings.policy, &call.context.enrolments);
     let boot_url = call.context.boot_url.as_ref();
     json::Link {
         id: link.id.clone(),

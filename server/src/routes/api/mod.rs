@@ -3,6 +3,7 @@
 mod call;
 mod dispatch;
 mod health;
+mod identities;
 mod links;
 
 pub(super) use dispatch::handle;

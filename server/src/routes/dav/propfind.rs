@@ -7,6 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::StatusCode;
+use http::header::ETAG;
 
 use super::live_properties::{self, LiveProperties, is_live};
 use super::request::DavRequest;
@@ -65,6 +66,7 @@ fn respond(request: Arc<DavRequest>, body: &str) -> Result<Response, Refusal> {
         return Ok(reply::whole(StatusCode::FORBIDDEN, XML, body));
     }
 
+    let etag = request.rights.may_read(&request.path).then(|| entry.etag());
     let mut resources = vec![(request.path.clone(), entry)];
     let mut sidecars = Ok(None);
     if entry.is_folder && depth == Depth::One {
@@ -81,6 +83,9 @@ fn respond(request: Arc<DavRequest>, body: &str) -> Result<Response, Refusal> {
     };
     let (first, rest) = listing.write_slice([xml::PROLOGUE, xml::MULTISTATUS].concat());
     let mut response = reply::whole(StatusCode::MULTI_STATUS, XML, first.clone());
+    if let Some(etag) = etag {
+        response.headers_mut().insert(ETAG, reply::header(etag));
+    }
     if rest.is_some() {
         let rest = stream::try_unfold(rest, next_slice);
         *response.body_mut() = Body::streamed(stream::iter([Ok(first)]).chain(rest));

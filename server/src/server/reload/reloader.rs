@@ -105,7 +105,7 @@ impl Reloader {
         status.report("configuration", &loaded);
         let (config_files, snapshot) = loaded?;
 
-        shared.current.send_replace(snapshot);
+        shared.replace(snapshot);
         self.config_files = config_files;
         self.config_files.report_healthy(status);
         self.report_certificates(status);
@@ -185,7 +185,7 @@ impl Reloader {
     }
 
     fn replace_snapshot(&mut self, shared: &Shared) -> Result<()> {
-        shared.current.send_replace(self.build_snapshot()?);
+        shared.replace(self.build_snapshot()?);
         self.report_certificates(&shared.context.status);
         Ok(())
     }

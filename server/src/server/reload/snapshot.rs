@@ -26,17 +26,20 @@ pub(super) fn build(
         &policy.verifier,
     );
 
+    let own_cas: String = trust.authorities.iter().map(pem::encode).collect();
+    let all_cas = own_cas + files.pointer_ca.as_deref().unwrap_or_default();
     // A machine that is shown another CA's certificate has no use for the server's own CAs.
     let pointer_ca = if boot_host.is_some_and(|host| tls.has_external_certificate(host)) {
         files.pointer_ca.clone()
     } else {
-        let own_cas: String = trust.authorities.iter().map(pem::encode).collect();
-        Some(own_cas + files.pointer_ca.as_deref().unwrap_or_default())
+        Some(all_cas.clone())
     };
     let settings = Arc::new(Settings {
         config: files.config.clone(),
         policy,
         pointer_ca,
+        own_cas: trust.authorities.clone(),
+        invitation_ca: all_cas,
     });
     Ok(Snapshot { tls, settings })
 }
@@ -44,7 +47,7 @@ pub(super) fn build(
 fn build_policy(files: &ConfigFiles, trust: &Trust) -> Result<Policy> {
     let passwords = files.passwords.value.clone();
     let requires_certificate = passwords.is_none();
-    let rights = Arc::new(RightsCache::new(files.config.allow.clone()));
+    let rights = Arc::new(RightsCache::new(&files.config));
     let verifier = Verifier::new(
         &trust.authorities,
         &trust.revocations,

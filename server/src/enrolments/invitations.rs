@@ -1,0 +1,276 @@
+//! Inviting hosts, redeeming invitations, and managing what came of them.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use davkeep_certs::{Pki, RequestedKey};
+use rustls::pki_types::CertificateDer;
+
+use super::error::EnrolmentError;
+use super::record::{Enrolment, Invitation};
+use super::table::Enrolments;
+use crate::access::{Caller, OwnCertificate, Policy, Rights, token};
+use crate::config::{Groups, check_group_name};
+
+/// How long a record is kept after its end, so that the operator can still see what happened.
+const KEPT_AFTER_END: Duration = Duration::from_secs(30 * 86_400);
+
+/// The client that asks for a change: `admin`, or an issuer.
+pub(crate) struct Requester<'a> {
+    pub(crate) rights: &'a Rights,
+    pub(crate) certificate: Option<&'a OwnCertificate>,
+    pub(crate) policy: &'a Policy,
+}
+
+pub(crate) struct NewInvitation {
+    pub(crate) name: String,
+    pub(crate) groups: BTreeSet<String>,
+    pub(crate) ttl: Duration,
+}
+
+impl Enrolments {
+    /// Returns the new enrolment and its token.
+    pub(crate) fn invite(
+        &self,
+        requester: &Requester,
+        new: NewInvitation,
+        most_per_caller: usize,
+    ) -> Result<(Arc<Enrolment>, String), EnrolmentError> {
+        let NewInvitation { name, groups, ttl } = new;
+        let creator = &requester.rights.caller;
+        let verifier = &requester.policy.verifier;
+        check_name(&name)?;
+        requester.check_groups(&name, &groups)?;
+
+        let _changing = self.begin_change();
+        self.check_name_is_free(&name, creator, requester.policy)?;
+        self.remove_ended()?;
+        let mut open = self.all();
+        open.retain(|other| other.creator == *creator);
+        open.retain(|other| other.open_invitation(verifier.revocations()).is_some());
+        if open.len() >= most_per_caller {
+            return Err(EnrolmentError::TooMany);
+        }
+
+        let token = token::generate();
+        let id = Pki::new_enrolment_id(verifier.revocations(), &name);
+        let enrolment = Enrolment {
+            id: id.clone(),
+            name,
+            groups,
+            creator: creator.clone(),
+            invitation: Some(Invitation {
+                token_sha256: token::hash(&token),
+                expires: SystemTime::now() + ttl,
+                newest_ca: verifier.newest_ca().to_owned(),
+                creator_certificate: requester.certificate.cloned(),
+            }),
+            current: None,
+            pending: None,
+            newest_serial: id,
+        };
+        Ok((self.save(enrolment)?, token))
+    }
+
+    /// The enrolment whose invitation has this name and token, whether or not that still works.
+    pub(crate) fn with_token(&self, name: &str, token: &str) -> Option<Arc<Enrolment>> {
+        let hash = token::hash(token);
+        self.find(|enrolment| {
+            let mut invitation = enrolment.invitation.iter();
+            enrolment.name == name && invitation.any(|invitation| invitation.token_sha256 == hash)
+        })
+    }
+
+    pub(crate) fn has_name(&self, name: &str) -> bool {
+        self.find(|enrolment| enrolment.name == name).is_some()
+    }
+
+    /// Uses up an invitation. The same key gets the same certificate again, in case a reply was lost.
+    pub(crate) fn redeem(
+        &self,
+        id: &str,
+        key: &RequestedKey,
+        lifetime: Duration,
+        policy: &Policy,
+    ) -> Result<CertificateDer<'static>, EnrolmentError> {
+        let _changing = self.begin_change();
+        let enrolment = self.get(id).ok_or(EnrolmentError::WrongToken)?;
+        if let Some(reason) = self.why_ended(&enrolment, policy) {
+            return Err(EnrolmentError::InvitationEnded(reason));
+        }
+        match &enrolment.current {
+            Some(current) if key.is_key_of(&current.summary) => return Ok(current.der.clone()),
+            Some(_) => return Err(EnrolmentError::InvitationEnded("it has been used")),
+            None => {}
+        }
+        self.check_name_is_free(&enrolment.name, &enrolment.creator, policy)?;
+
+        let mut enrolment = Enrolment::clone(&enrolment);
+        let certificate = self.sign(&mut enrolment, key, lifetime)?;
+        enrolment.current = Some(certificate.clone());
+        self.save(enrolment)?;
+        Ok(certificate.der)
+    }
+
+    /// Why no host can use this enrolment any more, or `None` if one can.
+    pub(crate) fn why_ended(&self, enrolment: &Enrolment, policy: &Policy) -> Option<&'static str> {
+        let verifier = &policy.verifier;
+        if enrolment.is_revoked(verifier.revocations()) {
+            return Some("it is revoked");
+        }
+        if !enrolment.is_enrolled() {
+            return self.why_invitation_ended(enrolment, policy);
+        }
+        if enrolment.certificates().all(|own| own.has_expired()) {
+            return Some("its host's certificate has expired");
+        }
+        let mut issuers = enrolment.certificates().map(|own| &own.summary.issuer);
+        if !issuers.any(|issuer| verifier.has_own_ca(issuer)) {
+            return Some("the CA of its host's certificate is retired");
+        }
+        None
+    }
+
+    /// The enrolments that this client made, oldest first. For `admin`, all of them.
+    pub(crate) fn list(&self, requester: &Requester) -> Vec<Arc<Enrolment>> {
+        let mut enrolments = self.all();
+        enrolments.retain(|enrolment| requester.may_manage(enrolment));
+        enrolments.sort_by_key(|enrolment| enrolment.id.clone());
+        enrolments
+    }
+
+    pub(crate) fn managed_by(
+        &self,
+        requester: &Requester,
+        id: &str,
+    ) -> Result<Arc<Enrolment>, EnrolmentError> {
+        match self.get(id) {
+            Some(enrolment) if requester.may_manage(&enrolment) => Ok(enrolment),
+            Some(_) => Err(EnrolmentError::SomeoneElses),
+            None => Err(EnrolmentError::NotFound),
+        }
+    }
+
+    pub(crate) fn set_groups(
+        &self,
+        requester: &Requester,
+        id: &str,
+        groups: BTreeSet<String>,
+    ) -> Result<Arc<Enrolment>, EnrolmentError> {
+        let _changing = self.begin_change();
+        let mut enrolment = Enrolment::clone(&*self.managed_by(requester, id)?);
+        requester.check_groups(&enrolment.name, &groups)?;
+        enrolment.groups = groups;
+        Ok(self.save(enrolment)?)
+    }
+
+    /// Stores the revocation, and returns the host's name. `name` is needed if there is no record.
+    pub(crate) fn revoke(
+        &self,
+        requester: &Requester,
+        id: &str,
+        name: Option<String>,
+    ) -> Result<String, EnrolmentError> {
+        let name = match (self.managed_by(requester, id), name) {
+            (Ok(enrolment), _) => enrolment.name.clone(),
+            // A restore has lost the record, but the host may be alive.
+            (Err(EnrolmentError::NotFound), Some(name)) if is_id(id) => name,
+            (Err(error), _) => return Err(error),
+        };
+        check_name(&name)?;
+        requester.rights.require_issuer_of(&name)?;
+        self.state.pki().revoke_enrolment(&name, id)?;
+        Ok(name)
+    }
+
+    /// An invitation lasts only while its creator could make it again.
+    fn why_invitation_ended(&self, enrolment: &Enrolment, policy: &Policy) -> Option<&'static str> {
+        let creator = &enrolment.creator;
+        if enrolment.expires() <= SystemTime::now() {
+            return Some("it expired before a host used it");
+        }
+        if !policy
+            .verifier
+            .has_own_ca(&enrolment.invitation.as_ref()?.newest_ca)
+        {
+            return Some("the CA that it names is retired");
+        }
+        if enrolment.is_creator_revoked(policy.verifier.revocations()) {
+            return Some("the certificate that made it is revoked");
+        }
+        if policy.has_lost_password(creator) {
+            return Some("its creator no longer has a password");
+        }
+        let rights = self.rights_of(creator, enrolment.creator_certificate(), policy);
+        let permitted = policy
+            .rights
+            .check_invitation(&rights, &enrolment.name, &enrolment.groups);
+        permitted
+            .is_err()
+            .then_some("its creator has lost the right to invite this host")
+    }
+
+    /// An issuer must not take over a name that it did not give out.
+    fn check_name_is_free(
+        &self,
+        name: &str,
+        creator: &Caller,
+        policy: &Policy,
+    ) -> Result<(), EnrolmentError> {
+        if creator.is_admin() {
+            return Ok(());
+        }
+        let revocations = policy.verifier.revocations();
+        let holds_name = |other: &Enrolment| {
+            other.name == name
+                && other.creator != *creator
+                && !other.is_revoked(revocations)
+                && (other.is_enrolled() || self.why_ended(other, policy).is_none())
+        };
+        let mut issued = self.state.pki().list()?;
+        issued.retain(|record| !record.revoked && record.summary.name.as_deref() == Some(name));
+        if !issued.is_empty() || self.all().iter().any(|other| holds_name(other)) {
+            return Err(EnrolmentError::NameTaken(name.to_owned()));
+        }
+        Ok(())
+    }
+
+    fn remove_ended(&self) -> davkeep_disk::Result<()> {
+        let long_ago = SystemTime::now() - KEPT_AFTER_END;
+        let mut ended = self.all();
+        ended.retain(|enrolment| {
+            let mut ends = enrolment.certificates().map(|own| own.summary.not_after);
+            enrolment.expires() < long_ago && ends.all(|end| end < long_ago)
+        });
+        let ids: Vec<&str> = ended.iter().map(|ended| ended.id.as_str()).collect();
+        self.remove(&ids)
+    }
+}
+
+impl Requester<'_> {
+    fn may_manage(&self, enrolment: &Enrolment) -> bool {
+        self.rights.caller.is_admin() || self.rights.caller == enrolment.creator
+    }
+
+    /// Whether this client may have the host `name` in these groups.
+    fn check_groups(&self, name: &str, groups: &BTreeSet<String>) -> Result<(), EnrolmentError> {
+        for group in groups {
+            check_group_name(group).map_err(EnrolmentError::Invalid)?;
+        }
+        let rights = &self.policy.rights;
+        rights.check_invitation(self.rights, name, groups)?;
+        if !groups.is_empty() && !rights.has_groups() {
+            return Err(EnrolmentError::Invalid(Groups::UNAVAILABLE.to_owned()));
+        }
+        Ok(())
+    }
+}
+
+fn check_name(name: &str) -> Result<(), EnrolmentError> {
+    davkeep_certs::check_name(name).map_err(|error| EnrolmentError::Invalid(error.to_string()))
+}
+
+fn is_id(text: &str) -> bool {
+    davkeep_certs::parse_serial(text).as_deref() == Some(text)
+}

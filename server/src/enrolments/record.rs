@@ -1,0 +1,109 @@
+//! What the state folder holds about one enrolment. The names of the fields are stored.
+
+use std::collections::BTreeSet;
+use std::time::SystemTime;
+
+use davkeep_certs::{EnrolmentTag, Revocations};
+use serde::{Deserialize, Serialize};
+
+use super::certificate::HostCertificate;
+use crate::access::{Caller, OwnCertificate};
+
+/// The subfolder of the state folder.
+pub(super) const FOLDER: &str = "enrolments";
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Enrolment {
+    /// It is made like a serial. It is no secret.
+    pub(crate) id: String,
+    pub(crate) name: String,
+    pub(crate) groups: BTreeSet<String>,
+    pub(crate) creator: Caller,
+    /// `None` in a record that was made again from the host's certificate, after a restore.
+    pub(super) invitation: Option<Invitation>,
+    /// The certificate that the host uses. `None` until it has enrolled.
+    pub(super) current: Option<HostCertificate>,
+    /// A renewal that has not been used yet.
+    pub(super) pending: Option<HostCertificate>,
+    /// The latest serial that is known, or at first the ID. Serials sort by their time of issue.
+    pub(super) newest_serial: String,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Invitation {
+    pub(super) token_sha256: String,
+    #[serde(with = "humantime_serde")]
+    pub(super) expires: SystemTime,
+    /// The subject of the newest CA in it. A host cannot verify the server once that has retired.
+    pub(super) newest_ca: String,
+    /// The certificate with which it was made, if that is one of ours.
+    pub(super) creator_certificate: Option<OwnCertificate>,
+}
+
+impl Enrolment {
+    pub(crate) fn is_enrolled(&self) -> bool {
+        self.current.is_some()
+    }
+
+    /// When the host's certificate ends. Until it has one, when the invitation does.
+    pub(crate) fn expires(&self) -> SystemTime {
+        match (&self.current, &self.invitation) {
+            (Some(current), _) => current.summary.not_after,
+            (None, Some(invitation)) => invitation.expires,
+            (None, None) => SystemTime::UNIX_EPOCH,
+        }
+    }
+
+    pub(super) fn certificates(&self) -> impl Iterator<Item = &HostCertificate> {
+        self.current.iter().chain(&self.pending)
+    }
+
+    pub(super) fn is_revoked(&self, revocations: &Revocations) -> bool {
+        revocations.contains_enrolment(&self.name, &self.id)
+    }
+
+    /// The invitation, unless it is used, has expired, or is revoked with or without its creator.
+    pub(super) fn open_invitation(&self, revocations: &Revocations) -> Option<&Invitation> {
+        let invitation = self.invitation.as_ref()?;
+        let is_open = !self.is_enrolled()
+            && invitation.expires > SystemTime::now()
+            && !self.is_revoked(revocations)
+            && !self.is_creator_revoked(revocations);
+        is_open.then_some(invitation)
+    }
+
+    pub(super) fn is_creator_revoked(&self, revocations: &Revocations) -> bool {
+        self.creator_certificate()
+            .is_some_and(|certificate| certificate.is_revoked(&self.creator.name, revocations))
+    }
+
+    pub(super) fn creator_certificate(&self) -> Option<&OwnCertificate> {
+        self.invitation.as_ref()?.creator_certificate.as_ref()
+    }
+
+    pub(super) fn tag(&self) -> EnrolmentTag {
+        EnrolmentTag {
+            id: self.id.clone(),
+            creator_realm: self.creator.realm.clone(),
+            creator_name: self.creator.name.clone(),
+        }
+    }
+
+    /// The record of a host that enrolled after the backup that this state folder came from.
+    pub(super) fn recovered(name: &str, tag: &EnrolmentTag) -> Self {
+        Self {
+            id: tag.id.clone(),
+            name: name.to_owned(),
+            // A certificate holds no groups, because they can change while it lasts.
+            groups: BTreeSet::new(),
+            creator: Caller {
+                realm: tag.creator_realm.clone(),
+                name: tag.creator_name.clone(),
+            },
+            invitation: None,
+            current: None,
+            pending: None,
+            newest_serial: tag.id.clone(),
+        }
+    }
+}

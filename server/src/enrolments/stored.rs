@@ -1,0 +1,157 @@
+//! The enrolments as a command sees them: read from the state folder, and never written.
+
+use std::collections::BTreeSet;
+use std::time::SystemTime;
+
+use davkeep_certs::{Pki, Record, Summary};
+
+use super::record::{Enrolment, FOLDER};
+use crate::error::Result;
+use crate::state::State;
+
+/// How many names an error lists.
+const MOST_NAMED: usize = 20;
+
+/// An invitation that a host can still use.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct OpenInvitation {
+    /// It has the form of a serial, and can be revoked like one.
+    pub id: String,
+    pub name: String,
+    pub expires: SystemTime,
+}
+
+pub(crate) struct StoredEnrolments {
+    pki: Pki,
+    enrolments: Vec<Enrolment>,
+}
+
+/// Those whom the retirement of the old CA would lock out.
+#[derive(Default)]
+pub(crate) struct Dependents {
+    pub(crate) hosts: Vec<Record>,
+    invited: BTreeSet<String>,
+}
+
+impl StoredEnrolments {
+    pub(crate) fn read(state: &State) -> Result<Self> {
+        Ok(Self {
+            pki: state.pki(),
+            enrolments: state.read_each(FOLDER)?,
+        })
+    }
+
+    /// An error is only logged, because a damaged record must not prevent a revocation.
+    pub(crate) fn read_to_revoke(state: &State) -> Self {
+        Self::read(state).unwrap_or_else(|error| {
+            tracing::warn!("{error}");
+            Self {
+                pki: state.pki(),
+                enrolments: Vec::new(),
+            }
+        })
+    }
+
+    pub(crate) fn certificates(&self) -> Result<Vec<Record>> {
+        let certificates = self.enrolments.iter().flat_map(Enrolment::certificates);
+        let summaries: Vec<Summary> = certificates.map(|own| own.summary.clone()).collect();
+        if summaries.is_empty() {
+            return Ok(Vec::new());
+        }
+        Ok(self.pki.records_of(summaries)?)
+    }
+
+    pub(crate) fn open_invitations(&self) -> Result<Vec<OpenInvitation>> {
+        let revocations = self.pki.revocations()?;
+        let mut open = Vec::new();
+        for enrolment in &self.enrolments {
+            if let Some(invitation) = enrolment.open_invitation(&revocations) {
+                open.push(OpenInvitation {
+                    id: enrolment.id.clone(),
+                    name: enrolment.name.clone(),
+                    expires: invitation.expires,
+                });
+            }
+        }
+        Ok(open)
+    }
+
+    /// Returns the certificates of these enrolments. The revocation of the name has ended them
+    /// already, unless the clock went back after they were made.
+    pub(crate) fn revoke_name(mut self, name: &str) -> Result<Vec<Record>> {
+        self.enrolments.retain(|enrolment| enrolment.name == name);
+        if self.enrolments.is_empty() {
+            return Ok(Vec::new());
+        }
+        let revocations = self.pki.revocations()?;
+        for enrolment in &self.enrolments {
+            if !enrolment.is_revoked(&revocations) {
+                self.pki.revoke_enrolment(name, &enrolment.id)?;
+            }
+        }
+        Ok(self.certificates_for_report())
+    }
+
+    /// Ends the enrolment whose host has this certificate now, or is about to have it.
+    pub(crate) fn revoke_serial(mut self, serial: &str) -> Result<Option<Record>> {
+        let Some(serial) = davkeep_certs::parse_serial(serial) else {
+            return Ok(None);
+        };
+        self.enrolments.retain(|enrolment| {
+            let mut certificates = enrolment.certificates();
+            certificates.any(|certificate| certificate.summary.serial == serial)
+        });
+        for enrolment in &self.enrolments {
+            self.pki.revoke_enrolment(&enrolment.name, &enrolment.id)?;
+        }
+        let mut revoked = self.certificates_for_report().into_iter();
+        Ok(revoked.find(|record| record.summary.serial == serial))
+    }
+
+    pub(crate) fn on_old_ca(&self) -> Result<Dependents> {
+        let [old, _, ..] = &self.pki.authority_certificates()?[..] else {
+            return Ok(Dependents::default());
+        };
+        let old = Summary::of(old).map(|ca| ca.subject).unwrap_or_default();
+        let revocations = self.pki.revocations()?;
+        let mut dependents = Dependents::default();
+        for enrolment in &self.enrolments {
+            let invitation = enrolment.open_invitation(&revocations);
+            if invitation.is_some_and(|invitation| invitation.newest_ca == old) {
+                dependents.invited.insert(enrolment.name.clone());
+            }
+        }
+        dependents.hosts = self.certificates()?;
+        let hosts = &mut dependents.hosts;
+        hosts.retain(|record| record.is_valid() && record.summary.issuer == old);
+        hosts.dedup_by_key(|record| record.summary.enrolment.clone());
+        Ok(dependents)
+    }
+
+    /// After a revocation is stored, nothing may keep the command from putting it into effect.
+    fn certificates_for_report(&self) -> Vec<Record> {
+        self.certificates().unwrap_or_else(|error| {
+            tracing::warn!("{error}");
+            Vec::new()
+        })
+    }
+}
+
+impl Dependents {
+    /// A list for an error message, or `None` if there are no dependents.
+    pub(crate) fn describe(&self) -> Option<String> {
+        let hosts = self
+            .hosts
+            .iter()
+            .filter_map(|host| host.summary.name.clone());
+        let mut names: Vec<String> = hosts.collect::<BTreeSet<_>>().into_iter().collect();
+        let invitations = self.invited.iter();
+        names.extend(invitations.map(|name| format!("the invitation of {name}")));
+        if names.len() > MOST_NAMED {
+            let others = names.split_off(MOST_NAMED).len();
+            names.push(format!("and {others} more"));
+        }
+        (!names.is_empty()).then(|| names.join(", "))
+    }
+}

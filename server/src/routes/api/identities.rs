@@ -1,0 +1,139 @@
+//! `/.davkeep/identities`: invites hosts, and lists, regroups and revokes them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use davkeep_api::identities::{
+    GroupsRequest, Identity, Invitation, InviteRequest, NewIdentity, RevokeIdentityRequest,
+    RevokedIdentity,
+};
+use davkeep_api::routes::est;
+use http::{Method, StatusCode};
+
+use super::call::ApiCall;
+use crate::enrolments::{Enrolment, NewInvitation};
+use crate::http::{Refusal, Response, reply};
+use crate::routes::context::{Settings, blocking};
+
+const DEFAULT_TTL: Duration = Duration::from_secs(3600);
+/// The server looks for new revocations several times a second.
+const REVOCATION_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(super) async fn handle(call: ApiCall) -> Result<Response, Refusal> {
+    match (call.id.as_str(), &call.method) {
+        ("", &Method::POST) => blocking(move || invite(&call)).await,
+        ("", &Method::GET) => {
+            let all = call.context.enrolments.list(&call.requester());
+            let all: Vec<Identity> = all.iter().map(|one| describe(&call, one)).collect();
+            Ok(reply::json(StatusCode::OK, &all))
+        }
+        ("", _) => Err(Refusal::method_not_allowed(
+            "hosts are invited with POST and listed with GET",
+            "GET, POST",
+        )),
+        (id, &Method::GET) => {
+            let enrolment = call.context.enrolments.managed_by(&call.requester(), id)?;
+            Ok(reply::json(StatusCode::OK, &describe(&call, &enrolment)))
+        }
+        (_, &Method::PATCH) => blocking(move || set_groups(&call)).await,
+        (_, &Method::DELETE) => revoke(call).await,
+        _ => Err(Refusal::method_not_allowed(
+            "an identity is read, given other groups, or revoked",
+            "GET, PATCH, DELETE",
+        )),
+    }
+}
+
+fn invite(call: &ApiCall) -> Result<Response, Refusal> {
+    let request: InviteRequest = call.json(r#"{"name": "web1", "groups": ["db"], "ttl": "1h"}"#)?;
+    let Some(boot_url) = &call.context.boot_url else {
+        let reason = "hosts enrol on the boot listener, and this server has none; start it with \
+                      --boot-listen";
+        return Err(Refusal::new(StatusCode::CONFLICT, reason));
+    };
+    let new = NewInvitation {
+        name: request.name,
+        groups: request.groups,
+        ttl: match request.ttl {
+            Some(text) => davkeep_api::duration(&text).map_err(Refusal::bad_request)?,
+            None => DEFAULT_TTL,
+        },
+    };
+    let limit = call.settings.config.limits.invitations_per_caller;
+    let enrolments = &call.context.enrolments;
+    let (enrolment, token) = enrolments.invite(&call.requester(), new, limit)?;
+    log(call, &enrolment, "host invited");
+
+    let identity = describe(call, &enrolment);
+    let invitation = Invitation {
+        name: identity.name.clone(),
+        token,
+        url: call.context.url.clone(),
+        enroll_url: format!("{boot_url}{}", est::BASE),
+        ca: call.settings.invitation_ca.clone(),
+        expires: identity.expires.clone(),
+        id: Some(identity.id.clone()),
+    };
+    let created = NewIdentity {
+        identity,
+        invitation,
+    };
+    Ok(reply::json(StatusCode::CREATED, &created))
+}
+
+fn set_groups(call: &ApiCall) -> Result<Response, Refusal> {
+    let request: GroupsRequest = call.json(r#"{"groups": ["db"]}"#)?;
+    let enrolments = &call.context.enrolments;
+    let enrolment = enrolments.set_groups(&call.requester(), &call.id, request.groups)?;
+    log(call, &enrolment, "host's groups changed");
+    Ok(reply::json(StatusCode::OK, &describe(call, &enrolment)))
+}
+
+/// Answers only once the server refuses the host.
+async fn revoke(call: ApiCall) -> Result<Response, Refusal> {
+    let id = call.id.clone();
+    let mut latest = call.context.latest.subscribe();
+    let name = blocking(move || {
+        let request: RevokeIdentityRequest = serde_json::from_slice(&call.body).unwrap_or_default();
+        let enrolments = &call.context.enrolments;
+        let name = enrolments.revoke(&call.requester(), &call.id, request.name)?;
+        tracing::info!({ name, identity = %call.id, by = %call.rights.caller }, "host revoked");
+        Ok(name)
+    })
+    .await?;
+
+    let is_in_force = |settings: &Arc<Settings>| {
+        let revocations = settings.policy.verifier.revocations();
+        revocations.contains_enrolment(&name, &id)
+    };
+    let in_force = async { latest.wait_for(is_in_force).await.is_ok() };
+    if tokio::time::timeout(REVOCATION_TIMEOUT, in_force).await != Ok(true) {
+        let reason =
+            "the revocation is stored, but not in force yet; the server's log has the cause";
+        return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, reason));
+    }
+    Ok(reply::json(
+        StatusCode::OK,
+        &RevokedIdentity { revoked: id },
+    ))
+}
+
+fn describe(call: &ApiCall, enrolment: &Enrolment) -> Identity {
+    let enrolments = &call.context.enrolments;
+    let ended = enrolments.why_ended(enrolment, &call.settings.policy);
+    Identity {
+        id: enrolment.id.clone(),
+        name: enrolment.name.clone(),
+        groups: enrolment.groups.clone(),
+        creator: enrolment.creator.to_string(),
+        enrolled: enrolment.is_enrolled(),
+        ended: ended.map(str::to_owned),
+        expires: humantime::format_rfc3339_seconds(enrolment.expires()).to_string(),
+    }
+}
+
+fn log(call: &ApiCall, enrolment: &Enrolment, event: &str) {
+    let Enrolment { id, name, .. } = enrolment;
+    let groups = Vec::from_iter(enrolment.groups.iter().cloned()).join(",");
+    tracing::info!({ name, identity = %id, groups, by = %call.rights.caller }, "{event}");
+}

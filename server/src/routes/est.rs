@@ -1,0 +1,197 @@
+//! Enrollment over Secure Transport (RFC 7030): how hosts get and renew their certificates.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use davkeep_api::routes::est::{
+    BASE, CACERTS, NEWEST_CA, REPLY_TYPE, SIMPLE_ENROLL, SIMPLE_REENROLL,
+};
+use davkeep_certs::{RequestedKey, Summary, est};
+use http::header::ETAG;
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use rustls::pki_types::CertificateDer;
+use sha2::{Digest, Sha256};
+
+use super::authentication::refuse_web_pages;
+use super::context::{Context, Settings, blocking};
+use super::peer::Peer;
+use super::refusals::ca_failure;
+use crate::enrolments::{Enrolment, EnrolmentError};
+use crate::http::conditions::Conditions;
+use crate::http::reply::{self, header};
+use crate::http::{LimitedBody, Refusal, Request, Response, credentials, prefer};
+
+/// Whether this is a request of EST on the boot listener.
+pub(super) fn is_for_newcomers(request: &Request) -> bool {
+    matches!(operation(request), Some(CACERTS | SIMPLE_ENROLL))
+}
+
+/// Whether this is a request of EST on the mTLS listener.
+///
+/// WebDAV's other methods still reach a file that has one of these paths, so it can be moved away.
+pub(super) fn is_for_hosts(request: &Request) -> bool {
+    match operation(request) {
+        Some(CACERTS) => matches!(*request.method(), Method::GET | Method::HEAD | Method::PUT),
+        Some(SIMPLE_REENROLL) => request.method() == Method::POST,
+        _ => false,
+    }
+}
+
+pub(super) async fn handle_for_newcomer(
+    context: &Arc<Context>,
+    peer: &Peer,
+    request: Request,
+) -> Result<Response, Refusal> {
+    if operation(&request) == Some(CACERTS) {
+        require_read(&request)?;
+        return ca_certificates(&peer.settings);
+    }
+    if request.method() != Method::POST {
+        let reason = "a host enrols with POST";
+        return Err(Refusal::method_not_allowed(reason, "POST"));
+    }
+    let client = peer.address.ip();
+    let enrolment = invited(context, request.headers(), client)?;
+    let key = requested_key(request, &peer.settings).await?;
+
+    let context = Arc::clone(context);
+    blocking(move || {
+        // The body may have been slow, and the invitation may have been revoked meanwhile.
+        let settings = Arc::clone(&context.latest.borrow());
+        let lifetime = settings.config.hosts.certificate_lifetime;
+        let Enrolment { id, name, .. } = &*enrolment;
+        let enrolments = &context.enrolments;
+        match enrolments.redeem(id, &key, lifetime, &settings.policy) {
+            Ok(certificate) => issued("host enrolled", certificate, client),
+            Err(error) => {
+                let reason = error.to_string();
+                tracing::warn!({ name, identity = %id, client = %client, reason }, "enrolment refused");
+                Err(error.into())
+            }
+        }
+    })
+    .await
+}
+
+pub(super) async fn handle_for_host(
+    context: Arc<Context>,
+    peer: Peer,
+    request: Request,
+) -> Result<Response, Refusal> {
+    if operation(&request) == Some(CACERTS) {
+        require_read(&request)?;
+        return watch_ca_certificates(&context, request.headers()).await;
+    }
+    refuse_web_pages(request.headers())?;
+    let host = peer.identity.filter(|host| host.enrolment().is_some());
+    let host = host.ok_or(EnrolmentError::NotEnrolled)?;
+    let key = requested_key(request, &peer.settings).await?;
+    let lifetime = peer.settings.config.hosts.certificate_lifetime;
+    blocking(move || {
+        let certificate = context.enrolments.renew(&host, &key, lifetime)?;
+        issued("host renewed", certificate, peer.address.ip())
+    })
+    .await
+}
+
+fn operation(request: &Request) -> Option<&str> {
+    request.uri().path().strip_prefix(BASE)
+}
+
+fn require_read(request: &Request) -> Result<(), Refusal> {
+    if !matches!(*request.method(), Method::GET | Method::HEAD) {
+        let reason = "this address holds the server's CA certificates";
+        return Err(Refusal::method_not_allowed(reason, "GET, HEAD"));
+    }
+    Ok(())
+}
+
+/// The enrolment whose name and token the request has.
+fn invited(
+    context: &Context,
+    headers: &HeaderMap,
+    client: IpAddr,
+) -> Result<Arc<Enrolment>, EnrolmentError> {
+    // Some clients send their credentials only after a 401, so this is not logged.
+    let credentials = credentials::basic(headers).ok_or(EnrolmentError::WrongToken)?;
+    let token = String::from_utf8_lossy(&credentials.password);
+    let enrolments = &context.enrolments;
+    if let Some(enrolment) = enrolments.with_token(&credentials.name, &token) {
+        return Ok(enrolment);
+    }
+    // An unknown name may be a token in the wrong place.
+    let name = Some(credentials.name).filter(|name| enrolments.has_name(name));
+    let reason = EnrolmentError::WrongToken.to_string();
+    tracing::warn!({ name, client = %client, reason }, "enrolment refused");
+    Err(EnrolmentError::WrongToken)
+}
+
+async fn requested_key(request: Request, settings: &Settings) -> Result<RequestedKey, Refusal> {
+    let mut body = LimitedBody::xml(request.into_body(), &settings.config.limits)?;
+    let body = body.collect().await?;
+    RequestedKey::from_est(&body).map_err(|error| Refusal::bad_request(error.to_string()))
+}
+
+/// The CA certificates. A client that has them already can wait for a rotation or a retirement.
+async fn watch_ca_certificates(
+    context: &Context,
+    headers: &HeaderMap,
+) -> Result<Response, Refusal> {
+    let conditions = Conditions::of(headers);
+    let is_news = |settings: &Arc<Settings>| !conditions.knows(&ca_etag(settings));
+    let wait = prefer::wait(headers);
+    let mut latest = context.latest.subscribe();
+    if let Some(wait) = wait {
+        let news = tokio::time::timeout(wait, async { latest.wait_for(is_news).await.is_ok() });
+        context.stop.run_until_cancelled(news).await;
+    }
+
+    let settings = Arc::clone(&latest.borrow());
+    let mut response = if is_news(&settings) {
+        ca_certificates(&settings)?
+    } else {
+        reply::empty(StatusCode::NOT_MODIFIED)
+    };
+    let newest_ca = settings.policy.verifier.newest_ca().to_owned();
+    let headers = response.headers_mut();
+    headers.insert(ETAG, header(ca_etag(&settings)));
+    headers.insert(NEWEST_CA, header(newest_ca));
+    if let Some(wait) = wait {
+        prefer::confirm_wait(&mut response, wait);
+    }
+    Ok(response)
+}
+
+fn ca_etag(settings: &Settings) -> String {
+    let mut digest = Sha256::new();
+    for certificate in &settings.own_cas {
+        digest.update(certificate);
+    }
+    format!("\"{}\"", hex::encode(&digest.finalize()[..12]))
+}
+
+fn ca_certificates(settings: &Settings) -> Result<Response, Refusal> {
+    certificates_reply(&settings.own_cas)
+}
+
+/// Logs a new certificate, and sends it.
+fn issued(event: &str, certificate: CertificateDer, client: IpAddr) -> Result<Response, Refusal> {
+    if let Ok(summary) = Summary::of(&certificate) {
+        let expires = humantime::format_rfc3339_seconds(summary.not_after);
+        tracing::info!(
+            { name = summary.name, serial = %summary.serial, expires = %expires, client = %client },
+            "{event}"
+        );
+    }
+    certificates_reply(&[certificate])
+}
+
+fn certificates_reply(certificates: &[CertificateDer]) -> Result<Response, Refusal> {
+    let body = est::encode_certificates(certificates).map_err(|cause| ca_failure(&cause))?;
+    let mut response = reply::whole(StatusCode::OK, REPLY_TYPE, body);
+    // RFC 8951 makes this header optional, but older clients need it.
+    let base64 = HeaderValue::from_static("base64");
+    let headers = response.headers_mut();
+    headers.insert("content-transfer-encoding", base64);
+    Ok(response)
+}
