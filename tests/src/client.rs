@@ -161,7 +161,7 @@ impl Client {
         String::from_utf8_lossy(&answer).into_owned()
     }
 
-    fn with_tls(url: &str, tls: ClientConfig) -> Self {
+    pub fn with_tls(url: &str, tls: ClientConfig) -> Self {
         let http = reqwest::blocking::Client::builder()
             .tls_backend_preconfigured(tls.clone())
             .redirect(reqwest::redirect::Policy::none())

@@ -1,7 +1,6 @@
 //! Wakes the requests that wait for a change.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -11,7 +10,6 @@ use crate::store::{PathMap, StorePath};
 #[derive(Default)]
 pub(super) struct Watchers {
     by_path: Mutex<PathMap<watch::Sender<()>>>,
-    count: AtomicU32,
 }
 
 /// Watches one path until it is dropped.
@@ -24,7 +22,6 @@ pub(crate) struct Watch {
 
 impl Watchers {
     pub(super) fn watch(self: &Arc<Self>, path: &StorePath) -> Watch {
-        self.count.fetch_add(1, Ordering::Relaxed);
         Watch {
             watchers: Arc::clone(self),
             path: path.clone(),
@@ -49,16 +46,10 @@ impl Watch {
             let _ = changes.changed().await;
         }
     }
-
-    /// How many watches the server has, this one included.
-    pub(crate) fn total(&self) -> u32 {
-        self.watchers.count.load(Ordering::Relaxed)
-    }
 }
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        self.watchers.count.fetch_sub(1, Ordering::Relaxed);
         let mut by_path = self.watchers.by_path.lock();
         self.changes = None;
         if by_path

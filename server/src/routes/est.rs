@@ -65,7 +65,10 @@ pub(super) async fn handle_for_newcomer(
             Ok(certificate) => issued("host enrolled", certificate, client),
             Err(error) => {
                 let reason = error.to_string();
-                tracing::warn!({ name, identity = %id, client = %client, reason }, "enrolment refused");
+                tracing::warn!(
+                    { name, identity = %id, client = %client, reason },
+                    "enrolment refused"
+                );
                 Err(error.into())
             }
         }

@@ -13,6 +13,7 @@ use super::authentication::authenticate_again;
 use super::context::Context;
 use super::dav;
 use super::peer::Peer;
+use super::status::HeldRequest;
 use crate::access::Rights;
 use crate::files::Watch;
 use crate::http::conditions::Conditions;
@@ -77,7 +78,8 @@ pub(super) async fn handle(
 
     let conditions = Conditions::of(request.headers());
     if let Some(known) = version.take_if(|version| version.is_known_to(&conditions)) {
-        let change = tokio::time::timeout(wait, subject.wait_for_change(&known, watch));
+        let held = context.status.count_held_request();
+        let change = tokio::time::timeout(wait, subject.wait_for_change(&known, watch, held));
         context.stop.run_until_cancelled(change).await;
 
         (peer, subject.rights) = authenticate_again(&context, peer, request.headers()).await?;
@@ -111,10 +113,10 @@ pub(super) async fn handle(
 }
 
 impl Subject {
-    async fn wait_for_change(&self, known: &Version, mut watch: Watch) {
+    async fn wait_for_change(&self, known: &Version, mut watch: Watch, held: HeldRequest) {
         let members = known.folder.as_ref().map_or(0, |folder| folder.members);
         loop {
-            let pause = SHORTEST_PAUSE.max(PAUSE_PER_HELD_REQUEST * watch.total());
+            let pause = SHORTEST_PAUSE.max(PAUSE_PER_HELD_REQUEST * held.total());
             let pause = pause + PAUSE_PER_MEMBER * members;
             let _ = tokio::time::timeout(pause, watch.changed()).await;
             if self.look().await.is_none_or(|now| now.etag != known.etag) {

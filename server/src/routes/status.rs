@@ -20,12 +20,16 @@ pub(crate) struct Status {
     /// The counters of `responses`, in the order of [`CLASSES`]. A request needs no lookup.
     responses_by_class: [Counter; 4],
     refused_handshakes: Counter,
+    held_requests: Gauge,
     count_connections: Box<dyn Fn() -> usize + Send + Sync>,
     /// By the part of the server that has the problem.
     problems: Mutex<BTreeMap<&'static str, String>>,
     /// By the role of the certificate.
     expiries: Mutex<BTreeMap<&'static str, SystemTime>>,
 }
+
+/// Counts one request as held, until it is dropped.
+pub(super) struct HeldRequest(Gauge);
 
 impl Status {
     pub(crate) fn new(count_connections: impl Fn() -> usize + Send + Sync + 'static) -> Self {
@@ -36,6 +40,7 @@ impl Status {
             responses,
             responses_by_class,
             refused_handshakes: Counter::default(),
+            held_requests: Gauge::default(),
             count_connections: Box::new(count_connections),
             problems: Mutex::default(),
             expiries: Mutex::default(),
@@ -49,6 +54,11 @@ impl Status {
 
     pub(crate) fn count_refused_handshake(&self) {
         self.refused_handshakes.inc();
+    }
+
+    pub(super) fn count_held_request(&self) -> HeldRequest {
+        self.held_requests.inc();
+        HeldRequest(self.held_requests.clone())
     }
 
     /// Records how a part of the server is doing. A problem is logged when it is new.
@@ -104,6 +114,12 @@ impl Status {
         let refused = self.refused_handshakes.clone();
         registry.register("refused_handshakes", "TLS handshakes that failed", refused);
         registry.register("connections", "Open connections", connections);
+        let held = self.held_requests.clone();
+        registry.register(
+            "held_requests",
+            "Requests that wait for a file to change",
+            held,
+        );
         registry.register("problems", "Problems that health reports", problems);
         registry.register(
             "certificate_expiry_timestamp_seconds",
@@ -118,6 +134,19 @@ impl Status {
         let mut text = String::new();
         prometheus_text::encode(&mut text, &registry).expect("a String takes any text");
         text
+    }
+}
+
+impl HeldRequest {
+    /// How many requests are held, this one included.
+    pub(super) fn total(&self) -> u32 {
+        self.0.get() as u32
+    }
+}
+
+impl Drop for HeldRequest {
+    fn drop(&mut self) {
+        self.0.dec();
     }
 }
 

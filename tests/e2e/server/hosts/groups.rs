@@ -1,0 +1,105 @@
+use davkeep_tests::{Client, Davkeep, assert_contains};
+
+use super::support::*;
+
+const PASSWORD: &str = "/shared/db/password";
+
+fn start(config: &str) -> Davkeep {
+    let server = Davkeep::for_hosts(config);
+    server.write("files/shared/db/password", "secret");
+    server
+}
+
+#[test]
+fn a_change_of_groups_takes_effect_with_no_new_certificate() {
+    let server = start(RULES);
+    let invitation = invite(&server, "h1", &["--group", "db"]);
+    let host = Host::enroll(&server, &invitation);
+    let set_groups = |groups: &str| {
+        let body = format!("{{\"groups\": {groups}}}");
+        server
+            .admin()
+            .send("PATCH", &identity_path(&invitation), &[], body)
+            .is(200);
+    };
+    host.client.get(PASSWORD).is(200);
+    set_groups("[]");
+    host.client.get(PASSWORD).is(403);
+
+    server.reload(&format!("{RULES}[groups]\ndb = [\"cert:h1\"]"));
+    host.client.get(PASSWORD).is(200);
+    server.reload(RULES);
+    host.client.get(PASSWORD).is(403);
+    set_groups("[\"web\", \"db\"]");
+    host.renew(&server).client.get(PASSWORD).is(200);
+}
+
+#[test]
+fn a_group_holds_its_members_and_no_other_certificate_of_the_same_name() {
+    let server = start(&format!("{RULES}[groups]\ndb = [\"cert:by-hand\"]"));
+    server.issue("by-hand", &[]).get(PASSWORD).is(200);
+    Host::enroll(&server, &invite(&server, "h1", &["--group", "db"]));
+    server.issue("h1", &[]).get(PASSWORD).is(403);
+    server.issue("db", &[]).get(PASSWORD).is(403);
+}
+
+#[test]
+fn an_outside_ca_called_group_keeps_its_meaning() {
+    let outside = Davkeep::start(&[]);
+    outside.issue("db", &[]);
+    let ca = format!("client_cas.group = {:?}\n", outside.connection.ca);
+    let server = start(RULES);
+    let member = Host::enroll(&server, &invite(&server, "h1", &["--group", "db"]));
+    server.reload(&format!("{ca}{RULES}"));
+
+    let pair = (
+        &*outside.path("certs/db.crt"),
+        &*outside.path("certs/db.key"),
+    );
+    let client = Client::new(&server.connection.url, &server.connection.ca, Some(pair));
+    client.get(PASSWORD).is(200);
+    member.client.get(PASSWORD).is(403);
+    let refusal = ask_to_invite(&server.admin(), "h2", &["db"]).is(400);
+    assert_contains(refusal.text(), "outside CA is called");
+    server.reload(&format!("{ca}{RULES}[groups]\ndb = [\"cert:h1\"]"));
+    server.assert_logs("groups cannot be used");
+}
+
+#[test]
+fn a_mistake_in_groups_or_issuers_is_refused_by_name() {
+    let folder = Davkeep::folder();
+    let rule = "path = \"/\"\naccess = \"read\"";
+    for (config, reason) in [
+        (
+            "[groups]\nDB = [\"cert:a\"]",
+            "the group \"DB\" is not a valid name",
+        ),
+        ("[groups]\ndb = [\"h1\"]", "\"h1\" names nobody"),
+        ("[groups]\ndb = [\"group:web\"]", "cannot be a member"),
+        ("[groups]\ndb = [\"corp:a\"]", "\"corp:\""),
+        (
+            &format!("[[allow]]\nwho = \"group:DB\"\n{rule}"),
+            "the group \"DB\"",
+        ),
+        ("[[issuer]]\nwho = \"cert:a\"", "missing field `names`"),
+        (
+            "[[issuer]]\nwho = \"cert:a\"\nnames = \"H[0-9]\"",
+            "can never match",
+        ),
+        (
+            "[[issuer]]\nwho = \"cert:a\"\nnames = [\"h*\"]",
+            "for example: names = \"h*\"",
+        ),
+        ("[acme]\nnames = \"a\"", "for example: names = [\"files"),
+        (
+            "[hosts]\ncertificate_lifetime = 30",
+            "certificate_lifetime = \"30d\"",
+        ),
+    ] {
+        std::fs::write(folder.path().join("bad.toml"), config).unwrap();
+        assert_contains(
+            Davkeep::startup_error(folder.path(), &["--config", "bad.toml"]),
+            reason,
+        );
+    }
+}

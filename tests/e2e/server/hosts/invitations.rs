@@ -1,0 +1,205 @@
+use std::sync::Barrier;
+use std::time::{Duration, SystemTime};
+use std::{fs, thread};
+
+use davkeep_certs::{est, pem};
+use davkeep_tests::{Client, Davkeep, assert_contains, eventually};
+use rustix::process::Signal;
+
+use super::support::*;
+
+#[test]
+fn the_name_and_the_rights_come_from_the_invitation() {
+    let server = Davkeep::for_hosts(RULES);
+    server.write("files/hosts/h1/token", "one");
+    server.write("files/hosts/h2/token", "two");
+    let invitation = invite(&server, "h1", &[]);
+    assert_eq!(invitation["url"], server.connection.url);
+    assert_eq!(list(&server, "h1")[0]["status"], "invited");
+
+    let host = Host::enroll(&server, &invitation);
+    assert_eq!(host.certificate.name.as_deref(), Some("h1"));
+    assert_eq!(host.client.get("/hosts/h1/token").text(), "one");
+    host.client.get("/hosts/h2/token").is(403);
+
+    let life = host.certificate.not_after.duration_since(SystemTime::now());
+    let days = life.unwrap().as_secs_f64() / 86_400.0;
+    assert!((29.9..=30.0).contains(&days), "{days}");
+    let [row] = &list(&server, "h1")[..] else {
+        panic!("one certificate is listed, and no invitation");
+    };
+    assert_eq!(row["serial"], host.certificate.serial);
+    assert_eq!(row["status"], "valid");
+}
+
+#[test]
+fn the_token_is_in_neither_the_state_folder_nor_the_log() {
+    let server = Davkeep::for_hosts(RULES);
+    let invitation = invite(&server, "h1", &[]);
+    let token = text(&invitation, "token");
+    let mut swapped = invitation.clone();
+    swapped["name"] = token.into();
+    ask_to_enroll(&swapped, &key()).is(401);
+    Host::enroll(&server, &invitation);
+
+    server.assert_logs("host enrolled");
+    let record = format!("state/enrolments/{}.json", text(&invitation, "id"));
+    assert!(
+        !fs::read_to_string(server.path(&record))
+            .unwrap()
+            .contains(token)
+    );
+    assert!(!server.daemon.log().contains(token));
+}
+
+#[test]
+fn a_used_expired_revoked_or_wrong_invitation_is_refused_and_logged() {
+    let server = Davkeep::for_hosts(RULES);
+    let used = invite(&server, "used", &[]);
+    Host::enroll(&server, &used);
+    let revoked = invite(&server, "revoked", &[]);
+    assert_contains(
+        server.run(&["cert", "revoke", "revoked"]),
+        "Revoked the invitation",
+    );
+    let by_id = invite(&server, "by-id", &[]);
+    server.run(&["cert", "revoke", "--serial", text(&by_id, "id")]);
+    let expired = invite(&server, "expired", &["--ttl", "1ms"]);
+    eventually("it has expired", || list(&server, "expired").is_empty());
+    let mut wrong = invite(&server, "wrong", &[]);
+    wrong["token"] = used["token"].clone();
+
+    for (invitation, status, reason) in [
+        (used, 403, "it has been used"),
+        (revoked, 403, "it is revoked"),
+        (by_id, 403, "it is revoked"),
+        (expired, 403, "it expired"),
+        (wrong, 401, "no invitation has this name and token"),
+    ] {
+        assert_contains(ask_to_enroll(&invitation, &key()).is(status).text(), reason);
+        server.assert_logs(&format!("enrolment refused name={}", invitation["name"]));
+    }
+    // A revoked name can be invited again.
+    assert_eq!(
+        Host::enroll(&server, &invite(&server, "revoked", &[])).status(),
+        200
+    );
+}
+
+#[test]
+fn of_twenty_racers_one_wins() {
+    let server = Davkeep::for_hosts(RULES);
+    let invitation = invite(&server, "h1", &[]);
+    let start = Barrier::new(20);
+    let race = || {
+        let key = key();
+        start.wait();
+        ask_to_enroll(&invitation, &key).status
+    };
+    let mut statuses: Vec<u16> = thread::scope(|scope| {
+        let racers: Vec<_> = (0..20).map(|_| scope.spawn(race)).collect();
+        racers
+            .into_iter()
+            .map(|racer| racer.join().unwrap())
+            .collect()
+    });
+    statuses.sort();
+    assert_eq!(statuses, [[200].as_slice(), &[403; 19]].concat());
+}
+
+#[test]
+fn the_same_key_gets_the_same_certificate_also_after_a_crash() {
+    let server = Davkeep::for_hosts(RULES);
+    let invitation = invite(&server, "h1", &[]);
+    let own_key = key();
+    let first = ask_to_enroll(&invitation, &own_key).is(200);
+
+    let _server = server.restart_in_place(Signal::KILL, |_| {});
+    ask_to_enroll(&invitation, &key()).is(403);
+    assert_eq!(
+        ask_to_enroll(&invitation, &own_key).is(200).body,
+        first.body
+    );
+}
+
+#[test]
+fn a_bad_request_does_not_use_up_the_invitation() {
+    let server = Davkeep::for_hosts(RULES);
+    let invitation = invite(&server, "h1", &[]);
+    for body in ["", "not a request", "AAAA"] {
+        let refusal = post_to_enroll(&invitation, body.to_owned()).is(400);
+        assert_contains(refusal.text(), "signing request");
+    }
+    let with_crlf = est::encode_request("h1", &key())
+        .unwrap()
+        .replace('\n', "\r\n");
+    post_to_enroll(&invitation, with_crlf).is(200);
+
+    let request = rcgen::CertificateParams::default().serialize_request(&key());
+    post_to_enroll(&invite(&server, "h2", &[]), request.unwrap().pem().unwrap()).is(200);
+}
+
+#[test]
+fn both_listeners_give_the_ca_certificates() {
+    let server = Davkeep::for_hosts(RULES);
+    let connection = &server.connection;
+    let anonymous = Client::new(connection.boot_url.as_ref().unwrap(), &connection.ca, None);
+    for client in [anonymous, server.admin()] {
+        let reply = client.get("/.well-known/est/cacerts").is(200);
+        assert_contains(reply.header("content-type"), "application/pkcs7-mime");
+        let expected = pem::read_certificates(&connection.ca).unwrap();
+        assert_eq!(est::decode_certificates(&reply.body), Some(expected));
+        client.put("/.well-known/est/cacerts", "mine").is(405);
+    }
+}
+
+#[test]
+fn an_invitation_that_cannot_work_is_refused_by_name() {
+    let refusal = |server: &Davkeep, arguments: &[&str]| {
+        let output = server.command(&[&["cert", "invite"], arguments].concat());
+        assert!(!output.status.success() && output.stdout.is_empty());
+        output.stderr
+    };
+    assert_contains(refusal(&Davkeep::start(&[]), &["h1"]), "--boot-listen");
+
+    let mut server = Davkeep::for_hosts("limits.invitations_per_caller = 1");
+    assert_contains(refusal(&server, &["admin"]), "no host can be called admin");
+    assert_contains(refusal(&server, &["Web/1"]), "not a valid name");
+    assert_contains(
+        refusal(&server, &["h1", "--group", "DB"]),
+        "the group \"DB\"",
+    );
+    invite(&server, "h1", &[]);
+    assert_contains(refusal(&server, &["h2"]), "invitations_per_caller");
+    server.daemon.stop(Signal::TERM);
+    assert_contains(refusal(&server, &["h2"]), "no server is running");
+}
+
+#[test]
+fn expiry_is_in_the_list_the_metrics_and_health() {
+    let server = Davkeep::for_hosts(RULES);
+    let host = Host::enroll(&server, &invite(&server, "h1", &[]));
+    let end = host.certificate.not_after;
+    let date = humantime::format_rfc3339_seconds(end).to_string();
+    assert_eq!(list(&server, "h1")[0]["expires"], date);
+    assert_contains(server.health(), &format!("\"next_expiry\":\"{date}\""));
+    assert_contains(server.health(), "\"status\":\"ok\"");
+    let seconds = end
+        .duration_since(SystemTime::UNIX_EPOCH)
+        .unwrap()
+        .as_secs();
+    let series = format!("host_certificate_expiry_timestamp_seconds{{name=\"h1\"}} {seconds}\n");
+    assert_contains(server.admin().get("/.davkeep/metrics").text(), &series);
+    let for_host = host.client.get("/.davkeep/metrics").text();
+    assert_contains(&for_host, &format!("{{certificate=\"hosts\"}} {seconds}\n"));
+    assert!(!for_host.contains("h1"));
+
+    server.reload("hosts.certificate_lifetime = \"1s\"");
+    let late = Host::enroll(&server, &invite(&server, "late", &[]));
+    assert!(late.certificate.not_after < SystemTime::now() + Duration::from_secs(2));
+    eventually("health names the host", || {
+        server.health().contains("did not renew in time: late")
+    });
+    server.run(&["cert", "revoke", "late"]);
+    assert_contains(server.health(), "\"status\":\"ok\"");
+}

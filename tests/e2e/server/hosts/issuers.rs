@@ -1,0 +1,167 @@
+use davkeep_tests::{Client, Davkeep, assert_contains};
+use serde_json::Value;
+
+use super::support::*;
+
+const ISSUERS: &str = r#"
+[groups]
+root = ["cert:h-root"]
+
+[[issuer]]
+who = "cert:deploy"
+names = "h*"
+groups = ["db", "ops"]
+
+[[issuer]]
+who = "cert:h-issuer"
+names = "*"
+
+[[issuer]]
+who = "group:ops"
+names = "x*"
+"#;
+
+fn invited_by(issuer: &Client, name: &str) -> Value {
+    json_of(ask_to_invite(issuer, name, &[]).is(201))["invitation"].take()
+}
+
+#[test]
+fn an_issuer_gains_nothing_beyond_its_rule() {
+    let server = Davkeep::for_hosts(ISSUERS);
+    let deploy = server.issue("deploy", &[]);
+    let wide = server.issue("h-issuer", &[]);
+    let nobody = server.issue("h-by-hand", &[]);
+    invite(&server, "h-invited", &[]);
+    Host::enroll(&server, &invited_by(&wide, "h-enrolled"));
+
+    ask_to_invite(&deploy, "h1", &["db"]).is(201);
+    for (client, name, groups, reason) in [
+        (
+            &nobody,
+            "h1",
+            &[][..],
+            "no [[issuer]] rule gives it the name h1",
+        ),
+        (
+            &deploy,
+            "web1",
+            &[],
+            "no [[issuer]] rule gives it the name web1",
+        ),
+        (&wide, "admin", &[], "no host can be called admin"),
+        (&deploy, "h2", &["db", "root"], "in these groups: db, root"),
+        (&deploy, "h-root", &[], "in these groups: root"),
+        (&deploy, "h-issuer", &[], "would itself be an issuer"),
+        (&deploy, "h2", &["ops"], "would itself be an issuer"),
+        (
+            &deploy,
+            "h-by-hand",
+            &[],
+            "someone else has given h-by-hand",
+        ),
+        (
+            &deploy,
+            "h-invited",
+            &[],
+            "someone else has given h-invited",
+        ),
+        (
+            &deploy,
+            "h-enrolled",
+            &[],
+            "someone else has given h-enrolled",
+        ),
+    ] {
+        assert_contains(ask_to_invite(client, name, groups).is(403).text(), reason);
+    }
+    server.run(&["cert", "revoke", "h-by-hand"]);
+    ask_to_invite(&deploy, "h-by-hand", &[]).is(201);
+}
+
+#[test]
+fn an_issuer_manages_only_the_identities_that_it_made() {
+    let server = Davkeep::for_hosts(ISSUERS);
+    let deploy = server.issue("deploy", &[]);
+    let own = invited_by(&deploy, "h1");
+    let own_host = Host::enroll(&server, &own);
+    let other = invite(&server, "h2", &[]);
+    let other_host = Host::enroll(&server, &other);
+
+    let listed = json_of(deploy.get("/.davkeep/identities"));
+    assert_eq!(listed.as_array().unwrap().len(), 1);
+    for (method, body) in [
+        ("GET", ""),
+        ("PATCH", r#"{"groups": []}"#),
+        ("DELETE", r#"{"name": "h1"}"#),
+    ] {
+        deploy
+            .send(method, &identity_path(&other), &[], body)
+            .is(403);
+        own_host
+            .client
+            .send(method, &identity_path(&own), &[], body)
+            .is(403);
+    }
+    // A serial is no identity's ID, and revoking it as one ends nobody's certificate.
+    let by_serial = format!("/.davkeep/identities/{}", other_host.certificate.serial);
+    deploy.send("DELETE", &by_serial, &[], r#"{"name": "h2"}"#);
+    assert_eq!(other_host.status(), 200);
+
+    deploy
+        .send(
+            "PATCH",
+            &identity_path(&own),
+            &[],
+            r#"{"groups": ["root"]}"#,
+        )
+        .is(403);
+    deploy
+        .send("PATCH", &identity_path(&own), &[], r#"{"groups": ["db"]}"#)
+        .is(200);
+    deploy.send("DELETE", &identity_path(&own), &[], "").is(200);
+    assert!(!own_host.client.is_admitted());
+}
+
+#[test]
+fn open_invitations_die_with_their_issuer_but_enrolled_hosts_do_not() {
+    let server = Davkeep::for_hosts(ISSUERS);
+    let deploy = server.issue("deploy", &[]);
+    let host = Host::enroll(&server, &invited_by(&deploy, "h1"));
+    let open = invited_by(&deploy, "h2");
+    let overtaken = invited_by(&deploy, "h3");
+    let refusal = |invitation: &Value| ask_to_enroll(invitation, &key()).is(403).text();
+
+    server.issue("h3", &[]);
+    assert_contains(refusal(&overtaken), "someone else has given h3");
+    server.reload("");
+    assert_contains(refusal(&open), "lost the right");
+    server.reload(ISSUERS);
+    server.run(&["cert", "revoke", "deploy"]);
+    assert_contains(refusal(&open), "the certificate that made it is revoked");
+    assert_eq!(host.renew(&server).status(), 200);
+}
+
+#[test]
+fn an_enrolled_issuer_has_its_rule_through_a_group_and_loses_it_with_that_group() {
+    let server = Davkeep::for_hosts(ISSUERS);
+    let invitation = invite(&server, "runner", &["--group", "ops"]);
+    let runner = Host::enroll(&server, &invitation);
+    let first = invited_by(&runner.client, "x1");
+    let second = invited_by(&runner.client, "x2");
+
+    assert_eq!(runner.renew(&server).status(), 200);
+    Host::enroll(&server, &first);
+    server
+        .admin()
+        .send(
+            "PATCH",
+            &identity_path(&invitation),
+            &[],
+            r#"{"groups": []}"#,
+        )
+        .is(200);
+    assert_contains(
+        ask_to_enroll(&second, &key()).is(403).text(),
+        "lost the right",
+    );
+}

@@ -1,0 +1,8 @@
+//! The server's side of enrolment. These tests speak EST themselves, without the agent.
+
+mod groups;
+mod invitations;
+mod issuers;
+mod renewal;
+mod support;
+mod waiting;

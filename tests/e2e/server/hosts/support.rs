@@ -1,0 +1,109 @@
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use davkeep_certs::{Summary, est, new_key, pem, tls};
+use davkeep_tests::{Client, Davkeep, Reply};
+use rcgen::KeyPair;
+use serde_json::{Value, json};
+
+pub(super) const RULES: &str = r#"
+[[allow]]
+who = "cert:*"
+path = "/hosts/{name}"
+access = "read"
+
+[[allow]]
+who = "group:db"
+path = "/shared/db"
+access = "read"
+"#;
+
+/// One certificate of a host, and a client that has it.
+pub(super) struct Host {
+    pub(super) client: Client,
+    pub(super) certificate: Summary,
+}
+
+pub(super) fn key() -> KeyPair {
+    new_key().unwrap()
+}
+
+pub(super) fn json_of(reply: Reply) -> Value {
+    serde_json::from_slice(&reply.body).unwrap()
+}
+
+/// An invitation from `davkeep cert invite`.
+pub(super) fn invite(server: &Davkeep, name: &str, flags: &[&str]) -> Value {
+    serde_json::from_str(&server.run(&[&["cert", "invite", name], flags].concat())).unwrap()
+}
+
+/// Asks the API for an invitation.
+pub(super) fn ask_to_invite(issuer: &Client, name: &str, groups: &[&str]) -> Reply {
+    let body = json!({ "name": name, "groups": groups }).to_string();
+    issuer.send("POST", "/.davkeep/identities", &[], body)
+}
+
+pub(super) fn identity_path(invitation: &Value) -> String {
+    format!("/.davkeep/identities/{}", text(invitation, "id"))
+}
+
+/// Sends `body` to `simpleenroll`, with nothing but what the invitation holds.
+pub(super) fn post_to_enroll(invitation: &Value, body: String) -> Reply {
+    let authorities = pem::certificates(text(invitation, "ca").as_bytes()).unwrap();
+    let client = Client::with_tls(
+        text(invitation, "enroll_url"),
+        tls::client(Some(authorities), None),
+    );
+    let credentials = format!("{}:{}", text(invitation, "name"), text(invitation, "token"));
+    let basic = format!("Basic {}", STANDARD.encode(credentials));
+    client.send("POST", "/simpleenroll", &[("authorization", &basic)], body)
+}
+
+/// The request claims to be from `admin`, which must count for nothing.
+pub(super) fn ask_to_enroll(invitation: &Value, key: &KeyPair) -> Reply {
+    post_to_enroll(invitation, est::encode_request("admin", key).unwrap())
+}
+
+pub(super) fn ask_to_renew(client: &Client, key: &KeyPair) -> Reply {
+    let request = est::encode_request("admin", key).unwrap();
+    client.send("POST", "/.well-known/est/simplereenroll", &[], request)
+}
+
+pub(super) fn list(server: &Davkeep, name: &str) -> Vec<Value> {
+    let rows: Vec<Value> = serde_json::from_str(&server.run(&["cert", "list", "--json"])).unwrap();
+    rows.into_iter().filter(|row| row["name"] == name).collect()
+}
+
+pub(super) fn text<'a>(json: &'a Value, key: &str) -> &'a str {
+    json[key].as_str().unwrap()
+}
+
+impl Host {
+    pub(super) fn enroll(server: &Davkeep, invitation: &Value) -> Self {
+        let key = key();
+        Self::from_reply(server, ask_to_enroll(invitation, &key), key)
+    }
+
+    /// The successor. It has not been used yet.
+    pub(super) fn renew(&self, server: &Davkeep) -> Self {
+        let key = key();
+        Self::from_reply(server, ask_to_renew(&self.client, &key), key)
+    }
+
+    /// The status of the simplest request.
+    pub(super) fn status(&self) -> u16 {
+        self.client.status("OPTIONS", "/", &[])
+    }
+
+    #[track_caller]
+    pub(super) fn from_reply(server: &Davkeep, reply: Reply, key: KeyPair) -> Self {
+        let chain = est::decode_certificates(&reply.is(200).body).unwrap();
+        let certificate = Summary::of(&chain[0]).unwrap();
+        let identity = pem::certified_key(chain, key.into()).unwrap();
+        let authorities = pem::read_certificates(&server.connection.ca).unwrap();
+        let tls = tls::client(Some(authorities), Some(identity));
+        Self {
+            client: Client::with_tls(&server.connection.url, tls),
+            certificate,
+        }
+    }
+}
