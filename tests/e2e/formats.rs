@@ -155,3 +155,25 @@ fn a_backup_of_a_running_server_is_restored_elsewhere() {
         "kept"
     );
 }
+
+/// The frozen certificates are of a CA that is gone, so they count as retired.
+#[test]
+fn enrolments_of_format_1_open_whole() {
+    let folder = Davkeep::folder();
+    let frozen = repository().join("tests/fixtures/enrolments/state");
+    run(Command::new("cp").arg("-R").arg(frozen).arg(folder.path()));
+    let server = Davkeep::start_in(folder, &[]);
+
+    let reply = server.admin().get("/.davkeep/identities").is(200);
+    let identities: Vec<serde_json::Value> = serde_json::from_slice(&reply.body).unwrap();
+    let [enrolled, revoked] = &identities[..] else {
+        panic!("{identities:?}");
+    };
+    assert_eq!(enrolled["name"], "h1");
+    assert_eq!(enrolled["groups"], serde_json::json!(["db"]));
+    assert_eq!(enrolled["creator"], "cert:admin");
+    assert_eq!(enrolled["enrolled"], true);
+    assert_eq!(revoked["ended"], "it is revoked");
+    // The certificate in use, and its pending successor.
+    assert_eq!(server.run(&["cert", "list"]).matches("h1 ").count(), 2);
+}

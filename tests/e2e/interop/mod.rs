@@ -5,6 +5,7 @@ mod acme;
 mod browser;
 mod clients;
 mod disks;
+mod enrolment_disk;
 mod host_keys;
 mod ignition;
 mod keys;

@@ -7,7 +7,7 @@ mod connections;
 mod crash_model;
 mod crashes;
 mod files;
-mod hosts;
+pub(crate) mod hosts;
 mod ignition;
 mod lifecycle;
 mod limits;

@@ -4,5 +4,5 @@ mod groups;
 mod invitations;
 mod issuers;
 mod renewal;
-mod support;
+pub(crate) mod support;
 mod waiting;

@@ -5,7 +5,7 @@ use davkeep_tests::{Client, Davkeep, Reply};
 use rcgen::KeyPair;
 use serde_json::{Value, json};
 
-pub(super) const RULES: &str = r#"
+pub(crate) const RULES: &str = r#"
 [[allow]]
 who = "cert:*"
 path = "/hosts/{name}"
@@ -18,36 +18,36 @@ access = "read"
 "#;
 
 /// One certificate of a host, and a client that has it.
-pub(super) struct Host {
-    pub(super) client: Client,
-    pub(super) certificate: Summary,
+pub(crate) struct Host {
+    pub(crate) client: Client,
+    pub(crate) certificate: Summary,
 }
 
-pub(super) fn key() -> KeyPair {
+pub(crate) fn key() -> KeyPair {
     new_key().unwrap()
 }
 
-pub(super) fn json_of(reply: Reply) -> Value {
+pub(crate) fn json_of(reply: Reply) -> Value {
     serde_json::from_slice(&reply.body).unwrap()
 }
 
 /// An invitation from `davkeep cert invite`.
-pub(super) fn invite(server: &Davkeep, name: &str, flags: &[&str]) -> Value {
+pub(crate) fn invite(server: &Davkeep, name: &str, flags: &[&str]) -> Value {
     serde_json::from_str(&server.run(&[&["cert", "invite", name], flags].concat())).unwrap()
 }
 
 /// Asks the API for an invitation.
-pub(super) fn ask_to_invite(issuer: &Client, name: &str, groups: &[&str]) -> Reply {
+pub(crate) fn ask_to_invite(issuer: &Client, name: &str, groups: &[&str]) -> Reply {
     let body = json!({ "name": name, "groups": groups }).to_string();
     issuer.send("POST", "/.davkeep/identities", &[], body)
 }
 
-pub(super) fn identity_path(invitation: &Value) -> String {
+pub(crate) fn identity_path(invitation: &Value) -> String {
     format!("/.davkeep/identities/{}", text(invitation, "id"))
 }
 
 /// Sends `body` to `simpleenroll`, with nothing but what the invitation holds.
-pub(super) fn post_to_enroll(invitation: &Value, body: String) -> Reply {
+pub(crate) fn post_to_enroll(invitation: &Value, body: String) -> Reply {
     let authorities = pem::certificates(text(invitation, "ca").as_bytes()).unwrap();
     let client = Client::with_tls(
         text(invitation, "enroll_url"),
@@ -59,43 +59,43 @@ pub(super) fn post_to_enroll(invitation: &Value, body: String) -> Reply {
 }
 
 /// The request claims to be from `admin`, which must count for nothing.
-pub(super) fn ask_to_enroll(invitation: &Value, key: &KeyPair) -> Reply {
+pub(crate) fn ask_to_enroll(invitation: &Value, key: &KeyPair) -> Reply {
     post_to_enroll(invitation, est::encode_request("admin", key).unwrap())
 }
 
-pub(super) fn ask_to_renew(client: &Client, key: &KeyPair) -> Reply {
+pub(crate) fn ask_to_renew(client: &Client, key: &KeyPair) -> Reply {
     let request = est::encode_request("admin", key).unwrap();
     client.send("POST", "/.well-known/est/simplereenroll", &[], request)
 }
 
-pub(super) fn list(server: &Davkeep, name: &str) -> Vec<Value> {
+pub(crate) fn list(server: &Davkeep, name: &str) -> Vec<Value> {
     let rows: Vec<Value> = serde_json::from_str(&server.run(&["cert", "list", "--json"])).unwrap();
     rows.into_iter().filter(|row| row["name"] == name).collect()
 }
 
-pub(super) fn text<'a>(json: &'a Value, key: &str) -> &'a str {
+pub(crate) fn text<'a>(json: &'a Value, key: &str) -> &'a str {
     json[key].as_str().unwrap()
 }
 
 impl Host {
-    pub(super) fn enroll(server: &Davkeep, invitation: &Value) -> Self {
+    pub(crate) fn enroll(server: &Davkeep, invitation: &Value) -> Self {
         let key = key();
         Self::from_reply(server, ask_to_enroll(invitation, &key), key)
     }
 
     /// The successor. It has not been used yet.
-    pub(super) fn renew(&self, server: &Davkeep) -> Self {
+    pub(crate) fn renew(&self, server: &Davkeep) -> Self {
         let key = key();
         Self::from_reply(server, ask_to_renew(&self.client, &key), key)
     }
 
     /// The status of the simplest request.
-    pub(super) fn status(&self) -> u16 {
+    pub(crate) fn status(&self) -> u16 {
         self.client.status("OPTIONS", "/", &[])
     }
 
     #[track_caller]
-    pub(super) fn from_reply(server: &Davkeep, reply: Reply, key: KeyPair) -> Self {
+    pub(crate) fn from_reply(server: &Davkeep, reply: Reply, key: KeyPair) -> Self {
         let chain = est::decode_certificates(&reply.is(200).body).unwrap();
         let certificate = Summary::of(&chain[0]).unwrap();
         let identity = pem::certified_key(chain, key.into()).unwrap();
