@@ -1,4 +1,4 @@
-.PHONY: demo test interop soak bench dist macos-check release-check tools
+.PHONY: demo test interop soak bench vm dist macos-check release-check tools
 
 # Applies examples/secrets to a throwaway server.
 demo:
@@ -32,6 +32,11 @@ bench: tools
 	cargo build --locked --release --workspace
 	cargo run --locked --release --bin davkeep-bench -- $(if $(WRITE),--write) $(ONLY)
 
+# Takes a real guest through examples/fleet, under QEMU. This is too slow for CI.
+vm: tools
+	scripts/vm-tools
+	static=$$(scripts/static amd64) && DAVKEEP_STATIC=$$static cargo test --locked --workspace --test vm -- --nocapture
+
 dist:
 	scripts/dist
 
@@ -39,7 +44,7 @@ macos-check:
 	scripts/macos-check
 
 # Compares the public Rust items with the first release. Then it installs, archives and packages,
-# and runs the main job with each. This is too slow for CI.
+# and runs the main job with each, and then `make vm`. This is too slow for CI.
 release-check: tools
 	scripts/release-check
 
