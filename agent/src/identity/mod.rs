@@ -1,58 +1,84 @@
 //! A host's identity: its key and certificate, and how it gets and renews them.
 
-#![allow(unused)]
+mod connector;
+mod enrolment;
+mod est;
+mod folder;
+mod handover;
+mod invitation;
+mod renewal;
+mod schedule;
+mod watcher;
 
 use std::convert::Infallible;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::Result;
+use davkeep_certs::Summary;
 use tokio::sync::watch;
+
+pub use connector::Connection;
+use connector::Connector;
+use folder::Folder;
+pub use renewal::Renewal;
+pub use schedule::{check_not_expired, due_at};
 
 /// The identity folder.
 #[derive(Clone)]
 pub struct Identity {
-    folder: PathBuf,
-}
-
-/// A client of the mTLS listener, with one certificate.
-#[derive(Clone)]
-pub struct Connection {
-    /// It has a connect timeout, but no timeout for a whole request: set that on each request.
-    pub client: reqwest::Client,
-    /// Without a final slash.
-    pub url: String,
+    folder: Folder,
+    connector: Arc<Connector>,
 }
 
 impl Identity {
     /// This does not touch the disk.
     pub fn new(folder: &Path) -> Self {
-        unimplemented!()
+        let folder = Folder::new(folder);
+        Self {
+            connector: Arc::new(Connector::new(folder.clone())),
+            folder,
+        }
     }
 
     pub fn is_enrolled(&self) -> bool {
-        unimplemented!()
+        self.folder.is_enrolled()
+    }
+
+    /// The certificate that the folder holds now.
+    pub fn certificate(&self) -> Result<Summary> {
+        self.connector.certificate()
     }
 
     /// Enrols, unless this invitation made the present identity. `-` is standard input.
     pub async fn enroll(&self, invitation: &Path) -> Result<()> {
-        unimplemented!()
+        enrolment::enroll(&self.folder, &invitation::read(invitation)?).await?;
+        self.connector.refresh()
+    }
+
+    /// Asks the server for its CAs, and renews if that is due, if the CA has changed, or if
+    /// `force` is set.
+    pub async fn renew(&self, force: bool) -> Result<Renewal> {
+        renewal::renew(&self.folder, &self.connector, force).await
     }
 
     /// A client with the certificate that the folder holds now. Call it before each request: it is
     /// cheap while the files stay the same, and clones share its connection. It follows a renewal
     /// by another process too.
+    ///
+    /// Drop it once the request is made, because a renewal waits a few seconds for that.
     pub fn connection(&self) -> Result<Connection> {
-        unimplemented!()
+        self.connector.connection()
     }
 
-    /// Changes when this process has stored a new certificate or CA. Held requests should then
-    /// start again on a new [`connection`](Self::connection).
+    /// Changes when this process has stored a new certificate or CA, or has noticed that another
+    /// did. Held requests should then start again on a new [`connection`](Self::connection).
     pub fn changes(&self) -> watch::Receiver<()> {
-        unimplemented!()
+        self.connector.changes()
     }
 
     /// Renews whenever that is due or the CA changes. It logs its failures and tries again.
     pub async fn keep_renewed(&self) -> Infallible {
-        unimplemented!()
+        watcher::keep_renewed(&self.folder, &self.connector).await
     }
 }

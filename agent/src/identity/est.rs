@@ -1,0 +1,220 @@
+//! The requests of EST (RFC 7030), and the checks of their replies.
+
+use std::fmt;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use davkeep_api::routes::est as route;
+use davkeep_certs::{Summary, est, pem, tls};
+use http::header::{CONTENT_TYPE, ETAG, IF_NONE_MATCH};
+use http::{HeaderMap, HeaderValue, StatusCode};
+use rcgen::{KeyPair, PublicKeyData};
+use reqwest::RequestBuilder;
+use rustls::RootCertStore;
+use rustls::pki_types::{CertificateDer, UnixTime};
+use rustls::server::WebPkiClientVerifier;
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+/// The longest that the server holds a request.
+const HOLD: Duration = Duration::from_secs(300);
+const MAX_REPLY_BYTES: usize = 256 << 10;
+const MAX_REASON_CHARS: usize = 500;
+
+/// One listener's EST routes.
+pub(super) struct Est {
+    pub(super) client: reqwest::Client,
+    pub(super) base: String,
+}
+
+/// The server's CAs.
+pub(super) struct Authorities {
+    pub(super) certificates: Vec<CertificateDer<'static>>,
+    /// The subject of the one that signs new certificates.
+    pub(super) newest: Option<String>,
+    pub(super) etag: Option<HeaderValue>,
+}
+
+/// A certificate that has been checked, and its key.
+pub(super) struct Issued {
+    /// The content of `identity.pem`.
+    pub(super) pair: String,
+    pub(super) certificate: Summary,
+}
+
+/// A reply whose status is not 200.
+#[derive(Debug)]
+pub(super) struct Refusal {
+    pub(super) status: StatusCode,
+    /// The server's own words, on one line.
+    pub(super) reason: String,
+}
+
+impl Est {
+    pub(super) async fn authorities(&self) -> Result<Authorities> {
+        let request = self.client.get(self.url(route::CACERTS));
+        let (headers, body) = send(request, TIMEOUT).await?;
+        let newest = headers.get(route::NEWEST_CA);
+        Ok(Authorities {
+            certificates: decode(&body)?,
+            newest: newest.and_then(|value| Some(value.to_str().ok()?.to_owned())),
+            etag: headers.get(ETAG).cloned(),
+        })
+    }
+
+    /// Returns when the CAs no longer have this tag. It fails if the server stops holding it first.
+    pub(super) async fn hold_authorities(&self, etag: &HeaderValue) -> Result<()> {
+        let request = self
+            .client
+            .get(self.url(route::CACERTS))
+            .header(IF_NONE_MATCH, etag)
+            .header("prefer", format!("wait={}", HOLD.as_secs()));
+        send(request, HOLD + TIMEOUT).await.map(drop)
+    }
+
+    pub(super) async fn enroll(&self, name: &str, token: &str, key: &KeyPair) -> Result<Vec<u8>> {
+        let request = self.signing_request(route::SIMPLE_ENROLL, name, key)?;
+        let (_, body) = send(request.basic_auth(name, Some(token)), TIMEOUT).await?;
+        Ok(body)
+    }
+
+    pub(super) async fn reenroll(&self, name: &str, key: &KeyPair) -> Result<Vec<u8>> {
+        let request = self.signing_request(route::SIMPLE_REENROLL, name, key)?;
+        let (_, body) = send(request, TIMEOUT).await?;
+        Ok(body)
+    }
+
+    fn signing_request(&self, route: &str, name: &str, key: &KeyPair) -> Result<RequestBuilder> {
+        let request = self.client.post(self.url(route));
+        Ok(request
+            .header(CONTENT_TYPE, route::REQUEST_TYPE)
+            .body(est::encode_request(name, key)?))
+    }
+
+    fn url(&self, route: &str) -> String {
+        format!("{}{route}", self.base)
+    }
+}
+
+impl Issued {
+    /// Finds the certificate for `key` in a reply, and checks that the server would accept it.
+    pub(super) fn check(reply: &[u8], key: &KeyPair, authorities: &Authorities) -> Result<Self> {
+        let public_key = key.subject_public_key_info();
+        let is_for_key = |der: &CertificateDer| {
+            Summary::of(der).is_ok_and(|summary| summary.public_key == public_key)
+        };
+        let der = decode(reply)?
+            .into_iter()
+            .find(is_for_key)
+            .context("the server sent a certificate that is not for this host's key")?;
+
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(authorities.certificates.iter().cloned());
+        WebPkiClientVerifier::builder_with_provider(roots.into(), tls::crypto())
+            .build()?
+            .verify_client_cert(&der, &[], UnixTime::now())
+            .context("the server sent a certificate that is not valid under its own CAs")?;
+        Ok(Self {
+            pair: key.serialize_pem() + &pem::encode(&der),
+            certificate: Summary::of(&der)?,
+        })
+    }
+}
+
+impl Refusal {
+    /// Whether the server has turned down the invitation or the certificate itself.
+    pub(super) fn is_of_credentials(&self) -> bool {
+        [StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN].contains(&self.status)
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "the server answered {}", self.status)?;
+        if !self.reason.is_empty() {
+            let reason: String = self.reason.chars().take(MAX_REASON_CHARS).collect();
+            write!(f, ": {reason}")?;
+        }
+        Ok(())
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+async fn send(request: RequestBuilder, timeout: Duration) -> Result<(HeaderMap, Vec<u8>)> {
+    let mut response = request.timeout(timeout).send().await.map_err(explain)?;
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(explain)? {
+        body.extend_from_slice(&chunk);
+        ensure!(body.len() <= MAX_REPLY_BYTES, "the reply is too long");
+    }
+    let status = response.status();
+    if status != StatusCode::OK {
+        let reason = String::from_utf8_lossy(&body);
+        let reason = reason.trim().replace(char::is_control, " ");
+        return Err(Refusal { status, reason }.into());
+    }
+    Ok((response.headers().clone(), body))
+}
+
+fn decode(body: &[u8]) -> Result<Vec<CertificateDer<'static>>> {
+    let certificates = est::decode_certificates(body).context("the reply holds no certificate")?;
+    for certificate in &certificates {
+        Summary::of(certificate).context("the reply holds a damaged certificate")?;
+    }
+    Ok(certificates)
+}
+
+/// Says what a failure of the connection means. HTTP/2 passes on only the text of a TLS alert.
+fn explain(error: reqwest::Error) -> anyhow::Error {
+    let error = anyhow::Error::from(error);
+    let cause = error.root_cause().to_string();
+    let advice = if cause.contains("CertificateRevoked") {
+        "this host's certificate is revoked, so enrol again with a new invitation"
+    } else if cause.contains("received fatal alert") {
+        "the server does not accept this host's certificate. If its log shows that the certificate \
+         or its CA has ended, enrol again with a new invitation"
+    } else if cause.contains("UnknownIssuer") {
+        "the server's certificate is not from a CA that this host knows. If that CA was retired, \
+         enrol with a new invitation"
+    } else if cause.contains("invalid peer certificate") {
+        "check this host's clock, and the server's `--url`"
+    } else {
+        "check that the server runs and can be reached, and try again"
+    };
+    anyhow!("{cause}; {advice}")
+}
+
+#[cfg(test)]
+mod tests {
+    use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa};
+
+    use super::*;
+
+    fn authority() -> CertifiedIssuer<'static, KeyPair> {
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        CertifiedIssuer::self_signed(params, davkeep_certs::new_key().unwrap()).unwrap()
+    }
+
+    #[test]
+    fn only_a_certificate_for_our_key_from_one_of_the_cas_is_accepted() {
+        let trusted = authority();
+        let authorities = Authorities {
+            certificates: vec![trusted.der().clone()],
+            newest: None,
+            etag: None,
+        };
+        let our_key = davkeep_certs::new_key().unwrap();
+        let fault = |key: &KeyPair, issuer: &CertifiedIssuer<KeyPair>| {
+            let certificate = CertificateParams::default().signed_by(key, issuer).unwrap();
+            let reply = est::encode_certificates(&[certificate.into()]).unwrap();
+            let checked = Issued::check(reply.as_bytes(), &our_key, &authorities);
+            checked.err().map(|error| error.to_string())
+        };
+        assert_eq!(fault(&our_key, &trusted), None);
+        let other_key = davkeep_certs::new_key().unwrap();
+        assert!(fault(&other_key, &trusted).unwrap().contains("host's key"));
+        assert!(fault(&our_key, &authority()).unwrap().contains("own CAs"));
+        assert!(Issued::check(b"<html>", &our_key, &authorities).is_err());
+    }
+}
