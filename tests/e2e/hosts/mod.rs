@@ -1,1 +1,7 @@
 //! What runs on a host, against the real server.
+
+mod crashes;
+mod enrolment;
+pub(crate) mod host;
+mod renewal;
+mod renewal_watching;

@@ -10,7 +10,7 @@ use davkeep_tests::{
 use rustix::process::Signal;
 
 /// Random delays up to `longest`. The seed is fixed, so that a failure can be repeated.
-pub(super) fn kill_delays(longest: Duration) -> impl Iterator<Item = Duration> {
+pub(crate) fn kill_delays(longest: Duration) -> impl Iterator<Item = Duration> {
     let next = |seed: &u64| Some(seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1));
     std::iter::successors(Some(1), next)
         .map(move |seed| longest.mul_f64((seed >> 11) as f64 / (1u64 << 53) as f64))

@@ -5,7 +5,7 @@ mod conditions;
 mod configuration;
 mod connections;
 mod crash_model;
-mod crashes;
+pub(crate) mod crashes;
 mod files;
 mod ignition;
 mod lifecycle;

@@ -1,0 +1,149 @@
+//! `davkeep renew`.
+
+use std::fs;
+use std::thread;
+use std::time::SystemTime;
+
+use davkeep_tests::{Client, Davkeep, assert_contains, eventually, run};
+use rustix::process::Signal;
+
+use super::host::{CACERTS, Host, assert_no_alarm, error_of};
+
+pub(super) fn lifetime(duration: &str) -> String {
+    format!("[hosts]\ncertificate_lifetime = \"{duration}\"\n")
+}
+
+#[test]
+fn a_certificate_that_is_not_due_stays_and_force_replaces_it_and_its_key() {
+    let server = Davkeep::for_hosts("");
+    let host = Host::enrolled(&server, "h1");
+    let before = host.files();
+    assert_contains(host.renew(&[]), "not due until");
+    assert_eq!(host.files(), before);
+
+    let old = host.certificate();
+    let thief = host.client();
+    assert_contains(host.renew(&["--force"]), "Renewed");
+    assert!(!host.certificate().has_key_of(&old));
+    thief.get(CACERTS).is(403);
+    server.assert_logs("theft");
+    host.assert_works();
+}
+
+#[test]
+fn a_certificate_is_renewed_once_two_thirds_of_its_life_have_passed() {
+    let server = Davkeep::for_hosts(&lifetime("12s"));
+    let host = Host::enrolled(&server, "h1");
+    let old = host.certificate();
+    eventually("it is due", || SystemTime::now() > old.renew_at());
+    assert_contains(host.renew(&[]), "Renewed");
+    assert!(host.certificate().not_after > old.not_after);
+}
+
+#[test]
+fn a_host_whose_certificate_has_expired_comes_back_with_a_new_invitation() {
+    let server = Davkeep::for_hosts(&lifetime("3s"));
+    let host = Host::enrolled(&server, "h1");
+    server.reload("");
+    let end = host.certificate().not_after;
+    eventually("it has expired", || SystemTime::now() > end);
+    let error = error_of(host.command(&["renew"]));
+    assert_contains(&error, "expired at");
+    assert_contains(&error, "enrol again with a new invitation");
+    let repeated = host.enroll(&server.path("h1.json")).output().unwrap();
+    assert!(repeated.status.success());
+    assert_contains(repeated.stderr, "expired at");
+
+    server.enroll("h1", &[]);
+    host.assert_works();
+}
+
+#[test]
+fn renewal_fails_while_the_server_is_down_and_for_a_revoked_host() {
+    let server = Davkeep::for_hosts("");
+    let host = Host::enrolled(&server, "h1");
+    let before = host.files();
+    let server = server.restart_in_place(Signal::TERM, |_| {
+        assert_contains(error_of(host.command(&["renew"])), "Connection refused");
+    });
+    server.run(&["cert", "revoke", "h1"]);
+    for arguments in [&["renew"][..], &["renew", "--force"]] {
+        assert_contains(error_of(host.command(arguments)), "new invitation");
+    }
+    assert_eq!(host.files(), before);
+}
+
+#[test]
+fn one_renewal_after_a_rotation_lets_the_old_ca_retire() {
+    let server = Davkeep::for_hosts("");
+    let host = Host::enrolled(&server, "h1");
+    server.run(&["ca", "rotate"]);
+    assert!(!server.command(&["ca", "retire"]).status.success());
+    assert_contains(host.renew(&[]), "Renewed");
+    assert_eq!(host.authority_count(), 2);
+
+    server.run(&["ca", "retire"]);
+    let renewed = host.certificate().serial;
+    assert_contains(host.renew(&[]), "Updated");
+    assert_eq!(host.authority_count(), 1);
+    assert_eq!(host.certificate().serial, renewed);
+    host.assert_works();
+}
+
+#[test]
+fn a_host_that_missed_a_whole_rotation_is_told_to_enrol_again() {
+    let server = Davkeep::for_hosts("");
+    let host = Host::enrolled(&server, "h1");
+    server.run(&["ca", "rotate"]);
+    server.run(&["ca", "retire", "--force"]);
+    assert_contains(error_of(host.command(&["renew"])), "new invitation");
+    server.enroll("h1", &[]);
+    host.assert_works();
+}
+
+#[test]
+fn twenty_renewals_at_once_all_succeed_and_raise_no_alarm() {
+    let server = Davkeep::for_hosts("");
+    let host = Host::enrolled(&server, "h1");
+    let count_renewals = |flags: &[&str]| {
+        thread::scope(|scope| {
+            let runs: Vec<_> = (0..20).map(|_| scope.spawn(|| host.renew(flags))).collect();
+            let printed = runs.into_iter().map(|run| run.join().unwrap());
+            printed.filter(|text| text.contains("Renewed")).count()
+        })
+    };
+    assert_eq!(count_renewals(&["--force"]), 20);
+    server.run(&["ca", "rotate"]);
+    assert_eq!(count_renewals(&[]), 1);
+    host.assert_works();
+    assert_no_alarm(server);
+}
+
+#[test]
+fn a_host_whose_folder_was_put_back_after_a_renewal_is_told_to_enrol_again() {
+    let server = Davkeep::for_hosts("");
+    let host = Host::enrolled(&server, "h1");
+    let old = host.files();
+    host.renew(&["--force"]);
+    fs::write(host.folder.join("identity.pem"), &old["identity.pem"]).unwrap();
+    let error = error_of(host.command(&["renew"]));
+    assert_contains(&error, "403");
+    assert_contains(&error, "enrol again with a new invitation");
+}
+
+#[test]
+fn turning_on_the_operators_certificate_cuts_off_no_host() {
+    let server = Davkeep::for_hosts("");
+    let host = Host::enrolled(&server, "h1");
+    let invitation = server.invite("h2", &[]);
+    let site = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let pair = site.cert.pem() + &site.signing_key.serialize_pem();
+    server.write("site.pem", pair);
+    server.reload("[tls]\ncertificate = \"site.pem\"\nkey = \"site.pem\"\n");
+    let boot_url = server.connection.boot_url.as_ref().unwrap();
+    let browser = Client::new(boot_url, &server.path("site.pem"), None);
+    browser.get(CACERTS).is(200);
+
+    assert_contains(host.renew(&["--force"]), "Renewed");
+    run(&mut Host::new(&server, "h2").enroll(&invitation));
+}
