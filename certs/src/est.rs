@@ -12,8 +12,16 @@ use x509_cert::der::{Decode, Encode};
 
 use crate::error::{Error, Result};
 
-/// Some decoders, such as OpenSSL's, need short lines.
 const LINE_LENGTH: usize = 64;
+
+/// How the base64 of a body is laid out.
+#[derive(Clone, Copy)]
+pub enum Lines {
+    /// `openssl base64 -d` cannot read a long line.
+    Short,
+    /// strongSwan takes a line break for data.
+    One,
+}
 
 /// A signing request. A davkeep server reads only its key.
 pub fn encode_request(name: &str, key: &KeyPair) -> Result<String> {
@@ -24,13 +32,17 @@ pub fn encode_request(name: &str, key: &KeyPair) -> Result<String> {
 }
 
 /// A PKCS#7 message that holds only certificates. It does not keep their order.
-pub fn encode_certificates(certificates: &[CertificateDer]) -> Result<String> {
+pub fn encode_certificates(certificates: &[CertificateDer], lines: Lines) -> Result<String> {
     let mut parsed = Vec::new();
     for certificate in certificates {
         parsed.push(Certificate::from_der(certificate).map_err(Error::signing)?);
     }
     let message = ContentInfo::try_from(parsed).map_err(Error::signing)?;
-    Ok(encode_base64(&message.to_der().map_err(Error::signing)?))
+    let der = message.to_der().map_err(Error::signing)?;
+    Ok(match lines {
+        Lines::Short => encode_base64(&der),
+        Lines::One => STANDARD.encode(der),
+    })
 }
 
 /// The reverse of [`encode_certificates`]. `None` for anything else, and for an empty message.

@@ -207,7 +207,7 @@ mod tests {
         let our_key = davkeep_certs::new_key().unwrap();
         let fault = |key: &KeyPair, issuer: &CertifiedIssuer<KeyPair>| {
             let certificate = CertificateParams::default().signed_by(key, issuer).unwrap();
-            let reply = est::encode_certificates(&[certificate.into()]).unwrap();
+            let reply = est::encode_certificates(&[certificate.into()], est::Lines::Short).unwrap();
             let checked = Issued::check(reply.as_bytes(), &our_key, &authorities);
             checked.err().map(|error| error.to_string())
         };

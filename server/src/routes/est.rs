@@ -6,8 +6,9 @@ use std::sync::Arc;
 use davkeep_api::routes::est::{
     BASE, CACERTS, NEWEST_CA, REPLY_TYPE, SIMPLE_ENROLL, SIMPLE_REENROLL,
 };
-use davkeep_certs::{RequestedKey, Summary, est};
-use http::header::ETAG;
+use davkeep_certs::est::{self, Lines};
+use davkeep_certs::{RequestedKey, Summary};
+use http::header::{ETAG, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use rustls::pki_types::CertificateDer;
 use sha2::{Digest, Sha256};
@@ -42,9 +43,10 @@ pub(super) async fn handle_for_newcomer(
     peer: &Peer,
     request: Request,
 ) -> Result<Response, Refusal> {
+    let lines = lines_for(request.headers());
     if operation(&request) == Some(CACERTS) {
         require_read(&request)?;
-        return ca_certificates(&peer.settings);
+        return certificates_reply(&peer.settings.own_cas, lines);
     }
     if request.method() != Method::POST {
         let reason = "a host enrols with POST";
@@ -62,7 +64,7 @@ pub(super) async fn handle_for_newcomer(
         let Enrolment { id, name, .. } = &*enrolment;
         let enrolments = &context.enrolments;
         match enrolments.redeem(id, &key, lifetime, &settings.policy) {
-            Ok(certificate) => issued("host enrolled", certificate, client),
+            Ok(certificate) => issued("host enrolled", certificate, client, lines),
             Err(error) => {
                 let reason = error.to_string();
                 tracing::warn!({ name, identity = %id, client = %client, reason }, "enrolment refused");
@@ -83,13 +85,14 @@ pub(super) async fn handle_for_host(
         return watch_ca_certificates(&context, request.headers()).await;
     }
     refuse_web_pages(request.headers())?;
+    let lines = lines_for(request.headers());
     let host = peer.identity.filter(|host| host.enrolment().is_some());
     let host = host.ok_or(EnrolmentError::NotEnrolled)?;
     let key = requested_key(request, &peer.settings).await?;
     let lifetime = peer.settings.config.hosts.certificate_lifetime;
     blocking(move || {
         let certificate = context.enrolments.renew(&host, &key, lifetime)?;
-        issued("host renewed", certificate, peer.address.ip())
+        issued("host renewed", certificate, peer.address.ip(), lines)
     })
     .await
 }
@@ -148,7 +151,7 @@ async fn watch_ca_certificates(
 
     let settings = Arc::clone(&latest.borrow());
     let mut response = if is_news(&settings) {
-        ca_certificates(&settings)?
+        certificates_reply(&settings.own_cas, lines_for(headers))?
     } else {
         reply::empty(StatusCode::NOT_MODIFIED)
     };
@@ -170,12 +173,22 @@ fn ca_etag(settings: &Settings) -> String {
     format!("\"{}\"", hex::encode(&digest.finalize()[..12]))
 }
 
-fn ca_certificates(settings: &Settings) -> Result<Response, Refusal> {
-    certificates_reply(&settings.own_cas)
+/// No one form suits every client. strongSwan's `pki` is the one that sends no `User-Agent`.
+fn lines_for(headers: &HeaderMap) -> Lines {
+    if headers.contains_key(USER_AGENT) {
+        Lines::Short
+    } else {
+        Lines::One
+    }
 }
 
 /// Logs a new certificate, and sends it.
-fn issued(event: &str, certificate: CertificateDer, client: IpAddr) -> Result<Response, Refusal> {
+fn issued(
+    event: &str,
+    certificate: CertificateDer,
+    client: IpAddr,
+    lines: Lines,
+) -> Result<Response, Refusal> {
     if let Ok(summary) = Summary::of(&certificate) {
         let expires = humantime::format_rfc3339_seconds(summary.not_after);
         tracing::info!(
@@ -183,11 +196,11 @@ fn issued(event: &str, certificate: CertificateDer, client: IpAddr) -> Result<Re
             "{event}"
         );
     }
-    certificates_reply(&[certificate])
+    certificates_reply(&[certificate], lines)
 }
 
-fn certificates_reply(certificates: &[CertificateDer]) -> Result<Response, Refusal> {
-    let body = est::encode_certificates(certificates).map_err(|cause| ca_failure(&cause))?;
+fn certificates_reply(certificates: &[CertificateDer], lines: Lines) -> Result<Response, Refusal> {
+    let body = est::encode_certificates(certificates, lines).map_err(|cause| ca_failure(&cause))?;
     let mut response = reply::whole(StatusCode::OK, REPLY_TYPE, body);
     // RFC 8951 makes this header optional, but older clients need it.
     let base64 = HeaderValue::from_static("base64");
