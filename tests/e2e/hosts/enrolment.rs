@@ -42,7 +42,7 @@ fn the_same_invitation_again_changes_nothing_even_after_a_renewal_and_without_th
     let host = Host::enrolled(&server, "h1");
     host.renew(&["--force"]);
     let before = host.files();
-    server.restart_in_place(rustix::process::Signal::TERM, |server| {
+    let _server = server.restart_in_place(rustix::process::Signal::TERM, |server| {
         run(&mut host.enroll(&server.path("h1.json")));
     });
     assert_eq!(host.files(), before);
