@@ -22,6 +22,7 @@ const RECORD: &str = "identity.json";
 const ENROLMENT_KEY: &str = "pending-enrolment-";
 const RENEWAL_KEY: &str = "pending-renewal-";
 const LOCK_INTERVAL: Duration = Duration::from_millis(20);
+const QUIET_LOCK_ATTEMPTS: u64 = 500;
 
 #[derive(Clone)]
 pub(super) struct Folder {
@@ -147,7 +148,11 @@ impl Folder {
     /// Waits until no other process is changing the folder, and removes what a crash left.
     pub(super) async fn lock(&self) -> Result<LockedFolder<'_>> {
         let lock = File::open(&self.path).map_err(Error::of("open", &self.path))?;
-        loop {
+        for attempt in 1_u64.. {
+            if attempt == QUIET_LOCK_ATTEMPTS {
+                let path = self.path.display();
+                tracing::warn!("waiting for another process, which has locked {path}");
+            }
             match lock.try_lock() {
                 Ok(()) => break,
                 Err(TryLockError::WouldBlock) => tokio::time::sleep(LOCK_INTERVAL).await,
