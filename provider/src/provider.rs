@@ -10,6 +10,7 @@ use crate::resource::directory_reader::DirectoryReader;
 use crate::resource::ephemeral_boot_link::EphemeralBootLink;
 use crate::resource::file::File;
 use crate::resource::file_reader::{EphemeralFileReader, FileReader};
+use crate::resource::identity::HostIdentity;
 use crate::resource::written_urls::WrittenUrls;
 
 struct Remotefs {
@@ -26,6 +27,7 @@ pub(crate) fn dispatcher() -> Dispatcher {
         .with_resource(File::new(&endpoints, &written_urls))
         .with_resource(Directory::new(&endpoints, &written_urls))
         .with_resource(BootLink::new(&endpoints))
+        .with_resource(HostIdentity::new(&endpoints))
         .with_data_source(FileReader::new(&endpoints))
         .with_data_source(DirectoryReader::new(&endpoints))
         .with_ephemeral(EphemeralFileReader::new(&endpoints))

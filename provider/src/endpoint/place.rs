@@ -48,7 +48,7 @@ impl Place {
     }
 
     /// Returns a function for `map_err`, which adds what could not be done here.
-    pub(crate) fn cannot(&self, action: &'static str) -> impl FnOnce(remote::Error) -> Diagnostic {
+    pub(crate) fn cannot(&self, action: &str) -> impl FnOnce(remote::Error) -> Diagnostic {
         move |error| {
             let diagnostic = error.about(action, &self.url);
             if self.is_from_state {

@@ -22,7 +22,6 @@ pub(crate) type List<T> = Vec<Attr<T>>;
 
 /// Terraform removes the duplicates. This is no Rust set, because two unknown items may differ.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[allow(dead_code, reason = "no schema has a set yet")]
 pub(crate) struct Set<T>(pub(crate) List<T>);
 
 /// A type that an [`Attr`] can hold.

@@ -15,7 +15,7 @@ mod stop;
 mod untyped;
 mod value;
 
-pub(crate) use attr::{Attr, AttrType, List, Map};
+pub(crate) use attr::{Attr, AttrType, List, Map, Set};
 pub(crate) use block::{
     ApplyRequest, Block, DataSource, Ephemeral, Lease, Object, Plan, PlanRequest, Provider,
     Resource,

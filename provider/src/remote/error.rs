@@ -61,7 +61,7 @@ impl Error {
 
     pub(crate) fn needs_davkeep() -> Self {
         Self::new(
-            "boot links need a davkeep server, and this is another",
+            "boot links and identities need a davkeep server, and this is another",
             "Point this block at davkeep, started with --boot-listen.",
         )
     }

@@ -5,12 +5,11 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use async_trait::async_trait;
-use serde_json::json;
 use tokio::net::TcpStream;
 
 use super::difference::Difference;
 use super::link::{self, LinkModel};
-use super::location;
+use super::{issuing_server, location};
 use crate::endpoint::{Address, Endpoints};
 use crate::framework::{
     ApplyRequest, Block, Diagnostic, Diagnostics, Model, Object, Plan, PlanRequest, Resource,
@@ -34,8 +33,7 @@ impl Block for BootLink {
 
     const NAME: &str = "remotefs_boot_link";
     const DESCRIPTION: &str = "A link by which a machine without a certificate fetches one file \
-        from a davkeep server. **Its short-lived token is in state**, the only secret that this \
-        provider ever puts there.";
+        from a davkeep server. **Its short-lived token is in state.**";
 
     fn validate(&self, config: &LinkModel) -> Result<()> {
         config.location().validate()
@@ -100,11 +98,8 @@ impl Resource for BootLink {
         let mut state = request.planned.state;
         let place = self.endpoints.place(&state.location())?;
         state.issued = request.stop.run(link::create(&place, &state)).await?;
-        let private = json!({ "format": 1, "server": place.origin });
-        Ok(Object {
-            state,
-            private: private.to_string().into(),
-        })
+        let private = issuing_server::encode(&place);
+        Ok(Object { state, private })
     }
 
     async fn delete(&self, prior: Object<LinkModel>, diagnostics: &Diagnostics) -> Result<()> {
@@ -115,7 +110,7 @@ impl Resource for BootLink {
         }
 
         // This server does not have the link, but it may still work on the server that made it.
-        let Some(server) = issuing_server(&prior.private) else {
+        let Some(server) = issuing_server::decode(&prior.private) else {
             return Ok(());
         };
         if server == place.origin {
@@ -142,11 +137,6 @@ impl Resource for BootLink {
 fn has_expired(link: &LinkModel) -> bool {
     let expires = link.issued.expires.as_deref().unwrap_or_default();
     humantime::parse_rfc3339(expires).is_ok_and(|expires| expires < SystemTime::now())
-}
-
-fn issuing_server(private: &[u8]) -> Option<String> {
-    let private: serde_json::Value = serde_json::from_slice(private).ok()?;
-    Some(private.get("server")?.as_str()?.to_owned())
 }
 
 /// That is the usual case with `davkeep run`, whose server has a new port each time.

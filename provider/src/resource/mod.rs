@@ -6,9 +6,11 @@ pub(crate) mod directory_reader;
 pub(crate) mod ephemeral_boot_link;
 pub(crate) mod file;
 pub(crate) mod file_reader;
+pub(crate) mod identity;
 pub(crate) mod written_urls;
 
 mod difference;
+mod issuing_server;
 mod link;
 mod location;
 mod ownership;

@@ -59,19 +59,33 @@ impl Transport for ApiTransport {
 async fn explain_failure(path: &str, reply: Reply) -> Error {
     let is_from_davkeep = reply.is_from_davkeep();
     let error = status::explain(reply).await;
-    let is_about_links = routes::below(routes::LINKS, path).is_some();
-    if is_from_davkeep && is_about_links && error.status == Some(409) {
-        return Error::new(
+    let is_about_identities = routes::below(routes::IDENTITIES, path).is_some();
+    if !is_from_davkeep {
+        // A temporary failure or a 401 may come from a proxy in front of davkeep.
+        if error.is_temporary() || error.status == Some(401) {
+            return error;
+        }
+        // Only davkeep's own 404 says that it does not know an identity.
+        return Error {
+            status: error.status.filter(|_| !is_about_identities),
+            ..Error::needs_davkeep()
+        };
+    }
+    match error.status {
+        Some(409) if !is_about_identities || error.advice.contains("--boot-listen") => Error::new(
             "the server has no boot listener",
             "Start davkeep with --boot-listen.",
-        );
-    }
-    // A temporary failure or a 401 may come from a proxy in front of davkeep.
-    if is_from_davkeep || error.is_temporary() || error.status == Some(401) {
-        return error;
-    }
-    Error {
-        status: error.status,
-        ..Error::needs_davkeep()
+        ),
+        // The usual advice for a conflict is about files.
+        Some(409) => Error {
+            advice: error.advice.lines().next().unwrap_or_default().to_owned(),
+            ..error
+        },
+        // That is how every release refuses to change a route that it does not have.
+        Some(403) if error.advice.contains("/.davkeep/ is reserved") => Error::new(
+            "this davkeep server is too old for that",
+            "Upgrade it to the provider's release.",
+        ),
+        _ => error,
     }
 }
