@@ -1,1 +1,3 @@
 //! What runs on a host, against the real server.
+
+pub(crate) mod fleet;

@@ -5,10 +5,11 @@ use std::path::Path;
 use std::process::{Command, Output};
 
 use davkeep_testkit::Result;
-use davkeep_tests::{Davkeep, assert_contains, bed, repository};
+use davkeep_tests::{Davkeep, assert_contains, bed, repository, run};
 use serde_json::{Value, json};
 
 use super::pebble::{NAME, Pebble};
+use crate::hosts::fleet::Fleet;
 
 /// Runs only the fetch stage on the file platform: other stages write disks, and other platforms
 /// ask a cloud.
@@ -123,5 +124,19 @@ fn a_machine_boots_once_with_an_acme_certificate() -> Result {
         .1
         .is_some()
     );
+    Ok(())
+}
+
+#[test]
+#[ignore = "run by make interop"]
+fn ignition_fetches_and_accepts_a_config_of_the_fleet() -> Result {
+    let fleet = Fleet::apply()?;
+    let validate = repository().join(".tools/debian/usr/bin/ignition-validate");
+    let warnings = run(Command::new(validate).arg(fleet.config_file("h01")));
+    assert_eq!(warnings.trim(), "");
+
+    let (output, fetched) = boot(&fleet.pointer("h01")?, Path::new("/dev/null"));
+    let fetched = fetched.unwrap_or_else(|| panic!("{}", String::from_utf8_lossy(&output.stdout)));
+    assert_eq!(fetched["systemd"]["units"].as_array().unwrap().len(), 2);
     Ok(())
 }

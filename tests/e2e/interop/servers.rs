@@ -45,13 +45,13 @@ fn seaweedfs_behind_caddy_conforms() -> Result {
 
 #[test]
 #[ignore = "run by make interop"]
-fn boot_links_say_that_they_need_davkeep() -> Result {
+fn boot_links_and_identities_say_that_they_need_davkeep() -> Result {
     for peer in [
         Peer::prepare().apache(),
         Peer::prepare().nginx(true),
         Peer::prepare().rclone(),
     ] {
-        for scenario in ["boot-link", "boot-lease"] {
+        for scenario in ["boot-link", "boot-lease", "identity"] {
             crate::conformance::bed_for(scenario, &peer.provider())?
                 .step([])
                 .failing()

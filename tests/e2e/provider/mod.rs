@@ -4,6 +4,7 @@ mod convergence;
 mod directories;
 mod endpoints;
 mod faults;
+mod identities;
 mod import;
 mod install;
 mod lifecycle;

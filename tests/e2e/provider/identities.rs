@@ -1,0 +1,294 @@
+//! `remotefs_identity`, with the real `davkeep enroll` as its host.
+
+use std::fs;
+use std::process::Command;
+
+use davkeep_testkit::{Bed, Fault, Result, every_cli};
+use davkeep_tests::{Davkeep, bed, binary, builder, eventually, run};
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+const IT: &str = "remotefs_identity.it";
+const DB: &str = r#"["db"]"#;
+const CONFIG: &str = r#"
+[[issuer]]
+who = "cert:deploy"
+names = "h*"
+groups = ["db", "web"]
+
+[[allow]]
+who = "group:db"
+path = "/db"
+access = "read"
+"#;
+
+every_cli!(
+    admin_invites_regroups_and_revokes_a_host,
+    an_issuer_invites_regroups_and_revokes_a_host,
+    late_values_settle_and_a_successor_outlives_the_destroy_of_its_name
+);
+
+/// A bed, and a server in a process of its own whose group `db` may read `/db`.
+struct Site {
+    bed: Bed,
+    server: Davkeep,
+}
+
+impl Site {
+    fn start(scenario: &str) -> Result<Self> {
+        let bed = bed(scenario)?;
+        let server = Davkeep::for_hosts(CONFIG);
+        server.write("files/db", "for the group");
+        point_at(&bed, &server);
+        Ok(Self { bed, server })
+    }
+
+    fn into_issuer(self) -> Self {
+        self.server.issue("deploy", &[]);
+        let file = |name| self.server.path(name);
+        self.bed
+            .set_env("REMOTEFS_CERTIFICATE_PATH", file("certs/deploy.crt"))
+            .set_env("REMOTEFS_PRIVATE_KEY_PATH", file("certs/deploy.key"));
+        self
+    }
+
+    fn text(&self, address: &str, attribute: &str) -> Result<String> {
+        let state = self.bed.state()?;
+        let value = state.attribute(address, attribute);
+        Ok(value.as_str().unwrap().to_owned())
+    }
+
+    /// Enrols into the identity folder `host`.
+    fn enroll(&self, address: &str, host: &str) -> Result {
+        let invitation = self.text(address, "invitation")?;
+        self.server.write("invitation.json", invitation);
+        self.davkeep(&["enroll", "--invitation=invitation.json", "--identity", host]);
+        Ok(())
+    }
+
+    fn davkeep(&self, arguments: &[&str]) {
+        let mut command = Command::new(binary("davkeep"));
+        run(command.args(arguments).current_dir(self.server.path("")));
+    }
+
+    /// The status with which the host gets `/db`. It is `None` if the host is locked out.
+    fn access(&self, host: &str) -> Option<u16> {
+        let reply = self.server.host(host).try_send("GET", "/db", &[], "");
+        reply.ok().map(|reply| reply.status)
+    }
+
+    fn route(&self, address: &str) -> Result<String> {
+        let id = self.text(address, "id")?;
+        Ok(format!("/.davkeep/identities/{id}"))
+    }
+}
+
+fn point_at(bed: &Bed, server: &Davkeep) {
+    for (name, value) in server.connection.env() {
+        bed.set_env(name, value);
+    }
+}
+
+fn admin_invites_regroups_and_revokes_a_host() -> Result {
+    invites_regroups_and_revokes(&Site::start("identity")?)
+}
+
+fn an_issuer_invites_regroups_and_revokes_a_host() -> Result {
+    let site = Site::start("identity")?.into_issuer();
+    let refused = site.bed.step([("name", "web1")]).failing().apply()?;
+    refused.assert_error("cannot invite web1").assert_error("403");
+    invites_regroups_and_revokes(&site)
+}
+
+fn invites_regroups_and_revokes(site: &Site) -> Result {
+    let bed = &site.bed;
+    bed.apply([])?.assert_no_warnings();
+    let invited = bed.state()?;
+    invited.assert_attribute(IT, "enrolled", false);
+
+    // The host enrols and renews between the plan and its apply.
+    bed.set_var("groups", DB).set_var("ttl", "5m");
+    let plan = bed.plan([])?;
+    site.enroll(IT, "h1")?;
+    site.davkeep(&["renew", "--identity=h1", "--force"]);
+    assert_eq!(site.access("h1"), Some(403));
+    bed.step([]).apply_saved(&plan)?.assert_updates(IT);
+    assert_eq!(site.access("h1"), Some(200));
+
+    let drift = json!({ "groups": ["web"] }).to_string();
+    let admin = site.server.admin();
+    admin.send("PATCH", &site.route(IT)?, &[], drift).is(200);
+    bed.apply([])?.assert_updates(IT).assert_no_warnings();
+    assert_eq!(site.access("h1"), Some(200));
+
+    let described: Value = serde_json::from_slice(&admin.get(&site.route(IT)?).body)?;
+    assert_ne!(described["expires"], *invited.attribute(IT, "expires"));
+    bed.state()?
+        .assert_attribute(IT, "enrolled", true)
+        .assert_attribute(IT, "expires", described["expires"].clone())
+        .assert_attribute(IT, "invitation", invited.attribute(IT, "invitation").clone());
+
+    bed.destroy([])?;
+    assert_eq!(site.access("h1"), None);
+    Ok(())
+}
+
+fn late_values_settle_and_a_successor_outlives_the_destroy_of_its_name() -> Result {
+    let site = Site::start("identity-late")?.into_issuer();
+    let bed = &site.bed;
+    bed.set_env("DAVKEEP", binary("davkeep"))
+        .set_env("HOSTS", site.server.path(""));
+    bed.apply([])?;
+    bed.set_var("group", "web").apply([])?.assert_updates(IT);
+    assert_eq!(site.access("round-1"), Some(200));
+
+    bed.apply([("round", "2")])?.assert_replaces(IT);
+    assert_eq!(site.access("round-1"), None);
+    assert_eq!(site.access("round-2"), Some(200));
+    Ok(())
+}
+
+#[test]
+fn an_identity_that_has_ended_warns_and_one_that_outlived_its_invitation_does_not() -> Result {
+    let site = Site::start("identities")?;
+    let address = |name: &str| format!("remotefs_identity.host[{name:?}]");
+    let ttls = r#"{ alive = "6s", unused = "6s", revoked = "1h", off = "1h" }"#;
+    site.bed.set_var("ttls", ttls);
+    site.bed.step([]).without_empty_plan_check().apply()?;
+    site.enroll(&address("alive"), "alive")?;
+    site.enroll(&address("revoked"), "revoked")?;
+    site.server.run(&["cert", "revoke", "revoked"]);
+    site.server
+        .reload(&format!("{CONFIG}[hosts]\ncertificate_lifetime = \"3s\""));
+    site.enroll(&address("off"), "off")?;
+    let admin = site.server.admin();
+    for name in ["unused", "off"] {
+        let route = site.route(&address(name))?;
+        eventually("the identity has ended", || {
+            let described: Value = serde_json::from_slice(&admin.get(&route).body).unwrap();
+            described["ended"].is_string()
+        });
+    }
+
+    let plan = site.bed.plan([])?;
+    plan.assert_empty().assert_warning("-replace");
+    assert_eq!(plan.diagnostics.len(), 3);
+    for name in ["unused", "revoked", "off"] {
+        plan.assert_warning(&format!("the identity of {name} has ended"));
+    }
+
+    site.server.reload(CONFIG);
+    let replace = format!("-replace={}", address("revoked"));
+    site.bed.step([]).arg(replace).apply()?;
+    site.enroll(&address("revoked"), "again")?;
+    assert_eq!(site.access("again"), Some(200));
+    site.bed.destroy([])?;
+    assert_eq!([site.access("again"), site.access("alive")], [None, None]);
+    Ok(())
+}
+
+#[test]
+fn an_identity_that_a_restore_forgot_stays_in_state_and_can_be_regrouped_or_revoked() -> Result {
+    let mut site = Site::start("identities")?.into_issuer();
+    let shell = |server: &Davkeep, line: &str| {
+        let mut command = Command::new("sh");
+        run(command.args(["-ec", line]).current_dir(server.path("")));
+    };
+    shell(&site.server, "cp -a state backup");
+    site.bed.set_var("ttls", r#"{ h1 = "1h", h2 = "1h" }"#);
+    site.bed.apply([])?;
+    site.enroll(r#"remotefs_identity.host["h1"]"#, "h1")?;
+    site.enroll(r#"remotefs_identity.host["h2"]"#, "h2")?;
+    site.server = site.server.restart_in_place(Signal::TERM, |server| {
+        shell(server, "rm -r state; mv backup state");
+    });
+
+    site.bed
+        .plan([])?
+        .assert_empty()
+        .assert_warning("does not know the identity of h1")
+        .assert_warning("-replace");
+
+    // Only h1 has made a request when the next apply comes.
+    assert_eq!(site.access("h1"), Some(403));
+    site.bed.apply([("ttls", r#"{ h1 = "1h" }"#)])?;
+    assert_eq!([site.access("h1"), site.access("h2")], [Some(200), None]);
+    Ok(())
+}
+
+#[test]
+fn another_server_cannot_revoke_a_host_and_its_own_can_at_a_new_address() -> Result {
+    let mut site = Site::start("identity")?;
+    site.bed.apply([])?;
+    site.enroll(IT, "h1")?;
+    site.bed.plan([("name", "h2")])?.assert_replaces(IT);
+    let own_endpoint = [("base_url", site.server.connection.url.as_str())];
+    site.bed.plan(own_endpoint)?.assert_updates(IT);
+
+    let other = Davkeep::for_hosts("");
+    let own_endpoint = [("base_url", other.connection.url.as_str())];
+    site.bed.plan(own_endpoint)?.assert_replaces(IT);
+    point_at(&site.bed, &other);
+    let regrouped = site.bed.step([("groups", DB)]).failing().apply()?;
+    regrouped.assert_error("does not know the identity of h1");
+    let destroyed = site.bed.step([]).failing().destroy()?;
+    destroyed.assert_error("cannot revoke h1: it was invited on");
+    site.bed.run(["taint", IT])?;
+    let replaced = site.bed.step([]).failing().apply()?;
+    replaced.assert_error("cannot revoke h1: it was invited on");
+    assert_eq!(site.access("h1"), Some(403));
+
+    site.server = site.server.restart(Signal::TERM, &[]);
+    point_at(&site.bed, &site.server);
+    site.bed.step([]).arg("-refresh=false").destroy()?;
+    assert_eq!(site.access("h1"), None);
+    Ok(())
+}
+
+#[test]
+fn a_destroy_that_davkeep_has_not_confirmed_fails_and_a_lost_reply_is_asked_for_again() -> Result {
+    let bed = builder("identity")
+        .server(|server| server.boot_listen("127.0.0.1:0"))
+        .intercept()
+        .start()?;
+    bed.wire().inject(Fault::lost_reply().on("POST"));
+    bed.apply([])?;
+    for (method, status) in [("GET", 404), ("DELETE", 404), ("DELETE", 204)] {
+        bed.wire().inject(Fault::status(status).on(method));
+        let destroyed = bed.step([]).failing().destroy()?;
+        destroyed.assert_error("need a davkeep server");
+        assert!(bed.state()?.resources.contains_key(IT));
+    }
+
+    bed.wire().inject(Fault::lost_reply().on("DELETE"));
+    bed.destroy([])?.assert_sent("DELETE", 2);
+    Ok(())
+}
+
+#[test]
+fn an_invitation_needs_a_boot_listener() -> Result {
+    let bed = bed("identity")?;
+    bed.step([]).failing().apply()?.assert_error("--boot-listen");
+    Ok(())
+}
+
+#[test]
+fn bad_names_groups_and_ttls_fail_at_validate() -> Result {
+    let bed = bed("identity")?;
+    let long_name = format!("name = \"{}\"", "h".repeat(65));
+    let cases = [
+        (r#"name = "Web 1""#, "invalid name"),
+        (r#"name = """#, "invalid name"),
+        (&long_name, "invalid name"),
+        ("name = \"h1\"\ngroups = [\"group:db\"]", "invalid groups"),
+        ("name = \"h1\"\ngroups = [null]", "invalid groups"),
+        ("name = \"h1\"\nttl = \"soon\"", "invalid ttl"),
+        ("name = \"h1\"\nttl = \"0s\"", "invalid ttl"),
+    ];
+    for (body, error) in cases {
+        let config = format!("resource \"remotefs_identity\" \"it\" {{\n{body}\n}}\n");
+        fs::write(bed.path("main.tf"), config)?;
+        bed.step([]).failing().validate()?.assert_error(error);
+    }
+    Ok(())
+}
