@@ -2,6 +2,7 @@
 
 mod crashes;
 mod enrolment;
+pub(crate) mod fleet;
 pub(crate) mod host;
 mod renewal;
 mod renewal_watching;
