@@ -1,5 +1,5 @@
 //! What both sides of `/.davkeep/` must agree on: the routes, their JSON, and a client for them.
-//! The check of Ignition configs is here too.
+//! The check of Ignition configs and the reader of WebDAV listings are here too.
 //!
 //! It serves davkeep's other packages, which name its exact version. It promises nothing to anyone
 //! else: other programs use the HTTP routes, which the manual describes.
@@ -10,6 +10,7 @@ mod https;
 pub mod identities;
 pub mod ignition;
 pub mod links;
+pub mod listing;
 pub mod routes;
 
 pub use client::{Client, Request, Transport};

@@ -6,7 +6,6 @@ mod client;
 mod directories;
 mod explain;
 mod files;
-mod listing;
 mod propfind;
 mod removal;
 mod reply;

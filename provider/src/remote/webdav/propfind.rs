@@ -1,6 +1,7 @@
 //! Looking at a path with PROPFIND. Each function makes one attempt.
 
-use super::listing::{Listing, QUERY};
+use davkeep_api::listing::{self, Listing, ListingError};
+
 use super::reply::Reply;
 use super::request::Request;
 use super::server::Server;
@@ -11,6 +12,10 @@ use crate::remote::error::{Error, Result};
 use crate::remote::ownership::Ownership;
 use crate::remote::path::RemotePath;
 
+const QUERY: &str = concat!(
+    r#"<?xml version="1.0" encoding="utf-8"?>"#,
+    r#"<propfind xmlns="DAV:"><prop><resourcetype/><getcontentlength/></prop></propfind>"#,
+);
 const MAX_LISTING_SIZE: usize = 128 << 20;
 
 /// The answer to a PROPFIND.
@@ -54,7 +59,9 @@ pub(super) async fn list(server: &Server, path: &RemotePath) -> Result<Option<Ve
             "the server has cut its listing short (507)",
             "List a smaller directory, or raise the server's limit.",
         )),
-        Answer::Listing { listing, .. } if listing.is_directory => Ok(Some(listing.members)),
+        Answer::Listing { listing, .. } if listing.is_directory => {
+            Ok(Some(listing.members.into_iter().map(member).collect()))
+        }
         Answer::Listing { .. } => Err(Error::is_file()),
         Answer::Unsupported { from_apache } => {
             let advice = if from_apache {
@@ -106,11 +113,27 @@ async fn read_listing(mut reply: Reply) -> Result<Answer> {
             ));
         }
     }
-    let Some(listing) = Listing::parse(&xml)? else {
+    let Some(listing) = Listing::parse(&xml).map_err(explain)? else {
         return Ok(Answer::Absent);
     };
     Ok(Answer::Listing {
         listing,
         from_davkeep: reply.is_from_davkeep(),
     })
+}
+
+fn member(listed: listing::Member) -> Member {
+    Member {
+        name: listed.name,
+        is_directory: listed.is_directory,
+        size: listed.size,
+    }
+}
+
+fn explain(error: ListingError) -> Error {
+    let advice = match error {
+        ListingError::Malformed => "Check that base_url is a WebDAV folder.",
+        ListingError::Status(_) => "Look at the server's log.",
+    };
+    Error::new(error.to_string(), advice)
 }

@@ -1,24 +1,33 @@
-//! Reads the answer to a PROPFIND.
+//! Reads the answer to a PROPFIND, from any WebDAV server.
 
 use std::collections::BTreeMap;
 
 use percent_encoding::percent_decode_str;
 use roxmltree::{Document, Node};
 
-use crate::remote::backend::Member;
-use crate::remote::error::{Error, Result};
-
-pub(super) const QUERY: &str = concat!(
-    r#"<?xml version="1.0" encoding="utf-8"?>"#,
-    r#"<propfind xmlns="DAV:"><prop><resourcetype/><getcontentlength/></prop></propfind>"#,
-);
-
 /// The target of a PROPFIND, and its members sorted by name.
-pub(super) struct Listing {
-    pub(super) is_directory: bool,
-    pub(super) members: Vec<Member>,
+pub struct Listing {
+    pub is_directory: bool,
+    pub members: Vec<Member>,
     /// False if the server has left members out (RFC 6578, section 3.6).
-    pub(super) is_complete: bool,
+    pub is_complete: bool,
+}
+
+pub struct Member {
+    /// As the server gave it. It may be `..`, or hold a slash.
+    pub name: String,
+    pub is_directory: bool,
+    /// `None` for a directory, and where the server does not say.
+    pub size: Option<u64>,
+    pub etag: Option<String>,
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum ListingError {
+    #[error("the server's listing is not WebDAV")]
+    Malformed,
+    #[error("the server's listing reports {0} for it")]
+    Status(u16),
 }
 
 /// All that the responses say about one resource.
@@ -31,19 +40,14 @@ struct Entry {
     is_directory: Option<bool>,
     ends_with_slash: bool,
     size: Option<u64>,
+    etag: Option<String>,
 }
 
 impl Listing {
     /// `None` if the answer says that the target is not there.
-    pub(super) fn parse(xml: &[u8]) -> Result<Option<Self>> {
-        let malformed = || {
-            Error::new(
-                "the server's listing is not WebDAV",
-                "Check that base_url is a WebDAV folder.",
-            )
-        };
+    pub fn parse(xml: &[u8]) -> Result<Option<Self>, ListingError> {
         let text = String::from_utf8_lossy(xml);
-        let document = Document::parse(text.trim_start()).map_err(|_| malformed())?;
+        let document = Document::parse(text.trim_start()).map_err(|_| ListingError::Malformed)?;
         // A proxy may change the start of each path. So the entries are sorted by depth, and the
         // target is the first.
         let mut entries: BTreeMap<(usize, String), Entry> = BTreeMap::new();
@@ -56,13 +60,13 @@ impl Listing {
             }
         }
 
-        let (_, target) = entries.pop_first().ok_or_else(malformed)?;
+        let (_, target) = entries.pop_first().ok_or(ListingError::Malformed)?;
         if let Some(status) = target.failure
             && !target.is_truncated()
         {
             return match status {
                 404 | 410 => Ok(None),
-                _ => Err(reported_failure(status)),
+                _ => Err(ListingError::Status(status)),
             };
         }
         // Without its type or a final slash, we cannot tell a directory from a file.
@@ -70,7 +74,7 @@ impl Listing {
             && status != 404
             && !target.ends_with_slash
         {
-            return Err(reported_failure(status));
+            return Err(ListingError::Status(status));
         }
 
         let mut members = Vec::new();
@@ -83,6 +87,7 @@ impl Listing {
                 name,
                 is_directory,
                 size: if is_directory { None } else { entry.size },
+                etag: entry.etag,
             });
         }
         Ok(Some(Self {
@@ -111,6 +116,9 @@ impl Entry {
                 let is_collection = children(resourcetype, "collection").next().is_some();
                 self.is_directory.get_or_insert(is_collection);
             }
+            if self.etag.is_none() {
+                self.etag = property("getetag").map(text_of);
+            }
             if self.size.is_none()
                 && let Some(length) = property("getcontentlength")
             {
@@ -127,13 +135,6 @@ impl Entry {
     fn is_truncated(&self) -> bool {
         self.failure == Some(507) && self.is_directory.is_some()
     }
-}
-
-fn reported_failure(status: u16) -> Error {
-    Error::new(
-        format!("the server's listing reports {status} for it"),
-        "Look at the server's log.",
-    )
 }
 
 /// The children of that name in WebDAV's namespace. A few servers use no namespace.
@@ -186,7 +187,7 @@ fn depth_and_name(href: &str) -> (usize, String) {
 mod tests {
     use super::*;
 
-    fn parse(responses: &[(&str, u16)]) -> Result<Option<Vec<String>>> {
+    fn parse(responses: &[(&str, u16)]) -> Result<Option<Vec<String>>, ListingError> {
         let response = |(href, status): &(&str, u16)| match status {
             200 => format!("<response><href>{href}</href><propstat><prop/></propstat></response>"),
             _ => format!(
@@ -209,7 +210,7 @@ mod tests {
     #[test]
     fn a_status_in_place_of_properties_is_respected() {
         assert_eq!(parse(&[("/d", 404)]).unwrap(), None);
-        assert!(parse(&[("/d", 403)]).unwrap_err().cause.contains("403"));
+        assert_eq!(parse(&[("/d", 403)]), Err(ListingError::Status(403)));
         assert_eq!(
             parse(&[("/d", 200), ("/d/gone", 404), ("/d/hidden", 403)])
                 .unwrap()
