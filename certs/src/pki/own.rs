@@ -60,10 +60,7 @@ impl Pki {
     ) -> Result<ServerCertificate> {
         let _lock = self.lock()?;
         let authorities = self.authorities()?;
-        let mut names = hosts.to_vec();
-        names.extend(LOOPBACK.map(str::to_owned));
-        names.sort();
-        names.dedup();
+        let names = with_loopback(hosts);
         // The oldest CA signs, because some clients trust no other until it retires.
         let authority = oldest(&authorities);
         let purpose = Purpose::Server { hosts: &names };
@@ -75,6 +72,24 @@ impl Pki {
             pair: Arc::new(pair),
             saved,
         })
+    }
+
+    /// During a rotation, a second certificate for the server, from the new CA. It is not stored.
+    pub fn server_certificate_of_new_ca(
+        &self,
+        hosts: &[String],
+        lifetime: Duration,
+    ) -> Result<Option<Arc<CertifiedKey>>> {
+        let _lock = self.lock()?;
+        let [_, .., (_, newest)] = &self.authorities()?[..] else {
+            return Ok(None);
+        };
+        let key = new_key()?;
+        let names = with_loopback(hosts);
+        let purpose = Purpose::Server { hosts: &names };
+        let (certificate, _) = self.sign(newest, &key, purpose, lifetime)?;
+        let pair = pem::certified_key(vec![certificate], key.into()).map_err(Error::signing)?;
+        Ok(Some(Arc::new(pair)))
     }
 
     /// Updates the files that local clients read: `ca.crt`, and `admin`'s certificate and key.
@@ -156,6 +171,14 @@ impl Pki {
         }
         Ok(durable::write_all(files)?)
     }
+}
+
+fn with_loopback(hosts: &[String]) -> Vec<String> {
+    let mut names = hosts.to_vec();
+    names.extend(LOOPBACK.map(str::to_owned));
+    names.sort();
+    names.dedup();
+    names
 }
 
 fn is_up_to_date(certificate: &Summary, authority: &Authority, purpose: Purpose) -> bool {

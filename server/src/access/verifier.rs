@@ -52,7 +52,7 @@ pub(crate) struct Identity {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct OwnCertificate {
     serial: String,
-    issuer: String,
+    pub(crate) issuer: String,
     /// The ID of the enrolment, in the certificate of an enrolled host.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) enrolment: Option<String>,

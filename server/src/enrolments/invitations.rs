@@ -69,6 +69,7 @@ impl Enrolments {
             current: None,
             pending: None,
             newest_serial: id,
+            may_lack_new_ca: false,
         };
         Ok((self.save(enrolment)?, token))
     }
@@ -108,6 +109,9 @@ impl Enrolments {
 
         let mut enrolment = Enrolment::clone(&enrolment);
         let certificate = self.sign(&mut enrolment, key, lifetime)?;
+        let mut invitation = enrolment.invitation.iter();
+        enrolment.may_lack_new_ca =
+            invitation.any(|invitation| invitation.newest_ca != certificate.summary.issuer);
         enrolment.current = Some(certificate.clone());
         self.save(enrolment)?;
         Ok(certificate.der)
@@ -122,7 +126,8 @@ impl Enrolments {
         if !enrolment.is_enrolled() {
             return self.why_invitation_ended(enrolment, policy);
         }
-        if enrolment.certificates().all(|own| own.has_expired()) {
+        // A renewal that was never used may never have arrived.
+        if enrolment.current.iter().all(|own| own.has_expired()) {
             return Some("its host's certificate has expired");
         }
         let mut issuers = enrolment.certificates().map(|own| &own.summary.issuer);
@@ -199,10 +204,14 @@ impl Enrolments {
         if enrolment.is_creator_revoked(policy.verifier.revocations()) {
             return Some("the certificate that made it is revoked");
         }
+        let certificate = enrolment.creator_certificate();
+        if certificate.is_some_and(|certificate| policy.verifier.is_retired(certificate)) {
+            return Some("the CA of the certificate that made it is retired");
+        }
         if policy.has_lost_password(creator) {
             return Some("its creator no longer has a password");
         }
-        let rights = self.rights_of(creator, enrolment.creator_certificate(), policy);
+        let rights = self.rights_of(creator, certificate, policy);
         let permitted = policy
             .rights
             .check_invitation(&rights, &enrolment.name, &enrolment.groups);

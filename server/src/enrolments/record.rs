@@ -27,6 +27,10 @@ pub(crate) struct Enrolment {
     pub(super) pending: Option<HostCertificate>,
     /// The latest serial that is known, or at first the ID. Serials sort by their time of issue.
     pub(super) newest_serial: String,
+    /// The host enrolled with an invitation that lacks the newest CA, and has not connected since.
+    /// If the reply was lost, it still needs the old CA.
+    #[serde(default)]
+    pub(super) may_lack_new_ca: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -104,6 +108,7 @@ impl Enrolment {
             current: None,
             pending: None,
             newest_serial: tag.id.clone(),
+            may_lack_new_ca: false,
         }
     }
 }

@@ -20,7 +20,9 @@ impl Enrolments {
         let Some(enrolment) = identity.enrolment().and_then(|id| self.get(id)) else {
             return false;
         };
-        has_serial(&enrolment.current, identity) && !self.is_unsaved(&enrolment.id)
+        has_serial(&enrolment.current, identity)
+            && !enrolment.may_lack_new_ca
+            && !self.is_unsaved(&enrolment.id)
     }
 
     /// For a host that has been admitted: whether it has used a newer certificate since.
@@ -41,10 +43,11 @@ impl Enrolments {
             Some(known) => Enrolment::clone(&known),
             None => Enrolment::recovered(name, tag),
         };
+        let is_first_use = std::mem::take(&mut enrolment.may_lack_new_ca);
 
         if has_serial(&enrolment.current, identity) {
             // Another request was quicker, or the record has yet to be written.
-            if self.is_unsaved(&enrolment.id) {
+            if is_first_use || self.is_unsaved(&enrolment.id) {
                 self.save_or_keep(enrolment);
             }
             return Ok(());

@@ -100,13 +100,15 @@ impl StoredEnrolments {
         };
         self.enrolments.retain(|enrolment| {
             let mut certificates = enrolment.certificates();
-            certificates.any(|certificate| certificate.summary.serial == serial)
+            // The host may have enrolled since its invitation was listed.
+            enrolment.id == serial || certificates.any(|own| own.summary.serial == serial)
         });
         for enrolment in &self.enrolments {
             self.pki.revoke_enrolment(&enrolment.name, &enrolment.id)?;
         }
-        let mut revoked = self.certificates_for_report().into_iter();
-        Ok(revoked.find(|record| record.summary.serial == serial))
+        let revoked = self.certificates_for_report();
+        let named = revoked.iter().position(|own| own.summary.serial == serial);
+        Ok(revoked.into_iter().nth(named.unwrap_or(0)))
     }
 
     pub(crate) fn on_old_ca(&self) -> Result<Dependents> {
@@ -118,7 +120,12 @@ impl StoredEnrolments {
         let mut dependents = Dependents::default();
         for enrolment in &self.enrolments {
             let invitation = enrolment.open_invitation(&revocations);
-            if invitation.is_some_and(|invitation| invitation.newest_ca == old) {
+            let creator = enrolment.creator_certificate();
+            let needs_old_ca = invitation.is_some_and(|invitation| {
+                invitation.newest_ca == old || creator.is_some_and(|own| own.issuer == old)
+            });
+            let may_retry = enrolment.may_lack_new_ca && !enrolment.is_revoked(&revocations);
+            if needs_old_ca || may_retry {
                 dependents.invited.insert(enrolment.name.clone());
             }
         }

@@ -18,6 +18,8 @@ pub(crate) struct Tls {
     external: Vec<CertificateConfig>,
     /// For the certificate from the server's own CA.
     own: CertificateConfig,
+    /// During a rotation, for a client that says that it trusts the new CA.
+    own_of_new_ca: Option<CertificateConfig>,
     verifier: Arc<Verifier>,
 }
 
@@ -41,6 +43,7 @@ impl Tls {
     pub(crate) fn new(
         external: Vec<ExternalCertificate>,
         own: Arc<CertifiedKey>,
+        own_of_new_ca: Option<Arc<CertifiedKey>>,
         verifier: &Arc<Verifier>,
     ) -> Self {
         let external = external
@@ -53,6 +56,7 @@ impl Tls {
         Self {
             external,
             own,
+            own_of_new_ca: own_of_new_ca.map(|own| CertificateConfig::new(own, false, verifier)),
             verifier: Arc::clone(verifier),
         }
     }
@@ -67,6 +71,7 @@ impl Tls {
     ) -> Arc<ServerConfig> {
         let chosen = self
             .find_external(kind, hello, local_ip)
+            .or_else(|| self.find_own_of_new_ca(hello))
             .unwrap_or(&self.own);
         match kind {
             ListenerKind::Dav => Arc::clone(&chosen.mutual),
@@ -88,6 +93,13 @@ impl Tls {
         };
         let mut subjects = trusted.iter().map(hex::encode);
         subjects.any(|subject| self.verifier.has_own_ca(&subject))
+    }
+
+    fn find_own_of_new_ca(&self, hello: &ClientHello) -> Option<&CertificateConfig> {
+        let config = self.own_of_new_ca.as_ref()?;
+        let mut trusted = hello.certificate_authorities()?.iter().map(hex::encode);
+        let trusts_new_ca = trusted.any(|subject| subject == self.verifier.newest_ca());
+        trusts_new_ca.then_some(config)
     }
 
     fn find_external(

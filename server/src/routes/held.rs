@@ -72,14 +72,36 @@ pub(super) async fn handle(
         is_propfind: request.method() == "PROPFIND",
     };
     // The watch starts before the first look, so that no change falls between them.
-    let watch = context.files.watch(&subject.path);
+    let mut watch = context.files.watch(&subject.path);
+    let mut settings = context.latest.subscribe();
+    if !Arc::ptr_eq(&settings.borrow(), &peer.settings) {
+        settings.mark_changed();
+    }
     let mut version = subject.look().await;
     let mut is_unchanged = false;
 
     let conditions = Conditions::of(request.headers());
     if let Some(known) = version.take_if(|version| version.is_known_to(&conditions)) {
         let held = context.status.count_held_request();
-        let change = tokio::time::timeout(wait, subject.wait_for_change(&known, watch, held));
+        let change = async {
+            let mut subject = subject.clone();
+            loop {
+                tokio::select! {
+                    () = subject.wait_for_change(&known, &mut watch, &held) => return,
+                    _ = settings.changed() => {}
+                }
+                // With other rights, the caller may see more or less than before.
+                let again = authenticate_again(&context, peer.clone(), request.headers());
+                let Ok((_, rights)) = again.await else {
+                    return;
+                };
+                subject.rights = rights;
+                if subject.has_changed(&known).await {
+                    return;
+                }
+            }
+        };
+        let change = tokio::time::timeout(wait, Box::pin(change));
         context.stop.run_until_cancelled(change).await;
 
         (peer, subject.rights) = authenticate_again(&context, peer, request.headers()).await?;
@@ -113,16 +135,20 @@ pub(super) async fn handle(
 }
 
 impl Subject {
-    async fn wait_for_change(&self, known: &Version, mut watch: Watch, held: HeldRequest) {
+    async fn wait_for_change(&self, known: &Version, watch: &mut Watch, held: &HeldRequest) {
         let members = known.folder.as_ref().map_or(0, |folder| folder.members);
         loop {
             let pause = SHORTEST_PAUSE.max(PAUSE_PER_HELD_REQUEST * held.total());
             let pause = pause + PAUSE_PER_MEMBER * members;
             let _ = tokio::time::timeout(pause, watch.changed()).await;
-            if self.look().await.is_none_or(|now| now.etag != known.etag) {
+            if self.has_changed(known).await {
                 return;
             }
         }
+    }
+
+    async fn has_changed(&self, known: &Version) -> bool {
+        self.look().await.is_none_or(|now| now.etag != known.etag)
     }
 
     /// `None` if the request cannot be held. WebDAV then answers it at once, also with any error.

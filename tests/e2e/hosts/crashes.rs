@@ -205,3 +205,20 @@ fn hosts_that_enrolled_or_renewed_after_a_backup_work_and_renew_after_its_restor
     }
     assert_no_alarm(server);
 }
+
+#[test]
+fn a_host_that_has_dropped_the_old_ca_works_after_a_restore_from_before_the_retirement() {
+    let server = Davkeep::for_hosts("");
+    let host = Host::enrolled(&server, "h1");
+    server.run(&["ca", "rotate"]);
+    let server = back_up(server);
+    host.renew(&[]);
+    server.run(&["ca", "retire"]);
+    host.renew(&[]);
+    assert_eq!(host.authority_count(), 1);
+
+    let server = restore(server);
+    assert_contains(host.renew(&["--force"]), "Renewed");
+    server.run(&["ca", "retire"]);
+    assert_no_alarm(server);
+}

@@ -32,7 +32,7 @@ resource "remotefs_identity" "it" {
 
   # The new host enrols while the old identity is still there.
   provisioner "local-exec" {
-    command     = "echo \"$INVITATION\" >invitation.json; \"$DAVKEEP\" enroll --invitation invitation.json --identity \"$HOSTS/round-${var.round}\""
+    command     = "printenv INVITATION >invitation.json; \"$DAVKEEP\" enroll --invitation invitation.json --identity \"$HOSTS/round-${var.round}\""
     environment = { INVITATION = self.invitation }
   }
 }

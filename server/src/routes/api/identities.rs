@@ -85,6 +85,8 @@ fn set_groups(call: &ApiCall) -> Result<Response, Refusal> {
     let request: GroupsRequest = call.json(r#"{"groups": ["db"]}"#)?;
     let enrolments = &call.context.enrolments;
     let enrolment = enrolments.set_groups(&call.requester(), &call.id, request.groups)?;
+    // This makes held requests check their rights again.
+    call.context.latest.send_modify(|_| ());
     log(call, &enrolment, "host's groups changed");
     Ok(reply::json(StatusCode::OK, &describe(call, &enrolment)))
 }

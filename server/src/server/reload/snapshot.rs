@@ -23,6 +23,7 @@ pub(super) fn build(
     let tls = Tls::new(
         external_certificates(files, acme_certificate),
         Arc::clone(&trust.server_certificate),
+        trust.certificate_of_new_ca.clone(),
         &policy.verifier,
     );
 

@@ -24,7 +24,10 @@ pub(super) struct Trust {
     pub(super) authorities: Vec<CertificateDer<'static>>,
     pub(super) revocations: Arc<Revocations>,
     pub(super) server_certificate: Arc<CertifiedKey>,
-    /// Whether any of the three fields above has changed since this was last cleared.
+    /// During a rotation, for hosts that trust only the new CA. They exist if the state folder is
+    /// from a backup that was made before `ca retire`.
+    pub(super) certificate_of_new_ca: Option<Arc<CertifiedKey>>,
+    /// Whether any of the four fields above has changed since this was last cleared.
     pub(super) has_changed: bool,
 }
 
@@ -40,6 +43,7 @@ impl Trust {
             authorities: pki.authority_certificates()?,
             revocations: Arc::new(pki.revocations()?),
             server_certificate: pki.server_certificate(&hosts, server_lifetime)?.pair,
+            certificate_of_new_ca: pki.server_certificate_of_new_ca(&hosts, server_lifetime)?,
             has_changed: false,
             state_folder: state.folder().to_owned(),
             pki,
@@ -93,6 +97,11 @@ impl Trust {
             self.has_changed = true;
         }
         self.server_certificate = current.pair;
+        if self.has_changed {
+            self.certificate_of_new_ca = self
+                .pki
+                .server_certificate_of_new_ca(&self.hosts, self.server_lifetime)?;
+        }
         Ok(current.saved?)
     }
 }

@@ -203,3 +203,25 @@ fn expiry_is_in_the_list_the_metrics_and_health() {
     server.run(&["cert", "revoke", "late"]);
     assert_contains(server.health(), "\"status\":\"ok\"");
 }
+
+#[test]
+fn the_old_ca_stays_until_a_host_with_an_old_invitation_has_connected() {
+    let server = Davkeep::for_hosts("");
+    let invitation = invite(&server, "h1", &[]);
+    server.run(&["ca", "rotate"]);
+    let host = Host::enroll(&server, &invitation);
+    let refusal = server.command(&["ca", "retire"]).stderr;
+    assert_contains(refusal, "the invitation of h1");
+    assert_eq!(host.status(), 200);
+    server.run(&["ca", "retire"]);
+}
+
+#[test]
+fn revoking_the_id_of_a_used_invitation_names_the_host_that_it_locks_out() {
+    let server = Davkeep::for_hosts("");
+    let invitation = invite(&server, "h1", &[]);
+    let host = Host::enroll(&server, &invitation);
+    let report = server.run(&["cert", "revoke", "--serial", text(&invitation, "id")]);
+    assert_contains(report, &format!("h1, serial {}", host.certificate.serial));
+    assert!(!host.client.is_admitted());
+}

@@ -175,7 +175,7 @@ fn the_old_ca_is_not_retired_while_a_host_or_an_invitation_needs_it() {
 
     // The host may not have received a successor that it has not used.
     let renewed = host.renew(&server);
-    Host::enroll(&server, &early);
+    assert_eq!(Host::enroll(&server, &early).status(), 200);
     assert_contains(refusal(), "needed by h1.");
     assert_eq!(renewed.status(), 200);
 
