@@ -5,3 +5,5 @@
 
 pub mod identity;
 pub mod pull;
+mod reply;
+mod retry;

@@ -6,6 +6,7 @@
 
 mod chart;
 mod growth;
+mod hosts;
 mod load;
 mod processes;
 mod provider;
@@ -24,6 +25,7 @@ fn main() -> Result<()> {
     let mut report = Report::new(std::env::args().skip(1).collect());
     server::measure(&mut report)?;
     growth::measure(&mut report)?;
+    hosts::measure(&mut report)?;
     provider::measure(&mut report)?;
     report.publish()
 }

@@ -101,7 +101,7 @@ impl Loaded {
                 IntoFuture::into_future(connecting).await
             }
         });
-        let client = client_builder(contents.authorities, Some(contents.pair))
+        let client = client_of(contents.authorities, Some(contents.pair))
             .connector_layer(after_handover)
             .connect_timeout(handover::LONGEST_WAIT + CONNECT_TIMEOUT)
             .build()?;
@@ -116,12 +116,16 @@ impl Loaded {
     }
 }
 
-/// A client that trusts only `authorities`. Like curl, it obeys `HTTPS_PROXY` and `NO_PROXY`.
-pub(super) fn client_builder(
+/// A client that trusts only `authorities`.
+pub(super) fn client_of(
     authorities: Vec<CertificateDer<'static>>,
     pair: Option<CertifiedKey>,
 ) -> reqwest::ClientBuilder {
-    let mut tls = tls::client_of_own_ca(authorities, pair);
+    client_builder(tls::client_of_own_ca(authorities, pair))
+}
+
+/// Like curl, the client obeys `HTTPS_PROXY` and `NO_PROXY`.
+pub(crate) fn client_builder(mut tls: rustls::ClientConfig) -> reqwest::ClientBuilder {
     // With HTTP/2, all held requests share one connection.
     tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     reqwest::Client::builder()

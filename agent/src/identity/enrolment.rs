@@ -1,11 +1,19 @@
 //! Turns an invitation into an identity.
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 
-use super::connector::client_builder;
-use super::est::{Est, Issued, Refusal};
+use super::connector::client_of;
+use super::est::{Est, Issued};
 use super::folder::{Folder, LockedFolder, Record, Request};
 use super::invitation::CheckedInvitation;
+use crate::reply::Refusal;
+
+/// The server will never accept this invitation.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{0}\nGet a new invitation from `davkeep cert invite`, or replace the `remotefs_identity`."
+)]
+pub(crate) struct InvitationRefused(Refusal);
 
 pub(super) async fn enroll(folder: &Folder, invitation: &CheckedInvitation) -> Result<()> {
     folder.create()?;
@@ -24,7 +32,7 @@ pub(super) async fn enroll(folder: &Folder, invitation: &CheckedInvitation) -> R
 
 async fn fetch_and_store(folder: &LockedFolder<'_>, invitation: &CheckedInvitation) -> Result<()> {
     let est = Est {
-        client: client_builder(invitation.authorities.clone(), None).build()?,
+        client: client_of(invitation.authorities.clone(), None).build()?,
         base: invitation.enroll_url.clone(),
     };
     let request = Request::Enrolment(&invitation.digest);
@@ -42,10 +50,7 @@ async fn fetch_and_store(folder: &LockedFolder<'_>, invitation: &CheckedInvitati
             if !is_retry {
                 folder.remove_key(request)?;
             }
-            return Err(anyhow!(
-                "{refusal}\nGet a new invitation from `davkeep cert invite`, or replace the \
-                 `remotefs_identity`."
-            ));
+            return Err(InvitationRefused(refusal).into());
         }
     };
     // The CA may have been rotated since the invitation was made.

@@ -1,9 +1,8 @@
 //! The requests of EST (RFC 7030), and the checks of their replies.
 
-use std::fmt;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result};
 use davkeep_api::routes::est as route;
 use davkeep_certs::{Summary, est, pem, tls};
 use http::header::{CONTENT_TYPE, ETAG, IF_NONE_MATCH};
@@ -14,11 +13,12 @@ use rustls::RootCertStore;
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::WebPkiClientVerifier;
 
+use crate::reply::{self, Refusal, explain};
+
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// The longest that the server holds a request.
 const HOLD: Duration = Duration::from_secs(300);
 const MAX_REPLY_BYTES: usize = 256 << 10;
-const MAX_REASON_CHARS: usize = 500;
 
 /// One listener's EST routes.
 pub(super) struct Est {
@@ -39,14 +39,6 @@ pub(super) struct Issued {
     /// The content of `identity.pem`.
     pub(super) pair: String,
     pub(super) certificate: Summary,
-}
-
-/// A reply whose status is not 200.
-#[derive(Debug)]
-pub(super) struct Refusal {
-    pub(super) status: StatusCode,
-    /// The server's own words, on one line.
-    pub(super) reason: String,
 }
 
 impl Est {
@@ -120,40 +112,13 @@ impl Issued {
     }
 }
 
-impl Refusal {
-    /// Whether the server has turned down the invitation or the certificate itself.
-    pub(super) fn is_of_credentials(&self) -> bool {
-        [StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN].contains(&self.status)
-    }
-}
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "the server answered {}", self.status)?;
-        if !self.reason.is_empty() {
-            let reason: String = self.reason.chars().take(MAX_REASON_CHARS).collect();
-            write!(f, ": {reason}")?;
-        }
-        Ok(())
-    }
-}
-
-impl std::error::Error for Refusal {}
-
 async fn send(request: RequestBuilder, timeout: Duration) -> Result<(HeaderMap, Vec<u8>)> {
-    let mut response = request.timeout(timeout).send().await.map_err(explain)?;
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(explain)? {
-        body.extend_from_slice(&chunk);
-        ensure!(body.len() <= MAX_REPLY_BYTES, "the reply is too long");
+    let response = request.timeout(timeout).send().await.map_err(explain)?;
+    if response.status() != StatusCode::OK {
+        return Err(Refusal::read(response).await.into());
     }
-    let status = response.status();
-    if status != StatusCode::OK {
-        let reason = String::from_utf8_lossy(&body);
-        let reason = reason.trim().replace(char::is_control, " ");
-        return Err(Refusal { status, reason }.into());
-    }
-    Ok((response.headers().clone(), body))
+    let headers = response.headers().clone();
+    Ok((headers, reply::body(response, MAX_REPLY_BYTES).await?))
 }
 
 fn decode(body: &[u8]) -> Result<Vec<CertificateDer<'static>>> {
@@ -162,26 +127,6 @@ fn decode(body: &[u8]) -> Result<Vec<CertificateDer<'static>>> {
         Summary::of(certificate).context("the reply holds a damaged certificate")?;
     }
     Ok(certificates)
-}
-
-/// Says what a failure of the connection means. HTTP/2 passes on only the text of a TLS alert.
-fn explain(error: reqwest::Error) -> anyhow::Error {
-    let error = anyhow::Error::from(error);
-    let cause = error.root_cause().to_string();
-    let advice = if cause.contains("CertificateRevoked") {
-        "this host's certificate is revoked, so enrol again with a new invitation"
-    } else if cause.contains("received fatal alert") {
-        "the server does not accept this host's certificate. If its log shows that the certificate \
-         or its CA has ended, enrol again with a new invitation"
-    } else if cause.contains("UnknownIssuer") {
-        "the server's certificate is not from a CA that this host knows. If that CA was retired, \
-         enrol with a new invitation"
-    } else if cause.contains("invalid peer certificate") {
-        "check this host's clock, and the server's `--url`"
-    } else {
-        "check that the server runs and can be reached, and try again"
-    };
-    anyhow!("{cause}; {advice}")
 }
 
 #[cfg(test)]

@@ -13,6 +13,7 @@ mod watcher;
 use std::convert::Infallible;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use davkeep_certs::Summary;
@@ -20,9 +21,13 @@ use tokio::sync::watch;
 
 pub use connector::Connection;
 use connector::Connector;
+pub(crate) use connector::client_builder;
+pub(crate) use enrolment::InvitationRefused;
 use folder::Folder;
 pub use renewal::Renewal;
 pub use schedule::{check_not_expired, due_at};
+
+const FIRST_USE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The identity folder.
 #[derive(Clone)]
@@ -45,6 +50,10 @@ impl Identity {
         self.folder.is_enrolled()
     }
 
+    pub fn check_enrolled(&self) -> Result<()> {
+        self.folder.check_enrolled()
+    }
+
     /// The certificate that the folder holds now.
     pub fn certificate(&self) -> Result<Summary> {
         self.connector.certificate()
@@ -52,8 +61,14 @@ impl Identity {
 
     /// Enrols, unless this invitation made the present identity. `-` is standard input.
     pub async fn enroll(&self, invitation: &Path) -> Result<()> {
+        let was_enrolled = self.certificate().ok().map(|present| present.serial);
         enrolment::enroll(&self.folder, &invitation::read(invitation)?).await?;
-        self.connector.refresh()
+        if was_enrolled != Some(self.certificate()?.serial) {
+            // This tells the server that its reply has arrived. Any later request does so too.
+            let first_use = async { renewal::est(&self.connector)?.authorities().await };
+            let _ = tokio::time::timeout(FIRST_USE_TIMEOUT, first_use).await;
+        }
+        Ok(())
     }
 
     /// Asks the server for its CAs, and renews if that is due, if the CA has changed, or if

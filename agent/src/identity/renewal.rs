@@ -6,9 +6,10 @@ use davkeep_certs::Summary;
 use http::HeaderValue;
 
 use super::connector::Connector;
-use super::est::{Authorities, Est, Issued, Refusal};
+use super::est::{Authorities, Est, Issued};
 use super::folder::{Contents, Folder, LockedFolder, Request};
 use super::{handover, schedule};
+use crate::reply::Refusal;
 
 /// What a call of [`Identity::renew`](super::Identity::renew) did.
 pub struct Renewal {

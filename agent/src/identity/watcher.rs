@@ -11,11 +11,11 @@ use super::connector::Connector;
 use super::folder::Folder;
 use super::renewal::{self, Renewal};
 use super::schedule;
+use crate::retry::{FIRST_DELAY, Failures, with_jitter};
 
 /// How often to look at the folder and the clock. A timer would not count the time for which the
 /// machine sleeps.
 const LOOK_INTERVAL: Duration = Duration::from_millis(500);
-const FIRST_DELAY: Duration = Duration::from_secs(1);
 const LONGEST_DELAY: Duration = Duration::from_secs(60);
 
 pub(super) async fn keep_renewed(folder: &Folder, connector: &Connector) -> Infallible {
@@ -36,30 +36,19 @@ async fn follow_folder(connector: &Connector) -> Infallible {
 
 async fn renew_repeatedly(folder: &Folder, connector: &Connector) -> Infallible {
     let mut changes = connector.changes();
-    let mut last_cause = None;
-    let mut delay = FIRST_DELAY;
+    let mut failures = Failures::new(LONGEST_DELAY);
     loop {
         let result = renew_and_log(folder, connector).await;
         changes.mark_unchanged();
         let next_attempt = async {
             match result {
                 Ok(renewal) => {
-                    if last_cause.take().is_some() {
+                    if failures.clear() {
                         tracing::info!("renewal works again");
                     }
-                    delay = FIRST_DELAY;
                     wait_for_reason(connector, &renewal).await;
                 }
-                Err(error) => {
-                    let cause = format!("{error:#}").replace('\n', " ");
-                    if last_cause.as_ref() != Some(&cause) {
-                        tracing::warn!("{cause}");
-                        last_cause = Some(cause);
-                    }
-                    let this_delay = delay;
-                    delay = LONGEST_DELAY.min(delay * 2);
-                    sleep(with_jitter(this_delay)).await;
-                }
+                Err(error) => sleep(failures.add(&error)).await,
             }
         };
         tokio::select! {
@@ -109,9 +98,4 @@ async fn wait_for_reason(connector: &Connector, renewal: &Renewal) {
         () = due => {}
         () = authorities_changed => {}
     }
-}
-
-/// Hosts that lost the server at the same moment should not all come back at the same moment.
-fn with_jitter(delay: Duration) -> Duration {
-    delay.mul_f64(rand::random_range(0.5..1.0))
 }

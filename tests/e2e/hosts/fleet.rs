@@ -173,7 +173,9 @@ impl Host {
         let agent = Daemon::spawn(&mut command);
         let mut message = [0; 4096];
         loop {
-            let length = notifications.recv(&mut message).expect("the agent gets ready");
+            let length = notifications
+                .recv(&mut message)
+                .expect("the agent gets ready");
             if String::from_utf8_lossy(&message[..length]).contains("READY=1") {
                 return Ok(Self { agent, root });
             }

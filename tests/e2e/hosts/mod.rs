@@ -4,5 +4,8 @@ mod crashes;
 mod enrolment;
 pub(crate) mod fleet;
 pub(crate) mod host;
+pub(crate) mod pull;
+mod pull_folders;
+mod pull_watching;
 mod renewal;
 mod renewal_watching;

@@ -17,6 +17,7 @@ mod memory;
 mod mounts;
 mod openssl;
 mod pebble;
+mod pull;
 mod servers;
 mod service;
 mod sftp;

@@ -96,7 +96,9 @@ fn admin_invites_regroups_and_revokes_a_host() -> Result {
 fn an_issuer_invites_regroups_and_revokes_a_host() -> Result {
     let site = Site::start("identity")?.into_issuer();
     let refused = site.bed.step([("name", "web1")]).failing().apply()?;
-    refused.assert_error("cannot invite web1").assert_error("403");
+    refused
+        .assert_error("cannot invite web1")
+        .assert_error("403");
     invites_regroups_and_revokes(&site)
 }
 
@@ -126,7 +128,11 @@ fn invites_regroups_and_revokes(site: &Site) -> Result {
     bed.state()?
         .assert_attribute(IT, "enrolled", true)
         .assert_attribute(IT, "expires", described["expires"].clone())
-        .assert_attribute(IT, "invitation", invited.attribute(IT, "invitation").clone());
+        .assert_attribute(
+            IT,
+            "invitation",
+            invited.attribute(IT, "invitation").clone(),
+        );
 
     bed.destroy([])?;
     assert_eq!(site.access("h1"), None);
@@ -268,7 +274,10 @@ fn a_destroy_that_davkeep_has_not_confirmed_fails_and_a_lost_reply_is_asked_for_
 #[test]
 fn an_invitation_needs_a_boot_listener() -> Result {
     let bed = bed("identity")?;
-    bed.step([]).failing().apply()?.assert_error("--boot-listen");
+    bed.step([])
+        .failing()
+        .apply()?
+        .assert_error("--boot-listen");
     Ok(())
 }
 

@@ -186,6 +186,9 @@ pub(crate) struct PullFlags {
     /// Keep running: pull each change at once, and renew the certificate
     #[arg(long)]
     pub(crate) watch: bool,
+    /// How often --watch asks a server that cannot tell it of a change
+    #[arg(long, default_value = "5s", value_parser = davkeep_api::duration)]
+    pub(crate) interval: Duration,
 }
 
 #[derive(Args)]

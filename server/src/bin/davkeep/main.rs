@@ -23,8 +23,11 @@ use crate::arguments::{Arguments, Command};
 
 fn main() -> ExitCode {
     let command = Arguments::parse().command;
-    // The commands that start a server set up a log of their own.
-    if !matches!(command, Command::Serve(_) | Command::Run { .. }) {
+    // The commands that keep running set up a log of their own.
+    if !matches!(
+        command,
+        Command::Serve(_) | Command::Run { .. } | Command::Pull(_)
+    ) {
         log::show_warnings();
     }
     match execute(command) {
@@ -38,7 +41,6 @@ fn main() -> ExitCode {
 
 fn execute(command: Command) -> Result<ExitCode> {
     match command {
-        // Only `run` has an exit code of its own, which is that of its command.
         Command::Run { flags, command } => return run::run(flags, &command),
         Command::Serve(flags) => serve::serve(flags)?,
         Command::Check { flags, for_reload } => serve::check(&flags, for_reload)?,
@@ -52,7 +54,7 @@ fn execute(command: Command) -> Result<ExitCode> {
             identity,
         } => identity::enroll(&invitation, &identity)?,
         Command::Renew { identity, force } => identity::renew(&identity, force)?,
-        Command::Pull(flags) => pull::pull(flags)?,
+        Command::Pull(flags) => return pull::pull(flags),
     }
     Ok(ExitCode::SUCCESS)
 }

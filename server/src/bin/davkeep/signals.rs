@@ -1,4 +1,4 @@
-//! The signals that `davkeep serve` and `davkeep run` act on.
+//! The signals that `serve`, `run` and `pull` act on.
 
 use std::io;
 

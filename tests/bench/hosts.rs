@@ -1,0 +1,111 @@
+//! What watching hosts cost, against the limits that we set ourselves.
+
+use std::cell::LazyCell;
+use std::fs;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use davkeep_tests::{Daemon, Davkeep, binary, eventually, poll_every};
+
+use crate::processes::cpu_of_group;
+use crate::report::Target::AtMost;
+use crate::report::{Report, Row};
+
+const WATCHERS: usize = 1000;
+/// An agent asks again each minute.
+const IDLE_TIME: Duration = Duration::from_secs(65);
+
+struct Fleet {
+    agents: Vec<Daemon>,
+    server: Davkeep,
+}
+
+pub(crate) fn measure(report: &mut Report) -> Result<()> {
+    let fleet = LazyCell::new(Fleet::start);
+    let mut row = |name, unit, rounds, limit: f64, measure: fn(&Fleet) -> f64| {
+        let target = AtMost(1.0);
+        let row = Row {
+            name,
+            unit,
+            target,
+            rounds,
+        };
+        report.run(
+            row,
+            vec![
+                ("davkeep", Box::new(|| Ok(measure(&fleet)))),
+                ("the limit", Box::new(move || Ok(limit))),
+            ],
+        )
+    };
+    row(
+        "A change reaches 1,000 watchers",
+        "s",
+        5,
+        2.0,
+        Fleet::change,
+    )?;
+    row(
+        "Server CPU for 1,000 idle watchers",
+        "% of a core",
+        1,
+        1.0,
+        Fleet::idle,
+    )?;
+    row("Memory of a watcher", "MiB", 1, 15.0, Fleet::agent_memory)
+}
+
+impl Fleet {
+    fn start() -> Self {
+        let rule = "[[allow]]\nwho = 'cert:*'\npath = '/'\naccess = 'read'\n";
+        let server =
+            Davkeep::configured(rule, &["--boot-listen", "127.0.0.1:0", "--no-access-log"]);
+        server.write("files/secret", "first");
+        let start_agent = |number: usize| {
+            let identity = server.enroll(&format!("h{number}"), &[]);
+            let mut command = Command::new(binary("davkeep"));
+            command.args(["pull", "--watch", "/secret"]);
+            command.arg(identity.with_extension("out").join("secret"));
+            Daemon::spawn(command.arg("--identity").arg(identity))
+        };
+        let agents = (0..WATCHERS).map(start_agent).collect();
+        Self { agents, server }
+    }
+
+    fn wait_until_idle(&self) {
+        let admin = self.server.admin();
+        eventually("every agent is waiting", || {
+            let metrics = admin.get("/.davkeep/metrics").text();
+            metrics.contains(&format!("davkeep_held_requests {WATCHERS}\n"))
+        });
+    }
+
+    fn change(&self) -> f64 {
+        self.wait_until_idle();
+        let admin = self.server.admin();
+        let start = Instant::now();
+        let content = format!("{start:?}");
+        admin.put("/secret", content.clone()).is(204);
+        for number in 0..WATCHERS {
+            let copy = self.server.path(&format!("h{number}.out/secret"));
+            poll_every(Duration::from_millis(5), "the change has come", || {
+                fs::read_to_string(&copy).is_ok_and(|text| text == content)
+            });
+        }
+        start.elapsed().as_secs_f64()
+    }
+
+    fn idle(&self) -> f64 {
+        self.wait_until_idle();
+        let before = cpu_of_group(self.server.daemon.id());
+        std::thread::sleep(IDLE_TIME);
+        let used = cpu_of_group(self.server.daemon.id()) - before;
+        100.0 * used / IDLE_TIME.as_secs_f64()
+    }
+
+    fn agent_memory(&self) -> f64 {
+        let largest = self.agents.iter().map(Daemon::peak_memory).max();
+        largest.unwrap_or_default() as f64 / f64::from(1 << 20)
+    }
+}
