@@ -7,16 +7,12 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use davkeep_tests::{Daemon, poll_every, repository};
+use davkeep_tests::{Daemon, KERNEL_FLAGS, poll_every, qemu};
 use tempfile::TempDir;
 
-/// The name by which the guest knows the server, and its address. Both are in the image's
-/// `/etc/hosts`. The address exists only inside QEMU.
+/// The name by which the guest knows the server. It is in the image's `/etc/hosts`.
 pub(crate) const SERVER_NAME: &str = "davkeep.test";
-const SERVER_ADDRESS: &str = "10.0.2.100";
 
-/// Apart from the console, these only shorten the boot.
-const KERNEL_FLAGS: &str = "console=ttyS0 quiet mitigations=off nokaslr audit=0 cryptomgr.notests";
 /// This only ends a test that has already failed. Emulation on a busy machine is very slow.
 const ANSWER_DEADLINE: Duration = Duration::from_secs(600);
 /// Each look costs the guest a few processes, so it must not come too often.
@@ -39,7 +35,7 @@ impl Guest {
         listener.set_nonblocking(true).unwrap();
 
         let mut serial = None;
-        let qemu = Daemon::spawn(&mut qemu(folder.path(), ports)).until(|| {
+        let qemu = Daemon::spawn(&mut machine(folder.path(), ports)).until(|| {
             serial = listener.accept().ok();
             serial.is_some()
         });
@@ -107,29 +103,15 @@ impl Guest {
     }
 }
 
-/// QEMU runs in `folder` and names its files from there, because a comma or a space in a path
-/// would split an option.
-fn qemu(folder: &Path, ports: &[u16]) -> Command {
-    let tools = repository().join(".tools/vm");
-    std::os::unix::fs::symlink(&tools, folder.join("vm")).unwrap();
-    let mut network = "user,id=net,restrict=on".to_owned();
-    for port in ports {
-        network += &format!(
-            ",guestfwd=tcp:{SERVER_ADDRESS}:{port}-cmd:vm/qemu/socat - TCP:127.0.0.1:{port}"
-        );
-    }
-    let mut command = Command::new(tools.join("qemu/qemu-system-x86_64"));
+fn machine(folder: &Path, ports: &[u16]) -> Command {
+    let mut command = qemu(folder, ports, None);
     command
-        .current_dir(folder)
-        .args(["-nodefaults", "-display", "none"])
-        .args(["-accel", "tcg", "-cpu", "qemu64,+rdrand", "-m", "512"])
         .args(["-kernel", "vm/guest/kernel", "-append", KERNEL_FLAGS])
         .args(["-initrd", "vm/guest/initramfs"])
         .arg("-drive")
         .arg("file=vm/guest/disk,format=raw,if=virtio,snapshot=on")
-        .args(["-netdev", &network])
         .args(["-device", "virtio-net-pci,netdev=net,romfile="])
         .args(["-fw_cfg", "name=opt/com.coreos/config,file=config.ign"])
-        .args(["-serial", "stdio", "-serial", "unix:serial"]);
+        .args(["-serial", "unix:serial"]);
     command
 }
