@@ -7,6 +7,7 @@ mod clients;
 mod disks;
 mod enrolment_disk;
 mod est;
+mod guests;
 mod host_keys;
 mod identity_disk;
 mod ignition;
