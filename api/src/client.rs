@@ -53,6 +53,19 @@ impl<T: Transport> Client<T> {
         self.call(&request).await
     }
 
+    /// Opens a link again, with a new token.
+    pub async fn rearm_link(&self, id: &str) -> Result<NewLink, T::Error> {
+        let path = routes::member(routes::LINKS, id) + routes::REARM;
+        self.call(&with_json(Method::POST, path, &LinkRequest::default()))
+            .await
+    }
+
+    /// Whether the server refuses a `.ign` file that is no Ignition config.
+    pub async fn checks_ignition(&self) -> Result<bool, T::Error> {
+        let health: serde_json::Value = self.call(&get(routes::HEALTH.to_owned())).await?;
+        Ok(health["checks_ignition"] == true)
+    }
+
     pub async fn list_links(&self) -> Result<Vec<Link>, T::Error> {
         self.call(&get(routes::LINKS.to_owned())).await
     }

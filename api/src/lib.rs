@@ -11,6 +11,7 @@ pub mod identities;
 pub mod ignition;
 pub mod links;
 pub mod listing;
+pub mod network;
 pub mod routes;
 
 pub use client::{Client, Request, Transport};

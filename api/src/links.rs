@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::network::{Mac, Network};
+
 /// The body of a POST, which makes a link. A PATCH, which extends one, reads only `ttl`.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -14,6 +16,16 @@ pub struct LinkRequest {
     /// Puts the token into the URL, for a client that cannot send a header.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub in_url: bool,
+    /// The machine that may fetch the link's pointer over plain HTTP. It needs `from`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mac: Option<Mac>,
+    /// Only these addresses may use the link.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from: Option<Network>,
+    /// A MAC has one open link. A request that repeats this text replaces the link that it made,
+    /// whose reply was lost.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request_id: Option<String>,
 }
 
 /// The body of a DELETE, which may be left out.
@@ -38,6 +50,10 @@ pub struct Link {
     pub reason: Option<String>,
     /// RFC 3339.
     pub expires: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mac: Option<Mac>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from: Option<Network>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -47,7 +63,7 @@ pub enum LinkStatus {
     Dead,
 }
 
-/// The reply to a POST. It is the only one that holds the token.
+/// The reply to a POST, which makes or rearms a link. It is the only one that holds the token.
 #[derive(Serialize, Deserialize)]
 pub struct NewLink {
     #[serde(flatten)]
@@ -55,4 +71,6 @@ pub struct NewLink {
     pub token: String,
     /// The Ignition config that sends a machine to the link.
     pub pointer: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }

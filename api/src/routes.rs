@@ -6,6 +6,10 @@ pub const HEALTH: &str = "/.davkeep/health";
 pub const METRICS: &str = "/.davkeep/metrics";
 /// On the mTLS listener this manages boot links. On the boot listener it serves their files.
 pub const LINKS: &str = "/.davkeep/links";
+/// Follows the path of a link, to open it again.
+pub const REARM: &str = "/rearm";
+/// On the plain HTTP listener, `/MAC.ign` below this is the pointer of that machine.
+pub const POINTERS: &str = "/.davkeep/boot";
 
 /// Invites hosts, and manages their identities.
 pub const IDENTITIES: &str = "/.davkeep/identities";

@@ -42,8 +42,7 @@ resource "remotefs_file" "config" {
   for_each = remotefs_boot_link.host
   path     = each.value.path
   inline_content = jsonencode({
-    # This config replaces the pointer, so it has to name the pointer's CA again.
-    ignition = { version = "3.3.0", security = try(jsondecode(each.value.pointer_config).ignition.security, {}) }
+    ignition = { version = "3.3.0" }
     storage = { files = [ # Modes are decimal: 493 is 0755, and 384 is 0600.
       { path = "/usr/local/bin/davkeep", mode = 493, contents = {
         source       = "${split("/.davkeep/", each.value.url)[0]}${remotefs_file.binary.path}"

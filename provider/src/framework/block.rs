@@ -94,7 +94,11 @@ pub(crate) trait DataSource: Block {
 #[async_trait]
 pub(crate) trait Ephemeral: Block {
     /// Returns `config` with its computed attributes filled in.
-    async fn open(&self, config: Self::Model) -> Result<(Self::Model, Option<Lease>)>;
+    async fn open(
+        &self,
+        config: Self::Model,
+        diagnostics: &Diagnostics,
+    ) -> Result<(Self::Model, Option<Lease>)>;
 
     /// Returns when to renew next.
     ///

@@ -250,8 +250,12 @@ impl Registered<dyn UntypedDataSource> {
 }
 
 impl Registered<dyn UntypedEphemeral> {
-    pub(crate) async fn open(&self, config: Value) -> Result<(Value, Option<Lease>)> {
-        let (result, lease) = self.block.open(config).await?;
+    pub(crate) async fn open(
+        &self,
+        config: Value,
+        diagnostics: &Diagnostics,
+    ) -> Result<(Value, Option<Lease>)> {
+        let (result, lease) = self.block.open(config, diagnostics).await?;
         Ok((self.schema.storable(&result), lease))
     }
 

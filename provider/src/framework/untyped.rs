@@ -58,7 +58,11 @@ pub(crate) trait UntypedDataSource: UntypedBlock {
 
 #[async_trait]
 pub(crate) trait UntypedEphemeral: UntypedBlock {
-    async fn open(&self, config: Value) -> Result<(Value, Option<Lease>)>;
+    async fn open(
+        &self,
+        config: Value,
+        diagnostics: &Diagnostics,
+    ) -> Result<(Value, Option<Lease>)>;
 
     async fn renew(&self, key: &[u8]) -> Option<SystemTime>;
 
@@ -152,8 +156,13 @@ impl<D: DataSource> UntypedDataSource for D {
 
 #[async_trait]
 impl<E: Ephemeral> UntypedEphemeral for E {
-    async fn open(&self, config: Value) -> Result<(Value, Option<Lease>)> {
-        let (result, lease) = Ephemeral::open(self, Model::from_object(config)).await?;
+    async fn open(
+        &self,
+        config: Value,
+        diagnostics: &Diagnostics,
+    ) -> Result<(Value, Option<Lease>)> {
+        let (result, lease) =
+            Ephemeral::open(self, Model::from_object(config), diagnostics).await?;
         Ok((result.into_object(), lease))
     }
 

@@ -292,7 +292,7 @@ impl wire::provider_server::Provider for Service {
         let request = request.into_inner();
         reply!(OpenReply, |diagnostics| {
             let ephemeral = self.dispatcher.ephemeral(&request.type_name)?;
-            let open = ephemeral.open(decode(request.config)?);
+            let open = ephemeral.open(decode(request.config)?, &diagnostics);
             let (result, lease) = self.dispatcher.stop.run(open).await?;
             wire::OpenReply {
                 result: encode(result),

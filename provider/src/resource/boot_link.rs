@@ -36,7 +36,7 @@ impl Block for BootLink {
         from a davkeep server. **Its short-lived token is in state.**";
 
     fn validate(&self, config: &LinkModel) -> Result<()> {
-        config.location().validate()
+        config.validate()
     }
 }
 
@@ -64,8 +64,20 @@ impl Resource for BootLink {
             if state.ttl.is_known() && state.ttl() == prior.ttl() {
                 state.ttl = prior.ttl.clone();
             }
+            if state.mac.is_known() && state.mac() == prior.mac() {
+                state.mac = prior.mac.clone();
+            }
+            if state.from.is_known() && state.network() == prior.network() {
+                state.from = prior.from.clone();
+            }
 
             let names = LinkModel::names();
+            if state.mac != prior.mac {
+                requires_replace.push(names.mac);
+            }
+            if state.from != prior.from {
+                requires_replace.push(names.from);
+            }
             if state.ttl != prior.ttl {
                 requires_replace.push(names.ttl);
             }
@@ -90,14 +102,17 @@ impl Resource for BootLink {
     async fn apply(
         &self,
         request: ApplyRequest<LinkModel>,
-        _: &Diagnostics,
+        diagnostics: &Diagnostics,
     ) -> Result<Object<LinkModel>> {
         if request.prior.is_some() {
             return Ok(request.planned);
         }
         let mut state = request.planned.state;
         let place = self.endpoints.place(&state.location())?;
-        state.issued = request.stop.run(link::create(&place, &state)).await?;
+        state.issued = request
+            .stop
+            .run(link::create(&place, &state, diagnostics))
+            .await?;
         let private = issuing_server::encode(&place);
         Ok(Object { state, private })
     }
@@ -136,7 +151,9 @@ impl Resource for BootLink {
 
 fn has_expired(link: &LinkModel) -> bool {
     let expires = link.issued.expires.as_deref().unwrap_or_default();
-    humantime::parse_rfc3339(expires).is_ok_and(|expires| expires < SystemTime::now())
+    // A link with a MAC can be rearmed after its end.
+    link.mac.is_null()
+        && humantime::parse_rfc3339(expires).is_ok_and(|expires| expires < SystemTime::now())
 }
 
 /// That is the usual case with `davkeep run`, whose server has a new port each time.

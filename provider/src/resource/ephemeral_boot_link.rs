@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use super::link::{self, IssuedLink, LinkModel};
 use crate::endpoint::{Endpoints, Place};
-use crate::framework::{Block, Diagnostic, Ephemeral, Lease, Model, Result};
+use crate::framework::{Block, Diagnostic, Diagnostics, Ephemeral, Lease, Model, Result};
 
 const DEFAULT_TTL: Duration = Duration::from_secs(3600);
 /// The time between a renewal that has failed and the next.
@@ -55,18 +55,22 @@ impl Block for EphemeralBootLink {
         revoked.";
 
     fn validate(&self, config: &LinkModel) -> Result<()> {
-        config.location().validate()
+        config.validate()
     }
 }
 
 #[async_trait]
 impl Ephemeral for EphemeralBootLink {
-    async fn open(&self, mut link: LinkModel) -> Result<(LinkModel, Option<Lease>)> {
+    async fn open(
+        &self,
+        mut link: LinkModel,
+        diagnostics: &Diagnostics,
+    ) -> Result<(LinkModel, Option<Lease>)> {
         let Some(place) = self.endpoints.find(&link.location())? else {
             link.issued = IssuedLink::unknown();
             return Ok((link, None));
         };
-        link.issued = link::create(&place, &link).await?;
+        link.issued = link::create(&place, &link, diagnostics).await?;
 
         let now = SystemTime::now();
         let ttl = link.ttl().unwrap_or(DEFAULT_TTL);

@@ -10,8 +10,8 @@ use super::location;
 use super::path::{accent_hint, file_path};
 use crate::endpoint::{EndpointBlocks, Endpoints, Location, Place};
 use crate::framework::{
-    Attr, Block, BlockKind, DataSource, Ephemeral, Lease, Result, computed, flatten, model,
-    optional,
+    Attr, Block, BlockKind, DataSource, Diagnostics, Ephemeral, Lease, Result, computed, flatten,
+    model, optional,
 };
 use crate::remote::{Error, Read};
 
@@ -111,7 +111,7 @@ impl Block for EphemeralFileReader {
 
 #[async_trait]
 impl Ephemeral for EphemeralFileReader {
-    async fn open(&self, mut file: ReadFile) -> Result<(ReadFile, Option<Lease>)> {
+    async fn open(&self, mut file: ReadFile, _: &Diagnostics) -> Result<(ReadFile, Option<Lease>)> {
         match self.endpoints.find(&file.location())? {
             Some(place) => file.download(&place).await?,
             // It is opened again in the apply, when the provider's configuration is known.

@@ -3,11 +3,15 @@
 use std::time::Duration;
 
 use davkeep_api::links::LinkRequest;
+use davkeep_api::network::{Mac, Network};
 
 use super::location;
 use super::path::file_path;
 use crate::endpoint::{self, EndpointBlocks, Location, Place};
-use crate::framework::{Attr, BlockKind, Map, Result, computed, flatten, model, optional};
+use crate::framework::{
+    Attr, BlockKind, Diagnostic, Diagnostics, Map, Model, Result, computed, flatten, model,
+    optional,
+};
 use crate::remote;
 
 model! {
@@ -20,6 +24,13 @@ model! {
                 .checked(endpoint::duration),
         uses: Attr<u32> = optional("How often the file can be fetched. The default is 1.")
             .within(1.., "It must be a whole number from 1."),
+        mac: Attr<String> = optional(
+            "The machine that fetches the pointer from `http_listen`, at \
+             `/.davkeep/boot/MAC.ign`. It needs `from`."
+        )
+        .checked(str::parse::<Mac>),
+        from: Attr<String> = optional("Only these addresses may use the link, such as `192.0.2.0/24`.")
+            .checked(str::parse::<Network>),
         issued: IssuedLink = flatten(),
         endpoint: EndpointBlocks = flatten().without(EndpointBlocks::names().sftp),
     }
@@ -48,19 +59,47 @@ impl LinkModel {
         endpoint::duration(self.ttl.as_deref()?).ok()
     }
 
+    pub(super) fn mac(&self) -> Option<Mac> {
+        self.mac.as_deref()?.parse().ok()
+    }
+
+    pub(super) fn network(&self) -> Option<Network> {
+        self.from.as_deref()?.parse().ok()
+    }
+
+    pub(super) fn validate(&self) -> Result<()> {
+        if self.mac.is_known() && self.from.is_null() {
+            let error = Diagnostic::error(
+                "mac needs from",
+                "Anyone can claim a MAC. Set from to the machine's network or address.",
+            );
+            return Err(error.at(Self::names().mac));
+        }
+        self.location().validate()
+    }
+
     pub(super) fn id(&self) -> &str {
         self.issued.id.as_deref().unwrap_or_default()
     }
 }
 
 /// Makes the link that `config` describes.
-pub(super) async fn create(place: &Place, config: &LinkModel) -> Result<IssuedLink> {
+pub(super) async fn create(
+    place: &Place,
+    config: &LinkModel,
+    diagnostics: &Diagnostics,
+) -> Result<IssuedLink> {
     let api = place.api().map_err(place.cannot("link to"))?;
     let request = LinkRequest {
         path: place.server_path(),
         ttl: config.ttl.known().cloned(),
         uses: config.uses.get(),
         in_url: false,
+        mac: config.mac(),
+        from: config.network(),
+        request_id: config
+            .mac()
+            .map(|_| hex::encode(rand::random::<[u8; 12]>())),
     };
     let created = api.create_link(&request).await;
     let created = created.map_err(place.cannot("link to"))?;
@@ -68,6 +107,13 @@ pub(super) async fn create(place: &Place, config: &LinkModel) -> Result<IssuedLi
     let Some(url) = created.link.url else {
         return Err(place.cannot("link to")(remote::Error::needs_davkeep()));
     };
+    for warning in created.warnings {
+        let summary = format!("a machine may not boot from {}", place.url);
+        diagnostics.add(Diagnostic::warning(
+            summary,
+            format!("The server says: {warning}."),
+        ));
+    }
     Ok(IssuedLink {
         id: Attr::Known(created.link.id),
         url: Attr::Known(url),

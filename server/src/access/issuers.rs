@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 
+use davkeep_api::network::Mac;
 use davkeep_certs::ADMIN;
 
 use super::caller::Caller;
@@ -24,9 +25,19 @@ pub(crate) enum NotPermitted {
     Groups(Caller, String, String),
     #[error("{0} would itself be an issuer, so only admin may invite it")]
     Issuer(String),
+    #[error("this client is known as {0}, and no [[issuer]] rule has `macs` that match {1}")]
+    Mac(Caller, Mac),
 }
 
 impl Rights {
+    /// Whoever gives a MAC a link chooses what that machine runs as root.
+    pub(crate) fn require_mac(&self, mac: Mac) -> Result<(), NotPermitted> {
+        if self.caller.is_admin() || self.issuer_rules.iter().any(|rule| rule.covers_mac(mac)) {
+            return Ok(());
+        }
+        Err(NotPermitted::Mac(self.caller.clone(), mac))
+    }
+
     /// Whether the caller may revoke the hosts of this name that it has invited.
     pub(crate) fn require_issuer_of(&self, name: &str) -> Result<(), NotPermitted> {
         if name == ADMIN {

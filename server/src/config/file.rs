@@ -149,6 +149,9 @@ impl Config {
                 ));
             }
         }
+        if self.issuer.iter().any(Issuer::is_empty) {
+            return Err("an [[issuer]] needs `names` or `macs`".to_owned());
+        }
         let unknown_realms = self
             .allow
             .whos()

@@ -65,6 +65,8 @@ pub(crate) struct Outcome {
     pub(crate) written: Option<Entry>,
     /// The lock that was granted or refreshed.
     pub(crate) lock: Option<Lock>,
+    /// About an Ignition config that was put in place.
+    pub(crate) warnings: Vec<String>,
 }
 
 impl Change {

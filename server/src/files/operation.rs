@@ -4,12 +4,11 @@ use std::io;
 use std::time::SystemTime;
 
 use super::change::{Change, Depth, Destination, Found, NewLock, Outcome};
-use super::content::Content;
 use super::error::FileError;
 use super::properties;
 use super::request::{FileRequest, check_path_length};
 use crate::locks::{Lock, Locks};
-use crate::store::{Entry, StoreWriter};
+use crate::store::StoreWriter;
 
 pub(super) struct Operation<'a> {
     pub(super) store: &'a StoreWriter,
@@ -29,12 +28,19 @@ impl Operation<'_> {
         let caller = &self.request.rights.caller;
         let mut written = None;
         let mut lock = None;
+        let mut warnings = Vec::new();
         match change {
-            Change::Write(content) => written = Some(self.write(*content)?),
+            Change::Write(content) => {
+                let upload = content.finish(self.store, path)?;
+                warnings = self
+                    .request
+                    .check_ignition(path, || upload.file().try_clone())?;
+                written = Some(self.store.commit(upload, path)?);
+            }
             Change::CreateFolder => self.create_folder()?,
             Change::Delete(depth) => self.delete(depth)?,
-            Change::Copy(to) => self.transfer(&to, Transfer::Copy)?,
-            Change::Move(to) => self.transfer(&to, Transfer::Move)?,
+            Change::Copy(to) => warnings = self.transfer(&to, Transfer::Copy)?,
+            Change::Move(to) => warnings = self.transfer(&to, Transfer::Move)?,
             Change::EditProperties(edits) => {
                 let entry = self.found.at_path.ok_or(FileError::NotFound)?;
                 let old = self.store.properties(path, &entry)?;
@@ -51,14 +57,8 @@ impl Operation<'_> {
             before: self.found,
             written,
             lock,
+            warnings,
         })
-    }
-
-    fn write(&self, content: Content) -> Result<Entry, FileError> {
-        let upload = content.finish(self.store, &self.request.path)?;
-        self.request
-            .check_ignition(&self.request.path, || upload.file().try_clone())?;
-        Ok(self.store.commit(upload, &self.request.path)?)
     }
 
     fn create_folder(&self) -> Result<(), FileError> {
@@ -89,12 +89,19 @@ impl Operation<'_> {
         }
     }
 
-    fn transfer(&self, destination: &Destination, transfer: Transfer) -> Result<(), FileError> {
+    /// Returns the warnings about an Ignition config.
+    fn transfer(
+        &self,
+        destination: &Destination,
+        transfer: Transfer,
+    ) -> Result<Vec<String>, FileError> {
         let from = &self.request.path;
         let to = &destination.path;
         let is_deep = destination.depth == Depth::Infinity;
+        let mut warnings = Vec::new();
         if !self.found.is_folder() {
-            self.request
+            warnings = self
+                .request
                 .check_ignition(to, || self.store.open_file(from))?;
         } else if is_deep && to.as_bytes().len() > from.as_bytes().len() {
             let longest = to.as_bytes().len() + self.store.longest_below(from)?;
@@ -114,7 +121,8 @@ impl Operation<'_> {
             Ok(()) => self.locks.release_below(to),
             Err(_) => self.locks.release_missing(self.store, to),
         }
-        Ok(outcome?)
+        outcome?;
+        Ok(warnings)
     }
 
     fn lock(&self, new: NewLock) -> Result<Lock, FileError> {

@@ -31,18 +31,22 @@ impl FileRequest {
         Ok(())
     }
 
-    /// Refuses to put `content` at `path` if a machine would fail to boot from it.
+    /// Refuses to put `content` at `path` if a machine would fail to boot from it. Returns what
+    /// Ignition would warn of.
     pub(super) fn check_ignition(
         &self,
         path: &StorePath,
         content: impl FnOnce() -> io::Result<File>,
-    ) -> Result<(), FileError> {
-        if self.must_be_ignition(path)
-            && let Some(reason) = ignition::fault(&content()?)?
-        {
-            return Err(FileError::NotIgnition(reason));
+    ) -> Result<Vec<String>, FileError> {
+        if !self.must_be_ignition(path) {
+            return Ok(Vec::new());
         }
-        Ok(())
+        let verdict = ignition::check_file(&content()?)?;
+        let accepted = verdict.map_err(|fault| FileError::NotIgnition(fault.to_string()))?;
+        for warning in &accepted.warnings {
+            tracing::warn!("{path}: {warning}");
+        }
+        Ok(accepted.warnings)
     }
 
     fn must_be_ignition(&self, path: &StorePath) -> bool {

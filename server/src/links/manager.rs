@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::SystemTime;
 
+use davkeep_api::network::Mac;
 use parking_lot::Mutex;
 
 use super::link::Link;
@@ -10,6 +11,9 @@ use crate::access::Caller;
 use crate::state::State;
 
 const FOLDER: &str = "links";
+
+/// [`Link::why_dead`], under the present settings.
+type WhyDead<'a> = &'a dyn Fn(&Link) -> Option<&'static str>;
 
 /// Calls that change a link block. A change counts only once it is on disk.
 pub(crate) struct Links {
@@ -26,6 +30,12 @@ pub(crate) enum LinkError {
     NotFound,
     #[error("this caller has as many unspent links as the server allows (links_per_caller)")]
     TooMany,
+    #[error(
+        "the link {1} for the MAC {0} is still open; revoke that first, with `davkeep links revoke {1}`"
+    )]
+    MacTaken(Mac, String),
+    #[error("the link would not work, because {0}; make a new one")]
+    Dead(&'static str),
     #[error(transparent)]
     State(#[from] davkeep_disk::Error),
 }
@@ -33,7 +43,9 @@ pub(crate) enum LinkError {
 #[derive(Default)]
 struct Table {
     by_id: HashMap<String, Link>,
+    /// Those without a MAC.
     by_expiry: BTreeSet<(SystemTime, String)>,
+    by_mac: HashMap<Mac, BTreeSet<String>>,
     /// How many links of each creator have a use left.
     unspent: HashMap<Caller, usize>,
 }
@@ -54,20 +66,41 @@ impl Links {
     pub(crate) fn get(&self, id: &str) -> Option<Link> {
         let table = self.table.lock();
         let link = table.by_id.get(id)?;
-        (!link.has_expired()).then(|| link.clone())
+        (!link.is_gone()).then(|| link.clone())
     }
 
     pub(crate) fn all(&self) -> Vec<Link> {
         let table = self.table.lock();
         let links = table.by_id.values();
-        links.filter(|link| !link.has_expired()).cloned().collect()
+        links.filter(|link| !link.is_gone()).cloned().collect()
+    }
+
+    /// The links of one machine, newest first.
+    pub(crate) fn of_mac(&self, mac: Mac) -> Vec<Link> {
+        let table = self.table.lock();
+        let ids = table.by_mac.get(&mac).into_iter().flatten();
+        let mut links: Vec<Link> = ids.filter_map(|id| table.by_id.get(id).cloned()).collect();
+        links.sort_by_key(|link| std::cmp::Reverse(link.created));
+        links
     }
 
     /// Also deletes the links that have expired.
-    pub(crate) fn add(&self, link: Link, most_per_caller: usize) -> Result<(), LinkError> {
+    pub(crate) fn add(
+        &self,
+        link: Link,
+        most_per_caller: usize,
+        why_dead: WhyDead,
+    ) -> Result<(), LinkError> {
         let _changing = self.changing.lock();
-        let expired = self.table.lock().expired();
-        self.delete(&expired)?;
+        let mut obsolete = self.table.lock().expired();
+        for other in self.others_of_mac(&link) {
+            let is_retry = other.request_id.is_some() && other.request_id == link.request_id;
+            if is_retry && other.creator == link.creator {
+                obsolete.push(other.id);
+            }
+        }
+        self.delete(&obsolete)?;
+        self.check_mac_is_free(&link, why_dead)?;
         if self.table.lock().unspent_of(&link.creator) >= most_per_caller {
             return Err(LinkError::TooMany);
         }
@@ -75,22 +108,56 @@ impl Links {
     }
 
     /// Takes one use. Changes run one at a time, so only one fetch gets the last use.
-    pub(crate) fn spend(&self, id: &str) -> Result<Link, LinkError> {
+    pub(crate) fn spend(&self, id: &str, token: &str) -> Result<Link, LinkError> {
         let _changing = self.changing.lock();
-        let mut link = self.get(id).ok_or(LinkError::NotFound)?;
+        // A rearm may have ended the token since it was checked.
+        let link = self.get(id).filter(|link| link.has_token(token));
+        let mut link = link.ok_or(LinkError::NotFound)?;
         link.uses_left = link.uses_left.checked_sub(1).ok_or(LinkError::NotFound)?;
         self.save(link)
     }
 
-    pub(crate) fn set_expiry(&self, id: &str, expires: SystemTime) -> Result<Link, LinkError> {
+    pub(crate) fn add_token(&self, id: &str, token: &str) -> Result<Link, LinkError> {
         let _changing = self.changing.lock();
-        let link = self.get(id).ok_or(LinkError::NotFound)?;
-        self.save(Link { expires, ..link })
+        let mut link = self.get(id).ok_or(LinkError::NotFound)?;
+        link.add_token(token);
+        self.save(link)
+    }
+
+    /// Refuses an edit that would give a MAC a second open link.
+    pub(crate) fn edit(
+        &self,
+        id: &str,
+        why_dead: WhyDead,
+        edit: impl FnOnce(&mut Link) -> Result<(), LinkError>,
+    ) -> Result<Link, LinkError> {
+        let _changing = self.changing.lock();
+        let mut link = self.get(id).ok_or(LinkError::NotFound)?;
+        let was_dead = why_dead(&link).is_some();
+        edit(&mut link)?;
+        if was_dead && why_dead(&link).is_none() {
+            self.check_mac_is_free(&link, why_dead)?;
+        }
+        self.save(link)
     }
 
     pub(crate) fn remove(&self, id: &str) -> Result<(), LinkError> {
         let _changing = self.changing.lock();
         self.delete(&[id.to_owned()])
+    }
+
+    fn others_of_mac(&self, link: &Link) -> Vec<Link> {
+        let mut links = link.mac.map(|mac| self.of_mac(mac)).unwrap_or_default();
+        links.retain(|other| other.id != link.id);
+        links
+    }
+
+    fn check_mac_is_free(&self, link: &Link, why_dead: WhyDead) -> Result<(), LinkError> {
+        let mut others = self.others_of_mac(link).into_iter();
+        match (link.mac, others.find(|other| why_dead(other).is_none())) {
+            (Some(mac), Some(open)) => Err(LinkError::MacTaken(mac, open.id)),
+            _ => Ok(()),
+        }
     }
 
     fn save(&self, link: Link) -> Result<Link, LinkError> {
@@ -116,7 +183,10 @@ impl Table {
         if link.uses_left > 0 {
             *self.unspent.entry(link.creator.clone()).or_default() += 1;
         }
-        self.by_expiry.insert((link.expires, link.id.clone()));
+        match link.mac {
+            Some(mac) => self.by_mac.entry(mac).or_default().insert(link.id.clone()),
+            None => self.by_expiry.insert((link.expires, link.id.clone())),
+        };
         self.by_id.insert(link.id.clone(), link);
     }
 
@@ -124,6 +194,9 @@ impl Table {
         let Some(link) = self.by_id.remove(id) else {
             return;
         };
+        if let Some(ids) = link.mac.and_then(|mac| self.by_mac.get_mut(&mac)) {
+            ids.remove(id);
+        }
         self.by_expiry.remove(&(link.expires, link.id));
         if link.uses_left > 0 {
             self.unspent

@@ -57,9 +57,25 @@ async fn negotiate<'a>(
 fn log_refusal(client: IpAddr, error: &io::Error, rejected: Option<&RejectedCertificate>) {
     let reason = match rejected.and_then(|certificate| certificate.reason) {
         Some(reason) => reason.to_owned(),
+        None if has_no_common_cipher(error) => format!(
+            "{error}; the client may know only RSA certificates, as iPXE does. Serve it over \
+             [boot] http_listen, or give [tls] an RSA certificate"
+        ),
         None => error.to_string(),
     };
     let name = rejected.and_then(|certificate| certificate.name.as_ref());
     let serial = rejected.map(|certificate| tracing::field::display(&certificate.serial));
     tracing::info!(target: "access", { %client, reason, name, serial }, "handshake refused");
+}
+
+fn has_no_common_cipher(error: &io::Error) -> bool {
+    use rustls::PeerIncompatible::{
+        NoCipherSuitesInCommon, NoKxGroupsInCommon, NoSignatureSchemesInCommon,
+    };
+    matches!(
+        error.get_ref().and_then(|cause| cause.downcast_ref()),
+        Some(rustls::Error::PeerIncompatible(
+            NoCipherSuitesInCommon | NoKxGroupsInCommon | NoSignatureSchemesInCommon
+        ))
+    )
 }

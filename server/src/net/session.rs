@@ -76,6 +76,8 @@ impl HttpSession<'_> {
             } else {
                 let connection = http1::Builder::new()
                     .max_header_size(header_size as usize)
+                    // GRUB knows `Content-Length` only in this spelling.
+                    .title_case_headers(self.kind != ListenerKind::Dav)
                     .serve_connection(stream, service);
                 self.drive(pin!(connection), http1::Connection::graceful_shutdown)
                     .await

@@ -21,6 +21,8 @@ pub(crate) struct Tls {
     /// During a rotation, for a client that says that it trusts the new CA.
     own_of_new_ca: Option<CertificateConfig>,
     verifier: Arc<Verifier>,
+    /// Set if the boot URL has an address in place of a name. Behind NAT, it is not the local one.
+    boot_address: Option<IpAddr>,
 }
 
 /// A certificate from another CA than the server's own.
@@ -45,6 +47,7 @@ impl Tls {
         own: Arc<CertifiedKey>,
         own_of_new_ca: Option<Arc<CertifiedKey>>,
         verifier: &Arc<Verifier>,
+        boot_host: Option<&str>,
     ) -> Self {
         let external = external
             .into_iter()
@@ -58,6 +61,7 @@ impl Tls {
             own,
             own_of_new_ca: own_of_new_ca.map(|own| CertificateConfig::new(own, false, verifier)),
             verifier: Arc::clone(verifier),
+            boot_address: boot_host.and_then(|host| host.parse().ok()),
         }
     }
 
@@ -117,6 +121,7 @@ impl Tls {
         }
         let name = match hello.server_name() {
             Some(name) => ServerName::try_from(name).ok()?,
+            None if kind == ListenerKind::Boot => self.boot_address.or_else(local_ip)?.into(),
             None => ServerName::from(local_ip()?),
         };
         self.external

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use davkeep_api::network::Mac;
 use davkeep_api::{ignition, routes};
 use headers::{AcceptRanges, CacheControl, HeaderMapExt, RetryAfter};
 use http::request::Parts;
@@ -13,7 +14,8 @@ use http::{HeaderMap, Method, StatusCode};
 
 use super::context::{Context, Settings, blocking};
 use super::peer::Peer;
-use crate::http::{Refusal, Response, credentials, download};
+use crate::access::token;
+use crate::http::{Refusal, Response, credentials, download, reply};
 use crate::links::Link;
 use crate::store::{OpenFile, StorePath};
 
@@ -43,10 +45,11 @@ pub(super) async fn fetch_link(
     head: &Parts,
 ) -> Result<Response, Refusal> {
     let client = peer.address.ip();
-    let link = requested_link(context, head).ok_or_else(Refusal::not_found)?;
-    if let Some(reason) = link.why_dead(&peer.settings.policy, &context.enrolments) {
+    let (link, token) = requested_link(context, head).ok_or_else(Refusal::not_found)?;
+    let mac = link.mac.map(tracing::field::display);
+    if let Some(reason) = why_refused(context, peer, &link) {
         tracing::warn!(
-            { link = %link.id, path = link.path.to_text(), client = %client, reason },
+            { link = %link.id, path = link.path.to_text(), client = %client, mac, reason },
             "link refused, though its token is right"
         );
         return Err(Refusal::not_found());
@@ -64,19 +67,69 @@ pub(super) async fn fetch_link(
 
     if head.method == Method::GET {
         let context = Arc::clone(context);
-        let link = blocking(move || Ok(context.links.spend(&link.id)?)).await?;
+        let link = blocking(move || Ok(context.links.spend(&link.id, &token)?)).await?;
         tracing::info!(
             {
                 link = %link.id,
                 path = link.path.to_text(),
                 creator = %link.creator,
                 client = %client,
+                mac,
                 uses_left = link.uses_left,
             },
             "link fetched"
         );
     }
     Ok(response)
+}
+
+/// The pointer of the open link for a MAC. Each GET gets a token of its own.
+pub(super) async fn fetch_pointer(
+    context: &Arc<Context>,
+    peer: &Peer,
+    head: &Parts,
+) -> Result<Response, Refusal> {
+    let client = peer.address.ip();
+    let (Some(mac), Some(boot_url)) = (requested_mac(head), &context.boot_url) else {
+        return Err(Refusal::not_found());
+    };
+    let links = context.links.of_mac(mac);
+    let open = links
+        .iter()
+        .find(|link| why_refused(context, peer, link).is_none());
+    let Some(link) = open else {
+        let reason = links
+            .first()
+            .and_then(|link| why_refused(context, peer, link));
+        let reason = reason.unwrap_or("this MAC has no link");
+        tracing::warn!({ %mac, %client, reason }, "pointer refused");
+        return Err(Refusal::not_found());
+    };
+    let token = token::generate();
+    let ca = peer.settings.pointer_ca.as_deref();
+    let pointer = ignition::pointer(&link.url(boot_url), Some(&token), ca);
+    if head.method == Method::GET {
+        let context = Arc::clone(context);
+        let id = link.id.clone();
+        blocking(move || Ok(context.links.add_token(&id, &token)?)).await?;
+        tracing::info!({ link = %link.id, %mac, %client }, "pointer fetched");
+    }
+    let mut response = reply::whole(StatusCode::OK, ignition::MEDIA_TYPE, pointer);
+    let no_store = CacheControl::new().with_no_store();
+    response.headers_mut().typed_insert(no_store);
+    Ok(response)
+}
+
+fn requested_mac(head: &Parts) -> Option<Mac> {
+    let name = routes::below(routes::POINTERS, head.uri.path())?.strip_suffix(".ign")?;
+    let text = percent_encoding::percent_decode_str(name).decode_utf8_lossy();
+    text.parse().ok().filter(|_| is_read(head))
+}
+
+fn why_refused(context: &Context, peer: &Peer, link: &Link) -> Option<&'static str> {
+    let reason = link.why_dead(&peer.settings.policy, &context.enrolments);
+    let is_outside = !link.admits(peer.address.ip());
+    reason.or(is_outside.then_some("the client's address is not in the link's from"))
 }
 
 /// The path of the request, if it may name a file in a public folder.
@@ -91,11 +144,11 @@ fn public_path(settings: &Settings, head: &Parts) -> Option<StorePath> {
 }
 
 /// The link that the request names, if the request has its token.
-fn requested_link(context: &Context, head: &Parts) -> Option<Link> {
+fn requested_link(context: &Context, head: &Parts) -> Option<(Link, String)> {
     let id = routes::below(routes::LINKS, head.uri.path())?;
     let link = context.links.get(id)?;
     let token = credentials::bearer(&head.headers).or_else(|| token_in_query(head))?;
-    (is_read(head) && link.has_token(&token)).then_some(link)
+    (is_read(head) && link.has_token(&token)).then_some((link, token))
 }
 
 fn token_in_query(head: &Parts) -> Option<String> {
@@ -110,12 +163,13 @@ async fn open(context: &Context, path: &StorePath) -> Result<Option<OpenFile>, R
         Some(file) if !file.entry.is_folder => file,
         _ => return Ok(None),
     };
-    if ignition::is_config(path.name()) {
+    if ignition::is_config(path.name()) && !context.good_configs.contains(&file) {
         let config = file.clone();
-        if let Some(reason) = blocking(move || Ok(ignition::fault(config.file())?)).await? {
+        if let Err(reason) = blocking(move || Ok(ignition::check_file(config.file())?)).await? {
             tracing::warn!("{path} is not served, because {reason}");
             return Err(not_yet("the file is not an Ignition config yet"));
         }
+        context.good_configs.insert(&file);
     }
     Ok(Some(file))
 }

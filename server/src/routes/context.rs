@@ -8,6 +8,7 @@ use rustls::pki_types::CertificateDer;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use super::good_configs::GoodConfigs;
 use super::status::Status;
 use crate::access::{Policy, Throttle};
 use crate::config::Config;
@@ -23,6 +24,7 @@ pub(crate) struct Context {
     pub(crate) files: Arc<Files>,
     pub(crate) state: State,
     pub(crate) links: Links,
+    pub(crate) good_configs: GoodConfigs,
     pub(crate) enrolments: Enrolments,
     /// The address that others reach the mTLS listener by.
     pub(crate) url: String,

@@ -6,6 +6,7 @@ mod boot;
 mod context;
 mod dav;
 mod est;
+mod good_configs;
 mod held;
 mod peer;
 mod refusals;
@@ -13,6 +14,7 @@ mod router;
 mod status;
 
 pub(crate) use context::{Context, Settings};
+pub(crate) use good_configs::GoodConfigs;
 pub(crate) use peer::{ListenerKind, Peer};
 pub(crate) use router::respond;
 pub(crate) use status::Status;

@@ -68,6 +68,9 @@ impl From<LinkError> for Refusal {
         match error {
             LinkError::NotFound => Self::not_found(),
             LinkError::TooMany => Self::new(StatusCode::INSUFFICIENT_STORAGE, error.to_string()),
+            LinkError::MacTaken(..) | LinkError::Dead(_) => {
+                Self::new(StatusCode::CONFLICT, error.to_string())
+            }
             LinkError::State(error) => error.into(),
         }
     }

@@ -89,6 +89,9 @@ async fn route_anonymous(
         (ListenerKind::Boot, _) if path.starts_with(routes::LINKS) => {
             boot::fetch_link(context, peer, &head).await
         }
+        (ListenerKind::Public, _) if path.starts_with(routes::POINTERS) => {
+            boot::fetch_pointer(context, peer, &head).await
+        }
         (ListenerKind::Boot | ListenerKind::Public, _) => {
             boot::fetch_public(context, &peer.settings, &head).await
         }

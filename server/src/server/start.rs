@@ -24,7 +24,7 @@ use crate::files::Files;
 use crate::links::Links;
 use crate::locks::Locks;
 use crate::net::{self, Budget, Listener, Listeners, Registry, Shared, Threads};
-use crate::routes::{Context, ListenerKind, Status};
+use crate::routes::{Context, GoodConfigs, ListenerKind, Status};
 use crate::state::{Connection, RunningServer, State, StateLock};
 use crate::store::{Store, StoreWriter};
 
@@ -83,6 +83,7 @@ pub(super) fn start(options: Options) -> Result<Server> {
         files: Arc::new(Files::new(store, Locks::load(state)?)),
         state: state.clone(),
         links: Links::load(state)?,
+        good_configs: GoodConfigs::default(),
         enrolments: Enrolments::load(state)?,
         url: listeners.public.url.clone(),
         boot_url: listeners.boot_url(),

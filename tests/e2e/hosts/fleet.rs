@@ -138,10 +138,10 @@ impl Host {
     fn boot(pointer: &str) -> Result<Self> {
         let root = TempDir::new()?;
         let pointer: Value = serde_json::from_str(pointer)?;
-        let config = fetch(&pointer, &pointer["ignition"]["config"]["replace"])?;
+        let config = fetch(&pointer, &pointer["ignition"]["config"]["merge"][0])?;
         let config: Value = serde_json::from_slice(&config)?;
         for file in config["storage"]["files"].as_array().unwrap() {
-            let content = fetch(&config, &file["contents"])?;
+            let content = fetch(&pointer, &file["contents"])?;
             let mode = file["mode"].as_u64().unwrap();
             install(root.path(), text(&file["path"]), mode, content)?;
         }

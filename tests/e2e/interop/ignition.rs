@@ -140,3 +140,45 @@ fn ignition_fetches_and_accepts_a_config_of_the_fleet() -> Result {
     assert_eq!(fetched["systemd"]["units"].as_array().unwrap().len(), 2);
     Ok(())
 }
+
+#[test]
+#[ignore = "run by make interop"]
+fn a_config_can_fetch_more_from_the_boot_listener() {
+    let flags = ["--boot-listen", "127.0.0.1:0"];
+    let server = Davkeep::configured("[boot]\npublic = ['/pub']", &flags);
+    let version = json!({ "version": "3.3.0" });
+    let more = json!({ "ignition": version, "passwd": { "users": [{ "name": "more" }] } });
+    server.write("files/pub/more.ign", more.to_string());
+    let source = format!(
+        "{}/pub/more.ign",
+        server.connection.boot_url.as_ref().unwrap()
+    );
+    let config = json!({ "ignition": { "version": "3.3.0", "config": { "merge": [{ "source": source }] } } });
+    server.write("files/a.ign", config.to_string());
+    let pointer = server.run(&["link", "/a.ign", "--pointer"]);
+    assert_contains(&pointer, "httpResponseHeaders");
+    let (_, fetched) = boot(&pointer, Path::new("/dev/null"));
+    assert_eq!(fetched.unwrap()["passwd"]["users"][0]["name"], "more");
+}
+
+#[test]
+#[ignore = "run by make interop"]
+fn a_machine_boots_from_the_example_for_butane() -> Result {
+    let server = Davkeep::start(&["--boot-listen", "127.0.0.1:0"]);
+    let bed = bed(repository().join("examples/butane").to_str().unwrap())?;
+    for (name, value) in server.connection.env() {
+        bed.set_env(name, value);
+    }
+    bed.apply([])?.assert_no_warnings();
+    let pointer = bed.state()?.outputs["pointer_config"].clone();
+    let fetched = boot(pointer.as_str().unwrap(), Path::new("/dev/null"))
+        .1
+        .unwrap();
+    assert_eq!(fetched["passwd"]["users"][0]["name"], "core");
+    let files = fetched["storage"]["files"].as_array().unwrap();
+    let secret = files.iter().find(|file| file["path"] == "/etc/join-token");
+    let source = secret.unwrap()["contents"]["source"].as_str().unwrap();
+    assert_eq!(files.len(), 2);
+    bed.assert_nowhere_stored(source.trim_start_matches("data:;base64,"));
+    Ok(())
+}

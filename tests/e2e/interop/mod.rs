@@ -10,6 +10,7 @@ mod est;
 mod host_keys;
 mod identity_disk;
 mod ignition;
+mod ignition_verdicts;
 mod keys;
 mod machine;
 mod manual;

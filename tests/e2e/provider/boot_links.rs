@@ -16,7 +16,7 @@ every_cli!(
     a_lease_outlasts_a_failed_renewal_and_its_loss_is_reported
 );
 
-fn with_boot_listener(scenario: &str) -> Result<Bed> {
+pub(super) fn with_boot_listener(scenario: &str) -> Result<Bed> {
     builder(scenario)
         .server(|server| server.boot_listen("127.0.0.1:0"))
         .start()

@@ -5,6 +5,7 @@ mod directories;
 mod endpoints;
 mod faults;
 mod identities;
+mod ignition;
 mod import;
 mod install;
 mod lifecycle;

@@ -21,11 +21,11 @@ pub(super) fn machine(server: &Davkeep) -> Client {
     )
 }
 
-fn link(server: &Davkeep, arguments: &[&str]) -> Value {
+pub(super) fn link(server: &Davkeep, arguments: &[&str]) -> Value {
     serde_json::from_str(&server.run(&[&["link"], arguments].concat())).unwrap()
 }
 
-fn post(client: &Client, request: &Value) -> Reply {
+pub(super) fn post(client: &Client, request: &Value) -> Reply {
     client.send("POST", "/.davkeep/links", &[], request.to_string())
 }
 
@@ -34,7 +34,7 @@ fn path_of(link: &Value) -> &str {
     &url[url.find("/.davkeep").unwrap()..]
 }
 
-fn fetch(machine: &Client, method: &str, link: &Value) -> Reply {
+pub(super) fn fetch(machine: &Client, method: &str, link: &Value) -> Reply {
     let bearer = format!("Bearer {}", link["token"].as_str().unwrap());
     machine.send(
         method,

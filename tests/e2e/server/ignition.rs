@@ -4,6 +4,65 @@ use davkeep_tests::Davkeep;
 
 use super::boot::{BOOT, CONFIG, machine};
 
+fn with_files(files: &str) -> String {
+    format!(r#"{{"ignition": {{"version": "3.3.0"}}, "storage": {{"files": [{files}]}}}}"#)
+}
+
+#[test]
+fn what_ignition_only_warns_of_is_accepted_and_passed_on() {
+    let server = Davkeep::start(&BOOT);
+    let config = with_files(r#"{"path": "/a", "_comment": "hunter2", "hunter2": 1, "mode": 644}"#);
+    let reply = server.admin().put("/a.ign", config).is(201);
+    let warnings = format!(
+        "{:?}",
+        reply
+            .headers
+            .get_all("davkeep-warning")
+            .iter()
+            .collect::<Vec<_>>()
+    );
+    for part in [
+        "$.storage.files.0._comment is an unused key",
+        "0 has an unused key",
+        "0644 is 420",
+    ] {
+        davkeep_tests::assert_contains(&warnings, part);
+        server.assert_logs(part);
+    }
+    assert!(!(warnings + &server.daemon.log()).contains("hunter2"));
+}
+
+#[test]
+fn rules_of_the_newer_specs_apply_from_their_version_on() {
+    let luks = |rest: &str| format!(r#""luks": [{{"name": "a", "device": "/a", {rest}}}]"#);
+    let source =
+        |url: &str| format!(r#""files": [{{"path": "/a", "contents": {{"source": "{url}"}}}}]"#);
+    let tang =
+        r#""clevis": {"tang": [{"url": "http://a", "thumbprint": "a", "advertisement": "{"}]}"#;
+    for (storage, accepted_by) in [
+        (source("arn:aws:s3:::bucket/key"), &[4, 5, 6][..]),
+        (source("arn:aws:s3:::bucket"), &[]),
+        (luks(tang), &[3]),
+        (luks(r#""discard": "yes""#), &[3]),
+        (
+            luks(r#""cex": {"enabled": true}, "clevis": {"tpm2": true}"#),
+            &[3, 4],
+        ),
+        (
+            luks(r#""clevis": {"custom": {"pin": "new", "config": "{}"}}"#),
+            &[6],
+        ),
+    ] {
+        for minor in 3..=6 {
+            let config = format!(
+                r#"{{"ignition": {{"version": "3.{minor}.0"}}, "storage": {{{storage}}}}}"#
+            );
+            let verdict = davkeep_api::ignition::check(config.as_bytes());
+            assert_eq!(verdict.is_ok(), accepted_by.contains(&minor), "{config}");
+        }
+    }
+}
+
 #[test]
 fn a_file_that_would_break_a_boot_is_refused_with_the_reason() {
     let server = Davkeep::configured("[boot]\npublic = [\"/\"]", &BOOT);
@@ -21,10 +80,7 @@ fn a_file_that_would_break_a_boot_is_refused_with_the_reason() {
         (&CONFIG[..20], "cut short"),
         (&format!("{CONFIG} hunter2"), "not valid JSON (line 1"),
         (r#"{"hunter2": 1}"#, "no ignition.version"),
-        (
-            r#"{"ignition": "hunter2"}"#,
-            "is missing, or is not a string",
-        ),
+        (r#"{"ignition": "hunter2"}"#, "$.ignition must be an object"),
         (
             r#"{"ignition": {"version": "hunter2"}}"#,
             "not the version of a spec",
@@ -43,7 +99,41 @@ fn a_file_that_would_break_a_boot_is_refused_with_the_reason() {
         ),
         (
             r#"{"ignition": {"version": "3.3.0"}, "storage": "hunter2"}"#,
-            "objects of lists",
+            "$.storage must be an object",
+        ),
+        (r#"{"ignition": ["3.3.0"]}"#, "$.ignition must be an object"),
+        (
+            r#"{"ignition": {"version": "3.3.0-experimental"}}"#,
+            "not the version",
+        ),
+        (r#"{"ignition": {"version": "33.0.0"}}"#, "not the version"),
+        (
+            r#"{"ignition": {"version": "3.7.0"}, "storage": {"files": 1}}"#,
+            "must be a list",
+        ),
+        (
+            &with_files(r#"{"path": "/a", "user": "hunter2"}"#),
+            "$.storage.files.0.user must be an object",
+        ),
+        (
+            &with_files(r#"{"path": "/a", "mode": "0644"}"#),
+            "$.storage.files.0.mode must be a whole",
+        ),
+        (
+            &with_files(r#"{"path": "hunter2"}"#),
+            "$.storage.files.0.path must be an absolute",
+        ),
+        (
+            &with_files(r#"{"path": "/hunter2"}, {"path": "/hunter2"}"#),
+            "$.storage.files.1.path is a duplicate",
+        ),
+        (
+            &with_files(r#"{"path": "/a", "contents": {"source": "hunter2"}}"#),
+            "files.0.contents.source must be a URL",
+        ),
+        (
+            &with_files(&"{},".repeat(500_000)).replace(",]", ",{}]"),
+            "more than 500,000",
         ),
         (r#"[{"version": "3.3.0"}]"#, "not a JSON object"),
     ] {
@@ -65,7 +155,10 @@ fn a_file_that_would_break_a_boot_is_refused_with_the_reason() {
 
     for newer in [
         r#"{"ignition": {"version": "3.9.0-experimental"}}"#,
-        "\r\n{\"ignition\": {\"version\": \"4.0.0\"}, \"storage\": 1}\r\n",
+        r#"{"ignition": {"version": "2.2.0"}, "storage": {"files": [{"path": 1}]}}"#,
+        r#"{"Ignition": {"Version": "3.3.0"}, "variant": "fcos"}"#,
+        r#"{"ignition": {"version": "x", "version": "3.6.0"}}"#,
+        "\r\n{\"ignition\": {\"version\": \"3.7.0\"}, \"storage\": {\"new\": 1}}\r\n",
     ] {
         client.put("/a.ign", newer).is(204);
     }

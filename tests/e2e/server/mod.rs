@@ -13,6 +13,7 @@ mod lifecycle;
 mod limits;
 pub(crate) mod locks;
 mod logs;
+mod netboot;
 pub(crate) mod properties;
 mod requests;
 mod trust;

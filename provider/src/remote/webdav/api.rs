@@ -72,7 +72,7 @@ async fn explain_failure(path: &str, reply: Reply) -> Error {
         };
     }
     match error.status {
-        Some(409) if !is_about_identities || error.advice.contains("--boot-listen") => Error::new(
+        Some(409) if error.advice.contains("--boot-listen") => Error::new(
             "the server has no boot listener",
             "Start davkeep with --boot-listen.",
         ),

@@ -4,6 +4,7 @@ mod apply;
 mod compare;
 mod decide;
 mod delete;
+mod ignition;
 mod model;
 mod object_plans;
 mod plan;

@@ -11,7 +11,7 @@ use super::model::FileModel;
 use super::object_plans::{ObjectPlan, ObjectPlans};
 use super::private_state::{PlanFlags, PrivateState};
 use super::source::{self, Source};
-use super::warnings;
+use super::{ignition, warnings};
 use crate::endpoint::Endpoints;
 use crate::framework::{Attr, Diagnostic, Diagnostics, Model, Name, Plan, PlanRequest, Result};
 use crate::remote::Stat;
@@ -87,8 +87,12 @@ impl Planner<'_> {
         }
         let lacks_local_file = source.check_local_file(self.diagnostics)?;
         let overwrites_old_file = private.plan.same_place && state.may_overwrite();
-        let keep_old_file =
-            overwrites_old_file && (lacks_local_file || self.check_accounts(&state).await);
+        if !is_replacement {
+            ignition::check(self.endpoints, &state, source, self.diagnostics).await?;
+        }
+        // The server may refuse a config whose content the plan does not know.
+        let may_fail = lacks_local_file || (ignition::is_config(&state) && source.load().is_err());
+        let keep_old_file = overwrites_old_file && (may_fail || self.check_accounts(&state).await);
 
         state.url = location::planned_url(self.endpoints, &state.location())?;
         state.drifted = Attr::Known(false);
@@ -127,6 +131,10 @@ impl Planner<'_> {
         self.object_plans.set(prior, object_plan);
         if situation.drifted && matches!(decision, Decision::Nothing | Decision::UpdatePinned) {
             self.diagnostics.add(warnings::drift(prior));
+        }
+
+        if matches!(decision, Decision::Replace | Decision::Write) {
+            ignition::check(self.endpoints, &state, source, self.diagnostics).await?;
         }
 
         let mut requires_replace = Vec::new();

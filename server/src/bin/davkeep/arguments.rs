@@ -56,7 +56,8 @@ Example:
 const LINK_EXAMPLES: &str = "\
 Examples:
   davkeep link /hosts/web1.ign --pointer > user-data.ign
-  davkeep link /hosts/web1/token --ttl 10m --in-url";
+  davkeep link /hosts/web1/token --ttl 10m --in-url
+  davkeep link /hosts/web1.ign --mac 52:54:00:00:00:05 --from 192.0.2.0/24";
 
 const LINKS_EXAMPLES: &str = "\
 Examples:
@@ -123,7 +124,7 @@ pub(crate) enum Command {
     /// Make a link by which a machine without a certificate fetches one file from the boot listener
     #[command(after_help = LINK_EXAMPLES)]
     Link(LinkFlags),
-    /// List and revoke links
+    /// List, rearm and revoke links
     #[command(after_help = LINKS_EXAMPLES)]
     Links {
         #[command(flatten)]
@@ -221,12 +222,23 @@ pub(crate) struct LinkFlags {
     /// Print an Ignition config that fetches the file, for user data or an ISO
     #[arg(long)]
     pub(crate) pointer: bool,
+    /// Serve the pointer to the machine with this MAC, at /.davkeep/boot/MAC.ign on http_listen
+    #[arg(long, requires = "from")]
+    pub(crate) mac: Option<davkeep_api::network::Mac>,
+    /// Only these addresses may use the link, such as 192.0.2.0/24
+    #[arg(long, value_name = "CIDR")]
+    pub(crate) from: Option<davkeep_api::network::Network>,
 }
 
 #[derive(Subcommand)]
 pub(crate) enum LinksCommand {
-    /// Show every link that has not expired, as JSON
+    /// Show every link that has not expired or has a MAC, as JSON
     List,
+    /// Open a link again, for a reinstall; all its earlier tokens end
+    Rearm {
+        /// The link's id, which ends its URL
+        id: String,
+    },
     /// End a link now
     Revoke {
         /// The link's id, which ends its URL

@@ -33,6 +33,9 @@ pub(super) fn health(context: &Context, settings: &Settings, caller: &Caller) ->
         "degraded"
     };
     let mut body = json!({ "status": status, "problems": problems });
+    if context.boot_url.is_some() {
+        body["checks_ignition"] = json!(true);
+    }
     if let Some(next_expiry) = hosts.values().min() {
         body["hosts"] = json!({ "enrolled": hosts.len(), "next_expiry": date(*next_expiry) });
     }

@@ -1,15 +1,16 @@
-//! `/.davkeep/links`: makes, lists, extends and revokes boot links.
+//! `/.davkeep/links`: makes, lists, extends, rearms and revokes boot links.
 
 use std::time::{Duration, SystemTime};
 
 use davkeep_api::links::{self as json, LinkRequest, LinkStatus, NewLink, RevokeRequest};
+use davkeep_api::network::Mac;
 use davkeep_api::{ignition, routes};
 use http::{Method, StatusCode};
 
 use super::call::ApiCall;
 use crate::access::token;
 use crate::http::{Refusal, Response, reply};
-use crate::links::Link;
+use crate::links::{Link, LinkError};
 use crate::store::StorePath;
 
 const DEFAULT_TTL: Duration = Duration::from_secs(3600);
@@ -26,8 +27,17 @@ pub(super) fn handle(call: &ApiCall) -> Result<Response, Refusal> {
             )),
         };
     }
+    if let Some(id) = call.id.strip_suffix(routes::REARM) {
+        if call.method != Method::POST {
+            return Err(Refusal::method_not_allowed(
+                "a link is rearmed with POST",
+                "POST",
+            ));
+        }
+        return Ok(reply::json(StatusCode::OK, &rearm(call, id)?));
+    }
     let link = match call.method {
-        Method::GET => find(call)?,
+        Method::GET => find(call, &call.id)?,
         Method::PATCH => extend(call)?,
         Method::DELETE => return revoke(call),
         _ => {
@@ -43,10 +53,8 @@ fn create(call: &ApiCall) -> Result<NewLink, Refusal> {
     let url_path = StorePath::from_text(&request.path)?.to_string();
     let path = call.settings.parse_path(&url_path)?;
     call.rights.require_write(&path)?;
-    let Some(boot_url) = &call.context.boot_url else {
-        let reason = "this server has no boot listener; start it with --boot-listen";
-        return Err(Refusal::new(StatusCode::CONFLICT, reason));
-    };
+    let boot_url = boot_url(call)?;
+    check_mac(call, &request)?;
     let entry = call.context.files.store().entry(&path)?;
     if entry.is_some_and(|entry| entry.is_folder) {
         let reason = "a link names one file, and that path is a folder";
@@ -68,30 +76,103 @@ fn create(call: &ApiCall) -> Result<NewLink, Refusal> {
         uses_left,
         created,
         expires: created + ttl(call, &request)?,
+        mac: request.mac,
+        from: request.from,
+        request_id: request.request_id,
+        uses: Some(uses_left),
+        is_rearmed: false,
+        later_tokens_sha256: Vec::new(),
     };
     let limit = call.settings.config.limits.links_per_caller;
-    call.context.links.add(link.clone(), limit)?;
+    call.context
+        .links
+        .add(link.clone(), limit, &|link| why_dead(call, link))?;
+    let mac = link.mac.map(tracing::field::display);
     tracing::info!(
-        { link = %link.id, path = link.path.to_text(), creator = %link.creator },
+        { link = %link.id, path = link.path.to_text(), creator = %link.creator, mac },
         "link made"
     );
+    Ok(with_token(call, boot_url, &link, token, request.in_url))
+}
 
-    let mut url = url(boot_url, &link);
+fn check_mac(call: &ApiCall, request: &LinkRequest) -> Result<(), Refusal> {
+    let Some(mac) = request.mac else {
+        return Ok(());
+    };
+    require_mac(call, mac)?;
+    if request.from.is_none() {
+        let reason = "mac needs from, the network of the machine, because anyone can claim a MAC";
+        return Err(Refusal::bad_request(reason));
+    }
+    if call.settings.config.boot.http_listen.is_none() {
+        let reason = "a machine fetches its pointer over plain HTTP; set http_listen in [boot]";
+        return Err(Refusal::new(StatusCode::CONFLICT, reason));
+    }
+    Ok(())
+}
+
+fn require_mac(call: &ApiCall, mac: Mac) -> Result<(), Refusal> {
+    let permitted = call.rights.require_mac(mac);
+    permitted.map_err(|error| Refusal::forbidden(error.to_string()))
+}
+
+fn boot_url(call: &ApiCall) -> Result<&str, Refusal> {
+    let reason = "this server has no boot listener; start it with --boot-listen";
+    let boot_url = call.context.boot_url.as_deref();
+    boot_url.ok_or_else(|| Refusal::new(StatusCode::CONFLICT, reason))
+}
+
+fn rearm(call: &ApiCall, id: &str) -> Result<NewLink, Refusal> {
+    find(call, id)?;
+    let boot_url = boot_url(call)?;
+    let longest = call.settings.config.boot.max_link_ttl;
+    let token = token::generate();
+    let why_dead = |link: &Link| why_dead(call, link);
+    let link = call.context.links.edit(id, &why_dead, |link| {
+        link.rearm(longest.unwrap_or(Duration::MAX));
+        link.add_token(&token);
+        // A reinstall may come long after the creator's first certificate has ended.
+        if link.creator == call.rights.caller {
+            link.certificate = call.certificate.clone();
+        }
+        why_dead(link).map_or(Ok(()), |reason| Err(LinkError::Dead(reason)))
+    })?;
+    let mac = link.mac.map(tracing::field::display);
+    tracing::info!({ link = %link.id, by = %call.rights.caller, mac }, "link rearmed");
+    Ok(with_token(call, boot_url, &link, token, false))
+}
+
+fn with_token(call: &ApiCall, boot_url: &str, link: &Link, token: String, in_url: bool) -> NewLink {
+    let mut url = link.url(boot_url);
     let mut header_token = Some(token.as_str());
-    if request.in_url {
+    if in_url {
         url += &format!("?token={token}");
         header_token = None;
     }
     let pointer = ignition::pointer(&url, header_token, call.settings.pointer_ca.as_deref());
+    let mut warnings = Vec::new();
+    if link.uses_left == 1 && has_kernel_arguments(call, &link.path) {
+        warnings.push(
+            "the config has kernelArguments, so Fedora CoreOS reboots and fetches it again; \
+             give the link uses = 2, or --uses 2"
+                .to_owned(),
+        );
+    }
     let link = json::Link {
         url: Some(url),
-        ..describe(call, &link)
+        ..describe(call, link)
     };
-    Ok(NewLink {
+    NewLink {
         link,
         token,
         pointer,
-    })
+        warnings,
+    }
+}
+
+fn has_kernel_arguments(call: &ApiCall, path: &StorePath) -> bool {
+    let check = || ignition::check_file(&call.context.files.store().open_file(path)?);
+    ignition::is_config(path.name()) && matches!(check(), Ok(Ok(it)) if it.has_kernel_arguments)
 }
 
 fn list(call: &ApiCall) -> Vec<json::Link> {
@@ -104,12 +185,20 @@ fn list(call: &ApiCall) -> Vec<json::Link> {
 /// The new `ttl` counts from now. The link's whole life stays within `max_link_ttl`.
 fn extend(call: &ApiCall) -> Result<Link, Refusal> {
     let mut expires = SystemTime::now() + ttl(call, &call.json(EXAMPLE)?)?;
-    let link = find(call)?;
+    let link = find(call, &call.id)?;
     call.rights.require_write(&link.path)?;
     if let Some(longest) = call.settings.config.boot.max_link_ttl {
         expires = expires.min(link.created + longest);
     }
-    Ok(call.context.links.set_expiry(&link.id, expires)?)
+    let why_dead = |link: &Link| why_dead(call, link);
+    Ok(call.context.links.edit(&link.id, &why_dead, |link| {
+        // Only a rearm, which ends the old tokens, opens an expired link again.
+        if link.has_expired() {
+            return Err(LinkError::NotFound);
+        }
+        link.expires = expires;
+        Ok(())
+    })?)
 }
 
 /// Whoever has the token may revoke the link, because they could also use it up.
@@ -117,7 +206,9 @@ fn revoke(call: &ApiCall) -> Result<Response, Refusal> {
     let request: RevokeRequest = serde_json::from_slice(&call.body).unwrap_or_default();
     let link = call.context.links.get(&call.id);
     let link = link.ok_or_else(Refusal::not_found)?;
-    let has_token = request.token.is_some_and(|token| link.has_token(&token));
+    let has_token = request
+        .token
+        .is_some_and(|token| link.was_made_with(&token) || link.has_token(&token));
     if !has_token && !may_manage(call, &link) {
         return Err(Refusal::not_found());
     }
@@ -127,8 +218,8 @@ fn revoke(call: &ApiCall) -> Result<Response, Refusal> {
 }
 
 /// Someone else's link is reported as missing.
-fn find(call: &ApiCall) -> Result<Link, Refusal> {
-    match call.context.links.get(&call.id) {
+fn find(call: &ApiCall, id: &str) -> Result<Link, Refusal> {
+    match call.context.links.get(id) {
         Some(link) if may_manage(call, &link) => Ok(link),
         _ => Err(Refusal::not_found()),
     }
@@ -154,11 +245,11 @@ fn ttl(call: &ApiCall, request: &LinkRequest) -> Result<Duration, Refusal> {
 }
 
 fn describe(call: &ApiCall, link: &Link) -> json::Link {
-    let reason = link.why_dead(&call.settings.policy, &call.context.enrolments);
+    let reason = why_dead(call, link);
     let boot_url = call.context.boot_url.as_ref();
     json::Link {
         id: link.id.clone(),
-        url: boot_url.map(|boot_url| url(boot_url, link)),
+        url: boot_url.map(|boot_url| link.url(boot_url)),
         path: format!("/{}", String::from_utf8_lossy(link.path.as_bytes())),
         creator: link.creator.to_string(),
         uses: link.uses_left,
@@ -168,9 +259,11 @@ fn describe(call: &ApiCall, link: &Link) -> json::Link {
         },
         reason: reason.map(str::to_owned),
         expires: humantime::format_rfc3339_seconds(link.expires).to_string(),
+        mac: link.mac,
+        from: link.from,
     }
 }
 
-fn url(boot_url: &str, link: &Link) -> String {
-    format!("{boot_url}{}", routes::member(routes::LINKS, &link.id))
+fn why_dead(call: &ApiCall, link: &Link) -> Option<&'static str> {
+    link.why_dead(&call.settings.policy, &call.context.enrolments)
 }

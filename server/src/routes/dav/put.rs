@@ -56,6 +56,7 @@ pub(super) async fn put(request: Arc<DavRequest>, body: RequestBody) -> Result<R
     if let Some(written) = outcome.written {
         response.headers_mut().insert(ETAG, header(written.etag()));
     }
+    reply::add_warnings(&mut response, outcome.warnings);
     Ok(response)
 }
 

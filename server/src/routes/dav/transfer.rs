@@ -26,12 +26,13 @@ pub(super) async fn transfer(
 
     let files = request.files();
     let outcome = files.change(request.file_request()?, change).await?;
-    if outcome.before.at_destination.is_some() {
-        return Ok(reply::empty(StatusCode::NO_CONTENT));
+    let mut response = reply::empty(StatusCode::NO_CONTENT);
+    if outcome.before.at_destination.is_none() {
+        *response.status_mut() = StatusCode::CREATED;
+        let location = header(to.href(outcome.before.is_folder()));
+        response.headers_mut().insert(LOCATION, location);
     }
-    let mut response = reply::empty(StatusCode::CREATED);
-    let location = header(to.href(outcome.before.is_folder()));
-    response.headers_mut().insert(LOCATION, location);
+    reply::add_warnings(&mut response, outcome.warnings);
     Ok(response)
 }
 

@@ -25,6 +25,7 @@ pub(super) fn build(
         Arc::clone(&trust.server_certificate),
         trust.certificate_of_new_ca.clone(),
         &policy.verifier,
+        boot_host,
     );
 
     let own_cas: String = trust.authorities.iter().map(pem::encode).collect();
