@@ -11,6 +11,7 @@ mod guests;
 mod host_keys;
 mod identity_disk;
 mod ignition;
+mod ignition_verdicts;
 mod keys;
 mod machine;
 mod manual;
