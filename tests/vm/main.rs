@@ -55,6 +55,7 @@ fn a_machine_gets_its_secret_follows_every_rotation_and_is_locked_out_at_the_end
     println!("The watching agent's memory:\n{}", agent_memory(&mut guest));
 
     println!("The machine comes back from a reboot, though its invitation names the retired CA");
+    let mut journal = guest.run("journalctl --output cat");
     guest.reboot();
     assert_started_with(&mut guest, &third);
     let pull = format!("davkeep pull /shared/db/password /run/copy --identity {IDENTITY}");
@@ -68,7 +69,7 @@ fn a_machine_gets_its_secret_follows_every_rotation_and_is_locked_out_at_the_end
     guest.run("! grep -rs 'too late' /run/copy /run/app /etc/shared");
 
     println!("Neither Terraform nor the machine's journal has kept a secret or a key");
-    let journal = guest.run("journalctl --output cat");
+    journal += &guest.run("journalctl --output cat");
     assert_contains(&journal, "Reloaded app.service");
     for secret in [first, second, third, first_key, second_key] {
         assert!(!secret.lines().any(|line| journal.contains(line)));
