@@ -14,6 +14,9 @@ pub const POINTERS: &str = "/.davkeep/boot";
 /// Invites hosts, and manages their identities.
 pub const IDENTITIES: &str = "/.davkeep/identities";
 
+/// The routes of test mode are below this.
+pub const TEST: &str = "/.davkeep/test";
+
 /// Enrollment over Secure Transport (RFC 7030).
 pub mod est {
     /// What each operation's path starts with. An invitation's `enroll_url` ends with it.

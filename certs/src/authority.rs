@@ -127,6 +127,10 @@ impl Authority {
         Ok(params.signed_by(key, &self.issuer)?.into())
     }
 
+    pub(crate) fn issuer(&self) -> &Issuer<'static, KeyPair> {
+        &self.issuer
+    }
+
     pub(crate) fn is_issuer_of(&self, certificate: &Summary) -> bool {
         certificate.issuer == self.summary.subject
     }
@@ -154,7 +158,7 @@ pub(crate) fn read_certificate(path: &Path) -> Result<Option<(CertificateDer<'st
 }
 
 /// The parameters that CA, server and client certificates have in common.
-fn base_params(
+pub(crate) fn base_params(
     name: &str,
     hosts: Vec<String>,
     issued_at: Millis,

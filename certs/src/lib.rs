@@ -21,7 +21,7 @@ pub use crypto::new_key;
 pub use enrolment::EnrolmentTag;
 pub use error::{Error, Result};
 pub use pki::{
-    ADMIN, Issued, Lifetimes, Pki, Record, RequestedKey, Revocations, ServerCertificate,
+    ADMIN, Flaw, Issued, Lifetimes, Pki, Record, RequestedKey, Revocations, ServerCertificate,
     check_name, is_valid_name,
 };
 pub use serial::parse as parse_serial;

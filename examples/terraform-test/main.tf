@@ -1,21 +1,23 @@
 # A module under test. Run: terraform init && davkeep run -- terraform test
 
 terraform {
+  required_version = ">= 1.11"
   required_providers {
     remotefs = { source = "terraform.local/davkeep/remotefs" }
   }
 }
 
-variable "greeting" {
+variable "password" {
+  type      = string
+  ephemeral = true
+}
+
+variable "rotation" {
   type = string
 }
 
-resource "remotefs_file" "motd" {
-  path           = "/etc/motd"
-  inline_content = "${var.greeting}\n"
-}
-
-data "remotefs_file" "motd" {
-  path       = remotefs_file.motd.path
-  depends_on = [remotefs_file.motd]
+resource "remotefs_file" "password" {
+  path            = "/db/password"
+  inline_content  = var.password
+  content_version = var.rotation
 }

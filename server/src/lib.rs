@@ -16,6 +16,7 @@ mod enrolments;
 mod error;
 mod files;
 mod http;
+pub mod intercept;
 mod links;
 mod locks;
 mod net;

@@ -13,7 +13,6 @@ use crate::mirror::{self, LocalProvider};
 use crate::runner::{Env, Runner};
 use crate::scenario;
 use crate::server::TestServer;
-use crate::wire::Wire;
 
 const REMOTEFS_SOURCE: &str = "terraform.local/davkeep/remotefs";
 
@@ -132,7 +131,7 @@ impl Builder {
         Self { keep, ..self }
     }
 
-    /// Puts a [`Wire`] between the provider and the server, to record requests and inject faults.
+    /// Gives the bed a [`Wire`](crate::Wire), to record requests and inject faults.
     pub fn intercept(self) -> Self {
         Self {
             intercept: true,
@@ -169,8 +168,15 @@ impl Builder {
 
         let server = TestServer::start(self.server, folder, self.intercept)?;
         let env = cli_environment(folder, &server);
-        let traffic = server.wire.as_ref().map(Wire::traffic);
-        let runner = Runner::new(program, folder, env, self.time_limit, self.keep, traffic);
+        let interceptor = server.wire.as_ref().map(|wire| wire.interceptor.clone());
+        let runner = Runner::new(
+            program,
+            folder,
+            env,
+            self.time_limit,
+            self.keep,
+            interceptor,
+        );
         let bed = Bed {
             cli,
             runner,

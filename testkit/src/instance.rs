@@ -1,6 +1,6 @@
 //! A server that can be restarted on the same folders and ports.
 
-use std::net::SocketAddr;
+use std::sync::Weak;
 
 use davkeep::Server;
 use parking_lot::Mutex;
@@ -8,7 +8,6 @@ use parking_lot::Mutex;
 use crate::error::Result;
 
 pub(crate) struct Instance {
-    pub(crate) address: SocketAddr,
     settings: davkeep::Builder,
     running: Mutex<Option<Server>>,
 }
@@ -16,13 +15,11 @@ pub(crate) struct Instance {
 impl Instance {
     /// Takes over a `server` that was started from `settings`, and remembers the ports that it got.
     pub(crate) fn new(server: Server, settings: davkeep::Builder) -> Self {
-        let address = server.local_addr();
-        let mut settings = settings.listen(address);
+        let mut settings = settings.listen(server.local_addr());
         if let Some(boot_address) = server.boot_addr() {
             settings = settings.boot_listen(boot_address);
         }
         Self {
-            address,
             settings,
             running: Mutex::new(Some(server)),
         }
@@ -30,6 +27,16 @@ impl Instance {
 
     pub(crate) fn stop(&self) {
         *self.running.lock() = None;
+    }
+
+    /// For a caller on one of the server's own threads, which the restart has to wait for.
+    pub(crate) fn restart_in_background(instance: &Weak<Self>) {
+        let instance = instance.clone();
+        std::thread::spawn(move || {
+            if let Some(Err(error)) = instance.upgrade().map(|instance| instance.restart()) {
+                eprintln!("the server did not start again: {error}");
+            }
+        });
     }
 
     pub(crate) fn restart(&self) -> Result {

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use davkeep::intercept::{Interceptor, RecordedRequest};
+
 /// A request that reached the wire. Its body is not kept.
 #[derive(Clone)]
 #[non_exhaustive]
@@ -17,15 +19,17 @@ pub struct Request {
 }
 
 impl Request {
-    pub(crate) fn new(head: &http::request::Parts) -> Self {
-        let path = percent_encoding::percent_decode_str(head.uri.path()).decode_utf8_lossy();
-        Self {
-            method: head.method.to_string(),
-            path: path.into_owned(),
-            status: None,
-            faulted: false,
-            headers: head.headers.clone(),
-        }
+    pub(crate) fn all(interceptor: &Interceptor) -> Vec<Self> {
+        let (recorded, _) = interceptor.requests();
+        let requests = recorded.into_iter().filter(|entry| entry.refused.is_none());
+        let convert = |request: RecordedRequest| Self {
+            method: request.method,
+            path: request.path,
+            status: request.status,
+            faulted: request.fault.is_some(),
+            headers: request.headers,
+        };
+        requests.map(convert).collect()
     }
 
     /// A header's value.

@@ -8,16 +8,16 @@ use std::os::unix::process::CommandExt;
 use std::panic::RefUnwindSafe;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
+use davkeep::intercept::Interceptor;
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
 
 use crate::error::{Error, Result};
 use crate::outcome::Outcome;
-use crate::wire::Traffic;
+use crate::request::Request;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(3);
 
@@ -30,7 +30,7 @@ pub(crate) struct Runner {
     time_limit: Duration,
     keep: bool,
     next_number: AtomicUsize,
-    traffic: Option<Arc<Traffic>>,
+    interceptor: Option<Interceptor>,
 }
 
 // A test may pass a `Step` or a `Running` to `catch_unwind`, and parking_lot's locks do not allow
@@ -57,7 +57,7 @@ impl Runner {
         env: Env,
         time_limit: Duration,
         keep: bool,
-        traffic: Option<Arc<Traffic>>,
+        interceptor: Option<Interceptor>,
     ) -> Self {
         Self {
             program,
@@ -66,7 +66,7 @@ impl Runner {
             time_limit,
             keep,
             next_number: AtomicUsize::new(0),
-            traffic,
+            interceptor,
         }
     }
 
@@ -87,7 +87,10 @@ impl Runner {
         env.extend(extra_env.clone());
         env.insert("TF_LOG_PATH".into(), stem.with_extension("log").into());
 
-        let earlier_requests = self.traffic.as_deref().map_or(0, Traffic::request_count);
+        let earlier_requests = self
+            .interceptor
+            .as_ref()
+            .map_or(0, |it| Request::all(it).len());
         let mut command = Command::new(&self.program);
         for (name, _) in std::env::vars_os() {
             if would_interfere(&name.to_string_lossy()) {
@@ -140,8 +143,8 @@ impl Running<'_> {
             self.read_output("stderr")?,
             self.rerun_advice()?,
         );
-        if let Some(traffic) = &self.runner.traffic {
-            outcome.requests = Some(traffic.requests_from(self.earlier_requests));
+        if let Some(interceptor) = &self.runner.interceptor {
+            outcome.requests = Some(Request::all(interceptor).split_off(self.earlier_requests));
         }
         if timed_out {
             let limit = self.runner.time_limit;

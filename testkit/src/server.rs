@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use davkeep::Connection;
+use davkeep::intercept::Interceptor;
 
 use crate::error::{Error, Result};
 use crate::instance::Instance;
@@ -25,17 +26,18 @@ impl TestServer {
         intercept: bool,
     ) -> Result<Self> {
         let root = folder.join("files");
-        let settings = settings.root(&root).state(folder.join("state"));
-        let server = settings.clone().start()?;
-        let mut connection = server.connection().clone();
-        let state = server.state().to_owned();
-        let instance = Arc::new(Instance::new(server, settings));
-        let mut wire = None;
-        if intercept {
-            let started = Wire::start(Arc::clone(&instance), &state)?;
-            connection.url = format!("https://{}", started.address);
-            wire = Some(started);
+        let mut settings = settings.root(&root).state(folder.join("state"));
+        let interceptor = intercept.then(|| Interceptor::new(usize::MAX));
+        if let Some(interceptor) = &interceptor {
+            settings = settings.intercept(interceptor.clone());
         }
+        let server = settings.clone().start()?;
+        let connection = server.connection().clone();
+        let instance = Arc::new(Instance::new(server, settings));
+        let wire = interceptor.map(|interceptor| Wire {
+            interceptor,
+            server: Arc::clone(&instance),
+        });
         Ok(Self {
             wire,
             instance,

@@ -9,8 +9,7 @@ use anyhow::Result;
 use davkeep_tests::{Daemon, Davkeep, binary, eventually, poll_every};
 
 use crate::processes::cpu_of_group;
-use crate::report::Target::AtMost;
-use crate::report::{Report, Row};
+use crate::report::Report;
 
 const WATCHERS: usize = 1000;
 /// An agent asks again each minute.
@@ -23,37 +22,14 @@ struct Fleet {
 
 pub(crate) fn measure(report: &mut Report) -> Result<()> {
     let fleet = LazyCell::new(Fleet::start);
-    let mut row = |name, unit, rounds, limit: f64, measure: fn(&Fleet) -> f64| {
-        let target = AtMost(1.0);
-        let row = Row {
-            name,
-            unit,
-            target,
-            rounds,
-        };
-        report.run(
-            row,
-            vec![
-                ("davkeep", Box::new(|| Ok(measure(&fleet)))),
-                ("the limit", Box::new(move || Ok(limit))),
-            ],
-        )
-    };
-    row(
-        "A change reaches 1,000 watchers",
-        "s",
-        5,
-        2.0,
-        Fleet::change,
-    )?;
-    row(
-        "Server CPU for 1,000 idle watchers",
-        "% of a core",
-        1,
-        1.0,
-        Fleet::idle,
-    )?;
-    row("Memory of a watcher", "MiB", 1, 15.0, Fleet::agent_memory)
+    report.against_limit("A change reaches 1,000 watchers", "s", 5, 2.0, || {
+        Ok(fleet.change())
+    })?;
+    let name = "Server CPU for 1,000 idle watchers";
+    report.against_limit(name, "% of a core", 1, 1.0, || Ok(fleet.idle()))?;
+    report.against_limit("Memory of a watcher", "MiB", 1, 15.0, || {
+        Ok(fleet.agent_memory())
+    })
 }
 
 impl Fleet {

@@ -5,6 +5,7 @@
 //! of the table are.
 
 mod chart;
+mod fixture;
 mod growth;
 mod hosts;
 mod load;
@@ -26,6 +27,7 @@ fn main() -> Result<()> {
     server::measure(&mut report)?;
     growth::measure(&mut report)?;
     hosts::measure(&mut report)?;
+    fixture::measure(&mut report)?;
     provider::measure(&mut report)?;
     report.publish()
 }

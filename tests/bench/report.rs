@@ -110,6 +110,29 @@ impl Report {
         Ok(())
     }
 
+    /// A row for which no peer exists, with a limit that we set ourselves.
+    pub(crate) fn against_limit(
+        &mut self,
+        name: &'static str,
+        unit: &'static str,
+        rounds: usize,
+        limit: f64,
+        measure: impl FnMut() -> Result<f64>,
+    ) -> Result<()> {
+        let target = Target::AtMost(1.0);
+        let row = Row {
+            name,
+            unit,
+            target,
+            rounds,
+        };
+        let limit = Box::new(move || Ok(limit));
+        self.run(
+            row,
+            vec![("davkeep", Box::new(measure)), ("the limit", limit)],
+        )
+    }
+
     pub(crate) fn publish(self) -> Result<()> {
         let path = repository().join("docs/performance.md");
         let cores = std::thread::available_parallelism()?;

@@ -16,6 +16,7 @@ const SERVER_LINES: &[&[&str]] = &[
     &["server"],
     &["net"],
     &["routes"],
+    &["intercept"],
     &["http"],
     &["files"],
     &["locks", "links", "enrolments"],

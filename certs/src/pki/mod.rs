@@ -13,6 +13,7 @@
 //! ```
 
 mod clients;
+mod flawed;
 mod folder;
 mod hosts;
 mod name;
@@ -24,6 +25,7 @@ mod revoked;
 mod rotation;
 
 pub use clients::Issued;
+pub use flawed::Flaw;
 pub use folder::Pki;
 pub use name::{ADMIN, check_name, is_valid_name};
 pub use own::{Lifetimes, ServerCertificate};

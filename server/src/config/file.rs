@@ -35,6 +35,9 @@ pub(crate) struct Config {
     pub(crate) acme: Option<acme::Config>,
     pub(crate) boot: Boot,
     pub(crate) limits: Limits,
+    /// Only a flag sets this.
+    #[serde(skip)]
+    pub(crate) is_test: bool,
 }
 
 /// `[passwords]`: the users who log in without a certificate.
@@ -83,6 +86,15 @@ impl Config {
         match path {
             Some(path) => Self::load(path, root),
             None => Ok(Self::default()),
+        }
+    }
+
+    /// In test mode every certificate may write, unless the test brings rules of its own.
+    pub(crate) fn enter_test_mode(&mut self) {
+        self.is_test = true;
+        if self.allow.whos().next().is_none() {
+            let rule = "[[allow]]\nwho = 'cert:*'\npath = '/'\naccess = 'write'";
+            self.allow = toml::from_str::<Self>(rule).expect("it is valid").allow;
         }
     }
 

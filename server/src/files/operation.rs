@@ -5,6 +5,7 @@ use std::time::SystemTime;
 
 use super::change::{Change, Depth, Destination, Found, NewLock, Outcome};
 use super::error::FileError;
+use super::kept_uploads::KeptUploads;
 use super::properties;
 use super::request::{FileRequest, check_path_length};
 use crate::locks::{Lock, Locks};
@@ -13,6 +14,7 @@ use crate::store::StoreWriter;
 pub(super) struct Operation<'a> {
     pub(super) store: &'a StoreWriter,
     pub(super) locks: &'a Locks,
+    pub(super) kept_uploads: Option<&'a KeptUploads>,
     pub(super) request: &'a FileRequest,
     pub(super) found: Found,
 }
@@ -32,6 +34,9 @@ impl Operation<'_> {
         match change {
             Change::Write(content) => {
                 let upload = content.finish(self.store, path)?;
+                if let Some(kept) = self.kept_uploads {
+                    kept.add(path, upload.file())?;
+                }
                 warnings = self
                     .request
                     .check_ignition(path, || upload.file().try_clone())?;

@@ -5,6 +5,7 @@ use super::change::{Change, Found, Outcome};
 use super::checks::check_fit;
 use super::content::Content;
 use super::error::FileError;
+use super::kept_uploads::KeptUploads;
 use super::operation::Operation;
 use super::path_locks::PathLocks;
 use super::request::FileRequest;
@@ -20,15 +21,17 @@ pub(crate) struct Files {
     locks: Locks,
     path_locks: Arc<PathLocks>,
     watchers: Arc<Watchers>,
+    kept_uploads: Option<KeptUploads>,
 }
 
 impl Files {
-    pub(crate) fn new(store: StoreWriter, locks: Locks) -> Self {
+    pub(crate) fn new(store: StoreWriter, locks: Locks, kept_uploads: Option<KeptUploads>) -> Self {
         Self {
             store,
             locks,
             path_locks: Arc::default(),
             watchers: Arc::default(),
+            kept_uploads,
         }
     }
 
@@ -48,6 +51,7 @@ impl Files {
             let operation = Operation {
                 store: &files.store,
                 locks: &files.locks,
+                kept_uploads: files.kept_uploads.as_ref(),
                 request: &request,
                 found,
             };
@@ -57,6 +61,19 @@ impl Files {
             outcome
         });
         task.await.map_err(io::Error::from)?
+    }
+
+    /// The reset of test mode, whose root is a temporary one: no files, properties or locks.
+    pub(crate) async fn clear(self: &Arc<Self>) -> io::Result<()> {
+        let guard = self.path_locks.lock(vec![StorePath::default()]).await;
+        let files = Arc::clone(self);
+        let task = tokio::task::spawn_blocking(move || {
+            let outcome = files.store.clear();
+            files.locks.release_all();
+            files.watchers.notify(guard.paths());
+            outcome
+        });
+        task.await?
     }
 
     /// Whether a change fits what is there, meets its preconditions, and respects the locks.

@@ -8,10 +8,10 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use headers::{ContentLength, HeaderMapExt};
+use http::request::Parts;
 use http::{Method, Uri};
 use http_body::{Body as _, Frame, SizeHint};
 
-use super::body::Request;
 use super::reply::{Body, Response};
 use crate::access::Caller;
 use crate::store::StorePath;
@@ -42,18 +42,18 @@ pub(crate) struct LoggedBody {
 
 impl LogLine {
     /// `None` if requests are not logged.
-    pub(crate) fn begin(client: IpAddr, request: &Request) -> Option<Box<Self>> {
+    pub(crate) fn begin(client: IpAddr, request: &Parts) -> Option<Box<Self>> {
         if !tracing::enabled!(target: "access", tracing::Level::INFO) {
             return None;
         }
         let destination = request
-            .headers()
+            .headers
             .get("destination")
             .and_then(|value| Uri::try_from(value.as_bytes()).ok());
         Some(Box::new(Self {
             client,
-            method: request.method().clone(),
-            path: readable(request.uri()),
+            method: request.method.clone(),
+            path: readable(&request.uri),
             destination: destination.as_ref().map(readable),
             start: Instant::now(),
             caller: None,

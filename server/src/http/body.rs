@@ -7,23 +7,24 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 use http_body::{Body, Frame};
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, Either};
 use hyper::body::Incoming;
 
 use super::refusal::Refusal;
+use super::tap::Tap;
 use crate::config::Limits;
 
 pub(crate) type Request = http::Request<RequestBody>;
 
 /// A request's body, and a flag that tells its connection whether it was read to the end.
 pub(crate) struct RequestBody {
-    pub(crate) incoming: Incoming,
+    pub(crate) source: Either<Incoming, Tap>,
     pub(crate) was_read: Option<Arc<AtomicBool>>,
 }
 
 /// A request's body, with a limit on its size and on how long it may stall.
 pub(crate) struct LimitedBody {
-    body: Incoming,
+    body: Either<Incoming, Tap>,
     was_read: Option<Arc<AtomicBool>>,
     limit: u64,
     /// What the configuration calls that limit.
@@ -55,9 +56,9 @@ impl LimitedBody {
         setting: &'static str,
         stall: Duration,
     ) -> Result<Self, Refusal> {
-        let RequestBody { incoming, was_read } = body;
+        let RequestBody { source, was_read } = body;
         let limited = Self {
-            body: incoming,
+            body: source,
             was_read,
             limit,
             setting,

@@ -10,8 +10,10 @@ pub(crate) mod prefer;
 mod ranges;
 mod refusal;
 pub(crate) mod reply;
+mod tap;
 
 pub(crate) use access_log::{LogLine, LoggedBody};
 pub(crate) use body::{LimitedBody, Request, RequestBody};
 pub(crate) use refusal::Refusal;
 pub(crate) use reply::{Body, Response};
+pub(crate) use tap::Tap;

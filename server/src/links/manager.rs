@@ -146,6 +146,12 @@ impl Links {
         self.delete(&[id.to_owned()])
     }
 
+    pub(crate) fn clear(&self) -> Result<(), LinkError> {
+        let _changing = self.changing.lock();
+        let ids: Vec<String> = self.table.lock().by_id.keys().cloned().collect();
+        self.delete(&ids)
+    }
+
     fn others_of_mac(&self, link: &Link) -> Vec<Link> {
         let mut links = link.mac.map(|mac| self.of_mac(mac)).unwrap_or_default();
         links.retain(|other| other.id != link.id);

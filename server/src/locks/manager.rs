@@ -163,6 +163,10 @@ impl Locks {
         self.release(path, |lock| lock.path != *path);
     }
 
+    pub(crate) fn release_all(&self) {
+        self.release(&StorePath::default(), |_| true);
+    }
+
     fn release(&self, path: &StorePath, has_ended: impl Fn(&Lock) -> bool) {
         let mut locks: Vec<Arc<Lock>> = self.table.read().inside(path).cloned().collect();
         locks.retain(|lock| has_ended(lock));

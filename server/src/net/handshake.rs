@@ -28,7 +28,7 @@ pub(super) async fn accept<'a>(
         // This is how rustls reports a refusal. Any other error is the network's.
         Err(error) if error.kind() == io::ErrorKind::InvalidData => {
             shared.context.status.count_refused_handshake();
-            log_refusal(client, &error, rejected.as_ref());
+            report_refusal(client, &error, rejected.as_ref(), shared);
             None
         }
         Err(_) => None,
@@ -54,7 +54,12 @@ async fn negotiate<'a>(
     start.into_stream(config).await
 }
 
-fn log_refusal(client: IpAddr, error: &io::Error, rejected: Option<&RejectedCertificate>) {
+fn report_refusal(
+    client: IpAddr,
+    error: &io::Error,
+    rejected: Option<&RejectedCertificate>,
+    shared: &Shared,
+) {
     let reason = match rejected.and_then(|certificate| certificate.reason) {
         Some(reason) => reason.to_owned(),
         None if has_no_common_cipher(error) => format!(
@@ -66,6 +71,10 @@ fn log_refusal(client: IpAddr, error: &io::Error, rejected: Option<&RejectedCert
     let name = rejected.and_then(|certificate| certificate.name.as_ref());
     let serial = rejected.map(|certificate| tracing::field::display(&certificate.serial));
     tracing::info!(target: "access", { %client, reason, name, serial }, "handshake refused");
+    if let Some(interceptor) = &shared.context.interceptor {
+        let reason = in_plain_words(error).map_or(reason, str::to_owned);
+        interceptor.refuse_handshake(name.map(|name| format!("cert:{name}")), reason);
+    }
 }
 
 fn has_no_common_cipher(error: &io::Error) -> bool {
@@ -78,4 +87,16 @@ fn has_no_common_cipher(error: &io::Error) -> bool {
             NoCipherSuitesInCommon | NoKxGroupsInCommon | NoSignatureSchemesInCommon
         ))
     )
+}
+
+/// For the flaws that test mode can give a certificate, and that rustls names only by a code.
+fn in_plain_words(error: &io::Error) -> Option<&'static str> {
+    use rustls::CertificateError::{Revoked, UnknownIssuer};
+    match error.get_ref()?.downcast_ref()? {
+        rustls::Error::InvalidCertificate(Revoked) => Some("the certificate is revoked"),
+        rustls::Error::InvalidCertificate(UnknownIssuer) => {
+            Some("the certificate's CA is untrusted")
+        }
+        _ => None,
+    }
 }

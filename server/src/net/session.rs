@@ -1,6 +1,5 @@
 //! Serves HTTP on one connection, for as long as the client is trusted and makes progress.
 
-use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
@@ -22,7 +21,7 @@ use super::activity::Activity;
 use super::fragment::FragmentFilter;
 use super::shared::{Shared, Snapshot};
 use crate::http::{Body, LoggedBody};
-use crate::routes::{self, ListenerKind, Peer};
+use crate::routes::{self, HangUp, ListenerKind, Peer};
 
 /// How long an idle connection gets for an orderly close.
 pub(super) const CLOSE_TIMEOUT: Duration = Duration::from_millis(200);
@@ -106,12 +105,12 @@ impl HttpSession<'_> {
         &self,
         peer: Peer,
         request: http::Request<Incoming>,
-    ) -> impl Future<Output = Result<http::Response<LoggedBody>, Infallible>> + use<> {
+    ) -> impl Future<Output = Result<http::Response<LoggedBody>, HangUp>> + use<> {
         let context = Arc::clone(&self.shared.context);
         let activity = Arc::clone(self.activity);
         let request_guard = activity.start_request();
         async move {
-            let mut response = routes::respond(context, peer, request).await;
+            let mut response = routes::respond(context, peer, request).await?;
             // The router adds `Connection: close` if it has left the request's body unread.
             if response.headers().contains_key(http::header::CONNECTION) {
                 activity.has_unread_body.set();

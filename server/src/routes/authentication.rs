@@ -55,7 +55,7 @@ pub(super) async fn authenticate_again(
 pub(super) fn refuse_web_pages(headers: &HeaderMap) -> Result<(), Refusal> {
     if headers.contains_key(ORIGIN) {
         return Err(Refusal::forbidden(
-            "links and identities cannot be managed from a web page",
+            "links, identities and tests cannot be managed from a web page",
         ));
     }
     Ok(())

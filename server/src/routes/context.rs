@@ -2,8 +2,11 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
+use davkeep_certs::Revocations;
 use davkeep_certs::acme::Proofs;
+use http::StatusCode;
 use rustls::pki_types::CertificateDer;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -15,9 +18,13 @@ use crate::config::Config;
 use crate::enrolments::Enrolments;
 use crate::files::{Files, check_path_length};
 use crate::http::Refusal;
+use crate::intercept::Interceptor;
 use crate::links::Links;
 use crate::state::State;
 use crate::store::StorePath;
+
+/// The server looks for new revocations several times a second.
+const REVOCATION_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The parts that last as long as the server.
 pub(crate) struct Context {
@@ -35,6 +42,8 @@ pub(crate) struct Context {
     pub(crate) status: Status,
     /// A request comes with the settings of its start. One that waits finds newer ones here.
     pub(crate) latest: watch::Sender<Arc<Settings>>,
+    /// Without it, requests are neither recorded nor given faults.
+    pub(crate) interceptor: Option<Interceptor>,
     /// Cancelled when the server stops.
     pub(crate) stop: CancellationToken,
 }
@@ -52,6 +61,23 @@ pub(crate) struct Settings {
 }
 
 impl Context {
+    /// Returns once the server acts on a revocation that has been stored.
+    pub(super) async fn wait_until_revoked(
+        &self,
+        is_among: impl Fn(&Revocations) -> bool,
+    ) -> Result<(), Refusal> {
+        let mut latest = self.latest.subscribe();
+        let is_in_force =
+            |settings: &Arc<Settings>| is_among(settings.policy.verifier.revocations());
+        let in_force = async { latest.wait_for(is_in_force).await.is_ok() };
+        if tokio::time::timeout(REVOCATION_TIMEOUT, in_force).await == Ok(true) {
+            return Ok(());
+        }
+        let reason =
+            "the revocation is stored, but not in force yet; the server's log has the cause";
+        Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, reason))
+    }
+
     /// Tells health whether the disks have room. Blocks.
     pub(crate) fn check_disks(&self) {
         let root_is_full = self.files.store().is_full();

@@ -8,6 +8,7 @@ mod dav;
 mod est;
 mod good_configs;
 mod held;
+mod intercepted;
 mod peer;
 mod refusals;
 mod router;
@@ -15,6 +16,7 @@ mod status;
 
 pub(crate) use context::{Context, Settings};
 pub(crate) use good_configs::GoodConfigs;
+pub(crate) use intercepted::HangUp;
 pub(crate) use peer::{ListenerKind, Peer};
 pub(crate) use router::respond;
 pub(crate) use status::Status;

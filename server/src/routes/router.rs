@@ -6,56 +6,102 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use davkeep_api::routes;
 use headers::{Connection, HeaderMapExt};
 use http::header::{CONTENT_SECURITY_POLICY, SERVER, X_CONTENT_TYPE_OPTIONS};
+use http::request::Parts;
 use http::{HeaderMap, HeaderValue, StatusCode, Version};
 use http_body::Body;
+use http_body_util::Either;
 use hyper::body::Incoming;
 
 use super::authentication::authenticate;
 use super::context::Context;
+use super::intercepted::{self, HangUp};
 use super::peer::{ListenerKind, Peer};
 use super::{api, boot, dav, est, held};
+use crate::access::{Caller, Rights};
 use crate::http::{LogLine, LoggedBody, Refusal, Request, RequestBody, Response, reply};
+
+/// What is known about a request, for the log and the record.
+pub(super) struct Seen {
+    line: Option<Box<LogLine>>,
+    rights: Option<Arc<Rights>>,
+}
 
 pub(crate) async fn respond(
     context: Arc<Context>,
     peer: Peer,
     request: http::Request<Incoming>,
-) -> http::Response<LoggedBody> {
-    let has_http1_body = request.version() <= Version::HTTP_11 && !request.body().is_end_stream();
-    let was_read = has_http1_body.then(Arc::<AtomicBool>::default);
-    let request = request.map(|incoming| RequestBody {
-        incoming,
-        was_read: was_read.clone(),
-    });
-    let mut line = LogLine::begin(peer.address.ip(), &request);
-    if let (Some(line), Some(identity)) = (&mut line, &peer.identity) {
-        line.caller = Some(identity.rights.caller.clone());
-        line.serial = Some(identity.serial.clone());
+) -> Result<http::Response<LoggedBody>, HangUp> {
+    if let Some(interceptor) = &context.interceptor
+        && routes::below(routes::TEST, request.uri().path()).is_none()
+    {
+        return Box::pin(intercepted::respond(interceptor, &context, peer, request)).await;
     }
-
-    let outcome = match peer.listener {
-        ListenerKind::Dav => route_authenticated(&context, peer, request, &mut line).await,
-        _ => Box::pin(route_anonymous(&context, &peer, request)).await,
+    let (head, incoming) = request.into_parts();
+    let mut seen = Seen::new(&peer, &head);
+    let has_http1_body = head.version <= Version::HTTP_11 && !incoming.is_end_stream();
+    let was_read = has_http1_body.then(Arc::<AtomicBool>::default);
+    let body = RequestBody {
+        source: Either::Left(incoming),
+        was_read: was_read.clone(),
     };
-    let mut response = outcome.unwrap_or_else(Response::from);
-    add_standard_headers(response.headers_mut());
+    let request = Request::from_parts(head, body);
+    let mut response = route(&context, peer, request, &mut seen).await;
     // An unread body would be taken for the next request, so hyper closes the connection.
     // The client must know not to send another request on it.
     if was_read.is_some_and(|flag| !flag.load(Ordering::Relaxed)) {
         response.headers_mut().typed_insert(Connection::close());
     }
-    context.status.count_response(response.status());
-    LoggedBody::wrap(response, line)
+    Ok(seen.finish(&context, response))
+}
+
+pub(super) async fn route(
+    context: &Arc<Context>,
+    peer: Peer,
+    request: Request,
+    seen: &mut Seen,
+) -> Response {
+    let outcome = match peer.listener {
+        ListenerKind::Dav => route_authenticated(context, peer, request, seen).await,
+        _ => Box::pin(route_anonymous(context, &peer, request)).await,
+    };
+    outcome.unwrap_or_else(Response::from)
+}
+
+impl Seen {
+    pub(super) fn new(peer: &Peer, head: &Parts) -> Self {
+        let mut line = LogLine::begin(peer.address.ip(), head);
+        if let (Some(line), Some(identity)) = (&mut line, &peer.identity) {
+            line.caller = Some(identity.rights.caller.clone());
+            line.serial = Some(identity.serial.clone());
+        }
+        let rights = peer.identity.as_ref().map(|it| Arc::clone(&it.rights));
+        Self { line, rights }
+    }
+
+    pub(super) fn caller(&self) -> Option<&Caller> {
+        self.rights.as_ref().map(|rights| &rights.caller)
+    }
+
+    pub(super) fn finish(
+        self,
+        context: &Context,
+        mut response: Response,
+    ) -> http::Response<LoggedBody> {
+        add_standard_headers(response.headers_mut());
+        context.status.count_response(response.status());
+        LoggedBody::wrap(response, self.line)
+    }
 }
 
 async fn route_authenticated(
     context: &Arc<Context>,
     peer: Peer,
     request: Request,
-    line: &mut Option<Box<LogLine>>,
+    seen: &mut Seen,
 ) -> Result<Response, Refusal> {
     let rights = authenticate(context, &peer, request.headers()).await?;
-    if let Some(line) = line {
+    seen.rights.get_or_insert_with(|| Arc::clone(&rights));
+    if let Some(line) = &mut seen.line {
         line.caller.get_or_insert_with(|| rights.caller.clone());
     }
     let context = Arc::clone(context);

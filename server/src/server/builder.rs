@@ -9,6 +9,7 @@ use super::options::Options;
 use super::running::Server;
 use super::{check, start};
 use crate::error::Result;
+use crate::intercept::Interceptor;
 
 /// The settings of a server that has not started yet. See [`Server::builder`].
 #[derive(Clone, Debug)]
@@ -91,6 +92,25 @@ impl Builder {
             server: lifetime,
             admin: lifetime,
         };
+        self
+    }
+
+    /// Turns on test mode, with its routes under `/.davkeep/test`. The start then refuses a root,
+    /// a state folder, and any address but loopback.
+    pub fn test_mode(mut self) -> Self {
+        self.options.is_test = true;
+        self
+    }
+
+    /// Records requests in `interceptor`, and gives them its faults. This needs no test mode.
+    pub fn intercept(mut self, interceptor: Interceptor) -> Self {
+        self.options.interceptor = Some(interceptor);
+        self
+    }
+
+    /// Keeps a private copy of every uploaded version in this folder, below its own path.
+    pub fn keep_uploads(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.options.keep_uploads = Some(folder.into());
         self
     }
 

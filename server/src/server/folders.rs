@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use davkeep_disk::durable;
 use rustix::fs::Access;
-use tempfile::TempDir;
 
+use super::temporary::Temporary;
 use crate::error::{Error, Result};
 use crate::state::State;
 
@@ -14,7 +14,7 @@ pub(super) struct Folders {
     pub(super) root: PathBuf,
     pub(super) state: State,
     /// Holds whichever of the two was not given. Dropping it removes them.
-    _temporary: Option<TempDir>,
+    _temporary: Option<Temporary>,
 }
 
 impl Folders {
@@ -23,8 +23,8 @@ impl Folders {
         if let (Some(root), Some(state)) = (root, state) {
             return Self::open(root, state, None);
         }
-        let temporary = TempDir::with_prefix("davkeep-")
-            .map_err(Error::file("write in", &std::env::temp_dir()))?;
+        let temporary =
+            Temporary::create().map_err(Error::file("write in", &std::env::temp_dir()))?;
         let default_root = temporary.path().join("files");
         let default_state = temporary.path().join("state");
         Self::open(
@@ -34,7 +34,17 @@ impl Folders {
         )
     }
 
-    fn open(root: &Path, state: &Path, temporary: Option<TempDir>) -> Result<Self> {
+    /// Creates the folder of `--keep-uploads`.
+    pub(super) fn for_uploads(&self, folder: &Path) -> Result<PathBuf> {
+        let unusable = || unusable(folder, "folder for uploads", "--keep-uploads");
+        let folder = create_writable(folder).map_err(unusable())?;
+        if folder.starts_with(&self.root) || self.root.starts_with(&folder) {
+            return Err(unusable()(io::Error::other("it overlaps the root")));
+        }
+        Ok(folder)
+    }
+
+    fn open(root: &Path, state: &Path, temporary: Option<Temporary>) -> Result<Self> {
         let root = create(root).map_err(unusable(root, "root", "--root"))?;
         let state = create_writable(state).map_err(unusable(state, "state folder", "--state"))?;
         if state.starts_with(&root) {

@@ -8,6 +8,8 @@ mod options;
 mod reload;
 mod running;
 mod start;
+mod temporary;
+mod test_mode;
 
 pub use builder::Builder;
 pub use certificates::Certificates;

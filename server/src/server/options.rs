@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use davkeep_certs::Lifetimes;
 
+use crate::intercept::Interceptor;
 use crate::net::ListenOptions;
 
 /// The methods of `Builder` describe the fields.
@@ -16,6 +17,9 @@ pub(super) struct Options {
     pub(super) ready_file: Option<PathBuf>,
     pub(super) fsync: bool,
     pub(super) lifetimes: Lifetimes,
+    pub(super) is_test: bool,
+    pub(super) interceptor: Option<Interceptor>,
+    pub(super) keep_uploads: Option<PathBuf>,
 }
 
 impl Default for Options {
@@ -33,6 +37,9 @@ impl Default for Options {
             ready_file: None,
             fsync: true,
             lifetimes: Lifetimes::default(),
+            is_test: false,
+            interceptor: None,
+            keep_uploads: None,
         }
     }
 }

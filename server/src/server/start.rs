@@ -16,11 +16,12 @@ use super::folders::Folders;
 use super::options::Options;
 use super::reload::{self, ConfigFiles, Reloader};
 use super::running::Server;
+use super::test_mode;
 use crate::access::Throttle;
 use crate::config::Config;
 use crate::enrolments::Enrolments;
 use crate::error::{Error, Result};
-use crate::files::Files;
+use crate::files::{Files, KeptUploads};
 use crate::links::Links;
 use crate::locks::Locks;
 use crate::net::{self, Budget, Listener, Listeners, Registry, Shared, Threads};
@@ -40,18 +41,30 @@ struct Tasks {
     reloader: Arc<Mutex<Reloader>>,
 }
 
-pub(super) fn start(options: Options) -> Result<Server> {
+pub(super) fn start(mut options: Options) -> Result<Server> {
+    if options.is_test {
+        test_mode::prepare(&mut options)?;
+    }
+
     // Take the folders.
     let folders = Folders::prepare(options.root.as_deref(), options.state.as_deref())?;
     let root = &folders.root;
     let state = &folders.state;
+    let uploads = options
+        .keep_uploads
+        .as_deref()
+        .map(|it| folders.for_uploads(it));
+    let kept_uploads = uploads.transpose()?.map(|folder| KeptUploads { folder });
     let mut state_lock = StateLock::acquire(state)?;
     if let Some(stale_ready_file) = &options.ready_file {
         durable::remove(stale_ready_file)?;
     }
 
     // Read the configuration, and open the ports.
-    let config = Config::load_or_default(options.config.as_deref(), Some(root))?;
+    let mut config = Config::load_or_default(options.config.as_deref(), Some(root))?;
+    if options.is_test {
+        test_mode::configure(&mut config)?;
+    }
     let config_files = ConfigFiles::load(config)?;
     let config = &config_files.config;
     let budget = Budget::of_this_process(config.limits.threads)?;
@@ -80,7 +93,7 @@ pub(super) fn start(options: Options) -> Result<Server> {
     let counted = connections.clone();
     let stop = CancellationToken::new();
     let context = Context {
-        files: Arc::new(Files::new(store, Locks::load(state)?)),
+        files: Arc::new(Files::new(store, Locks::load(state)?, kept_uploads)),
         state: state.clone(),
         links: Links::load(state)?,
         good_configs: GoodConfigs::default(),
@@ -91,6 +104,7 @@ pub(super) fn start(options: Options) -> Result<Server> {
         throttle: Throttle::default(),
         status: Status::new(move || counted.len()),
         latest: watch::Sender::new(Arc::clone(&snapshot.settings)),
+        interceptor: options.interceptor.clone(),
         stop: stop.clone(),
     };
     let shared = Arc::new(Shared {

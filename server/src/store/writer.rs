@@ -93,6 +93,15 @@ impl StoreWriter {
         Ok(())
     }
 
+    /// Empties the root, with all properties.
+    pub(crate) fn clear(&self) -> io::Result<()> {
+        let root = self.open_folder(&StorePath::default())?;
+        let members = list_members(&root)?;
+        members
+            .iter()
+            .try_for_each(|member| remove_tree(&root, &member.name))
+    }
+
     /// Removes a folder only if nothing is in it.
     pub(crate) fn remove_empty(&self, path: &StorePath) -> io::Result<()> {
         let (parent, name) = self.open_parent(path)?;

@@ -1,8 +1,11 @@
 //! The faults that a test can inject.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use crate::request::Request;
+use davkeep::intercept::{self, Cut, Effect};
+
+use crate::instance::Instance;
 
 /// Something that goes wrong between the provider and the server. By default it applies to the next
 /// request only.
@@ -15,31 +18,22 @@ use crate::request::Request;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Fault {
-    pub(super) effect: Effect,
-    pub(super) headers: Vec<(String, String)>,
+    /// `None` for a restart, whose effect needs the server.
+    effect: Option<Effect>,
+    headers: Vec<(String, String)>,
     method: Option<String>,
     path: Option<String>,
     after: usize,
     times: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Effect {
-    Status(u16),
-    Delay(Duration),
-    DelayReply(Duration),
-    Cut,
-    LoseReply,
-    Restart,
-}
-
 impl Fault {
-    /// Answers with this status. The server never sees the request.
+    /// Answers with this status. The request is not carried out.
     pub fn status(status: u16) -> Self {
-        Self::new(Effect::Status(status))
+        Self::new(Effect::Status(status, Vec::new()))
     }
 
-    /// Holds the request back. If the client gives up meanwhile, the server never sees it.
+    /// Holds the request back. If the client gives up meanwhile, it is not carried out.
     pub fn delay(delay: Duration) -> Self {
         Self::new(Effect::Delay(delay))
     }
@@ -51,7 +45,7 @@ impl Fault {
 
     /// Cuts the connection half-way through the request's body, or else the reply's.
     pub fn cut_mid_body() -> Self {
-        Self::new(Effect::Cut)
+        Self::new(Effect::Cut(Cut::HalfWay))
     }
 
     /// Lets the request take effect, and hangs up without a reply.
@@ -61,7 +55,10 @@ impl Fault {
 
     /// Restarts the server, and hangs up on the request.
     pub fn restart() -> Self {
-        Self::new(Effect::Restart)
+        Self {
+            effect: None,
+            ..Self::lost_reply()
+        }
     }
 
     /// Applies only to requests with this method.
@@ -103,7 +100,7 @@ impl Fault {
 
     fn new(effect: Effect) -> Self {
         Self {
-            effect,
+            effect: Some(effect),
             headers: Vec::new(),
             method: None,
             path: None,
@@ -112,23 +109,19 @@ impl Fault {
         }
     }
 
-    /// Counts a request against `after` and `times`. Returns whether the fault applies to it.
-    pub(super) fn count_and_check(&mut self, request: &Request) -> bool {
-        if self.times == 0 || !self.matches(request) {
-            return false;
-        }
-        if self.after > 0 {
-            self.after -= 1;
-            return false;
-        }
-        self.times -= 1;
-        true
-    }
-
-    fn matches(&self, request: &Request) -> bool {
-        let method = self.method.as_deref();
-        let path = self.path.as_deref();
-        method.is_none_or(|method| method == request.method)
-            && path.is_none_or(|path| path == request.path.trim_matches('/'))
+    pub(super) fn for_server(self, server: &Arc<Instance>) -> intercept::Fault {
+        let mut fault = intercept::Fault::new(match self.effect {
+            Some(Effect::Status(status, _)) => Effect::Status(status, self.headers),
+            Some(effect) => effect,
+            None => {
+                let server = Arc::downgrade(server);
+                Effect::HangUp(Arc::new(move || Instance::restart_in_background(&server)))
+            }
+        });
+        fault.method = self.method;
+        fault.path = self.path;
+        fault.after = self.after;
+        fault.times = self.times;
+        fault
     }
 }

@@ -1,10 +1,7 @@
-//! A proxy between the provider and the server. The server has no fault code of its own.
+//! A test's hold on the requests that reach its server.
 
 mod control;
 mod fault;
-mod proxy;
-mod traffic;
 
 pub use control::Wire;
 pub use fault::Fault;
-pub(crate) use traffic::Traffic;

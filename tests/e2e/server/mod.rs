@@ -16,6 +16,8 @@ mod logs;
 mod netboot;
 pub(crate) mod properties;
 mod requests;
+mod run;
+mod test_mode;
 mod trust;
 
 use davkeep::Server;

@@ -22,9 +22,16 @@ Examples:
 const SERVE_EXAMPLES: &str = "\
 Examples:
   davkeep serve --root site
+  davkeep serve --test --exit-with-stdin
   davkeep serve --listen 127.0.0.1:0 --ready-file ready.json
   davkeep serve --config davkeep.toml --listen 0.0.0.0:8443 \
     --url https://files.example.test:8443";
+
+const RUN_EXAMPLES: &str = "\
+Examples:
+  davkeep run -- terraform test
+  davkeep run --test -- pytest
+  davkeep run --keep-uploads ../uploads -- terraform apply";
 
 const CERT_EXAMPLES: &str = "\
 Examples:
@@ -76,19 +83,30 @@ pub(crate) struct Arguments {
 pub(crate) enum Command {
     /// Serve a folder until SIGTERM or Ctrl-C
     #[command(after_help = SERVE_EXAMPLES)]
-    Serve(ServeFlags),
+    Serve {
+        #[command(flatten)]
+        flags: ServeFlags,
+        #[command(flatten)]
+        test: TestFlag,
+        /// Stop when standard input closes, as it does when the test runner ends or is killed
+        #[arg(long)]
+        exit_with_stdin: bool,
+    },
     /// Run a command against a throwaway server, and exit with its status
     ///
     /// The command gets the REMOTEFS_* variables and DAVKEEP_STATE. Unless flags say otherwise, the
-    /// server's folders are temporary and its port is a free one.
-    #[command(after_help = "Example:\n  davkeep run -- terraform test")]
-    Run {
-        #[command(flatten)]
-        flags: ServeFlags,
-        /// The command and its arguments
-        #[arg(trailing_var_arg = true, required = true)]
-        command: Vec<OsString>,
-    },
+    /// server's folders are temporary and its port is a free one. On Linux, no process that the
+    /// command has started outlives this one.
+    #[command(after_help = RUN_EXAMPLES)]
+    #[command(mut_arg("root", |arg| arg.help("The folder to serve [default: a temporary one]")))]
+    #[command(mut_arg("state", |arg| arg.help("The folder of keys, locks and links [default: a temporary one]")))]
+    #[command(mut_arg("listen", |arg| arg.help("Where to listen [default: a free port on 127.0.0.1]")))]
+    #[command(mut_arg("no_access_log", |arg| arg.hide(true)))]
+    #[command(mut_arg("config", |arg| arg.help("A TOML file of access rules and limits")))]
+    Run(RunFlags),
+    /// A step of `run`, which keeps the command from outliving it
+    #[command(hide = true)]
+    Supervise(SuperviseFlags),
     /// Check a configuration file and the files that it names; exit 1 with the reason if a server
     /// could not use them
     ///
@@ -155,6 +173,42 @@ pub(crate) enum Command {
     /// On a host: copy a file or a folder from the server, and run a command when it has changed
     #[command(after_help = PULL_EXAMPLES)]
     Pull(PullFlags),
+}
+
+#[derive(Args)]
+pub(crate) struct TestFlag {
+    /// Be a test fixture: temporary folders, a free port on loopback, and the routes under
+    /// /.davkeep/test. Any certificate may write, unless --config has rules
+    #[arg(long = "test")]
+    pub(crate) is_test: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct RunFlags {
+    #[command(flatten)]
+    pub(crate) serve: ServeFlags,
+    #[command(flatten)]
+    pub(crate) test: TestFlag,
+    /// Log each request
+    #[arg(long)]
+    pub(crate) access_log: bool,
+    /// Keep a private copy of every uploaded version here, for `davkeep-leaks --secrets-in`
+    #[arg(long, value_name = "DIR")]
+    pub(crate) keep_uploads: Option<PathBuf>,
+    /// The command and its arguments
+    #[arg(trailing_var_arg = true, required = true)]
+    pub(crate) command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub(crate) struct SuperviseFlags {
+    #[arg(long)]
+    pub(crate) parent: i32,
+    /// The process group for the command. Without it, this process becomes the command
+    #[arg(long)]
+    pub(crate) group: Option<i32>,
+    #[arg(last = true, required = true)]
+    pub(crate) command: Vec<OsString>,
 }
 
 #[derive(Args)]
@@ -313,12 +367,12 @@ pub(crate) enum LogFormat {
 
 #[derive(Args)]
 pub(crate) struct ServeFlags {
-    /// The folder to serve [serve's default: ./files]
+    /// The folder to serve [default: ./files]
     #[arg(long, value_name = "DIR")]
     pub(crate) root: Option<PathBuf>,
     #[command(flatten)]
     pub(crate) state: StateFlag,
-    /// Where to listen; port 0 picks a free one [serve's default: 127.0.0.1:8443]
+    /// Where to listen; port 0 picks a free one [default: 127.0.0.1:8443]
     #[arg(long, value_name = "ADDR")]
     pub(crate) listen: Option<String>,
     /// The address that others reach this server by; its host name goes into the certificate
@@ -345,7 +399,7 @@ pub(crate) struct ServeFlags {
     /// The form of the log on standard error
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     pub(crate) log_format: LogFormat,
-    /// Do not log each request, as `run` never does
+    /// Do not log each request
     #[arg(long)]
     pub(crate) no_access_log: bool,
 }

@@ -5,6 +5,7 @@ mod arguments;
 mod certificate_list;
 mod certificates;
 mod env;
+mod exit_codes;
 mod identity;
 mod link;
 mod log;
@@ -13,6 +14,7 @@ mod pull;
 mod run;
 mod serve;
 mod signals;
+mod supervise;
 
 use std::process::ExitCode;
 
@@ -26,7 +28,7 @@ fn main() -> ExitCode {
     // The commands that keep running set up a log of their own.
     if !matches!(
         command,
-        Command::Serve(_) | Command::Run { .. } | Command::Pull(_)
+        Command::Serve { .. } | Command::Run(_) | Command::Pull(_)
     ) {
         log::show_warnings();
     }
@@ -41,8 +43,13 @@ fn main() -> ExitCode {
 
 fn execute(command: Command) -> Result<ExitCode> {
     match command {
-        Command::Run { flags, command } => return run::run(flags, &command),
-        Command::Serve(flags) => serve::serve(flags)?,
+        Command::Run(flags) => return run::run(flags),
+        Command::Supervise(flags) => return supervise::supervise(&flags),
+        Command::Serve {
+            flags,
+            test,
+            exit_with_stdin,
+        } => serve::serve(flags, test.is_test, exit_with_stdin)?,
         Command::Check { flags, for_reload } => serve::check(&flags, for_reload)?,
         Command::Env(state) => env::env(&state.folder()?)?,
         Command::Link(flags) => link::link(flags)?,

@@ -1,9 +1,7 @@
 //! `davkeep run`.
 
-use std::ffi::{OsStr, OsString};
-use std::io::{self, ErrorKind};
-use std::os::unix::process::ExitStatusExt;
-use std::process::{ExitCode, ExitStatus};
+use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
 use davkeep::Server;
@@ -11,36 +9,50 @@ use rustix::process::{Pid, Signal};
 use tokio::process::{Child, Command};
 use tracing::level_filters::LevelFilter;
 
-use crate::arguments::{STATE_VARIABLE, ServeFlags};
+use crate::arguments::{RunFlags, STATE_VARIABLE};
+use crate::exit_codes::{exit_code, report_spawn_failure};
 use crate::serve::apply_flags;
 use crate::signals::Signals;
-use crate::{log, memory};
+use crate::{log, memory, supervise};
 
-/// The exit codes are those that a shell uses.
-const EXIT_CANNOT_EXECUTE: u8 = 126;
-const EXIT_NOT_FOUND: u8 = 127;
-const EXIT_SIGNAL_BASE: i32 = 128;
+const PARENT_INTERVAL: Duration = Duration::from_millis(100);
 
 #[tokio::main(flavor = "current_thread")]
-pub(crate) async fn run(flags: ServeFlags, command_line: &[OsString]) -> Result<ExitCode> {
+pub(crate) async fn run(flags: RunFlags) -> Result<ExitCode> {
     let mut signals = Signals::listen()?;
-    let _log = log::start(flags.log_format, LevelFilter::WARN, false);
-    let server = apply_flags(&flags, Server::builder()).start()?;
+    let parent = rustix::process::getppid();
+    let logs_requests = flags.access_log && !flags.serve.no_access_log;
+    let _log = log::start(flags.serve.log_format, LevelFilter::WARN, logs_requests);
+    let mut builder = Server::builder();
+    if flags.test.is_test {
+        builder = builder.test_mode();
+    }
+    if let Some(folder) = &flags.keep_uploads {
+        builder = builder.keep_uploads(folder);
+    }
+    let server = apply_flags(&flags.serve, builder).start()?;
     tokio::spawn(memory::trim_periodically());
 
-    let program = &command_line[0];
-    let mut command = Command::new(program);
-    command.args(&command_line[1..]);
+    let (command, _descendants) = supervise::command(&flags.command)?;
+    let mut command = Command::from(command);
     set_environment(&mut command, &server);
-    let mut child = match command.spawn() {
+    let mut child = match command.kill_on_drop(true).spawn() {
         Ok(child) => child,
-        Err(error) => return Ok(report_spawn_failure(program, &error)),
+        Err(error) => return Ok(report_spawn_failure(&flags.command[0], &error)),
     };
     loop {
         tokio::select! {
             status = child.wait() => return Ok(exit_code(status?)),
             signal = signals.next() => forward_signal(signal, &child),
+            () = end_of(parent), if flags.test.is_test => return Ok(ExitCode::FAILURE),
         }
+    }
+}
+
+/// Linux can signal the death of a parent, but it also does so when only one of its threads ends.
+async fn end_of(parent: Option<Pid>) {
+    while rustix::process::getppid() == parent {
+        tokio::time::sleep(PARENT_INTERVAL).await;
     }
 }
 
@@ -76,17 +88,6 @@ fn no_proxy_list(variable: &str, fallback: &str, host: &str) -> String {
     }
 }
 
-fn report_spawn_failure(program: &OsStr, error: &io::Error) -> ExitCode {
-    let program = program.display();
-    if error.kind() == ErrorKind::NotFound {
-        eprintln!("davkeep: cannot run {program}: it is not installed, or not on PATH");
-        ExitCode::from(EXIT_NOT_FOUND)
-    } else {
-        eprintln!("davkeep: cannot run {program}: {error}");
-        ExitCode::from(EXIT_CANNOT_EXECUTE)
-    }
-}
-
 fn forward_signal(signal: Signal, child: &Child) {
     // The terminal has sent Ctrl-C to the command too. Terraform takes a second one as "abort now".
     if signal == Signal::INT && is_in_foreground() {
@@ -104,13 +105,4 @@ fn is_in_foreground() -> bool {
         return false;
     };
     rustix::termios::tcgetpgrp(terminal) == Ok(rustix::process::getpgrp())
-}
-
-fn exit_code(status: ExitStatus) -> ExitCode {
-    let code = match (status.code(), status.signal()) {
-        (Some(code), _) => code,
-        (None, Some(signal)) => EXIT_SIGNAL_BASE + signal,
-        (None, None) => return ExitCode::FAILURE,
-    };
-    u8::try_from(code).map_or(ExitCode::FAILURE, ExitCode::from)
 }

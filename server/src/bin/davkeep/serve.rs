@@ -1,6 +1,6 @@
 //! `davkeep serve` and `davkeep check`.
 
-use std::io::{Write, stdout};
+use std::io::{self, Write, stdout};
 
 use anyhow::{Context, Result};
 use davkeep::{Builder, Server};
@@ -13,30 +13,56 @@ use crate::signals::Signals;
 use crate::{log, memory};
 
 #[tokio::main(flavor = "current_thread")]
-pub(crate) async fn serve(flags: ServeFlags) -> Result<()> {
+pub(crate) async fn serve(flags: ServeFlags, is_test: bool, exit_with_stdin: bool) -> Result<()> {
     // This comes first, so that a signal that is sent as soon as the ready file appears stops the
     // server cleanly.
     let mut signals = Signals::listen()?;
     let _log = log::start(flags.log_format, LevelFilter::INFO, !flags.no_access_log);
     raise_descriptor_limit();
-    let defaults = Server::builder()
-        .root("files")
-        .state(flags.state.folder()?)
-        .listen("127.0.0.1:8443");
+    let defaults = if is_test {
+        Server::builder().test_mode()
+    } else {
+        let state = flags.state.folder()?;
+        Server::builder()
+            .root("files")
+            .state(state)
+            .listen("127.0.0.1:8443")
+    };
     let server = apply_flags(&flags, defaults).start()?;
     if let Err(error) = sd_notify::notify(&[NotifyState::Ready]) {
         tracing::warn!("cannot tell systemd that the server is ready: {error}");
     }
     tokio::spawn(memory::trim_periodically());
 
+    let first_words = if is_test {
+        serde_json::to_string(server.connection())?
+    } else {
+        greeting(&server, &flags.state)?
+    };
     // The server keeps serving even if nobody reads its output.
-    let _ = writeln!(stdout(), "{}", greeting(&server, &flags.state)?);
+    let _ = writeln!(stdout(), "{first_words}");
 
-    while signals.next().await == Signal::HUP {
-        // The server logs a configuration that it cannot use.
-        let _ = server.reload();
+    let reload_until_stopped = async {
+        while signals.next().await == Signal::HUP {
+            // The server logs a configuration that it cannot use.
+            let _ = server.reload();
+        }
+    };
+    tokio::select! {
+        () = reload_until_stopped => {}
+        () = end_of_stdin(), if exit_with_stdin => {}
     }
     Ok(())
+}
+
+async fn end_of_stdin() {
+    let (sender, closed) = tokio::sync::oneshot::channel::<()>();
+    // Tokio's own reader of standard input would keep the program from ending at a signal.
+    std::thread::spawn(move || {
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        drop(sender);
+    });
+    let _ = closed.await;
 }
 
 pub(crate) fn check(flags: &ServeFlags, for_reload: bool) -> Result<()> {

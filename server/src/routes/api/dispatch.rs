@@ -4,7 +4,7 @@ use davkeep_api::routes;
 use http::Method;
 
 use super::call::ApiCall;
-use super::{health, identities, links};
+use super::{health, identities, links, test_mode};
 use crate::access::Rights;
 use crate::http::{LimitedBody, Refusal, Request, Response};
 use crate::routes::authentication::refuse_web_pages;
@@ -29,7 +29,14 @@ pub(crate) async fn handle(
             .await;
     }
     let link_id = routes::below(routes::LINKS, path);
-    let Some(id) = link_id.or(routes::below(routes::IDENTITIES, path)) else {
+    let test_route = routes::below(routes::TEST, path);
+    if test_route.is_some() && !peer.settings.config.is_test {
+        return Err(Refusal::not_found());
+    }
+    let Some(id) = link_id
+        .or(test_route)
+        .or(routes::below(routes::IDENTITIES, path))
+    else {
         return Err(if is_read {
             Refusal::not_found()
         } else {
@@ -50,6 +57,8 @@ pub(crate) async fn handle(
     };
     if link_id.is_some() {
         blocking(move || links::handle(&call)).await
+    } else if test_route.is_some() {
+        test_mode::handle(call).await
     } else {
         identities::handle(call).await
     }

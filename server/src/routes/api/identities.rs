@@ -13,11 +13,9 @@ use http::{Method, StatusCode};
 use super::call::ApiCall;
 use crate::enrolments::{Enrolment, NewInvitation};
 use crate::http::{Refusal, Response, reply};
-use crate::routes::context::{Settings, blocking};
+use crate::routes::context::blocking;
 
 const DEFAULT_TTL: Duration = Duration::from_secs(3600);
-/// The server looks for new revocations several times a second.
-const REVOCATION_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) async fn handle(call: ApiCall) -> Result<Response, Refusal> {
     match (call.id.as_str(), &call.method) {
@@ -94,7 +92,7 @@ fn set_groups(call: &ApiCall) -> Result<Response, Refusal> {
 /// Answers only once the server refuses the host.
 async fn revoke(call: ApiCall) -> Result<Response, Refusal> {
     let id = call.id.clone();
-    let mut latest = call.context.latest.subscribe();
+    let context = Arc::clone(&call.context);
     let name = blocking(move || {
         let request: RevokeIdentityRequest = serde_json::from_slice(&call.body).unwrap_or_default();
         let enrolments = &call.context.enrolments;
@@ -104,16 +102,9 @@ async fn revoke(call: ApiCall) -> Result<Response, Refusal> {
     })
     .await?;
 
-    let is_in_force = |settings: &Arc<Settings>| {
-        let revocations = settings.policy.verifier.revocations();
-        revocations.contains_enrolment(&name, &id)
-    };
-    let in_force = async { latest.wait_for(is_in_force).await.is_ok() };
-    if tokio::time::timeout(REVOCATION_TIMEOUT, in_force).await != Ok(true) {
-        let reason =
-            "the revocation is stored, but not in force yet; the server's log has the cause";
-        return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, reason));
-    }
+    context
+        .wait_until_revoked(|all| all.contains_enrolment(&name, &id))
+        .await?;
     Ok(reply::json(
         StatusCode::OK,
         &RevokedIdentity { revoked: id },

@@ -5,5 +5,6 @@ mod dispatch;
 mod health;
 mod identities;
 mod links;
+mod test_mode;
 
 pub(super) use dispatch::handle;

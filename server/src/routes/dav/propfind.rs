@@ -41,6 +41,7 @@ struct Propstats {
 struct Listing {
     request: Arc<DavRequest>,
     query: Query,
+    is_deep: bool,
     /// Where the members' dead properties are, if they have any that are asked for.
     sidecars: io::Result<Option<Sidecars>>,
     resources: std::vec::IntoIter<(StorePath, Entry)>,
@@ -61,7 +62,8 @@ fn respond(request: Arc<DavRequest>, body: &str) -> Result<Response, Refusal> {
     let entry = request.visible_entry()?;
     let files = request.files();
     files.check_preconditions(&*request.file_request()?, Some(&entry))?;
-    if entry.is_folder && depth == Depth::Infinity {
+    let is_deep = entry.is_folder && depth == Depth::Infinity;
+    if is_deep && !request.settings.config.is_test {
         let body = [xml::PROLOGUE, INFINITE_DEPTH].concat();
         return Ok(reply::whole(StatusCode::FORBIDDEN, XML, body));
     }
@@ -75,7 +77,11 @@ fn respond(request: Arc<DavRequest>, body: &str) -> Result<Response, Refusal> {
             sidecars = files.store().sidecars(&request.path);
         }
     }
+    if is_deep {
+        add_all_below(&request, &mut resources)?;
+    }
     let listing = Listing {
+        is_deep,
         request,
         query,
         sidecars,
@@ -91,6 +97,23 @@ fn respond(request: Arc<DavRequest>, body: &str) -> Result<Response, Refusal> {
         *response.body_mut() = Body::streamed(stream::iter([Ok(first)]).chain(rest));
     }
     Ok(response)
+}
+
+/// Only test mode allows this, because one request could cost any amount of work.
+fn add_all_below(request: &DavRequest, resources: &mut Vec<(StorePath, Entry)>) -> io::Result<()> {
+    let mut folders = vec![request.path.clone()];
+    while let Some(folder) = folders.pop() {
+        for (path, entry) in request.files().store().list(&folder)? {
+            if !request.rights.may_see(&path, entry.is_folder) {
+                continue;
+            }
+            if entry.is_folder {
+                folders.push(path.clone());
+            }
+            resources.push((path, entry));
+        }
+    }
+    Ok(())
 }
 
 async fn next_slice(listing: Option<Listing>) -> io::Result<Option<(Bytes, Option<Listing>)>> {
@@ -200,7 +223,7 @@ impl Listing {
     }
 
     fn dead_properties(&self, path: &StorePath, entry: &Entry) -> io::Result<Vec<Property>> {
-        if *path == self.request.path {
+        if self.is_deep || *path == self.request.path {
             return self.request.files().store().properties(path, entry);
         }
         match &self.sidecars {

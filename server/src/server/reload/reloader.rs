@@ -114,7 +114,10 @@ impl Reloader {
     }
 
     fn load_config(&self, path: &Path) -> Result<(ConfigFiles, Snapshot)> {
-        let config = Config::load(path, Some(&self.root))?;
+        let mut config = Config::load(path, Some(&self.root))?;
+        if self.config_files.config.is_test {
+            config.enter_test_mode();
+        }
         config.check_reloadable(&self.config_files.config.fixed_at_start())?;
         let config_files = ConfigFiles::load(config)?;
         let snapshot = self.build_snapshot_with(&config_files)?;

@@ -1,0 +1,145 @@
+//! The faults and the record, as the server's threads and a test share them.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+use tokio_util::sync::CancellationToken;
+
+use super::fault::{Effect, Fault};
+use super::record::RecordedRequest;
+
+/// Records a server's requests, and injects faults into them. Clones share both, and they outlast
+/// the server. See [`Builder::intercept`](crate::Builder::intercept).
+#[derive(Clone)]
+pub struct Interceptor {
+    state: Arc<Mutex<State>>,
+    fault_signal: Arc<Condvar>,
+}
+
+#[derive(Default)]
+struct State {
+    requests: VecDeque<RecordedRequest>,
+    most_requests: usize,
+    /// The number of the first entry of `requests`. Numbers are never used again.
+    first_number: usize,
+    /// How many entries have made room for newer ones since the last reset.
+    dropped: usize,
+    faults: Vec<Fault>,
+    /// Whether any fault has taken effect since the last one was added.
+    fault_took_effect: bool,
+    next_reset: CancellationToken,
+}
+
+impl Interceptor {
+    /// The record keeps the last `most_requests` entries.
+    pub fn new(most_requests: usize) -> Self {
+        let state = State {
+            most_requests,
+            ..State::default()
+        };
+        Self {
+            state: Arc::new(Mutex::new(state)),
+            fault_signal: Arc::default(),
+        }
+    }
+
+    /// If several faults match a request, the one that was added first applies.
+    pub fn add_fault(&self, fault: Fault) {
+        let mut state = self.state.lock();
+        state.faults.retain(|fault| fault.times > 0);
+        state.faults.push(fault);
+        state.fault_took_effect = false;
+    }
+
+    pub fn clear_faults(&self) {
+        self.state.lock().faults.clear();
+    }
+
+    /// Returns whether a fault has taken effect since the last one was added, before the timeout.
+    pub fn wait_for_fault(&self, timeout: Duration) -> bool {
+        let mut state = self.state.lock();
+        self.fault_signal
+            .wait_while_for(&mut state, |state| !state.fault_took_effect, timeout);
+        state.fault_took_effect
+    }
+
+    /// The record, oldest first, and how many older entries were dropped from it.
+    pub fn requests(&self) -> (Vec<RecordedRequest>, usize) {
+        let state = self.state.lock();
+        (state.requests.clone().into(), state.dropped)
+    }
+
+    /// Removes all faults and entries, and ends the requests that are being delayed.
+    pub(crate) fn reset(&self) {
+        let mut state = self.state.lock();
+        state.faults.clear();
+        state.first_number += state.requests.len();
+        state.requests.clear();
+        state.dropped = 0;
+        std::mem::take(&mut state.next_reset).cancel();
+    }
+
+    pub(crate) fn next_reset(&self) -> CancellationToken {
+        self.state.lock().next_reset.clone()
+    }
+
+    /// Records a request. Returns its number, and the effect that applies to it.
+    pub(crate) fn begin(&self, mut request: RecordedRequest) -> (usize, Option<Effect>) {
+        let mut state = self.state.lock();
+        let mut faults = state.faults.iter_mut();
+        let effect = faults.find_map(|fault| {
+            let applies = fault.count_and_check(&request);
+            applies.then(|| fault.effect.clone())
+        });
+        request.fault = effect.as_ref().map(Effect::name);
+        (state.push(request), effect)
+    }
+
+    /// Does nothing if the entry is gone.
+    pub(crate) fn update(&self, number: usize, edit: impl FnOnce(&mut RecordedRequest)) {
+        let mut state = self.state.lock();
+        let index = number.checked_sub(state.first_number);
+        if let Some(request) = index.and_then(|index| state.requests.get_mut(index)) {
+            edit(request);
+        }
+    }
+
+    pub(crate) fn refuse_handshake(&self, caller: Option<String>, reason: String) {
+        self.state.lock().push(RecordedRequest {
+            caller,
+            refused: Some(reason),
+            ..RecordedRequest::default()
+        });
+    }
+
+    /// Tells a waiting test that a fault has taken effect.
+    pub(crate) fn signal_fault(&self) {
+        self.state.lock().fault_took_effect = true;
+        self.fault_signal.notify_all();
+    }
+}
+
+impl State {
+    fn push(&mut self, request: RecordedRequest) -> usize {
+        let number = self.first_number + self.requests.len();
+        self.requests.push_back(request);
+        if self.requests.len() > self.most_requests {
+            self.requests.pop_front();
+            self.first_number += 1;
+            self.dropped += 1;
+            if self.dropped == 1 {
+                tracing::warn!("the record of requests is full, so its oldest entries are dropped");
+            }
+        }
+        number
+    }
+}
+
+impl fmt::Debug for Interceptor {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.debug_struct("Interceptor").finish_non_exhaustive()
+    }
+}

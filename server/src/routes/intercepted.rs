@@ -1,0 +1,140 @@
+//! Records a request and applies its fault, around the ordinary routes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::header::EXPECT;
+use http::{HeaderName, HeaderValue, Method, StatusCode};
+use http_body::Body as _;
+use http_body_util::Either;
+use hyper::body::Incoming;
+
+use super::context::Context;
+use super::peer::Peer;
+use super::router::{Seen, route};
+use crate::http::{LoggedBody, RequestBody, Response, Tap, reply};
+use crate::intercept::{Cut, Effect, Interceptor, RecordedRequest, cut_reply};
+
+/// In place of a reply. Over HTTP/1 it closes the connection, and over HTTP/2 it resets the stream.
+#[derive(Debug, thiserror::Error)]
+#[error("a fault has ended the request")]
+pub(crate) struct HangUp;
+
+/// A request's entry in the record. Dropping it completes the entry, also if the client has left.
+struct Entry<'a> {
+    interceptor: &'a Interceptor,
+    number: usize,
+    tap: Tap,
+}
+
+pub(super) async fn respond(
+    interceptor: &Interceptor,
+    context: &Arc<Context>,
+    peer: Peer,
+    request: http::Request<Incoming>,
+) -> Result<http::Response<LoggedBody>, HangUp> {
+    let (head, incoming) = request.into_parts();
+    let mut seen = Seen::new(&peer, &head);
+    let caller = peer
+        .identity
+        .as_ref()
+        .map(|it| it.rights.caller.to_string());
+    let (number, effect) = interceptor.begin(RecordedRequest::of(&head, caller));
+    let upload_cut = match effect {
+        Some(Effect::Cut(cut @ Cut::HalfWay)) if !incoming.is_end_stream() => Some(cut),
+        Some(Effect::Cut(cut)) if head.method == Method::PUT => Some(cut),
+        _ => None,
+    };
+    let cut_at = upload_cut.map(|cut| cut.bytes_of(incoming.size_hint().exact()));
+    let tap = Tap::new(incoming, cut_at);
+    let entry = Entry {
+        interceptor,
+        number,
+        tap: tap.clone(),
+    };
+    let stall = peer.settings.config.limits.stall_timeout;
+    // Such a client sends its body only if it is asked for it.
+    let waits_to_send = head.headers.contains_key(EXPECT);
+    let reset = interceptor.next_reset();
+    let pause = async |time: Duration| {
+        let sleep = context.stop.run_until_cancelled(tokio::time::sleep(time));
+        reset
+            .run_until_cancelled(sleep)
+            .await
+            .flatten()
+            .ok_or(HangUp)
+    };
+
+    if !matches!(
+        effect,
+        None | Some(Effect::DelayReply(_) | Effect::LoseReply)
+    ) {
+        interceptor.signal_fault();
+    }
+    let response = match &effect {
+        Some(Effect::Status(status, headers)) => with_status(*status, headers).ok_or(HangUp)?,
+        Some(Effect::HangUp(action)) => {
+            action();
+            return Err(HangUp);
+        }
+        _ => {
+            if let Some(Effect::Delay(time)) = effect {
+                let _ = tokio::time::timeout(stall, tap.read_ahead()).await;
+                pause(time).await?;
+            }
+            let body = RequestBody {
+                source: Either::Right(tap.clone()),
+                was_read: None,
+            };
+            let request = http::Request::from_parts(head, body);
+            route(context, peer, request, &mut seen).await
+        }
+    };
+    if !waits_to_send {
+        tap.clone().drain(stall).await;
+    }
+    if upload_cut.is_some() {
+        return Err(HangUp);
+    }
+    interceptor.update(number, |request| {
+        request.status = Some(response.status().as_u16());
+        request.caller = seen.caller().map(ToString::to_string);
+    });
+    drop(entry);
+
+    let response = match effect {
+        Some(Effect::DelayReply(time)) => {
+            interceptor.signal_fault();
+            pause(time).await?;
+            response
+        }
+        Some(Effect::LoseReply) => {
+            interceptor.signal_fault();
+            return Err(HangUp);
+        }
+        Some(Effect::Cut(cut)) => cut_reply(response, cut).ok_or(HangUp)?,
+        _ => response,
+    };
+    Ok(seen.finish(context, response))
+}
+
+fn with_status(status: u16, headers: &[(String, String)]) -> Option<Response> {
+    let mut response = reply::empty(StatusCode::from_u16(status).ok()?);
+    for (name, value) in headers {
+        let name = HeaderName::try_from(name).ok()?;
+        response
+            .headers_mut()
+            .append(name, HeaderValue::try_from(value).ok()?);
+    }
+    Some(response)
+}
+
+impl Drop for Entry<'_> {
+    fn drop(&mut self) {
+        let (size, sha256) = self.tap.summary();
+        self.interceptor.update(self.number, |request| {
+            request.body_size = size;
+            request.body_sha256 = Some(sha256);
+        });
+    }
+}
