@@ -7,6 +7,7 @@ use http::Method;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::history::RestoreRequest;
 use crate::identities::{
     GroupsRequest, Identity, InviteRequest, NewIdentity, RevokeIdentityRequest, RevokedIdentity,
 };
@@ -58,6 +59,11 @@ impl<T: Transport> Client<T> {
         let path = routes::member(routes::LINKS, id) + routes::REARM;
         self.call(&with_json(Method::POST, path, &LinkRequest::default()))
             .await
+    }
+
+    pub async fn restore(&self, request: &RestoreRequest) -> Result<(), T::Error> {
+        let request = with_json(Method::POST, routes::RESTORE.to_owned(), request);
+        self.transport.send(&request).await.map(drop)
     }
 
     /// Whether the server refuses a `.ign` file that is no Ignition config.

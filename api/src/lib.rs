@@ -6,6 +6,7 @@
 
 mod client;
 mod durations;
+pub mod history;
 mod https;
 pub mod identities;
 pub mod ignition;

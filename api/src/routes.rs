@@ -14,6 +14,9 @@ pub const POINTERS: &str = "/.davkeep/boot";
 /// Invites hosts, and manages their identities.
 pub const IDENTITIES: &str = "/.davkeep/identities";
 
+/// Makes an old version of a file its content again.
+pub const RESTORE: &str = "/.davkeep/restore";
+
 /// The routes of test mode are below this.
 pub const TEST: &str = "/.davkeep/test";
 

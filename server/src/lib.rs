@@ -11,10 +11,12 @@
 #![forbid(unsafe_code)]
 
 mod access;
+mod audit;
 mod config;
 mod enrolments;
 mod error;
 mod files;
+mod history;
 mod http;
 pub mod intercept;
 mod links;
@@ -25,8 +27,10 @@ mod server;
 mod state;
 mod store;
 
+pub use audit::{AuditEvent, AuditQuery};
 pub use davkeep_certs::{Issued, Record, Summary};
 pub use enrolments::OpenInvitation;
 pub use error::{Error, Result};
-pub use server::{Builder, Certificates, Server};
+pub use history::Version;
+pub use server::{Builder, Certificates, Records, Server};
 pub use state::Connection;

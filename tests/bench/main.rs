@@ -11,6 +11,7 @@ mod hosts;
 mod load;
 mod processes;
 mod provider;
+mod records;
 mod report;
 mod server;
 
@@ -28,6 +29,7 @@ fn main() -> Result<()> {
     growth::measure(&mut report)?;
     hosts::measure(&mut report)?;
     fixture::measure(&mut report)?;
+    records::measure(&mut report)?;
     provider::measure(&mut report)?;
     report.publish()
 }

@@ -13,10 +13,10 @@ use crate::processes::{cpu_of_group, memory_of_group};
 use crate::report::Target::{AtLeast, AtMost};
 use crate::report::{Contestants, Report, Row};
 
-const SMALL: &[u8] = &[b'x'; 4096];
+pub(crate) const SMALL: &[u8] = &[b'x'; 4096];
 const MIB: &[u8] = &[b'y'; 1 << 20];
 const NO_BODY: (&[u8], usize) = (&[], 1);
-const FLAGS_LIKE_THE_PEERS: &[&str] = &["--no-access-log", "--no-fsync"];
+pub(crate) const FLAGS_LIKE_THE_PEERS: &[&str] = &["--no-access-log", "--no-fsync"];
 const LISTINGS: [&str; 2] = ["PROPFIND of 10,000", "PROPFIND of 100,000"];
 const LISTING: &[u8] = b"<propfind xmlns=\"DAV:\"><prop><resourcetype/><getcontentlength/>\
     <getlastmodified/></prop></propfind>";
@@ -157,7 +157,7 @@ async fn get_small(stream: &mut Stream) -> Result<()> {
     Ok(())
 }
 
-fn small_gets(peer: &Peer) -> Result<f64> {
+pub(crate) fn small_gets(peer: &Peer) -> Result<f64> {
     rate(&Connector::new(&peer.connection)?, 64, async |stream, _| {
         get_small(stream).await
     })
@@ -195,7 +195,7 @@ fn handshakes(peer: &Peer) -> Result<f64> {
     })
 }
 
-fn small_puts(peer: &Peer) -> Result<f64> {
+pub(crate) fn small_puts(peer: &Peer) -> Result<f64> {
     let put = async |stream: &mut Stream, worker: usize| {
         stream
             .exchange(&format!("PUT /put-{worker} HTTP/1.1"), (SMALL, 1), |_| {})

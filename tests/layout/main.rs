@@ -19,7 +19,7 @@ const SERVER_LINES: &[&[&str]] = &[
     &["intercept"],
     &["http"],
     &["files"],
-    &["locks", "links", "enrolments"],
+    &["locks", "links", "enrolments", "history", "audit"],
     &["access"],
     &["config", "state", "store"],
     &["error"],

@@ -14,6 +14,7 @@ use super::hosts::Hosts;
 use super::issuer::Issuer;
 use super::limits::Limits;
 use super::parse_error::explain;
+use super::records::{AuditConfig, HistoryConfig};
 use super::rules::Rules;
 use super::values::check_listen_address;
 use super::who::{CERT, GROUP, USER, Who};
@@ -34,6 +35,8 @@ pub(crate) struct Config {
     pub(crate) tls: Option<Tls>,
     pub(crate) acme: Option<acme::Config>,
     pub(crate) boot: Boot,
+    pub(crate) history: Option<HistoryConfig>,
+    pub(crate) audit: Option<AuditConfig>,
     pub(crate) limits: Limits,
     /// Only a flag sets this.
     #[serde(skip)]
@@ -147,6 +150,9 @@ impl Config {
             && let Some(address) = &acme.http_listen
         {
             check_listen_address(address)?;
+        }
+        if let Some(audit) = &self.audit {
+            audit.check()?;
         }
         self.limits.check()
     }

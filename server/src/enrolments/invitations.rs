@@ -87,6 +87,15 @@ impl Enrolments {
         self.find(|enrolment| enrolment.name == name).is_some()
     }
 
+    /// Whether [`redeem`](Self::redeem) is likely to give a certificate.
+    pub(crate) fn may_redeem(&self, id: &str, key: &RequestedKey, policy: &Policy) -> bool {
+        self.get(id).is_some_and(|enrolment| {
+            let mut current = enrolment.current.iter();
+            self.why_ended(&enrolment, policy).is_none()
+                && current.all(|own| key.is_key_of(&own.summary))
+        })
+    }
+
     /// Uses up an invitation. The same key gets the same certificate again, in case a reply was lost.
     pub(crate) fn redeem(
         &self,

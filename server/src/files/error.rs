@@ -1,6 +1,7 @@
 use std::io;
 
 use crate::access::Denied;
+use crate::audit::AuditError;
 use crate::locks::LockError;
 
 /// Why a request about a file was not carried out. The messages are for the client.
@@ -31,6 +32,8 @@ pub(crate) enum FileError {
     DigestMismatch,
     #[error("a .ign file must be an Ignition config, but {0}")]
     NotIgnition(String),
+    #[error(transparent)]
+    Audit(#[from] AuditError),
     #[error(transparent)]
     Lock(#[from] LockError),
     #[error(transparent)]

@@ -3,17 +3,21 @@
 use std::io;
 use std::time::SystemTime;
 
+use davkeep_disk::durable;
+
 use super::change::{Change, Depth, Destination, Found, NewLock, Outcome};
 use super::error::FileError;
 use super::kept_uploads::KeptUploads;
 use super::properties;
 use super::request::{FileRequest, check_path_length};
+use crate::history::{History, Kept};
 use crate::locks::{Lock, Locks};
 use crate::store::StoreWriter;
 
 pub(super) struct Operation<'a> {
     pub(super) store: &'a StoreWriter,
     pub(super) locks: &'a Locks,
+    pub(super) history: &'a History,
     pub(super) kept_uploads: Option<&'a KeptUploads>,
     pub(super) request: &'a FileRequest,
     pub(super) found: Found,
@@ -40,7 +44,8 @@ impl Operation<'_> {
                 warnings = self
                     .request
                     .check_ignition(path, || upload.file().try_clone())?;
-                written = Some(self.store.commit(upload, path)?);
+                let commit = || self.store.commit(upload, path);
+                written = Some(self.with_history(|kept| kept.add_doomed(path), commit)?);
             }
             Change::CreateFolder => self.create_folder()?,
             Change::Delete(depth) => self.delete(depth)?,
@@ -66,6 +71,29 @@ impl Operation<'_> {
         })
     }
 
+    /// Runs `change` only once the versions that `keep` adds are on the disk.
+    fn with_history<T>(
+        &self,
+        keep: impl FnOnce(&mut Kept) -> io::Result<()>,
+        change: impl FnOnce() -> io::Result<T>,
+    ) -> io::Result<T> {
+        let Some(config) = &self.request.history else {
+            return change();
+        };
+        let who = self.request.rights.caller.to_string();
+        let mut kept = self.history.begin(self.store, config, who);
+        keep(&mut kept).map_err(|error| {
+            // Any other kind would be reported as a fault of the request's own path.
+            if durable::lacks_room(&error) {
+                return error;
+            }
+            io::Error::other(format!("cannot keep the old version: {error}"))
+        })?;
+        let outcome = change()?;
+        kept.succeed();
+        Ok(outcome)
+    }
+
     fn create_folder(&self) -> Result<(), FileError> {
         match self.store.create_folder(&self.request.path) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
@@ -82,7 +110,7 @@ impl Operation<'_> {
         let removed = if must_be_empty {
             self.store.remove_empty(path)
         } else {
-            self.store.remove(path)
+            self.with_history(|kept| kept.add_doomed(path), || self.store.remove(path))
         };
         // A delete that failed may still have removed some members.
         self.locks.release_missing(self.store, path);
@@ -113,7 +141,14 @@ impl Operation<'_> {
             check_path_length(longest, &self.request.limits)?;
         }
 
-        let outcome = match transfer {
+        let keep = |kept: &mut Kept| {
+            kept.add_doomed(to)?;
+            match transfer {
+                Transfer::Copy => Ok(()),
+                Transfer::Move => kept.add_leaving(from, to),
+            }
+        };
+        let change = || match transfer {
             Transfer::Copy => self.store.copy(from, to, is_deep),
             Transfer::Move => {
                 let moved = self.store.rename(from, to);
@@ -122,6 +157,7 @@ impl Operation<'_> {
                 moved
             }
         };
+        let outcome = self.with_history(keep, change);
         match outcome {
             Ok(()) => self.locks.release_below(to),
             Err(_) => self.locks.release_missing(self.store, to),

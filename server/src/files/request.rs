@@ -7,7 +7,8 @@ use davkeep_api::ignition;
 use super::error::FileError;
 use super::preconditions::Preconditions;
 use crate::access::Rights;
-use crate::config::Limits;
+use crate::audit::Trail;
+use crate::config::{HistoryConfig, Limits};
 use crate::store::StorePath;
 
 /// Who asks about which path, and under what conditions.
@@ -20,6 +21,8 @@ pub(crate) struct FileRequest {
     pub(crate) limits: Limits,
     /// Machines boot from this server, so a `.ign` file must be an Ignition config.
     pub(crate) checks_ignition: bool,
+    pub(crate) history: Option<HistoryConfig>,
+    pub(crate) trail: Trail,
 }
 
 impl FileRequest {

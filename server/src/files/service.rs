@@ -10,6 +10,7 @@ use super::operation::Operation;
 use super::path_locks::PathLocks;
 use super::request::FileRequest;
 use super::watchers::{Watch, Watchers};
+use crate::history::History;
 use crate::locks::{Lock, Locks};
 use crate::store::{Entry, Store, StorePath, StoreWriter};
 
@@ -19,16 +20,23 @@ use crate::store::{Entry, Store, StorePath, StoreWriter};
 pub(crate) struct Files {
     store: StoreWriter,
     locks: Locks,
+    history: History,
     path_locks: Arc<PathLocks>,
     watchers: Arc<Watchers>,
     kept_uploads: Option<KeptUploads>,
 }
 
 impl Files {
-    pub(crate) fn new(store: StoreWriter, locks: Locks, kept_uploads: Option<KeptUploads>) -> Self {
+    pub(crate) fn new(
+        store: StoreWriter,
+        locks: Locks,
+        history: History,
+        kept_uploads: Option<KeptUploads>,
+    ) -> Self {
         Self {
             store,
             locks,
+            history,
             path_locks: Arc::default(),
             watchers: Arc::default(),
             kept_uploads,
@@ -48,7 +56,9 @@ impl Files {
         // half-way, and cannot free its paths early.
         let task = tokio::task::spawn_blocking(move || {
             let found = files.check(&request, &change)?;
+            request.trail.begin()?;
             let operation = Operation {
+                history: &files.history,
                 store: &files.store,
                 locks: &files.locks,
                 kept_uploads: files.kept_uploads.as_ref(),
@@ -63,7 +73,7 @@ impl Files {
         task.await.map_err(io::Error::from)?
     }
 
-    /// The reset of test mode, whose root is a temporary one: no files, properties or locks.
+    /// The reset of test mode, whose root is a temporary one: no files, properties, locks or versions.
     pub(crate) async fn clear(self: &Arc<Self>) -> io::Result<()> {
         let guard = self.path_locks.lock(vec![StorePath::default()]).await;
         let files = Arc::clone(self);
@@ -71,7 +81,7 @@ impl Files {
             let outcome = files.store.clear();
             files.locks.release_all();
             files.watchers.notify(guard.paths());
-            outcome
+            outcome.and(files.history.purge(&StorePath::default()).map(drop))
         });
         task.await?
     }
@@ -138,6 +148,10 @@ impl Files {
     /// For reading.
     pub(crate) fn store(&self) -> &Arc<Store> {
         self.store.reader()
+    }
+
+    pub(crate) fn history(&self) -> &History {
+        &self.history
     }
 
     pub(crate) fn locks_covering(&self, path: &StorePath) -> Vec<Arc<Lock>> {

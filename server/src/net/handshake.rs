@@ -3,6 +3,7 @@
 use std::io;
 use std::net::IpAddr;
 
+use http::StatusCode;
 use rustls::server::Acceptor;
 use tokio::time::timeout;
 use tokio_rustls::LazyConfigAcceptor;
@@ -11,6 +12,7 @@ use tokio_rustls::server::TlsStream;
 use super::shared::Shared;
 use super::socket::Socket;
 use crate::access::RejectedCertificate;
+use crate::audit::Subject;
 use crate::routes::ListenerKind;
 
 /// Returns `None` if the handshake fails or takes too long. A refusal is counted and logged.
@@ -71,6 +73,16 @@ fn report_refusal(
     let name = rejected.and_then(|certificate| certificate.name.as_ref());
     let serial = rejected.map(|certificate| tracing::field::display(&certificate.serial));
     tracing::info!(target: "access", { %client, reason, name, serial }, "handshake refused");
+    // A scanner that shows no certificate is not worth a line.
+    if let Some(rejected) = rejected {
+        let trail = shared
+            .context
+            .trail(&shared.current.borrow().settings, client);
+        let who = || format!("cert:{}", name.map_or("", String::as_str).escape_debug());
+        trail.set_claimed_caller(who, Some(&rejected.serial));
+        trail.describe(Subject::new("handshake"));
+        trail.finish(StatusCode::FORBIDDEN.as_u16(), true);
+    }
     if let Some(interceptor) = &shared.context.interceptor {
         let reason = in_plain_words(error).map_or(reason, str::to_owned);
         interceptor.refuse_handshake(name.map(|name| format!("cert:{name}")), reason);

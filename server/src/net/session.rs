@@ -20,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 use super::activity::Activity;
 use super::fragment::FragmentFilter;
 use super::shared::{Shared, Snapshot};
+use crate::audit::Trail;
 use crate::http::{Body, LoggedBody};
 use crate::routes::{self, HangUp, ListenerKind, Peer};
 
@@ -144,6 +145,7 @@ impl HttpSession<'_> {
             address: *self.address,
             settings,
             identity,
+            trail: Trail::default(),
         })
     }
 

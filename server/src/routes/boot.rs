@@ -12,9 +12,11 @@ use headers::{AcceptRanges, CacheControl, HeaderMapExt, RetryAfter};
 use http::request::Parts;
 use http::{HeaderMap, Method, StatusCode};
 
+use super::audited;
 use super::context::{Context, Settings, blocking};
 use super::peer::Peer;
 use crate::access::token;
+use crate::audit::Subject;
 use crate::http::{Refusal, Response, credentials, download, reply};
 use crate::links::Link;
 use crate::store::{OpenFile, StorePath};
@@ -24,10 +26,10 @@ const RETRY_AFTER: Duration = Duration::from_secs(2);
 /// A file in one of the public folders.
 pub(super) async fn fetch_public(
     context: &Context,
-    settings: &Settings,
+    peer: &Peer,
     head: &Parts,
 ) -> Result<Response, Refusal> {
-    let path = public_path(settings, head).ok_or_else(Refusal::not_found)?;
+    let path = public_path(&peer.settings, head).ok_or_else(Refusal::not_found)?;
     let file = match open(context, &path).await {
         Ok(Some(file)) => file,
         Err(refusal) if refusal.status.is_server_error() => return Err(refusal),
@@ -35,7 +37,8 @@ pub(super) async fn fetch_public(
         _ => return Err(Refusal::not_found()),
     };
     let store = context.files.store();
-    download::send(store, &head.method, &head.headers, &path, file).await
+    let response = download::send(store, &head.method, &head.headers, &path, file).await?;
+    audited::record_download(&peer.trail, &head.method, response)
 }
 
 /// The file behind a link, for the holder of its token.
@@ -45,14 +48,22 @@ pub(super) async fn fetch_link(
     head: &Parts,
 ) -> Result<Response, Refusal> {
     let client = peer.address.ip();
-    let (link, token) = requested_link(context, head).ok_or_else(Refusal::not_found)?;
+    let id = routes::below(routes::LINKS, head.uri.path()).unwrap_or_default();
+    let link = context.links.get(id).ok_or_else(Refusal::not_found)?;
+    peer.trail
+        .describe(Subject::new("link_fetch").at(&link.path).named(id));
+    let token = credentials::bearer(&head.headers).or_else(|| token_in_query(head));
+    let Some(token) = token.filter(|token| is_read(head) && link.has_token(token)) else {
+        return Err(refuse(peer));
+    };
+    peer.trail.set_claimed_caller(|| format!("link:{id}"), None);
     let mac = link.mac.map(tracing::field::display);
     if let Some(reason) = why_refused(context, peer, &link) {
         tracing::warn!(
             { link = %link.id, path = link.path.to_text(), client = %client, mac, reason },
             "link refused, though its token is right"
         );
-        return Err(Refusal::not_found());
+        return Err(refuse(peer));
     }
     let Some(file) = open(context, &link.path).await? else {
         return Err(not_yet("the file is not there yet"));
@@ -66,6 +77,7 @@ pub(super) async fn fetch_link(
     headers.typed_insert(CacheControl::new().with_no_store());
 
     if head.method == Method::GET {
+        peer.trail.begin()?;
         let context = Arc::clone(context);
         let link = blocking(move || Ok(context.links.spend(&link.id, &token)?)).await?;
         tracing::info!(
@@ -103,12 +115,18 @@ pub(super) async fn fetch_pointer(
             .and_then(|link| why_refused(context, peer, link));
         let reason = reason.unwrap_or("this MAC has no link");
         tracing::warn!({ %mac, %client, reason }, "pointer refused");
-        return Err(Refusal::not_found());
+        peer.trail
+            .describe(Subject::new("pointer_fetch").named(mac));
+        return Err(refuse(peer));
     };
     let token = token::generate();
     let ca = peer.settings.pointer_ca.as_deref();
     let pointer = ignition::pointer(&link.url(boot_url), Some(&token), ca);
     if head.method == Method::GET {
+        peer.trail
+            .describe(Subject::new("pointer_fetch").at(&link.path).named(mac));
+        // A pointer spends nothing, so anyone in `from` can fetch it without end.
+        peer.trail.record_read(StatusCode::OK.as_u16())?;
         let context = Arc::clone(context);
         let id = link.id.clone();
         blocking(move || Ok(context.links.add_token(&id, &token)?)).await?;
@@ -138,17 +156,14 @@ fn public_path(settings: &Settings, head: &Parts) -> Option<StorePath> {
         return None;
     }
     let path = settings.parse_path(head.uri.path()).ok()?;
-    let mut folders = settings.config.boot.public.iter();
-    let is_public = folders.any(|folder| folder.0.contains(&path));
+    let is_public = settings.config.boot.public.cover(&path);
     is_public.then_some(path)
 }
 
-/// The link that the request names, if the request has its token.
-fn requested_link(context: &Context, head: &Parts) -> Option<(Link, String)> {
-    let id = routes::below(routes::LINKS, head.uri.path())?;
-    let link = context.links.get(id)?;
-    let token = credentials::bearer(&head.headers).or_else(|| token_in_query(head))?;
-    (is_read(head) && link.has_token(&token)).then_some((link, token))
+/// The client gets the same 404 as for anything else, but this goes on record.
+fn refuse(peer: &Peer) -> Refusal {
+    peer.trail.finish(StatusCode::NOT_FOUND.as_u16(), true);
+    Refusal::not_found()
 }
 
 fn token_in_query(head: &Parts) -> Option<String> {

@@ -1,6 +1,7 @@
 //! What all requests of one running server share.
 
 use std::io;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::good_configs::GoodConfigs;
 use super::status::Status;
 use crate::access::{Policy, Throttle};
+use crate::audit::{Audit, Trail};
 use crate::config::Config;
 use crate::enrolments::Enrolments;
 use crate::files::{Files, check_path_length};
@@ -31,6 +33,7 @@ pub(crate) struct Context {
     pub(crate) files: Arc<Files>,
     pub(crate) state: State,
     pub(crate) links: Links,
+    pub(crate) audit: Arc<Audit>,
     pub(crate) good_configs: GoodConfigs,
     pub(crate) enrolments: Enrolments,
     /// The address that others reach the mTLS listener by.
@@ -76,6 +79,30 @@ impl Context {
         let reason =
             "the revocation is stored, but not in force yet; the server's log has the cause";
         Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, reason))
+    }
+
+    /// Machines boot from this server, so a `.ign` file must be an Ignition config.
+    pub(super) fn checks_ignition(&self, settings: &Settings) -> bool {
+        self.boot_url.is_some() || settings.config.boot.http_listen.is_some()
+    }
+
+    pub(crate) fn trail(&self, settings: &Settings, client: IpAddr) -> Trail {
+        let config = settings.config.audit.as_ref();
+        config.map_or_else(Trail::default, |config| {
+            Trail::new(&self.audit, config, client)
+        })
+    }
+
+    /// Tells commands whether there is an audit record, and health whether it works. Blocks.
+    pub(crate) fn check_audit(&self) {
+        let settings = Arc::clone(&self.latest.borrow());
+        let config = settings.config.audit.as_ref();
+        let published = self
+            .audit
+            .publish(config)
+            .map_err(|error| error.to_string());
+        let written = config.map_or(Ok(()), |_| self.audit.health());
+        self.status.report("audit", &written.and(published));
     }
 
     /// Tells health whether the disks have room. Blocks.

@@ -17,6 +17,7 @@ use super::authentication::refuse_web_pages;
 use super::context::{Context, Settings, blocking};
 use super::peer::Peer;
 use super::refusals::ca_failure;
+use crate::audit::Subject;
 use crate::enrolments::{Enrolment, EnrolmentError};
 use crate::http::conditions::Conditions;
 use crate::http::reply::{self, header};
@@ -53,7 +54,11 @@ pub(super) async fn handle_for_newcomer(
         return Err(Refusal::method_not_allowed(reason, "POST"));
     }
     let client = peer.address.ip();
+    let trail = peer.trail.clone();
+    trail.describe(Subject::new("enroll"));
     let enrolment = invited(context, request.headers(), client)?;
+    trail.set_claimed_caller(|| format!("invitation:{}", enrolment.id), None);
+    trail.describe(Subject::new("enroll").named(&enrolment.name));
     let key = requested_key(request, &peer.settings).await?;
 
     let context = Arc::clone(context);
@@ -63,6 +68,10 @@ pub(super) async fn handle_for_newcomer(
         let lifetime = settings.config.hosts.certificate_lifetime;
         let Enrolment { id, name, .. } = &*enrolment;
         let enrolments = &context.enrolments;
+        // Whoever has a spent token must not be able to fill the record of what was let in.
+        if enrolments.may_redeem(id, &key, &settings.policy) {
+            trail.begin()?;
+        }
         match enrolments.redeem(id, &key, lifetime, &settings.policy) {
             Ok(certificate) => issued("host enrolled", certificate, client, lines),
             Err(error) => {
@@ -87,6 +96,7 @@ pub(super) async fn handle_for_host(
         require_read(&request)?;
         return watch_ca_certificates(&context, request.headers()).await;
     }
+    peer.trail.describe(Subject::new("renew").at_any_cost());
     refuse_web_pages(request.headers())?;
     let lines = lines_for(request.headers());
     let host = peer.identity.filter(|host| host.enrolment().is_some());
@@ -94,6 +104,7 @@ pub(super) async fn handle_for_host(
     let key = requested_key(request, &peer.settings).await?;
     let lifetime = peer.settings.config.hosts.certificate_lifetime;
     blocking(move || {
+        peer.trail.begin()?;
         let certificate = context.enrolments.renew(&host, &key, lifetime)?;
         issued("host renewed", certificate, peer.address.ip(), lines)
     })

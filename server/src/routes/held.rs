@@ -114,13 +114,13 @@ pub(super) async fn handle(
     }
 
     let Some(version) = version else {
-        return dav::handle(context, peer.settings, subject.rights, request).await;
+        return dav::handle(context, peer, subject.rights, request).await;
     };
     let outcome = if is_unchanged && version.folder.is_some() {
         let reason = "If-None-Match: nothing has changed";
         Err(Refusal::new(StatusCode::PRECONDITION_FAILED, reason))
     } else {
-        dav::handle(context, peer.settings, subject.rights, request).await
+        dav::handle(context, peer, subject.rights, request).await
     };
     let mut response = outcome.unwrap_or_else(Response::from);
     // The version is older than the reply. So at worst the client asks once more than it needs to.

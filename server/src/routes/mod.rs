@@ -1,6 +1,7 @@
 //! Each route turns a request into calls of the layers below, and their errors into a status.
 
 mod api;
+mod audited;
 mod authentication;
 mod boot;
 mod context;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::context::Settings;
 use crate::access::Identity;
+use crate::audit::Trail;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum ListenerKind {
@@ -26,4 +27,6 @@ pub(crate) struct Peer {
     pub(crate) settings: Arc<Settings>,
     /// `None` without a client certificate.
     pub(crate) identity: Option<Arc<Identity>>,
+    /// That of the present request.
+    pub(crate) trail: Trail,
 }

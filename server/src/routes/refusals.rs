@@ -8,6 +8,7 @@ use http::StatusCode;
 use http::header::WWW_AUTHENTICATE;
 
 use crate::access::{Denied, PasswordError};
+use crate::audit::AuditError;
 use crate::enrolments::EnrolmentError;
 use crate::files::FileError;
 use crate::http::Refusal;
@@ -25,6 +26,7 @@ impl From<FileError> for Refusal {
     fn from(error: FileError) -> Self {
         let status = match error {
             FileError::Lock(error) => return error.into(),
+            FileError::Audit(error) => return error.into(),
             FileError::Io(error) => return error.into(),
             FileError::AlreadyExists { is_folder: false } => {
                 return Self::method_not_allowed(error.to_string(), FILE_METHODS);
@@ -42,6 +44,12 @@ impl From<FileError> for Refusal {
             FileError::NotIgnition(_) => StatusCode::UNPROCESSABLE_ENTITY,
         };
         Self::new(status, error.to_string())
+    }
+}
+
+impl From<AuditError> for Refusal {
+    fn from(error: AuditError) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string())
     }
 }
 

@@ -16,7 +16,7 @@ use super::authentication::authenticate;
 use super::context::Context;
 use super::intercepted::{self, HangUp};
 use super::peer::{ListenerKind, Peer};
-use super::{api, boot, dav, est, held};
+use super::{api, audited, boot, dav, est, held};
 use crate::access::{Caller, Rights};
 use crate::http::{LogLine, LoggedBody, Refusal, Request, RequestBody, Response, reply};
 
@@ -56,15 +56,20 @@ pub(crate) async fn respond(
 
 pub(super) async fn route(
     context: &Arc<Context>,
-    peer: Peer,
+    mut peer: Peer,
     request: Request,
     seen: &mut Seen,
 ) -> Response {
+    audited::begin(context, &mut peer, &request);
+    let trail = peer.trail.clone();
+    let only_looks = audited::only_looks(request.method());
     let outcome = match peer.listener {
         ListenerKind::Dav => route_authenticated(context, peer, request, seen).await,
         _ => Box::pin(route_anonymous(context, &peer, request)).await,
     };
-    outcome.unwrap_or_else(Response::from)
+    let response = outcome.unwrap_or_else(Response::from);
+    audited::finish(&trail, only_looks, response.status());
+    response
 }
 
 impl Seen {
@@ -100,6 +105,9 @@ async fn route_authenticated(
     seen: &mut Seen,
 ) -> Result<Response, Refusal> {
     let rights = authenticate(context, &peer, request.headers()).await?;
+    if peer.identity.is_none() {
+        peer.trail.set_caller(&rights.caller, None);
+    }
     seen.rights.get_or_insert_with(|| Arc::clone(&rights));
     if let Some(line) = &mut seen.line {
         line.caller.get_or_insert_with(|| rights.caller.clone());
@@ -112,7 +120,7 @@ async fn route_authenticated(
     } else if let Some(wait) = held::requested_wait(&request) {
         Box::pin(held::handle(context, peer, rights, request, wait)).await
     } else {
-        dav::handle(context, peer.settings, rights, request).await
+        dav::handle(context, peer, rights, request).await
     }
 }
 
@@ -139,7 +147,7 @@ async fn route_anonymous(
             boot::fetch_pointer(context, peer, &head).await
         }
         (ListenerKind::Boot | ListenerKind::Public, _) => {
-            boot::fetch_public(context, &peer.settings, &head).await
+            boot::fetch_public(context, peer, &head).await
         }
         _ => Err(Refusal::not_found()),
     }

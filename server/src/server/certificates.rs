@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use davkeep_certs::{Issued, Lifetimes, Record};
 
+use crate::audit::{Subject, record_command};
 use crate::enrolments::{OpenInvitation, StoredEnrolments};
 use crate::error::{Error, Result};
 use crate::state::{RefreshRequest, State};
@@ -30,14 +31,8 @@ pub struct Certificates {
 impl Certificates {
     /// Opens a state folder that a server has made.
     pub fn open(state: &Path) -> Result<Self> {
-        let Some(existing) = State::existing(state)? else {
-            return Err(Error::Invalid(format!(
-                "{} is no state folder yet; check --state, or run `davkeep serve` once",
-                state.display()
-            )));
-        };
-        existing.check_owner()?;
-        Ok(Self { state: existing })
+        let state = State::for_command(state)?;
+        Ok(Self { state })
     }
 
     /// Opens a state folder, and creates it and its CA if need be.
@@ -50,7 +45,8 @@ impl Certificates {
 
     /// Issues a client certificate for a new key, or for the key of a PEM signing request.
     pub fn issue(&self, name: &str, lifetime: Duration, request: Option<&[u8]>) -> Result<Issued> {
-        Ok(self.state.pki().issue(name, lifetime, request)?)
+        let issue = || Ok(self.state.pki().issue(name, lifetime, request)?);
+        record_command(&self.state, Subject::new("cert_issue").named(name), issue)
     }
 
     /// Every client certificate that was issued. Of an enrolled host, only the latest are kept.
@@ -73,10 +69,13 @@ impl Certificates {
     /// backup, there may be none. If the name is `admin`, the state folder's own `admin` gets a new
     /// key.
     pub fn revoke(&self, name: &str) -> Result<Vec<Record>> {
-        let mut revoked = self.state.pki().revoke(name)?;
-        revoked.extend(StoredEnrolments::read_to_revoke(&self.state).revoke_name(name)?);
-        self.put_into_effect()?;
-        Ok(revoked)
+        let subject = Subject::new("cert_revoke").named(name).at_any_cost();
+        record_command(&self.state, subject, || {
+            let mut revoked = self.state.pki().revoke(name)?;
+            revoked.extend(StoredEnrolments::read_to_revoke(&self.state).revoke_name(name)?);
+            self.put_into_effect()?;
+            Ok(revoked)
+        })
     }
 
     /// Revokes the one certificate with this serial, in hex. Returns it, if the state folder has a
@@ -85,17 +84,23 @@ impl Certificates {
     /// If an enrolled host has that certificate now, its whole enrolment ends. Otherwise a renewal
     /// that was already under way would outlive the revocation.
     pub fn revoke_serial(&self, serial: &str) -> Result<Option<Record>> {
-        let of_host = StoredEnrolments::read_to_revoke(&self.state).revoke_serial(serial)?;
-        let revoked = self.state.pki().revoke_serial(serial)?;
-        self.put_into_effect()?;
-        Ok(revoked.or(of_host))
+        let subject = Subject::new("cert_revoke").named(serial).at_any_cost();
+        record_command(&self.state, subject, || {
+            let of_host = StoredEnrolments::read_to_revoke(&self.state).revoke_serial(serial)?;
+            let revoked = self.state.pki().revoke_serial(serial)?;
+            self.put_into_effect()?;
+            Ok(revoked.or(of_host))
+        })
     }
 
     /// Makes a new CA beside the old one, and returns its number.
     pub fn rotate(&self) -> Result<u32> {
-        let number = self.state.pki().rotate()?;
-        self.put_into_effect()?;
-        Ok(number)
+        let subject = Subject::new("ca_rotate");
+        record_command(&self.state, subject, || {
+            let number = self.state.pki().rotate()?;
+            self.put_into_effect()?;
+            Ok(number)
+        })
     }
 
     /// Drops the old CA. Returns the certificates that this locks out.
@@ -115,11 +120,14 @@ impl Certificates {
 
     /// Like [`retire`](Self::retire), but it also locks out enrolled hosts, and ends invitations.
     pub fn force_retire(&self) -> Result<Vec<Record>> {
-        let dependents = StoredEnrolments::read_to_revoke(&self.state).on_old_ca()?;
-        let mut locked_out = self.state.pki().retire()?;
-        locked_out.extend(dependents.hosts);
-        self.put_into_effect()?;
-        Ok(locked_out)
+        let subject = Subject::new("ca_retire").at_any_cost();
+        record_command(&self.state, subject, || {
+            let dependents = StoredEnrolments::read_to_revoke(&self.state).on_old_ca()?;
+            let mut locked_out = self.state.pki().retire()?;
+            locked_out.extend(dependents.hosts);
+            self.put_into_effect()?;
+            Ok(locked_out)
+        })
     }
 
     /// Waits for a running server to act on a change. Then updates `ca.crt` and `admin`'s files.

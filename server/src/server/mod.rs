@@ -4,7 +4,9 @@ mod builder;
 mod certificates;
 mod check;
 mod folders;
+mod housekeeping;
 mod options;
+mod records;
 mod reload;
 mod running;
 mod start;
@@ -13,4 +15,5 @@ mod test_mode;
 
 pub use builder::Builder;
 pub use certificates::Certificates;
+pub use records::Records;
 pub use running::Server;

@@ -16,12 +16,14 @@ use super::folders::Folders;
 use super::options::Options;
 use super::reload::{self, ConfigFiles, Reloader};
 use super::running::Server;
-use super::test_mode;
+use super::{housekeeping, test_mode};
 use crate::access::Throttle;
+use crate::audit::Audit;
 use crate::config::Config;
 use crate::enrolments::Enrolments;
 use crate::error::{Error, Result};
 use crate::files::{Files, KeptUploads};
+use crate::history::History;
 use crate::links::Links;
 use crate::locks::Locks;
 use crate::net::{self, Budget, Listener, Listeners, Registry, Shared, Threads};
@@ -75,6 +77,8 @@ pub(super) fn start(mut options: Options) -> Result<Server> {
     let sweep_ended = start_sweep(Arc::clone(store.reader()))?;
     state.create_ca(options.state.is_none())?;
     state.pki().sweep()?;
+    let history = History::of(state);
+    history.sweep()?;
 
     // Build what the connections share.
     state_lock.set_running_server(describe_for_commands(&listeners, state, config));
@@ -93,9 +97,15 @@ pub(super) fn start(mut options: Options) -> Result<Server> {
     let counted = connections.clone();
     let stop = CancellationToken::new();
     let context = Context {
-        files: Arc::new(Files::new(store, Locks::load(state)?, kept_uploads)),
+        files: Arc::new(Files::new(
+            store,
+            Locks::load(state)?,
+            history,
+            kept_uploads,
+        )),
         state: state.clone(),
         links: Links::load(state)?,
+        audit: Arc::new(Audit::new(state)),
         good_configs: GoodConfigs::default(),
         enrolments: Enrolments::load(state)?,
         url: listeners.public.url.clone(),
@@ -115,6 +125,7 @@ pub(super) fn start(mut options: Options) -> Result<Server> {
     });
     reloader.publish_at_start(&shared.context.status)?;
     shared.context.check_disks();
+    shared.context.check_audit();
     let _ = sweep_ended.recv_timeout(SWEEP_WAIT);
     shared.context.files.release_orphaned_locks();
 
@@ -168,6 +179,7 @@ impl Tasks {
             let context = Arc::clone(&self.shared.context);
             tokio::spawn(acme.run(move |outcome| context.status.report("acme", &outcome)));
         }
+        tokio::spawn(housekeeping::run(Arc::clone(&self.shared.context)));
         tokio::spawn(reload::run(self.reloader, self.shared));
         Ok(())
     }

@@ -48,6 +48,18 @@ impl State {
         Ok(Some(state))
     }
 
+    /// Opens a state folder that a server of this user has made.
+    pub(crate) fn for_command(folder: &Path) -> Result<Self> {
+        let Some(existing) = Self::existing(folder)? else {
+            return Err(Error::Invalid(format!(
+                "{} is no state folder yet; check --state, or run `davkeep serve` once",
+                folder.display()
+            )));
+        };
+        existing.check_owner()?;
+        Ok(existing)
+    }
+
     pub(crate) fn path(&self, name: &str) -> PathBuf {
         self.folder.join(name)
     }

@@ -11,6 +11,7 @@ mod folder;
 mod folder_lock;
 mod list;
 mod names;
+mod old_versions;
 mod path;
 mod path_map;
 mod permissions;

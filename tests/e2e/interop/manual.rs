@@ -65,10 +65,6 @@ pub(super) fn code_blocks(page: &str, language: &str) -> Vec<String> {
 /// Runs a page's shell blocks in order, after `setup`, in a new home folder that has `files`.
 /// Returns all output.
 fn run_page(page: &str, files: &[(&str, String)], setup: &str) -> String {
-    let home = tempfile::tempdir().unwrap();
-    for (name, content) in files {
-        fs::write(home.path().join(name), content).unwrap();
-    }
     let mut commands: String = code_blocks(page, "sh")
         .into_iter()
         .filter(|block| !TESTED_ELSEWHERE.iter().any(|word| block.contains(word)))
@@ -89,6 +85,15 @@ fn run_page(page: &str, files: &[(&str, String)], setup: &str) -> String {
         "davkeep cert issue deploy --out certs; export REMOTEFS_BASE_URL",
     );
 
+    run_script(files, &format!("{setup}\n{commands}"))
+}
+
+/// Runs a script in a new home folder that has `files`, and returns all output.
+pub(super) fn run_script(files: &[(&str, String)], script: &str) -> String {
+    let home = tempfile::tempdir().unwrap();
+    for (name, content) in files {
+        fs::write(home.path().join(name), content).unwrap();
+    }
     let path = format!(
         "{}:{}:/usr/bin:/bin",
         binary("davkeep").parent().unwrap().display(),
@@ -100,7 +105,7 @@ fn run_page(page: &str, files: &[(&str, String)], setup: &str) -> String {
             "-m",
             "sh",
             "-exc",
-            &format!("{PRELUDE}{setup}\n{commands}echo the page is done"),
+            &format!("{PRELUDE}{script}\necho the page is done"),
         ])
         .current_dir(&home)
         .env_clear()
@@ -112,7 +117,7 @@ fn run_page(page: &str, files: &[(&str, String)], setup: &str) -> String {
     let mut shell = Daemon::spawn(&mut shell);
     eventually("the commands have ended", || !shell.is_running());
     // The shell writes a line of its trace in pieces, and a server's log can come between them.
-    assert!(shell.log().contains("the page is done"), "{page}");
+    assert!(shell.log().contains("the page is done"), "{script}");
     shell.log()
 }
 
@@ -137,7 +142,14 @@ fn the_commands_of_each_page_work() {
         ),
         "1 added",
     );
-    assert_contains(run_page("docs/certificates.md", &[], ""), "Revoked web1");
+    assert_contains(
+        run_page(
+            "docs/certificates.md",
+            &[],
+            "davkeep serve --boot-listen 127.0.0.1:0",
+        ),
+        "Revoked web1",
+    );
     run_page(
         "docs/testkit.md",
         &[("db-password", "not in this folder".into())],
@@ -202,9 +214,14 @@ fn the_server_accepts_every_configuration_in_the_manual() {
         server.write(name, fs::read(server.path("state").join(source)).unwrap());
     }
     server.write("users", "");
-    for config in ["docs/server.md", "docs/certificates.md", "docs/ignition.md"]
-        .iter()
-        .flat_map(|page| code_blocks(page, "toml"))
+    for config in [
+        "docs/server.md",
+        "docs/certificates.md",
+        "docs/ignition.md",
+        "docs/records.md",
+    ]
+    .iter()
+    .flat_map(|page| code_blocks(page, "toml"))
     {
         // A reload checks these too, but does not act on them, so no CA is asked and no port is
         // opened.

@@ -20,6 +20,7 @@ mod mounts;
 mod openssl;
 mod pebble;
 mod pull;
+mod recovery;
 mod servers;
 mod service;
 mod sftp;

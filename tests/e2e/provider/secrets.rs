@@ -8,6 +8,7 @@ use super::IT;
 const SECRET: &str = "remotefs_file.secret";
 
 every_cli!(
+    a_pinned_file_adopts_restored_content_and_its_copy_follows,
     a_file_is_created_updated_and_destroyed,
     a_salted_secret_is_written_when_it_changes,
     changing_a_keeper_rotates_the_secret,
@@ -145,7 +146,8 @@ fn a_pinned_file_warns_of_an_edit_and_is_restored_after_a_delete() -> Result {
     bed.apply([])?.assert_empty().assert_warning("-replace");
     bed.plan([])?
         .assert_empty()
-        .assert_warning("was changed outside Terraform");
+        .assert_warning("was changed outside Terraform")
+        .assert_warning("on_drift = \"adopt\". That loses");
     bed.state()?.assert_attribute(IT, "drifted", true);
     assert_eq!(bed.server().read_text("/file")?, "an edit by someone else");
 
@@ -177,5 +179,37 @@ fn a_refused_upload_is_an_error_and_keeps_the_prior_state() -> Result {
         .assert_error("it is a directory");
     assert_eq!(bed.state()?.resources[IT].attributes, before);
     bed.assert_nowhere_stored("the refused secret");
+    Ok(())
+}
+
+fn a_pinned_file_adopts_restored_content_and_its_copy_follows() -> Result {
+    let bed = bed(davkeep_tests::repository()
+        .join("examples/shared-secret")
+        .to_str()
+        .unwrap())?;
+    let other = format!(r#"{{ other = "{}/other" }}"#, bed.server().url());
+    bed.set_var("other_hosts", other).apply([])?;
+    let example = std::fs::read_to_string(bed.path("main.tf"))?;
+    let pin = "content_version = var.rotation";
+    bed.write(
+        "main.tf",
+        example.replace(pin, &format!("{pin}\non_drift = \"adopt\"")),
+    )?;
+    bed.server()
+        .write("/cluster/secret", "the restored secret")?;
+
+    bed.apply([])?
+        .assert_updates("remotefs_file.origin")
+        .assert_no_warnings();
+    for path in ["/cluster/secret", "/other/cluster/secret"] {
+        assert_eq!(bed.server().read_text(path)?, "the restored secret");
+    }
+    bed.assert_nowhere_stored(Secret::from("the restored secret").with_digests());
+
+    bed.write("main.tf", example.replace(pin, "on_drift = \"adopt\""))?;
+    bed.step([])
+        .failing()
+        .plan()?
+        .assert_error("only a pinned file");
     Ok(())
 }

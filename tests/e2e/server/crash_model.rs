@@ -9,6 +9,7 @@ use davkeep_tests::{Client, Davkeep, run};
 use rustix::process::Signal;
 
 use super::crashes::kill_delays;
+use super::history::contents;
 
 const WORKERS: usize = 3;
 const NAMES: [&str; 3] = ["a", "b", "c"];
@@ -36,6 +37,9 @@ struct Worker {
     model: Model,
     /// The method that got no answer, and what it would have made.
     unanswered: (&'static str, Model),
+    /// The files and contents that acknowledged changes have replaced since the last kill.
+    replaced: Vec<(String, u64)>,
+    served_reads: usize,
 }
 
 /// The content of one version of a file. The server stores some in one write, and some in several.
@@ -132,7 +136,20 @@ impl Worker {
                 return;
             };
             assert!(reply.status < 300, "{method} {path}: {reply:?}");
+            let target = match method {
+                "PUT" | "DELETE" => name,
+                "COPY" | "MOVE" => other,
+                _ => "",
+            };
+            if let Some(old) = self.model.get(target) {
+                let member = if old.is_folder { "/member" } else { "" };
+                self.replaced
+                    .push((format!("{}/{target}{member}", self.folder), old.content));
+            }
             self.model = next;
+            // A read counts once its reply has begun.
+            let read = client.request("GET", "/seed/member", &[]).send();
+            self.served_reads += usize::from(read.is_ok_and(|reply| reply.status() == 200));
         }
     }
 
@@ -179,7 +196,8 @@ fn kills_during_changes_lose_nothing_and_leave_nothing() {
     };
     let kills = setting("DAVKEEP_KILLS", 150);
     let seed = setting("DAVKEEP_SEED", 1);
-    let mut server = Davkeep::start(&[]);
+    let records = "[history]\npaths = ['/']\nkeep = 1000\n[audit]\npaths = ['/']";
+    let mut server = Davkeep::configured(records, &[]);
     let mut client = server.admin();
     server.write("files/seed/member", content(TEMPLATE.content));
     client
@@ -193,6 +211,8 @@ fn kills_during_changes_lose_nothing_and_leave_nothing() {
             random: seed * 1000 + index as u64,
             model: Model::new(),
             unanswered: ("", Model::new()),
+            replaced: Vec::new(),
+            served_reads: 0,
         }
     });
 
@@ -209,7 +229,7 @@ fn kills_during_changes_lose_nothing_and_leave_nothing() {
             thread::sleep(delay);
             server.daemon.stop(Signal::KILL);
         });
-        server = Davkeep::start_in(server.folder, &[]);
+        server = Davkeep::start_in(server.folder, &["--config", "davkeep.toml"]);
         client = server.admin();
 
         for worker in &mut workers {
@@ -223,7 +243,26 @@ fn kills_during_changes_lose_nothing_and_leave_nothing() {
             );
             *cut_short.entry(method).or_default() += 1;
             worker.model = found;
+            for (path, version) in worker.replaced.drain(..) {
+                let is_kept = contents(&server, &path).contains(&content(version));
+                assert!(
+                    is_kept,
+                    "kill {kill} of seed {seed} lost a version of {path}"
+                );
+            }
         }
+        let served: usize = workers
+            .iter_mut()
+            .map(|it| std::mem::take(&mut it.served_reads))
+            .sum();
+        let record = server.run(&["audit", "/seed/member", "--json"]);
+        assert!(
+            record.matches(r#""read""#).count() >= served,
+            "kill {kill} of seed {seed}"
+        );
+        // So that each round is checked by itself, and a long run fits the disk.
+        server.run(&["history", "/", "--purge"]);
+        std::fs::remove_file(server.path("state/audit/access-000001.jsonl")).unwrap_or_default();
         let leftovers = ["-name", ".davkeep-*", "!", "-name", ".davkeep-props"];
         assert_eq!(
             run(Command::new("find")

@@ -1,4 +1,5 @@
 mod access;
+mod audit;
 mod boot;
 mod certificates;
 mod conditions;
@@ -7,6 +8,7 @@ mod connections;
 mod crash_model;
 pub(crate) mod crashes;
 mod files;
+mod history;
 pub(crate) mod hosts;
 mod ignition;
 mod lifecycle;

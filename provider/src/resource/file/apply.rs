@@ -13,7 +13,7 @@ use super::warnings;
 use crate::digest::Digest;
 use crate::endpoint::{Endpoints, Place};
 use crate::framework::{ApplyRequest, Attr, Diagnostic, Diagnostics, Object, Result, Stop};
-use crate::remote::{Content, Error, Hasher, Ownership, Read, WriteOptions};
+use crate::remote::{Content, Error, Hasher, Ownership, Read, Sha512, WriteOptions};
 use crate::resource::ownership;
 use crate::resource::written_urls::WrittenUrls;
 
@@ -94,6 +94,15 @@ impl Update<'_> {
             let found = stop.run(compare).await?;
             drifted = matches!(found, RemoteContent::Differs(_));
             must_write |= matches!(found, RemoteContent::Absent) || (drifted && plan.repair);
+            // Another host's file was never ours, so it is no restored copy.
+            if let RemoteContent::Differs(sha512) = found
+                && self.state.adopts()
+                && !must_write
+                && !self.private.foreign
+            {
+                self.record_content(&sha512).await;
+                drifted = false;
+            }
         }
 
         if must_write {
@@ -161,14 +170,19 @@ impl Update<'_> {
         let sha512 = sha512
             .map_err(Error::local)
             .map_err(place.cannot("write"))?;
-        self.private.digest = Some(Digest::of(&sha512, self.state.salt(None).as_ref()).await);
         self.private.set_etag(&place.url, etag);
-        self.private.foreign = false;
-        self.state.set_new_revision();
+        self.record_content(&sha512).await;
         // An uncertain write counts as drift until a refresh has seen the file. Otherwise a delete
         // could remove a file that someone else wrote.
         self.state.drifted = Attr::Known(self.diagnostics.has_error());
         Ok(())
+    }
+
+    /// Makes the content with this digest the resource's own.
+    async fn record_content(&mut self, sha512: &Sha512) {
+        self.private.digest = Some(Digest::of(sha512, self.state.salt(None).as_ref()).await);
+        self.private.foreign = false;
+        self.state.set_new_revision();
     }
 
     /// An update that leaves the content alone.

@@ -16,6 +16,8 @@ pub(super) struct Situation {
     /// Any other attribute, such as the salt or the credentials, changed or is unknown.
     pub(super) settings_changed: bool,
     pub(super) drifted: bool,
+    /// `on_drift` is `adopt`, or is unknown.
+    pub(super) may_adopt: bool,
     pub(super) imported: bool,
     /// No refresh has seen the host that the apply will reach.
     pub(super) unverified: bool,
@@ -27,7 +29,8 @@ pub(super) enum Decision {
     Replace,
     /// An update that writes the file.
     Write,
-    /// An update that writes only if the apply sees other values, or finds the file missing.
+    /// An update that writes only if the apply sees other values, or finds the file missing. It
+    /// may also adopt the host's content.
     Update,
     /// An update that certainly does not write, so `revision` stays known.
     UpdatePinned,
@@ -36,8 +39,11 @@ pub(super) enum Decision {
 }
 
 pub(super) fn decide(situation: Situation) -> Decision {
+    let adopts = situation.drifted && situation.may_adopt;
     match decide_for_known_host(situation) {
-        Decision::Nothing | Decision::UpdatePinned if situation.unverified => Decision::Update,
+        Decision::Nothing | Decision::UpdatePinned if situation.unverified || adopts => {
+            Decision::Update
+        }
         decision => decision,
     }
 }
@@ -93,6 +99,7 @@ mod tests {
         content: Some(Same),
         settings_changed: false,
         drifted: false,
+        may_adopt: false,
         imported: false,
         unverified: false,
     };
@@ -273,6 +280,7 @@ mod tests {
                 content,
                 settings_changed,
                 drifted,
+                may_adopt: false,
                 imported,
                 unverified,
             }

@@ -23,14 +23,19 @@ model! {
         content_version: Attr<String> = optional(
             "Pins the content: only a change to this value writes the file again, in place."
         ),
+        on_drift: Attr<String> = optional(
+            "For a pinned file that someone has changed. `warn`, the default, leaves it with a \
+             warning. `adopt` takes the host's content as its own, and gets a new `revision`."
+        )
+        .checked(check_on_drift),
         overwrite: Attr<bool> =
             optional("Set to `false` to fail at create if a file is already there."),
         keep_on_destroy: Attr<bool> =
             optional("Set to `true` to leave the file on its host at destroy."),
         url: Attr<String> = computed("Where the file is."),
         revision: Attr<String> = computed(
-            "Random text that is new after each write, and only then. It says nothing about the \
-             content."
+            "Random text that is new after each write or adoption, and only then. It says nothing \
+             about the content."
         ),
         drifted: Attr<bool> =
             computed("Whether the last refresh found other content than was written."),
@@ -61,6 +66,12 @@ impl FileModel {
         self.drifted.get().unwrap_or(false)
     }
 
+    pub(super) fn adopts(&self) -> bool {
+        self.on_drift
+            .as_deref()
+            .is_some_and(|text| text.eq_ignore_ascii_case("adopt"))
+    }
+
     pub(super) fn may_overwrite(&self) -> bool {
         self.overwrite.get().unwrap_or(true)
     }
@@ -81,5 +92,12 @@ impl FileModel {
 
     pub(super) fn set_new_revision(&mut self) {
         self.revision = Attr::Known(hex::encode(rand::random::<[u8; 12]>()));
+    }
+}
+
+fn check_on_drift(text: &str) -> Result<(), String> {
+    match text.to_ascii_lowercase().as_str() {
+        "warn" | "adopt" => Ok(()),
+        _ => Err("It must be \"warn\" or \"adopt\".".to_owned()),
     }
 }

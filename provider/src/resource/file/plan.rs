@@ -206,6 +206,7 @@ impl Planner<'_> {
             content,
             settings_changed: state != prior,
             drifted: prior.is_drifted(),
+            may_adopt: (state.adopts() || state.on_drift.is_unknown()) && !private.foreign,
             imported: private.imported,
             unverified,
         })

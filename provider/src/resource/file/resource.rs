@@ -45,6 +45,13 @@ impl Block for File {
 
     fn validate(&self, config: &FileModel) -> Result<()> {
         config.source.validate()?;
+        if config.adopts() && config.keepers.is_null() && config.content_version.is_null() {
+            let error = Diagnostic::error(
+                "only a pinned file can adopt its host's content",
+                "Any other is written again when it differs. Set content_version or keepers.",
+            );
+            return Err(error.at(FileModel::names().on_drift));
+        }
         config.location().validate()
     }
 }

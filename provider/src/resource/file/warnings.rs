@@ -10,6 +10,12 @@ pub(super) fn drift(state: &FileModel) -> Diagnostic {
     } else {
         "Its content is ignored or not set"
     };
+    let keep = if state.is_pinned() {
+        " To keep the host's content, as after a restore, set on_drift = \"adopt\". That loses \
+         what Terraform wrote last, and copies of the file follow."
+    } else {
+        ""
+    };
     let first_step = if state.may_overwrite() {
         ""
     } else {
@@ -18,8 +24,9 @@ pub(super) fn drift(state: &FileModel) -> Diagnostic {
     Diagnostic::warning(
         format!("{} was changed outside Terraform", state.display_name()),
         format!(
-            "{reason}, so it is left as it is. To write it again, {first_step}apply with -replace \
-             and this resource's address."
+            "{reason}, so it is left as it is.{keep} To write it again, {first_step}apply with \
+             -replace and this resource's address. That loses the host's content, and a generated \
+             secret is then a new one."
         ),
     )
 }

@@ -150,6 +150,22 @@ pub(crate) enum Command {
         #[command(subcommand)]
         command: LinksCommand,
     },
+    /// List the old versions of a file, or of all files below a folder
+    #[command(after_help = "Example:\n  davkeep history /shared/db/password")]
+    History(HistoryFlags),
+    /// Make an old version a file's content again; it needs a running server
+    #[command(after_help = "Example:\n  davkeep restore /shared/db/password 3")]
+    Restore {
+        /// The file, below the root
+        path: String,
+        /// Its number, as `davkeep history` shows it
+        version: u64,
+        #[command(flatten)]
+        state: StateFlag,
+    },
+    /// Show who has read and changed what
+    #[command(after_help = "Example:\n  davkeep audit /shared/db --since 7d")]
+    Audit(AuditFlags),
     /// On a host: make a key, and get a certificate for it with an invitation
     #[command(after_help = ENROLL_EXAMPLES)]
     Enroll {
@@ -173,6 +189,37 @@ pub(crate) enum Command {
     /// On a host: copy a file or a folder from the server, and run a command when it has changed
     #[command(after_help = PULL_EXAMPLES)]
     Pull(PullFlags),
+}
+
+#[derive(Args)]
+pub(crate) struct HistoryFlags {
+    /// A file or folder, below the root
+    pub(crate) path: String,
+    #[command(flatten)]
+    pub(crate) state: StateFlag,
+    /// Print JSON
+    #[arg(long)]
+    pub(crate) json: bool,
+    /// Remove those versions for good
+    #[arg(long)]
+    pub(crate) purge: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct AuditFlags {
+    /// Only this file or folder, and all below it
+    pub(crate) path: Option<String>,
+    #[command(flatten)]
+    pub(crate) state: StateFlag,
+    /// Only this long back, such as 7d
+    #[arg(long, value_name = "AGE", value_parser = davkeep_api::duration)]
+    pub(crate) since: Option<Duration>,
+    /// Only this caller, such as cert:web1
+    #[arg(long, value_name = "CALLER")]
+    pub(crate) who: Option<String>,
+    /// Print a line of JSON for each event
+    #[arg(long)]
+    pub(crate) json: bool,
 }
 
 #[derive(Args)]

@@ -11,6 +11,7 @@ mod link;
 mod log;
 mod memory;
 mod pull;
+mod records;
 mod run;
 mod serve;
 mod signals;
@@ -56,6 +57,13 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Links { state, command } => link::links(command, &state.folder()?)?,
         Command::Cert { state, command } => certificates::cert(command, &state)?,
         Command::Ca { state, command } => certificates::ca(command, &state.folder()?)?,
+        Command::History(flags) => records::history(&flags)?,
+        Command::Restore {
+            path,
+            version,
+            state,
+        } => records::restore(path, version, &state.folder()?)?,
+        Command::Audit(flags) => records::audit(flags)?,
         Command::Enroll {
             invitation,
             identity,

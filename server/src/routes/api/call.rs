@@ -4,6 +4,7 @@ use http::Method;
 use serde::de::DeserializeOwned;
 
 use crate::access::{OwnCertificate, Rights};
+use crate::audit::Trail;
 use crate::enrolments::Requester;
 use crate::http::Refusal;
 use crate::routes::context::{Context, Settings};
@@ -15,6 +16,7 @@ pub(super) struct ApiCall {
     pub(super) rights: Arc<Rights>,
     /// The caller's certificate, if it is one of ours.
     pub(super) certificate: Option<OwnCertificate>,
+    pub(super) trail: Trail,
     pub(super) method: Method,
     /// The member of the collection that it is about. Empty for the collection itself.
     pub(super) id: String,

@@ -4,7 +4,7 @@ use davkeep_api::routes;
 use http::Method;
 
 use super::call::ApiCall;
-use super::{health, identities, links, test_mode};
+use super::{health, identities, links, restore, test_mode};
 use crate::access::Rights;
 use crate::http::{LimitedBody, Refusal, Request, Response};
 use crate::routes::authentication::refuse_web_pages;
@@ -35,6 +35,7 @@ pub(crate) async fn handle(
     }
     let Some(id) = link_id
         .or(test_route)
+        .or((path == routes::RESTORE).then_some(""))
         .or(routes::below(routes::IDENTITIES, path))
     else {
         return Err(if is_read {
@@ -45,18 +46,22 @@ pub(crate) async fn handle(
     };
 
     refuse_web_pages(&head.headers)?;
+    let is_restore = path == routes::RESTORE;
     let mut body = LimitedBody::xml(body, &peer.settings.config.limits)?;
     let call = ApiCall {
         context,
         rights,
         certificate: peer.identity.and_then(|identity| identity.own.clone()),
         settings: peer.settings,
+        trail: peer.trail,
         id: id.trim_start_matches('/').to_owned(),
         method: head.method,
         body: body.collect().await?,
     };
     if link_id.is_some() {
         blocking(move || links::handle(&call)).await
+    } else if is_restore {
+        restore::handle(call).await
     } else if test_route.is_some() {
         test_mode::handle(call).await
     } else {

@@ -19,6 +19,7 @@ const MOST_NAMED: usize = 20;
 /// The status is 200 even with a problem, because the server is still serving.
 pub(super) fn health(context: &Context, settings: &Settings, caller: &Caller) -> Response {
     context.check_disks();
+    context.check_audit();
     let hosts = check_hosts(context, settings);
     let mut problems = context.status.problems();
     // The causes name files and hosts, so only `admin` gets them.
@@ -33,7 +34,7 @@ pub(super) fn health(context: &Context, settings: &Settings, caller: &Caller) ->
         "degraded"
     };
     let mut body = json!({ "status": status, "problems": problems });
-    if context.boot_url.is_some() {
+    if context.checks_ignition(settings) {
         body["checks_ignition"] = json!(true);
     }
     if let Some(next_expiry) = hosts.values().min() {
@@ -44,6 +45,7 @@ pub(super) fn health(context: &Context, settings: &Settings, caller: &Caller) ->
 
 pub(super) fn metrics(context: &Context, settings: &Settings, caller: &Caller) -> Response {
     context.check_disks();
+    context.check_audit();
     let mut hosts = check_hosts(context, settings);
     // One host is not told the names of the others.
     if !caller.is_admin() {

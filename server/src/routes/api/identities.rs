@@ -11,6 +11,7 @@ use davkeep_api::routes::est;
 use http::{Method, StatusCode};
 
 use super::call::ApiCall;
+use crate::audit::Subject;
 use crate::enrolments::{Enrolment, NewInvitation};
 use crate::http::{Refusal, Response, reply};
 use crate::routes::context::blocking;
@@ -59,6 +60,7 @@ fn invite(call: &ApiCall) -> Result<Response, Refusal> {
     };
     let limit = call.settings.config.limits.invitations_per_caller;
     let enrolments = &call.context.enrolments;
+    begin(call, Subject::new("invite"), &new.name)?;
     let (enrolment, token) = enrolments.invite(&call.requester(), new, limit)?;
     log(call, &enrolment, "host invited");
 
@@ -82,6 +84,8 @@ fn invite(call: &ApiCall) -> Result<Response, Refusal> {
 fn set_groups(call: &ApiCall) -> Result<Response, Refusal> {
     let request: GroupsRequest = call.json(r#"{"groups": ["db"]}"#)?;
     let enrolments = &call.context.enrolments;
+    let name = &enrolments.managed_by(&call.requester(), &call.id)?.name;
+    begin(call, Subject::new("set_groups"), name)?;
     let enrolment = enrolments.set_groups(&call.requester(), &call.id, request.groups)?;
     // This makes held requests check their rights again.
     call.context.latest.send_modify(|_| ());
@@ -96,6 +100,10 @@ async fn revoke(call: ApiCall) -> Result<Response, Refusal> {
     let name = blocking(move || {
         let request: RevokeIdentityRequest = serde_json::from_slice(&call.body).unwrap_or_default();
         let enrolments = &call.context.enrolments;
+        let known = enrolments.managed_by(&call.requester(), &call.id).ok();
+        let name = known.map(|it| it.name.clone()).or(request.name.clone());
+        let subject = Subject::new("cert_revoke").at_any_cost();
+        begin(&call, subject, &name.unwrap_or_default())?;
         let name = enrolments.revoke(&call.requester(), &call.id, request.name)?;
         tracing::info!({ name, identity = %call.id, by = %call.rights.caller }, "host revoked");
         Ok(name)
@@ -109,6 +117,15 @@ async fn revoke(call: ApiCall) -> Result<Response, Refusal> {
         StatusCode::OK,
         &RevokedIdentity { revoked: id },
     ))
+}
+
+/// A caller that is no issuer of this name is about to be refused, and goes on record as that.
+fn begin(call: &ApiCall, subject: Subject, name: &str) -> Result<(), Refusal> {
+    call.trail.describe(subject.named(name));
+    if call.rights.require_issuer_of(name).is_ok() {
+        call.trail.begin()?;
+    }
+    Ok(())
 }
 
 fn describe(call: &ApiCall, enrolment: &Enrolment) -> Identity {

@@ -9,6 +9,7 @@ use http::{Method, StatusCode};
 
 use super::call::ApiCall;
 use crate::access::token;
+use crate::audit::Subject;
 use crate::http::{Refusal, Response, reply};
 use crate::links::{Link, LinkError};
 use crate::store::StorePath;
@@ -52,6 +53,9 @@ fn create(call: &ApiCall) -> Result<NewLink, Refusal> {
     let request: LinkRequest = call.json(EXAMPLE)?;
     let url_path = StorePath::from_text(&request.path)?.to_string();
     let path = call.settings.parse_path(&url_path)?;
+    let id = hex::encode(rand::random::<[u8; 12]>());
+    call.trail
+        .describe(Subject::new("link_create").at(&path).named(&id));
     call.rights.require_write(&path)?;
     let boot_url = boot_url(call)?;
     check_mac(call, &request)?;
@@ -68,7 +72,7 @@ fn create(call: &ApiCall) -> Result<NewLink, Refusal> {
     let token = token::generate();
     let created = SystemTime::now();
     let link = Link {
-        id: hex::encode(rand::random::<[u8; 12]>()),
+        id,
         path,
         creator: call.rights.caller.clone(),
         certificate: call.certificate.clone(),
@@ -83,6 +87,7 @@ fn create(call: &ApiCall) -> Result<NewLink, Refusal> {
         is_rearmed: false,
         later_tokens_sha256: Vec::new(),
     };
+    call.trail.begin()?;
     let limit = call.settings.config.limits.links_per_caller;
     call.context
         .links
@@ -123,7 +128,8 @@ fn boot_url(call: &ApiCall) -> Result<&str, Refusal> {
 }
 
 fn rearm(call: &ApiCall, id: &str) -> Result<NewLink, Refusal> {
-    find(call, id)?;
+    call.trail
+        .begin_with(about("link_rearm", &find(call, id)?))?;
     let boot_url = boot_url(call)?;
     let longest = call.settings.config.boot.max_link_ttl;
     let token = token::generate();
@@ -187,6 +193,7 @@ fn extend(call: &ApiCall) -> Result<Link, Refusal> {
     let mut expires = SystemTime::now() + ttl(call, &call.json(EXAMPLE)?)?;
     let link = find(call, &call.id)?;
     call.rights.require_write(&link.path)?;
+    call.trail.begin_with(about("link_extend", &link))?;
     if let Some(longest) = call.settings.config.boot.max_link_ttl {
         expires = expires.min(link.created + longest);
     }
@@ -212,6 +219,8 @@ fn revoke(call: &ApiCall) -> Result<Response, Refusal> {
     if !has_token && !may_manage(call, &link) {
         return Err(Refusal::not_found());
     }
+    call.trail
+        .begin_with(about("link_revoke", &link).at_any_cost())?;
     call.context.links.remove(&link.id)?;
     tracing::info!({ link = %link.id, by = %call.rights.caller }, "link revoked");
     Ok(reply::empty(StatusCode::NO_CONTENT))
@@ -266,4 +275,8 @@ fn describe(call: &ApiCall, link: &Link) -> json::Link {
 
 fn why_dead(call: &ApiCall, link: &Link) -> Option<&'static str> {
     link.why_dead(&call.settings.policy, &call.context.enrolments)
+}
+
+fn about(action: &'static str, link: &Link) -> Subject {
+    Subject::new(action).at(&link.path).named(&link.id)
 }

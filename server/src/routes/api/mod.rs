@@ -5,6 +5,7 @@ mod dispatch;
 mod health;
 mod identities;
 mod links;
+mod restore;
 mod test_mode;
 
 pub(super) use dispatch::handle;

@@ -8,14 +8,15 @@ use super::request::DavRequest;
 use super::{delegated, get, propfind, proppatch, put, transfer};
 use crate::access::Rights;
 use crate::http::{Refusal, Request, Response, reply};
-use crate::routes::context::{Context, Settings};
+use crate::routes::context::Context;
+use crate::routes::peer::Peer;
 
 const METHODS: &str =
     "OPTIONS, GET, HEAD, PUT, DELETE, MKCOL, COPY, MOVE, PROPFIND, PROPPATCH, LOCK, UNLOCK";
 
 pub(crate) async fn handle(
     context: Arc<Context>,
-    settings: Arc<Settings>,
+    peer: Peer,
     rights: Arc<Rights>,
     request: Request,
 ) -> Result<Response, Refusal> {
@@ -24,9 +25,10 @@ pub(crate) async fn handle(
         return Ok(options());
     }
     let request = Arc::new(DavRequest {
-        path: settings.parse_path(head.uri.path())?,
+        path: peer.settings.parse_path(head.uri.path())?,
         context,
-        settings,
+        settings: peer.settings,
+        trail: peer.trail,
         rights,
         head,
     });

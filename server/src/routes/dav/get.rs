@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::folder_page::folder_page;
 use super::request::DavRequest;
 use crate::http::{Refusal, Response, download};
+use crate::routes::audited;
 
 pub(super) async fn get(request: Arc<DavRequest>) -> Result<Response, Refusal> {
     let DavRequest { head, path, .. } = &*request;
@@ -15,7 +16,8 @@ pub(super) async fn get(request: Arc<DavRequest>) -> Result<Response, Refusal> {
         let store = request.files().store();
         let file = store.read(path).await?.ok_or_else(Refusal::not_found)?;
         if !file.entry.is_folder {
-            return download::send(store, &head.method, &head.headers, path, file).await;
+            let response = download::send(store, &head.method, &head.headers, path, file).await?;
+            return audited::record_download(&request.trail, &head.method, response);
         }
     }
     request.blocking(folder_page).await

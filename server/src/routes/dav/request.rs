@@ -10,6 +10,7 @@ use http::request::Parts;
 
 use super::if_header;
 use crate::access::Rights;
+use crate::audit::Trail;
 use crate::config::Limits;
 use crate::files::{ConditionList, Depth, FileRequest, Files, Preconditions};
 use crate::http::conditions::Conditions;
@@ -21,6 +22,7 @@ pub(super) struct DavRequest {
     pub(super) context: Arc<Context>,
     pub(super) settings: Arc<Settings>,
     pub(super) rights: Arc<Rights>,
+    pub(super) trail: Trail,
     pub(super) head: Parts,
     pub(super) path: StorePath,
 }
@@ -61,15 +63,15 @@ impl DavRequest {
     pub(super) fn file_request(&self) -> Result<Arc<FileRequest>, Refusal> {
         let lists = self.condition_lists()?;
         let version = Box::new(Conditions::of(&self.head.headers));
-        let serves_machines =
-            self.context.boot_url.is_some() || self.settings.config.boot.http_listen.is_some();
         Ok(Arc::new(FileRequest {
             rights: Arc::clone(&self.rights),
             path: self.path.clone(),
             names_folder: self.names_folder(),
             preconditions: Preconditions { version, lists },
             limits: self.limits().clone(),
-            checks_ignition: serves_machines,
+            checks_ignition: self.context.checks_ignition(&self.settings),
+            history: self.settings.config.history.clone(),
+            trail: self.trail.clone(),
         }))
     }
 

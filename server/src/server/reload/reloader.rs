@@ -106,6 +106,7 @@ impl Reloader {
         let (config_files, snapshot) = loaded?;
 
         shared.replace(snapshot);
+        shared.context.check_audit();
         self.config_files = config_files;
         self.config_files.report_healthy(status);
         self.report_certificates(status);

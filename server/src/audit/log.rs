@@ -1,0 +1,107 @@
+//! The record, as the running server writes it.
+
+use std::io;
+use std::path::PathBuf;
+
+use davkeep_disk::durable;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::event::AuditEvent;
+use super::stream::{Kind, OpenLines, Stream};
+use crate::config::AuditConfig;
+use crate::state::State;
+
+pub(super) const FOLDER: &str = "audit";
+/// It exists while `[audit]` is set. Commands do not know the configuration, and go by this.
+pub(super) const SETTINGS: &str = "settings";
+
+pub(crate) struct Audit {
+    state: State,
+    folder: PathBuf,
+    access: Mutex<Stream>,
+    refusals: Mutex<Stream>,
+    /// Why the last line was not written.
+    problem: Mutex<Option<String>>,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+pub(super) struct Settings {
+    pub(super) size: u64,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the audit record cannot be written; the server's health has the cause")]
+pub(crate) struct AuditError;
+
+impl Audit {
+    pub(crate) fn new(state: &State) -> Self {
+        let folder = state.path(FOLDER);
+        Self {
+            access: Mutex::new(Stream::new(folder.clone(), Kind::Access)),
+            refusals: Mutex::new(Stream::new(folder.clone(), Kind::Refusals)),
+            problem: Mutex::default(),
+            state: state.clone(),
+            folder,
+        }
+    }
+
+    /// Tells the commands whether to add to the record. This blocks.
+    pub(crate) fn publish(&self, config: Option<&AuditConfig>) -> crate::error::Result<()> {
+        let wanted = config.map(|config| Settings {
+            size: config.size.0,
+        });
+        if Settings::load(&self.state).is_ok_and(|stored| stored == wanted) {
+            return Ok(());
+        }
+        match wanted {
+            Some(settings) => Ok(self.state.save_in(FOLDER, SETTINGS, &settings)?),
+            None => Ok(self.state.remove_each(FOLDER, [SETTINGS])?),
+        }
+    }
+
+    /// Waits until the lines so far are on the disk. They survive a kill without this.
+    pub(crate) fn sync(&self) -> io::Result<()> {
+        let mut files = self.access.lock().take_unsynced();
+        files.extend(self.refusals.lock().take_unsynced());
+        files
+            .iter()
+            .try_for_each(|file| durable::if_supported(file.sync_data()))
+    }
+
+    pub(crate) fn health(&self) -> Result<(), String> {
+        self.problem.lock().clone().map_or(Ok(()), Err)
+    }
+
+    pub(super) fn add(
+        &self,
+        kind: Kind,
+        events: &mut [AuditEvent],
+        size: u64,
+    ) -> Result<OpenLines, AuditError> {
+        let stream = match kind {
+            Kind::Refusals => &self.refusals,
+            _ => &self.access,
+        };
+        let written = stream.lock().append(events, size);
+        match &written {
+            Err(error) => {
+                let cause = format!(
+                    "cannot write the record in {}: {error}",
+                    self.folder.display()
+                );
+                *self.problem.lock() = Some(cause);
+            }
+            // The file of refusals may have room when the other has none.
+            Ok(_) if matches!(kind, Kind::Access) => *self.problem.lock() = None,
+            Ok(_) => {}
+        }
+        written.map_err(|_| AuditError)
+    }
+}
+
+impl Settings {
+    pub(super) fn load(state: &State) -> crate::error::Result<Option<Self>> {
+        state.load(&format!("{FOLDER}/{SETTINGS}.json"))
+    }
+}

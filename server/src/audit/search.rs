@@ -1,0 +1,127 @@
+//! Reads the three streams as one, in the order of time, a line at a time.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use super::event::{AuditEvent, timestamp};
+use super::log::FOLDER;
+use super::stream::Kind;
+use crate::error::{Error, Result};
+use crate::state::State;
+use crate::store::StorePath;
+
+/// Done to a folder, these reach all that is below it.
+const DEEP_ACTIONS: [&str; 4] = ["copy", "move", "delete", "purge"];
+
+/// Which events to show. What is not set matches all.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct AuditQuery {
+    /// This path and all below it.
+    pub path: Option<String>,
+    pub since: Option<SystemTime>,
+    /// Such as `cert:web1`, or only `web1`.
+    pub who: Option<String>,
+}
+
+/// The rest of one stream.
+struct Reader {
+    files: std::vec::IntoIter<(u64, PathBuf)>,
+    open: Option<(BufReader<File>, PathBuf)>,
+    line: Vec<u8>,
+}
+
+pub(crate) fn search(
+    state: &State,
+    query: &AuditQuery,
+    mut found: impl FnMut(&AuditEvent) -> io::Result<()>,
+) -> Result<()> {
+    let folder = state.path(FOLDER);
+    if !folder.exists() {
+        let reason =
+            "this state folder has no audit record; set [audit] in the server's configuration";
+        return Err(Error::Invalid(reason.to_owned()));
+    }
+    let path = query.path.as_deref().map(StorePath::from_text).transpose();
+    let path = path.map_err(|error| Error::Invalid(error.to_string()))?;
+    let path = path.as_ref().map(StorePath::to_text);
+    let since = query.since.map(timestamp).unwrap_or_default();
+    let matches = |event: &AuditEvent| {
+        event.time >= since
+            && query.who.as_ref().is_none_or(|who| is_by(event, who))
+            && path.as_ref().is_none_or(|path| is_about(event, path))
+    };
+
+    let mut merge = || {
+        let mut heads = Vec::new();
+        for kind in Kind::ALL {
+            let mut reader = Reader {
+                files: kind.files(&folder)?.into_iter(),
+                open: None,
+                line: Vec::new(),
+            };
+            heads.extend(reader.next()?.map(|event| (event, reader)));
+        }
+        while let Some(index) = (0..heads.len()).min_by_key(|index| &heads[*index].0.time) {
+            let (event, reader) = &mut heads[index];
+            if matches(event) {
+                found(event)?;
+            }
+            match reader.next()? {
+                Some(next) => *event = next,
+                None => drop(heads.remove(index)),
+            }
+        }
+        Ok(())
+    };
+    merge().map_err(Error::file("search", &folder))
+}
+
+fn is_by(event: &AuditEvent, wanted: &str) -> bool {
+    let who = event.who.as_deref().unwrap_or_default();
+    who == wanted || who.split_once(':').is_some_and(|(_, name)| name == wanted)
+}
+
+fn is_about(event: &AuditEvent, wanted: &str) -> bool {
+    let contains = |outer: &str, inner: &str| {
+        let rest = inner.strip_prefix(outer.trim_end_matches('/'));
+        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    };
+    event.path.as_deref().is_some_and(|path| {
+        contains(wanted, path) || (contains(path, wanted) && DEEP_ACTIONS.contains(&&*event.action))
+    })
+}
+
+impl Reader {
+    fn next(&mut self) -> io::Result<Option<AuditEvent>> {
+        loop {
+            let Some((file, path)) = &mut self.open else {
+                let Some((_, path)) = self.files.next() else {
+                    return Ok(None);
+                };
+                match File::open(&path) {
+                    Ok(file) => self.open = Some((BufReader::new(file), path)),
+                    // The server has just removed its oldest file.
+                    Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                    Err(error) => return Err(error),
+                }
+                continue;
+            };
+            self.line.clear();
+            file.read_until(b'\n', &mut self.line)?;
+            // A last line without its end is still being written.
+            if !self.line.ends_with(b"\n") {
+                self.open = None;
+                continue;
+            }
+            match serde_json::from_slice(&self.line) {
+                Ok(event) => return Ok(Some(event)),
+                Err(_) => {
+                    tracing::warn!("{} has a damaged line, which is left out", path.display())
+                }
+            }
+        }
+    }
+}

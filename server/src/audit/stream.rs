@@ -1,0 +1,196 @@
+//! The numbered files of one stream. The oldest is removed to keep it within its size.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use davkeep_disk::durable;
+
+use super::event::{AuditEvent, OPEN_END};
+
+const FILES: usize = 8;
+
+#[derive(Clone, Copy)]
+pub(super) enum Kind {
+    Access,
+    /// Refusals, and strangers' fetches of public files.
+    Refusals,
+    /// Commands that work on the state folder directly.
+    Commands,
+}
+
+/// Only one process may write to a stream at a time.
+pub(super) struct Stream {
+    folder: PathBuf,
+    kind: Kind,
+    current: Option<Current>,
+    /// The files with lines that may not be on the disk yet.
+    unsynced: Vec<Arc<File>>,
+}
+
+struct Current {
+    file: Arc<File>,
+    path: PathBuf,
+    inode: u64,
+    len: u64,
+}
+
+/// Lines whose status is still to be filled in.
+pub(super) struct OpenLines {
+    file: Arc<File>,
+    ends: Vec<u64>,
+}
+
+impl Kind {
+    pub(super) const ALL: [Self; 3] = [Self::Access, Self::Refusals, Self::Commands];
+
+    fn prefix(self) -> &'static str {
+        match self {
+            Self::Access => "access-",
+            Self::Refusals => "refusals-",
+            Self::Commands => "commands-",
+        }
+    }
+
+    fn largest_file(self, total_size: u64) -> u64 {
+        let eighths = match self {
+            Self::Access => 6,
+            Self::Refusals | Self::Commands => 1,
+        };
+        total_size / 8 * eighths / FILES as u64
+    }
+
+    /// Its files and their numbers, oldest first.
+    pub(super) fn files(self, folder: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
+        let mut files = Vec::new();
+        for name in durable::names(folder).map_err(|error| error.cause)? {
+            let number = || {
+                name.strip_prefix(self.prefix())?
+                    .strip_suffix(".jsonl")?
+                    .parse()
+                    .ok()
+            };
+            files.extend(number().map(|number: u64| (number, folder.join(&name))));
+        }
+        files.sort();
+        Ok(files)
+    }
+}
+
+impl Stream {
+    pub(super) fn new(folder: PathBuf, kind: Kind) -> Self {
+        Self {
+            folder,
+            kind,
+            current: None,
+            unsynced: Vec::new(),
+        }
+    }
+
+    /// Writes all the lines, or none.
+    pub(super) fn append(
+        &mut self,
+        events: &mut [AuditEvent],
+        total_size: u64,
+    ) -> io::Result<OpenLines> {
+        let mut lines = Vec::with_capacity(256);
+        let mut ends = Vec::new();
+        for event in events {
+            event.write_to(&mut lines);
+            ends.extend(event.status.is_none().then_some(lines.len() as u64));
+        }
+        let room = self
+            .kind
+            .largest_file(total_size)
+            .saturating_sub(lines.len() as u64);
+        let mut current = match self.current.take() {
+            Some(current) if current.len <= room && current.is_in_place() => current,
+            _ => self.open(room)?,
+        };
+        if let Err(error) = current.file.write_all_at(&lines, current.len) {
+            let _ = current.file.set_len(current.len);
+            return Err(error);
+        }
+        ends.iter_mut().for_each(|end| *end += current.len);
+        current.len += lines.len() as u64;
+        let file = Arc::clone(&current.file);
+        self.current = Some(current);
+        if !self
+            .unsynced
+            .last()
+            .is_some_and(|last| Arc::ptr_eq(last, &file))
+        {
+            self.unsynced.push(Arc::clone(&file));
+        }
+        Ok(OpenLines { file, ends })
+    }
+
+    pub(super) fn take_unsynced(&mut self) -> Vec<Arc<File>> {
+        std::mem::take(&mut self.unsynced)
+    }
+
+    /// Opens the newest file, or a new one if that is longer than `room`.
+    fn open(&self, room: u64) -> io::Result<Current> {
+        durable::create_subfolder(&self.folder).map_err(|error| error.cause)?;
+        let files = self.kind.files(&self.folder)?;
+        let mut number = 1;
+        if let Some((newest, path)) = files.last() {
+            let current = Current::open(path.clone())?;
+            if current.len <= room {
+                return Ok(current);
+            }
+            number += newest;
+        }
+        let path = self
+            .folder
+            .join(format!("{}{number:06}.jsonl", self.kind.prefix()));
+        let current = Current::open(path)?;
+        durable::sync_name(&current.path).map_err(|error| error.cause)?;
+        for (_, old) in files.iter().rev().skip(FILES - 1) {
+            fs::remove_file(old)?;
+        }
+        Ok(current)
+    }
+}
+
+impl Current {
+    fn open(path: PathBuf) -> io::Result<Self> {
+        let mut options = File::options();
+        options.read(true).write(true).create(true).mode(0o600);
+        let file = options.open(&path)?;
+        let metadata = file.metadata()?;
+        let mut len = metadata.len();
+        // A power cut may have left half a line.
+        let mut last = [b'\n'];
+        file.read_at(&mut last, len.saturating_sub(1))?;
+        if last != *b"\n" {
+            file.write_all_at(b"\n", len)?;
+            len += 1;
+        }
+        Ok(Self {
+            file: Arc::new(file),
+            path,
+            inode: metadata.ino(),
+            len,
+        })
+    }
+
+    /// Lines for a file that someone has removed or emptied would be lost.
+    fn is_in_place(&self) -> bool {
+        fs::metadata(&self.path).is_ok_and(|now| now.ino() == self.inode && now.len() == self.len)
+    }
+}
+
+impl OpenLines {
+    /// This overwrites the `null`, so it needs no room on the disk.
+    pub(super) fn set_status(self, status: u16) -> io::Result<()> {
+        let text = format!("{status:>4}");
+        for end in self.ends {
+            self.file
+                .write_all_at(text.as_bytes(), end - OPEN_END.len() as u64)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,191 @@
+//! `[audit]` and `davkeep audit`.
+
+use std::fs;
+
+use davkeep_tests::{Davkeep, assert_contains, eventually, names};
+use serde_json::Value;
+
+use super::allow;
+use super::boot::{fetch, link, machine};
+
+fn start(more: &str) -> Davkeep {
+    let config =
+        allow("cert:h1", "/in/open", "read") + "[audit]\npaths = ['/in/open', '/in/shut']\n" + more;
+    let server = Davkeep::for_hosts(&config);
+    for name in ["in/open/a", "in/shut/a", "out"] {
+        server.write(&format!("files/{name}"), "hunter2");
+    }
+    server
+}
+
+/// Each event as who, action, path and status.
+fn events(server: &Davkeep, flags: &[&str]) -> Vec<String> {
+    let describe = |line: &str| {
+        let event: Value = line.parse().unwrap();
+        let words = ["who", "action", "path", "status"].map(|key| event[key].to_string());
+        let words = words.join(" ").replace('"', "");
+        match words.strip_prefix("local:") {
+            Some(rest) => format!("local {}", rest.split_once(' ').unwrap().1),
+            None => words,
+        }
+    };
+    server
+        .run(&[&["audit", "--json"], flags].concat())
+        .lines()
+        .map(describe)
+        .collect()
+}
+
+#[test]
+fn reads_changes_and_refusals_are_on_record_and_a_304_is_not() {
+    let server = start("");
+    let admin = server.admin();
+    let host = server.issue("h1", &[]);
+    let etag = host.get("/in/open/a").is(200).header("etag").to_owned();
+    host.send("GET", "/in/open/a", &[("if-none-match", &etag)], "")
+        .is(304);
+    host.send("HEAD", "/in/open/a", &[], "").is(200);
+    host.get("/in/open/missing").is(404);
+    host.send(
+        "GET",
+        "/in/open/a",
+        &[("range", "bytes=0-1"), ("prefer", "wait=0")],
+        "",
+    )
+    .is(206);
+    host.get("/in/shut/a").is(403);
+    host.put("/in/open/a", "x").is(403);
+    admin.get("/out").is(200);
+    admin.put("/in/open/new%0A%22line", "hunter2").is(201);
+    admin
+        .send("COPY", "/in", &[("destination", "/copy")], "")
+        .is(201);
+    admin
+        .send("MOVE", "/out", &[("destination", "/in/shut/a")], "")
+        .is(204);
+    assert_eq!(
+        events(&server, &[]),
+        [
+            "local cert_issue null 200",
+            "cert:h1 read /in/open/a 200",
+            "cert:h1 read /in/open/a 206",
+            "cert:h1 read /in/shut/a 403",
+            "cert:h1 write /in/open/a 403",
+            r"cert:admin write /in/open/new%0A\line 201",
+            "cert:admin copy /in 201",
+            "cert:admin copy /copy 201",
+            "cert:admin move /out 204",
+            "cert:admin move /in/shut/a 204",
+        ]
+    );
+    let below = events(&server, &["in/shut/"]);
+    assert_eq!(
+        below,
+        [
+            "cert:h1 read /in/shut/a 403",
+            "cert:admin copy /in 201",
+            "cert:admin move /in/shut/a 204"
+        ]
+    );
+    assert_eq!(events(&server, &["--who", "h1", "--since", "1h"]).len(), 4);
+    assert!(events(&server, &["--since", "1ms"]).is_empty());
+    assert_eq!(server.run(&["audit"]).lines().count(), 10);
+    assert_contains(
+        server.run(&["audit", "--json", "--who", "cert:h1"]),
+        r#""serial":"45"#,
+    );
+}
+
+#[test]
+fn certificates_invitations_links_and_commands_are_on_record_without_their_tokens() {
+    let server = start("");
+    server.enroll("h1", &[]);
+    let made = link(&server, &["/out", "--in-url"]);
+    for status in [200, 404] {
+        fetch(&machine(&server), "GET", &made).is(status);
+    }
+    crate::hosts::host::Host::new(&server, "h1").renew(&["--force"]);
+    server.run(&["cert", "revoke", "h1"]);
+    assert!(!server.host("h1").is_admitted());
+    server.run(&["ca", "rotate"]);
+    server.run(&["history", "/out", "--purge"]);
+    let without_who = |event: &String| event.split_once(' ').unwrap().1.to_owned();
+    assert_eq!(
+        Vec::from_iter(events(&server, &[]).iter().map(without_who)),
+        [
+            "invite null 201",
+            "enroll null 200",
+            "link_create /out 201",
+            "link_fetch /out 200",
+            "link_fetch /out 404",
+            "renew null 200",
+            "cert_revoke null 200",
+            "handshake null 403",
+            "ca_rotate null 200",
+            "purge /out 200",
+        ]
+    );
+    let record = server.run(&["audit", "--json"]);
+    let invitation = crate::hosts::host::read_json(&server.path("h1.json"));
+    for secret in [&made["token"], &invitation["token"], &"hunter2".into()] {
+        assert!(!record.contains(secret.as_str().unwrap()));
+    }
+
+    server.reload("");
+    server.issue("later", &[]);
+    assert_eq!(server.run(&["audit", "--json"]), record);
+}
+
+#[test]
+fn a_flood_of_refusals_pushes_out_no_read_and_the_size_holds() {
+    let server = start("size = '1 MiB'");
+    let host = server.issue("h1", &[]);
+    host.get("/in/open/a").is(200);
+    let long = format!("/in/shut/{}", "x".repeat(1900));
+    for _ in 0..700 {
+        host.get(&long).is(403);
+    }
+    let size = || {
+        let folder = server.path("state/audit");
+        let sizes = names(&folder)
+            .into_iter()
+            .map(|name| folder.join(name).metadata().unwrap().len());
+        sizes.sum::<u64>()
+    };
+    assert!((64 << 10..=130 << 10).contains(&size()), "{}", size());
+    assert_eq!(events(&server, &["/in/open"]).len(), 1);
+    let admin = server.admin();
+    for _ in 0..600 {
+        admin.put(&long, "");
+    }
+    assert!(size() <= 1 << 20);
+}
+
+#[test]
+fn a_record_that_cannot_be_written_stops_reads_and_changes_and_spends_no_link() {
+    let server = start("");
+    let admin = server.admin();
+    let made = link(&server, &["/out"]);
+    fs::remove_dir_all(server.path("state/audit")).unwrap();
+    eventually("a file is in the folder's place", || {
+        let _ = fs::remove_dir_all(server.path("state/audit"));
+        fs::write(server.path("state/audit"), "").is_ok()
+    });
+    assert!(!admin.get("/in/open/a").is(503).text().contains("hunter2"));
+    admin.send("DELETE", "/in/open/a", &[], "").is(503);
+    fetch(&machine(&server), "GET", &made).is(503);
+    assert_contains(server.health(), "cannot write the record");
+    assert!(
+        !server
+            .command(&["cert", "issue", "h2", "--out", "certs"])
+            .status
+            .success()
+    );
+    server.run(&["cert", "revoke", "h2"]);
+
+    fs::remove_file(server.path("state/audit")).unwrap();
+    admin.get("/in/open/a").is(200);
+    fetch(&machine(&server), "GET", &made).is(200);
+    assert_eq!(events(&server, &[]).len(), 2);
+    assert_contains(server.health(), r#""status":"ok""#);
+}
