@@ -70,6 +70,8 @@ pub struct Identity {
     pub ended: Option<String>,
     /// When the certificate ends. Until a host has enrolled, when the invitation does. RFC 3339.
     pub expires: String,
+    /// The host's age public key, once it has sent one.
+    pub recipient: Option<String>,
 }
 
 /// The reply to a POST. It is the only one that holds the token.

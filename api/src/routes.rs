@@ -33,6 +33,8 @@ pub mod est {
 
     pub const REQUEST_TYPE: &str = "application/pkcs10";
     pub const REPLY_TYPE: &str = "application/pkcs7-mime; smime-type=certs-only";
+    /// A header of a host's requests: the public half of its key for sealed files.
+    pub const RECIPIENT: &str = "davkeep-recipient";
     /// A header of [`CACERTS`]: the subject of the CA that signs new certificates, as hex DER.
     pub const NEWEST_CA: &str = "davkeep-newest-ca";
 }

@@ -34,6 +34,7 @@ async fn fetch_and_store(folder: &LockedFolder<'_>, invitation: &CheckedInvitati
     let est = Est {
         client: client_of(invitation.authorities.clone(), None).build()?,
         base: invitation.enroll_url.clone(),
+        recipient: Some(folder.recipient()?),
     };
     let request = Request::Enrolment(&invitation.digest);
     let is_retry = folder.has_key(request);

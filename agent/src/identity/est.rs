@@ -24,6 +24,8 @@ const MAX_REPLY_BYTES: usize = 256 << 10;
 pub(super) struct Est {
     pub(super) client: reqwest::Client,
     pub(super) base: String,
+    /// The server is told this with the enrolment, and with each request for the CAs.
+    pub(super) recipient: Option<String>,
 }
 
 /// The server's CAs.
@@ -43,7 +45,7 @@ pub(super) struct Issued {
 
 impl Est {
     pub(super) async fn authorities(&self) -> Result<Authorities> {
-        let request = self.client.get(self.url(route::CACERTS));
+        let request = self.with_recipient(self.client.get(self.url(route::CACERTS)));
         let (headers, body) = send(request, TIMEOUT).await?;
         let newest = headers.get(route::NEWEST_CA);
         Ok(Authorities {
@@ -65,7 +67,8 @@ impl Est {
 
     pub(super) async fn enroll(&self, name: &str, token: &str, key: &KeyPair) -> Result<Vec<u8>> {
         let request = self.signing_request(route::SIMPLE_ENROLL, name, key)?;
-        let (_, body) = send(request.basic_auth(name, Some(token)), TIMEOUT).await?;
+        let request = self.with_recipient(request).basic_auth(name, Some(token));
+        let (_, body) = send(request, TIMEOUT).await?;
         Ok(body)
     }
 
@@ -80,6 +83,13 @@ impl Est {
         Ok(request
             .header(CONTENT_TYPE, route::REQUEST_TYPE)
             .body(est::encode_request(name, key)?))
+    }
+
+    fn with_recipient(&self, request: RequestBuilder) -> RequestBuilder {
+        match &self.recipient {
+            Some(recipient) => request.header(route::RECIPIENT, recipient),
+            None => request,
+        }
     }
 
     fn url(&self, route: &str) -> String {

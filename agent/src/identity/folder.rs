@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result, bail, ensure};
 use davkeep_certs::{Summary, pem};
 use davkeep_disk::{Error, durable, text};
+use davkeep_seal::HostKey;
 use rcgen::KeyPair;
 use rustls::pki_types::CertificateDer;
 use rustls::sign::CertifiedKey;
@@ -19,6 +20,7 @@ const FORMAT: u64 = 1;
 const AUTHORITIES: &str = "ca.crt";
 const PAIR: &str = "identity.pem";
 const RECORD: &str = "identity.json";
+const AGE_KEY: &str = "age.key";
 const ENROLMENT_KEY: &str = "pending-enrolment-";
 const RENEWAL_KEY: &str = "pending-renewal-";
 const LOCK_INTERVAL: Duration = Duration::from_millis(20);
@@ -79,6 +81,10 @@ impl Folder {
 
     pub(super) fn pair_path(&self) -> PathBuf {
         self.path.join(PAIR)
+    }
+
+    pub(super) fn age_key_path(&self) -> PathBuf {
+        self.path.join(AGE_KEY)
     }
 
     pub(super) fn is_enrolled(&self) -> bool {
@@ -223,6 +229,23 @@ impl LockedFolder<'_> {
         let key = davkeep_certs::new_key()?;
         durable::write(&path, key.serialize_pem())?;
         Ok(key)
+    }
+
+    /// The public half of the host's key for sealed files. That is made once, and never replaced.
+    pub(super) fn recipient(&self) -> Result<String> {
+        let path = self.folder.age_key_path();
+        if let Some(file) = durable::read(&path)? {
+            let key = HostKey::parse(&file).with_context(|| {
+                format!(
+                    "{} holds no age key; delete it to get a new one",
+                    path.display()
+                )
+            })?;
+            return Ok(key.recipient());
+        }
+        let key = HostKey::generate();
+        durable::write(&path, key.to_file())?;
+        Ok(key.recipient())
     }
 
     pub(super) fn remove_key(&self, request: Request) -> Result<()> {

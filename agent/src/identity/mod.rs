@@ -11,7 +11,7 @@ mod schedule;
 mod watcher;
 
 use std::convert::Infallible;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -48,6 +48,11 @@ impl Identity {
 
     pub fn is_enrolled(&self) -> bool {
         self.folder.is_enrolled()
+    }
+
+    /// The file of the host's key for sealed files.
+    pub fn age_key_path(&self) -> PathBuf {
+        self.folder.age_key_path()
     }
 
     pub fn check_enrolled(&self) -> Result<()> {

@@ -57,6 +57,7 @@ pub(super) fn est(connector: &Connector) -> Result<Est> {
     Ok(Est {
         client: connection.client,
         base: format!("{}{}", connection.url, routes::est::BASE),
+        recipient: None,
     })
 }
 
@@ -89,7 +90,15 @@ impl Renewer<'_> {
     }
 
     async fn update_authorities(&mut self) -> Result<Authorities> {
-        let authorities = est(self.connector)?.authorities().await?;
+        let mut est = est(self.connector)?;
+        // Trouble with that key must not keep the certificate from being renewed.
+        let recipient = self.locked.recipient();
+        est.recipient = recipient
+            .inspect_err(|error| tracing::warn!("{error:#}"))
+            .ok();
+        let authorities = est.authorities().await?;
+        // It holds a lease on the certificate.
+        drop(est);
         handover::end(&self.folder.pair_path());
         self.has_new_authorities |= self.locked.store_authorities(&authorities.certificates)?;
         self.connector.refresh()?;

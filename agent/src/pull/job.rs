@@ -17,6 +17,9 @@ pub struct JobText {
     pub mode: Option<String>,
     pub owner: Option<String>,
     pub exec: Option<String>,
+    pub decrypt_with: Option<PathBuf>,
+    #[serde(default)]
+    pub sealed_only: bool,
 }
 
 pub struct Job {
@@ -27,6 +30,9 @@ pub struct Job {
     pub(super) file_name: Option<String>,
     pub(super) permissions: Permissions,
     pub(super) hook: Option<String>,
+    /// The files of the keys that open sealed files.
+    pub(super) keys: Vec<PathBuf>,
+    pub(super) sealed_only: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -57,6 +63,8 @@ impl Job {
             file_name,
             permissions: Permissions { mode, user, group },
             hook: text.exec,
+            keys: Vec::from_iter(text.decrypt_with.map(|path| base.join(path))),
+            sealed_only: text.sealed_only,
         })
     }
 

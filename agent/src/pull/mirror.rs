@@ -7,10 +7,11 @@ use reqwest::Response;
 
 use super::directory::{Directory, Stamp, has_permissions};
 use super::job::Job;
+use super::receive::receive;
 use super::record::{Change, Record};
 use super::remote::{self, Remote};
 use super::staging::{Outcome, Staged, Staging};
-use crate::reply::{self, ConnectionError};
+use crate::reply::ConnectionError;
 
 pub(super) struct Mirror<'a> {
     remote: &'a Remote,
@@ -152,12 +153,10 @@ impl<'a> Mirror<'a> {
         response: Response,
     ) -> Result<Option<Staged<'d>>> {
         self.copies.remove(path);
-        let mut response = self.remote.file(source, response).await?;
+        let response = self.remote.file(source, response).await?;
         let etag = remote::reliable_etag(&response);
         let mut staging = Staging::new(directory, path, self.job.permissions)?;
-        while let Some(piece) = reply::chunk(&mut response).await? {
-            staging.write(&piece)?;
-        }
+        receive(self.job, response, &mut staging).await?;
         let (stamp, staged) = match staging.finish()? {
             Outcome::Same(stamp) => (stamp, None),
             Outcome::Staged(file) => (file.stamp, Some(file)),

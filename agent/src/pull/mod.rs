@@ -7,6 +7,7 @@ mod hook;
 mod invitation;
 mod job;
 mod mirror;
+mod receive;
 mod record;
 mod remote;
 mod staging;
@@ -25,8 +26,8 @@ use remote::Remote;
 use crate::identity::Identity;
 
 /// Pulls each job once, and then runs the hooks that are due. Returns all failures.
-pub async fn once(config: Config) -> Result<Vec<anyhow::Error>> {
-    let identity = identity_of(&config)?;
+pub async fn once(mut config: Config) -> Result<Vec<anyhow::Error>> {
+    let identity = prepare(&mut config)?;
     let remote = Remote::new(identity.clone())?;
     if let (Some(identity), Some(invitation)) = (&identity, &config.invitation) {
         match invitation::enroll(identity, invitation).await {
@@ -48,8 +49,8 @@ pub async fn once(config: Config) -> Result<Vec<anyhow::Error>> {
 /// Pulls each change, and keeps the certificate renewed. It returns only if it cannot start.
 ///
 /// A server that cannot hold requests is asked once in each `interval`.
-pub async fn watch(config: Config, interval: Duration) -> Result<()> {
-    let identity = identity_of(&config)?;
+pub async fn watch(mut config: Config, interval: Duration) -> Result<()> {
+    let identity = prepare(&mut config)?;
     let remote = Remote::new(identity.clone())?;
     let Some(identity) = identity else {
         match watch::follow_all(&remote, &config.jobs, interval).await {}
@@ -63,10 +64,16 @@ pub async fn watch(config: Config, interval: Duration) -> Result<()> {
     }
 }
 
-fn identity_of(config: &Config) -> Result<Option<Identity>> {
+/// Checks what can be checked at the start, and gives each job the host's own key.
+fn prepare(config: &mut Config) -> Result<Option<Identity>> {
     let identity = config.identity.as_deref().map(Identity::new);
     if let (Some(identity), None) = (&identity, &config.invitation) {
         identity.check_enrolled()?;
+    }
+    for job in &mut config.jobs {
+        receive::keys(job)?;
+        job.keys
+            .extend(identity.as_ref().map(Identity::age_key_path));
     }
     Ok(identity)
 }

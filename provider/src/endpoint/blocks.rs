@@ -1,5 +1,6 @@
 //! The endpoint blocks, as the provider and the resources have them.
 
+use super::age_identity::AgeIdentity;
 use super::credentials::Credentials;
 use super::sftp::SftpBlock;
 use super::webdav::WebdavBlock;
@@ -34,11 +35,13 @@ model! {
         endpoints: EndpointBlocks = flatten(),
         credentials: Attr<Map<Credentials>> =
             optional("Named credentials, for the endpoints of resources."),
+        age: AgeIdentity = flatten(),
     }
 }
 
 impl ProviderConfig {
     pub(crate) fn validate(&self) -> Result<()> {
+        self.age.validate()?;
         validate_blocks(&self.endpoints.webdav, &self.endpoints.sftp)
     }
 

@@ -2,6 +2,8 @@
 
 use std::sync::OnceLock;
 
+use davkeep_seal::Keys;
+
 use super::address::Address;
 use super::attributes::fields_of;
 use super::blocks::ProviderConfig;
@@ -61,6 +63,12 @@ impl Endpoints {
         }
         self.provider.get_or_init(|| Defaults { config, protocol });
         Ok(())
+    }
+
+    /// The keys that open sealed files. They are null if the provider has none.
+    pub(crate) fn age_keys(&self) -> Result<Attr<Keys>> {
+        let defaults = self.provider.get();
+        defaults.map_or(Ok(Attr::Unknown), |defaults| defaults.config.age.keys())
     }
 
     /// Whether the resource is known to use WebDAV.

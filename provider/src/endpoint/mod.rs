@@ -1,6 +1,7 @@
 //! Turns the endpoint blocks of the provider and of a resource into a back end.
 
 mod address;
+mod age_identity;
 mod attributes;
 mod blocks;
 mod credentials;

@@ -44,7 +44,10 @@ impl Content {
         if !path.metadata()?.is_file() {
             return Err(io::Error::other("it is not a regular file"));
         }
-        let file = File::open(path)?;
+        Self::from_open_file(File::open(path)?)
+    }
+
+    pub(crate) fn from_open_file(file: File) -> io::Result<Self> {
         let version = FileVersion::of(&file)?;
         Ok(Self {
             len: version.len,
@@ -83,6 +86,24 @@ impl Content {
             Ok(Some((chunk, (content, end))))
         };
         stream::try_unfold((self.clone(), 0), next_chunk)
+    }
+
+    /// Hands all the bytes to `take`, piece by piece. This blocks.
+    pub(crate) fn for_each_piece(
+        &self,
+        mut take: impl FnMut(&[u8]) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let file = match &self.source {
+            Source::Memory(bytes) => return take(bytes),
+            Source::File(file, _) => file,
+        };
+        let mut piece = vec![0; CHUNK_SIZE];
+        for offset in (0..self.len).step_by(CHUNK_SIZE) {
+            piece.truncate((self.len - offset) as usize);
+            file.read_exact_at(&mut piece, offset)?;
+            take(&piece)?;
+        }
+        self.check_unchanged()
     }
 
     /// Fails if a file was edited since it was opened.

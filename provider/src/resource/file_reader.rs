@@ -10,8 +10,8 @@ use super::location;
 use super::path::{accent_hint, file_path};
 use crate::endpoint::{EndpointBlocks, Endpoints, Location, Place};
 use crate::framework::{
-    Attr, Block, BlockKind, DataSource, Diagnostics, Ephemeral, Lease, Result, computed, flatten,
-    model, optional,
+    Attr, Block, BlockKind, DataSource, Diagnostic, Diagnostics, Ephemeral, Lease, Result,
+    computed, flatten, model, optional,
 };
 use crate::remote::{Error, Read};
 
@@ -42,7 +42,7 @@ impl ReadFile {
         location::new(&self.path, &self.endpoint)
     }
 
-    async fn download(&mut self, place: &Place) -> Result<()> {
+    async fn download(place: &Place) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         let read = place.remote.read(&place.path, None, &mut bytes).await;
         if read.map_err(place.cannot("read"))? == Read::Absent {
@@ -54,9 +54,19 @@ impl ReadFile {
             let error = Error::new("there is no such file", advice);
             return Err(place.cannot("read")(error));
         }
-        self.content_base64 = Attr::Known(STANDARD.encode(&bytes));
-        self.content = String::from_utf8(bytes).ok().into();
-        Ok(())
+        Ok(bytes)
+    }
+
+    fn with_content(mut self, bytes: Attr<Vec<u8>>) -> Self {
+        if let Attr::Known(bytes) = bytes {
+            self.content_base64 = Attr::Known(STANDARD.encode(&bytes));
+            self.content = String::from_utf8(bytes).ok().into();
+        } else {
+            // It is opened again in the apply, when the provider's configuration is known.
+            self.content = Attr::Unknown;
+            self.content_base64 = Attr::Unknown;
+        }
+        self
     }
 }
 
@@ -82,10 +92,10 @@ impl Block for FileReader {
 
 #[async_trait]
 impl DataSource for FileReader {
-    async fn read(&self, mut file: ReadFile) -> Result<ReadFile> {
+    async fn read(&self, file: ReadFile) -> Result<ReadFile> {
         let place = self.endpoints.place(&file.location())?;
-        file.download(&place).await?;
-        Ok(file)
+        // This never opens a sealed file, because the content would be stored.
+        Ok(file.with_content(Attr::Known(ReadFile::download(&place).await?)))
     }
 }
 
@@ -102,7 +112,7 @@ impl Block for EphemeralFileReader {
 
     const NAME: &str = "remotefs_file";
     const DESCRIPTION: &str = "Reads a file of up to 16 MiB, and stores nothing. Its content can \
-        feed write-only attributes.";
+        feed write-only attributes. It opens a sealed file with the provider's `age_identity`.";
 
     fn validate(&self, config: &ReadFile) -> Result<()> {
         config.location().validate()
@@ -111,15 +121,49 @@ impl Block for EphemeralFileReader {
 
 #[async_trait]
 impl Ephemeral for EphemeralFileReader {
-    async fn open(&self, mut file: ReadFile, _: &Diagnostics) -> Result<(ReadFile, Option<Lease>)> {
-        match self.endpoints.find(&file.location())? {
-            Some(place) => file.download(&place).await?,
-            // It is opened again in the apply, when the provider's configuration is known.
-            None => {
-                file.content = Attr::Unknown;
-                file.content_base64 = Attr::Unknown;
-            }
+    async fn open(
+        &self,
+        file: ReadFile,
+        diagnostics: &Diagnostics,
+    ) -> Result<(ReadFile, Option<Lease>)> {
+        let content = match self.endpoints.find(&file.location())? {
+            Some(place) => self.unsealed(&place, ReadFile::download(&place).await?, diagnostics)?,
+            None => Attr::Unknown,
+        };
+        Ok((file.with_content(content), None))
+    }
+}
+
+impl EphemeralFileReader {
+    fn unsealed(
+        &self,
+        place: &Place,
+        bytes: Vec<u8>,
+        diagnostics: &Diagnostics,
+    ) -> Result<Attr<Vec<u8>>> {
+        if !davkeep_seal::is_sealed(&bytes) {
+            return Ok(Attr::Known(bytes));
         }
-        Ok((file, None))
+        let keys = match self.endpoints.age_keys()? {
+            Attr::Known(keys) => keys,
+            Attr::Unknown => return Ok(Attr::Unknown),
+            Attr::Null => {
+                diagnostics.add(Diagnostic::warning(
+                    format!("{} is sealed, and is read as it is", place.url),
+                    "To open it, give the provider age_identity or age_identity_path.",
+                ));
+                return Ok(Attr::Known(bytes));
+            }
+        };
+        let mut content = Vec::new();
+        let opened = keys.open(&bytes[..], |piece| {
+            content.extend_from_slice(piece);
+            Ok(())
+        });
+        opened.map_err(|cause: davkeep_seal::Error| {
+            let summary = format!("cannot open {}: {cause}", place.url);
+            Diagnostic::error(summary, "Check the provider's age_identity.")
+        })?;
+        Ok(Attr::Known(content))
     }
 }

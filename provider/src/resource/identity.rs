@@ -35,6 +35,10 @@ model! {
             "When the host's certificate ends (RFC 3339). Until it has enrolled, when the \
              invitation does."
         ),
+        recipient: Attr<String> = computed(
+            "The host's age public key, for the `recipients` of a sealed file. It is null until the \
+             host has enrolled."
+        ),
         endpoint: EndpointBlocks = flatten().without(EndpointBlocks::names().sftp),
     }
 }
@@ -93,6 +97,17 @@ impl Resource for HostIdentity {
         let mut state = prior.state;
         state.enrolled = Attr::Known(found.enrolled);
         state.expires = Attr::Known(found.expires);
+        // A server that was restored from a backup may have forgotten the key, but the host has not.
+        if let Some(recipient) = found.recipient {
+            if state
+                .recipient
+                .known()
+                .is_some_and(|known| *known != recipient)
+            {
+                diagnostics.add(key_changed(&state, &recipient));
+            }
+            state.recipient = Attr::Known(recipient);
+        }
         if let Some(reason) = found.ended {
             diagnostics.add(Diagnostic::warning(
                 format!("the identity of {} has ended: {reason}", state.name()),
@@ -114,6 +129,14 @@ impl Resource for HostIdentity {
     ) -> Result<Plan<IdentityModel>> {
         let mut state = request.proposed;
         let mut requires_replace = Vec::new();
+        // An unknown one would put an update of each sealed file into the plan.
+        if state.recipient.is_unknown() {
+            state.recipient = request
+                .prior
+                .as_ref()
+                .map(|it| it.recipient.clone())
+                .unwrap_or_default();
+        }
         if let Some(prior) = request.prior {
             location::keep_spelling(&prior.location(), &mut root(), &mut state.endpoint)?;
 
@@ -261,6 +284,17 @@ async fn set_groups(place: &Place, state: &IdentityModel) -> Result<()> {
         Some(_) => Ok(()),
         None => Err(not_known(place, state)),
     }
+}
+
+fn key_changed(state: &IdentityModel, recipient: &str) -> Diagnostic {
+    Diagnostic::warning(
+        format!("the recipient of {} has changed", state.name()),
+        format!(
+            "The server now names {recipient}, and an apply seals to that key. Someone who controls \
+             the server, or has the host's certificate, could have chosen it. Compare it with \
+             age.key in the host's identity folder first."
+        ),
+    )
 }
 
 fn not_known(place: &Place, state: &IdentityModel) -> Diagnostic {

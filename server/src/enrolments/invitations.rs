@@ -70,6 +70,7 @@ impl Enrolments {
             pending: None,
             newest_serial: id,
             may_lack_new_ca: false,
+            recipient: None,
         };
         Ok((self.save(enrolment)?, token))
     }
@@ -101,6 +102,7 @@ impl Enrolments {
         &self,
         id: &str,
         key: &RequestedKey,
+        recipient: Option<String>,
         lifetime: Duration,
         policy: &Policy,
     ) -> Result<CertificateDer<'static>, EnrolmentError> {
@@ -122,6 +124,7 @@ impl Enrolments {
         enrolment.may_lack_new_ca =
             invitation.any(|invitation| invitation.newest_ca != certificate.summary.issuer);
         enrolment.current = Some(certificate.clone());
+        enrolment.recipient = recipient;
         self.save(enrolment)?;
         Ok(certificate.der)
     }

@@ -31,6 +31,8 @@ pub(crate) struct Enrolment {
     /// If the reply was lost, it still needs the old CA.
     #[serde(default)]
     pub(super) may_lack_new_ca: bool,
+    /// The host's public key for sealed files.
+    pub(crate) recipient: Option<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -109,6 +111,7 @@ impl Enrolment {
             pending: None,
             newest_serial: tag.id.clone(),
             may_lack_new_ca: false,
+            recipient: None,
         }
     }
 }

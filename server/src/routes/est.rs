@@ -4,10 +4,11 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use davkeep_api::routes::est::{
-    BASE, CACERTS, NEWEST_CA, REPLY_TYPE, SIMPLE_ENROLL, SIMPLE_REENROLL,
+    BASE, CACERTS, NEWEST_CA, RECIPIENT, REPLY_TYPE, SIMPLE_ENROLL, SIMPLE_REENROLL,
 };
 use davkeep_certs::est::{self, Lines};
 use davkeep_certs::{RequestedKey, Summary};
+use davkeep_seal::Recipient;
 use http::header::{ETAG, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use rustls::pki_types::CertificateDer;
@@ -59,6 +60,7 @@ pub(super) async fn handle_for_newcomer(
     let enrolment = invited(context, request.headers(), client)?;
     trail.set_claimed_caller(|| format!("invitation:{}", enrolment.id), None);
     trail.describe(Subject::new("enroll").named(&enrolment.name));
+    let recipient = recipient(request.headers())?;
     let key = requested_key(request, &peer.settings).await?;
 
     let context = Arc::clone(context);
@@ -72,7 +74,7 @@ pub(super) async fn handle_for_newcomer(
         if enrolments.may_redeem(id, &key, &settings.policy) {
             trail.begin()?;
         }
-        match enrolments.redeem(id, &key, lifetime, &settings.policy) {
+        match enrolments.redeem(id, &key, recipient, lifetime, &settings.policy) {
             Ok(certificate) => issued("host enrolled", certificate, client, lines),
             Err(error) => {
                 let reason = error.to_string();
@@ -94,6 +96,7 @@ pub(super) async fn handle_for_host(
 ) -> Result<Response, Refusal> {
     if operation(&request) == Some(CACERTS) {
         require_read(&request)?;
+        update_recipient(&context, &peer, request.headers()).await?;
         return watch_ca_certificates(&context, request.headers()).await;
     }
     peer.trail.describe(Subject::new("renew").at_any_cost());
@@ -109,6 +112,47 @@ pub(super) async fn handle_for_host(
         issued("host renewed", certificate, peer.address.ip(), lines)
     })
     .await
+}
+
+/// The agent sends its public key each time that it asks for the CAs.
+async fn update_recipient(
+    context: &Arc<Context>,
+    peer: &Peer,
+    headers: &HeaderMap,
+) -> Result<(), Refusal> {
+    let id = peer.identity.as_ref().and_then(|host| host.enrolment());
+    let (Some(id), Some(recipient)) = (id, recipient(headers)?) else {
+        return Ok(());
+    };
+    if context.enrolments.has_recipient(id, &recipient) {
+        return Ok(());
+    }
+    // This is a step of each renewal, so it must not fail.
+    peer.trail.begin_with(
+        Subject::new("set_recipient")
+            .named(&recipient)
+            .at_any_cost(),
+    )?;
+    let context = Arc::clone(context);
+    let id = id.to_owned();
+    blocking(move || {
+        context.enrolments.set_recipient(&id, recipient);
+        Ok(())
+    })
+    .await
+}
+
+/// One host's bad key would fail the plan for all, so only a real one is taken.
+fn recipient(headers: &HeaderMap) -> Result<Option<String>, Refusal> {
+    let Some(value) = headers.get(RECIPIENT) else {
+        return Ok(None);
+    };
+    match value.to_str() {
+        Ok(text) if text.parse::<Recipient>().is_ok() => Ok(Some(text.to_owned())),
+        _ => Err(Refusal::bad_request(
+            "Davkeep-Recipient must be an age or SSH public key",
+        )),
+    }
 }
 
 fn operation(request: &Request) -> Option<&str> {

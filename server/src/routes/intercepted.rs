@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::header::EXPECT;
+use http::header::{EXPECT, SERVER};
 use http::{HeaderName, HeaderValue, Method, StatusCode};
 use http_body::Body as _;
 use http_body_util::Either;
@@ -113,6 +113,16 @@ pub(super) async fn respond(
             return Err(HangUp);
         }
         Some(Effect::Cut(cut)) => cut_reply(response, cut).ok_or(HangUp)?,
+        // This reply stands for a proxy's, so clients must not take it for davkeep's own word.
+        Some(Effect::Status(..)) => {
+            let named = response.headers().get(SERVER).cloned();
+            let mut response = seen.finish(context, response);
+            response.headers_mut().remove(SERVER);
+            response
+                .headers_mut()
+                .extend(named.map(|name| (SERVER, name)));
+            return Ok(response);
+        }
         _ => response,
     };
     Ok(seen.finish(context, response))

@@ -31,7 +31,7 @@ fn an_invitation_gives_a_private_folder_with_a_working_identity() {
     assert_contains(printed, "Enrolled as h1");
     host.assert_works();
     let mode = |name| fs::metadata(host.folder.join(name)).unwrap().mode() & 0o777;
-    assert_eq!((mode(""), FILES.map(mode)), (0o700, [0o600; 3]));
+    assert_eq!((mode(""), FILES.map(mode)), (0o700, [0o600; 4]));
     let token = read_json(&invitation)["token"].as_str().unwrap().to_owned();
     assert!(host.files().values().all(|text| !text.contains(&token)));
 }
@@ -195,7 +195,8 @@ fn a_damaged_file_is_named_and_a_new_invitation_repairs_it() {
     let host = Host::new(&server, "h1");
     assert_contains(error_of(host.command(&["renew"])), "holds no identity");
     server.enroll("h1", &[]);
-    for name in FILES {
+    // A damaged age key does not stop a renewal, and only its owner may give it up.
+    for name in FILES.into_iter().filter(|name| *name != "age.key") {
         server.write(&format!("h1/{name}"), &host.files()[name][..30]);
         assert_contains(error_of(host.command(&["renew"])), name);
         server.enroll("h1", &[]);

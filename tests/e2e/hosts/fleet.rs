@@ -17,17 +17,18 @@ use serde_json::Value;
 use sha2::{Digest, Sha256, Sha512};
 use tempfile::TempDir;
 
-const PASSWORD: &str = "etc/shared/db/password";
+pub(super) const PASSWORD: &str = "etc/shared/db/password";
 
 /// The example after its first apply, as `deploy`. The host `h01` is in the group, and `h02` is not.
 pub(crate) struct Fleet {
-    bed: Bed,
-    server: Davkeep,
+    pub(super) bed: Bed,
+    pub(super) server: Davkeep,
 }
 
 /// A machine's files, and the agent that its unit starts.
-struct Host {
-    agent: Daemon,
+pub(super) struct Host {
+    pub(super) agent: Daemon,
+    notifications: UnixDatagram,
     root: TempDir,
 }
 
@@ -36,6 +37,8 @@ fn one_apply_gives_a_host_its_secret_and_rotations_need_no_step_on_it() -> Resul
     let fleet = Fleet::apply()?;
     let member = Host::boot(&fleet.pointer("h01")?)?;
     let outsider = Host::boot(&fleet.pointer("h02")?)?;
+    member.wait_until_ready();
+    outsider.wait_until_ready();
     let mut secrets = vec![fleet.password()?, member.key()?, outsider.key()?];
     assert_eq!(member.read(PASSWORD), fleet.password()?);
     member.wait_for_reload(1, &fleet.password()?);
@@ -105,16 +108,28 @@ fn the_example_is_at_most_70_formatted_lines_and_has_the_packaged_unit() -> Resu
 
 impl Fleet {
     pub(crate) fn apply() -> Result<Self> {
-        let server = Davkeep::for_hosts(&fs::read_to_string(example().join("davkeep.toml"))?);
+        let fleet = Self::prepare("")?;
+        fleet.bed.apply([])?.assert_no_warnings();
+        Ok(fleet)
+    }
+
+    pub(super) fn prepare(more_config: &str) -> Result<Self> {
+        let config = fs::read_to_string(example().join("davkeep.toml"))?;
+        let server = Davkeep::for_hosts(&(config + more_config));
         server.issue("deploy", &[]);
+        // The real one is large in a debug build, and each plan hashes it several times.
+        let small_binary = server.path("davkeep");
+        fs::write(
+            &small_binary,
+            format!("#!/bin/sh\nexec {:?} \"$@\"\n", binary("davkeep")),
+        )?;
         let bed = bed(example().to_str().unwrap())?;
         bed.set_env("REMOTEFS_BASE_URL", &server.connection.url)
             .set_env("REMOTEFS_CA_FILE_PATH", server.path("certs/ca.crt"))
             .set_env("REMOTEFS_CERTIFICATE_PATH", server.path("certs/deploy.crt"))
             .set_env("REMOTEFS_PRIVATE_KEY_PATH", server.path("certs/deploy.key"))
             .set_var("hosts", r#"{ h01 = ["db"], h02 = [] }"#)
-            .set_var("binary", binary("davkeep"));
-        bed.apply([])?.assert_no_warnings();
+            .set_var("binary", small_binary);
         Ok(Self { bed, server })
     }
 
@@ -134,8 +149,8 @@ impl Fleet {
 }
 
 impl Host {
-    /// Does what Ignition and systemd would, and returns when the agent says that it is ready.
-    fn boot(pointer: &str) -> Result<Self> {
+    /// Does what Ignition and systemd would.
+    pub(super) fn boot(pointer: &str) -> Result<Self> {
         let root = TempDir::new()?;
         let pointer: Value = serde_json::from_str(pointer)?;
         let config = fetch(&pointer, &pointer["ignition"]["config"]["merge"][0])?;
@@ -171,23 +186,28 @@ impl Host {
             .env("PATH", below(root.path(), "/usr/local/bin:/usr/bin:/bin"))
             .env("NOTIFY_SOCKET", socket_path);
         let agent = Daemon::spawn(&mut command);
-        let mut message = [0; 4096];
-        loop {
-            let length = notifications
-                .recv(&mut message)
-                .expect("the agent gets ready");
-            if String::from_utf8_lossy(&message[..length]).contains("READY=1") {
-                return Ok(Self { agent, root });
-            }
-        }
+        Ok(Self {
+            agent,
+            notifications,
+            root,
+        })
     }
 
-    fn path(&self, name: &str) -> PathBuf {
+    pub(super) fn wait_until_ready(&self) {
+        let mut message = [0; 4096];
+        let length = self
+            .notifications
+            .recv(&mut message)
+            .expect("the agent gets ready");
+        assert_contains(&message[..length], "READY=1");
+    }
+
+    pub(super) fn path(&self, name: &str) -> PathBuf {
         self.root.path().join(name)
     }
 
     /// A missing file reads as empty.
-    fn read(&self, name: &str) -> String {
+    pub(super) fn read(&self, name: &str) -> String {
         fs::read_to_string(self.path(name)).unwrap_or_default()
     }
 
@@ -206,7 +226,7 @@ impl Host {
 
     /// Waits until the service has loaded `password`, and checks how often the hook has run.
     #[track_caller]
-    fn wait_for_reload(&self, count: usize, password: &str) {
+    pub(super) fn wait_for_reload(&self, count: usize, password: &str) {
         let hash = hex::encode(Sha256::digest(password));
         eventually("the service has loaded the password", || {
             self.read("run/app/loaded").starts_with(&hash)

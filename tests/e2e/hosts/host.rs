@@ -10,7 +10,7 @@ use davkeep_certs::{Summary, est, pem};
 use davkeep_tests::{Client, Davkeep, binary, names, run};
 use serde_json::Value;
 
-pub(crate) const FILES: [&str; 3] = ["ca.crt", "identity.json", "identity.pem"];
+pub(crate) const FILES: [&str; 4] = ["age.key", "ca.crt", "identity.json", "identity.pem"];
 pub(crate) const CACERTS: &str = "/.well-known/est/cacerts";
 
 pub(crate) struct Host {

@@ -9,3 +9,4 @@ mod pull_folders;
 mod pull_watching;
 mod renewal;
 mod renewal_watching;
+mod sealed;

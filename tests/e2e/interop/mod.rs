@@ -21,6 +21,7 @@ mod openssl;
 mod pebble;
 mod pull;
 mod recovery;
+mod sealed;
 mod servers;
 mod service;
 mod sftp;

@@ -14,6 +14,7 @@ mod odd_replies;
 mod paths;
 mod proxy;
 mod retries;
+pub(crate) mod sealed;
 mod secrets;
 
 /// The resource of the scenario `file` and of its variations.

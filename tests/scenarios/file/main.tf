@@ -6,6 +6,7 @@ resource "remotefs_file" "it" {
   hash_salt             = var.salt
   keepers               = var.round == null ? null : { round = var.round }
   content_version       = var.edition
+  recipients            = var.recipients
   overwrite             = var.overwrite
   keep_on_destroy       = var.keep
   permissions           = var.permissions

@@ -81,3 +81,8 @@ variable "sftp" {
   type    = any
   default = null
 }
+
+variable "recipients" {
+  type    = set(string)
+  default = null
+}

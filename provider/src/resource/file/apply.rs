@@ -1,29 +1,25 @@
 //! Carries out a planned create or update.
 
-use std::time::Duration;
-
-use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::compare::{RemoteContent, compare_with_host};
 use super::model::FileModel;
 use super::private_state::PrivateState;
+use super::reseal::{Reseal, Resealed};
 use super::source::Source;
-use super::warnings;
+use super::upload::{GRACE, UploadOutcome, upload};
+use super::{recipients, sealing, warnings};
 use crate::digest::Digest;
 use crate::endpoint::{Endpoints, Place};
 use crate::framework::{ApplyRequest, Attr, Diagnostic, Diagnostics, Object, Result, Stop};
-use crate::remote::{Content, Error, Hasher, Ownership, Read, Sha512, WriteOptions};
+use crate::remote::{Content, Error, Ownership, Sha512, WriteOptions};
+use crate::resource::difference::Difference;
 use crate::resource::ownership;
 use crate::resource::written_urls::WrittenUrls;
 
-/// After Ctrl-C, an upload of up to this size gets [`GRACE`] to end. If it does not, we look for
-/// the file on the host for as long again.
-const SMALL_UPLOAD: u64 = 1 << 20;
-const GRACE: Duration = Duration::from_secs(2);
-
 /// The create or update of one file, while it runs.
 struct Update<'a> {
+    endpoints: &'a Endpoints,
     place: Place,
     is_create: bool,
     /// For a create, every attribute is null.
@@ -33,14 +29,6 @@ struct Update<'a> {
     ownership: Ownership,
     stop: &'a Stop,
     diagnostics: &'a Diagnostics,
-}
-
-enum UploadOutcome {
-    /// It has the new ETag, if the host gave one.
-    Done(Option<String>),
-    Refused(Diagnostic),
-    /// The host may have taken the file.
-    Uncertain(Diagnostic),
 }
 
 pub(super) async fn apply(
@@ -67,6 +55,7 @@ pub(super) async fn apply(
         ..request.config.source
     };
     let update = Update {
+        endpoints,
         place,
         is_create,
         prior,
@@ -98,9 +87,11 @@ impl Update<'_> {
             if let RemoteContent::Differs(sha512) = found
                 && self.state.adopts()
                 && !must_write
+                && !plan.reseal
                 && !self.private.foreign
             {
-                self.record_content(&sha512).await;
+                self.record_content(&sha512, None).await;
+                self.state.set_new_revision();
                 drifted = false;
             }
         }
@@ -109,7 +100,9 @@ impl Update<'_> {
             let content = source.load()?;
             // Inline content may be large, and `content` has its own copy.
             drop(source);
-            self.write(content, written_urls).await?;
+            self.write_secret(content, written_urls).await?;
+        } else if plan.reseal && self.reseal(written_urls).await? {
+            drifted = false;
         } else {
             stop.run(self.update_settings()).await?;
             if self.state.revision.is_unknown() {
@@ -140,7 +133,80 @@ impl Update<'_> {
         })
     }
 
-    async fn write(&mut self, content: Content, written_urls: &WrittenUrls) -> Result<()> {
+    async fn write_secret(&mut self, secret: Content, written_urls: &WrittenUrls) -> Result<()> {
+        let before = self.private.clone();
+        let secret_sha512 = match recipients::of(&self.state) {
+            Attr::Known(recipients) => {
+                let sealed = self.stop.run(sealing::seal(secret, recipients)).await?;
+                self.write(sealed.content, Some(sealed.secret_sha512), written_urls)
+                    .await?;
+                sealed.secret_sha512
+            }
+            Attr::Null => self.write(secret, None, written_urls).await?,
+            Attr::Unknown => return Err(Diagnostic::error("recipients is not known yet", "")),
+        };
+        let only_has_other_recipients = !self.is_create
+            && !self.state.is_pinned()
+            && recipients::difference(&self.prior, &self.state) == Difference::Changed
+            && before.secret_matches(&secret_sha512).await;
+        if only_has_other_recipients {
+            self.state.revision = self.prior.revision.clone();
+        } else {
+            self.state.set_new_revision();
+        }
+        Ok(())
+    }
+
+    /// Returns whether the file was written. The same secret keeps its `revision`, or what depends
+    /// on it would rotate while the file does not.
+    async fn reseal(&mut self, written_urls: &WrittenUrls) -> Result<bool> {
+        let reseal = Reseal {
+            endpoints: self.endpoints,
+            place: &self.place,
+            prior: &self.prior,
+            state: &self.state,
+            private: &self.private,
+        };
+        let (payload, is_adopted) = match self.stop.run(reseal.prepare()).await? {
+            Resealed::Same(payload) => (payload, false),
+            Resealed::Adopted(payload) => (payload, true),
+            Resealed::Unopened => {
+                self.diagnostics
+                    .add(warnings::unopened_import(&self.place.url));
+                return Ok(false);
+            }
+            Resealed::NotNow => return Err(changed_since_plan(&self.place)),
+        };
+        // The plan has promised that `revision` stays.
+        if is_adopted && !self.state.revision.is_unknown() {
+            return Err(changed_since_plan(&self.place));
+        }
+        let secret_sha512 = self
+            .state
+            .recipients
+            .is_known()
+            .then_some(payload.secret_sha512);
+        let planned_drift = self.state.drifted;
+        self.write(payload.content, secret_sha512, written_urls)
+            .await?;
+        if planned_drift.is_known() {
+            self.state.drifted = planned_drift;
+        }
+        if is_adopted {
+            self.state.set_new_revision();
+        } else {
+            self.state.revision = self.prior.revision.clone();
+        }
+        Ok(true)
+    }
+
+    /// `secret_sha512` is of what is inside a sealed `content`. Returns the SHA-512 of `content`.
+    async fn write(
+        &mut self,
+        content: Content,
+        secret_sha512: Option<Sha512>,
+        written_urls: &WrittenUrls,
+    ) -> Result<Sha512> {
         let place = &self.place;
         let create_only = (self.is_create || self.private.foreign) && !self.state.may_overwrite();
         let options = WriteOptions {
@@ -171,18 +237,22 @@ impl Update<'_> {
             .map_err(Error::local)
             .map_err(place.cannot("write"))?;
         self.private.set_etag(&place.url, etag);
-        self.record_content(&sha512).await;
+        self.record_content(&sha512, secret_sha512).await;
         // An uncertain write counts as drift until a refresh has seen the file. Otherwise a delete
         // could remove a file that someone else wrote.
         self.state.drifted = Attr::Known(self.diagnostics.has_error());
-        Ok(())
+        Ok(sha512)
     }
 
     /// Makes the content with this digest the resource's own.
-    async fn record_content(&mut self, sha512: &Sha512) {
-        self.private.digest = Some(Digest::of(sha512, self.state.salt(None).as_ref()).await);
+    async fn record_content(&mut self, sha512: &Sha512, secret_sha512: Option<Sha512>) {
+        let salt = self.state.salt(None);
+        self.private.digest = Some(Digest::of(sha512, salt.as_ref()).await);
+        self.private.secret_digest = match secret_sha512 {
+            Some(secret) => Some(Digest::of(&secret, salt.as_ref()).await),
+            None => None,
+        };
         self.private.foreign = false;
-        self.state.set_new_revision();
     }
 
     /// An update that leaves the content alone.
@@ -230,32 +300,7 @@ impl Update<'_> {
     }
 }
 
-async fn upload(
-    place: &Place,
-    content: &Content,
-    options: &WriteOptions,
-    stop: &Stop,
-) -> UploadOutcome {
-    let is_small = content.len() <= SMALL_UPLOAD;
-    let grace = if is_small { GRACE } else { Duration::ZERO };
-    let write = place.remote.write(&place.path, content, options);
-    match stop.run_with_grace(grace, write).await {
-        Some(Ok(etag)) => UploadOutcome::Done(etag),
-        Some(Err(error)) if error.may_have_landed && error.is_temporary() => {
-            UploadOutcome::Uncertain(place.cannot("write")(error))
-        }
-        Some(Err(error)) => UploadOutcome::Refused(place.cannot("write")(error)),
-        None if is_small && timeout(GRACE, is_on_host(place, content)).await == Ok(true) => {
-            UploadOutcome::Done(None)
-        }
-        None => UploadOutcome::Uncertain(Stop::error()),
-    }
-}
-
-async fn is_on_host(place: &Place, content: &Content) -> bool {
-    let mut hasher = Hasher::default();
-    match place.remote.read(&place.path, None, &mut hasher).await {
-        Ok(Read::Downloaded(_)) => hasher.matches(content).await.unwrap_or(false),
-        _ => false,
-    }
+fn changed_since_plan(place: &Place) -> Diagnostic {
+    let summary = format!("{} was changed or deleted since the plan", place.url);
+    Diagnostic::error(summary, "Nothing was sealed. Plan again.")
 }

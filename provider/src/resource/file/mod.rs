@@ -9,9 +9,13 @@ mod model;
 mod object_plans;
 mod plan;
 mod private_state;
+mod recipients;
 mod refresh;
+mod reseal;
 mod resource;
+mod sealing;
 mod source;
+mod upload;
 mod warnings;
 
 pub(crate) use resource::File;

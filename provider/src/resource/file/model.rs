@@ -3,7 +3,7 @@
 use super::source::Source;
 use crate::digest::Salt;
 use crate::endpoint::{EndpointBlocks, Location};
-use crate::framework::{Attr, Map, computed, flatten, model, optional};
+use crate::framework::{Attr, Map, Set, computed, flatten, model, optional};
 use crate::resource::location;
 use crate::resource::ownership::OwnershipModel;
 use crate::resource::path::file_path;
@@ -22,6 +22,9 @@ model! {
         ),
         content_version: Attr<String> = optional(
             "Pins the content: only a change to this value writes the file again, in place."
+        ),
+        recipients: Attr<Set<String>> = optional(
+            "Seals the file, in the age format, to these age or SSH public keys. Null members are skipped."
         ),
         on_drift: Attr<String> = optional(
             "For a pinned file that someone has changed. `warn`, the default, leaves it with a \
@@ -59,7 +62,7 @@ impl FileModel {
     }
 
     pub(super) fn is_secret(&self) -> bool {
-        self.is_pinned() || self.hash_salt.is_known()
+        self.is_pinned() || self.hash_salt.is_known() || self.recipients.is_known()
     }
 
     pub(super) fn is_drifted(&self) -> bool {
@@ -82,10 +85,10 @@ impl FileModel {
 
     /// The salt for the file's digest. That is the user's salt, or else the `current` one.
     ///
-    /// A pinned file probably holds a secret, so it gets a random salt if it has neither.
+    /// A pinned or sealed file probably holds a secret, so it gets a random salt if it has neither.
     pub(super) fn salt(&self, current: Option<&Salt>) -> Option<Salt> {
         match self.configured_salt().or_else(|| current.cloned()) {
-            None if self.is_pinned() => Some(Salt::random()),
+            None if self.is_secret() => Some(Salt::random()),
             salt => salt,
         }
     }

@@ -10,8 +10,9 @@ use super::decide::{Decision, Situation, decide};
 use super::model::FileModel;
 use super::object_plans::{ObjectPlan, ObjectPlans};
 use super::private_state::{PlanFlags, PrivateState};
+use super::reseal::Reseal;
 use super::source::{self, Source};
-use super::{ignition, warnings};
+use super::{ignition, recipients, warnings};
 use crate::endpoint::Endpoints;
 use crate::framework::{Attr, Diagnostic, Diagnostics, Model, Name, Plan, PlanRequest, Result};
 use crate::remote::Stat;
@@ -88,6 +89,7 @@ impl Planner<'_> {
         let lacks_local_file = source.check_local_file(self.diagnostics)?;
         let overwrites_old_file = private.plan.same_place && state.may_overwrite();
         if !is_replacement {
+            recipients::warn(self.endpoints, None, &state, false, self.diagnostics)?;
             ignition::check(self.endpoints, &state, source, self.diagnostics).await?;
         }
         // The server may refuse a config whose content the plan does not know.
@@ -137,6 +139,10 @@ impl Planner<'_> {
             ignition::check(self.endpoints, &state, source, self.diagnostics).await?;
         }
 
+        let reseal = self
+            .plan_sealing(prior, &private, &state, situation, decision)
+            .await?;
+
         let mut requires_replace = Vec::new();
         match decision {
             Decision::RefuseImport => return Err(import_mismatch_error(prior)),
@@ -170,6 +176,7 @@ impl Planner<'_> {
             write: decision == Decision::Write,
             verify: decision == Decision::Update || situation.unverified,
             repair: situation.content.is_some(),
+            reseal,
             same_place: situation.place == Difference::Same,
             ..PlanFlags::default()
         };
@@ -178,6 +185,50 @@ impl Planner<'_> {
             private: private.encode(),
             requires_replace,
         })
+    }
+
+    /// Returns whether the apply seals the host's file again. It fails if that could not work.
+    async fn plan_sealing(
+        &self,
+        prior: &FileModel,
+        private: &PrivateState,
+        state: &FileModel,
+        situation: Situation,
+        decision: Decision,
+    ) -> Result<bool> {
+        let is_written = matches!(decision, Decision::Write | Decision::Replace);
+        let known_prior = Some(prior).filter(|_| !private.imported);
+        let is_same_secret = !(is_written && state.is_pinned());
+        recipients::warn(
+            self.endpoints,
+            known_prior,
+            state,
+            is_same_secret,
+            self.diagnostics,
+        )?;
+
+        let change = recipients::difference(prior, state);
+        let adopts = situation.drifted && state.adopts() && state.recipients.is_known();
+        let reseals = change != Difference::Same || adopts;
+        if !reseals || !matches!(decision, Decision::Update | Decision::UpdatePinned) {
+            return Ok(false);
+        }
+        // The plan of the apply knows all of these, and tries it then.
+        let is_certain = ![change, situation.version].contains(&Difference::Unknown)
+            && !state.on_drift.is_unknown();
+        if is_certain && let Some(place) = &self.endpoints.find(&state.location())? {
+            let endpoints = self.endpoints;
+            Reseal {
+                endpoints,
+                place,
+                prior,
+                state,
+                private,
+            }
+            .prepare()
+            .await?;
+        }
+        Ok(true)
     }
 
     async fn situation(
@@ -194,7 +245,11 @@ impl Planner<'_> {
         let content = if state.is_pinned() || source.is_null() {
             None
         } else {
-            Some(compare_content(private, source).await?)
+            match compare_content(private, source).await? {
+                // The content is at hand, so other recipients need no key.
+                Difference::Same => Some(recipients::difference(prior, state)),
+                other => Some(other),
+            }
         };
         let unverified = private.unverified
             || location::host_may_change(self.endpoints, &prior.url, &old_location, &new_location)?;
@@ -307,7 +362,7 @@ impl Planner<'_> {
 async fn compare_content(private: &PrivateState, source: &Source) -> Result<Difference> {
     Ok(match source.planned_sha512().await? {
         None => Difference::Unknown,
-        Some(sha512) if private.digest_matches(&sha512).await => Difference::Same,
+        Some(sha512) if private.secret_matches(&sha512).await => Difference::Same,
         Some(_) => Difference::Changed,
     })
 }

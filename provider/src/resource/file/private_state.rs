@@ -18,6 +18,9 @@ pub(super) struct PrivateState {
     /// The digest of what we last wrote, or found at import.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) digest: Option<Digest>,
+    /// For a sealed file, the digest of the secret inside. It is always salted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) secret_digest: Option<Digest>,
     /// The ETag of the content that has this digest. It is kept only beside a plain digest,
     /// because some servers derive it from the content.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -50,6 +53,9 @@ pub(super) struct PlanFlags {
     /// Also write it if that comparison finds other content.
     #[serde(skip_serializing_if = "Not::not")]
     pub(super) repair: bool,
+    /// Unless the file is written, seal the secret on the host to the planned recipients.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub(super) reseal: bool,
     /// If the file is replaced, the new file has the same place.
     #[serde(skip_serializing_if = "Not::not")]
     pub(super) same_place: bool,
@@ -134,6 +140,14 @@ impl PrivateState {
     /// Whether there is a digest, and it is the digest of that content.
     pub(super) async fn digest_matches(&self, content: &Sha512) -> bool {
         match &self.digest {
+            Some(digest) => digest.matches(content).await,
+            None => false,
+        }
+    }
+
+    /// Whether that is the content which was last written, sealed or not.
+    pub(super) async fn secret_matches(&self, content: &Sha512) -> bool {
+        match self.secret_digest.as_ref().or(self.digest.as_ref()) {
             Some(digest) => digest.matches(content).await,
             None => false,
         }

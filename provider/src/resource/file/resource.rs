@@ -8,7 +8,7 @@ use super::model::FileModel;
 use super::object_plans::{ObjectPlan, ObjectPlans};
 use super::plan::{Planner, UnreachableHosts};
 use super::private_state::PrivateState;
-use super::{apply, delete, refresh};
+use super::{apply, delete, recipients, refresh};
 use crate::digest::Salt;
 use crate::endpoint::Endpoints;
 use crate::framework::{
@@ -45,6 +45,7 @@ impl Block for File {
 
     fn validate(&self, config: &FileModel) -> Result<()> {
         config.source.validate()?;
+        recipients::validate(config)?;
         if config.adopts() && config.keepers.is_null() && config.content_version.is_null() {
             let error = Diagnostic::error(
                 "only a pinned file can adopt its host's content",

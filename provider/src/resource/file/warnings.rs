@@ -38,3 +38,10 @@ pub(super) fn unreadable(summary: impl Into<String>) -> Diagnostic {
         "Where the provider may not read a file, it cannot notice a change of its content.",
     )
 }
+
+pub(super) fn unopened_import(url: &str) -> Diagnostic {
+    Diagnostic::warning(
+        format!("{url} is sealed, and the provider cannot open it"),
+        "It was imported as it is. It may be sealed to other keys than recipients lists.",
+    )
+}

@@ -278,11 +278,17 @@ pub(crate) struct PullFlags {
     /// Run this through `sh -c` after a change, and again until it succeeds
     #[arg(long, value_name = "COMMAND")]
     pub(crate) exec: Option<String>,
+    /// Open sealed files with this age or SSH private key too, beside the identity's own
+    #[arg(long, value_name = "FILE")]
+    pub(crate) decrypt_with: Option<PathBuf>,
+    /// Refuse a file that is not sealed
+    #[arg(long)]
+    pub(crate) sealed_only: bool,
     /// A TOML file that lists several files, and may name an invitation
     #[arg(
         long,
         value_name = "FILE",
-        conflicts_with_all = ["remote", "local", "identity", "mode", "owner", "exec"]
+        conflicts_with_all = ["remote", "local", "identity", "mode", "owner", "exec", "decrypt_with", "sealed_only"]
     )]
     pub(crate) config: Option<PathBuf>,
     /// Keep running: pull each change at once, and renew the certificate

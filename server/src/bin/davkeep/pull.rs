@@ -49,6 +49,8 @@ fn config(flags: PullFlags) -> Result<Config> {
         mode: flags.mode,
         owner: flags.owner,
         exec: flags.exec,
+        decrypt_with: flags.decrypt_with,
+        sealed_only: flags.sealed_only,
     };
     Ok(Config {
         identity: flags.identity,

@@ -137,6 +137,7 @@ fn describe(call: &ApiCall, enrolment: &Enrolment) -> Identity {
         groups: enrolment.groups.clone(),
         creator: enrolment.creator.to_string(),
         enrolled: enrolment.is_enrolled(),
+        recipient: enrolment.recipient.clone(),
         ended: ended.map(str::to_owned),
         expires: humantime::format_rfc3339_seconds(enrolment.expires()).to_string(),
     }

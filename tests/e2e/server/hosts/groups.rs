@@ -81,7 +81,7 @@ fn a_mistake_in_groups_or_issuers_is_refused_by_name() {
             &format!("[[allow]]\nwho = \"group:DB\"\n{rule}"),
             "the group \"DB\"",
         ),
-        ("[[issuer]]\nwho = \"cert:a\"", "missing field `names`"),
+        ("[[issuer]]\nwho = \"cert:a\"", "needs `names` or `macs`"),
         (
             "[[issuer]]\nwho = \"cert:a\"\nnames = \"H[0-9]\"",
             "can never match",

@@ -1,0 +1,138 @@
+//! Seals content, and seals again what is on the host. Only sealed bytes ever reach the local disk,
+//! unless the host's file is in the clear and large.
+
+use std::io::{self, Read as _, Seek, Write};
+
+use davkeep_seal::{Error as SealError, Keys, PREFIX_LEN, Recipients, is_sealed};
+use sha2::Digest as _;
+use tempfile::{SpooledData, SpooledTempFile};
+use tokio::task::spawn_blocking;
+use tokio_util::sync::CancellationToken;
+
+use crate::endpoint::Place;
+use crate::framework::{Diagnostic, Result};
+use crate::remote::{Content, Read, Sha512, Sink};
+
+/// More than this waits in a temporary file that has no name.
+const MAX_IN_MEMORY: usize = 4 << 20;
+
+/// What is to be written to the host.
+pub(super) struct Payload {
+    pub(super) content: Content,
+    /// Of the secret itself.
+    pub(super) secret_sha512: Sha512,
+}
+
+/// The file as it is on the host.
+pub(super) struct Download {
+    bytes: SpooledTempFile,
+    digest: sha2::Sha512,
+    start: Vec<u8>,
+}
+
+type Take<'a> = &'a mut dyn FnMut(&[u8]) -> io::Result<()>;
+
+pub(super) async fn seal(secret: Content, recipients: Recipients) -> Result<Payload> {
+    let produce = move |take: Take| Ok(secret.for_each_piece(take)?);
+    let sealed = build(produce, Some(recipients)).await;
+    sealed.map_err(|cause| Diagnostic::error(format!("cannot seal the file: {cause}"), ""))
+}
+
+impl Download {
+    /// `None` if the file is absent.
+    pub(super) async fn of(place: &Place) -> Result<Option<Self>> {
+        let mut download = Self::empty();
+        let read = place.remote.read(&place.path, None, &mut download).await;
+        Ok((read.map_err(place.cannot("read"))? != Read::Absent).then_some(download))
+    }
+
+    pub(super) fn sha512(&self) -> Sha512 {
+        self.digest.clone().finalize().into()
+    }
+
+    pub(super) fn is_sealed(&self) -> bool {
+        is_sealed(&self.start)
+    }
+
+    /// Opens it with `keys`, unless that is `None`. Seals it to `recipients`, unless that is.
+    pub(super) async fn convert(
+        mut self,
+        keys: Option<Keys>,
+        recipients: Option<Recipients>,
+    ) -> std::result::Result<Payload, SealError> {
+        let produce = move |take: Take| {
+            self.bytes.rewind()?;
+            if let Some(keys) = keys {
+                return keys.open(self.bytes, |piece| Ok(take(piece)?));
+            }
+            let mut piece = vec![0; 64 << 10];
+            while let length @ 1.. = self.bytes.read(&mut piece)? {
+                take(&piece[..length])?;
+            }
+            Ok(())
+        };
+        build(produce, recipients).await
+    }
+
+    fn empty() -> Self {
+        Self {
+            bytes: SpooledTempFile::new(MAX_IN_MEMORY),
+            digest: sha2::Sha512::new(),
+            start: Vec::new(),
+        }
+    }
+}
+
+impl Sink for Download {
+    fn restart(&mut self) {
+        *self = Self::empty();
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> std::result::Result<(), String> {
+        self.digest.update(bytes);
+        self.start
+            .extend(bytes.iter().take(PREFIX_LEN - self.start.len()));
+        let written = self.bytes.write_all(bytes);
+        written.map_err(|cause| format!("cannot write a local temporary file: {cause}"))
+    }
+}
+
+/// Runs `produce` on a thread of its own, which stops if this future is dropped.
+async fn build(
+    produce: impl FnOnce(Take) -> std::result::Result<(), SealError> + Send + 'static,
+    recipients: Option<Recipients>,
+) -> std::result::Result<Payload, SealError> {
+    let cancel = CancellationToken::new();
+    let _cancel_on_drop = cancel.clone().drop_guard();
+    let work = move || {
+        let mut output = SpooledTempFile::new(MAX_IN_MEMORY);
+        let mut digest = sha2::Sha512::new();
+        let copy_to = |writer: &mut dyn Write| {
+            produce(&mut |piece| {
+                if cancel.is_cancelled() {
+                    return Err(io::Error::other("it was cancelled"));
+                }
+                digest.update(piece);
+                writer.write_all(piece)
+            })
+        };
+        match recipients {
+            Some(recipients) => {
+                let mut writer = recipients.seal(&mut output)?;
+                copy_to(&mut writer)?;
+                writer.finish()?;
+            }
+            None => copy_to(&mut output)?,
+        }
+        let content = match output.into_inner() {
+            SpooledData::InMemory(bytes) => bytes.into_inner().into(),
+            SpooledData::OnDisk(file) => Content::from_open_file(file)?,
+        };
+        let secret_sha512 = digest.finalize().into();
+        Ok(Payload {
+            content,
+            secret_sha512,
+        })
+    };
+    spawn_blocking(work).await.map_err(io::Error::from)?
+}
