@@ -15,7 +15,7 @@ interop: tools
 	scripts/system-packages
 	scripts/tools rclone weed caddy terraform-1.9
 	scripts/vm-tools qemu diskless
-	cargo test --locked --workspace --test e2e -- --ignored
+	cargo test --locked --workspace --lib --test e2e -- --ignored
 
 # The crash test and the model-based test for longer, from a new seed each time. Give SEED to repeat a run.
 KILLS ?= 10000

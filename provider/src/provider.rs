@@ -11,6 +11,7 @@ use crate::resource::ephemeral_boot_link::EphemeralBootLink;
 use crate::resource::file::File;
 use crate::resource::file_reader::{EphemeralFileReader, FileReader};
 use crate::resource::identity::HostIdentity;
+use crate::resource::tree::Tree;
 use crate::resource::written_urls::WrittenUrls;
 
 struct Remotefs {
@@ -26,6 +27,7 @@ pub(crate) fn dispatcher() -> Dispatcher {
     Dispatcher::new(provider)
         .with_resource(File::new(&endpoints, &written_urls))
         .with_resource(Directory::new(&endpoints, &written_urls))
+        .with_resource(Tree::new(&endpoints, &written_urls))
         .with_resource(BootLink::new(&endpoints))
         .with_resource(HostIdentity::new(&endpoints))
         .with_data_source(FileReader::new(&endpoints))

@@ -14,6 +14,7 @@ mod provider;
 mod records;
 mod report;
 mod server;
+mod trees;
 
 use anyhow::{Result, ensure};
 
@@ -30,6 +31,7 @@ fn main() -> Result<()> {
     hosts::measure(&mut report)?;
     fixture::measure(&mut report)?;
     records::measure(&mut report)?;
+    trees::measure(&mut report)?;
     provider::measure(&mut report)?;
     report.publish()
 }

@@ -146,7 +146,7 @@ pub(crate) fn measure(report: &mut Report) -> Result<()> {
 }
 
 /// A bed whose server syncs every upload, as it does for users.
-fn bed(scenario: &str) -> Result<Bed> {
+pub(crate) fn bed(scenario: &str) -> Result<Bed> {
     let bed = builder(scenario)
         .server(|server| server.fsync(true))
         .time_limit(std::time::Duration::from_secs(1800))
@@ -155,7 +155,7 @@ fn bed(scenario: &str) -> Result<Bed> {
     Ok(bed)
 }
 
-fn apply(bed: &Bed) -> Result<Outcome> {
+pub(crate) fn apply(bed: &Bed) -> Result<Outcome> {
     Ok(bed.step([]).without_empty_plan_check().apply()?)
 }
 

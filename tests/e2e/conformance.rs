@@ -46,6 +46,7 @@ pub(crate) fn check(provider: &Value, listings: Listings) -> Result {
     files_and_directories_are_not_mistaken_for_each_other(&host);
     twenty_files_are_created_at_once_in_one_new_folder(&host);
     directories_are_listed_and_removed_only_when_empty(&host, listings);
+    crate::provider::trees::a_tree_follows_its_source_on(provider, &host)?;
     the_main_scenarios_pass(provider, &host)
 }
 

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use davkeep_tests::{Daemon, KERNEL_FLAGS, poll_every, qemu};
+use davkeep_tests::{Daemon, KERNEL_FLAGS, poll_every, qemu, run, system};
 use tempfile::TempDir;
 
 /// The name by which the guest knows the server. It is in the image's `/etc/hosts`.
@@ -28,14 +28,24 @@ pub(crate) struct Guest {
 
 impl Guest {
     /// Boots a new machine from an Ignition config. It can reach nothing but these loopback ports.
-    pub(crate) fn boot(config: &str, ports: &[u16]) -> Self {
+    /// The folder `files` becomes its second disk.
+    pub(crate) fn boot(config: &str, ports: &[u16], files: Option<&Path>) -> Self {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join("config.ign"), config).unwrap();
         let listener = UnixListener::bind(folder.path().join("serial")).unwrap();
         listener.set_nonblocking(true).unwrap();
 
+        let mut machine = machine(folder.path(), ports);
+        if let Some(files) = files {
+            let mut format = system("mke2fs");
+            format.args(["-qt", "ext4", "-d"]).arg(files);
+            run(format.arg(folder.path().join("files")).arg("1G"));
+            // Terraform needs more memory than a host does.
+            machine.args(["-drive", "file=files,format=raw,if=virtio", "-m", "1024"]);
+        }
+
         let mut serial = None;
-        let qemu = Daemon::spawn(&mut machine(folder.path(), ports)).until(|| {
+        let qemu = Daemon::spawn(&mut machine).until(|| {
             serial = listener.accept().ok();
             serial.is_some()
         });

@@ -1,7 +1,8 @@
-//! A real machine goes through examples/fleet. `make vm` runs this, and nothing else does.
+//! Real machines go through examples/fleet and examples/guest. `make vm` runs this, and nothing else does.
 
 mod fleet;
 mod guest;
+mod vsock;
 
 use std::fs;
 
@@ -23,7 +24,7 @@ fn a_machine_gets_its_secret_follows_every_rotation_and_is_locked_out_at_the_end
 
     println!("One apply and the pointer give the machine an identity, the secret and a service");
     let first = fleet.apply_rotation("1")?;
-    let mut guest = Guest::boot(&fleet.pointer()?, &fleet.ports);
+    let mut guest = Guest::boot(&fleet.pointer()?, &fleet.ports, None);
     assert_started_with(&mut guest, &first);
     let installed = guest.run("sha256sum /usr/local/bin/davkeep");
     assert_contains(installed, &sha256(fs::read(&binary)?));

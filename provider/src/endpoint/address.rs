@@ -1,9 +1,11 @@
 use std::fmt;
 use std::net::Ipv6Addr;
 
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use url::{Host, Url};
 
 use crate::remote::RemotePath;
+use crate::remote::sftp::Socket;
 
 pub(super) const DEFAULT_SFTP_PORT: u16 = 22;
 
@@ -87,8 +89,14 @@ impl fmt::Display for Address {
     }
 }
 
-/// An IPv6 address may come with or without brackets.
+/// The host as a URL has it. An IPv6 address may come with or without brackets.
 pub(super) fn parse_sftp_host(text: &str) -> Result<Host, String> {
+    if !text.contains("://")
+        && let Some(socket) = Socket::parse(text)?
+    {
+        let encoded = utf8_percent_encode(&socket.to_string(), NON_ALPHANUMERIC).to_string();
+        return Ok(Host::Domain(encoded));
+    }
     let text = text.trim_matches(['[', ']']);
     if let Ok(address) = text.parse::<Ipv6Addr>() {
         return Ok(Host::Ipv6(address));

@@ -70,12 +70,12 @@ fn from_sftp_url(url: &Url, credentials: Attr<String>) -> Result<(Address, Locat
             End it with #NAME to use the provider's credentials.";
         return Err(reason.to_owned());
     }
-    let host = url.host_str().unwrap_or_default();
+    let host = percent_decode_str(url.host_str().unwrap_or_default()).decode_utf8_lossy();
     let port = url.port().unwrap_or(DEFAULT_SFTP_PORT);
-    let address = Address::from_sftp(host, port, RemotePath::from_url(url.path())?)?;
+    let address = Address::from_sftp(&host, port, RemotePath::from_url(url.path())?)?;
 
     let mut block = SftpBlock {
-        host: Attr::Known(host.to_owned()),
+        host: Attr::Known(host.into_owned()),
         ..SftpBlock::default()
     };
     block.hop.port = url.port().into();

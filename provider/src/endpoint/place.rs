@@ -35,6 +35,16 @@ impl Place {
         }
     }
 
+    /// The place at `path` inside this directory.
+    pub(crate) fn below(&self, path: &RemotePath) -> Self {
+        Self {
+            path: self.path.join(path),
+            url: format!("{}{}", self.url, path.to_url()),
+            server_path: self.server_path.join(path),
+            ..self.clone()
+        }
+    }
+
     /// The davkeep API of this endpoint.
     ///
     /// This fails for SFTP. With a WebDAV server other than davkeep, the calls fail instead.

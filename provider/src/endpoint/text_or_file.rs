@@ -1,6 +1,6 @@
 //! Text that the user gives either in an attribute or in a file.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::diagnostics::both_set;
 use crate::framework::{Attr, Diagnostic, Name, Result};
@@ -55,12 +55,18 @@ impl TextOrFile<'_> {
         }
         let path = local_path(path);
         let name = format!("{} ({})", self.path_name, path.display());
-        match std::fs::read(&path) {
-            Ok(bytes) => Ok(Some(Input {
+        Input::from_file(&path, name).map(Some)
+    }
+}
+
+impl Input {
+    pub(super) fn from_file(path: &Path, name: String) -> Result<Self> {
+        match std::fs::read(path) {
+            Ok(bytes) => Ok(Self {
                 bytes,
                 name,
                 is_from_file: true,
-            })),
+            }),
             Err(cause) => Err(Diagnostic::error(
                 format!("cannot read {name}: {cause}"),
                 "Check the path and the file's mode.",

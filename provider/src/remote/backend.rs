@@ -42,6 +42,11 @@ pub trait Remote: Send + Sync {
     /// The members of a directory, sorted by name.
     async fn list(&self, path: &RemotePath) -> Result<Option<Vec<Member>>>;
 
+    /// The names and versions of those members of a directory for which the host lists one.
+    async fn versions(&self, _path: &RemotePath) -> Result<Vec<(String, String)>> {
+        Ok(Vec::new())
+    }
+
     /// Removes a directory only if it is certainly empty.
     async fn remove_directory(&self, path: &RemotePath) -> Result<Removal>;
 

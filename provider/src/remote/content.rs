@@ -55,6 +55,16 @@ impl Content {
         })
     }
 
+    /// Reading a small file at once is quicker than handing each pass over it to another thread.
+    pub(crate) fn into_memory_if_small(self) -> io::Result<Self> {
+        if self.len > CHUNK_SIZE as u64 {
+            return Ok(self);
+        }
+        let mut bytes = Vec::new();
+        self.for_each_piece(|piece| io::Write::write_all(&mut bytes, piece))?;
+        Ok(bytes.into())
+    }
+
     pub(crate) fn len(&self) -> u64 {
         self.len
     }
@@ -97,7 +107,7 @@ impl Content {
             Source::Memory(bytes) => return take(bytes),
             Source::File(file, _) => file,
         };
-        let mut piece = vec![0; CHUNK_SIZE];
+        let mut piece = vec![0; self.len.min(CHUNK_SIZE as u64) as usize];
         for offset in (0..self.len).step_by(CHUNK_SIZE) {
             piece.truncate((self.len - offset) as usize);
             file.read_exact_at(&mut piece, offset)?;

@@ -51,6 +51,17 @@ impl Error {
         }
     }
 
+    pub(crate) fn refused_login(cause: impl ToString, advice: impl Into<String>) -> Self {
+        Self {
+            status: Some(401),
+            ..Self::new(cause, advice)
+        }
+    }
+
+    pub(crate) fn is_refused_login(&self) -> bool {
+        self.status == Some(401)
+    }
+
     pub(crate) fn is_temporary(&self) -> bool {
         self.retry != Retry::Never
     }

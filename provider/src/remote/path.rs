@@ -2,6 +2,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use serde::{Deserialize, Serialize};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'-')
@@ -10,8 +11,14 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'~');
 
 /// A path on a host. All spellings of one path are equal, and none can lead out of its base.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+///
+/// It is stored as the path of a URL, because Terraform would compose the accents in other text.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "UrlPath", into = "UrlPath")]
 pub struct RemotePath(Vec<String>);
+
+#[derive(Serialize, Deserialize)]
+struct UrlPath(String);
 
 impl RemotePath {
     /// Parses the path of a URL.
@@ -32,6 +39,11 @@ impl RemotePath {
             .iter()
             .map(|name| format!("/{}", utf8_percent_encode(name, ESCAPED)))
             .collect()
+    }
+
+    /// Without the first slash.
+    pub(crate) fn to_relative(&self) -> String {
+        self.0.join("/")
     }
 
     pub(crate) fn is_root(&self) -> bool {
@@ -80,6 +92,20 @@ impl FromStr for RemotePath {
 
     fn from_str(path: &str) -> Result<Self, String> {
         Self::from_names(path.split('/'))
+    }
+}
+
+impl TryFrom<UrlPath> for RemotePath {
+    type Error = String;
+
+    fn try_from(path: UrlPath) -> Result<Self, String> {
+        Self::from_url(&path.0)
+    }
+}
+
+impl From<RemotePath> for UrlPath {
+    fn from(path: RemotePath) -> Self {
+        Self(path.to_url())
     }
 }
 

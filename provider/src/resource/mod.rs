@@ -7,6 +7,7 @@ pub(crate) mod ephemeral_boot_link;
 pub(crate) mod file;
 pub(crate) mod file_reader;
 pub(crate) mod identity;
+pub(crate) mod tree;
 pub(crate) mod written_urls;
 
 mod difference;

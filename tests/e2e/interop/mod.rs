@@ -28,5 +28,7 @@ mod sftp;
 mod sftp_hosts;
 mod sftp_logins;
 mod sftp_servers;
+mod ssh_config;
+mod ssh_reach;
 mod sshfp;
 mod syscalls;

@@ -16,6 +16,7 @@ mod proxy;
 mod retries;
 pub(crate) mod sealed;
 mod secrets;
+pub(crate) mod trees;
 
 /// The resource of the scenario `file` and of its variations.
 pub(crate) const IT: &str = "remotefs_file.it";

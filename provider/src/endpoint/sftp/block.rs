@@ -7,12 +7,12 @@ use crate::endpoint::address::{Address, DEFAULT_SFTP_PORT, parse_sftp_host};
 use crate::endpoint::attributes::{fields_of, inherit, is_left_out, misspelling_of};
 use crate::endpoint::credentials::{Credentials, LoginConfig, use_agent};
 use crate::endpoint::text_or_file::normalize;
-use crate::endpoint::timeouts::TimeoutConfig;
+use crate::endpoint::timeouts::{TimeoutConfig, duration};
 use crate::framework::{
     Attr, BlockKind, Declaration, Diagnostic, Result, flatten, model, optional, required,
 };
 use crate::remote::RemotePath;
-use crate::remote::sftp::{Anchors, PinnedKey};
+use crate::remote::sftp::{Anchors, PinnedKey, Socket};
 
 const DNS_PORT: u16 = 53;
 
@@ -30,6 +30,17 @@ model! {
             "One host to go through, verified just as strictly. \
              It inherits this block's user, keys, known hosts and SSHFP settings.",
         ),
+        ssh_config: Attr<String> = optional(
+            "An ssh_config file, such as `~/.ssh/config`, in which to look `host` up. Attributes win over it.",
+        ),
+        sftp_command: Attr<String> = optional(
+            "A command to run in place of the host's SFTP subsystem, such as \
+             `sudo /usr/libexec/openssh/sftp-server`. An empty one undoes an inherited one.",
+        ),
+        wait_for_host: Attr<String> =
+            optional("How long to wait for a machine that is still starting, such as `5m`.").checked(duration),
+        trust_hypervisor: Attr<bool> =
+            optional("Accept any host key. Only for a `host` of `vsock/CID` or `vsock-mux/PATH`."),
         timeouts: TimeoutConfig = flatten(),
         basepath: Attr<String> = misspelling_of!("base_path"),
     }
@@ -78,6 +89,9 @@ model! {
 impl SftpBlock {
     pub(in crate::endpoint) fn validate(&self) -> Result<()> {
         self.hop.login.key_pair.validate()?;
+        if self.trust_hypervisor.get() == Some(true) && !self.host.is_unknown() {
+            check_hypervisor_trust(self.host.as_deref().unwrap_or_default(), &self.hop)?;
+        }
         if let Some(jump) = self.jump.known() {
             jump.hop.login.key_pair.validate()?;
         }
@@ -103,11 +117,14 @@ impl SftpBlock {
     pub(in crate::endpoint) fn complete(&mut self, credentials: &Attr<Credentials>, parent: &Self) {
         self.hop.complete(credentials, &parent.hop);
         self.timeouts.inherit(&parent.timeouts);
+        inherit(&mut self.ssh_config, &parent.ssh_config);
+        inherit(&mut self.sftp_command, &parent.sftp_command);
+        inherit(&mut self.wait_for_host, &parent.wait_for_host);
     }
 }
 
 impl HopConfig {
-    pub(super) fn port(&self) -> u16 {
+    fn port(&self) -> u16 {
         self.port.get().unwrap_or(DEFAULT_SFTP_PORT)
     }
 
@@ -140,9 +157,26 @@ impl HopConfig {
     }
 }
 
+pub(super) fn check_hypervisor_trust(host: &str, config: &HopConfig) -> Result<()> {
+    if !matches!(Socket::parse(host), Ok(Some(socket)) if socket.is_vsock()) {
+        return Err(Diagnostic::error(
+            "trust_hypervisor needs a host of vsock/CID or vsock-mux/PATH",
+            "On any other way, someone could pose as the host. Set host_key or known_hosts.",
+        ));
+    }
+    if config.host_key.is_known() {
+        return Err(Diagnostic::error(
+            "trust_hypervisor and host_key are both set",
+            "The key would not be checked. Leave one of them out.",
+        ));
+    }
+    Ok(())
+}
+
 /// `presence` is `optional` or `required`.
 fn host(presence: fn(&'static str) -> Declaration<String>) -> Declaration<String> {
-    presence("The host's name or address.").checked(parse_sftp_host)
+    presence("The host's name or address, or `vsock/CID`, `vsock-mux/PATH` or `unix/PATH`.")
+        .checked(parse_sftp_host)
 }
 
 pub(super) fn parse_dns_server(text: &str) -> std::result::Result<SocketAddr, String> {

@@ -3,49 +3,83 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use russh::keys::PrivateKey;
-use russh::keys::ssh_key::Certificate;
-
-use super::block::{HopConfig, KnownHostsSource, SftpBlock, parse_dns_server, parse_trust_anchor};
-use super::private_key;
+use super::block::{
+    HopConfig, SftpBlock, check_hypervisor_trust, parse_dns_server, parse_trust_anchor,
+};
+use super::login::login;
+use super::settings::Settings;
 use crate::endpoint::attributes::is_left_out;
-use crate::endpoint::text_or_file::{Input, local_path, normalize};
-use crate::framework::{Attr, Diagnostic, Result};
-use crate::remote::sftp::{Connection, Hop, KnownHosts, Login, PinnedKey, SshfpResolver, Trust};
-
-const DEFAULT_KNOWN_HOSTS: [&str; 4] = [
-    "~/.ssh/known_hosts",
-    "~/.ssh/known_hosts2",
-    "/etc/ssh/ssh_known_hosts",
-    "/etc/ssh/ssh_known_hosts2",
-];
+use crate::endpoint::text_or_file::local_path;
+use crate::endpoint::timeouts::duration;
+use crate::framework::{Diagnostic, Result};
+use crate::remote::sftp::{Connection, Hop, KnownHosts, PinnedKey, Socket, SshfpResolver, Trust};
 
 pub(in crate::endpoint) fn connect(block: &SftpBlock) -> Result<Connection> {
-    let jump = match block.jump.known() {
-        Some(jump) => Some(hop(&jump.host, &jump.hop)?),
+    let host = block.host.as_deref().unwrap_or_default();
+    let target = Settings::new(host, block.hop.clone(), block.ssh_config.as_deref())?;
+    let jump = match jump_settings(block, &target)? {
+        Some(jump) if jump.proxy_jump()?.is_some() => return Err(jump.second_hop()),
+        Some(jump) => Some(hop(&jump, false)?),
         None => None,
     };
-    let target = hop(&block.host, &block.hop)?;
+    let target = hop(&target, block.trust_hypervisor.get() == Some(true))?;
+    let command = block
+        .sftp_command
+        .known()
+        .filter(|command| !command.is_empty());
+    let wait = block
+        .wait_for_host
+        .as_deref()
+        .and_then(|text| duration(text).ok());
     let timeouts = block.timeouts.with_defaults();
-    Ok(Connection::new(target, jump, timeouts))
+    Ok(Connection::new(
+        target,
+        jump,
+        command.cloned(),
+        wait,
+        timeouts,
+    ))
 }
 
-fn hop(host: &Attr<String>, config: &HopConfig) -> Result<Hop> {
-    let host = host.as_deref().unwrap_or_default();
-    let host = host.trim_matches(['[', ']']).to_ascii_lowercase();
+fn jump_settings(block: &SftpBlock, target: &Settings) -> Result<Option<Settings>> {
+    let ssh_config = block.ssh_config.as_deref();
+    if let Some(jump) = block.jump.known() {
+        let host = jump.host.as_deref().unwrap_or_default();
+        return Settings::new(host, jump.hop.clone(), ssh_config).map(Some);
+    }
+    let jump = target.proxy_jump()?;
+    jump.map(|jump| Settings::for_proxy_jump(jump, target, ssh_config))
+        .transpose()
+}
+
+fn hop(settings: &Settings, trusts_hypervisor: bool) -> Result<Hop> {
+    let config = &settings.attributes;
+    let host = settings.host();
+    // This is checked again, because a HostName may have led somewhere else.
+    if trusts_hypervisor {
+        check_hypervisor_trust(&host, config)?;
+    }
+    let socket =
+        Socket::parse(&host).map_err(|reason| Diagnostic::error("invalid HostName", reason))?;
     let pinned_key = pinned_key(config)?;
-    let sshfp = sshfp_resolver(config)?;
-    let login = login(config, &host)?;
+    let sshfp = sshfp_resolver(config)?.filter(|_| socket.is_none());
+    let login = login(settings)?;
     let has_other_trust = pinned_key.is_some() || sshfp.is_some();
     let trust = Arc::new(Trust {
-        host,
-        port: config.port(),
-        known_hosts: known_hosts(&config.known_hosts)?,
+        host: host.to_ascii_lowercase(),
+        port: settings.port(),
+        key_alias: settings.host_key_alias(),
+        trusts_hypervisor,
+        known_hosts: known_hosts(settings)?,
         trusts_known_hosts: !is_left_out(&config.known_hosts) || !has_other_trust,
         pinned_key,
         sshfp,
     });
-    Ok(Hop { trust, login })
+    Ok(Hop {
+        trust,
+        login,
+        socket,
+    })
 }
 
 fn pinned_key(config: &HopConfig) -> Result<Option<PinnedKey>> {
@@ -77,26 +111,28 @@ fn sshfp_resolver(config: &HopConfig) -> Result<Option<SshfpResolver>> {
     }))
 }
 
-fn known_hosts(source: &KnownHostsSource) -> Result<KnownHosts> {
+fn known_hosts(settings: &Settings) -> Result<KnownHosts> {
+    let source = &settings.attributes.known_hosts;
     let mut known_hosts = KnownHosts::default();
     if let Some(text) = source.known_hosts.as_deref() {
         known_hosts.add(text.as_bytes());
     }
-    for path in known_hosts_files(source) {
+    for path in known_hosts_files(settings)? {
         known_hosts.add(&read_known_hosts(&path)?);
     }
     Ok(known_hosts)
 }
 
-fn known_hosts_files(source: &KnownHostsSource) -> Vec<PathBuf> {
+fn known_hosts_files(settings: &Settings) -> Result<Vec<PathBuf>> {
+    let source = &settings.attributes.known_hosts;
     if is_left_out(source) {
-        let defaults = DEFAULT_KNOWN_HOSTS.into_iter().map(local_path);
-        return defaults.filter(|path| path.exists()).collect();
+        let mut files = settings.known_hosts_files()?;
+        files.retain(|path| path.exists());
+        return Ok(files);
     }
-    match source.known_hosts_path.as_deref() {
-        Some(path) => vec![local_path(path)],
-        None => Vec::new(),
-    }
+    Ok(Vec::from_iter(
+        source.known_hosts_path.as_deref().map(local_path),
+    ))
 }
 
 fn read_known_hosts(path: &Path) -> Result<Vec<u8>> {
@@ -115,51 +151,4 @@ fn read_known_hosts(path: &Path) -> Result<Vec<u8>> {
         ));
     }
     Ok(bytes)
-}
-
-fn login(config: &HopConfig, host: &str) -> Result<Login> {
-    let key_pair = &config.login.key_pair;
-    let passphrase = key_pair.private_key_passphrase.as_deref();
-    let key = match key_pair.private_key.text_or_file().read()? {
-        Some(input) => Some(private_key::parse(&input, passphrase)?),
-        None => None,
-    };
-    let certificate = key_pair.certificate.text_or_file().read()?;
-    let use_agent = config.use_agent.get() == Some(true);
-    let password = config.login.password.as_deref();
-
-    let has_credential = key.is_some() || use_agent || password.is_some();
-    let username = match config.login.username.as_deref() {
-        Some(username) if has_credential => username.to_owned(),
-        _ => {
-            return Err(Diagnostic::error(
-                format!("there is no way to log in to {host}"),
-                "Set username, and one of private_key_path, private_key, use_agent and password.",
-            ));
-        }
-    };
-    let certificate = match certificate {
-        Some(input) => Some(parse_certificate(&input, key.as_ref())?),
-        None => None,
-    };
-    Ok(Login {
-        username,
-        key: key.map(Arc::new),
-        certificate,
-        use_agent,
-        password: password.map(Into::into),
-    })
-}
-
-fn parse_certificate(input: &Input, key: Option<&PrivateKey>) -> Result<Certificate> {
-    if let Ok(certificate) = Certificate::from_openssh(normalize(&input.bytes).trim())
-        && let Some(key) = key
-        && key.public_key().key_data() == certificate.public_key()
-    {
-        return Ok(certificate);
-    }
-    Err(Diagnostic::error(
-        format!("cannot use {}", input.name),
-        "It must be an OpenSSH certificate, as in a -cert.pub file, for the private key beside it.",
-    ))
 }

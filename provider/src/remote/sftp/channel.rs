@@ -24,9 +24,10 @@ const NOT_FOUND: u32 = 127;
 /// `on_data` is called whenever bytes arrive from the server.
 pub(super) async fn open(
     ssh: &Handle<ClientHandler>,
+    command: Option<&str>,
     on_data: impl Fn() + Send + 'static,
 ) -> Result<(RawSftpSession, Version)> {
-    let (mut from_host, to_host) = request_subsystem(ssh).await?.split();
+    let (mut from_host, to_host) = start_server(ssh, command).await?.split();
     let (library_end, our_end) = tokio::io::duplex(MAX_PACKET_SIZE);
     let (from_library, mut to_library) = tokio::io::split(our_end);
     let raw = RawSftpSession::new(library_end);
@@ -40,7 +41,7 @@ pub(super) async fn open(
         let _ = to_host.close().await;
     });
     let start_replies = async {
-        let first = Cursor::new(first_reply(&mut from_host).await?);
+        let first = Cursor::new(first_reply(&mut from_host, command.is_some()).await?);
         tokio::spawn(async move {
             let replies =
                 InspectReader::new(first.chain(from_host.make_reader()), move |_| on_data());
@@ -54,12 +55,21 @@ pub(super) async fn open(
     Ok((raw, version))
 }
 
-async fn request_subsystem(ssh: &Handle<ClientHandler>) -> Result<Channel<Msg>> {
+async fn start_server(ssh: &Handle<ClientHandler>, command: Option<&str>) -> Result<Channel<Msg>> {
     let mut channel = ssh.channel_open_session().await?;
-    channel.request_subsystem(true, "sftp").await?;
+    match command {
+        Some(command) => channel.exec(true, command).await?,
+        None => channel.request_subsystem(true, "sftp").await?,
+    }
     loop {
         match channel.wait().await.ok_or(russh::Error::Disconnect)? {
             ChannelMsg::Success => return Ok(channel),
+            ChannelMsg::Failure if command.is_some() => {
+                return Err(Error::new(
+                    "the host refuses to run sftp_command",
+                    "It may offer only SFTP. Leave sftp_command out.",
+                ));
+            }
             ChannelMsg::Failure => {
                 return Err(Error::new(
                     "the host does not offer SFTP",
@@ -73,8 +83,8 @@ async fn request_subsystem(ssh: &Handle<ClientHandler>) -> Result<Channel<Msg>> 
 
 /// The first bytes from the SFTP server. sshd starts that server through the account's shell, and
 /// the shell may answer in its place.
-async fn first_reply(from_host: &mut ChannelReadHalf) -> Result<Bytes> {
-    let mut stderr = Bytes::new();
+async fn first_reply(from_host: &mut ChannelReadHalf, has_command: bool) -> Result<Bytes> {
+    let mut stderr = Vec::new();
     let mut status = None;
     // The exit status may arrive before the last output, so this reads until the channel closes.
     while let Some(message) = from_host.wait().await {
@@ -85,16 +95,51 @@ async fn first_reply(from_host: &mut ChannelReadHalf) -> Result<Bytes> {
                 Some(_) => return Err(explain_shell_output(&data)),
                 None => {}
             },
-            ChannelMsg::ExtendedData { data, .. } if stderr.is_empty() => stderr = data,
+            ChannelMsg::ExtendedData { data, .. } if stderr.len() < MAX_PACKET_SIZE => {
+                stderr.extend_from_slice(&data);
+                if has_command && asks_for_password(&stderr) {
+                    return Err(explain_password_prompt(&stderr));
+                }
+            }
             ChannelMsg::ExitStatus { exit_status } => status = Some(exit_status),
             ChannelMsg::Close => break,
             _ => {}
         }
     }
     match status {
+        Some(status) if has_command => Err(Error::new(
+            format!("sftp_command ended with status {status} before SFTP started"),
+            format!(
+                "It printed {}. Check the path of sftp-server on the host, and what sudo allows.",
+                quote(&stderr)
+            ),
+        )),
         Some(status) => Err(explain_early_exit(status, &stderr)),
         None => Err(russh::Error::Disconnect.into()),
     }
+}
+
+/// `sudo -S` would wait for the password for ever, so this looks at what it prints.
+fn asks_for_password(stderr: &[u8]) -> bool {
+    const SIGNS: [&str; 5] = [
+        "[sudo",
+        "password:",
+        "password for",
+        "password is required",
+        "read the password",
+    ];
+    let text = String::from_utf8_lossy(stderr).to_lowercase();
+    SIGNS.iter().any(|sign| text.contains(sign))
+}
+
+fn explain_password_prompt(stderr: &[u8]) -> Error {
+    Error::new(
+        "sftp_command wants a password",
+        format!(
+            "It printed {}. The provider never gives sudo one. Allow this command with NOPASSWD in sudoers.",
+            quote(stderr)
+        ),
+    )
 }
 
 fn explain_shell_output(output: &[u8]) -> Error {

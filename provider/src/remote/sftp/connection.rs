@@ -1,7 +1,7 @@
 //! The one SSH connection to a host. It is opened when it is needed, and again if it drops.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use russh::client::Handle;
 use tokio::sync::Mutex;
@@ -9,7 +9,9 @@ use tokio::sync::Mutex;
 use super::handler::ClientHandler;
 use super::login::Login;
 use super::session::Session;
+use super::socket::Socket;
 use super::trust::Trust;
+use super::waiting::wait_for_host;
 use super::{explain, handshake};
 use crate::remote::error::Result;
 use crate::remote::path::RemotePath;
@@ -21,11 +23,16 @@ use crate::remote::timeouts::Timeouts;
 pub(crate) struct Hop {
     pub(crate) trust: Arc<Trust>,
     pub(crate) login: Login,
+    /// `None` for a host on a network.
+    pub(crate) socket: Option<Socket>,
 }
 
 pub(crate) struct Connection {
     target: Hop,
     jump: Option<Hop>,
+    /// What to run in place of the host's SFTP subsystem.
+    command: Option<String>,
+    wait_for_host: Option<Duration>,
     timeouts: Timeouts,
     last_attempt: Mutex<Option<Attempt>>,
 }
@@ -37,10 +44,18 @@ struct Attempt {
 }
 
 impl Connection {
-    pub(crate) fn new(target: Hop, jump: Option<Hop>, timeouts: Timeouts) -> Self {
+    pub(crate) fn new(
+        target: Hop,
+        jump: Option<Hop>,
+        command: Option<String>,
+        wait_for_host: Option<Duration>,
+        timeouts: Timeouts,
+    ) -> Self {
         Self {
             target,
             jump,
+            command,
+            wait_for_host,
             timeouts,
             last_attempt: Mutex::new(None),
         }
@@ -87,7 +102,8 @@ impl Connection {
                 _ => {}
             }
         }
-        let outcome = Box::pin(self.open()).await.map(Arc::new);
+        let opened = wait_for_host(self.wait_for_host, || Box::pin(self.open()));
+        let outcome = opened.await.map(Arc::new);
         *last_attempt = Some(Attempt {
             outcome: outcome.clone(),
             ended_at: Instant::now(),
@@ -101,7 +117,8 @@ impl Connection {
             None => None,
         };
         let target = self.log_in(&self.target, jump.as_ref()).await?;
-        self.within_idle_timeout(Session::start(target, jump, self.timeouts.idle))
+        let command = self.command.as_deref();
+        self.within_idle_timeout(Session::start(target, jump, command, self.timeouts.idle))
             .await
     }
 
@@ -110,7 +127,8 @@ impl Connection {
         hop: &Hop,
         jump: Option<&Handle<ClientHandler>>,
     ) -> Result<Handle<ClientHandler>> {
-        let mut ssh = handshake::connect(&hop.trust, jump, self.timeouts).await?;
+        let mut ssh =
+            handshake::connect(&hop.trust, hop.socket.as_ref(), jump, self.timeouts).await?;
         self.within_idle_timeout(hop.login.authenticate(&mut ssh, &hop.trust.host))
             .await?;
         Ok(ssh)

@@ -6,11 +6,11 @@ use std::sync::{Arc, OnceLock};
 
 use russh::client::{Config, Handle};
 use russh::{Preferred, cipher, kex};
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
 use super::handler::ClientHandler;
 use super::host_key::key_type;
+use super::socket::{Socket, Stream};
 use super::sshfp::SshfpRecords;
 use super::trust::{HostKeyAlgorithms, Rejection, Trust};
 use crate::remote::error::{Error, Result};
@@ -32,15 +32,13 @@ const CIPHERS: &[cipher::Name] = &[
     cipher::AES_128_CTR,
 ];
 
-trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
-impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
-
 /// Returns a connection on which the host's key has been verified, and nobody has logged in yet.
 ///
 /// A pinned fingerprint may belong to any of the host's keys. In that case this connects once for
 /// each type of key, until one matches.
 pub(super) async fn connect(
     trust: &Arc<Trust>,
+    socket: Option<&Socket>,
     jump: Option<&Handle<ClientHandler>>,
     timeouts: Timeouts,
 ) -> Result<Handle<ClientHandler>> {
@@ -63,7 +61,7 @@ pub(super) async fn connect(
             sshfp_records: sshfp_records.clone(),
             rejected: Arc::clone(&rejected),
         };
-        let outcome = exchange_keys(handler, &algorithms, jump, timeouts).await;
+        let outcome = exchange_keys(handler, &algorithms, socket, jump, timeouts).await;
         let Some(rejected) = rejected.get() else {
             return match (outcome, first_rejection) {
                 // The host has no other type of key, so the rejection is the error to report.
@@ -88,6 +86,7 @@ pub(super) async fn connect(
 async fn exchange_keys(
     handler: ClientHandler,
     algorithms: &HostKeyAlgorithms,
+    socket: Option<&Socket>,
     jump: Option<&Handle<ClientHandler>>,
     timeouts: Timeouts,
 ) -> Result<Handle<ClientHandler>> {
@@ -106,9 +105,10 @@ async fn exchange_keys(
         ..Config::default()
     });
     let handshake = async {
-        let stream = match jump {
-            Some(jump) => open_tunnel(&trust, jump).await?,
-            None => open_socket(&trust).await?,
+        let stream = match (socket, jump) {
+            (Some(socket), _) => socket.open(trust.port, jump).await?,
+            (None, Some(jump)) => open_tunnel(&trust, jump).await?,
+            (None, None) => open_tcp(&trust).await?,
         };
         russh::client::connect_stream(config, stream, handler).await
     };
@@ -135,7 +135,7 @@ async fn open_tunnel(trust: &Trust, jump: &Handle<ClientHandler>) -> Result<Box<
     }
 }
 
-async fn open_socket(trust: &Trust) -> Result<Box<dyn Stream>> {
+async fn open_tcp(trust: &Trust) -> Result<Box<dyn Stream>> {
     let Trust { host, port, .. } = trust;
     match connect_tcp(trust).await {
         Ok(stream) => Ok(Box::new(stream)),

@@ -6,7 +6,7 @@ use russh::client::{AuthResult, Handle, KeyboardInteractiveAuthResponse as Respo
 use russh::keys::agent::AgentIdentity;
 use russh::keys::agent::client::AgentClient;
 use russh::keys::ssh_key::Certificate;
-use russh::keys::{Algorithm, HashAlg, PrivateKey, PrivateKeyWithHashAlg};
+use russh::keys::{Algorithm, HashAlg, PrivateKey, PrivateKeyWithHashAlg, PublicKey};
 use russh::{AgentAuthError, MethodKind};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::net::UnixStream;
@@ -18,9 +18,10 @@ use crate::remote::error::{Error, Result};
 /// The credentials for one host. They are tried in the order of the fields.
 pub(crate) struct Login {
     pub(crate) username: String,
-    pub(crate) key: Option<Arc<PrivateKey>>,
-    pub(crate) certificate: Option<Certificate>,
+    pub(crate) keys: Vec<(Arc<PrivateKey>, Option<Certificate>)>,
     pub(crate) use_agent: bool,
+    /// The only keys of the agent to try, if not all.
+    pub(crate) agent_keys: Option<Vec<PublicKey>>,
     pub(crate) password: Option<SecretString>,
 }
 
@@ -49,12 +50,12 @@ impl Login {
             self.describe_credentials(),
             self.username
         );
-        Err(Error::new(cause, agent_notes + &advice))
+        Err(Error::refused_login(cause, agent_notes + &advice))
     }
 
     fn describe_credentials(&self) -> String {
         let mut names = Vec::new();
-        if self.key.is_some() {
+        if !self.keys.is_empty() {
             names.push("the key");
         }
         if self.use_agent {
@@ -72,18 +73,23 @@ impl Login {
         session: &mut Handle<ClientHandler>,
         agent_notes: &mut String,
     ) -> Result<bool> {
-        Ok(self.try_key(session).await?
-            || self.try_agent(session, agent_notes).await?
-            || self.try_password(session).await?)
+        for (key, certificate) in &self.keys {
+            if self.try_key(session, key, certificate.as_ref()).await? {
+                return Ok(true);
+            }
+        }
+        Ok(self.try_agent(session, agent_notes).await? || self.try_password(session).await?)
     }
 
-    async fn try_key(&self, session: &mut Handle<ClientHandler>) -> Result<bool> {
-        let Some(key) = &self.key else {
-            return Ok(false);
-        };
+    async fn try_key(
+        &self,
+        session: &mut Handle<ClientHandler>,
+        key: &Arc<PrivateKey>,
+        certificate: Option<&Certificate>,
+    ) -> Result<bool> {
         let hash = signature_hash(session, key.algorithm()).await?;
         let key = PrivateKeyWithHashAlg::new(Arc::clone(key), hash);
-        let outcome = match &self.certificate {
+        let outcome = match certificate {
             Some(certificate) => {
                 session
                     .authenticate_openssh_cert(&self.username, key, certificate.clone())
@@ -103,12 +109,18 @@ impl Login {
         if !self.use_agent {
             return Ok(false);
         }
-        let (mut agent, identities) = open_agent(session).await.map_err(|cause| {
+        let (mut agent, mut identities) = open_agent(session).await.map_err(|cause| {
             Error::new(
                 format!("cannot use the SSH agent: {cause}"),
                 "Check SSH_AUTH_SOCK and `ssh-add -l`.",
             )
         })?;
+        if let Some(keys) = &self.agent_keys {
+            identities.retain(|identity| {
+                keys.iter()
+                    .any(|key| key.key_data() == identity.public_key().key_data())
+            });
+        }
         if identities.is_empty() {
             notes.push_str(
                 "The agent has no key for this host. \

@@ -1,4 +1,4 @@
-//! One SFTP session, and one attempt at each operation on it. We never ask the host for a shell.
+//! One SFTP session, and one attempt at each operation on it.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -50,6 +50,7 @@ impl Session {
     pub(super) async fn start(
         ssh: Handle<ClientHandler>,
         jump: Option<Handle<ClientHandler>>,
+        command: Option<&str>,
         idle_timeout: Duration,
     ) -> Result<Self> {
         let last_received = Arc::new(Mutex::new(Instant::now()));
@@ -57,7 +58,7 @@ impl Session {
             let last_received = Arc::clone(&last_received);
             move || *last_received.lock() = Instant::now()
         };
-        let (raw, Version { extensions, .. }) = channel::open(&ssh, on_data).await?;
+        let (raw, Version { extensions, .. }) = channel::open(&ssh, command, on_data).await?;
         let mut chunk_size = DEFAULT_CHUNK_SIZE;
         let mut max_handles = Semaphore::MAX_PERMITS;
         if extensions.contains_key("limits@openssh.com") {

@@ -1,4 +1,4 @@
-//! Whether a host's key is the right one. Nothing here can be told to accept any key.
+//! Whether a host's key is the right one. Only a guest behind vsock can be taken on trust.
 
 use russh::keys::ssh_key::Certificate;
 use russh::keys::{Algorithm, EcdsaCurve, HashAlg};
@@ -33,6 +33,10 @@ pub(crate) struct Trust {
     /// In lower case.
     pub(crate) host: String,
     pub(crate) port: u16,
+    /// The name to look for in known_hosts and certificates, in place of the host and its port.
+    pub(crate) key_alias: Option<String>,
+    /// Any key will do, because only the hypervisor lies between us and the host.
+    pub(crate) trusts_hypervisor: bool,
     pub(crate) known_hosts: KnownHosts,
     /// False if the default files are read only for their revocations.
     pub(crate) trusts_known_hosts: bool,
@@ -103,7 +107,7 @@ impl Trust {
         // Like OpenSSH, we use the entries for `[host]:port`. The keys of the bare host count only
         // if those entries have none.
         let mut has_other_key = false;
-        for name in [&self.known_hosts_name(), &self.host] {
+        for name in [&self.known_hosts_name(), self.name()] {
             let all = self.known_hosts.entries_for(name);
             if has_key(&all, Marker::Revoked, &key) || has_ca_key(&all, Marker::Revoked) {
                 return Err(Rejection::Revoked(self.explain_revoked(offered)));
@@ -126,7 +130,7 @@ impl Trust {
         {
             return Ok(());
         }
-        if sshfp_records.matches(&offered.key) {
+        if self.trusts_hypervisor || sshfp_records.matches(&offered.key) {
             return Ok(());
         }
         let has_changed = has_other_key || self.pinned_key.is_some();
@@ -181,10 +185,14 @@ impl Trust {
         }
     }
 
+    fn name(&self) -> &String {
+        self.key_alias.as_ref().unwrap_or(&self.host)
+    }
+
     /// What known_hosts calls this host.
     fn known_hosts_name(&self) -> String {
-        if self.port == 22 {
-            self.host.clone()
+        if self.port == 22 || self.key_alias.is_some() {
+            self.name().clone()
         } else {
             format!("[{}]:{}", self.host, self.port)
         }
@@ -212,7 +220,7 @@ impl Trust {
             && certificate.validate([&ca_fingerprint]).is_ok()
             && certificate.signature().algorithm() != rsa_with_sha1
             && certificate.critical_options().is_empty()
-            && certificate.valid_principals().contains(&self.host)
+            && certificate.valid_principals().contains(self.name())
     }
 }
 

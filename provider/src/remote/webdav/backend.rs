@@ -116,6 +116,12 @@ impl Remote for Webdav {
         server.with_retries(|| propfind::list(server, &path)).await
     }
 
+    async fn versions(&self, path: &RemotePath) -> Result<Vec<(String, String)>> {
+        let server = &self.server;
+        let path = self.base.join(path);
+        server.with_retries(|| propfind::etags(server, &path)).await
+    }
+
     async fn remove_directory(&self, path: &RemotePath) -> Result<Removal> {
         let path = self.base.join(path);
         let removal = removal::remove_if_empty(&self.server, &path).await;

@@ -16,6 +16,10 @@ const QUERY: &str = concat!(
     r#"<?xml version="1.0" encoding="utf-8"?>"#,
     r#"<propfind xmlns="DAV:"><prop><resourcetype/><getcontentlength/></prop></propfind>"#,
 );
+const ETAG_QUERY: &str = concat!(
+    r#"<?xml version="1.0" encoding="utf-8"?>"#,
+    r#"<propfind xmlns="DAV:"><prop><resourcetype/><getetag/></prop></propfind>"#,
+);
 const MAX_LISTING_SIZE: usize = 128 << 20;
 
 /// The answer to a PROPFIND.
@@ -79,8 +83,25 @@ pub(super) async fn list(server: &Server, path: &RemotePath) -> Result<Option<Ve
     }
 }
 
+/// A server that will not list the directory has none to give.
+pub(super) async fn etags(server: &Server, path: &RemotePath) -> Result<Vec<(String, String)>> {
+    let members = match ask(server, path, "1", ETAG_QUERY).await {
+        Ok(Answer::Listing { listing, .. }) => listing.members,
+        Err(error) if error.is_temporary() => return Err(error),
+        Ok(_) | Err(_) => Vec::new(),
+    };
+    Ok(members
+        .into_iter()
+        .filter_map(|member| Some((member.name, member.etag?)))
+        .collect())
+}
+
 pub(super) async fn send(server: &Server, path: &RemotePath, depth: &str) -> Result<Answer> {
-    let query = Content::from(QUERY.as_bytes().to_vec());
+    ask(server, path, depth, QUERY).await
+}
+
+async fn ask(server: &Server, path: &RemotePath, depth: &str, query: &str) -> Result<Answer> {
+    let query = Content::from(query.as_bytes().to_vec());
     let request = |url: String| {
         Request::new("PROPFIND", url)
             .header("depth", depth)

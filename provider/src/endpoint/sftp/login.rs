@@ -1,0 +1,110 @@
+//! Gathers the credentials for one host.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use russh::keys::ssh_key::Certificate;
+use russh::keys::{PrivateKey, PublicKey};
+
+use super::private_key;
+use super::settings::Settings;
+use crate::endpoint::text_or_file::{Input, normalize};
+use crate::framework::{Diagnostic, Result};
+use crate::remote::sftp::Login;
+
+pub(super) fn login(settings: &Settings) -> Result<Login> {
+    let config = &settings.attributes.login;
+    let use_agent = settings.uses_agent();
+    let password = config.password.as_deref();
+    let given = config.key_pair.private_key.text_or_file().read()?;
+    let files = if given.is_some() {
+        Vec::new()
+    } else {
+        settings.identity_files()?
+    };
+
+    let mut keys = Vec::new();
+    let mut first_error = None;
+    for input in given.into_iter().chain(read_existing(&files)?) {
+        match private_key::parse(&input, config.key_pair.private_key_passphrase.as_deref()) {
+            Ok(key) => keys.push(Arc::new(key)),
+            Err(error) if files.is_empty() => return Err(error),
+            // As with ssh, another key may do, or the agent may hold this one.
+            Err(error) => first_error = first_error.or(Some(error)),
+        }
+    }
+
+    let has_credential = !keys.is_empty() || use_agent || password.is_some();
+    let Some(username) = settings.username().filter(|_| has_credential) else {
+        return Err(first_error.unwrap_or_else(|| {
+            Diagnostic::error(
+                format!("there is no way to log in to {}", settings.host()),
+                "Set username, and one of private_key_path, private_key, use_agent and password.",
+            )
+        }));
+    };
+    let agent_keys = settings.has_identities_only().then(|| public_keys(&files));
+    Ok(Login {
+        username,
+        keys: with_certificates(settings, keys, &files)?,
+        use_agent,
+        agent_keys: agent_keys.transpose()?,
+        password: password.map(Into::into),
+    })
+}
+
+/// The `certificate` attribute replaces the bare key. One that ssh_config brings is tried beside it.
+fn with_certificates(
+    settings: &Settings,
+    keys: Vec<Arc<PrivateKey>>,
+    key_files: &[PathBuf],
+) -> Result<Vec<(Arc<PrivateKey>, Option<Certificate>)>> {
+    let pair = |input: &Input| {
+        let certificate = Certificate::from_openssh(normalize(&input.bytes).trim()).ok()?;
+        let key = keys
+            .iter()
+            .find(|key| key.public_key().key_data() == certificate.public_key())?;
+        Some((Arc::clone(key), Some(certificate)))
+    };
+    if let Some(input) = settings
+        .attributes
+        .login
+        .key_pair
+        .certificate
+        .text_or_file()
+        .read()?
+    {
+        return pair(&input).map(|pair| vec![pair]).ok_or_else(|| {
+            Diagnostic::error(
+                format!("cannot use {}", input.name),
+                "It must be an OpenSSH certificate, as in a -cert.pub file, for the private key beside it.",
+            )
+        });
+    }
+    let mut files = settings.certificate_files()?;
+    files.extend(key_files.iter().map(|file| with_suffix(file, "-cert.pub")));
+    let mut pairs: Vec<_> = read_existing(&files)?.iter().filter_map(pair).collect();
+    pairs.extend(keys.into_iter().map(|key| (key, None)));
+    Ok(pairs)
+}
+
+/// An identity file may be a public key itself, or have one beside it.
+fn public_keys(key_files: &[PathBuf]) -> Result<Vec<PublicKey>> {
+    let files: Vec<_> = key_files
+        .iter()
+        .flat_map(|file| [file.clone(), with_suffix(file, ".pub")])
+        .collect();
+    let parse = |input: &Input| PublicKey::from_openssh(normalize(&input.bytes).trim()).ok();
+    Ok(read_existing(&files)?.iter().filter_map(parse).collect())
+}
+
+fn read_existing(files: &[PathBuf]) -> Result<Vec<Input>> {
+    let existing = files.iter().filter(|file| file.exists());
+    existing
+        .map(|file| Input::from_file(file, file.display().to_string()))
+        .collect()
+}
+
+fn with_suffix(file: &Path, suffix: &str) -> PathBuf {
+    format!("{}{suffix}", file.display()).into()
+}
