@@ -1,9 +1,9 @@
-.PHONY: demo test interop soak bench vm dist macos-check release-check tools
+.PHONY: demo test interop soak bench vm dist release-check tools
 
 # Applies examples/secrets to a throwaway server.
 demo:
 	scripts/tools terraform random
-	cargo build --locked --workspace
+	cargo build --locked --workspace --bin davkeep --bin terraform-provider-remotefs
 	scripts/demo
 
 # Every test that needs neither root nor a system package.
@@ -36,13 +36,11 @@ bench: tools
 # Takes a real guest through examples/fleet, under QEMU. This is too slow for CI.
 vm: tools
 	scripts/vm-tools
-	static=$$(scripts/static amd64) && DAVKEEP_STATIC=$$static cargo test --locked --workspace --test vm -- --nocapture
+	built=$$(scripts/cross linux_amd64 davkeep) && DAVKEEP_STATIC=$$built/davkeep cargo test --locked --workspace --test vm -- --nocapture
 
+# The release files for every platform, in dist/.
 dist:
 	scripts/dist
-
-macos-check:
-	scripts/macos-check
 
 # Compares the public Rust items with the first release. Then it installs, archives and packages,
 # and runs the main job with each, and then `make vm`. This is too slow for CI.

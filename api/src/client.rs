@@ -72,6 +72,10 @@ impl<T: Transport> Client<T> {
         Ok(health["checks_ignition"] == true)
     }
 
+    pub async fn health(&self) -> Result<serde_json::Value, T::Error> {
+        self.call(&get(routes::HEALTH.to_owned())).await
+    }
+
     pub async fn list_links(&self) -> Result<Vec<Link>, T::Error> {
         self.call(&get(routes::LINKS.to_owned())).await
     }

@@ -55,3 +55,7 @@ pub fn below<'a>(collection: &str, path: &'a str) -> Option<&'a str> {
         rest => rest.strip_prefix('/'),
     }
 }
+
+/// How an ETag starts if nothing about the file's content or size went into it. The promise is in
+/// the ETag itself, so it is gone if a proxy puts its own ETag there.
+pub const OPAQUE_ETAG_START: &str = "\"davkeep-opaque-";

@@ -2,12 +2,8 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
-use std::os::fd::AsFd;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::StatVfsMountFlags;
-use rustix::io::Errno;
 use tempfile::NamedTempFile;
 
 use crate::error::{Error, Result};
@@ -15,6 +11,7 @@ use crate::error::{Error, Result};
 /// What the name of an unfinished file or folder starts with.
 pub const UNFINISHED: &str = ".unfinished-";
 /// A file system refuses small files some time before its last block is taken.
+#[cfg(unix)]
 const MIN_FREE_BYTES: u64 = 16 << 10;
 
 /// Replaces `path` in one step with a file that only its owner can read.
@@ -92,7 +89,10 @@ pub fn create_subfolder(path: &Path) -> Result<()> {
     if path.is_dir() {
         return Ok(());
     }
-    match DirBuilder::new().mode(0o700).create(path) {
+    let builder = &mut DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(builder, 0o700);
+    match builder.create(path) {
         Ok(()) => {}
         // Another process created it first.
         Err(_) if path.is_dir() => {}
@@ -104,13 +104,18 @@ pub fn create_subfolder(path: &Path) -> Result<()> {
 /// Takes the result of syncing a folder, and ignores the error of a file system that cannot do it.
 /// Such a file system has nothing to wait for.
 pub fn if_supported(synced: io::Result<()>) -> io::Result<()> {
-    let Err(error) = synced else {
-        return Ok(());
-    };
-    match Errno::from_io_error(&error) {
-        Some(Errno::INVAL | Errno::NOTSUP) => Ok(()),
-        _ => Err(error),
+    #[cfg(unix)]
+    if let Err(error) = &synced {
+        use rustix::io::Errno;
+
+        if matches!(
+            Errno::from_io_error(error),
+            Some(Errno::INVAL | Errno::NOTSUP)
+        ) {
+            return Ok(());
+        }
     }
+    synced
 }
 
 /// Whether a write failed because the disk, or the user's quota, is full.
@@ -122,11 +127,12 @@ pub fn lacks_room(error: &io::Error) -> bool {
 }
 
 /// Whether the disk under `folder` can be written, but has no room for one more small file.
-pub fn is_full(folder: impl AsFd) -> bool {
+#[cfg(unix)]
+pub fn is_full(folder: impl std::os::fd::AsFd) -> bool {
     let Ok(disk) = rustix::fs::fstatvfs(folder) else {
         return false;
     };
-    let is_writable = !disk.f_flag.contains(StatVfsMountFlags::RDONLY);
+    let is_writable = !disk.f_flag.contains(rustix::fs::StatVfsMountFlags::RDONLY);
     let free_bytes = disk.f_bavail.saturating_mul(disk.f_frsize);
     // A file system without a limit reports a total of zero.
     let lacks_blocks = disk.f_blocks > 0 && free_bytes < MIN_FREE_BYTES;

@@ -1,14 +1,17 @@
 //! Writes the man pages and shell completions of all three programs into the folder that it is
 //! given.
 //!
-//! It compiles their command lines in, so that the programs themselves need no generator. The three
+//! It compiles their command lines in, so that the programs themselves need no generator. Those
 //! modules are symbolic links, because `cargo package` follows those. A `#[path]` would point
 //! outside the package.
 
 #![allow(dead_code, reason = "only the programs read their arguments")]
 
+mod examples;
 mod leaks;
 mod provider;
+#[cfg(test)]
+mod reference;
 mod server;
 
 use std::path::PathBuf;

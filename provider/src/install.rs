@@ -1,8 +1,8 @@
 //! `install`: copies this binary into a filesystem mirror.
 
-use std::fs::{self, Permissions};
+use std::env::consts::EXE_SUFFIX;
+use std::fs;
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -15,8 +15,13 @@ pub(crate) fn install(mirror: Option<PathBuf>, force: bool) -> Result<()> {
         Some(mirror) => mirror,
         None => default_mirror()?,
     };
-    let folder = mirror.join(SOURCE).join(VERSION).join(platform());
-    let target = folder.join(format!("terraform-provider-remotefs_v{VERSION}"));
+    let folder = mirror
+        .join(PathBuf::from_iter(SOURCE.split('/')))
+        .join(VERSION)
+        .join(platform());
+    let target = folder.join(format!(
+        "terraform-provider-remotefs_v{VERSION}{EXE_SUFFIX}"
+    ));
     let binary = std::env::current_exe()
         .and_then(fs::read)
         .context("cannot read this program's own file")?;
@@ -54,7 +59,12 @@ terraform {{
     Ok(())
 }
 
+/// Where both CLIs look if no CLI configuration says otherwise.
 fn default_mirror() -> Result<PathBuf> {
+    if cfg!(windows) {
+        let data = std::env::var_os("APPDATA").context("APPDATA is not set; give --dir")?;
+        return Ok(Path::new(&data).join("terraform.d").join("plugins"));
+    }
     let home = std::env::home_dir().context("this user has no home folder; give --dir")?;
     Ok(home.join(".terraform.d/plugins"))
 }
@@ -74,8 +84,9 @@ fn write_executable(binary: &[u8], folder: &Path, target: &Path) -> std::io::Res
     fs::create_dir_all(folder)?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
     file.write_all(binary)?;
+    #[cfg(unix)]
     file.as_file()
-        .set_permissions(Permissions::from_mode(0o755))?;
+        .set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
     file.persist(target)?;
     Ok(())
 }

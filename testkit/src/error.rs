@@ -1,6 +1,7 @@
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
+#[cfg(unix)]
 use crate::outcome::Outcome;
 use crate::skipped::Skipped;
 
@@ -13,6 +14,7 @@ pub type Result<T = ()> = std::result::Result<T, Error>;
 #[non_exhaustive]
 pub enum Error {
     /// A command failed, or succeeded where it had to fail, or left changes to make.
+    #[cfg(unix)]
     #[error("{problem}\n{outcome}")]
     Command {
         problem: String,
@@ -34,11 +36,13 @@ pub enum Error {
     Io(#[from] io::Error),
     #[error("the CLI printed JSON that cannot be read: {0}")]
     Json(#[from] serde_json::Error),
+    #[cfg(unix)]
     #[error(transparent)]
     Server(#[from] davkeep::Error),
 }
 
 impl Error {
+    #[cfg(unix)]
     pub(crate) fn command(problem: impl Into<String>, outcome: Outcome) -> Self {
         Self::Command {
             problem: problem.into(),

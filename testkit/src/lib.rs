@@ -17,37 +17,58 @@
 //! # Ok::<(), davkeep_testkit::Error>(())
 //! ```
 
-mod bed;
-mod builder;
-mod cli;
+#![cfg_attr(not(unix), allow(dead_code, reason = "Windows has only the leak scan"))]
+
 mod error;
-mod instance;
 mod leaks;
-mod mirror;
-mod outcome;
-mod plan;
-mod request;
-mod runner;
-mod scenario;
-mod server;
 mod skipped;
 mod state;
-mod step;
-mod wire;
 
-pub use bed::Bed;
-pub use builder::Builder;
-pub use cli::Cli;
-/// The server on its own, for tests that need no Terraform.
-pub use davkeep::{Connection, Server};
 pub use error::{Error, Result};
 pub use leaks::{Leak, Report, Scan, Secret};
-pub use outcome::{Action, Diagnostic, Outcome};
-pub use plan::{Change, Plan};
-pub use request::Request;
-pub use runner::Running;
-pub use server::TestServer;
 pub use skipped::Skipped;
 pub use state::{Resource, State};
-pub use step::Step;
-pub use wire::{Fault, Wire};
+
+#[cfg(unix)]
+mod bed;
+#[cfg(unix)]
+mod builder;
+#[cfg(unix)]
+mod cli;
+#[cfg(unix)]
+mod instance;
+#[cfg(unix)]
+mod mirror;
+#[cfg(unix)]
+mod outcome;
+#[cfg(unix)]
+mod plan;
+#[cfg(unix)]
+mod request;
+#[cfg(unix)]
+mod runner;
+#[cfg(unix)]
+mod scenario;
+#[cfg(unix)]
+mod server;
+#[cfg(unix)]
+mod step;
+#[cfg(unix)]
+mod wire;
+
+/// The server on its own, for tests that need no Terraform.
+#[cfg(unix)]
+pub use davkeep::{Connection, Server};
+#[cfg(unix)]
+pub use {
+    bed::Bed,
+    builder::Builder,
+    cli::Cli,
+    outcome::{Action, Diagnostic, Outcome},
+    plan::{Change, Plan},
+    request::Request,
+    runner::Running,
+    server::TestServer,
+    step::Step,
+    wire::{Fault, Wire},
+};

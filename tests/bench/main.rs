@@ -5,6 +5,7 @@
 //! of the table are.
 
 mod chart;
+mod efficiency;
 mod fixture;
 mod growth;
 mod hosts;
@@ -27,6 +28,7 @@ fn main() -> Result<()> {
     );
     let mut report = Report::new(std::env::args().skip(1).collect());
     server::measure(&mut report)?;
+    efficiency::measure(&mut report)?;
     growth::measure(&mut report)?;
     hosts::measure(&mut report)?;
     fixture::measure(&mut report)?;

@@ -40,6 +40,18 @@ pub(crate) fn measure(report: &mut Report) -> Result<()> {
         row("Plan of 500 unchanged files", "s", AtMost(0.65), 3),
         both(plan_files),
     )?;
+    const PINNED: &str = "Plan of 500 pinned files";
+    if report.wants(PINNED) {
+        let (pinned, plain) = (bed("bench-remotefs")?, bed("bench-remotefs")?);
+        apply(pinned.set_var("edition", "1"))?;
+        apply(&plain)?;
+        let plan = |bed: &Bed| timed(|| Ok(bed.run(["plan", "-json", "-detailed-exitcode"])?));
+        let plans: Contestants = vec![
+            ("", Box::new(|| plan(&pinned))),
+            ("plain files", Box::new(|| plan(&plain))),
+        ];
+        report.run(row(PINNED, "s", AtMost(1.2), 5), plans)?;
+    }
     // The small case is noisy and quick, so it gets the mean of several runs.
     let cpu = |files: &'static str, runs: u32| {
         Box::new(move || {
@@ -112,7 +124,7 @@ pub(crate) fn measure(report: &mut Report) -> Result<()> {
         ("SHA-512", Box::new(|| sha512_pass(&webdav))),
     ];
     report.run(
-        row("Apply of a 1 GiB file_content", "s", AtMost(1.5), 5),
+        row("Apply of a 1 GiB file_content", "s", AtMost(1.3), 5),
         upload,
     )?;
     report.run(

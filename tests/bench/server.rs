@@ -18,7 +18,8 @@ const MIB: &[u8] = &[b'y'; 1 << 20];
 const NO_BODY: (&[u8], usize) = (&[], 1);
 pub(crate) const FLAGS_LIKE_THE_PEERS: &[&str] = &["--no-access-log", "--no-fsync"];
 const LISTINGS: [&str; 2] = ["PROPFIND of 10,000", "PROPFIND of 100,000"];
-const LISTING: &[u8] = b"<propfind xmlns=\"DAV:\"><prop><resourcetype/><getcontentlength/>\
+pub(crate) const LISTING: &[u8] =
+    b"<propfind xmlns=\"DAV:\"><prop><resourcetype/><getcontentlength/>\
     <getlastmodified/></prop></propfind>";
 
 pub(crate) fn measure(report: &mut Report) -> Result<()> {
@@ -81,7 +82,7 @@ pub(crate) fn measure(report: &mut Report) -> Result<()> {
     report.run(
         Row {
             rounds: 5,
-            ..row("Server CPU per GET", "µs", AtMost(1.0))
+            ..row("Server CPU per GET", "µs", AtMost(0.77))
         },
         each(all, cpu_per_get),
     )?;
@@ -247,17 +248,18 @@ fn large_put(peer: &Peer) -> Result<f64> {
     upload_and_remove(peer)
 }
 
-fn upload_and_remove(peer: &Peer) -> Result<f64> {
+pub(crate) fn upload(peer: &Peer, name: &str) -> Result<()> {
     let connector = Connector::new(&peer.connection)?;
-    let seconds = timed(|| {
-        block_on(async {
-            connector
-                .connect(8 << 10)
-                .await?
-                .exchange("PUT /uploaded HTTP/1.1", (MIB, 1024), |_| {})
-                .await
-        })
-    })?;
+    block_on(async {
+        let mut stream = connector.connect(8 << 10).await?;
+        stream
+            .exchange(&format!("PUT /{name} HTTP/1.1"), (MIB, 1024), |_| {})
+            .await
+    })
+}
+
+fn upload_and_remove(peer: &Peer) -> Result<f64> {
+    let seconds = timed(|| upload(peer, "uploaded"))?;
     ensure!(
         fs::metadata(peer.root().join("uploaded"))?.len() == 1 << 30,
         "the stored file is wrong"
@@ -266,35 +268,30 @@ fn upload_and_remove(peer: &Peer) -> Result<f64> {
     Ok(1024.0 / seconds)
 }
 
+/// Measures the second of two downloads, so that the file is in the page cache.
 fn large_get(peer: &Peer) -> Result<f64> {
-    let connector = Connector::new(&peer.connection)?;
     let path = peer.root().join("large");
-    let mut received = 0;
     if !path.exists() {
-        block_on(async {
-            connector
-                .connect(8 << 10)
-                .await?
-                .exchange("PUT /large HTTP/1.1", (MIB, 1024), |_| {})
-                .await
-        })?;
+        upload(peer, "large")?;
         File::open(&path)?.sync_all()?;
     }
-    let count = |piece: &[u8]| received += if piece[0] == MIB[0] { piece.len() } else { 0 };
-    let seconds = timed(|| {
-        block_on(async {
-            connector
-                .connect(256 << 10)
-                .await?
-                .exchange("GET /large HTTP/1.1", NO_BODY, count)
-                .await
-        })
-    })?;
-    ensure!(received == 1 << 30, "the body is wrong");
-    Ok(1024.0 / seconds)
+    download(peer)?;
+    Ok(1024.0 / timed(|| download(peer))?)
 }
 
-fn listing(peer: &Peer, count: usize) -> Result<f64> {
+pub(crate) fn download(peer: &Peer) -> Result<()> {
+    let connector = Connector::new(&peer.connection)?;
+    let mut received = 0;
+    let count = |piece: &[u8]| received += if piece[0] == MIB[0] { piece.len() } else { 0 };
+    block_on(async {
+        let mut stream = connector.connect(256 << 10).await?;
+        stream.exchange("GET /large HTTP/1.1", NO_BODY, count).await
+    })?;
+    ensure!(received == 1 << 30, "the body is wrong");
+    Ok(())
+}
+
+pub(crate) fn listing(peer: &Peer, count: usize) -> Result<f64> {
     let connector = Connector::new(&peer.connection)?;
     let head = format!("PROPFIND /{count}/ HTTP/1.1\r\nDepth: 1");
     let mut body = Vec::with_capacity(count * 400);

@@ -1,6 +1,7 @@
 //! Every end-to-end scenario, in one test binary.
 
 mod conformance;
+mod docs;
 mod formats;
 mod hosts;
 mod interop;

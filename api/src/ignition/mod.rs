@@ -15,7 +15,8 @@ mod urls;
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
+
+use positioned_io::ReadAt;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -75,7 +76,7 @@ pub fn check_file(file: &File) -> io::Result<Result<Accepted, Fault>> {
     }
     let _turn = (len > SMALL).then(|| LARGE_CHECK.lock());
     let mut content = vec![0; len as usize];
-    file.read_exact_at(&mut content, 0)?;
+    file.read_exact_at(0, &mut content)?;
     Ok(check(&content))
 }
 

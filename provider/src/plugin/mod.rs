@@ -4,6 +4,9 @@
 
 mod codec;
 mod describe;
+#[cfg_attr(unix, path = "unix.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
+mod platform;
 mod server;
 mod service;
 mod tls;

@@ -1,22 +1,20 @@
 //! The handshake, and the socket on which the CLI calls us.
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::UnixListener;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tonic::service::Routes;
 
+use super::platform::{self, Listener};
 use super::service::{Controller, Service};
 use super::tls::Tls;
 use super::wire::controller::grpc_controller_server::GrpcControllerServer;
@@ -27,8 +25,6 @@ const MAGIC_COOKIE: &str = "d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d
 /// A plan's request holds the content twice. This is well above twice the limit on content, so
 /// that the user gets the error about that limit.
 const MAX_MESSAGE_SIZE: usize = 1 << 30;
-/// A socket's path may have 104 bytes. This leaves room for our directory and the socket's name.
-const MAX_TMPDIR_LENGTH: usize = 70;
 
 /// Whether Terraform started this process, and not a person.
 pub(crate) fn is_launched() -> bool {
@@ -42,30 +38,19 @@ pub(crate) async fn serve(dispatcher: Arc<Dispatcher>) -> Result<()> {
         versions.split(',').any(|version| version == "6"),
         "this provider needs Terraform or OpenTofu 1.11 or later"
     );
-    // Ctrl-C reaches the whole process group. We must survive it, because the CLI then calls
-    // StopProvider and waits for our answers.
-    let _ignored = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut hangup = signal(SignalKind::hangup())?;
-
-    let directory = tempfile::TempDir::with_prefix_in("remotefs-", short_temp_dir())
-        .context("cannot make a folder for the socket")?;
-    let socket = directory.path().join("socket");
-    let listener = UnixListener::bind(&socket).context("cannot listen on a socket")?;
+    let mut must_end = std::pin::pin!(platform::watch_for_end()?);
     let tls = Tls::from_env()?;
-    print_handshake(&socket, tls.as_ref())?;
+    let listener = Listener::bind(tls.is_some()).await?;
+    print_handshake(&listener.address, tls.as_ref())?;
 
     let shutdown = CancellationToken::new();
     let connections = TaskTracker::new();
     let routes = routes(dispatcher, shutdown.clone());
-    let mut parent_exit = std::pin::pin!(wait_for_parent_exit());
     loop {
         let (stream, _) = tokio::select! {
-            accepted = listener.accept() => accepted?,
+            accepted = listener.socket.accept() => accepted?,
             () = shutdown.cancelled() => break,
-            _ = terminate.recv() => break,
-            _ = hangup.recv() => break,
-            () = &mut parent_exit => break,
+            () = &mut must_end => break,
         };
         let routes = routes.clone();
         let shutdown = shutdown.clone();
@@ -86,23 +71,13 @@ pub(crate) async fn serve(dispatcher: Arc<Dispatcher>) -> Result<()> {
     Ok(())
 }
 
-fn short_temp_dir() -> PathBuf {
-    let directory = std::env::temp_dir();
-    if directory.as_os_str().len() <= MAX_TMPDIR_LENGTH {
-        directory
-    } else {
-        PathBuf::from("/tmp")
-    }
-}
-
 /// Tells the CLI where to connect, and which certificate to trust.
-fn print_handshake(socket: &Path, tls: Option<&Tls>) -> io::Result<()> {
+fn print_handshake(address: &str, tls: Option<&Tls>) -> io::Result<()> {
     let certificate = match tls {
         Some(tls) => STANDARD_NO_PAD.encode(&tls.certificate),
         None => String::new(),
     };
-    let socket = socket.display();
-    writeln!(io::stdout(), "1|6|unix|{socket}|grpc|{certificate}")
+    writeln!(io::stdout(), "1|6|{address}|grpc|{certificate}")
 }
 
 fn routes(dispatcher: Arc<Dispatcher>, shutdown: CancellationToken) -> Routes {
@@ -126,13 +101,5 @@ async fn serve_connection(
     if finished.is_none() {
         connection.as_mut().graceful_shutdown();
         let _ = connection.await;
-    }
-}
-
-/// A CLI that is killed cannot tell us to stop. Without this, we would hold its secrets for ever.
-async fn wait_for_parent_exit() {
-    let parent = std::os::unix::process::parent_id();
-    while std::os::unix::process::parent_id() == parent {
-        tokio::time::sleep(Duration::from_secs(1)).await;
     }
 }

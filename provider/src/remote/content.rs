@@ -2,12 +2,13 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use bytes::Bytes;
 use futures_util::stream::{self, Stream};
+use positioned_io::ReadAt;
 use sha2::Digest;
 use tokio_util::sync::CancellationToken;
 
@@ -34,8 +35,7 @@ enum Source {
 #[derive(Clone, Copy, PartialEq)]
 struct FileVersion {
     len: u64,
-    mtime: i64,
-    mtime_nsec: i64,
+    modified: SystemTime,
 }
 
 impl Content {
@@ -110,7 +110,7 @@ impl Content {
         let mut piece = vec![0; self.len.min(CHUNK_SIZE as u64) as usize];
         for offset in (0..self.len).step_by(CHUNK_SIZE) {
             piece.truncate((self.len - offset) as usize);
-            file.read_exact_at(&mut piece, offset)?;
+            file.read_exact_at(offset, &mut piece)?;
             take(&piece)?;
         }
         self.check_unchanged()
@@ -146,7 +146,7 @@ impl Content {
             Source::File(file, _) => Arc::clone(file),
         };
         let mut chunk = vec![0; (end - offset) as usize];
-        let read = move || file.read_exact_at(&mut chunk, offset).map(|()| chunk);
+        let read = move || file.read_exact_at(offset, &mut chunk).map(|()| chunk);
         let chunk = tokio::task::spawn_blocking(read).await??;
         if end == self.len {
             self.check_unchanged()?;
@@ -169,8 +169,7 @@ impl FileVersion {
         let metadata = file.metadata()?;
         Ok(Self {
             len: metadata.len(),
-            mtime: metadata.mtime(),
-            mtime_nsec: metadata.mtime_nsec(),
+            modified: metadata.modified()?,
         })
     }
 }
@@ -180,7 +179,7 @@ fn hash_file<D: Digest>(file: &File, len: u64, cancel: &CancellationToken) -> io
     let mut buffer = vec![0; CHUNK_SIZE];
     let mut offset = 0;
     while !cancel.is_cancelled() {
-        let count = file.read_at(&mut buffer, offset)?;
+        let count = file.read_at(offset, &mut buffer)?;
         if count == 0 {
             break;
         }

@@ -3,6 +3,7 @@
 use std::io;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use davkeep_api::routes::OPAQUE_ETAG_START;
 use rustix::fs::{FileType, Stat};
 use sha2::{Digest, Sha256};
 
@@ -49,14 +50,21 @@ impl Entry {
 
     /// A strong ETag, with its quotes. It identifies the write. No byte of the content goes into
     /// it.
+    ///
+    /// The size goes in only where the times may be too coarse to tell two versions apart. Any other
+    /// ETag starts with a mark, which lets a client store it beside a secret.
     pub(crate) fn etag(&self) -> String {
-        let digest = Sha256::new()
-            .chain_update(self.inode.to_le_bytes())
-            .chain_update(self.len.to_le_bytes())
+        let mut digest = Sha256::new().chain_update(self.inode.to_le_bytes());
+        let mut start = OPAQUE_ETAG_START;
+        if self.resolution().is_some() {
+            digest.update(self.len.to_le_bytes());
+            start = "\"";
+        }
+        let digest = digest
             .chain_update(since_epoch(self.modified).as_nanos().to_le_bytes())
             .chain_update(since_epoch(self.changed).as_nanos().to_le_bytes())
             .finalize();
-        ["\"", &hex::encode(&digest[..12]), "\""].concat()
+        [start, &hex::encode(&digest[..12]), "\""].concat()
     }
 
     /// The date in `Last-Modified`.
@@ -80,16 +88,17 @@ impl Entry {
         if self.is_folder {
             return None;
         }
-        let resolution = if is_whole_second(self.modified) && is_whole_second(self.changed) {
-            SECOND + CLOCK_TICK
-        } else if self.modified == self.changed {
-            // The kernel set both, so another program wrote the file.
-            CLOCK_TICK
-        } else {
-            return None;
-        };
-        let age = self.changed.elapsed().ok()?;
-        resolution.checked_sub(age)
+        let resolution = self.resolution()?;
+        resolution.checked_sub(self.changed.elapsed().ok()?)
+    }
+
+    /// How long the clock that dated this file stands still. `None` if its time was set exactly.
+    fn resolution(&self) -> Option<Duration> {
+        if is_whole_second(self.modified) && is_whole_second(self.changed) {
+            return Some(SECOND + CLOCK_TICK);
+        }
+        // If the kernel set both, another program wrote the file.
+        (self.modified == self.changed).then_some(CLOCK_TICK)
     }
 }
 

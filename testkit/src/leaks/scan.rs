@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
@@ -116,7 +115,7 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     fn place(&self, path: &Path) -> String {
-        self.searcher.redact(path.as_os_str().as_bytes())
+        self.searcher.redact(path.as_os_str().as_encoded_bytes())
     }
 
     fn search_tree(&mut self, root: &Path) {
@@ -181,7 +180,7 @@ impl Walk<'_> {
         let path = entry.path();
         let is_root = entry.depth() == 0;
         self.searcher
-            .search_name(place, entry.file_name().as_bytes());
+            .search_name(place, entry.file_name().as_encoded_bytes());
         let metadata = match fs::metadata(path) {
             Ok(metadata) => metadata,
             Err(error) if error.kind() == io::ErrorKind::NotFound => {

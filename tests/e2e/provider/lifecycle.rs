@@ -193,7 +193,7 @@ fn a_change_of_salt_moves_the_digest_without_a_write() -> Result {
         .apply_saved(&plan)?
         .assert_sent_no("PUT");
     assert_contains(private(&bed)?, &format!("$argon2id${SALT}$"));
-    assert!(!private(&bed)?.contains("etag"));
+    assert_contains(private(&bed)?, "davkeep-opaque-");
 
     bed.server().write("/file", "drifted")?;
     bed.apply([("salt", other_salt)])?.assert_sent_no("PUT");

@@ -213,3 +213,23 @@ fn a_pinned_file_adopts_restored_content_and_its_copy_follows() -> Result {
         .assert_error("only a pinned file");
     Ok(())
 }
+
+#[test]
+fn a_pinned_file_is_refreshed_by_an_opaque_etag_and_by_no_other() -> Result {
+    let bed = davkeep_tests::builder("file").intercept().start()?;
+    bed.set_var("edition", "1")
+        .set_var("content", "a pinned secret");
+    bed.apply([])?;
+    bed.plan([])?.assert_empty().assert_moved_no_body();
+    bed.server().write("/file", "a pinned SECRET")?;
+    bed.plan([])?
+        .assert_warning("was changed outside Terraform");
+
+    let other = davkeep_testkit::Fault::status(204).header("etag", "\"from-the-content\"");
+    bed.wire().inject(other.on("PUT"));
+    bed.step([("edition", "2")])
+        .without_empty_plan_check()
+        .apply()?;
+    bed.assert_nowhere_stored("from-the-content");
+    Ok(())
+}

@@ -4,16 +4,17 @@ use std::sync::Arc;
 
 use russh::client::{AuthResult, Handle, KeyboardInteractiveAuthResponse as Response};
 use russh::keys::agent::AgentIdentity;
-use russh::keys::agent::client::AgentClient;
+use russh::keys::agent::client::{AgentClient, AgentStream};
 use russh::keys::ssh_key::Certificate;
 use russh::keys::{Algorithm, HashAlg, PrivateKey, PrivateKeyWithHashAlg, PublicKey};
 use russh::{AgentAuthError, MethodKind};
 use secrecy::{ExposeSecret, SecretString};
-use tokio::net::UnixStream;
 
 use super::explain;
 use super::handler::ClientHandler;
 use crate::remote::error::{Error, Result};
+
+type Agent = AgentClient<Box<dyn AgentStream + Send + Unpin>>;
 
 /// The credentials for one host. They are tried in the order of the fields.
 pub(crate) struct Login {
@@ -224,17 +225,28 @@ fn is_accepted(reply: AuthResult) -> Result<bool> {
 /// The agent, and the keys that it offers for this host.
 async fn open_agent(
     session: &Handle<ClientHandler>,
-) -> std::result::Result<(AgentClient<UnixStream>, Vec<AgentIdentity>), russh::keys::Error> {
-    let mut agent = AgentClient::connect_env().await?;
+) -> std::result::Result<(Agent, Vec<AgentIdentity>), russh::keys::Error> {
+    let mut agent = connect_to_agent().await?;
     // A key from `ssh-add -h` signs only once the agent knows the host. Other agents may hang up
     // on this request.
     if let Some(binding) = session.agent_session_binding()
         && agent.bind_session(binding, false).await.is_err()
     {
-        agent = AgentClient::connect_env().await?;
+        agent = connect_to_agent().await?;
     }
     let identities = agent.request_identities().await?;
     Ok((agent, identities))
+}
+
+#[cfg(unix)]
+async fn connect_to_agent() -> std::result::Result<Agent, russh::keys::Error> {
+    Ok(AgentClient::connect_env().await?.dynamic())
+}
+
+#[cfg(windows)]
+async fn connect_to_agent() -> std::result::Result<Agent, russh::keys::Error> {
+    let pipe = std::env::var_os("SSH_AUTH_SOCK").unwrap_or(r"\\.\pipe\openssh-ssh-agent".into());
+    Ok(AgentClient::connect_named_pipe(pipe).await?.dynamic())
 }
 
 /// An RSA key signs with SHA-2, never with SHA-1.

@@ -4,6 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use davkeep_api::routes::OPAQUE_ETAG_START;
 use headers::{CacheControl, Date, IfNoneMatch, LastModified};
 
 use super::reply::Reply;
@@ -140,6 +141,9 @@ fn strong_etag(reply: &Reply) -> Option<String> {
 
 /// The ETag, if the next version of the file is sure to have a different one.
 fn reliable_etag(reply: &Reply) -> Option<String> {
+    if reply.header("etag")?.starts_with(OPAQUE_ETAG_START) {
+        return strong_etag(reply);
+    }
     let now = SystemTime::from(reply.typed_header::<Date>()?);
     let modified = SystemTime::from(reply.typed_header::<LastModified>()?);
     let age = now.duration_since(modified).ok()?;

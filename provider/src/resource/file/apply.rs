@@ -288,6 +288,8 @@ impl Update<'_> {
         let sha512 = match digest {
             Digest::Plain(sha512) => sha512,
             Digest::Salted(..) => {
+                // Only a download gives the content's SHA-512.
+                self.private.version = None;
                 match compare_with_host(&self.place, &self.state, &mut self.private).await? {
                     RemoteContent::Matches(Some(sha512)) => sha512,
                     // What we wrote is gone, so we can only keep its old digest.

@@ -4,6 +4,7 @@ use std::ops::Not;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use davkeep_api::routes::OPAQUE_ETAG_START;
 use serde::{Deserialize, Serialize};
 
 use crate::digest::Digest;
@@ -21,8 +22,8 @@ pub(super) struct PrivateState {
     /// For a sealed file, the digest of the secret inside. It is always salted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) secret_digest: Option<Digest>,
-    /// The ETag of the content that has this digest. It is kept only beside a plain digest,
-    /// because some servers derive it from the content.
+    /// The ETag of the content that has this digest. Beside a salted digest it is kept only if it
+    /// is opaque, because some servers derive it from the content.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) version: Option<Version>,
     /// Set from an import until the first apply.
@@ -121,7 +122,8 @@ impl PrivateState {
 
     pub(super) fn encode(mut self) -> Vec<u8> {
         if !matches!(self.digest, Some(Digest::Plain(_))) {
-            self.version = None;
+            self.version
+                .take_if(|version| !version.etag.starts_with(OPAQUE_ETAG_START));
         }
         serde_json::to_vec(&Stored {
             format: FORMAT,

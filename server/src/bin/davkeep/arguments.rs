@@ -1,7 +1,7 @@
 //! The command line.
 //!
 //! The doc comments of the clap types are the text of `--help`. The generator of man pages includes
-//! this file through a symbolic link, so it may not import anything from this binary.
+//! this file through a symbolic link, so it may import only `examples` from this binary.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -10,70 +10,14 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use crate::examples;
+
 /// `env` and `run` set it, so that other commands find their server.
 pub(crate) const STATE_VARIABLE: &str = "DAVKEEP_STATE";
 
-const MAIN_EXAMPLES: &str = "\
-Examples:
-  davkeep serve                       serve ./files on https://127.0.0.1:8443
-  eval \"$(davkeep env)\"               point the remotefs provider at that server
-  davkeep run -- terraform apply      a throwaway server for one command";
-
-const SERVE_EXAMPLES: &str = "\
-Examples:
-  davkeep serve --root site
-  davkeep serve --test --exit-with-stdin
-  davkeep serve --listen 127.0.0.1:0 --ready-file ready.json
-  davkeep serve --config davkeep.toml --listen 0.0.0.0:8443 \
-    --url https://files.example.test:8443";
-
-const RUN_EXAMPLES: &str = "\
-Examples:
-  davkeep run -- terraform test
-  davkeep run --test -- pytest
-  davkeep run --keep-uploads ../uploads -- terraform apply";
-
-const CERT_EXAMPLES: &str = "\
-Examples:
-  davkeep cert issue web1 --out certs
-  davkeep cert invite web2 --group db > invitation.json
-  davkeep cert list
-  davkeep cert revoke web1";
-
-const ENROLL_EXAMPLES: &str = "\
-Example:
-  davkeep enroll --invitation invitation.json --identity /var/lib/davkeep-pull";
-
-const PULL_EXAMPLES: &str = "\
-Examples:
-  davkeep pull /shared/db/password /etc/app/password --identity /var/lib/davkeep-pull
-  davkeep pull /hosts/web1/ /etc/app --identity DIR --exec 'systemctl reload app' --watch
-  davkeep pull --config /etc/davkeep/pull.toml --watch";
-
-const ISSUE_EXAMPLES: &str = "\
-Examples:
-  davkeep cert issue me --out certs --p12
-  davkeep cert issue web1 --out certs --csr web1.csr --ttl 90d";
-
-const CA_EXAMPLES: &str = "\
-Example:
-  davkeep ca rotate    enrolled hosts follow by themselves; give others a new certificate and ca.crt
-  davkeep ca retire";
-
-const LINK_EXAMPLES: &str = "\
-Examples:
-  davkeep link /hosts/web1.ign --pointer > user-data.ign
-  davkeep link /hosts/web1/token --ttl 10m --in-url
-  davkeep link /hosts/web1.ign --mac 52:54:00:00:00:05 --from 192.0.2.0/24";
-
-const LINKS_EXAMPLES: &str = "\
-Examples:
-  davkeep links list
-  davkeep links revoke 5f0c2e9a41b7d3866a1e04cd";
-
 /// A WebDAV server behind mutual TLS that makes its own certificates.
 #[derive(Parser)]
-#[command(name = "davkeep", version, args_override_self = true, after_help = MAIN_EXAMPLES)]
+#[command(name = "davkeep", version, args_override_self = true, after_help = examples::MAIN)]
 pub(crate) struct Arguments {
     #[command(subcommand)]
     pub(crate) command: Command,
@@ -82,7 +26,7 @@ pub(crate) struct Arguments {
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Serve a folder until SIGTERM or Ctrl-C
-    #[command(after_help = SERVE_EXAMPLES)]
+    #[command(after_help = examples::SERVE)]
     Serve {
         #[command(flatten)]
         flags: ServeFlags,
@@ -97,7 +41,7 @@ pub(crate) enum Command {
     /// The command gets the REMOTEFS_* variables and DAVKEEP_STATE. Unless flags say otherwise, the
     /// server's folders are temporary and its port is a free one. On Linux, no process that the
     /// command has started outlives this one.
-    #[command(after_help = RUN_EXAMPLES)]
+    #[command(after_help = examples::RUN)]
     #[command(mut_arg("root", |arg| arg.help("The folder to serve [default: a temporary one]")))]
     #[command(mut_arg("state", |arg| arg.help("The folder of keys, locks and links [default: a temporary one]")))]
     #[command(mut_arg("listen", |arg| arg.help("Where to listen [default: a free port on 127.0.0.1]")))]
@@ -123,8 +67,11 @@ pub(crate) enum Command {
     /// Print the REMOTEFS_* and DAVKEEP_STATE exports for a running server
     #[command(after_help = "Example:\n  eval \"$(davkeep env)\"")]
     Env(StateFlag),
+    /// Print a running server's health as JSON; exit 1 if it does not answer
+    #[command(after_help = "Example:\n  davkeep health")]
+    Health(StateFlag),
     /// Invite hosts; issue, list and revoke client certificates
-    #[command(after_help = CERT_EXAMPLES)]
+    #[command(after_help = examples::CERT)]
     Cert {
         #[command(flatten)]
         state: StateFlag,
@@ -132,7 +79,7 @@ pub(crate) enum Command {
         command: CertCommand,
     },
     /// Replace the CA, in two steps that lock nobody out
-    #[command(after_help = CA_EXAMPLES)]
+    #[command(after_help = examples::CA)]
     Ca {
         #[command(flatten)]
         state: StateFlag,
@@ -140,10 +87,10 @@ pub(crate) enum Command {
         command: CaCommand,
     },
     /// Make a link by which a machine without a certificate fetches one file from the boot listener
-    #[command(after_help = LINK_EXAMPLES)]
+    #[command(after_help = examples::LINK)]
     Link(LinkFlags),
     /// List, rearm and revoke links
-    #[command(after_help = LINKS_EXAMPLES)]
+    #[command(after_help = examples::LINKS)]
     Links {
         #[command(flatten)]
         state: StateFlag,
@@ -167,7 +114,7 @@ pub(crate) enum Command {
     #[command(after_help = "Example:\n  davkeep audit /shared/db --since 7d")]
     Audit(AuditFlags),
     /// On a host: make a key, and get a certificate for it with an invitation
-    #[command(after_help = ENROLL_EXAMPLES)]
+    #[command(after_help = examples::ENROLL)]
     Enroll {
         /// The invitation, as `davkeep cert invite` prints it; - is standard input
         #[arg(long, value_name = "FILE")]
@@ -187,7 +134,7 @@ pub(crate) enum Command {
         force: bool,
     },
     /// On a host: copy a file or a folder from the server, and run a command when it has changed
-    #[command(after_help = PULL_EXAMPLES)]
+    #[command(after_help = examples::PULL)]
     Pull(PullFlags),
 }
 
@@ -356,7 +303,7 @@ pub(crate) enum LinksCommand {
 #[derive(Subcommand)]
 pub(crate) enum CertCommand {
     /// Write NAME.crt, NAME.key and ca.crt, and print a rule that lets NAME in
-    #[command(after_help = ISSUE_EXAMPLES)]
+    #[command(after_help = examples::ISSUE)]
     Issue(IssueFlags),
     /// Print an invitation, with which one host can enrol once; it needs a running server
     #[command(after_help = "Example:\n  davkeep cert invite web1 --group db > invitation.json")]

@@ -5,7 +5,9 @@ mod arguments;
 mod certificate_list;
 mod certificates;
 mod env;
+mod examples;
 mod exit_codes;
+mod health;
 mod identity;
 mod link;
 mod log;
@@ -53,6 +55,7 @@ fn execute(command: Command) -> Result<ExitCode> {
         } => serve::serve(flags, test.is_test, exit_with_stdin)?,
         Command::Check { flags, for_reload } => serve::check(&flags, for_reload)?,
         Command::Env(state) => env::env(&state.folder()?)?,
+        Command::Health(state) => health::health(&state.folder()?)?,
         Command::Link(flags) => link::link(flags)?,
         Command::Links { state, command } => link::links(command, &state.folder()?)?,
         Command::Cert { state, command } => certificates::cert(command, &state)?,

@@ -3,7 +3,6 @@
 mod arguments;
 
 use std::io::{self, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -81,7 +80,7 @@ fn search(arguments: &Arguments) -> Result<Report> {
 
 fn from_env(name: &str) -> Result<Secret> {
     let value = std::env::var_os(name).unwrap_or_default();
-    let secret = Secret::from(value.as_bytes());
+    let secret = Secret::from(value.as_encoded_bytes());
     if !secret.is_empty() {
         return Ok(secret);
     }

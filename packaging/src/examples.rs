@@ -1,0 +1,1 @@
+../../server/src/bin/davkeep/examples.rs

@@ -1,0 +1,31 @@
+# What scripts/release-check and scripts/check-dist share.
+
+repo=$(cd "$(dirname "$0")/.." && pwd)
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+trap 'exit 130' INT TERM
+export CARGO_HOME="${CARGO_HOME:-$HOME/.cargo}" RUSTUP_HOME="${RUSTUP_HOME:-$HOME/.rustup}"
+export CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-$repo/target}" CHECKPOINT_DISABLE=1 NO_PROXY=127.0.0.1
+unset TF_CLI_CONFIG_FILE
+
+step() { printf '\n== %s\n' "$*"; }
+
+# The first block of that language in a page of the manual.
+block() { awk -v start="\`\`\`$2" '$0 == start { on = 1; next } on && $0 == "```" { exit } on' "$repo/$1"; }
+
+# Runs the README's first configuration on both CLIs, with the programs in $1 and no CLI configuration.
+# The provider must be in the default mirror of the home folder $2.
+main_job() {
+  for cli in terraform tofu; do
+    work=$(mktemp -d "$scratch/work.XXXXXX")
+    block README.md terraform >"$work/main.tf"
+    (
+      cd "$work"
+      export HOME="$2" PATH="$1:$repo/.tools/bin:$PATH" TF_VAR_token=a-secret-for-the-release-check
+      $cli init >/dev/null
+      davkeep run --root "$work.files" -- $cli apply -auto-approve -no-color | grep '^Apply complete'
+      [ "$(cat "$work.files/app/token")" = "$TF_VAR_token" ]
+      davkeep-leaks . --secret-file "$work.files/app/token" --digests
+    )
+  done
+}
