@@ -32,7 +32,11 @@ impl TestServer {
             settings = settings.intercept(interceptor.clone());
         }
         let server = settings.clone().start()?;
-        let connection = server.connection().clone();
+        let mut connection = server.connection().clone();
+        // Whatever `url` says, the provider must reach this server for its requests to be recorded.
+        if intercept {
+            connection.url = format!("https://{}", server.local_addr());
+        }
         let instance = Arc::new(Instance::new(server, settings));
         let wire = interceptor.map(|interceptor| Wire {
             interceptor,

@@ -5,7 +5,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use davkeep_tests::{binary, repository};
+use davkeep_tests::{Davkeep, assert_contains, binary, eventually, repository};
+use rustix::process::Signal;
 
 fn read(name: &str) -> String {
     fs::read_to_string(repository().join(name)).unwrap()
@@ -106,4 +107,15 @@ fn each_link_leads_to_a_file_and_a_heading() {
         }
     }
     assert_eq!(broken, [""; 0]);
+}
+
+#[test]
+fn the_containers_health_check_fails_only_without_a_server() {
+    assert!(read("packaging/davkeep.container").contains(r#"HealthCmd=["/davkeep", "health"]"#));
+    let server = Davkeep::start(&[]);
+    assert_contains(server.run(&["health"]), r#""status": "ok""#);
+    server.daemon.signal(Signal::KILL);
+    eventually("the check fails", || {
+        server.command(&["health"]).status.code() == Some(1)
+    });
 }

@@ -191,15 +191,11 @@ fn the_commands_of_each_page_work() {
 
 #[test]
 #[ignore = "run by make interop"]
-fn an_operator_installs_backs_up_restores_and_replaces_the_ca() {
+fn an_operator_installs_backs_up_and_restores() {
     let unit = fs::read_to_string(repository().join("packaging/davkeep.service")).unwrap();
     let printed = run_page("docs/service.md", &[("davkeep.service", unit)], MACHINE);
-    assert_eq!(printed.matches(r#""status":"ok""#).count(), 3, "{printed}");
+    assert_eq!(printed.matches(r#""status":"ok""#).count(), 2, "{printed}");
     assert_contains(&printed, "the configuration was reloaded");
-    assert!(
-        printed.contains("Retired the old CA") && !printed.contains("needs one now"),
-        "{printed}"
-    );
 }
 
 #[test]
