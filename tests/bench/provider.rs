@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::path::Path;
 use std::process::Command;
+use std::time::SystemTime;
 
 use anyhow::{Result, anyhow, ensure};
 use davkeep_testkit::{Bed, Outcome};
@@ -214,6 +215,10 @@ fn plan_files(scenario: &str) -> Result<f64> {
 fn plan_salted() -> Result<Usage> {
     let bed = bed("bench-remotefs")?;
     apply(bed.set_var("files", "50").set_var("salt", SALT))?;
+    // With new ETags, the plan has to download each file and run Argon2, as on other servers.
+    for entry in fs::read_dir(bed.server().path("/files"))? {
+        File::open(entry?.path())?.set_modified(SystemTime::now())?;
+    }
     usage(|| Ok(bed.run(["plan", "-json", "-detailed-exitcode", "-parallelism=50"])?))
 }
 
