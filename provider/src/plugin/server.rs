@@ -1,5 +1,6 @@
 //! The handshake, and the socket on which the CLI calls us.
 
+use std::convert::Infallible;
 use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,17 +8,17 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
+use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-use tonic::service::Routes;
+use tonic::codegen::{BoxFuture, Service as _};
 
 use super::platform::{self, Listener};
 use super::service::{Controller, Service};
 use super::tls::Tls;
-use super::wire::controller::grpc_controller_server::GrpcControllerServer;
+use super::wire::controller::grpc_controller_server::{self, GrpcControllerServer};
 use super::wire::provider_server::ProviderServer;
 use crate::framework::Dispatcher;
 
@@ -25,6 +26,29 @@ const MAGIC_COOKIE: &str = "d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d
 /// A plan's request holds the content twice. This is well above twice the limit on content, so
 /// that the user gets the error about that limit.
 const MAX_MESSAGE_SIZE: usize = 1 << 30;
+
+/// The two gRPC services. tonic's own router would add a web framework to the build.
+#[derive(Clone)]
+struct Routes {
+    provider: ProviderServer<Service>,
+    controller: GrpcControllerServer<Controller>,
+}
+
+impl hyper::service::Service<http::Request<Incoming>> for Routes {
+    type Response = http::Response<tonic::body::Body>;
+    type Error = Infallible;
+    type Future = BoxFuture<Self::Response, Infallible>;
+
+    fn call(&self, request: http::Request<Incoming>) -> Self::Future {
+        let service_name = request.uri().path().split('/').nth(1);
+        if service_name == Some(grpc_controller_server::SERVICE_NAME) {
+            self.controller.clone().call(request)
+        } else {
+            // It answers "unimplemented" to a call that it does not know.
+            self.provider.clone().call(request)
+        }
+    }
+}
 
 /// Whether Terraform started this process, and not a person.
 pub(crate) fn is_launched() -> bool {
@@ -85,7 +109,10 @@ fn routes(dispatcher: Arc<Dispatcher>, shutdown: CancellationToken) -> Routes {
         .max_decoding_message_size(MAX_MESSAGE_SIZE)
         .max_encoding_message_size(MAX_MESSAGE_SIZE);
     let controller = GrpcControllerServer::new(Controller { shutdown });
-    Routes::new(provider).add_service(controller).prepare()
+    Routes {
+        provider,
+        controller,
+    }
 }
 
 async fn serve_connection(
@@ -95,7 +122,7 @@ async fn serve_connection(
 ) {
     let connection = hyper::server::conn::http2::Builder::new(TokioExecutor::new())
         .max_concurrent_streams(None)
-        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes));
+        .serve_connection(TokioIo::new(stream), routes);
     let mut connection = std::pin::pin!(connection);
     let finished = shutdown.run_until_cancelled(connection.as_mut()).await;
     if finished.is_none() {
