@@ -68,7 +68,7 @@ impl Client {
             format!("{}{path}", self.url),
         );
         headers.iter().fold(request, |request, (name, value)| {
-            request.header(*name, *value)
+            request.header(*name, value.as_bytes())
         })
     }
 

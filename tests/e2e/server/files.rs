@@ -55,13 +55,12 @@ fn a_wrong_digest_or_a_dropped_upload_changes_nothing() {
         ["GET", "PUT", "DELETE"].map(|method| client.status(method, &temporary, &[])),
         [403; 3]
     );
-    assert!(
-        !client
-            .send("PROPFIND", "/", &[("depth", "1")], "")
-            .text()
-            .contains("davkeep")
-            && !client.get("/").text().contains("davkeep")
-    );
+    for listing in [
+        client.send("PROPFIND", "/", &[("depth", "1")], ""),
+        client.get("/"),
+    ] {
+        assert!(!listing.text().contains(&temporary[1..]));
+    }
     drop(stream);
     eventually("the upload is cleared away", || {
         names(server.root()) == ["file"]
