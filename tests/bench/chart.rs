@@ -4,15 +4,41 @@ use std::fmt::Write;
 
 use anyhow::Result;
 
-pub(crate) struct Bar {
-    pub(crate) name: String,
+/// Only a row that is against another program gets a bar.
+const PEERS: [&str; 5] = ["nginx", "Apache", "local_file", "sftp", "rclone"];
+
+struct Bar {
+    name: String,
     /// How many times better than the peer we are.
-    pub(crate) advantage: f64,
-    pub(crate) meets_target: bool,
+    advantage: f64,
+    meets_target: bool,
 }
 
-/// Returns an SVG image. The scale is logarithmic, and each bar starts where both are equally good.
-pub(crate) fn draw(bars: &[Bar]) -> Result<String> {
+impl Bar {
+    fn from_row(line: &str) -> Option<Self> {
+        let cells: Vec<&str> = line.split('|').map(str::trim).collect();
+        let [_, measure, _, against, ratio, target, ..] = cells[..] else {
+            return None;
+        };
+        let (name, _unit) = measure.rsplit_once(", ")?;
+        let peer = PEERS.iter().find(|peer| against.starts_with(*peer))?;
+        let ratio: f64 = ratio.parse().ok()?;
+        Some(Self {
+            name: format!("{name} / {peer}"),
+            advantage: if target.starts_with('≥') {
+                ratio
+            } else {
+                1.0 / ratio
+            },
+            meets_target: target.ends_with("met"),
+        })
+    }
+}
+
+/// Returns an SVG image of the page's table. The scale is logarithmic, and each bar starts where
+/// both are equally good.
+pub(crate) fn draw(page: &str) -> Result<String> {
+    let bars: Vec<Bar> = page.lines().filter_map(Bar::from_row).collect();
     let height = bars.len() * 26 + 70;
     let x = |advantage: f64| 500.0 + 70.0 * advantage.clamp(0.25, 16.0).log2();
     let mut svg = format!(

@@ -26,6 +26,9 @@ struct Job {
     target: f64,
     /// How many units one run does.
     amount: f64,
+    /// A virtual machine pays for the first touch of each page. So a job that fills the page cache
+    /// runs twice in each round, and the second run counts.
+    runs_twice: bool,
     work: fn(&Peer) -> Result<()>,
 }
 
@@ -60,6 +63,7 @@ fn jobs() -> Vec<Job> {
         unit,
         target,
         amount,
+        runs_twice: false,
         work,
     };
     let gibibyte = (1024.0, "MiB/s");
@@ -151,16 +155,22 @@ fn jobs() -> Vec<Job> {
             1.0,
             |peer| (0..LISTINGS).try_for_each(|_| listing(peer, 10_000).map(drop)),
         ),
-        job(
-            Some("curl: 1 GiB PUT"),
-            "curl: 1 GiB PUT, by server CPU",
-            gibibyte,
-            1.5,
-            |peer| curl(peer, "uploaded", &["-T", "large"], 1),
-        ),
-        job(None, "1 GiB PUT, by server CPU", gibibyte, 1.5, |peer| {
-            upload(peer, "uploaded")
-        }),
+        Job {
+            runs_twice: true,
+            ..job(
+                Some("curl: 1 GiB PUT"),
+                "curl: 1 GiB PUT, by server CPU",
+                gibibyte,
+                1.5,
+                |peer| curl(peer, "uploaded", &["-T", "large"], 1),
+            )
+        },
+        Job {
+            runs_twice: true,
+            ..job(None, "1 GiB PUT, by server CPU", gibibyte, 1.5, |peer| {
+                upload(peer, "uploaded")
+            })
+        },
     ]
 }
 
@@ -172,6 +182,10 @@ fn compare(report: &mut Report, job: &Job, peers: &[Peer; 2]) -> Result<()> {
     for round in 0..=ROUNDS {
         for index in [round % 2, 1 - round % 2] {
             let peer = &peers[index];
+            if job.runs_twice {
+                (job.work)(peer)?;
+                fs::remove_file(peer.root().join("uploaded"))?;
+            }
             let before = cpu_of_group(peer.daemons[0].id());
             let seconds = timed(|| (job.work)(peer))?;
             let cpu_seconds = cpu_of_group(peer.daemons[0].id()) - before;

@@ -2,7 +2,7 @@
 //!
 //! Words on the command line pick the rows whose names hold one of them. With none, all rows run,
 //! and `docs/performance.md` and its chart are rewritten. With words and `--write`, only those rows
-//! of the table are.
+//! are.
 
 mod chart;
 mod efficiency;

@@ -73,7 +73,13 @@ pub(crate) fn measure(report: &mut Report) -> Result<()> {
     };
     let memory = |limit: f64| -> Contestants {
         vec![
-            ("", Box::new(|| Ok(peak.take()))),
+            (
+                "",
+                Box::new(|| {
+                    ensure!(peak.get() > 0.0, "this row needs the one before it");
+                    Ok(peak.take())
+                }),
+            ),
             ("the limit", Box::new(move || Ok(limit))),
         ]
     };
@@ -92,10 +98,12 @@ pub(crate) fn measure(report: &mut Report) -> Result<()> {
     )?;
 
     let folder = tempfile::tempdir()?;
-    let large = |name: &str, mib: usize| -> Result<_> {
-        let path = folder.path().join(name);
+    const WEBDAV: &str = "Apply of a 1 GiB file_content";
+    const SFTP: &str = "Upload of 256 MiB over SFTP";
+    let large = |row_name: &str, mib: usize| -> Result<_> {
+        let path = folder.path().join(row_name);
         let mut file = File::create(&path)?;
-        if report.wants(name) {
+        if report.wants(row_name) {
             for _ in 0..mib {
                 file.write_all(&[b'z'; 1 << 20])?;
             }
@@ -103,8 +111,8 @@ pub(crate) fn measure(report: &mut Report) -> Result<()> {
         file.sync_all()?;
         Ok(path)
     };
-    let webdav = large("1 GiB file_content", 1024)?;
-    let sftp = large("256 MiB over SFTP", 256)?;
+    let webdav = large(WEBDAV, 1024)?;
+    let sftp = large(SFTP, 256)?;
     let upload: Contestants = vec![
         (
             "",
@@ -124,10 +132,7 @@ pub(crate) fn measure(report: &mut Report) -> Result<()> {
         ("curl", Box::new(|| curl_upload(&webdav))),
         ("SHA-512", Box::new(|| sha512_pass(&webdav))),
     ];
-    report.run(
-        row("Apply of a 1 GiB file_content", "s", AtMost(1.3), 5),
-        upload,
-    )?;
+    report.run(row(WEBDAV, "s", AtMost(1.3), 5), upload)?;
     report.run(
         row(
             "Provider memory for a 1 GiB file_content",
@@ -143,10 +148,7 @@ pub(crate) fn measure(report: &mut Report) -> Result<()> {
         ("", Box::new(|| our_sftp(&sshd, &sftp, &record_peak_memory))),
         ("sftp", Box::new(|| openssh_sftp(&sshd, &sftp))),
     ];
-    report.run(
-        row("Upload of 256 MiB over SFTP", "MiB/s", AtLeast(0.8), 3),
-        speeds,
-    )?;
+    report.run(row(SFTP, "MiB/s", AtLeast(0.8), 3), speeds)?;
     report.run(
         row(
             "Provider memory for 256 MiB over SFTP",

@@ -5,7 +5,7 @@ use std::fs;
 use anyhow::{Context, Result};
 use davkeep_tests::repository;
 
-use crate::chart::{self, Bar};
+use crate::chart;
 
 const START: &str = "<!-- make bench writes from here -->";
 const END: &str = "<!-- to here -->";
@@ -31,7 +31,6 @@ pub(crate) struct Report {
     filters: Vec<String>,
     writes_rows: bool,
     table: String,
-    bars: Vec<Bar>,
 }
 
 impl Report {
@@ -45,7 +44,6 @@ impl Report {
             filters,
             writes_rows,
             table,
-            bars: Vec::new(),
         }
     }
 
@@ -81,9 +79,9 @@ impl Report {
             _ => rounded(median(index)),
         };
         let ratio = median(0) / median(1);
-        let (is_met, target, advantage) = match row.target {
-            Target::AtLeast(least) => (ratio >= least, format!("≥ {least}"), ratio),
-            Target::AtMost(most) => (ratio <= most, format!("≤ {most}"), 1.0 / ratio),
+        let (is_met, target) = match row.target {
+            Target::AtLeast(least) => (ratio >= least, format!("≥ {least}")),
+            Target::AtMost(most) => (ratio <= most, format!("≤ {most}")),
         };
         let others: Vec<String> = (2..samples.len())
             .map(|index| format!("{} {}", contestants[index].0, rounded(median(index))))
@@ -100,13 +98,6 @@ impl Report {
         );
         print!("{line}");
         self.table += &line;
-        if ["nginx", "Apache", "local_file", "sftp"].contains(&peer) {
-            self.bars.push(Bar {
-                name: format!("{} / {peer}", row.name),
-                advantage,
-                meets_target: is_met,
-            });
-        }
         Ok(())
     }
 
@@ -135,41 +126,32 @@ impl Report {
 
     pub(crate) fn publish(self) -> Result<()> {
         let path = repository().join("docs/performance.md");
-        let cores = std::thread::available_parallelism()?;
-        let page = fs::read_to_string(&path)?;
-        let (before, rest) = page
-            .split_once(START)
-            .context("the page has lost its markers")?;
-        let (_, after) = rest
-            .split_once(END)
-            .context("the page has lost its markers")?;
-        if !self.filters.is_empty() {
-            if self.writes_rows {
-                fs::write(path, self.with_new_rows(&page))?;
-            }
+        let old_page = fs::read_to_string(&path)?;
+        let page = if self.filters.is_empty() {
+            self.with_new_table(&old_page)?
+        } else if self.writes_rows {
+            self.with_new_rows(&old_page)
+        } else {
             return Ok(());
-        }
-        let cpu = fs::read_to_string("/proc/cpuinfo")?
+        };
+        fs::write(path.with_extension("svg"), chart::draw(&page)?)?;
+        Ok(fs::write(path, page)?)
+    }
+
+    fn with_new_table(&self, page: &str) -> Result<String> {
+        let lost = "the page has lost its markers";
+        let (before, rest) = page.split_once(START).context(lost)?;
+        let (_, after) = rest.split_once(END).context(lost)?;
+        let cores = std::thread::available_parallelism()?;
+        let cpu_info = fs::read_to_string("/proc/cpuinfo")?;
+        let cpu = cpu_info
             .lines()
-            .find_map(|line| {
-                Some(
-                    line.strip_prefix("model name")?
-                        .trim_start_matches(['\t', ':', ' '])
-                        .to_owned(),
-                )
-            });
-        fs::write(
-            path,
-            format!(
-                "{before}{START}\n\nOn {cores} cores of {}, under Linux.\n\n{}\n{END}{after}",
-                cpu.unwrap_or_default(),
-                self.table
-            ),
-        )?;
-        Ok(fs::write(
-            repository().join("docs/performance.svg"),
-            chart::draw(&self.bars)?,
-        )?)
+            .find_map(|line| line.strip_prefix("model name"));
+        let cpu = cpu.unwrap_or_default().trim_start_matches(['\t', ':', ' ']);
+        let table = &self.table;
+        Ok(format!(
+            "{before}{START}\n\nOn {cores} cores of {cpu}, under Linux.\n\n{table}\n{END}{after}"
+        ))
     }
 
     /// A new row replaces the row with the same name. If there is none, it goes at the end.

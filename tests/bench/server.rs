@@ -112,7 +112,10 @@ pub(crate) fn measure(report: &mut Report) -> Result<()> {
         each(all, large_put),
     )?;
     report.run(
-        row("1 GiB GET", "MiB/s", AtLeast(1.0)),
+        Row {
+            rounds: 7,
+            ..row("1 GiB GET", "MiB/s", AtLeast(1.0))
+        },
         each(all, large_get),
     )?;
     report.run(
