@@ -183,7 +183,7 @@ fn revocations(count: usize) -> Result<LoadedServer> {
     let server = Davkeep::start(FLAGS);
     (0..count).for_each(|index| server.write(&format!("state/revoked/45{index:030x}"), ""));
     // This returns when the server has read them all.
-    server.run(&["cert", "revoke", "--serial", &"f".repeat(32)]);
+    server.run(&["cert", "revoke", "--serial", &format!("45{count:030x}")]);
     // The server reads a folder again until it is two seconds old, and then once more.
     let changed = fs::metadata(server.path("state/revoked"))?.modified()?;
     eventually("the folder is too old to be read again", || {

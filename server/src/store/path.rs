@@ -107,10 +107,17 @@ impl StorePath {
 
     /// The path of its URL. A folder's ends with a slash.
     pub(crate) fn href(&self, is_folder: bool) -> String {
+        let mut href = String::new();
+        self.append_href(is_folder, &mut href);
+        href
+    }
+
+    /// This spares a long listing one allocation for each member.
+    pub(crate) fn append_href(&self, is_folder: bool, out: &mut String) {
+        out.push('/');
+        out.extend(percent_encode(&self.0, ESCAPED));
         if is_folder && !self.is_root() {
-            format!("{self}/")
-        } else {
-            self.to_string()
+            out.push('/');
         }
     }
 

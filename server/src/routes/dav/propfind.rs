@@ -161,8 +161,9 @@ impl Listing {
                 return (out.into(), None);
             };
             self.describe(&path, &entry, &mut propstats);
-            let href = path.href(entry.is_folder);
-            out.extend(["<D:response><D:href>", &href, "</D:href>"]);
+            out.push_str("<D:response><D:href>");
+            path.append_href(entry.is_folder, &mut out);
+            out.push_str("</D:href>");
             propstats.drain_into(&mut out);
             out.push_str("</D:response>\n");
         }
