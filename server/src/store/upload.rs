@@ -13,9 +13,6 @@ use super::folder::{InitialMode, create_file};
 use super::folder_lock::lock_for_change;
 use super::root::Store;
 
-/// Linux caches a larger write in larger blocks of memory. A virtual machine has often given those
-/// back to its host, and getting one again costs several times as much as the write.
-const MAX_WRITE: usize = 256 << 10;
 /// Writeback is started each time that this many more bytes have arrived.
 const WRITEBACK_INTERVAL: u64 = 16 << 20;
 /// After a sync that took longer than this, the file gets a new date.
@@ -75,9 +72,7 @@ impl Upload {
     }
 
     pub(crate) fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        for piece in bytes.chunks(MAX_WRITE) {
-            self.file.write_all(piece)?;
-        }
+        self.file.write_all(bytes)?;
         let intervals_before = self.bytes_written / WRITEBACK_INTERVAL;
         self.bytes_written += bytes.len() as u64;
         if self.will_sync && self.bytes_written / WRITEBACK_INTERVAL > intervals_before {
