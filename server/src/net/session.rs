@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 use std::pin::{Pin, pin};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -14,7 +14,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::pki_types::CertificateDer;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::activity::Activity;
@@ -169,7 +169,7 @@ impl HttpSession<'_> {
     async fn wait_until_stalled(&self, stall_timeout: Duration) {
         let mut checks_without_progress = 0;
         while checks_without_progress < CHECKS_PER_STALL_TIMEOUT {
-            tokio::time::sleep(stall_timeout / CHECKS_PER_STALL_TIMEOUT).await;
+            sleep_coarsely(stall_timeout / CHECKS_PER_STALL_TIMEOUT).await;
             self.activity.needs_probe.set();
             if self.activity.take_progress() {
                 checks_without_progress = 0;
@@ -199,4 +199,13 @@ impl HttpSession<'_> {
         }
         true
     }
+}
+
+/// Sleeps for `pause`, and at most a sixteenth more, so that many connections wake together.
+/// Waking a thread costs far more than checking one idle connection.
+async fn sleep_coarsely(pause: Duration) {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    let step = (pause / 16).as_nanos().max(1);
+    let end = (START.elapsed() + pause).as_nanos().next_multiple_of(step);
+    sleep_until(*START + Duration::from_nanos_u128(end)).await;
 }
