@@ -4,12 +4,13 @@
 
 mod codec;
 mod describe;
-#[cfg_attr(unix, path = "unix.rs")]
-#[cfg_attr(windows, path = "windows.rs")]
-mod platform;
 mod server;
 mod service;
 mod tls;
+#[cfg(unix)]
+mod unix;
+#[cfg(windows)]
+mod windows;
 mod wire;
 
 pub(crate) use server::{is_launched, serve};

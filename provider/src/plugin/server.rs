@@ -15,9 +15,12 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tonic::codegen::{BoxFuture, Service as _};
 
-use super::platform::{self, Listener};
 use super::service::{Controller, Service};
 use super::tls::Tls;
+#[cfg(unix)]
+use super::unix::{Listener, watch_for_end};
+#[cfg(windows)]
+use super::windows::{Listener, watch_for_end};
 use super::wire::controller::grpc_controller_server::{self, GrpcControllerServer};
 use super::wire::provider_server::ProviderServer;
 use crate::framework::Dispatcher;
@@ -62,7 +65,7 @@ pub(crate) async fn serve(dispatcher: Arc<Dispatcher>) -> Result<()> {
         versions.split(',').any(|version| version == "6"),
         "this provider needs Terraform or OpenTofu 1.11 or later"
     );
-    let mut must_end = std::pin::pin!(platform::watch_for_end()?);
+    let mut must_end = std::pin::pin!(watch_for_end()?);
     let tls = Tls::from_env()?;
     let listener = Listener::bind(tls.is_some()).await?;
     print_handshake(&listener.address, tls.as_ref())?;
