@@ -1,18 +1,15 @@
 //! What every back end must do, against every server: the `Remote` trait's promises, and the main
 //! scenarios.
 
-use std::sync::Arc;
-
-use davkeep_testkit::{Bed, Result, Secret};
-use davkeep_tests::{assert_contains, builder};
+use davkeep_testkit::{Result, Secret};
+use davkeep_tests::assert_contains;
 use futures_util::future::try_join_all;
-use serde_json::{Value, json};
+use serde_json::Value;
 use terraform_provider_remotefs::connect;
-use terraform_provider_remotefs::remote::{
-    self, Content, Member, Read, Remote, RemotePath, Removal, WriteOptions,
-};
+use terraform_provider_remotefs::remote::{Content, Member, Read, Removal, WriteOptions};
 
 use crate::provider::{AWKWARD, IT};
+use crate::remote_host::{Host, at, bed_for};
 
 /// How much a server's listings show. No client can make up for what they leave out.
 #[derive(Clone, Copy, PartialEq)]
@@ -33,12 +30,6 @@ pub(crate) fn reach(provider: &Value) -> std::result::Result<(), String> {
         .map_err(|error| format!("{}\n{}", error.cause, error.advice))
 }
 
-/// Direct access to a host's files, without Terraform.
-pub(crate) struct Host {
-    remote: Arc<dyn Remote>,
-    runtime: tokio::runtime::Runtime,
-}
-
 pub(crate) fn check(provider: &Value, listings: Listings) -> Result {
     let host = Host::new(provider);
     files_are_written_read_and_deleted(&host);
@@ -48,58 +39,6 @@ pub(crate) fn check(provider: &Value, listings: Listings) -> Result {
     directories_are_listed_and_removed_only_when_empty(&host, listings);
     crate::provider::trees::a_tree_follows_its_source_on(provider, &host)?;
     the_main_scenarios_pass(provider, &host)
-}
-
-impl Host {
-    pub(crate) fn new(provider: &Value) -> Self {
-        Self {
-            remote: connect(provider.clone()).unwrap(),
-            runtime: tokio::runtime::Runtime::new().unwrap(),
-        }
-    }
-
-    fn run<T>(&self, work: impl Future<Output = T>) -> T {
-        self.runtime.block_on(work)
-    }
-
-    pub(crate) fn write(
-        &self,
-        path: &str,
-        bytes: impl Into<Vec<u8>>,
-    ) -> remote::Result<Option<String>> {
-        self.run(self.remote.write(
-            &at(path),
-            &Content::from(bytes.into()),
-            &WriteOptions::default(),
-        ))
-    }
-
-    pub(crate) fn read(&self, path: &str) -> remote::Result<Option<Vec<u8>>> {
-        let mut bytes = Vec::new();
-        if self.run(self.remote.read(&at(path), None, &mut bytes))? == Read::Absent {
-            return Ok(None);
-        }
-        Ok(Some(bytes))
-    }
-
-    pub(crate) fn names(&self, path: &str) -> Vec<String> {
-        self.run(self.remote.list(&at(path)))
-            .unwrap()
-            .unwrap()
-            .into_iter()
-            .map(|member| member.name)
-            .collect()
-    }
-
-    fn is_directory(&self, path: &str) -> Option<bool> {
-        self.run(self.remote.stat(&at(path)))
-            .unwrap()
-            .map(|stat| stat.is_directory)
-    }
-}
-
-fn at(path: &str) -> RemotePath {
-    path.parse().unwrap()
 }
 
 fn files_are_written_read_and_deleted(host: &Host) {
@@ -262,18 +201,6 @@ fn directories_are_listed_and_removed_only_when_empty(host: &Host, listings: Lis
         (remove("/tree/empty"), host.is_directory("/tree/empty")),
         expected
     );
-}
-
-/// A bed whose provider block is `provider`.
-pub(crate) fn bed_for(scenario: &str, provider: &Value) -> Result<Bed> {
-    let bed = builder(scenario).without_init().start()?;
-    let _ = std::fs::remove_file(bed.path("provider.tf"));
-    bed.write(
-        "provider.tf.json",
-        json!({ "provider": { "remotefs": provider } }).to_string(),
-    )?;
-    bed.run(["init"])?;
-    Ok(bed)
 }
 
 fn the_main_scenarios_pass(provider: &Value, host: &Host) -> Result {

@@ -7,6 +7,7 @@ mod hosts;
 mod interop;
 mod provider;
 mod reexports;
+mod remote_host;
 mod server;
 mod testkit;
 mod tools;

@@ -4,7 +4,8 @@ use davkeep_testkit::Result;
 use davkeep_tests::{Sshd, assert_contains};
 use serde_json::{Value, json};
 
-use crate::conformance::{bed_for, reach};
+use crate::conformance::reach;
+use crate::remote_host::bed_for;
 
 /// Each case is a known_hosts text and the verdict that both must reach.
 fn assert_verdicts(sshd: &Sshd, cases: &[(&str, bool)]) {

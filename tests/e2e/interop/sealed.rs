@@ -10,7 +10,7 @@ use davkeep_testkit::Result;
 use davkeep_tests::{Peer, Sshd, bed, run, wait_up_to};
 use serde_json::json;
 
-use crate::conformance::{Host, bed_for};
+use crate::remote_host::{Host, bed_for};
 
 /// The keys `age.key`, `ed25519` and `rsa` in a folder, and their public halves.
 fn keys() -> (Sshd, Vec<(&'static str, String)>) {

@@ -6,7 +6,8 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use davkeep_testkit::{Cli, Result};
 use davkeep_tests::{Peer, builder, tools};
 
-use crate::conformance::{Listings, bed_for, check};
+use crate::conformance::{Listings, check};
+use crate::remote_host::bed_for;
 
 #[test]
 #[ignore = "run by make interop"]
@@ -52,7 +53,7 @@ fn boot_links_and_identities_say_that_they_need_davkeep() -> Result {
         Peer::prepare().rclone(),
     ] {
         for scenario in ["boot-link", "boot-lease", "identity"] {
-            crate::conformance::bed_for(scenario, &peer.provider())?
+            bed_for(scenario, &peer.provider())?
                 .step([])
                 .failing()
                 .apply()?

@@ -7,8 +7,9 @@ use davkeep_testkit::{Result, Secret};
 use davkeep_tests::{Sshd, assert_contains, bed, eventually, names, repository};
 use serde_json::json;
 
-use crate::conformance::{Host, Listings, bed_for, check, reach};
+use crate::conformance::{Listings, check, reach};
 use crate::provider::{IT, SALT};
+use crate::remote_host::{Host, bed_for};
 
 /// An account `deploy` with the password `open sesame`, which only sshd sees.
 const ACCOUNTS: &str = "for name in passwd group; do cp /etc/$name $name; done

@@ -8,7 +8,8 @@ use serde_json::json;
 use terraform_provider_remotefs::remote::{self, Content, Ownership, WriteOptions};
 use tokio::runtime::Runtime;
 
-use crate::conformance::{Host, reach};
+use crate::conformance::reach;
+use crate::remote_host::Host;
 
 fn host_that_is(traits: &str) -> Sshd {
     let filter = repository().join("tests/peers/sftp-filter.py");

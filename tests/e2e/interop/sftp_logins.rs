@@ -7,7 +7,8 @@ use davkeep_testkit::{Bed, Result};
 use davkeep_tests::{Daemon, Sshd, assert_contains, run};
 use serde_json::json;
 
-use crate::conformance::{bed_for, reach};
+use crate::conformance::reach;
+use crate::remote_host::bed_for;
 
 /// An empty agent that says no whenever a key needs confirmation, and a bed that has no other way
 /// to log in.

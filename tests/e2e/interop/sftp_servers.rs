@@ -5,7 +5,8 @@ use davkeep_tests::{Sshd, names};
 use serde_json::json;
 use terraform_provider_remotefs::remote::Member;
 
-use crate::conformance::{Host, Listings, bed_for, check};
+use crate::conformance::{Listings, check};
+use crate::remote_host::{Host, bed_for};
 
 #[test]
 #[ignore = "run by make interop"]

@@ -11,7 +11,8 @@ use davkeep_tests::{Sshd, assert_contains, builder, eventually, repository};
 use serde_json::json;
 
 use super::ssh_config::entry;
-use crate::conformance::{bed_for, reach};
+use crate::conformance::reach;
+use crate::remote_host::bed_for;
 
 const SFTP_SERVER: &str = "/usr/lib/openssh/sftp-server";
 

@@ -9,7 +9,8 @@ use std::time::Duration;
 use davkeep_tests::{Daemon, Sshd, assert_contains, free_port, run, system};
 use serde_json::json;
 
-use crate::conformance::{Host, reach};
+use crate::conformance::reach;
+use crate::remote_host::Host;
 
 /// Serves the zone file as it is, or signs it first. The signed zone is written back.
 fn start_knot(sshd: &Sshd, zone: &str, signs: bool) -> (Daemon, String) {

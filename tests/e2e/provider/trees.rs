@@ -9,7 +9,7 @@ use davkeep_tests::{assert_contains, bed, builder, names, repository};
 use serde_json::Value;
 
 use super::AWKWARD;
-use crate::conformance::{Host, bed_for};
+use crate::remote_host::{Host, bed_for};
 
 const IT: &str = "remotefs_tree.it";
 const DECOMPOSED: &str = "cafe\u{301}";
