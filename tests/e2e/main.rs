@@ -11,3 +11,4 @@ mod remote_host;
 mod server;
 mod testkit;
 mod tools;
+mod unwind_safety;
