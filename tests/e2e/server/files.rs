@@ -6,6 +6,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{fs, thread};
 
+use davkeep_api::routes::OPAQUE_ETAG_START;
 use davkeep_tests::{assert_contains, eventually, names};
 
 use super::start;
@@ -60,6 +61,9 @@ fn a_wrong_digest_or_a_dropped_upload_changes_nothing() {
         client.get("/"),
     ] {
         assert!(!listing.text().contains(&temporary[1..]));
+        // Apart from the mark in each ETag, nothing of the server's own may show.
+        let without_marks = listing.text().replace(OPAQUE_ETAG_START, "");
+        assert!(!without_marks.contains("davkeep"));
     }
     drop(stream);
     eventually("the upload is cleared away", || {
