@@ -9,7 +9,9 @@ use davkeep_api::routes::est::{SIMPLE_ENROLL, SIMPLE_REENROLL};
 use davkeep_tests::{Client, Daemon, Davkeep, assert_contains, eventually, names, run};
 use rustix::process::Signal;
 
-use super::host::{CACERTS, Host, assert_no_alarm, error_of, read_json, request_certificate};
+use crate::enrolled_host::{
+    CACERTS, Host, assert_no_alarm, error_of, read_json, request_certificate,
+};
 use crate::server::crashes::kill_delays;
 
 #[derive(Clone, Copy)]

@@ -11,7 +11,7 @@ use davkeep_certs::tls;
 use davkeep_tests::{Davkeep, assert_contains, names, run};
 use serde_json::{Value, json};
 
-use super::host::{FILES, Host, error_of, read_json};
+use crate::enrolled_host::{FILES, Host, error_of, read_json};
 
 fn with_field(invitation: &Value, field: &str, value: impl Into<Value>) -> String {
     let mut changed = invitation.clone();

@@ -3,7 +3,6 @@
 mod crashes;
 mod enrolment;
 pub(crate) mod fleet;
-pub(crate) mod host;
 pub(crate) mod pull;
 mod pull_folders;
 mod pull_watching;

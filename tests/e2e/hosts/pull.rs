@@ -12,7 +12,7 @@ use std::time::Instant;
 use davkeep_tests::{Daemon, Davkeep, assert_contains, binary, names, run};
 use rustix::process::Signal;
 
-use super::host::error_of;
+use crate::enrolled_host::error_of;
 use crate::server::allow;
 use crate::server::crashes::kill_delays;
 

@@ -5,8 +5,8 @@ use std::os::unix::fs::symlink;
 
 use davkeep_tests::{assert_contains, names, run};
 
-use super::host::error_of;
 use super::pull::{Setup, canned_server, pull_in, reply};
+use crate::enrolled_host::error_of;
 
 const RECORD: &str = ".davkeep-pull.json";
 

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use davkeep_tests::{Client, Davkeep, assert_contains, eventually, run};
 use rustix::process::Signal;
 
-use super::host::{CACERTS, Host, assert_no_alarm, error_of};
+use crate::enrolled_host::{CACERTS, Host, assert_no_alarm, error_of};
 
 pub(super) fn lifetime(duration: &str) -> String {
     format!("[hosts]\ncertificate_lifetime = \"{duration}\"\n")

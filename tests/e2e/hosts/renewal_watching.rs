@@ -8,8 +8,8 @@ use std::thread;
 use davkeep_tests::{Daemon, Davkeep, eventually};
 use rustix::process::Signal;
 
-use super::host::{Host, assert_no_alarm};
 use super::renewal::lifetime;
+use crate::enrolled_host::{Host, assert_no_alarm};
 use crate::server::allow;
 
 /// A server with `config`, and a host that watches its file `/motd`.

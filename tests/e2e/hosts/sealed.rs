@@ -8,8 +8,8 @@ use davkeep_testkit::{Result, Scan, Secret};
 use davkeep_tests::{assert_contains, eventually, names, repository, run};
 
 use super::fleet::{Fleet, Host, PASSWORD};
-use super::host::error_of;
 use super::pull::Setup;
+use crate::enrolled_host::error_of;
 use crate::provider::sealed::open;
 
 fn seal(key: &HostKey, content: &[u8]) -> Vec<u8> {
@@ -88,7 +88,7 @@ fn a_file_that_does_not_open_leaves_the_last_good_copy() {
     let key_file = setup.read("h1/age.key");
     let own = HostKey::parse(key_file.as_bytes()).unwrap();
     assert_eq!(setup.mode("h1/age.key"), 0o600);
-    super::host::Host::new(&setup.server, "h1").renew(&["--force"]);
+    crate::enrolled_host::Host::new(&setup.server, "h1").renew(&["--force"]);
     setup.server.enroll("h1", &[]);
     assert_eq!(setup.read("h1/age.key"), key_file);
 

@@ -7,7 +7,7 @@ use std::process::Command;
 use davkeep_tests::{Client, Davkeep, assert_contains, run};
 
 use super::manual::code_blocks;
-use crate::hosts::host::{CACERTS, Host, certificate_in, read_json};
+use crate::enrolled_host::{CACERTS, Host, certificate_in, read_json};
 use crate::server::allow;
 
 /// One client's three blocks: their common start, the enrolment and the renewal.

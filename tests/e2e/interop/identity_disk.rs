@@ -6,7 +6,7 @@ use std::process::Command;
 use davkeep_tests::{Davkeep, assert_contains, run};
 
 use super::machine::Machine;
-use crate::hosts::host::{CACERTS, Host, assert_no_alarm, error_of};
+use crate::enrolled_host::{CACERTS, Host, assert_no_alarm, error_of};
 
 /// Runs `command` with `pages` free, and then with room. Returns whether the first run failed.
 fn fails_until_there_is_room(

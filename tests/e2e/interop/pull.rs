@@ -7,7 +7,7 @@ use std::process::Command;
 use davkeep_tests::{Daemon, Peer, assert_contains, eventually, names, run};
 
 use super::machine::Machine;
-use crate::hosts::host::error_of;
+use crate::enrolled_host::error_of;
 use crate::hosts::pull::{HOOK, Setup, pull_in};
 
 #[test]

@@ -6,7 +6,7 @@ use davkeep_tests::{assert_contains, repository};
 
 use super::machine::Machine;
 use super::manual::{code_blocks, run_script};
-use crate::hosts::host::Host;
+use crate::enrolled_host::Host;
 use crate::server::allow;
 
 const CONFIG: &str = "[history]\npaths = ['/']\n[audit]\npaths = ['/']\n";

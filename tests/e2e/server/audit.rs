@@ -1,9 +1,8 @@
 //! `[audit]` and `davkeep audit`.
 
 use std::fs;
-use std::process::Command;
 
-use davkeep_tests::{Davkeep, assert_contains, binary, eventually, names, run};
+use davkeep_tests::{Davkeep, assert_contains, eventually, names};
 use serde_json::Value;
 
 use super::allow;
@@ -100,13 +99,12 @@ fn reads_changes_and_refusals_are_on_record_and_a_304_is_not() {
 #[test]
 fn certificates_invitations_links_and_commands_are_on_record_without_their_tokens() {
     let server = start("");
-    let identity = server.enroll("h1", &[]);
+    server.enroll("h1", &[]);
     let made = link(&server, &["/out", "--in-url"]);
     for status in [200, 404] {
         fetch(&machine(&server), "GET", &made).is(status);
     }
-    let mut renew = Command::new(binary("davkeep"));
-    run(renew.args(["renew", "--force", "--identity"]).arg(identity));
+    crate::enrolled_host::Host::new(&server, "h1").renew(&["--force"]);
     server.run(&["cert", "revoke", "h1"]);
     assert!(!server.host("h1").is_admitted());
     server.run(&["ca", "rotate"]);
@@ -128,8 +126,7 @@ fn certificates_invitations_links_and_commands_are_on_record_without_their_token
         ]
     );
     let record = server.run(&["audit", "--json"]);
-    let invitation = fs::read(server.path("h1.json")).unwrap();
-    let invitation: Value = serde_json::from_slice(&invitation).unwrap();
+    let invitation = crate::enrolled_host::read_json(&server.path("h1.json"));
     for secret in [&made["token"], &invitation["token"], &"hunter2".into()] {
         assert!(!record.contains(secret.as_str().unwrap()));
     }
