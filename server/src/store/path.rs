@@ -1,7 +1,7 @@
 //! Paths below the root, and how they are spelled in URLs and in text.
 
 use std::borrow::Cow;
-use std::fmt;
+use std::fmt::{self, Write};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -114,8 +114,7 @@ impl StorePath {
 
     /// This spares a long listing one allocation for each member.
     pub(crate) fn append_href(&self, is_folder: bool, out: &mut String) {
-        out.push('/');
-        out.extend(percent_encode(&self.0, ESCAPED));
+        _ = write!(out, "{self}");
         if is_folder && !self.is_root() {
             out.push('/');
         }
