@@ -5,12 +5,14 @@ use std::sync::Arc;
 use crate::endpoint::{Endpoints, ProviderConfig};
 use crate::framework::{Block, Dispatcher, Provider, Result};
 use crate::resource::boot_link::BootLink;
+use crate::resource::claims::Claims;
 use crate::resource::directory::Directory;
 use crate::resource::directory_reader::DirectoryReader;
 use crate::resource::ephemeral_boot_link::EphemeralBootLink;
 use crate::resource::file::File;
 use crate::resource::file_reader::{EphemeralFileReader, FileReader};
 use crate::resource::identity::HostIdentity;
+use crate::resource::notes::Notes;
 use crate::resource::tree::Tree;
 use crate::resource::written_urls::WrittenUrls;
 
@@ -21,6 +23,8 @@ struct Remotefs {
 pub(crate) fn dispatcher() -> Dispatcher {
     let endpoints = Arc::new(Endpoints::default());
     let written_urls = Arc::new(WrittenUrls::default());
+    let notes = Arc::new(Notes::default());
+    let claims = Arc::new(Claims::new(&notes));
     let provider = Remotefs {
         endpoints: Arc::clone(&endpoints),
     };

@@ -1,0 +1,138 @@
+//! Which files the resources of one run keep, create and give up.
+//!
+//! Terraform plans the objects of a run in any order, and applies them in a new process that sees
+//! only those which change. So whichever of two objects comes second has to pass on that they meet:
+//!
+//! - One that is refreshed or released second learns that the URL is claimed. It puts that into its
+//!   private state, which reaches its delete.
+//! - One that claims second learns that the URL is released, and plans an update. Terraform starts
+//!   that update before it deletes a deposed object, and the plan of the update claims again.
+//! - Either way a note is left, for the orders that Terraform does not promise.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+
+use super::notes::{Note, Notes};
+use crate::framework::{Diagnostic, Result};
+use crate::remote::Sha512;
+
+/// The wait needs a limit, because Terraform never plans some objects, such as a tainted one.
+const MAX_WAIT: Duration = Duration::from_secs(10);
+
+pub(crate) struct Claims {
+    by_url: watch::Sender<HashMap<String, Entry>>,
+    notes: Arc<Notes>,
+}
+
+/// What a resource puts at a URL.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Claim {
+    /// No other resource may have the URL.
+    Exclusive,
+    /// Another may, if it has the same content, which this digest stands for.
+    Shared(Sha512),
+}
+
+#[derive(Default)]
+struct Entry {
+    claim: Option<Claim>,
+    is_released: bool,
+    /// An earlier run has noted that the URL is wanted.
+    is_noted: bool,
+    /// How many objects are refreshed, and not yet planned.
+    unplanned: usize,
+}
+
+impl Claims {
+    pub(crate) fn new(notes: &Arc<Notes>) -> Self {
+        Self {
+            by_url: watch::Sender::default(),
+            notes: Arc::clone(notes),
+        }
+    }
+
+    /// A refresh calls this for each file that its object still has. Returns whether another
+    /// object has claimed it.
+    ///
+    /// Only a plan refreshes, so the notes of earlier plans are outdated now.
+    pub(super) fn refreshed(&self, url: &str) -> bool {
+        self.notes.take(url, |_| true);
+        self.change(url, |entry| {
+            entry.unplanned += 1;
+            entry.claim.is_some()
+        })
+    }
+
+    /// A plan calls this for each file that its resource keeps or creates. The second plan of a
+    /// replacement must not call it again.
+    pub(super) fn claim(&self, url: &str, claim: Claim) -> Result<()> {
+        let is_released = self.change(url, |entry| {
+            entry.unplanned = entry.unplanned.saturating_sub(1);
+            match entry.claim.replace(claim) {
+                Some(other) if other != claim || claim == Claim::Exclusive => Err(conflict(url)),
+                _ => Ok(entry.is_released),
+            }
+        })?;
+        if is_released {
+            self.notes.leave(url, Note::Wanted);
+        }
+        Ok(())
+    }
+
+    /// A plan calls this for each file that its object gives up. Returns whether another object
+    /// has claimed it.
+    pub(super) fn release(&self, url: &str) -> bool {
+        let is_claimed = self.change(url, |entry| {
+            entry.unplanned = entry.unplanned.saturating_sub(1);
+            entry.is_released = true;
+            entry.claim.is_some()
+        });
+        if is_claimed {
+            self.notes.leave(url, Note::Wanted);
+        }
+        is_claimed
+    }
+
+    /// Whether another object gives this claimed file up. If so, the claimant must plan an update.
+    pub(super) async fn is_released(&self, url: &str) -> bool {
+        let mut changes = self.by_url.subscribe();
+        let all_planned = changes.wait_for(|all| all.get(url).is_none_or(|it| it.unplanned == 0));
+        drop(tokio::time::timeout(MAX_WAIT, all_planned).await);
+        self.by_url
+            .borrow()
+            .get(url)
+            .is_some_and(|it| it.is_released)
+    }
+
+    /// An apply asks this before it deletes a file. It uses the note up.
+    pub(super) fn is_wanted(&self, url: &str) -> bool {
+        let noted = self.notes.take(url, |note| matches!(note, Note::Wanted));
+        let is_wanted = self.change(url, |entry| {
+            entry.is_noted |= !noted.is_empty();
+            entry.is_noted || entry.claim.is_some()
+        });
+        if is_wanted {
+            self.notes.remove(url, &Note::Wanted);
+        }
+        is_wanted
+    }
+
+    fn change<T>(&self, url: &str, change: impl FnOnce(&mut Entry) -> T) -> T {
+        let mut outcome = None;
+        self.by_url.send_modify(|all| {
+            outcome = Some(change(all.entry(url.to_owned()).or_default()));
+        });
+        outcome.expect("send_modify has called the closure")
+    }
+}
+
+fn conflict(url: &str) -> Diagnostic {
+    Diagnostic::error(
+        format!("two resources write {url}"),
+        "One would overwrite the other. Remove one of them or give it another path. If one is a \
+         remotefs_tree, add the file to its exclude. To destroy, add -refresh=false.",
+    )
+}
