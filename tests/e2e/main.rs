@@ -13,3 +13,4 @@ mod server;
 mod testkit;
 mod tools;
 mod unwind_safety;
+mod upgrades;

@@ -32,3 +32,4 @@ mod ssh_config;
 mod ssh_reach;
 mod sshfp;
 mod syscalls;
+mod upgrades;
