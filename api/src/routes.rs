@@ -39,6 +39,12 @@ pub mod est {
     pub const NEWEST_CA: &str = "davkeep-newest-ca";
 }
 
+/// A header with a file's mode, in octal. A PUT or a PATCH sets the mode with it. The reply to a
+/// PROPFIND tells the mode, and so does the refusal of a PUT for its mode.
+pub const MODE: &str = "davkeep-mode";
+/// In place of a number in a PUT's [`MODE`]: only the file's owner may open it.
+pub const PRIVATE_MODE: &str = "private";
+
 /// The ETag of a missing file. A request with it is held until the file appears.
 pub const ABSENT_ETAG: &str = "\"absent\"";
 

@@ -1,6 +1,7 @@
 //! Ways to look at what a test has produced.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 /// The names in a folder, sorted.
@@ -12,6 +13,13 @@ pub fn names(folder: impl AsRef<Path>) -> Vec<String> {
     }
     names.sort();
     names
+}
+
+/// A file's mode in octal, such as `0644`.
+#[track_caller]
+pub fn mode(file: impl AsRef<Path>) -> String {
+    let metadata = fs::metadata(file).expect("the file is there");
+    format!("{:04o}", metadata.mode() & 0o7777)
 }
 
 /// Asserts that a text contains another, and shows it if not.

@@ -15,7 +15,7 @@ mod sshd;
 mod waiting;
 
 pub use beds::{bed, builder, scenario};
-pub use checks::{assert_contains, names};
+pub use checks::{assert_contains, mode, names};
 pub use client::{Client, Reply, Stream, read_until_closed};
 pub use daemon::Daemon;
 pub use peer::Peer;

@@ -105,8 +105,8 @@ impl Sshd {
     }
 
     /// Starts `rclone serve sftp` in place of OpenSSH. It accepts every mode and owner, and ignores
-    /// them.
-    pub fn rclone(self) -> Self {
+    /// them, so `umask` alone decides a file's mode.
+    pub fn rclone(self, umask: &str) -> Self {
         // rclone serves one folder as `/`, so the path in `block` must lead to `root` from there.
         let top = self.path("top");
         let base = top.join(
@@ -118,7 +118,9 @@ impl Sshd {
         fs::remove_dir(self.path("root")).expect("it is still empty");
         symlink(base, self.path("root")).expect("the folder is ours");
 
-        let mut command = system("rclone");
+        let mut command = Command::new("sh");
+        command.args(["-c", &format!("umask {umask}; exec \"$@\""), "sh"]);
+        command.arg(system("rclone").get_program());
         command.args(["serve", "sftp", "top", "--config=", "--cache-dir=cache"]);
         command.args(["--key=ed25519", "--authorized-keys=authorized_keys"]);
         command.arg(format!("--addr=127.0.0.1:{}", self.port));

@@ -50,7 +50,10 @@ pub trait Remote: Send + Sync {
     /// Removes a directory only if it is certainly empty.
     async fn remove_directory(&self, path: &RemotePath) -> Result<Removal>;
 
-    /// `None` for a protocol without modes and owners.
+    /// Changes a mode, and leaves the content alone. It does nothing where [`Self::stat`] gives none.
+    async fn set_mode(&self, path: &RemotePath, mode: u32) -> Result<()>;
+
+    /// `None` for a protocol without owners.
     fn owners(&self) -> Option<&dyn Owners> {
         None
     }
@@ -82,9 +85,11 @@ pub enum Read {
 pub struct WriteOptions {
     /// Fail if a file is already there.
     pub create_only: bool,
-    /// What is not set here is kept from the old file.
+    /// What is not set here is kept from the old file. Over WebDAV only the mode counts, and only
+    /// on davkeep. The write fails if the host would give the file a wider mode.
     pub ownership: Ownership,
-    /// Makes 0600 the mode of a new file, in place of 0644.
+    /// Unless `ownership` has a mode, only the file's owner may open it. The write then fails if
+    /// the old file was opened to others, since they would lose it.
     pub is_secret: bool,
 }
 

@@ -91,6 +91,16 @@ impl Error {
         )
     }
 
+    /// A secret without a mode of its own would replace a file that has `mode`.
+    pub(crate) fn open_to_others(mode: u32) -> Self {
+        Self::new(
+            format!("it is a secret, and its mode on the host, {mode:04o}, lets others in"),
+            "Nothing was written. Set permissions to the mode that it should have, such as \
+             \"0600\". If the file has an ACL, the group's bits are its mask, and a write over \
+             SFTP keeps no ACL: set group too, or give the folder a default ACL.",
+        )
+    }
+
     pub(crate) fn is_directory() -> Self {
         Self::new(
             "it is a directory",

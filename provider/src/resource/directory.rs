@@ -69,7 +69,7 @@ impl Resource for Directory {
     async fn read(
         &self,
         prior: Object<DirectoryModel>,
-        _: &Diagnostics,
+        diagnostics: &Diagnostics,
     ) -> Result<Option<Object<DirectoryModel>>> {
         let mut state = prior.state;
         let Some(place) = self.endpoints.find_stored(&state.location())? else {
@@ -85,7 +85,7 @@ impl Resource for Directory {
         if !stat.is_directory {
             return Err(place.cannot("read")(Error::is_file()));
         }
-        state.ownership.refresh(&place).await?;
+        state.ownership.refresh(&place, diagnostics).await?;
         state.url = Attr::Known(place.url);
         Ok(Some(Object::new(state)))
     }
@@ -144,7 +144,10 @@ impl Resource for Directory {
             created.map_err(place.cannot("create"))?;
             guard.mark_written();
             ownership::apply(&place, wanted).await?;
-            ownership::warn_if_ignored(&place, wanted, diagnostics).await;
+            state
+                .ownership
+                .warn_if_ignored(&place, wanted, diagnostics)
+                .await;
             Ok(())
         };
         request.stop.run(create).await?;

@@ -1,6 +1,7 @@
 //! `permissions`, `owner` and `group`.
 //!
-//! A refresh writes what the host has into the state, so that the plan shows the drift.
+//! A refresh writes what the host has into the state, so that the plan shows the drift. On davkeep
+//! it only warns: a state may have `permissions` from a time when they had no effect there.
 
 use crate::endpoint::{Endpoints, Location, Place};
 use crate::framework::{
@@ -11,7 +12,7 @@ use crate::remote::{self, Account, Owners, Ownership};
 model! {
     pub(crate) struct OwnershipModel {
         permissions: Attr<String> =
-            optional("SFTP only. The mode in octal: `644`, `0644` or `0o644`.").checked(parse_mode),
+            optional("The mode in octal: `644`, `0644` or `0o644`. Over WebDAV, only a file on davkeep has one.").checked(parse_mode),
         owner: Attr<User> = optional("SFTP only. The owner, by name or by number."),
         group: Attr<Group> = optional("SFTP only. The group, by name or by number."),
     }
@@ -45,14 +46,13 @@ impl OwnershipModel {
         }
         let names = Self::names();
         for (name, is_set) in [
-            (names.permissions, self.permissions.is_known()),
             (names.owner, self.owner.is_known()),
             (names.group, self.group.is_known()),
         ] {
             if is_set && endpoints.is_webdav(location) {
                 let warning = Diagnostic::warning(
                     format!("{name} has no effect over WebDAV"),
-                    "WebDAV has no modes or owners. Remove it, or use SFTP.",
+                    "WebDAV has no owners. Remove it, or use SFTP.",
                 );
                 diagnostics.add(warning.at(name));
             }
@@ -60,8 +60,9 @@ impl OwnershipModel {
     }
 
     /// Replaces each attribute that is set, and differs on the host, with what the host has.
-    pub(super) async fn refresh(&mut self, place: &Place) -> Result<()> {
+    pub(super) async fn refresh(&mut self, place: &Place, diagnostics: &Diagnostics) -> Result<()> {
         let Some(owners) = place.remote.owners() else {
+            self.check_webdav_mode(place, diagnostics).await;
             return Ok(());
         };
         if !self.permissions.is_known() && !self.owner.is_known() && !self.group.is_known() {
@@ -98,10 +99,13 @@ impl OwnershipModel {
         Ok(())
     }
 
-    /// What these attributes ask for, in numbers. It is empty if the protocol has no owners.
+    /// What these attributes ask for, in numbers. It is only the mode if the protocol has no owners.
     pub(super) async fn resolve(&self, place: &Place) -> Result<Ownership> {
         let Some(owners) = place.remote.owners() else {
-            return Ok(Ownership::default());
+            return Ok(Ownership {
+                mode: self.mode(),
+                ..Ownership::default()
+            });
         };
         let uid = self.uid(owners).await;
         let uid = uid.map_err(place.cannot("find the owner for"))?;
@@ -114,6 +118,20 @@ impl OwnershipModel {
         })
     }
 
+    /// Some hosts accept a mode or an owner, and ignore it. `wanted` is what was asked of this one.
+    pub(super) async fn warn_if_ignored(
+        &self,
+        place: &Place,
+        wanted: Ownership,
+        diagnostics: &Diagnostics,
+    ) {
+        if place.remote.owners().is_none() {
+            self.check_webdav_mode(place, diagnostics).await;
+        } else if wanted != Ownership::default() {
+            check_ownership(place, wanted, diagnostics).await;
+        }
+    }
+
     /// Whether `permissions` takes the right to read away from the owner.
     pub(super) fn lacks_read_bit(&self) -> bool {
         self.mode().is_some_and(|mode| mode & 0o400 == 0)
@@ -121,6 +139,29 @@ impl OwnershipModel {
 
     pub(super) fn forbids_reading(&self, place: &Place) -> bool {
         place.remote.owners().is_some() && self.lacks_read_bit()
+    }
+
+    /// Only the server's reply tells whether it has modes.
+    async fn check_webdav_mode(&self, place: &Place, diagnostics: &Diagnostics) {
+        let Some(wanted) = self.mode() else {
+            return;
+        };
+        let Some(found) = look_up(place, diagnostics).await else {
+            return;
+        };
+        let name = Self::names().permissions;
+        let warning = match found.mode {
+            Some(mode) if mode == wanted => return,
+            Some(mode) => Diagnostic::warning(
+                differs(place, "mode", &octal(mode), &octal(wanted)),
+                "The next write or update sets it. To set it now, run chmod on the server.",
+            ),
+            None => Diagnostic::warning(
+                format!("{name} has no effect over WebDAV"),
+                "Only davkeep has modes, from 0.2 on, and only for files. Remove it, or use SFTP.",
+            ),
+        };
+        diagnostics.add(warning.at(name));
     }
 
     fn mode(&self) -> Option<u32> {
@@ -144,26 +185,36 @@ impl OwnershipModel {
 
 pub(super) async fn apply(place: &Place, wanted: Ownership) -> Result<()> {
     if let Some(owners) = place.remote.owners()
-        && wanted != Ownership::default()
+        && (wanted.uid.is_some() || wanted.gid.is_some())
     {
         let set = owners.set(&place.path, wanted).await;
         set.map_err(place.cannot("set the mode and owner of"))?;
+    } else if let Some(mode) = wanted.mode {
+        let set = place.remote.set_mode(&place.path, mode).await;
+        set.map_err(place.cannot("set the mode of"))?;
     }
     Ok(())
 }
 
-/// Some hosts accept a mode or an owner, and ignore it.
-pub(super) async fn warn_if_ignored(place: &Place, wanted: Ownership, diagnostics: &Diagnostics) {
-    if wanted == Ownership::default() || place.remote.owners().is_none() {
-        return;
-    }
-    let found = match place.remote.stat(&place.path).await {
-        Ok(Some(stat)) => stat.ownership,
-        Ok(None) => return,
+/// `None` if nothing is there, or, with a warning, if the host does not say.
+async fn look_up(place: &Place, diagnostics: &Diagnostics) -> Option<Ownership> {
+    match place.remote.stat(&place.path).await {
+        Ok(stat) => Some(stat?.ownership),
         Err(error) => {
             diagnostics.add(place.cannot("check the mode of")(error).into_warning());
-            return;
+            None
         }
+    }
+}
+
+fn differs(place: &Place, name: &str, found: &str, wanted: &str) -> String {
+    let url = &place.url;
+    format!("the host reports the {name} {found} for {url}, and not {wanted}")
+}
+
+async fn check_ownership(place: &Place, wanted: Ownership, diagnostics: &Diagnostics) {
+    let Some(found) = look_up(place, diagnostics).await else {
+        return;
     };
     let decimal = |id: u32| id.to_string();
     for (name, wanted, found) in [
@@ -175,9 +226,8 @@ pub(super) async fn warn_if_ignored(place: &Place, wanted: Ownership, diagnostic
         if let Some(wanted) = wanted
             && wanted != found
         {
-            let url = &place.url;
             diagnostics.add(Diagnostic::warning(
-                format!("the host reports the {name} {found} for {url}, and not {wanted}"),
+                differs(place, name, found, &wanted),
                 "It accepted the request and ignored it. Others may be able to read what is there. \
                  Keep secrets in a directory that only their owner can enter.",
             ));

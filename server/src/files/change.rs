@@ -18,6 +18,7 @@ pub(crate) enum Change {
     Copy(Destination),
     Move(Destination),
     EditProperties(Vec<PropertyEdit>),
+    SetMode(u32),
     /// It also creates an empty file, if nothing is there.
     Lock(NewLock),
     RefreshLock {
@@ -109,7 +110,7 @@ impl Change {
         let exists = found.at_path.is_some();
         match self {
             Self::Write(_) if exists => vec![(path, Scope::Resource)],
-            Self::EditProperties(_) => vec![(path, Scope::Resource)],
+            Self::EditProperties(_) | Self::SetMode(_) => vec![(path, Scope::Resource)],
             Self::CreateFolder | Self::Lock(_) if exists => Vec::new(),
             Self::Write(_) | Self::CreateFolder | Self::Lock(_) | Self::Delete(_) => {
                 vec![(path, Scope::Name)]

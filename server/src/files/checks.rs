@@ -29,7 +29,10 @@ pub(super) fn check_fit(
         Change::Delete(Depth::One) if found.is_folder() => Err(FileError::WrongDepth(
             "a folder is deleted with Depth: infinity, or with Depth: 0 if it is empty",
         )),
-        Change::Delete(_) | Change::EditProperties(_) => Ok(()),
+        Change::SetMode(_) if found.is_folder() => {
+            Err(FileError::Conflict("only a file's mode can be set"))
+        }
+        Change::Delete(_) | Change::EditProperties(_) | Change::SetMode(_) => Ok(()),
         Change::Copy(to) => check_transfer(to, found, &[Depth::Zero, Depth::Infinity]),
         Change::Move(to) => check_transfer(to, found, &[Depth::Infinity]),
     }

@@ -1,16 +1,19 @@
 //! The new content of a file, on its way to the disk.
 
 use std::io::Seek;
+use std::os::unix::fs::MetadataExt;
 
 use super::digests::Digests;
 use super::error::FileError;
-use crate::store::{StorePath, StoreWriter, Upload};
+use super::mode::WantedMode;
+use crate::store::{InitialMode, StorePath, StoreWriter, Upload};
 
 /// It goes to a temporary file, which replaces the old one only when it is whole and right.
 #[derive(Default)]
 pub(crate) struct Content {
     /// Made by the first write. So a small upload takes one trip to the blocking pool.
     upload: Option<Upload>,
+    pub(super) mode: WantedMode,
     digests: Digests,
     /// The end of the content, which is written as part of the change.
     last_batch: Vec<u8>,
@@ -19,8 +22,9 @@ pub(crate) struct Content {
 }
 
 impl Content {
-    pub(crate) fn new(digests: Digests) -> Self {
+    pub(crate) fn new(mode: WantedMode, digests: Digests) -> Self {
         Self {
+            mode,
             digests,
             ..Self::default()
         }
@@ -66,10 +70,20 @@ impl Content {
     ) -> Result<Upload, FileError> {
         let mut upload = match self.upload.take() {
             Some(upload) => upload,
-            None => store.begin(path)?,
+            None => self.begin(store, path)?,
         };
         self.digests.update(bytes);
         upload.write(bytes)?;
+        Ok(upload)
+    }
+
+    fn begin(&self, store: &StoreWriter, path: &StorePath) -> Result<Upload, FileError> {
+        if !self.mode.starts_private() {
+            return Ok(store.begin(path, InitialMode::Umask)?);
+        }
+        let upload = store.begin(path, InitialMode::Private)?;
+        let found = upload.file().metadata()?.mode() & 0o777;
+        self.mode.check_temporary(found)?;
         Ok(upload)
     }
 }

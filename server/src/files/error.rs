@@ -30,6 +30,8 @@ pub(crate) enum FileError {
     TooManyProperties,
     #[error("the body does not match its Content-Digest; nothing was changed")]
     DigestMismatch,
+    #[error("the file's mode would be {0:04o}, which is more open than the request allows")]
+    TooOpen(u32),
     #[error("a .ign file must be an Ignition config, but {0}")]
     NotIgnition(String),
     #[error(transparent)]

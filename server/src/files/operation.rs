@@ -12,7 +12,7 @@ use super::properties;
 use super::request::{FileRequest, check_path_length};
 use crate::history::{History, Kept};
 use crate::locks::{Lock, Locks};
-use crate::store::StoreWriter;
+use crate::store::{InitialMode, StoreWriter};
 
 pub(super) struct Operation<'a> {
     pub(super) store: &'a StoreWriter,
@@ -37,6 +37,7 @@ impl Operation<'_> {
         let mut warnings = Vec::new();
         match change {
             Change::Write(content) => {
+                let mode = content.mode.over(self.found.at_path.as_ref())?;
                 let upload = content.finish(self.store, path)?;
                 if let Some(kept) = self.kept_uploads {
                     kept.add(path, upload.file())?;
@@ -44,8 +45,15 @@ impl Operation<'_> {
                 warnings = self
                     .request
                     .check_ignition(path, || upload.file().try_clone())?;
-                let commit = || self.store.commit(upload, path);
+                let commit = || self.store.commit(upload, path, mode);
                 written = Some(self.with_history(|kept| kept.add_doomed(path), commit)?);
+                if let Some(mode) = mode {
+                    self.history.narrow(path, mode);
+                }
+            }
+            Change::SetMode(mode) => {
+                self.store.set_mode(path, mode)?;
+                self.history.narrow(path, mode);
             }
             Change::CreateFolder => self.create_folder()?,
             Change::Delete(depth) => self.delete(depth)?,
@@ -180,8 +188,8 @@ impl Operation<'_> {
         };
         let lock = self.locks.add(lock, &self.request.limits)?;
         if self.found.at_path.is_none() {
-            let empty = self.store.begin(path);
-            if let Err(error) = empty.and_then(|empty| self.store.commit(empty, path)) {
+            let empty = self.store.begin(path, InitialMode::Umask);
+            if let Err(error) = empty.and_then(|empty| self.store.commit(empty, path, None)) {
                 // The client gets no token, so it could never end the lock.
                 let _ = self.locks.unlock(path, &lock.token, &lock.holder);
                 return Err(error.into());

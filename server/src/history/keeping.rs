@@ -1,15 +1,15 @@
 //! Keeps what a change is about to replace or delete.
 
-use std::fs::{self, DirBuilder};
+use std::fs::{self, DirBuilder, Permissions};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use davkeep_disk::durable;
 
 use super::versions::{History, Stored};
 use crate::config::HistoryConfig;
-use crate::store::{Store, StorePath};
+use crate::store::{GROUP_AND_OTHERS, Store, StorePath, mode_without_acl};
 
 /// The versions that one change adds. Dropping it settles them, by what the change has really done.
 pub(crate) struct Kept<'a> {
@@ -44,6 +44,23 @@ impl History {
             who,
             added: Vec::new(),
             has_succeeded: false,
+        }
+    }
+
+    /// Takes from the versions of a file what its new `mode` does not give to the group and to
+    /// others. The change is made by now, and the folder is private, so a failure is only logged.
+    pub(crate) fn narrow(&self, path: &StorePath, mode: u32) {
+        let narrow = |stored: Stored| {
+            let old = stored.file.metadata()?.mode();
+            let excess = old & !mode & GROUP_AND_OTHERS;
+            if excess == 0 {
+                return Ok(());
+            }
+            fs::set_permissions(stored.file, Permissions::from_mode(old & !excess))
+        };
+        let versions = self.of_file(path);
+        if let Err(error) = versions.and_then(|all| all.into_iter().try_for_each(narrow)) {
+            tracing::warn!("cannot change the mode of the old versions of {path}: {error}");
         }
     }
 
@@ -148,8 +165,12 @@ impl Kept<'_> {
         let mut copy = tempfile::Builder::new()
             .prefix(durable::UNFINISHED)
             .tempfile_in(unfinished)?;
+        let mut original = self.store.open_file(path)?;
         // Where the file system can, this shares the blocks.
-        io::copy(&mut self.store.open_file(path)?, copy.as_file_mut())?;
+        io::copy(&mut original, copy.as_file_mut())?;
+        // A deleted file is restored with this mode. Some file systems have no modes.
+        let mode = Permissions::from_mode(mode_without_acl(&original)? | 0o400);
+        let _ = copy.as_file().set_permissions(mode);
         self.store.sync_path(copy.path())?;
         // A purge may have removed the folder meanwhile.
         self.create_folder(file.parent().unwrap_or(file))?;

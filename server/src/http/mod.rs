@@ -6,6 +6,7 @@ pub(crate) mod conditions;
 pub(crate) mod content_digest;
 pub(crate) mod credentials;
 pub(crate) mod download;
+pub(crate) mod file_mode;
 pub(crate) mod prefer;
 mod ranges;
 mod refusal;

@@ -79,6 +79,7 @@ fn action(method: &Method) -> &'static str {
         "COPY" => "copy",
         "MOVE" => "move",
         "PROPPATCH" => "set_properties",
+        "PATCH" => "set_mode",
         "LOCK" => "lock",
         "UNLOCK" => "unlock",
         _ => "other",

@@ -11,7 +11,7 @@ use crate::access::{Denied, PasswordError};
 use crate::audit::AuditError;
 use crate::enrolments::EnrolmentError;
 use crate::files::FileError;
-use crate::http::Refusal;
+use crate::http::{Refusal, file_mode};
 use crate::links::LinkError;
 use crate::locks::LockError;
 use crate::store::PathError;
@@ -33,6 +33,10 @@ impl From<FileError> for Refusal {
             }
             FileError::AlreadyExists { is_folder: true } | FileError::WriteToFolder => {
                 return Self::method_not_allowed(error.to_string(), FOLDER_METHODS);
+            }
+            FileError::TooOpen(mode) => {
+                return Self::new(StatusCode::CONFLICT, error.to_string())
+                    .with_value(file_mode::NAME, file_mode::value(mode));
             }
             FileError::Denied(_) | FileError::Overlap => StatusCode::FORBIDDEN,
             FileError::NotFound => StatusCode::NOT_FOUND,

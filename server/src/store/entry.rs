@@ -20,6 +20,8 @@ const MAX_TIMESTAMP: i64 = 253_402_300_799;
 pub(crate) struct Entry {
     pub(crate) is_folder: bool,
     pub(crate) len: u64,
+    /// The permission bits.
+    pub(crate) mode: u32,
     /// The `mtime`.
     pub(crate) modified: SystemTime,
     /// The `ctime`.
@@ -42,6 +44,7 @@ impl Entry {
         Some(Self {
             is_folder,
             len: stat.st_size as u64,
+            mode: stat.st_mode as u32 & 0o7777,
             modified: clamped_time(stat.st_mtime as i64, stat.st_mtime_nsec as u32),
             changed: clamped_time(stat.st_ctime as i64, stat.st_ctime_nsec as u32),
             inode: stat.st_ino as u64,

@@ -36,8 +36,8 @@ pub(super) struct Member {
 
 /// Who may open a new file.
 #[derive(Clone, Copy)]
-pub(super) enum InitialMode {
-    /// Only the server may. This is for a file that will get the permissions of another.
+pub(crate) enum InitialMode {
+    /// Only the server may. This is for a file that will get its permissions later.
     Private,
     /// The server's umask decides.
     Umask,

@@ -28,8 +28,10 @@ mod writer;
 
 pub(crate) use entry::Entry;
 pub(crate) use error::PartlyDone;
+pub(crate) use folder::InitialMode;
 pub(crate) use path::{PathError, StorePath};
 pub(crate) use path_map::PathMap;
+pub(crate) use permissions::{GROUP_AND_OTHERS, PRIVATE, mode_without_acl};
 pub(crate) use read::OpenFile;
 pub(crate) use root::Store;
 pub(crate) use sidecars::{Property, Sidecars};

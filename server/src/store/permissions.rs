@@ -5,12 +5,17 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
-use rustix::fs::{Gid, Mode, Stat, Uid, XattrFlags};
+use rustix::fs::{Gid, Mode, RawMode, Stat, Uid, XattrFlags};
 use rustix::io::Errno;
 
 use super::entry::Entry;
 use super::folder::{open_member, stat};
+
+/// The mode of a file that only its owner may open.
+pub(crate) const PRIVATE: u32 = 0o600;
+pub(crate) const GROUP_AND_OTHERS: u32 = 0o077;
 
 /// Linux keeps POSIX ACLs as extended attributes.
 const ACCESS_ACL: &[u8] = b"system.posix_acl_access";
@@ -26,6 +31,8 @@ pub(super) struct Permissions {
     /// Whether the new file keeps the ACL that it inherited from its folder. An ACL on the old
     /// file still replaces it.
     keeps_inherited_acl: bool,
+    /// Whether the old file's ACL is left behind.
+    drops_acl: bool,
 }
 
 impl Permissions {
@@ -46,6 +53,7 @@ impl Permissions {
             stat,
             file,
             keeps_inherited_acl: false,
+            drops_acl: false,
         }))
     }
 
@@ -58,6 +66,15 @@ impl Permissions {
     /// Takes from the group and from others what `limit` does not give them.
     pub(super) fn limited_to(mut self, limit: &Self) -> Self {
         self.stat.st_mode &= limit.stat.st_mode | !0o077;
+        self
+    }
+
+    /// Puts `mode` in place of the old one. An ACL brings its own mode with it, so it is dropped
+    /// if that would open the new file further, even for a moment.
+    pub(super) fn with_mode(mut self, mode: u32) -> Self {
+        let mode = mode as RawMode;
+        self.drops_acl = self.stat.st_mode & !mode & 0o077 != 0;
+        self.stat.st_mode = (self.stat.st_mode & !0o7777) | mode;
         self
     }
 
@@ -111,6 +128,9 @@ impl Permissions {
         for name in others {
             copy_attribute(old, &new, name)?;
         }
+        if self.drops_acl {
+            return Ok(true);
+        }
         for name in acls {
             if !has_same_group || !copy_attribute(old, &new, name)? {
                 return Ok(false);
@@ -122,6 +142,16 @@ impl Permissions {
     fn is_folder(&self) -> bool {
         Entry::from_stat(&self.stat).is_some_and(|entry| entry.is_folder)
     }
+}
+
+pub(super) fn chmod(file: &File, mode: u32) -> io::Result<()> {
+    file.set_permissions(std::fs::Permissions::from_mode(mode))
+}
+
+/// A mode that opens a file without an ACL to nobody whom `file` keeps out.
+pub(crate) fn mode_without_acl(file: &File) -> io::Result<u32> {
+    let has_acl = rustix::fs::fgetxattr_query(file, ACCESS_ACL).is_ok();
+    Ok(file.metadata()?.mode() & if has_acl { 0o700 } else { 0o777 })
 }
 
 /// A folder that cannot be opened is assumed to have one. That opens a copy to fewer people.

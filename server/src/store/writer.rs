@@ -14,7 +14,7 @@ use super::folder::{InitialMode, Location, list_members, open_subfolder, served_
 use super::folder_lock::lock_for_change;
 use super::names::SIDECAR_FOLDER;
 use super::path::StorePath;
-use super::permissions::Permissions;
+use super::permissions::{Permissions, chmod};
 use super::remove::{check_removable, remove_tree};
 use super::root::Store;
 use super::sidecars::{self, Property};
@@ -40,30 +40,50 @@ impl StoreWriter {
         &self.store
     }
 
-    /// Starts a new version of `path`.
-    pub(crate) fn begin(&self, path: &StorePath) -> io::Result<Upload> {
+    /// Starts a new version of `path`. It is private if it replaces a file.
+    pub(crate) fn begin(&self, path: &StorePath, if_new: InitialMode) -> io::Result<Upload> {
         let (folder, name) = self.open_parent(path)?;
         let mode = match stat(&folder, name)? {
-            None => InitialMode::Umask,
+            None => if_new,
             Some(old) if Entry::from_stat(&old).is_some() => InitialMode::Private,
             Some(_) => return Err(io::ErrorKind::PermissionDenied.into()),
         };
         self.begin_upload(folder, mode)
     }
 
-    /// Makes `upload` the file at `path`, with the old one's permissions. Once this returns, a
-    /// crash cannot undo it.
-    pub(crate) fn commit(&self, upload: Upload, path: &StorePath) -> io::Result<Entry> {
+    /// Makes `upload` the file at `path`, with the old one's permissions, except for `mode`. Once
+    /// this returns, a crash cannot undo it.
+    pub(crate) fn commit(
+        &self,
+        upload: Upload,
+        path: &StorePath,
+        mode: Option<u32>,
+    ) -> io::Result<Entry> {
         // The folder is opened again, because it may have been moved since the upload began.
         let (folder, name) = self.open_parent(path)?;
         match Permissions::of(&folder, name)? {
-            Some(permissions) => {
+            Some(mut permissions) => {
+                if let Some(mode) = mode {
+                    permissions = permissions.with_mode(mode);
+                }
                 permissions.apply_to(upload.file())?;
                 self.recover_sidecar(&folder, name)?;
             }
-            None => self.remove_sidecar(&folder, name)?,
+            None => {
+                if let Some(mode) = mode {
+                    // Some file systems have no modes.
+                    let _ = chmod(upload.file(), mode);
+                }
+                self.remove_sidecar(&folder, name)?;
+            }
         }
         self.commit_upload(upload, folder, name)
+    }
+
+    pub(crate) fn set_mode(&self, path: &StorePath, mode: u32) -> io::Result<()> {
+        let file = self.open_file(path)?;
+        chmod(&file, mode)?;
+        self.sync_change(&file)
     }
 
     pub(crate) fn create_folder(&self, path: &StorePath) -> io::Result<()> {

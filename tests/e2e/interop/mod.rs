@@ -16,6 +16,7 @@ mod keys;
 mod machine;
 mod manual;
 mod memory;
+mod modes;
 mod mounts;
 mod openssl;
 mod pebble;

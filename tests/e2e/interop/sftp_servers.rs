@@ -6,7 +6,7 @@ use serde_json::json;
 use terraform_provider_remotefs::remote::Member;
 
 use crate::conformance::{Listings, check};
-use crate::remote_host::{Host, bed_for};
+use crate::remote_host::Host;
 
 #[test]
 #[ignore = "run by make interop"]
@@ -18,7 +18,7 @@ fn asyncssh_conforms() -> Result {
 #[test]
 #[ignore = "run by make interop"]
 fn rclone_conforms() -> Result {
-    let server = Sshd::prepare().rclone();
+    let server = Sshd::prepare().rclone("077");
     check(&server.provider(&json!({})), Listings::Complete)
 }
 
@@ -35,17 +35,6 @@ fn three_hundred_files_are_written_read_and_listed_in_one_asyncssh_session() {
         assert_eq!(host.names(&format!("/{index}")), ["file"]);
     }
     assert_eq!(names(server.path("root")).len(), 300);
-}
-
-#[test]
-#[ignore = "run by make interop"]
-fn a_mode_that_the_host_ignores_is_reported() -> Result {
-    let server = Sshd::prepare().rclone();
-    let bed = bed_for("file", &server.provider(&json!({})))?;
-    let outcome = bed.apply([("content", "a pinned secret"), ("round", "1")])?;
-    assert_eq!(server.shell("cat root/file"), "a pinned secret");
-    outcome.assert_warning("mode");
-    Ok(())
 }
 
 #[test]

@@ -10,6 +10,7 @@ mod import;
 mod install;
 mod lifecycle;
 mod model;
+mod modes;
 mod odd_replies;
 mod paths;
 mod proxy;

@@ -15,6 +15,7 @@ mod lifecycle;
 mod limits;
 pub(crate) mod locks;
 mod logs;
+mod modes;
 mod netboot;
 pub(crate) mod properties;
 mod requests;

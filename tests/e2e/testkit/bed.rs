@@ -38,7 +38,7 @@ fn an_apply_that_does_not_converge_fails_with_the_difference() -> Result {
 fn each_assertion_fails_when_it_should_and_shows_what_arrived() -> Result {
     let bed = builder("file").intercept().start()?;
     let plan = bed.plan([("content", "x")])?;
-    let applied = bed.apply([("content", "x"), ("permissions", "644")])?;
+    let applied = bed.apply([("content", "x"), ("owner", "{ uid = 1 }")])?;
     assert_contains(
         panic_of(|| plan.assert_empty().code),
         "planned: Create remotefs_file.it",
@@ -60,12 +60,12 @@ fn each_assertion_fails_when_it_should_and_shows_what_arrived() -> Result {
         "expected a warning",
     );
     assert_contains(
-        panic_of(|| applied.assert_error("permissions").code),
+        panic_of(|| applied.assert_error("owner").code),
         "expected an error",
     );
     assert_contains(
         panic_of(|| applied.assert_no_warnings().code),
-        "permissions has no effect",
+        "owner has no effect",
     );
     assert_contains(
         panic_of(|| applied.assert_sent_no("PUT").code),

@@ -93,6 +93,14 @@ impl Remote for Sftp {
             .await
     }
 
+    async fn set_mode(&self, path: &RemotePath, mode: u32) -> Result<()> {
+        let wanted = Ownership {
+            mode: Some(mode),
+            ..Ownership::default()
+        };
+        self.set(path, wanted).await
+    }
+
     fn owners(&self) -> Option<&dyn Owners> {
         Some(self)
     }

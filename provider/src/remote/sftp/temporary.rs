@@ -14,6 +14,7 @@ use crate::remote::ownership::Ownership;
 
 const PRIVATE_MODE: u32 = 0o600;
 const PUBLIC_MODE: u32 = 0o644;
+const READ_BY_GROUP_AND_OTHERS: u32 = 0o044;
 
 /// The mode and owner that the finished file should have.
 pub(super) struct Target {
@@ -52,21 +53,29 @@ pub(super) async fn write(
 }
 
 impl Target {
-    pub(super) fn new(options: &WriteOptions, old: Option<&FileAttributes>) -> Self {
+    pub(super) fn new(options: &WriteOptions, old: Option<&FileAttributes>) -> Result<Self> {
         let requested = options.ownership;
         let kept = old.map(ownership).unwrap_or_default();
+        // SFTP shows an ACL's mask as the group's bits. On the new file they would be real.
+        if options.is_secret
+            && requested.mode.is_none()
+            && let Some(old_mode) = kept.mode
+            && old_mode & GROUP_AND_OTHERS != 0
+        {
+            return Err(Error::open_to_others(old_mode));
+        }
         let default_mode = if options.is_secret {
             PRIVATE_MODE
         } else {
             PUBLIC_MODE
         };
         let mode = requested.mode.or(kept.mode).unwrap_or(default_mode);
-        Self {
+        Ok(Self {
             mode,
             requested,
             kept,
             is_secret: options.is_secret,
-        }
+        })
     }
 
     fn ownership(&self) -> Ownership {
@@ -87,19 +96,29 @@ impl Target {
 
     /// Fails if the file gives access that it should not. Any mode will do for a new file that is
     /// not a secret.
-    fn check_exposure(&self, file: &FileAttributes) -> Result<()> {
-        let found = ownership(file).mode.unwrap_or_default();
-        let mode_matters =
-            self.is_secret || self.requested.mode.is_some() || self.kept.mode.is_some();
-        if mode_matters && found & !self.mode & GROUP_AND_OTHERS != 0 {
+    fn check_exposure(&self, file: &TemporaryFile) -> Result<()> {
+        let found = ownership(&file.attributes).mode.unwrap_or_default();
+        let has_mode = self.requested.mode.is_some() || self.kept.mode.is_some();
+        let guarded = if self.is_secret || (has_mode && file.has_fixed_mode) {
+            GROUP_AND_OTHERS
+        } else if has_mode {
+            // A host that ignores modes may make up the bits for writing.
+            READ_BY_GROUP_AND_OTHERS
+        } else {
+            0
+        };
+        if found & !self.mode & guarded != 0 {
             return Err(Error::new(
                 format!(
                     "the file would be open to others: \
                      its mode is {found:04o}, and should be {:04o}",
                     self.mode
                 ),
-                "No content was sent. The host refuses to change modes. \
-                 Let this user do so, or tighten the host's umask.",
+                format!(
+                    "No content was sent. The host refuses or ignores a change of mode. \
+                     Let this user make one, or tighten the host's umask. \
+                     If others may read the file, set permissions = \"{found:04o}\"."
+                ),
             ));
         }
         Ok(())
@@ -151,8 +170,12 @@ impl<'a> TemporaryFile<'a> {
         };
         let has_fixed_mode = mode_refusal.is_some();
         let mut attributes = found.attrs;
-        if !has_fixed_mode {
-            attributes.permissions = Some(mode);
+        // Others accept that too, and ignore it.
+        if !has_fixed_mode && ownership(&attributes).mode != Some(mode) {
+            attributes = match session.raw.fstat(&handle).await.map_err(explain::sftp) {
+                Ok(found) => found.attrs,
+                Err(error) => return session.close(&handle, Err(error)).await,
+            };
         }
         Ok(Self {
             session,
@@ -163,9 +186,7 @@ impl<'a> TemporaryFile<'a> {
     }
 
     async fn fill(&self, content: &Content, target: &Target) -> Result<()> {
-        if self.has_fixed_mode {
-            target.check_exposure(&self.attributes)?;
-        }
+        target.check_exposure(self)?;
         self.send(content).await?;
         self.set_owner_and_mode(target).await?;
         if self.session.supports(FSYNC) {

@@ -88,8 +88,8 @@ impl<'a> Upload<'a> {
             session.create_directory(&parent).await?;
         }
 
+        let target = Target::new(self.options, old_file.as_ref())?;
         self.may_have_leftovers.store(true, Relaxed);
-        let target = Target::new(self.options, old_file.as_ref());
         temporary::write(&session, &self.temporary, self.content, &target).await?;
 
         self.may_have_landed.store(true, Relaxed);

@@ -10,7 +10,7 @@ use tokio::sync::Mutex;
 use super::api::ApiTransport;
 use super::client::ClientConfig;
 use super::server::Server;
-use super::{directories, files, propfind, removal};
+use super::{directories, files, mode, propfind, removal};
 use crate::remote::backend::{Member, Read, Remote, Removal, Stat, WriteOptions};
 use crate::remote::content::Content;
 use crate::remote::error::{Error, Result};
@@ -127,5 +127,13 @@ impl Remote for Webdav {
         let removal = removal::remove_if_empty(&self.server, &path).await;
         self.server.known_directories.lock().await.remove(&path);
         removal
+    }
+
+    async fn set_mode(&self, path: &RemotePath, wanted: u32) -> Result<()> {
+        let server = &self.server;
+        let path = self.base.join(path);
+        server
+            .with_retries(|| mode::set(server, &path, wanted))
+            .await
     }
 }

@@ -10,7 +10,7 @@ use headers::{CacheControl, Date, IfNoneMatch, LastModified};
 use super::reply::Reply;
 use super::request::Request;
 use super::server::Server;
-use super::{directories, propfind, status};
+use super::{directories, mode, propfind, status};
 use crate::remote::backend::{Read, WriteOptions};
 use crate::remote::content::Content;
 use crate::remote::error::{Error, Result};
@@ -53,9 +53,10 @@ pub(super) async fn write(
 ) -> Result<Option<String>> {
     let sha256 = content.sha256().await.map_err(Error::local)?;
     let digest = format!("sha-256=:{}:", STANDARD.encode(sha256));
-    let mut request = Request::new("PUT", server.url(path))
+    let request = Request::new("PUT", server.url(path))
         .header("content-digest", &digest)
         .body(content);
+    let mut request = mode::ask_for(request, options);
     if options.create_only {
         request = request.typed_header(IfNoneMatch::any());
     }
@@ -74,6 +75,7 @@ pub(super) async fn write(
         directories::create_for_upload(server, &parent).await?;
         reply = server.send(&request).await?;
     }
+    mode::check_refusal(&reply)?;
 
     match reply.status().as_u16() {
         200 => {

@@ -6,6 +6,7 @@ mod client;
 mod directories;
 mod explain;
 mod files;
+mod mode;
 mod propfind;
 mod removal;
 mod reply;

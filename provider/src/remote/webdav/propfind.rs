@@ -32,13 +32,19 @@ pub(super) enum Answer {
     Listing {
         listing: Listing,
         from_davkeep: bool,
+        /// Only davkeep tells it, and only of a file.
+        mode: Option<u32>,
     },
 }
 
 pub(super) async fn stat(server: &Server, path: &RemotePath) -> Result<Option<Stat>> {
+    let mut ownership = Ownership::default();
     let is_directory = match send(server, path, "0").await? {
         Answer::Absent => return Ok(None),
-        Answer::Listing { listing, .. } => listing.is_directory,
+        Answer::Listing { listing, mode, .. } => {
+            ownership.mode = mode;
+            listing.is_directory
+        }
         Answer::Unsupported { .. } if path.is_root() => true,
         Answer::Unsupported { .. } => {
             let reply = server.send(&Request::new("HEAD", server.url(path))).await?;
@@ -52,7 +58,7 @@ pub(super) async fn stat(server: &Server, path: &RemotePath) -> Result<Option<St
     };
     Ok(Some(Stat {
         is_directory,
-        ownership: Ownership::default(),
+        ownership,
     }))
 }
 
@@ -140,6 +146,7 @@ async fn read_listing(mut reply: Reply) -> Result<Answer> {
     Ok(Answer::Listing {
         listing,
         from_davkeep: reply.is_from_davkeep(),
+        mode: reply.mode(),
     })
 }
 

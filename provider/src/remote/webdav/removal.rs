@@ -28,6 +28,7 @@ pub(super) async fn remove_if_empty(server: &Server, path: &RemotePath) -> Resul
         Answer::Listing {
             listing,
             from_davkeep,
+            ..
         } => (listing, from_davkeep),
     };
     if !listing.is_directory {

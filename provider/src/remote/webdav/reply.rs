@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use davkeep_api::routes::MODE;
 use headers::Header;
 use http::header::CONTENT_ENCODING;
 use http::{HeaderMap, StatusCode};
@@ -53,6 +54,11 @@ impl Reply {
     pub(super) fn is_from_davkeep(&self) -> bool {
         self.typed_header::<headers::Server>()
             .is_some_and(|server| server.as_str() == "davkeep")
+    }
+
+    /// The mode of the file, if the server tells it.
+    pub(super) fn mode(&self) -> Option<u32> {
+        u32::from_str_radix(self.header(MODE)?, 8).ok()
     }
 
     pub(super) async fn download(&mut self, sink: &mut dyn Sink) -> Result<()> {

@@ -117,7 +117,10 @@ impl Update<'_> {
             self.diagnostics.add(warnings::drift(&self.state));
         }
         if !self.diagnostics.has_error() {
-            let check = ownership::warn_if_ignored(&self.place, self.ownership, self.diagnostics);
+            let check =
+                self.state
+                    .ownership
+                    .warn_if_ignored(&self.place, self.ownership, self.diagnostics);
             stop.run_with_grace(GRACE, check).await;
         }
 

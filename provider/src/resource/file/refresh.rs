@@ -50,7 +50,7 @@ pub(super) async fn refresh(
         private.digest = Some(Digest::of(&sha512, state.salt(None).as_ref()).await);
     }
 
-    state.ownership.refresh(&place).await?;
+    state.ownership.refresh(&place, diagnostics).await?;
     if state.revision.is_null() {
         state.set_new_revision();
     }

@@ -10,11 +10,13 @@ use http::{HeaderMap, Method, StatusCode};
 use super::call::ApiCall;
 use crate::audit::Subject;
 use crate::config::HistoryConfig;
-use crate::files::{Change, Content, FileError, FileRequest, Files, Preconditions};
+use crate::files::{
+    Change, Content, Digests, FileError, FileRequest, Files, Preconditions, WantedMode,
+};
 use crate::http::conditions::Conditions;
 use crate::http::{Refusal, Response, reply};
 use crate::routes::context::blocking;
-use crate::store::StorePath;
+use crate::store::{StorePath, mode_without_acl};
 
 const PIECE_SIZE: usize = 1 << 20;
 
@@ -87,7 +89,8 @@ fn request(call: &ApiCall, path: &StorePath) -> Arc<FileRequest> {
 }
 
 fn copy(files: &Files, request: &FileRequest, mut old: File) -> Result<Content, Refusal> {
-    let mut content = Content::default();
+    let mode = WantedMode::IfNew(mode_without_acl(&old)?);
+    let mut content = Content::new(mode, Digests::default());
     let mut piece = vec![0; PIECE_SIZE];
     while let length @ 1.. = old.read(&mut piece)? {
         files.append(request, &mut content, &piece[..length])?;

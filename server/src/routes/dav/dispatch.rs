@@ -5,9 +5,9 @@ use std::sync::Arc;
 use http::{HeaderValue, StatusCode};
 
 use super::request::DavRequest;
-use super::{delegated, get, propfind, proppatch, put, transfer};
+use super::{delegated, get, patch, propfind, proppatch, put, transfer};
 use crate::access::Rights;
-use crate::http::{Refusal, Request, Response, reply};
+use crate::http::{Refusal, Request, Response, file_mode, reply};
 use crate::routes::context::Context;
 use crate::routes::peer::Peer;
 
@@ -37,6 +37,7 @@ pub(crate) async fn handle(
     match request.method() {
         "GET" | "HEAD" => get::get(request).await,
         "PUT" => Box::pin(put::put(request, body)).await,
+        "PATCH" => Box::pin(patch::patch(request, body)).await,
         "PROPFIND" => Box::pin(propfind::propfind(request, body)).await,
         "PROPPATCH" => Box::pin(proppatch::proppatch(request, body)).await,
         "COPY" | "MOVE" => Box::pin(transfer::transfer(request, body)).await,
@@ -52,6 +53,9 @@ fn check_rights(request: &DavRequest) -> Result<(), Refusal> {
         "GET" | "HEAD" | "PROPFIND" | "COPY" => rights.require_read(path)?,
         "MKCOL" => rights.require_create_folder(path)?,
         "PUT" | "DELETE" | "MOVE" | "PROPPATCH" | "LOCK" | "UNLOCK" => {
+            rights.require_write(path)?
+        }
+        "PATCH" if request.head.headers.contains_key(file_mode::NAME) => {
             rights.require_write(path)?
         }
         _ => {

@@ -8,6 +8,7 @@ mod get;
 mod if_header;
 mod live_properties;
 mod lock_xml;
+mod patch;
 mod propfind;
 mod proppatch;
 mod put;

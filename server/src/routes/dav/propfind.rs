@@ -14,7 +14,7 @@ use super::request::DavRequest;
 use super::xml::{self, DAV, Name};
 use crate::files::Depth;
 use crate::http::reply::{self, XML};
-use crate::http::{Body, Refusal, RequestBody, Response};
+use crate::http::{Body, Refusal, RequestBody, Response, file_mode};
 use crate::routes::context::blocking;
 use crate::store::{Entry, Property, Sidecars, StorePath};
 
@@ -90,7 +90,11 @@ fn respond(request: Arc<DavRequest>, body: &str) -> Result<Response, Refusal> {
     let (first, rest) = listing.write_slice([xml::PROLOGUE, xml::MULTISTATUS].concat());
     let mut response = reply::whole(StatusCode::MULTI_STATUS, XML, first.clone());
     if let Some(etag) = etag {
-        response.headers_mut().insert(ETAG, reply::header(etag));
+        let headers = response.headers_mut();
+        headers.insert(ETAG, reply::header(etag));
+        if !entry.is_folder {
+            headers.insert(file_mode::NAME, file_mode::value(entry.mode));
+        }
     }
     if rest.is_some() {
         let rest = stream::try_unfold(rest, next_slice);

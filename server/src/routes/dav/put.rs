@@ -8,7 +8,7 @@ use http::{HeaderMap, StatusCode};
 use super::request::DavRequest;
 use crate::files::{Change, Content, FileRequest, Files};
 use crate::http::reply::{self, header};
-use crate::http::{LimitedBody, Refusal, RequestBody, Response, content_digest};
+use crate::http::{LimitedBody, Refusal, RequestBody, Response, content_digest, file_mode};
 use crate::routes::context::blocking;
 
 /// How much is collected for one write. One large write is much cheaper than one per TLS record.
@@ -37,7 +37,8 @@ pub(super) async fn put(request: Arc<DavRequest>, body: RequestBody) -> Result<R
         request: request.file_request()?,
     };
     target.request.check_size(body.known_len())?;
-    let mut content = Content::new(content_digest::announced(headers)?);
+    let mode = file_mode::wanted(headers)?;
+    let mut content = Content::new(mode, content_digest::announced(headers)?);
 
     let may_be_large = body
         .declared_len()
