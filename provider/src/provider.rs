@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::endpoint::{Endpoints, ProviderConfig};
-use crate::framework::{Block, Dispatcher, Provider, Result};
+use crate::framework::{Block, Diagnostics, Dispatcher, Provider, Result};
 use crate::resource::boot_link::BootLink;
 use crate::resource::claims::Claims;
 use crate::resource::directory::Directory;
@@ -53,7 +53,9 @@ impl Block for Remotefs {
 }
 
 impl Provider for Remotefs {
-    fn configure(&self, config: ProviderConfig) -> Result<()> {
-        self.endpoints.configure(config)
+    fn configure(&self, config: ProviderConfig, diagnostics: &Diagnostics) -> Result<()> {
+        self.endpoints.configure(config)?;
+        self.endpoints.warn_of_expiry(diagnostics);
+        Ok(())
     }
 }

@@ -96,7 +96,7 @@ impl<'a> Page<'a> {
     fn tables(&self, heading: &str, attributes: &[Attribute]) -> String {
         let mut text = format!("\n{heading}\n\n");
         text += "| Attribute | Type | Description |\n| --- | --- | --- |\n";
-        text.extend(attributes.iter().map(row));
+        text.extend(attributes.iter().filter(|it| !is_refused(it)).map(row));
         for attribute in attributes {
             if let Some(nested) = attribute.kind.nested_attributes() {
                 text += &self.nested_tables(attribute.name, nested);
@@ -116,7 +116,19 @@ impl<'a> Page<'a> {
         let mut own = attributes.to_vec();
         own.retain(|attribute| !shared_rows.contains(&row(attribute)));
         let link = format!("[the provider's](../index.md#nested-schema-for-{name})");
-        self.tables(&format!("{heading}\n\nThe same as {link}, except:"), &own)
+        let mut intro = format!("The same as {link}");
+        let left_out: Vec<String> = own
+            .iter()
+            .filter(|attribute| is_refused(attribute) && attribute.sensitive)
+            .map(|attribute| format!("`{}`", attribute.name))
+            .collect();
+        if !left_out.is_empty() {
+            intro += &format!(
+                ", without {}. Those go into the provider's [`credentials`](../index.md#other-hosts)",
+                left_out.join(", ")
+            );
+        }
+        self.tables(&format!("{heading}\n\n{intro}. These differ:"), &own)
     }
 }
 
@@ -128,12 +140,16 @@ fn hand_written_part(page: &str) -> &str {
     }
 }
 
+fn is_refused(attribute: &Attribute) -> bool {
+    attribute.presence == Presence::Refused
+}
+
 fn row(attribute: &Attribute) -> String {
     let mut kind = type_name(&attribute.kind);
     kind += match attribute.presence {
         Presence::Required => ", required",
         Presence::Computed => ", read-only",
-        Presence::Optional => "",
+        Presence::Optional | Presence::Refused => "",
     };
     if attribute.write_only {
         kind += ", write-only";

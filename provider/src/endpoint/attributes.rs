@@ -1,6 +1,6 @@
 //! The rules that the attributes of all endpoint blocks follow.
 
-use crate::framework::{Attr, BlockKind, Declaration, Model, optional};
+use crate::framework::{Attr, BlockKind, Declaration, Model, optional, refused};
 
 const USE_CREDENTIALS: &str = concat!(
     "A secret cannot stand in this block: Terraform would have to store it to refresh or destroy. ",
@@ -15,27 +15,29 @@ const USE_CREDENTIALS: &str = concat!(
   webdav = { base_url = "https://backup.example.test", credentials = "backup" }"#
 );
 
-/// Declares an attribute that people write when they mean `$right`, so that it is refused. The CLI
-/// would silently drop a key that is not in the schema.
-macro_rules! misspelling_of {
-    ($right:literal) => {
-        $crate::framework::optional(concat!("Always an error. Use `", $right, "`."))
-            .checked::<()>(|_| Err(concat!("This attribute is called ", $right, ".").to_owned()))
-    };
-}
-pub(super) use misspelling_of;
-
-/// Declares a secret. It is refused in the kinds of block that Terraform stores.
-pub(super) fn secret(block: BlockKind, description: &'static str) -> Declaration<String> {
-    let refused = optional(
-        "Always an error here. Put it in the provider's `credentials`, and name that entry.",
-    )
-    .checked::<()>(|_| Err(USE_CREDENTIALS.to_owned()));
-    match block {
-        BlockKind::Provider | BlockKind::Ephemeral => optional(description).sensitive(),
-        BlockKind::Resource => refused.write_only(),
-        BlockKind::DataSource => refused.sensitive(),
+/// Declares `webdav`, `sftp` or `credentials`.
+///
+/// Terraform can hide only the whole of a dynamic attribute. It is hidden where it may hold a secret.
+pub(super) fn endpoint_block<T>(block: BlockKind, description: &'static str) -> Declaration<T> {
+    let declaration = optional(description).dynamic();
+    if may_hold_secrets(block) {
+        declaration.sensitive()
+    } else {
+        declaration
     }
+}
+
+pub(super) fn secret(block: BlockKind, description: &'static str) -> Declaration<String> {
+    if may_hold_secrets(block) {
+        optional(description).sensitive()
+    } else {
+        refused(USE_CREDENTIALS).sensitive()
+    }
+}
+
+/// Terraform stores the other kinds of block.
+fn may_hold_secrets(block: BlockKind) -> bool {
+    matches!(block, BlockKind::Provider | BlockKind::Ephemeral)
 }
 
 /// Whether an attribute is null, or every attribute of a group is.

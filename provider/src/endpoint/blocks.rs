@@ -1,15 +1,16 @@
 //! The endpoint blocks, as the provider and the resources have them.
 
 use super::age_identity::AgeIdentity;
+use super::attributes::endpoint_block;
 use super::credentials::Credentials;
 use super::sftp::SftpBlock;
 use super::webdav::WebdavBlock;
-use crate::framework::{Attr, BlockKind, Diagnostic, Map, Model, Result, flatten, model, optional};
+use crate::framework::{Attr, BlockKind, Diagnostic, Map, Model, Result, flatten, model};
 
 model! {
     /// A resource flattens this into its own model.
     pub(crate) struct EndpointBlocks for block {
-        webdav: Attr<WebdavBlock> = optional(match block {
+        webdav: Attr<WebdavBlock> = endpoint_block(block, match block {
             BlockKind::Provider => {
                 "The WebDAV server. \
                  An attribute left out comes from `REMOTEFS_` and its name in capitals."
@@ -19,7 +20,7 @@ model! {
                  It inherits the provider's CA and client certificate, never its password."
             }
         }),
-        sftp: Attr<SftpBlock> = optional(match block {
+        sftp: Attr<SftpBlock> = endpoint_block(block, match block {
             BlockKind::Provider => "The SFTP host.",
             _ => {
                 "An SFTP host other than the provider's. It inherits the provider's user, keys, \
@@ -31,10 +32,10 @@ model! {
 
 model! {
     /// The provider block.
-    pub(crate) struct ProviderConfig {
+    pub(crate) struct ProviderConfig for block {
         endpoints: EndpointBlocks = flatten(),
         credentials: Attr<Map<Credentials>> =
-            optional("Named credentials, for the endpoints of resources."),
+            endpoint_block(block, "Named credentials, for the endpoints of resources."),
         age: AgeIdentity = flatten(),
     }
 }

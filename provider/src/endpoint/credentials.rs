@@ -1,7 +1,7 @@
 //! The attributes for authentication. They are in the endpoint blocks, and in each entry of the
 //! provider's `credentials`.
 
-use super::attributes::{inherit, is_left_out, misspelling_of, secret};
+use super::attributes::{inherit, is_left_out, secret};
 use super::text_or_file::TextOrFile;
 use crate::framework::{Attr, Declaration, Model, Result, flatten, model, optional};
 
@@ -22,8 +22,6 @@ model! {
         key_pair: KeyPair = flatten(),
         credentials: Attr<String> =
             optional("The name of an entry in the provider's `credentials`."),
-        certificate_file: Attr<String> = misspelling_of!("certificate_path"),
-        private_key_file: Attr<String> = misspelling_of!("private_key_path"),
     }
 }
 
@@ -41,14 +39,16 @@ model! {
         certificate: Attr<String> = optional(
             "The client certificate, as text: PEM for WebDAV, an OpenSSH certificate for SFTP.",
         ),
-        certificate_path: Attr<String> = optional("The file of the client certificate."),
+        certificate_path: Attr<String> =
+            optional("The file of the client certificate.").mistaken_as("certificate_file", ""),
     }
 }
 
 model! {
     pub(crate) struct PrivateKeySource for block {
         private_key: Attr<String> = secret(block, "The private key, as text."),
-        private_key_path: Attr<String> = optional("The file of the private key."),
+        private_key_path: Attr<String> =
+            optional("The file of the private key.").mistaken_as("private_key_file", ""),
     }
 }
 
@@ -56,7 +56,6 @@ model! {
     /// The attributes for authentication that only WebDAV has.
     pub(crate) struct HttpAuth {
         ca: CaSource = flatten(),
-        ca_cert_file: Attr<String> = misspelling_of!("ca_file_path"),
         authentication_method: Attr<String> = optional(
             "`basic` or `cert`, to use only that. By default, whatever is configured is used.",
         )
@@ -69,7 +68,8 @@ model! {
         ca_file: Attr<String> =
             optional("The CAs to trust in place of the system's, as PEM text."),
         ca_file_path: Attr<String> =
-            optional("A PEM file of the CAs to trust in place of the system's."),
+            optional("A PEM file of the CAs to trust in place of the system's.")
+                .mistaken_as("ca_cert_file", ""),
     }
 }
 
@@ -81,7 +81,11 @@ pub(super) enum AuthMethod {
 
 /// The attribute for authentication that only SFTP has.
 pub(super) fn use_agent() -> Declaration<bool> {
-    optional("Try the keys of the SSH agent at `SSH_AUTH_SOCK`.")
+    optional("Try the keys of the SSH agent at `SSH_AUTH_SOCK`.").mistaken_as(
+        "agent_sock_path",
+        "It is true or false. The socket comes from SSH_AUTH_SOCK, or from IdentityAgent in an \
+         ssh_config.",
+    )
 }
 
 impl LoginConfig {

@@ -6,15 +6,15 @@ use davkeep_seal::Keys;
 
 use super::address::Address;
 use super::attributes::fields_of;
-use super::blocks::ProviderConfig;
+use super::blocks::{EndpointBlocks, ProviderConfig};
 use super::diagnostics::about_stored_block;
-use super::import;
 use super::location::Location;
 use super::place::Place;
 use super::pool::{Clients, Pool};
 use super::sftp::SftpBlock;
 use super::webdav::{WebdavBlock, block_from_environment};
-use crate::framework::{Attr, Diagnostic, Model, Result};
+use super::{expiry, import};
+use crate::framework::{Attr, Diagnostic, Diagnostics, Model, Result};
 
 /// The provider's configuration, and the back ends that have been made from it.
 #[derive(Default)]
@@ -26,9 +26,8 @@ pub(crate) struct Endpoints {
 struct Defaults {
     /// The provider block, completed from its credentials and from the environment.
     config: ProviderConfig,
-    /// The protocol of resources without an endpoint of their own. It is `None` if the provider
-    /// block has an address for both.
-    protocol: Option<Protocol>,
+    /// The protocol of resources without an endpoint of their own, or why there is none.
+    protocol: Result<Protocol>,
 }
 
 #[derive(Clone, Copy)]
@@ -63,6 +62,13 @@ impl Endpoints {
         }
         self.provider.get_or_init(|| Defaults { config, protocol });
         Ok(())
+    }
+
+    /// Warns of each certificate in the provider's configuration that is about to end.
+    pub(crate) fn warn_of_expiry(&self, diagnostics: &Diagnostics) {
+        if let Some(defaults) = self.provider.get() {
+            expiry::warn(&defaults.config, diagnostics);
+        }
     }
 
     /// The keys that open sealed files. They are null if the provider has none.
@@ -153,14 +159,10 @@ impl Endpoints {
             return Ok(Block::sftp(&location.sftp));
         }
         let Defaults { config, protocol } = self.defaults()?;
-        match protocol {
-            Some(Protocol::Webdav) => Ok(Block::webdav(&config.endpoints.webdav)),
-            Some(Protocol::Sftp) => Ok(Block::sftp(&config.endpoints.sftp)),
-            None => Err(Diagnostic::error(
-                "the provider has both a WebDAV and an SFTP address",
-                "Give this resource a block of its own, or use two provider aliases.",
-            )),
-        }
+        Ok(match protocol.clone()? {
+            Protocol::Webdav => Block::webdav(&config.endpoints.webdav),
+            Protocol::Sftp => Block::sftp(&config.endpoints.sftp),
+        })
     }
 
     /// `None` while the block, or anything that it inherits, is unknown.
@@ -223,15 +225,22 @@ impl<'a> Block<'a> {
     }
 }
 
-fn default_protocol(config: &ProviderConfig) -> Option<Protocol> {
-    let base_url = config.endpoints.webdav.field(|webdav| &webdav.base_url);
-    let host = config.endpoints.sftp.field(|sftp| &sftp.host);
-    if host.is_null() {
-        Some(Protocol::Webdav)
-    } else if base_url.is_null() {
-        Some(Protocol::Sftp)
-    } else {
-        None
+fn default_protocol(config: &ProviderConfig) -> Result<Protocol> {
+    let EndpointBlocks { webdav, sftp } = &config.endpoints;
+    let has_base_url = !webdav.field(|webdav| &webdav.base_url).is_null();
+    let has_host = !sftp.field(|sftp| &sftp.host).is_null();
+    match (has_base_url, has_host) {
+        (true, true) => Err(Diagnostic::error(
+            "the provider has both a WebDAV and an SFTP address",
+            "Give this resource a block of its own, or use two provider aliases.",
+        )),
+        (false, true) => Ok(Protocol::Sftp),
+        (false, false) if webdav.is_null() && !sftp.is_null() => Err(Diagnostic::error(
+            "the provider's sftp block has no host",
+            "Set host, or give this resource a block of its own. If it belongs on the WebDAV \
+             server in REMOTEFS_BASE_URL, add webdav = {} to the provider.",
+        )),
+        (_, false) => Ok(Protocol::Webdav),
     }
 }
 

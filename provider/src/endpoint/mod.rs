@@ -7,6 +7,7 @@ mod blocks;
 mod credentials;
 mod diagnostics;
 mod endpoints;
+mod expiry;
 mod import;
 mod location;
 mod place;

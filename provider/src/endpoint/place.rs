@@ -3,7 +3,7 @@ use std::sync::Arc;
 use super::address::Address;
 use super::diagnostics::about_stored_block;
 use super::pool::{Api, Clients};
-use crate::framework::Diagnostic;
+use crate::framework::{Diagnostic, Result};
 use crate::remote::{self, Remote, RemotePath};
 
 /// Where a resource is, and the clients that reach it.
@@ -17,6 +17,7 @@ pub(crate) struct Place {
     pub(crate) origin: String,
     server_path: RemotePath,
     api: Option<Arc<Api>>,
+    exposes_secrets: bool,
     /// The endpoint is the resource's own block as state has it, not as the configuration does.
     pub(super) is_from_state: bool,
 }
@@ -31,6 +32,7 @@ impl Place {
             origin: address.origin,
             server_path: address.path,
             api: clients.api,
+            exposes_secrets: clients.exposes_secrets,
             is_from_state: false,
         }
     }
@@ -50,6 +52,18 @@ impl Place {
     /// This fails for SFTP. With a WebDAV server other than davkeep, the calls fail instead.
     pub(crate) fn api(&self) -> remote::Result<&Api> {
         self.api.as_deref().ok_or_else(remote::Error::needs_davkeep)
+    }
+
+    /// Fails if content would cross a network in the clear, without `allow_insecure_http`.
+    pub(crate) fn check_may_send_secret(&self) -> Result<()> {
+        if self.exposes_secrets {
+            return Err(Diagnostic::error(
+                format!("refusing to write {} without TLS", self.url),
+                "Its content may be a secret, and anyone on the way could read it. Use https://, \
+                 or set allow_insecure_http = true. To destroy, add -refresh=false.",
+            ));
+        }
+        Ok(())
     }
 
     /// The path from the server's root, which is how the API names a file.

@@ -23,6 +23,8 @@ pub(super) struct Clients {
     pub(super) remote: Arc<dyn Remote>,
     /// `None` for SFTP.
     pub(super) api: Option<Arc<Api>>,
+    /// They use plain HTTP across a network, and `allow_insecure_http` is not set.
+    pub(super) exposes_secrets: bool,
 }
 
 /// Each key is a completed block.
@@ -43,6 +45,7 @@ impl Pool {
             Ok(Clients {
                 api: Some(Arc::new(Api::new(webdav.api_transport()))),
                 remote: Arc::new(webdav),
+                exposes_secrets: block.exposes_secrets(base),
             })
         })
     }
@@ -53,6 +56,7 @@ impl Pool {
             Ok(Clients {
                 remote: Arc::new(Sftp::new(connection, base.path.clone())),
                 api: None,
+                exposes_secrets: false,
             })
         })
     }

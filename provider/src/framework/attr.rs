@@ -85,8 +85,8 @@ impl<T: AttrType> Attr<T> {
         self.clone().into_value().has_unknown()
     }
 
-    /// A value of another type reads as null. The CLI converts each value to its declared type,
-    /// and validation refuses a number that does not fit.
+    /// A value of another type reads as null. Each value has been converted to its declared
+    /// type, and validation refuses a number that does not fit.
     pub(crate) fn from_value(value: Value) -> Self {
         match value {
             Value::Null => Self::Null,

@@ -25,7 +25,7 @@ pub(crate) trait Block: Send + Sync + 'static {
 }
 
 pub(crate) trait Provider: Block {
-    fn configure(&self, config: Self::Model) -> Result<()>;
+    fn configure(&self, config: Self::Model, diagnostics: &Diagnostics) -> Result<()>;
 }
 
 /// A managed resource. It may return write-only values, because the framework nulls them.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::attr::AttrType;
 use super::name::Name;
-use super::schema::{Attribute, BlockKind, Check, Kind, Presence};
+use super::schema::{Attribute, BlockKind, Check, Kind, OtherName, Presence};
 use super::value::Value;
 
 /// All that a schema says about an attribute of type `T`, apart from its name and that type.
@@ -15,6 +15,8 @@ pub(crate) struct Declaration<T> {
     presence: Presence,
     sensitive: bool,
     write_only: bool,
+    is_dynamic: bool,
+    other_names: Vec<OtherName>,
     check: Option<Check>,
     in_schema: bool,
     value_type: PhantomData<T>,
@@ -40,6 +42,11 @@ pub(crate) fn computed<T>(description: &'static str) -> Declaration<T> {
     Declaration::new(Presence::Computed, description)
 }
 
+/// A key inside a dynamic attribute that the user may not set. It is left out of the reference.
+pub(crate) fn refused<T>(advice: &'static str) -> Declaration<T> {
+    Declaration::new(Presence::Refused, advice)
+}
+
 pub(crate) fn flatten() -> Flatten {
     Flatten {
         left_out: Vec::new(),
@@ -53,6 +60,8 @@ impl<T> Declaration<T> {
             presence,
             sensitive: false,
             write_only: false,
+            is_dynamic: false,
+            other_names: Vec::new(),
             check: None,
             in_schema: true,
             value_type: PhantomData,
@@ -68,6 +77,32 @@ impl<T> Declaration<T> {
     pub(crate) fn write_only(mut self) -> Self {
         self.write_only = true;
         self.sensitive()
+    }
+
+    /// Makes an unknown key an error, at any depth of this top-level object or map.
+    pub(crate) fn dynamic(mut self) -> Self {
+        self.is_dynamic = true;
+        self
+    }
+
+    /// The error for the unknown key `name` points to this attribute, and adds `note`.
+    pub(crate) fn mistaken_as(mut self, name: &'static str, note: &'static str) -> Self {
+        self.other_names.push(OtherName {
+            name,
+            note,
+            is_stored: false,
+        });
+        self
+    }
+
+    /// Like [`mistaken_as`](Self::mistaken_as), and a state's `name` is read as this attribute.
+    pub(crate) fn formerly(mut self, name: &'static str, note: &'static str) -> Self {
+        self.other_names.push(OtherName {
+            name,
+            note,
+            is_stored: true,
+        });
+        self
     }
 
     /// Leaves the attribute out of the schema unless `condition` holds. Its field is then null.
@@ -121,6 +156,8 @@ impl<T: AttrType + 'static> Declaration<T> {
             presence: self.presence,
             sensitive: self.sensitive,
             write_only: self.write_only,
+            is_dynamic: self.is_dynamic,
+            other_names: self.other_names,
             check,
         })
     }

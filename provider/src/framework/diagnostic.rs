@@ -39,6 +39,13 @@ impl Diagnostic {
         }
     }
 
+    pub(super) fn into_error(self) -> Self {
+        Self {
+            is_error: true,
+            ..self
+        }
+    }
+
     /// Places it inside the attribute `name`.
     pub(crate) fn at(mut self, name: Name) -> Self {
         self.path.insert(0, name);

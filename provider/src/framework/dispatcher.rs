@@ -10,6 +10,7 @@ use super::block::{
     Resource,
 };
 use super::diagnostic::{Diagnostic, Diagnostics, Result};
+use super::dynamic::{Written, read_stored_types};
 use super::model::Model;
 use super::name::Name;
 use super::schema::{BlockKind, Presence, Schema};
@@ -19,9 +20,9 @@ use super::untyped::{
 };
 use super::value::Value;
 
-/// The only version that our schemas have had. A new attribute reads as null from an older state,
-/// so adding one needs no new version.
-const SCHEMA_VERSION: i64 = 0;
+/// The version of the resources' schemas. In version 0, no attribute was dynamic. A new attribute
+/// reads as null from an older state, so adding one needs no new version.
+pub(crate) const SCHEMA_VERSION: i64 = 1;
 
 /// The provider and all that it offers.
 pub(crate) struct Dispatcher {
@@ -98,24 +99,46 @@ impl Dispatcher {
 }
 
 impl<T: UntypedBlock + ?Sized> Registered<T> {
-    pub(crate) fn validate(&self, config: Value, diagnostics: &Diagnostics) {
-        for error in self.schema.check(&config) {
-            diagnostics.add(error);
+    pub(crate) fn validate(&self, mut config: Value, diagnostics: &Diagnostics) {
+        let mut problems = Written::take(&self.schema, &mut config).problems;
+        problems.extend(self.schema.check(&config));
+        problems.extend(self.block.validate(config).err());
+        for mut problem in problems {
+            // The CLI would print the lines of that attribute, and a secret may be among them.
+            let outermost = problem.path.first();
+            if outermost.is_some_and(|name| self.schema.is_dynamic(*name)) {
+                problem.path.clear();
+            }
+            diagnostics.add(problem);
         }
-        if let Err(error) = self.block.validate(config) {
-            diagnostics.add(error);
+    }
+
+    /// Converts a configuration that is about to be used, so what may be wrong is now an error.
+    fn take_config(&self, config: &mut Value) -> Result<Written> {
+        let written = Written::take(&self.schema, config);
+        match written.problems.first() {
+            Some(problem) => Err(problem.clone().into_error()),
+            None => Ok(written),
         }
+    }
+
+    /// What Terraform gets back of `object`.
+    fn restored(&self, object: &Value, written: Written) -> Value {
+        let mut storable = self.schema.storable(object);
+        written.restore(&self.schema, &mut storable);
+        storable
     }
 }
 
 impl Registered<dyn UntypedProvider> {
-    pub(crate) fn configure(&self, config: Value) -> Result<()> {
-        self.block.configure(config)
+    pub(crate) fn configure(&self, mut config: Value, diagnostics: &Diagnostics) -> Result<()> {
+        self.take_config(&mut config)?;
+        self.block.configure(config, diagnostics)
     }
 }
 
 impl Registered<dyn UntypedResource> {
-    pub(crate) fn upgrade(&self, version: i64, stored: Value) -> Result<Value> {
+    pub(crate) fn upgrade(&self, version: i64, mut stored: Value) -> Result<Value> {
         if version > SCHEMA_VERSION {
             let name = self.schema.name;
             return Err(Diagnostic::error(
@@ -125,7 +148,11 @@ impl Registered<dyn UntypedResource> {
                 "The state was left as it is. Upgrade the provider.",
             ));
         }
-        let state = self.schema.storable(&stored);
+        if version > 0 {
+            read_stored_types(&self.schema, &mut stored);
+        }
+        let written = Written::take(&self.schema, &mut stored);
+        let state = self.restored(&stored, written);
         self.block.on_load(stored);
         Ok(state)
     }
@@ -150,20 +177,22 @@ impl Registered<dyn UntypedResource> {
     /// The state is null if the object is gone.
     pub(crate) async fn read(
         &self,
-        prior: Object<Value>,
+        mut prior: Object<Value>,
         diagnostics: &Diagnostics,
     ) -> Result<Object<Value>> {
+        let written = Written::take(&self.schema, &mut prior.state);
         let found = self.block.read(prior, diagnostics).await?;
-        Ok(self.storable(found.unwrap_or_default()))
+        Ok(self.storable(found.unwrap_or_default(), written))
     }
 
     /// A null `config` plans a delete.
     pub(crate) async fn plan(
         &self,
-        prior: Object<Value>,
-        config: Value,
+        mut prior: Object<Value>,
+        mut config: Value,
         diagnostics: &Diagnostics,
     ) -> Result<Plan<Value>> {
+        let stored = Written::take(&self.schema, &mut prior.state);
         if config.is_null() {
             return Ok(Plan {
                 state: Value::Null,
@@ -171,6 +200,7 @@ impl Registered<dyn UntypedResource> {
                 requires_replace: Vec::new(),
             });
         }
+        let configured = self.take_config(&mut config)?;
         let request = PlanRequest {
             proposed: self.propose(&prior.state, &config),
             prior: prior.state.into_option(),
@@ -179,15 +209,20 @@ impl Registered<dyn UntypedResource> {
         };
         let mut plan = self.block.plan(request, diagnostics).await?;
         plan.state = self.schema.storable(&plan.state);
+        configured.restore_in_plan(stored, &self.schema, &mut plan.state);
         Ok(plan)
     }
 
     /// A null planned state deletes the object.
     pub(crate) async fn apply(
         &self,
-        request: ApplyRequest<Value>,
+        mut request: ApplyRequest<Value>,
         diagnostics: &Diagnostics,
     ) -> Result<Object<Value>> {
+        let planned = Written::take(&self.schema, &mut request.planned.state);
+        for object in request.prior.iter_mut().chain([&mut request.config]) {
+            Written::take(&self.schema, object);
+        }
         if request.planned.state.is_null() {
             let prior = Object {
                 state: request.prior.unwrap_or_default(),
@@ -197,14 +232,15 @@ impl Registered<dyn UntypedResource> {
             request.stop.run(delete).await?;
             return Ok(Object::default());
         }
-        Ok(self.storable(self.block.apply(request, diagnostics).await?))
+        Ok(self.storable(self.block.apply(request, diagnostics).await?, planned))
     }
 
     pub(crate) async fn import(&self, id: &str, identity: Value) -> Result<Object<Value>> {
         let first = self.schema.identity.first();
         let id_from_identity = first.and_then(|name| identity.get(name.as_str()).as_str());
         let id = id_from_identity.unwrap_or(id).to_owned();
-        Ok(self.storable(self.block.import(&id, identity).await?))
+        let imported = self.block.import(&id, identity).await?;
+        Ok(self.storable(imported, Written::default()))
     }
 
     /// The identity of a stored object. An unset attribute is empty text, as in the Go provider.
@@ -237,26 +273,28 @@ impl Registered<dyn UntypedResource> {
         proposed
     }
 
-    fn storable(&self, object: Object<Value>) -> Object<Value> {
-        object.map(|state| self.schema.storable(&state))
+    fn storable(&self, object: Object<Value>, written: Written) -> Object<Value> {
+        object.map(|state| self.restored(&state, written))
     }
 }
 
 impl Registered<dyn UntypedDataSource> {
-    pub(crate) async fn read(&self, config: Value) -> Result<Value> {
+    pub(crate) async fn read(&self, mut config: Value) -> Result<Value> {
+        let written = self.take_config(&mut config)?;
         let state = self.block.read(config).await?;
-        Ok(self.schema.storable(&state))
+        Ok(self.restored(&state, written))
     }
 }
 
 impl Registered<dyn UntypedEphemeral> {
     pub(crate) async fn open(
         &self,
-        config: Value,
+        mut config: Value,
         diagnostics: &Diagnostics,
     ) -> Result<(Value, Option<Lease>)> {
+        let written = self.take_config(&mut config)?;
         let (result, lease) = self.block.open(config, diagnostics).await?;
-        Ok((self.schema.storable(&result), lease))
+        Ok((self.restored(&result, written), lease))
     }
 
     pub(crate) async fn renew(&self, key: &[u8]) -> Option<SystemTime> {

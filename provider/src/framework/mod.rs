@@ -5,9 +5,11 @@
 
 mod attr;
 mod block;
+mod conversion;
 mod declaration;
 mod diagnostic;
 mod dispatcher;
+mod dynamic;
 mod model;
 mod name;
 mod schema;
@@ -20,9 +22,9 @@ pub(crate) use block::{
     ApplyRequest, Block, DataSource, Ephemeral, Lease, Object, Plan, PlanRequest, Provider,
     Resource,
 };
-pub(crate) use declaration::{Declaration, computed, flatten, optional, required};
+pub(crate) use declaration::{Declaration, computed, flatten, optional, refused, required};
 pub(crate) use diagnostic::{Diagnostic, Diagnostics, Result};
-pub(crate) use dispatcher::{Dispatcher, Registered};
+pub(crate) use dispatcher::{Dispatcher, Registered, SCHEMA_VERSION};
 pub(crate) use model::{Field, Model, model};
 pub(crate) use name::Name;
 pub(crate) use schema::{Attribute, BlockKind, Kind, Presence, Schema};

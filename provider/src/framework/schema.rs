@@ -34,7 +34,20 @@ pub(crate) struct Attribute {
     pub(crate) presence: Presence,
     pub(crate) sensitive: bool,
     pub(crate) write_only: bool,
+    /// Terraform is not told its type. The framework converts and checks it instead.
+    pub(crate) is_dynamic: bool,
+    pub(crate) other_names: Vec<OtherName>,
     pub(super) check: Option<Check>,
+}
+
+/// A key that people write when they mean a certain attribute.
+#[derive(Clone)]
+pub(crate) struct OtherName {
+    pub(crate) name: &'static str,
+    /// What else they need to know, in whole sentences.
+    pub(super) note: &'static str,
+    /// Whether a state may hold the attribute under this name.
+    pub(super) is_stored: bool,
 }
 
 #[derive(Clone)]
@@ -53,6 +66,8 @@ pub(crate) enum Presence {
     Required,
     Optional,
     Computed,
+    /// A key inside a dynamic attribute that the user may not set. Its description says why.
+    Refused,
 }
 
 /// Checks a value that is neither null nor unknown. The error never quotes the value.
@@ -78,9 +93,14 @@ impl Schema {
         storable_object(&self.attributes, object)
     }
 
-    /// Runs every attribute's check.
+    /// Runs the check of every attribute that is not dynamic.
     pub(super) fn check(&self, config: &Value) -> Vec<Diagnostic> {
         check_object(&self.attributes, config)
+    }
+
+    pub(super) fn is_dynamic(&self, name: Name) -> bool {
+        let mut attributes = self.attributes.iter();
+        attributes.any(|attribute| attribute.name == name.0 && attribute.is_dynamic)
     }
 }
 
@@ -140,7 +160,7 @@ fn storable_value(kind: &Kind, value: &Value) -> Value {
 
 fn check_object(attributes: &[Attribute], object: &Value) -> Vec<Diagnostic> {
     let mut errors = Vec::new();
-    for attribute in attributes {
+    for attribute in attributes.iter().filter(|attribute| !attribute.is_dynamic) {
         let name = Name(attribute.name);
         let value = object.get(attribute.name);
         for error in check_nested(&attribute.kind, value) {

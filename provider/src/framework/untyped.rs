@@ -19,7 +19,7 @@ pub(crate) trait UntypedBlock: Send + Sync {
 }
 
 pub(crate) trait UntypedProvider: UntypedBlock {
-    fn configure(&self, config: Value) -> Result<()>;
+    fn configure(&self, config: Value, diagnostics: &Diagnostics) -> Result<()>;
 }
 
 #[async_trait]
@@ -78,8 +78,8 @@ impl<B: Block> UntypedBlock for B {
 }
 
 impl<P: Provider> UntypedProvider for P {
-    fn configure(&self, config: Value) -> Result<()> {
-        Provider::configure(self, Model::from_object(config))
+    fn configure(&self, config: Value, diagnostics: &Diagnostics) -> Result<()> {
+        Provider::configure(self, Model::from_object(config), diagnostics)
     }
 }
 

@@ -18,6 +18,11 @@ pub(crate) enum Value {
     List(Vec<Value>),
     /// A map or an object.
     Map(BTreeMap<String, Value>),
+    /// The value of a dynamic attribute, with its type in Terraform's notation.
+    Dynamic {
+        type_json: String,
+        value: Box<Value>,
+    },
 }
 
 impl Value {
@@ -43,6 +48,7 @@ impl Value {
             Self::Unknown => true,
             Self::List(items) => items.iter().any(Self::has_unknown),
             Self::Map(entries) => entries.values().any(Self::has_unknown),
+            Self::Dynamic { value, .. } => value.has_unknown(),
             _ => false,
         }
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::mem::{replace, take};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use rmpv::Value as Packed;
@@ -56,7 +57,14 @@ fn unpack(packed: Packed) -> Option<Value> {
         Packed::F32(_) | Packed::F64(_) => Value::Fraction(packed.to_string()),
         Packed::String(text) => Value::String(text.into_str()?),
         Packed::Binary(_) => return None,
-        Packed::Array(items) => Value::List(items.into_iter().map(unpack).collect::<Option<_>>()?),
+        Packed::Array(mut items) => match &mut items[..] {
+            // Only the type of a dynamic value is sent as bytes.
+            [Packed::Binary(type_json), value] => Value::Dynamic {
+                type_json: String::from_utf8(take(type_json)).ok()?,
+                value: Box::new(unpack(replace(value, Packed::Nil))?),
+            },
+            _ => Value::List(items.into_iter().map(unpack).collect::<Option<_>>()?),
+        },
         Packed::Map(entries) => {
             let mut map = BTreeMap::new();
             for (key, value) in entries {
@@ -75,6 +83,9 @@ fn pack(value: Value) -> Packed {
         Value::Number(number) => number.into(),
         Value::Fraction(text) | Value::String(text) => text.into(),
         Value::List(items) => Packed::Array(items.into_iter().map(pack).collect()),
+        Value::Dynamic { type_json, value } => {
+            Packed::Array(vec![Packed::Binary(type_json.into()), pack(*value)])
+        }
         Value::Map(entries) => Packed::Map(
             entries
                 .into_iter()

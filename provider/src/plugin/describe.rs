@@ -9,15 +9,16 @@ use super::wire::attribute_path::{Step, step::Selector};
 use super::wire::diagnostic::Severity;
 use super::wire::nested_type::Nesting;
 use crate::framework::{
-    Attribute, Diagnostic, Diagnostics, Dispatcher, Kind, Name, Presence, Registered, Schema,
+    Attribute, Diagnostic, Diagnostics, Dispatcher, Kind, Name, Presence, Registered,
+    SCHEMA_VERSION, Schema,
 };
 
 pub(super) fn schemas(dispatcher: &Dispatcher) -> wire::Schemas {
     wire::Schemas {
         provider: Some(schema(&dispatcher.provider.schema)),
-        resources: schemas_by_name(&dispatcher.resources),
-        data_sources: schemas_by_name(&dispatcher.data_sources),
-        ephemeral_resources: schemas_by_name(&dispatcher.ephemerals),
+        resources: schemas_by_name(&dispatcher.resources, resource_schema),
+        data_sources: schemas_by_name(&dispatcher.data_sources, schema),
+        ephemeral_resources: schemas_by_name(&dispatcher.ephemerals, schema),
         capabilities: Some(wire::Capabilities {
             plan_destroy: true,
             get_provider_schema_optional: true,
@@ -79,11 +80,26 @@ fn identity_schema(names: &[Name]) -> wire::IdentitySchema {
     }
 }
 
-fn schemas_by_name<T: ?Sized>(blocks: &[Registered<T>]) -> BTreeMap<String, wire::Schema> {
+fn schemas_by_name<T: ?Sized>(
+    blocks: &[Registered<T>],
+    describe: fn(&Schema) -> wire::Schema,
+) -> BTreeMap<String, wire::Schema> {
     blocks
         .iter()
-        .map(|block| (block.schema.name.to_owned(), schema(&block.schema)))
+        .map(|block| (block.schema.name.to_owned(), describe(&block.schema)))
         .collect()
+}
+
+/// Even a null has a type, and a change of it would be planned as an update. Only if a dynamic
+/// attribute counts as computed may the plan keep the prior null.
+fn resource_schema(resource: &Schema) -> wire::Schema {
+    let mut described = schema(resource);
+    described.version = SCHEMA_VERSION;
+    let attributes = described.block.iter_mut().flat_map(|it| &mut it.attributes);
+    for (described, declared) in attributes.zip(&resource.attributes) {
+        described.computed |= declared.is_dynamic;
+    }
+    described
 }
 
 fn schema(schema: &Schema) -> wire::Schema {
@@ -99,10 +115,11 @@ fn schema(schema: &Schema) -> wire::Schema {
 }
 
 fn attribute(attribute: &Attribute) -> wire::Attribute {
-    let nested_type = nested_type(&attribute.kind);
+    let nested_type = nested_type(&attribute.kind).filter(|_| !attribute.is_dynamic);
     // The protocol takes either a nested type or a plain one.
     let plain_type = match nested_type {
         Some(_) => String::new(),
+        None if attribute.is_dynamic => json!("dynamic").to_string(),
         None => json_type(&attribute.kind).to_string(),
     };
     wire::Attribute {

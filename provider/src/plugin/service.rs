@@ -46,6 +46,11 @@ impl wire::provider_server::Provider for Service {
         Ok(Response::new(describe::identity_schemas(&self.dispatcher)))
     }
 
+    /// There are none, but OpenTofu asks.
+    async fn get_functions(&self, _: Request<wire::Empty>) -> Reply<wire::Empty> {
+        Ok(Response::new(wire::Empty {}))
+    }
+
     async fn validate_provider_config(
         &self,
         request: Request<wire::ProviderConfig>,
@@ -104,7 +109,7 @@ impl wire::provider_server::Provider for Service {
     ) -> Reply<wire::Verdict> {
         reply!(Verdict, |diagnostics| {
             let config = decode(request.into_inner().config)?;
-            self.dispatcher.provider.configure(config)?;
+            self.dispatcher.provider.configure(config, &diagnostics)?;
             Default::default()
         })
     }

@@ -1,8 +1,10 @@
+mod blocks;
 mod boot_links;
 mod connections;
 mod convergence;
 mod directories;
 mod endpoints;
+mod expiry;
 mod faults;
 mod identities;
 mod ignition;

@@ -174,3 +174,17 @@ fn an_identity_says_that_it_needs_a_newer_davkeep() -> Result {
     bed.step([]).failing().apply()?.assert_error("too old");
     Ok(())
 }
+
+#[test]
+fn plain_http_to_loopback_never_goes_through_a_proxy() -> Result {
+    let bed = bed("file")?;
+    answer_all(&bed, 201, String::new())?;
+    let (proxy, requests) = super::proxy::proxy(None)?;
+    bed.set_env("HTTP_PROXY", &proxy)
+        .set_env("ALL_PROXY", &proxy)
+        .step([("content", "x")])
+        .without_empty_plan_check()
+        .apply()?;
+    assert_eq!(requests.try_recv().ok(), None);
+    Ok(())
+}

@@ -1,6 +1,6 @@
 //! Paths as people type them, and what `validate` refuses.
 
-use davkeep_testkit::{Cli, Result, every_cli};
+use davkeep_testkit::{Result, every_cli};
 use davkeep_tests::{assert_contains, bed};
 use serde_json::json;
 
@@ -55,23 +55,16 @@ fn validate_points_at_each_bad_attribute() -> Result {
         ),
         ("remotefs_file.two", "file_content", "one source"),
         ("remotefs_directory.mode", "permissions =", "octal"),
-        ("remotefs_file.password", "password =", "credentials = {"),
-        (
-            "remotefs_file.url",
-            "base_url =",
-            "may not hold credentials",
-        ),
+        // The lines of an endpoint block are not shown.
+        ("remotefs_file.password", "resource ", "credentials = {"),
+        ("remotefs_file.url", "resource ", "may not hold credentials"),
     ] {
         let found = outcome
             .diagnostics
             .iter()
             .find(|diagnostic| diagnostic.address.as_deref() == Some(resource));
         let found = found.unwrap_or_else(|| panic!("{resource} passed:\n{outcome}"));
-        // Older CLIs cannot point into an object.
-        let is_nested = matches!(line, "password =" | "base_url =");
-        if !is_nested || *bed.cli() == Cli::Terraform {
-            assert_contains(found.source.as_deref().unwrap_or_default(), line);
-        }
+        assert_contains(found.source.as_deref().unwrap_or_default(), line);
         assert_contains(&found.detail, reason);
     }
     Ok(())

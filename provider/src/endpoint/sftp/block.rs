@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 
 use crate::endpoint::address::{Address, DEFAULT_SFTP_PORT, parse_sftp_host};
-use crate::endpoint::attributes::{fields_of, inherit, is_left_out, misspelling_of};
+use crate::endpoint::attributes::{fields_of, inherit, is_left_out};
 use crate::endpoint::credentials::{Credentials, LoginConfig, use_agent};
 use crate::endpoint::text_or_file::normalize;
 use crate::endpoint::timeouts::{TimeoutConfig, duration};
@@ -25,7 +25,8 @@ model! {
         hop: HopConfig = flatten(),
         base_path: Attr<String> =
             optional("The directory that paths start from. The default is `/`.")
-                .checked(RemotePath::from_str),
+                .checked(RemotePath::from_str)
+                .mistaken_as("basepath", ""),
         jump: Attr<JumpBlock> = optional(
             "One host to go through, verified just as strictly. \
              It inherits this block's user, keys, known hosts and SSHFP settings.",
@@ -42,7 +43,6 @@ model! {
         trust_hypervisor: Attr<bool> =
             optional("Accept any host key. Only for a `host` of `vsock/CID` or `vsock-mux/PATH`."),
         timeouts: TimeoutConfig = flatten(),
-        basepath: Attr<String> = misspelling_of!("base_path"),
     }
 }
 
@@ -63,7 +63,8 @@ model! {
         host_key: Attr<String> =
             optional("The host's public key line, or its `SHA256:` fingerprint.")
                 .checked(PinnedKey::from_str),
-        sshfp: Attr<bool> = optional("Trust the host's SSHFP records, if DNSSEC validates them."),
+        sshfp: Attr<bool> = optional("Trust the host's SSHFP records, if DNSSEC validates them.")
+            .mistaken_as("use_sshfp", "It is true or false. A resolver goes into dns_server."),
         dns_server: Attr<String> = optional(
             "The `address` or `address:port` to ask for them. \
              The default is the system's resolver.",
@@ -78,11 +79,14 @@ model! {
 
 model! {
     pub(crate) struct KnownHostsSource {
-        known_hosts: Attr<String> = optional("Known hosts, as text in OpenSSH's format."),
+        known_hosts: Attr<String> = optional("Known hosts, as text in OpenSSH's format.")
+            .formerly("known_hosts_entries", "It is one text, with a line for each entry."),
         known_hosts_path: Attr<String> = optional(
             "A known_hosts file. \
              With no source of trust set, the user's and the system's are used.",
-        ),
+        )
+        .formerly("known_hosts_files", "It names one file.")
+        .mistaken_as("use_known_hosts", "Leave it out to use the user's and the system's files."),
     }
 }
 
@@ -177,6 +181,7 @@ pub(super) fn check_hypervisor_trust(host: &str, config: &HopConfig) -> Result<(
 fn host(presence: fn(&'static str) -> Declaration<String>) -> Declaration<String> {
     presence("The host's name or address, or `vsock/CID`, `vsock-mux/PATH` or `unix/PATH`.")
         .checked(parse_sftp_host)
+        .formerly("address", "")
 }
 
 pub(super) fn parse_dns_server(text: &str) -> std::result::Result<SocketAddr, String> {

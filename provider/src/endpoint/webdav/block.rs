@@ -12,7 +12,7 @@ model! {
     pub(crate) struct WebdavBlock for block {
         base_url: Attr<String> = base_url(block),
         allow_insecure_http: Attr<bool> =
-            optional("Send a password over `http://` to a host other than loopback."),
+            optional("Send a password, inline content or a secret file over `http://` to a host other than loopback."),
         http: HttpAuth = flatten(),
         login: LoginConfig = flatten(),
         timeouts: TimeoutConfig = flatten(),
@@ -71,6 +71,11 @@ impl WebdavBlock {
         }
         inherit(&mut self.http.ca, &provider.http.ca);
         self.timeouts.inherit(&provider.timeouts);
+    }
+
+    /// Whether others could read what is sent to `base`, and the user has not accepted that.
+    pub(in crate::endpoint) fn exposes_secrets(&self, base: &Address) -> bool {
+        base.is_plain_http() && !base.is_loopback && self.allow_insecure_http.get() != Some(true)
     }
 
     fn inherit_credentials(&mut self, credentials: &Attr<Credentials>) {

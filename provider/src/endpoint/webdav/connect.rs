@@ -26,10 +26,7 @@ pub(in crate::endpoint) fn connect(block: &WebdavBlock, base: &Address) -> Resul
     }
 
     let basic_auth = basic_auth(block)?;
-    let exposes_password = basic_auth.is_some()
-        && base.is_plain_http()
-        && block.allow_insecure_http.get() != Some(true);
-    if exposes_password && !base.is_loopback {
+    if basic_auth.is_some() && block.exposes_secrets(base) {
         return Err(Diagnostic::error(
             format!("refusing to send a password to {base} without TLS"),
             "Anyone on the way could read it. Use https://, or set allow_insecure_http = true.",
@@ -42,12 +39,13 @@ pub(in crate::endpoint) fn connect(block: &WebdavBlock, base: &Address) -> Resul
     } else {
         None
     };
+    // A proxy would carry it off this machine, in the clear.
+    let is_plain_loopback = base.is_plain_http() && base.is_loopback;
     let config = ClientConfig {
         tls: tls::client(authorities, identity),
         basic_auth,
         timeouts: block.timeouts.with_defaults(),
-        // A proxy would carry a password that is meant for loopback off this machine.
-        use_proxy: !exposes_password && !is_proxy_disabled(),
+        use_proxy: !is_plain_loopback && !is_proxy_disabled(),
     };
     Webdav::new(base.origin.clone(), base.path.clone(), config)
         .map_err(|error| error.about("reach", base))

@@ -10,8 +10,14 @@ use crate::framework::{Attribute, BlockKind, Diagnostic, Kind, Model, Result, Va
 pub(in crate::endpoint) fn block_from_environment() -> Result<WebdavBlock> {
     let mut values = BTreeMap::new();
     for attribute in WebdavBlock::attributes(BlockKind::Provider) {
-        let variable = format!("REMOTEFS_{}", attribute.name.to_uppercase());
-        let text = std::env::var_os(&variable).unwrap_or_default();
+        let (variable, text) = read_variable(attribute.name);
+        for other in &attribute.other_names {
+            let (misspelled, text) = read_variable(other.name);
+            if !text.is_empty() {
+                let advice = format!("This variable is called {variable}.");
+                return Err(Diagnostic::error(format!("invalid {misspelled}"), advice));
+            }
+        }
         if text.is_empty() {
             continue;
         }
@@ -20,6 +26,13 @@ pub(in crate::endpoint) fn block_from_environment() -> Result<WebdavBlock> {
         values.insert(attribute.name.to_owned(), value);
     }
     Ok(WebdavBlock::from_object(Value::Map(values)))
+}
+
+/// The name and the value of an attribute's variable.
+fn read_variable(attribute: &str) -> (String, OsString) {
+    let name = format!("REMOTEFS_{}", attribute.to_uppercase());
+    let value = std::env::var_os(&name).unwrap_or_default();
+    (name, value)
 }
 
 fn parse(attribute: &Attribute, text: OsString) -> std::result::Result<Value, String> {
