@@ -1,11 +1,14 @@
 //! `ssh_config`, against real hosts. The provider's own tests compare the settings with `ssh -G`.
 
 use std::fs;
+use std::process::Command;
 
-use davkeep_tests::{Sshd, assert_contains};
+use davkeep_testkit::Bed;
+use davkeep_tests::{Daemon, Sshd, assert_contains};
 use serde_json::{Value, json};
 
 use crate::conformance::reach;
+use crate::remote_host::bed_for;
 
 /// The lines that reach `sshd` as `name`.
 pub(super) fn entry(name: &str, sshd: &Sshd) -> String {
@@ -60,6 +63,51 @@ fn the_file_reaches_a_host_and_attributes_win() {
     );
     reach_with(&web, &jumping, json!({})).unwrap();
     assert_eq!(gate.log().matches("Accepted publickey").count(), 2);
+}
+
+/// A bed that has only `config` to reach the host `web` by.
+fn bed_with(sshd: &Sshd, config: &str) -> davkeep_testkit::Result<Bed> {
+    fs::write(sshd.path("config"), config)?;
+    let block = json!({
+        "host": "web",
+        "ssh_config": sshd.path("config"),
+        "base_path": sshd.path("root"),
+        "max_retries": 0,
+    });
+    let bed = bed_for("file", &json!({ "sftp": block }))?;
+    bed.set_var("content", "x").set_env("SSH_AUTH_SOCK", "");
+    Ok(bed)
+}
+
+#[test]
+#[ignore = "run by make interop"]
+fn an_include_passes_over_dot_files_and_folders() -> davkeep_testkit::Result {
+    let (web, old) = (Sshd::start(), Sshd::start());
+    web.shell("mkdir -p hosts/folder");
+    fs::write(web.path("hosts/.old.conf"), entry("web", &old))?;
+    fs::write(web.path("hosts/web.conf"), entry("web", &web))?;
+    let config = format!("Include {}/*", web.path("hosts").display());
+    bed_with(&web, &config)?.apply([])?;
+    assert!(web.path("root/file").exists() && !old.log().contains("Connection from"));
+    Ok(())
+}
+
+#[test]
+#[ignore = "run by make interop"]
+fn the_agent_that_the_file_names_logs_in() -> davkeep_testkit::Result {
+    let sshd = Sshd::start();
+    let socket = sshd.path("an agent#1");
+    let _agent =
+        Daemon::spawn(Command::new("ssh-agent").arg("-Da").arg(&socket)).until(|| socket.exists());
+    sshd.shell("SSH_AUTH_SOCK='an agent#1' ssh-add client; rm client");
+    let config = format!(
+        "{}Match !host other\nIdentityAgent '{}'",
+        entry("web", &sshd),
+        socket.display()
+    );
+    bed_with(&sshd, &config)?.apply([])?;
+    assert!(sshd.path("root/file").exists());
+    Ok(())
 }
 
 #[test]

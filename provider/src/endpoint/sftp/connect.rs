@@ -48,7 +48,7 @@ fn jump_settings(block: &SftpBlock, target: &Settings) -> Result<Option<Settings
         return Settings::new(host, jump.hop.clone(), ssh_config).map(Some);
     }
     let jump = target.proxy_jump()?;
-    jump.map(|jump| Settings::for_proxy_jump(jump, target, ssh_config))
+    jump.map(|jump| Settings::for_proxy_jump(&jump, target, ssh_config))
         .transpose()
 }
 

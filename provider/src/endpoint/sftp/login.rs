@@ -14,7 +14,7 @@ use crate::remote::sftp::Login;
 
 pub(super) fn login(settings: &Settings) -> Result<Login> {
     let config = &settings.attributes.login;
-    let use_agent = settings.uses_agent();
+    let agent = settings.agent()?;
     let password = config.password.as_deref();
     let given = config.key_pair.private_key.text_or_file().read()?;
     let files = if given.is_some() {
@@ -34,7 +34,7 @@ pub(super) fn login(settings: &Settings) -> Result<Login> {
         }
     }
 
-    let has_credential = !keys.is_empty() || use_agent || password.is_some();
+    let has_credential = !keys.is_empty() || agent.is_some() || password.is_some();
     let Some(username) = settings.username().filter(|_| has_credential) else {
         return Err(first_error.unwrap_or_else(|| {
             Diagnostic::error(
@@ -47,7 +47,7 @@ pub(super) fn login(settings: &Settings) -> Result<Login> {
     Ok(Login {
         username,
         keys: with_certificates(settings, keys, &files)?,
-        use_agent,
+        agent,
         agent_keys: agent_keys.transpose()?,
         password: password.map(Into::into),
     })

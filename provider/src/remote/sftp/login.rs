@@ -1,5 +1,6 @@
 //! Logs in to a host whose key has been verified.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use russh::client::{AuthResult, Handle, KeyboardInteractiveAuthResponse as Response};
@@ -20,10 +21,17 @@ type Agent = AgentClient<Box<dyn AgentStream + Send + Unpin>>;
 pub(crate) struct Login {
     pub(crate) username: String,
     pub(crate) keys: Vec<(Arc<PrivateKey>, Option<Certificate>)>,
-    pub(crate) use_agent: bool,
+    pub(crate) agent: Option<AgentSocket>,
     /// The only keys of the agent to try, if not all.
     pub(crate) agent_keys: Option<Vec<PublicKey>>,
     pub(crate) password: Option<SecretString>,
+}
+
+/// Where an SSH agent listens.
+pub(crate) enum AgentSocket {
+    /// Where `SSH_AUTH_SOCK` says, or else where Windows has it.
+    Usual,
+    At(PathBuf),
 }
 
 impl Login {
@@ -59,7 +67,7 @@ impl Login {
         if !self.keys.is_empty() {
             names.push("the key");
         }
-        if self.use_agent {
+        if self.agent.is_some() {
             names.push("the agent's keys");
         }
         if self.password.is_some() {
@@ -107,13 +115,13 @@ impl Login {
         session: &mut Handle<ClientHandler>,
         notes: &mut String,
     ) -> Result<bool> {
-        if !self.use_agent {
+        let Some(socket) = &self.agent else {
             return Ok(false);
-        }
-        let (mut agent, mut identities) = open_agent(session).await.map_err(|cause| {
+        };
+        let (mut agent, mut identities) = open_agent(socket, session).await.map_err(|cause| {
             Error::new(
                 format!("cannot use the SSH agent: {cause}"),
-                "Check SSH_AUTH_SOCK and `ssh-add -l`.",
+                "Check SSH_AUTH_SOCK, any IdentityAgent in ssh_config, and `ssh-add -l`.",
             )
         })?;
         if let Some(keys) = &self.agent_keys {
@@ -224,28 +232,37 @@ fn is_accepted(reply: AuthResult) -> Result<bool> {
 
 /// The agent, and the keys that it offers for this host.
 async fn open_agent(
+    socket: &AgentSocket,
     session: &Handle<ClientHandler>,
 ) -> std::result::Result<(Agent, Vec<AgentIdentity>), russh::keys::Error> {
-    let mut agent = connect_to_agent().await?;
+    let mut agent = connect_to_agent(socket).await?;
     // A key from `ssh-add -h` signs only once the agent knows the host. Other agents may hang up
     // on this request.
     if let Some(binding) = session.agent_session_binding()
         && agent.bind_session(binding, false).await.is_err()
     {
-        agent = connect_to_agent().await?;
+        agent = connect_to_agent(socket).await?;
     }
     let identities = agent.request_identities().await?;
     Ok((agent, identities))
 }
 
 #[cfg(unix)]
-async fn connect_to_agent() -> std::result::Result<Agent, russh::keys::Error> {
-    Ok(AgentClient::connect_env().await?.dynamic())
+async fn connect_to_agent(socket: &AgentSocket) -> std::result::Result<Agent, russh::keys::Error> {
+    let agent = match socket {
+        AgentSocket::Usual => AgentClient::connect_env().await?,
+        AgentSocket::At(path) => AgentClient::connect_uds(path).await?,
+    };
+    Ok(agent.dynamic())
 }
 
 #[cfg(windows)]
-async fn connect_to_agent() -> std::result::Result<Agent, russh::keys::Error> {
-    let pipe = std::env::var_os("SSH_AUTH_SOCK").unwrap_or(r"\\.\pipe\openssh-ssh-agent".into());
+async fn connect_to_agent(socket: &AgentSocket) -> std::result::Result<Agent, russh::keys::Error> {
+    let pipe = match socket {
+        AgentSocket::Usual => std::env::var_os("SSH_AUTH_SOCK"),
+        AgentSocket::At(path) => Some(path.into()),
+    };
+    let pipe = pipe.unwrap_or(r"\\.\pipe\openssh-ssh-agent".into());
     Ok(AgentClient::connect_named_pipe(pipe).await?.dynamic())
 }
 

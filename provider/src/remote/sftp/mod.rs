@@ -26,7 +26,7 @@ pub(crate) use backend::Sftp;
 pub(crate) use connection::{Connection, Hop};
 pub(crate) use host_key::PinnedKey;
 pub(crate) use known_hosts::KnownHosts;
-pub(crate) use login::Login;
+pub(crate) use login::{AgentSocket, Login};
 pub(crate) use socket::Socket;
 pub(crate) use sshfp::SshfpResolver;
 pub(crate) use trust::Trust;
