@@ -26,12 +26,12 @@ soak: tools
 	DAVKEEP_CASES=$(CASES) DAVKEEP_SEED=$(SEED) cargo test --locked --workspace --test e2e provider::model::
 
 # ONLY="GET PUT" runs the rows whose names hold one of those words, and leaves the docs alone.
-# WRITE=1 updates those rows in the docs.
+# WRITE=1 updates those rows in the docs. One row needs the provider of 0.1, which is built once.
 bench: tools
 	scripts/system-packages
 	scripts/tools rclone
-	cargo build --locked --release --workspace
-	cargo run --locked --release --bin davkeep-bench -- $(if $(WRITE),--write) $(ONLY)
+	old=$$(scripts/old-provider 17ecaf7) && cargo build --locked --release --workspace && \
+	DAVKEEP_OLD_PROVIDER=$$old cargo run --locked --release --bin davkeep-bench -- $(if $(WRITE),--write) $(ONLY)
 
 # Takes a real guest through examples/fleet, under QEMU. This is too slow for CI.
 vm: tools
@@ -42,9 +42,9 @@ vm: tools
 dist:
 	scripts/dist
 
-# Compares the public Rust items with the first release. Then it installs, archives and packages,
-# and runs the main job with each, and then `make vm`. This is too slow for CI.
-release-check: tools
+# Compares the version and the public Rust items with the last release. Then it installs, upgrades,
+# archives and packages, and runs the main job with each, and then `make vm`. This is too slow for CI.
+release-check:
 	scripts/release-check
 
 tools:

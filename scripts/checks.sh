@@ -29,3 +29,24 @@ main_job() {
     )
   done
 }
+
+# Applies the README's first configuration with the provider $1. Then it installs the one among the
+# programs in $2 over it, and expects `init -upgrade` to take that, and the plan to be empty.
+upgrade_job() {
+  for cli in terraform tofu; do
+    work=$(mktemp -d "$scratch/upgrade.XXXXXX")
+    block README.md terraform >"$work/main.tf"
+    (
+      cd "$work"
+      export HOME="$work.home" PATH="$2:$repo/.tools/bin:$PATH" TF_VAR_token=a-secret-for-the-release-check
+      "$1" install >/dev/null
+      $cli init >/dev/null
+      davkeep run --root "$work.files" -- sh -ec '
+        $0 apply -auto-approve >/dev/null
+        terraform-provider-remotefs install >/dev/null
+        $0 init -upgrade >/dev/null
+        $0 plan -detailed-exitcode -no-color >plan.txt || { cat plan.txt; exit 1; }' $cli
+      grep "version *= \"$(terraform-provider-remotefs --version | cut -d ' ' -f 2)\"" .terraform.lock.hcl
+    )
+  done
+}

@@ -8,6 +8,7 @@ mod hosts;
 mod interop;
 mod provider;
 mod reexports;
+mod release;
 mod remote_host;
 mod server;
 mod testkit;
