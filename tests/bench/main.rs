@@ -10,6 +10,7 @@ mod fixture;
 mod growth;
 mod hosts;
 mod load;
+mod other_servers;
 mod processes;
 mod provider;
 mod records;
@@ -35,5 +36,6 @@ fn main() -> Result<()> {
     records::measure(&mut report)?;
     trees::measure(&mut report)?;
     provider::measure(&mut report)?;
+    other_servers::measure(&mut report)?;
     report.publish()
 }
