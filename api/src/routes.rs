@@ -65,3 +65,6 @@ pub fn below<'a>(collection: &str, path: &'a str) -> Option<&'a str> {
 /// How an ETag starts if nothing about the file's content or size went into it. The promise is in
 /// the ETag itself, so it is gone if a proxy puts its own ETag there.
 pub const OPAQUE_ETAG_START: &str = "\"davkeep-opaque-";
+
+/// A GET or HEAD of a file that has this header gets it back, with that path's secret key as hex.
+pub const DIGEST_KEY: &str = "davkeep-digest-key";

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use std::sync::{Arc, LazyLock};
 
 use argon2::{Algorithm, Argon2, Params, Version};
+use aws_lc_rs::hmac;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{OnceCell, Semaphore};
@@ -19,13 +20,22 @@ static ARGON2_CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(Mutex::default);
 /// The result of Argon2, by content and salt.
 type Cache = HashMap<(Sha512, [u8; 16]), Arc<OnceCell<[u8; 32]>>>;
 
-/// It is stored as the hex SHA-512, or as `$argon2id$<salt>$<hex>`.
+/// It is stored as the hex SHA-512, as `$argon2id$<salt>$<hex>` or as `$hmac$<key's ID>$<hex>`.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub(crate) enum Digest {
     Plain(Sha512),
     Salted(Salt, [u8; 32]),
+    /// Quick to compute, but only with a key that is never stored.
+    Keyed(KeyId, [u8; 32]),
 }
+
+/// The secret that davkeep has for one path.
+#[derive(Clone, Copy)]
+pub(crate) struct Key(pub(crate) [u8; 32]);
+
+/// It tells another key from other content.
+type KeyId = [u8; 8];
 
 #[derive(Clone, PartialEq)]
 pub(crate) struct Salt {
@@ -42,16 +52,39 @@ impl Digest {
         }
     }
 
-    /// Compares under this digest's own scheme and salt.
-    pub(crate) async fn matches(&self, content: &Sha512) -> bool {
-        *self == Self::of(content, self.salt()).await
+    pub(crate) fn keyed(content: &Sha512, key: Key) -> Self {
+        Self::Keyed(key.id(), key.sign(content))
+    }
+
+    /// Compares under this digest's own scheme. It is false if that needs another key.
+    pub(crate) async fn matches(&self, content: &Sha512, key: Option<Key>) -> bool {
+        match self {
+            Self::Keyed(..) => key.is_some_and(|key| *self == Self::keyed(content, key)),
+            _ => *self == Self::of(content, self.salt()).await,
+        }
+    }
+
+    /// Whether it is keyed, and `key` is not its key.
+    pub(crate) fn lacks_key(&self, key: Option<Key>) -> bool {
+        matches!(self, Self::Keyed(id, _) if key.map(Key::id) != Some(*id))
     }
 
     pub(crate) fn salt(&self) -> Option<&Salt> {
         match self {
-            Self::Plain(_) => None,
             Self::Salted(salt, _) => Some(salt),
+            Self::Plain(_) | Self::Keyed(..) => None,
         }
+    }
+}
+
+impl Key {
+    fn id(self) -> KeyId {
+        *self.sign(b"id").first_chunk().expect("it is longer")
+    }
+
+    fn sign(self, message: &[u8]) -> [u8; 32] {
+        let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &self.0), message);
+        tag.as_ref().try_into().expect("SHA-256 has 32 bytes")
     }
 }
 
@@ -85,6 +118,11 @@ impl TryFrom<String> for Digest {
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
         const MALFORMED: &str = "the digest is malformed";
+        if let Some(keyed) = text.strip_prefix("$hmac$") {
+            let (id, hash) = keyed.split_once('$').ok_or(MALFORMED)?;
+            let (id, hash) = decode_hex(id).zip(decode_hex(hash)).ok_or(MALFORMED)?;
+            return Ok(Self::Keyed(id, hash));
+        }
         let Some(salted) = text.strip_prefix("$argon2id$") else {
             return Ok(Self::Plain(decode_hex(&text).ok_or(MALFORMED)?));
         };
@@ -99,6 +137,7 @@ impl From<Digest> for String {
         match digest {
             Digest::Plain(hash) => hex::encode(hash),
             Digest::Salted(salt, hash) => format!("$argon2id${}${}", salt.text, hex::encode(hash)),
+            Digest::Keyed(id, hash) => format!("$hmac${}${}", hex::encode(id), hex::encode(hash)),
         }
     }
 }
@@ -160,8 +199,8 @@ mod tests {
             assert_eq!(String::from(digest), expected);
 
             let stored = Digest::try_from(expected.to_owned()).unwrap();
-            assert!(stored.matches(&content).await);
-            assert!(!stored.matches(&[0; 64]).await);
+            assert!(stored.matches(&content, None).await);
+            assert!(!stored.matches(&[0; 64], None).await);
         }
     }
 }

@@ -13,6 +13,7 @@ use crate::resource::file::File;
 use crate::resource::file_reader::{EphemeralFileReader, FileReader};
 use crate::resource::identity::HostIdentity;
 use crate::resource::notes::Notes;
+use crate::resource::read_secrets::ReadSecrets;
 use crate::resource::tree::Tree;
 use crate::resource::written_urls::WrittenUrls;
 
@@ -25,18 +26,25 @@ pub(crate) fn dispatcher() -> Dispatcher {
     let written_urls = Arc::new(WrittenUrls::default());
     let notes = Arc::new(Notes::default());
     let claims = Arc::new(Claims::new(&notes));
+    let read_secrets = Arc::new(ReadSecrets::default());
     let provider = Remotefs {
         endpoints: Arc::clone(&endpoints),
     };
     Dispatcher::new(provider)
-        .with_resource(File::new(&endpoints, &written_urls))
+        .with_resource(File::new(
+            &endpoints,
+            &written_urls,
+            &claims,
+            &notes,
+            &read_secrets,
+        ))
         .with_resource(Directory::new(&endpoints, &written_urls))
         .with_resource(Tree::new(&endpoints, &written_urls))
         .with_resource(BootLink::new(&endpoints))
         .with_resource(HostIdentity::new(&endpoints))
         .with_data_source(FileReader::new(&endpoints))
         .with_data_source(DirectoryReader::new(&endpoints))
-        .with_ephemeral(EphemeralFileReader::new(&endpoints))
+        .with_ephemeral(EphemeralFileReader::new(&endpoints, &read_secrets))
         .with_ephemeral(EphemeralBootLink::new(&endpoints))
 }
 

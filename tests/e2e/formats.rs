@@ -40,7 +40,7 @@ fn a_terraform_state_of_format_1_plans_nothing() -> Result {
 fn newer_private_state_is_refused_by_name_and_left_untouched() -> Result {
     let bed = bed_on_fixture_state()?;
     let ours = STANDARD.encode(&bed.state()?.resources["remotefs_file.plain"].private);
-    let newer = br#"{"format": 2, "digest": {"of": "another shape"}}"#;
+    let newer = br#"{"format": 3, "digest": {"of": "another shape"}}"#;
     bed.write(
         "terraform.tfstate",
         fs::read_to_string(bed.path("terraform.tfstate"))?.replace(&ours, &STANDARD.encode(newer)),
@@ -49,7 +49,7 @@ fn newer_private_state_is_refused_by_name_and_left_untouched() -> Result {
     bed.step([])
         .failing()
         .apply()?
-        .assert_error("has format 2, and this provider knows format 1")
+        .assert_error("has format 3, and this provider knows format 2")
         .assert_sent_no("PUT");
     assert_eq!(bed.state()?.resources["remotefs_file.plain"].private, newer);
     Ok(())

@@ -36,9 +36,6 @@ pub(crate) trait Resource: Block {
         Vec::new()
     }
 
-    /// Called for each stored object, before Terraform reads, plans or deletes it.
-    fn on_load(&self, _stored: &Self::Model) {}
-
     /// Returns `None` if the object is gone.
     async fn read(
         &self,

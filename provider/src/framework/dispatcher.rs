@@ -152,9 +152,7 @@ impl Registered<dyn UntypedResource> {
             read_stored_types(&self.schema, &mut stored);
         }
         let written = Written::take(&self.schema, &mut stored);
-        let state = self.restored(&stored, written);
-        self.block.on_load(stored);
-        Ok(state)
+        Ok(self.restored(&stored, written))
     }
 
     /// For a CLI without write-only attributes. It would report the null that we store as a bug in

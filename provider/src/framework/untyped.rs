@@ -24,8 +24,6 @@ pub(crate) trait UntypedProvider: UntypedBlock {
 
 #[async_trait]
 pub(crate) trait UntypedResource: UntypedBlock {
-    fn on_load(&self, stored: Value);
-
     async fn read(
         &self,
         prior: Object<Value>,
@@ -85,10 +83,6 @@ impl<P: Provider> UntypedProvider for P {
 
 #[async_trait]
 impl<R: Resource> UntypedResource for R {
-    fn on_load(&self, stored: Value) {
-        Resource::on_load(self, &Model::from_object(stored));
-    }
-
     async fn read(
         &self,
         prior: Object<Value>,

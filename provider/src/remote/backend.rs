@@ -16,6 +16,9 @@ use super::sink::Sink;
 pub trait Remote: Send + Sync {
     async fn stat(&self, path: &RemotePath) -> Result<Option<Stat>>;
 
+    /// What the host tells about a file without its content. All is `None` if it is absent.
+    async fn probe(&self, path: &RemotePath) -> Result<Probe>;
+
     /// Downloads a file, unless it still has the version that the caller has seen.
     async fn read(
         &self,
@@ -23,6 +26,17 @@ pub trait Remote: Send + Sync {
         known_version: Option<&str>,
         sink: &mut dyn Sink,
     ) -> Result<Read>;
+
+    /// Both a read and a probe, in one request where the protocol allows it.
+    async fn read_and_probe(
+        &self,
+        path: &RemotePath,
+        known_version: Option<&str>,
+        sink: &mut dyn Sink,
+    ) -> Result<(Read, Probe)> {
+        let probe = self.probe(path).await?;
+        Ok((self.read(path, known_version, sink).await?, probe))
+    }
 
     /// Writes a file and creates its parents. Returns the new version, if the host gives a
     /// trustworthy one.
@@ -63,6 +77,14 @@ pub trait Remote: Send + Sync {
 pub struct Stat {
     pub is_directory: bool,
     pub ownership: Ownership,
+}
+
+#[derive(Clone, Default)]
+pub struct Probe {
+    /// When the file was last written, in the host's own words. It may count whole seconds.
+    pub modified: Option<String>,
+    /// A secret that davkeep gives only to those who may read this path.
+    pub digest_key: Option<[u8; 32]>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -12,7 +12,7 @@ mod sink;
 mod timeouts;
 pub(crate) mod webdav;
 
-pub use backend::{Member, Read, Remote, Removal, Stat, WriteOptions};
+pub use backend::{Member, Probe, Read, Remote, Removal, Stat, WriteOptions};
 pub(crate) use cleanup::CLEANUP_TASKS;
 pub use content::{Content, Sha512};
 pub use error::{Error, Result};

@@ -39,6 +39,7 @@ pub(super) enum Claim {
 #[derive(Default)]
 struct Entry {
     claim: Option<Claim>,
+    is_stored: bool,
     is_released: bool,
     /// An earlier run has noted that the URL is wanted.
     is_noted: bool,
@@ -55,14 +56,15 @@ impl Claims {
     }
 
     /// A refresh calls this for each file that its object still has. Returns whether another
-    /// object has claimed it.
+    /// stored object has claimed it.
     ///
     /// Only a plan refreshes, so the notes of earlier plans are outdated now.
     pub(super) fn refreshed(&self, url: &str) -> bool {
         self.notes.take(url, |_| true);
         self.change(url, |entry| {
             entry.unplanned += 1;
-            entry.claim.is_some()
+            // A destroy starts with an ordinary plan, and never makes what that plan creates.
+            std::mem::replace(&mut entry.is_stored, true) && entry.claim.is_some()
         })
     }
 
@@ -84,7 +86,10 @@ impl Claims {
 
     /// A plan calls this for each file that its object gives up. Returns whether another object
     /// has claimed it.
+    ///
+    /// It takes an earlier run's note, which thus counts only if this run is the apply.
     pub(super) fn release(&self, url: &str) -> bool {
+        self.take_note(url);
         let is_claimed = self.change(url, |entry| {
             entry.unplanned = entry.unplanned.saturating_sub(1);
             entry.is_released = true;
@@ -109,15 +114,19 @@ impl Claims {
 
     /// An apply asks this before it deletes a file. It uses the note up.
     pub(super) fn is_wanted(&self, url: &str) -> bool {
-        let noted = self.notes.take(url, |note| matches!(note, Note::Wanted));
-        let is_wanted = self.change(url, |entry| {
-            entry.is_noted |= !noted.is_empty();
-            entry.is_noted || entry.claim.is_some()
-        });
+        self.take_note(url);
+        let is_wanted = self.change(url, |entry| entry.is_noted || entry.claim.is_some());
         if is_wanted {
             self.notes.remove(url, &Note::Wanted);
         }
         is_wanted
+    }
+
+    fn take_note(&self, url: &str) {
+        let noted = self.notes.take(url, |note| matches!(note, Note::Wanted));
+        if !noted.is_empty() {
+            self.change(url, |entry| entry.is_noted = true);
+        }
     }
 
     fn change<T>(&self, url: &str, change: impl FnOnce(&mut Entry) -> T) -> T {

@@ -8,6 +8,7 @@ use base64::engine::general_purpose::STANDARD;
 
 use super::location;
 use super::path::{accent_hint, file_path};
+use super::read_secrets::ReadSecrets;
 use crate::endpoint::{EndpointBlocks, Endpoints, Location, Place};
 use crate::framework::{
     Attr, Block, BlockKind, DataSource, Diagnostic, Diagnostics, Ephemeral, Lease, Result,
@@ -35,6 +36,7 @@ pub(crate) struct FileReader {
 
 pub(crate) struct EphemeralFileReader {
     endpoints: Arc<Endpoints>,
+    read_secrets: Arc<ReadSecrets>,
 }
 
 impl ReadFile {
@@ -100,8 +102,9 @@ impl DataSource for FileReader {
 }
 
 impl EphemeralFileReader {
-    pub(crate) fn new(endpoints: &Arc<Endpoints>) -> Self {
+    pub(crate) fn new(endpoints: &Arc<Endpoints>, read_secrets: &Arc<ReadSecrets>) -> Self {
         Self {
+            read_secrets: Arc::clone(read_secrets),
             endpoints: Arc::clone(endpoints),
         }
     }
@@ -121,26 +124,20 @@ impl Block for EphemeralFileReader {
 
 #[async_trait]
 impl Ephemeral for EphemeralFileReader {
-    async fn open(
-        &self,
-        file: ReadFile,
-        diagnostics: &Diagnostics,
-    ) -> Result<(ReadFile, Option<Lease>)> {
+    async fn open(&self, file: ReadFile, _: &Diagnostics) -> Result<(ReadFile, Option<Lease>)> {
         let content = match self.endpoints.find(&file.location())? {
-            Some(place) => self.unsealed(&place, ReadFile::download(&place).await?, diagnostics)?,
+            Some(place) => self.unsealed(&place, ReadFile::download(&place).await?)?,
             None => Attr::Unknown,
         };
+        if let Attr::Known(bytes) = &content {
+            self.read_secrets.add(bytes);
+        }
         Ok((file.with_content(content), None))
     }
 }
 
 impl EphemeralFileReader {
-    fn unsealed(
-        &self,
-        place: &Place,
-        bytes: Vec<u8>,
-        diagnostics: &Diagnostics,
-    ) -> Result<Attr<Vec<u8>>> {
+    fn unsealed(&self, place: &Place, bytes: Vec<u8>) -> Result<Attr<Vec<u8>>> {
         if !davkeep_seal::is_sealed(&bytes) {
             return Ok(Attr::Known(bytes));
         }
@@ -148,11 +145,15 @@ impl EphemeralFileReader {
             Attr::Known(keys) => keys,
             Attr::Unknown => return Ok(Attr::Unknown),
             Attr::Null => {
-                diagnostics.add(Diagnostic::warning(
-                    format!("{} is sealed, and is read as it is", place.url),
-                    "To open it, give the provider age_identity or age_identity_path.",
+                return Err(Diagnostic::error(
+                    format!(
+                        "cannot open {}: it is sealed, and the provider has no key",
+                        place.url
+                    ),
+                    "Give the provider an age_identity or age_identity_path that is among the \
+                     file's recipients. To destroy without one, add -refresh=false. To copy the \
+                     sealed bytes as they are, read them with the data source.",
                 ));
-                return Ok(Attr::Known(bytes));
             }
         };
         let mut content = Vec::new();

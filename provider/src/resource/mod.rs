@@ -9,6 +9,7 @@ pub(crate) mod file;
 pub(crate) mod file_reader;
 pub(crate) mod identity;
 pub(crate) mod notes;
+pub(crate) mod read_secrets;
 pub(crate) mod tree;
 pub(crate) mod written_urls;
 

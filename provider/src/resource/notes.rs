@@ -40,6 +40,8 @@ pub(super) enum Note {
     Replaced(Digest),
     /// A delete has left the file with this digest, for its replacement to overwrite.
     Left(Digest),
+    /// A plan has found that the host has the configured content, which has this digest.
+    Confirmed(Digest),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -129,6 +131,7 @@ impl Notes {
         let kind = match note {
             Note::Wanted => "wanted",
             Note::Replaced(_) | Note::Left(_) => "replaced",
+            Note::Confirmed(_) => "confirmed",
         };
         let name = hex::encode(Sha256::digest(format!("{}\n{url}", self.workspace)));
         self.folder.join(format!("{kind}-{name}.json"))

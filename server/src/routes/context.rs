@@ -22,7 +22,7 @@ use crate::files::{Files, check_path_length};
 use crate::http::Refusal;
 use crate::intercept::Interceptor;
 use crate::links::Links;
-use crate::state::State;
+use crate::state::{DigestKeys, State};
 use crate::store::StorePath;
 
 /// The server looks for new revocations several times a second.
@@ -32,6 +32,7 @@ const REVOCATION_TIMEOUT: Duration = Duration::from_secs(10);
 pub(crate) struct Context {
     pub(crate) files: Arc<Files>,
     pub(crate) state: State,
+    pub(crate) digest_keys: DigestKeys,
     pub(crate) links: Links,
     pub(crate) audit: Arc<Audit>,
     pub(crate) good_configs: GoodConfigs,

@@ -28,7 +28,7 @@ use crate::links::Links;
 use crate::locks::Locks;
 use crate::net::{self, Budget, Listener, Listeners, Registry, Shared, Threads};
 use crate::routes::{Context, GoodConfigs, ListenerKind, Status};
-use crate::state::{Connection, RunningServer, State, StateLock};
+use crate::state::{Connection, DigestKeys, RunningServer, State, StateLock};
 use crate::store::{Store, StoreWriter};
 
 /// How long a start waits for the sweep of the root. On a huge tree, the sweep then goes on in the
@@ -104,6 +104,7 @@ pub(super) fn start(mut options: Options) -> Result<Server> {
             kept_uploads,
         )),
         state: state.clone(),
+        digest_keys: DigestKeys::default(),
         links: Links::load(state)?,
         audit: Arc::new(Audit::new(state)),
         good_configs: GoodConfigs::default(),

@@ -78,8 +78,7 @@ fn a_replacement_whose_source_is_missing_keeps_the_old_file() -> Result {
     bed.step(mistyped)
         .failing()
         .apply()?
-        .assert_error("cannot read sorce")
-        .assert_warning("was kept");
+        .assert_error("cannot read sorce");
     assert_eq!(bed.server().read_text("/file")?, "old");
 
     bed.write("sorce", "new")?;
@@ -254,9 +253,9 @@ fn a_pinned_file_over_an_existing_one_warns_at_plan() -> Result {
         .assert_warning("import it");
 
     fs::remove_file(bed.path("terraform.tfstate"))?;
-    bed.plan([("round", "2")])?
+    bed.plan([("round", "2"), ("content", "a new password")])?
         .assert_warning("import it")
-        .assert_warning("overwrite = false");
+        .assert_warning("overwrite = true");
     bed.plan([("edition", "1"), ("overwrite", "false")])?
         .assert_warning("import it");
     bed.plan([])?.assert_no_warnings();

@@ -6,8 +6,6 @@ use std::time::Duration;
 use davkeep_testkit::{Bed, Fault, Outcome, Result, Step, every_cli};
 use davkeep_tests::{builder, names};
 
-use super::IT;
-
 every_cli!(an_apply_that_is_killed_after_its_write_converges);
 
 type Command = fn(Step) -> Result<Outcome>;
@@ -28,7 +26,7 @@ fn assert_survives(fault: &Fault) -> Result {
             (apply, "PUT", "created", None),
             (apply, "PUT", "updated", None),
             (refresh, "GET", "updated", None),
-            (apply, "DELETE", "replaced", Some("1")),
+            (apply, "PUT", "replaced", Some("1")),
             (refresh, "GET", "replaced", Some("1")),
             (apply, "PUT", "replaced again", Some("2")),
             (destroy, "DELETE", "", Some("2")),
@@ -59,13 +57,7 @@ fn assert_survives(fault: &Fault) -> Result {
 
             if !outcome.succeeded() {
                 outcome.assert_error(&format!("{}/file: ", bed.server().url()));
-                // Terraform's replacement deletes first, so only that may leave no file.
-                let is_half_replaced = content(&bed).is_none()
-                    && outcome.action(IT) == Some(davkeep_testkit::Action::Replace);
-                assert!(
-                    is_half_replaced || [&before, &after].contains(&&content(&bed)),
-                    "{outcome}"
-                );
+                assert!([&before, &after].contains(&&content(&bed)), "{outcome}");
                 if after.is_some() {
                     step().apply()?;
                 } else {
@@ -118,6 +110,14 @@ fn an_apply_that_is_killed_after_its_write_converges() -> Result {
         assert_eq!(running.kill()?.code, None);
         assert_eq!(content(&bed).unwrap(), "never recorded");
 
+        // State does not know the new file, and a host may already use it.
+        if edition == "1" {
+            bed.step([("content", "recorded")])
+                .failing()
+                .apply()?
+                .assert_error("import it");
+            bed.set_var("overwrite", "true");
+        }
         bed.apply([("content", "recorded")])?;
         assert_eq!(content(&bed).unwrap(), "recorded");
     }

@@ -9,6 +9,7 @@ mod faults;
 mod identities;
 mod ignition;
 mod import;
+mod inline_digests;
 mod install;
 mod lifecycle;
 mod model;
@@ -16,9 +17,11 @@ mod modes;
 mod odd_replies;
 mod paths;
 mod proxy;
+mod replacement;
 mod retries;
 pub(crate) mod sealed;
 mod secrets;
+mod sharing;
 pub(crate) mod trees;
 
 /// The resource of the scenario `file` and of its variations.

@@ -43,10 +43,10 @@ fn a_pinned_secret_is_sealed_again_and_never_rotated() -> Result {
     let first = revision(&bed);
 
     seal_to(&bed, &[&operator, &host]).set_var("content", "another secret");
-    bed.step([]).failing().plan()?.assert_error("three choices");
+    bed.plan([])?.assert_warning("three choices");
     bed.step([("identity", &*host.to_file())])
         .failing()
-        .plan()?
+        .apply()?
         .assert_error("does not open it");
     bed.set_var("identity", operator.to_file());
     let plan = bed.plan([])?;
@@ -106,13 +106,13 @@ fn a_restored_file_is_sealed_to_todays_recipients_only_if_it_is_adopted() -> Res
         .assert_warning("was changed outside Terraform");
     bed.step([("on_drift", "adopt")])
         .failing()
-        .plan()?
+        .apply()?
         .assert_error("has no age_identity");
 
     seal_to(&bed, &[&operator, &host]).set_var("identity", operator.to_file());
     bed.step([])
         .failing()
-        .plan()?
+        .apply()?
         .assert_error("it was changed outside Terraform");
     bed.apply([("on_drift", "adopt")])?.assert_no_warnings();
     assert_eq!(seen_by(&bed, &host).unwrap(), SECRET);
@@ -166,5 +166,65 @@ fn what_could_never_work_is_refused_before_anything_is_written() -> Result {
             .assert_error(error);
         assert!(!bed.server().exists(path));
     }
+    Ok(())
+}
+
+#[test]
+fn the_ephemeral_file_refuses_a_sealed_one_without_a_key() -> Result {
+    let bed = bed("sealed")?;
+    seal_to(&bed, &[&HostKey::generate()]).set_var("content", SECRET);
+    bed.step([("edition", "1"), ("copies", "1")])
+        .failing()
+        .apply()?
+        .assert_error("it is sealed, and the provider has no key");
+    assert!(!bed.server().exists("/copy"));
+    Ok(())
+}
+
+#[test]
+fn an_imported_file_that_gets_recipients_later_is_not_sealed_twice() -> Result {
+    let [operator, host] = [(); 2].map(|()| HostKey::generate());
+    let bed = bed("sealed")?;
+    bed.set_var("edition", "1").set_var("content", SECRET);
+    seal_to(&bed, &[&operator]).apply([])?;
+    bed.run(["state", "rm", IT])?;
+    bed.set_var("recipients", "null")
+        .set_var("identity", operator.to_file())
+        .step([])
+        .import(IT, "/secret")?;
+    bed.apply([])?;
+
+    seal_to(&bed, &[&operator, &host]).apply([])?;
+    assert_eq!(seen_by(&bed, &host).unwrap(), SECRET);
+    Ok(())
+}
+
+#[test]
+fn content_that_is_sealed_already_is_not_sealed_again() -> Result {
+    let key = HostKey::generate();
+    let bed = bed("file")?;
+    seal_to(&bed, &[&key]).apply([("content", SECRET)])?;
+    bed.write("sealed", bed.server().read("/file")?)?;
+    bed.step([("local_file", "sealed")])
+        .failing()
+        .apply()?
+        .assert_error("sealed already");
+    Ok(())
+}
+
+#[test]
+fn a_reseal_that_cannot_work_stops_neither_replace_nor_destroy() -> Result {
+    let [first, second] = [(); 2].map(|()| HostKey::generate());
+    let bed = bed("sealed")?;
+    bed.set_var("edition", "1").set_var("content", SECRET);
+    seal_to(&bed, &[&first]).apply([])?;
+
+    seal_to(&bed, &[&second])
+        .step([("content", "a new secret")])
+        .arg(format!("-replace={IT}"))
+        .apply()?;
+    assert_eq!(seen_by(&bed, &second).unwrap(), "a new secret");
+    seal_to(&bed, &[&first]).destroy([])?;
+    assert!(!bed.server().exists("/secret"));
     Ok(())
 }

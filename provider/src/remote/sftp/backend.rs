@@ -8,7 +8,7 @@ use super::accounts::Accounts;
 use super::attributes::{is_directory, ownership};
 use super::connection::Connection;
 use super::upload::Upload;
-use crate::remote::backend::{Member, Read, Remote, Removal, Stat, WriteOptions};
+use crate::remote::backend::{Member, Probe, Read, Remote, Removal, Stat, WriteOptions};
 use crate::remote::content::Content;
 use crate::remote::error::Result;
 use crate::remote::ownership::{Account, Owners, Ownership};
@@ -43,6 +43,18 @@ impl Remote for Sftp {
             is_directory: is_directory(&attributes),
             ownership: ownership(&attributes),
         }))
+    }
+
+    async fn probe(&self, path: &RemotePath) -> Result<Probe> {
+        let path = &self.base.join(path);
+        let attributes = self
+            .connection
+            .with_session(|session| async move { session.stat(path).await })
+            .await?;
+        Ok(Probe {
+            modified: attributes.and_then(|it| Some(it.mtime?.to_string())),
+            ..Probe::default()
+        })
     }
 
     /// SFTP's times count whole seconds, so no version can be trusted.

@@ -11,7 +11,7 @@ use super::api::ApiTransport;
 use super::client::ClientConfig;
 use super::server::Server;
 use super::{directories, files, mode, propfind, removal};
-use crate::remote::backend::{Member, Read, Remote, Removal, Stat, WriteOptions};
+use crate::remote::backend::{Member, Probe, Read, Remote, Removal, Stat, WriteOptions};
 use crate::remote::content::Content;
 use crate::remote::error::{Error, Result};
 use crate::remote::path::RemotePath;
@@ -42,12 +42,27 @@ impl Remote for Webdav {
         server.with_retries(|| propfind::stat(server, &path)).await
     }
 
+    async fn probe(&self, path: &RemotePath) -> Result<Probe> {
+        let server = &self.server;
+        let path = self.base.join(path);
+        server.with_retries(|| files::probe(server, &path)).await
+    }
+
     async fn read(
         &self,
         path: &RemotePath,
         known_version: Option<&str>,
         sink: &mut dyn Sink,
     ) -> Result<Read> {
+        Ok(self.read_and_probe(path, known_version, sink).await?.0)
+    }
+
+    async fn read_and_probe(
+        &self,
+        path: &RemotePath,
+        known_version: Option<&str>,
+        sink: &mut dyn Sink,
+    ) -> Result<(Read, Probe)> {
         let server = &self.server;
         let path = self.base.join(path);
         // The mutex lets one attempt after another borrow the sink.

@@ -4,14 +4,14 @@ use std::time::{Duration, SystemTime};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use davkeep_api::routes::OPAQUE_ETAG_START;
+use davkeep_api::routes::{DIGEST_KEY, OPAQUE_ETAG_START};
 use headers::{CacheControl, Date, IfNoneMatch, LastModified};
 
 use super::reply::Reply;
 use super::request::Request;
 use super::server::Server;
 use super::{directories, mode, propfind, status};
-use crate::remote::backend::{Read, WriteOptions};
+use crate::remote::backend::{Probe, Read, WriteOptions};
 use crate::remote::content::Content;
 use crate::remote::error::{Error, Result};
 use crate::remote::path::RemotePath;
@@ -25,9 +25,8 @@ pub(super) async fn read(
     path: &RemotePath,
     known_etag: Option<&str>,
     sink: &mut dyn Sink,
-) -> Result<Read> {
-    let mut request =
-        Request::new("GET", server.url(path)).typed_header(CacheControl::new().with_no_cache());
+) -> Result<(Read, Probe)> {
+    let mut request = fresh_request("GET", server, path);
     if let Some(etag) = known_etag {
         // It goes back exactly as it came, because some servers' ETags are not well formed.
         request = request.header("if-none-match", etag);
@@ -36,11 +35,20 @@ pub(super) async fn read(
     match reply.status().as_u16() {
         200 => {
             reply.download(sink).await?;
-            Ok(Read::Downloaded(reliable_etag(&reply)))
+            Ok((Read::Downloaded(reliable_etag(&reply)), probe_of(&reply)))
         }
-        304 if known_etag.is_some() => Ok(Read::Unchanged),
-        404 | 410 => Ok(Read::Absent),
+        304 if known_etag.is_some() => Ok((Read::Unchanged, probe_of(&reply))),
+        404 | 410 => Ok((Read::Absent, Probe::default())),
         _ => Err(explain_failure(server, path, reply).await),
+    }
+}
+
+pub(super) async fn probe(server: &Server, path: &RemotePath) -> Result<Probe> {
+    let reply = server.send(&fresh_request("HEAD", server, path)).await?;
+    match reply.status().as_u16() {
+        200 => Ok(probe_of(&reply)),
+        404 | 410 => Ok(Probe::default()),
+        _ => Err(status::explain(reply).await),
     }
 }
 
@@ -95,7 +103,7 @@ pub(super) async fn has_content(
     content: &Content,
 ) -> Result<bool> {
     let mut hasher = Hasher::default();
-    if read(server, path, None, &mut hasher).await? == Read::Absent {
+    if read(server, path, None, &mut hasher).await?.0 == Read::Absent {
         return Ok(false);
     }
     hasher.matches(content).await
@@ -134,6 +142,20 @@ async fn explain_failure(server: &Server, path: &RemotePath, reply: Reply) -> Er
         return Error::is_directory();
     }
     error
+}
+
+fn fresh_request(method: &str, server: &Server, path: &RemotePath) -> Request<'static> {
+    Request::new(method, server.url(path))
+        .typed_header(CacheControl::new().with_no_cache())
+        .header(DIGEST_KEY, "?1")
+}
+
+fn probe_of(reply: &Reply) -> Probe {
+    let key = reply.header(DIGEST_KEY);
+    Probe {
+        modified: reply.header("last-modified").map(str::to_owned),
+        digest_key: key.and_then(|key| hex::decode(key).ok()?.try_into().ok()),
+    }
 }
 
 fn strong_etag(reply: &Reply) -> Option<String> {

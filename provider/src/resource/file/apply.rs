@@ -1,27 +1,33 @@
 //! Carries out a planned create or update.
 
+use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::compare::{RemoteContent, compare_with_host};
+use super::compare::{Comparison, HOST_TIMEOUT, RemoteContent};
 use super::model::FileModel;
 use super::private_state::PrivateState;
 use super::reseal::{Reseal, Resealed};
+use super::run::Run;
 use super::source::Source;
+use super::step::{Action, Overwrite, Step};
+use super::succession::Predecessor;
 use super::upload::{GRACE, UploadOutcome, upload};
-use super::{recipients, sealing, warnings};
-use crate::digest::Digest;
-use crate::endpoint::{Endpoints, Place};
+use super::{overwrite, recipients, sealing, warnings};
+use crate::digest::{Digest, Key};
+use crate::endpoint::Place;
 use crate::framework::{ApplyRequest, Attr, Diagnostic, Diagnostics, Object, Result, Stop};
-use crate::remote::{Content, Error, Ownership, Sha512, WriteOptions};
+use crate::remote::{Content, Error, Ownership, Probe, Sha512, WriteOptions};
 use crate::resource::difference::Difference;
 use crate::resource::ownership;
-use crate::resource::written_urls::WrittenUrls;
+
+const SECRET_MODE: u32 = 0o600;
 
 /// The create or update of one file, while it runs.
 struct Update<'a> {
-    endpoints: &'a Endpoints,
+    run: &'a Run,
     place: Place,
-    is_create: bool,
+    /// For a create, which file it may overwrite.
+    creation: Option<Overwrite>,
     /// For a create, every attribute is null.
     prior: FileModel,
     state: FileModel,
@@ -32,32 +38,60 @@ struct Update<'a> {
 }
 
 pub(super) async fn apply(
-    endpoints: &Endpoints,
-    written_urls: &WrittenUrls,
+    run: &Run,
     request: ApplyRequest<FileModel>,
     diagnostics: &Diagnostics,
 ) -> Result<Object<FileModel>> {
-    let stop = &request.stop;
+    let url = request.planned.state.url.known().cloned();
+    let url = url.unwrap_or_default();
     let is_create = request.prior.is_none();
+    let predecessor = is_create.then(|| run.succession.take_over(&url)).flatten();
+    let outcome = carry_out(run, request, predecessor.as_ref(), diagnostics).await;
+    match (outcome, predecessor) {
+        // The old file is still there. Terraform stores its object again, as tainted, so the next
+        // apply finishes the replacement, and a destroy removes the file.
+        (Err(error), Some(old)) => {
+            diagnostics.add(error);
+            Ok(Object {
+                state: old.state,
+                private: old.private.encode(),
+            })
+        }
+        (outcome, _) => outcome,
+    }
+}
+
+async fn carry_out(
+    run: &Run,
+    request: ApplyRequest<FileModel>,
+    predecessor: Option<&Predecessor>,
+    diagnostics: &Diagnostics,
+) -> Result<Object<FileModel>> {
+    let stop = &request.stop;
     let prior = request.prior.unwrap_or_default();
     let state = request.planned.state;
-    let private = PrivateState::decode(&request.planned.private)?;
-    let place = endpoints.place(&state.location())?;
+    let mut private = PrivateState::decode(&request.planned.private)?;
+    let step = private.step.take();
+    let place = run.endpoints.place(&state.location())?;
     let mut ownership = stop.run(state.ownership.resolve(&place)).await?;
     // A file gets this mode once, when it becomes a secret. Later writes keep the mode that they
     // find, and so does an import.
-    if state.is_secret() && !prior.is_secret() && !private.imported {
-        ownership.mode.get_or_insert(0o600);
+    let was_secret = match predecessor {
+        Some(old) => old.state.is_secret() && old.state.ownership.permissions.is_null(),
+        None => prior.is_secret() || private.imported,
+    };
+    if state.is_secret() && !was_secret {
+        ownership.mode.get_or_insert(SECRET_MODE);
     }
     // `ignore_changes` applies to the plan, so the path of the local file has to come from there.
     let source = Source {
         file_content: state.source.file_content.clone(),
         ..request.config.source
     };
-    let update = Update {
-        endpoints,
+    let mut update = Update {
+        run,
         place,
-        is_create,
+        creation: None,
         prior,
         state,
         private,
@@ -65,94 +99,165 @@ pub(super) async fn apply(
         stop,
         diagnostics,
     };
-    update.run(source, written_urls).await
+    match step {
+        Some(Step::Create(creation)) => {
+            let handed_over = predecessor.and_then(|old| old.digest.clone());
+            let overwrite = match (creation.overwrite, handed_over) {
+                (Overwrite::Any, _) => Overwrite::Any,
+                (_, Some(digest)) => Overwrite::Own(digest),
+                (planned, None) => planned,
+            };
+            update.create(source, overwrite).await?;
+        }
+        Some(Step::Verify(action)) => update.verify(action, source).await?,
+        Some(Step::Update(action)) => update.change(action, source).await?,
+        None => return Err(Diagnostic::error("the plan has no step", "Plan again.")),
+    }
+    Ok(update.finish().await)
 }
 
 impl Update<'_> {
-    async fn run(
-        mut self,
-        source: Source,
-        written_urls: &WrittenUrls,
-    ) -> Result<Object<FileModel>> {
-        let stop = self.stop;
-        let plan = self.private.plan;
-        let mut must_write = plan.write;
-        let mut drifted = self.prior.is_drifted();
-        if plan.verify {
-            let compare = compare_with_host(&self.place, &self.prior, &mut self.private);
-            let found = stop.run(compare).await?;
-            drifted = matches!(found, RemoteContent::Differs(_));
-            must_write |= matches!(found, RemoteContent::Absent) || (drifted && plan.repair);
-            // Another host's file was never ours, so it is no restored copy.
-            if let RemoteContent::Differs(sha512) = found
-                && self.state.adopts()
-                && !must_write
-                && !plan.reseal
-                && !self.private.foreign
-            {
+    async fn create(&mut self, source: Source, overwrite: Overwrite) -> Result<()> {
+        self.creation = Some(overwrite.clone());
+        self.write_new_file(source).await?;
+        if let Overwrite::Own(digest) = overwrite {
+            self.run.succession.finish(&self.place.url, digest);
+        }
+        Ok(())
+    }
+
+    /// An update that trusts the refresh.
+    async fn change(&mut self, action: Action, source: Source) -> Result<()> {
+        if action == Action::Write {
+            return self.write_source(source).await;
+        }
+        if action == Action::Reseal && self.reseal().await? {
+            return Ok(());
+        }
+        let place = &self.place;
+        let stat = async {
+            place
+                .remote
+                .stat(&place.path)
+                .await
+                .map_err(place.cannot("read"))
+        };
+        if self.stop.run(stat).await?.is_some() {
+            self.stop.run(self.update_settings()).await?;
+        } else {
+            // The plan has promised that `revision` stays, so a missing file cannot be written now.
+            self.diagnostics.add(Diagnostic::warning(
+                format!("{} is not on its host", place.url),
+                "Apply again to create it.",
+            ));
+        }
+        self.keep_content(self.prior.is_drifted());
+        Ok(())
+    }
+
+    /// An update that looks at the host first.
+    async fn verify(&mut self, action: Action, source: Source) -> Result<()> {
+        let comparison = Comparison {
+            place: &self.place,
+            notes: &self.run.notes,
+            state: &self.prior,
+            private: &mut self.private,
+        };
+        let mut other_content = match self.stop.run(comparison.exact()).await? {
+            RemoteContent::Absent => return self.write_new_file(source).await,
+            RemoteContent::Matches(_) | RemoteContent::Unreadable => None,
+            RemoteContent::Differs(sha512) => Some(sha512),
+            RemoteContent::Unconfirmed(sha512) => {
+                let is_ours = source.planned_sha512().await.ok() == Some(Some(sha512));
+                if is_ours && self.state.is_tracked_inline() {
+                    self.record_content(&sha512, None).await;
+                    self.state.revision = self.prior.revision.clone();
+                    self.keep_content(false);
+                    return self.stop.run(self.update_settings()).await;
+                }
+                Some(sha512).filter(|_| action != Action::KeepContent)
+            }
+        };
+        match (action, other_content) {
+            (Action::Write, _) | (Action::Repair, Some(_)) => {
+                return self.write_source(source).await;
+            }
+            (Action::Reseal, _) if self.reseal().await? => return Ok(()),
+            (Action::KeepContent, Some(sha512)) if self.state.adopts() => {
                 self.record_content(&sha512, None).await;
                 self.state.set_new_revision();
-                drifted = false;
+                other_content = None;
             }
+            _ => {}
         }
+        self.stop.run(self.update_settings()).await?;
+        self.keep_content(other_content.is_some());
+        if other_content.is_some() {
+            let warning = warnings::drift(&self.state, self.private.foreign);
+            self.diagnostics.add(warning);
+        }
+        Ok(())
+    }
 
-        if must_write {
-            let content = source.load()?;
-            // Inline content may be large, and `content` has its own copy.
-            drop(source);
-            self.write_secret(content, written_urls).await?;
-        } else if plan.reseal && self.reseal(written_urls).await? {
-            drifted = false;
-        } else {
-            stop.run(self.update_settings()).await?;
-            if self.state.revision.is_unknown() {
-                self.state.revision = self.prior.revision.clone();
-            }
-            if self.state.drifted.is_unknown() {
-                self.state.drifted = Attr::Known(drifted);
-            }
+    /// Fills in what the plan has left open, after an update without a write.
+    fn keep_content(&mut self, is_drifted: bool) {
+        if self.state.revision.is_unknown() {
+            self.state.revision = self.prior.revision.clone();
         }
+        if self.state.drifted.is_unknown() {
+            self.state.drifted = Attr::Known(is_drifted);
+        }
+    }
+
+    async fn finish(mut self) -> Object<FileModel> {
         self.state.url = Attr::Known(self.place.url.clone());
-        if drifted && !must_write && plan.verify {
-            self.diagnostics.add(warnings::drift(&self.state));
-        }
         if !self.diagnostics.has_error() {
-            let check =
-                self.state
-                    .ownership
-                    .warn_if_ignored(&self.place, self.ownership, self.diagnostics);
-            stop.run_with_grace(GRACE, check).await;
+            let ownership = &self.state.ownership;
+            let check = ownership.warn_if_ignored(&self.place, self.ownership, self.diagnostics);
+            self.stop.run_with_grace(GRACE, check).await;
         }
-
         let private = PrivateState {
             imported: false,
             unverified: false,
             shared: false,
-            ..self.private.without_plan()
+            ..self.private.without_step()
         };
-        Ok(Object {
+        Object {
             state: self.state,
             private: private.encode(),
-        })
+        }
     }
 
-    async fn write_secret(&mut self, secret: Content, written_urls: &WrittenUrls) -> Result<()> {
+    async fn write_new_file(&mut self, source: Source) -> Result<()> {
+        let secrets = &self.run.read_secrets;
+        if source.inline().is_some_and(|it| secrets.are_in(&it)) {
+            self.ownership.mode.get_or_insert(SECRET_MODE);
+        }
+        self.write_source(source).await
+    }
+
+    async fn write_source(&mut self, source: Source) -> Result<()> {
+        let secret = source.load()?;
+        // Inline content may be large, and `secret` has its own copy.
+        drop(source);
+        let has_other_recipients = self.creation.is_none()
+            && !self.state.is_pinned()
+            && recipients::difference(&self.prior, &self.state) == Difference::Changed;
+        if has_other_recipients && self.private.lacks_key() {
+            self.private.key = self.probe().await.digest_key.map(Key);
+        }
         let before = self.private.clone();
         let secret_sha512 = match recipients::of(&self.state) {
             Attr::Known(recipients) => {
                 let sealed = self.stop.run(sealing::seal(secret, recipients)).await?;
-                self.write(sealed.content, Some(sealed.secret_sha512), written_urls)
+                self.write(sealed.content, Some(sealed.secret_sha512))
                     .await?;
                 sealed.secret_sha512
             }
-            Attr::Null => self.write(secret, None, written_urls).await?,
+            Attr::Null => self.write(secret, None).await?,
             Attr::Unknown => return Err(Diagnostic::error("recipients is not known yet", "")),
         };
-        let only_has_other_recipients = !self.is_create
-            && !self.state.is_pinned()
-            && recipients::difference(&self.prior, &self.state) == Difference::Changed
-            && before.secret_matches(&secret_sha512).await;
-        if only_has_other_recipients {
+        if has_other_recipients && before.secret_matches(&secret_sha512).await {
             self.state.revision = self.prior.revision.clone();
         } else {
             self.state.set_new_revision();
@@ -162,11 +267,10 @@ impl Update<'_> {
 
     /// Returns whether the file was written. The same secret keeps its `revision`, or what depends
     /// on it would rotate while the file does not.
-    async fn reseal(&mut self, written_urls: &WrittenUrls) -> Result<bool> {
+    async fn reseal(&mut self) -> Result<bool> {
         let reseal = Reseal {
-            endpoints: self.endpoints,
+            endpoints: &self.run.endpoints,
             place: &self.place,
-            prior: &self.prior,
             state: &self.state,
             private: &self.private,
         };
@@ -190,8 +294,9 @@ impl Update<'_> {
             .is_known()
             .then_some(payload.secret_sha512);
         let planned_drift = self.state.drifted;
-        self.write(payload.content, secret_sha512, written_urls)
-            .await?;
+        // The secret on the host is kept, so nothing is overwritten.
+        self.private.foreign = false;
+        self.write(payload.content, secret_sha512).await?;
         if planned_drift.is_known() {
             self.state.drifted = planned_drift;
         }
@@ -204,28 +309,29 @@ impl Update<'_> {
     }
 
     /// `secret_sha512` is of what is inside a sealed `content`. Returns the SHA-512 of `content`.
-    async fn write(
-        &mut self,
-        content: Content,
-        secret_sha512: Option<Sha512>,
-        written_urls: &WrittenUrls,
-    ) -> Result<Sha512> {
+    async fn write(&mut self, content: Content, secret_sha512: Option<Sha512>) -> Result<Sha512> {
         let place = &self.place;
-        let create_only = (self.is_create || self.private.foreign) && !self.state.may_overwrite();
+        let lock = async { Ok(self.run.written_urls.lock(&place.url).await) };
+        let mut guard = self.stop.run(lock).await?;
+        let allowed = match &self.creation {
+            Some(overwrite) => overwrite,
+            None if self.private.foreign && !self.state.may_overwrite() => &Overwrite::Never,
+            None => &Overwrite::Any,
+        };
+        let check = overwrite::check(place, &self.state, allowed, &content);
+        let create_only = self.stop.run(check).await?;
         let options = WriteOptions {
             create_only,
             ownership: self.ownership,
             is_secret: self.state.is_secret(),
         };
-        let lock = async { Ok(written_urls.lock(&place.url).await) };
-        let mut guard = self.stop.run(lock).await?;
         let to_hash = content.clone();
         let hashing = AbortOnDropHandle::new(tokio::spawn(async move { to_hash.sha512().await }));
         let etag = match upload(place, &content, &options, self.stop).await {
             UploadOutcome::Done(etag) => etag,
             // Terraform then stores the object as tainted. If it stored nothing, the next create
             // would refuse to overwrite our own file.
-            UploadOutcome::Uncertain(error) if create_only && self.is_create => {
+            UploadOutcome::Uncertain(error) if create_only && self.creation.is_some() => {
                 self.diagnostics.add(error);
                 None
             }
@@ -243,64 +349,79 @@ impl Update<'_> {
         self.record_content(&sha512, secret_sha512).await;
         // An uncertain write counts as drift until a refresh has seen the file. Otherwise a delete
         // could remove a file that someone else wrote.
-        self.state.drifted = Attr::Known(self.diagnostics.has_error());
+        self.private.foreign = self.diagnostics.has_error();
+        self.state.drifted = Attr::Known(self.private.foreign);
         Ok(sha512)
     }
 
     /// Makes the content with this digest the resource's own.
     async fn record_content(&mut self, sha512: &Sha512, secret_sha512: Option<Sha512>) {
-        let salt = self.state.salt(None);
-        self.private.digest = Some(Digest::of(sha512, salt.as_ref()).await);
+        let mut probe = Probe::default();
+        if self.state.is_tracked_inline() && !self.diagnostics.has_error() {
+            probe = self.probe().await;
+        }
+        let key = probe.digest_key.map(Key);
+        let digest = self.state.digest(sha512, key).await;
         self.private.secret_digest = match secret_sha512 {
-            Some(secret) => Some(Digest::of(&secret, salt.as_ref()).await),
+            Some(secret) => Some(Digest::of(&secret, digest.salt()).await),
             None => None,
         };
+        self.private.digest = Some(digest);
+        self.private.key = key;
+        self.private.modified = probe.modified.filter(|_| key.is_none());
         self.private.foreign = false;
+    }
+
+    /// It cannot fail, because without an answer we only need a slower digest.
+    async fn probe(&self) -> Probe {
+        let probe = timeout(HOST_TIMEOUT, self.place.remote.probe(&self.place.path));
+        match self.stop.run_with_grace(GRACE, probe).await {
+            Some(Ok(Ok(probe))) => probe,
+            _ => Probe::default(),
+        }
     }
 
     /// An update that leaves the content alone.
     async fn update_settings(&mut self) -> Result<()> {
-        let place = &self.place;
-        if !self.private.plan.verify {
-            let stat = place.remote.stat(&place.path).await;
-            // The plan has promised that `revision` stays, so a missing file cannot be written now.
-            if stat.map_err(place.cannot("read"))?.is_none() {
-                self.diagnostics.add(Diagnostic::warning(
-                    format!("{} is not on its host", place.url),
-                    "Apply again to create it.",
-                ));
-                return Ok(());
-            }
-        }
-        ownership::apply(place, self.ownership).await?;
-        self.update_salt().await
+        ownership::apply(&self.place, self.ownership).await?;
+        self.update_digest().await
     }
 
-    /// Computes the digest again if the new state calls for another salt.
-    async fn update_salt(&mut self) -> Result<()> {
+    /// Computes the digest again if the new state calls for another kind.
+    async fn update_digest(&mut self) -> Result<()> {
+        let state = &self.state;
         let Some(digest) = self.private.digest.clone() else {
             return Ok(());
         };
-        // A random salt stays until the next write. A salt that the user has removed goes now.
-        let may_keep_salt = self.state.is_pinned() || self.prior.hash_salt.is_null();
-        let current_salt = if may_keep_salt { digest.salt() } else { None };
-        let salt = self.state.salt(current_salt);
-        if salt.as_ref() == digest.salt() {
+        let still_fits = match (&digest, state.configured_salt()) {
+            (_, Some(salt)) => digest.salt() == Some(&salt),
+            (Digest::Plain(_), None) => !state.is_secret() && !state.is_tracked_inline(),
+            (Digest::Keyed(..), None) => !state.is_secret(),
+            // A random salt stays until the next write. A salt that the user has removed goes now.
+            (Digest::Salted(..), None) => state.is_pinned() || self.prior.hash_salt.is_null(),
+        };
+        if still_fits {
             return Ok(());
         }
         let sha512 = match digest {
             Digest::Plain(sha512) => sha512,
-            Digest::Salted(..) => {
+            Digest::Salted(..) | Digest::Keyed(..) => {
                 // Only a download gives the content's SHA-512.
                 self.private.version = None;
-                match compare_with_host(&self.place, &self.state, &mut self.private).await? {
+                let comparison = Comparison {
+                    place: &self.place,
+                    notes: &self.run.notes,
+                    state,
+                    private: &mut self.private,
+                };
+                match comparison.exact().await? {
                     RemoteContent::Matches(Some(sha512)) => sha512,
                     // What we wrote is gone, so we can only keep its old digest.
                     _ => return Ok(()),
                 }
             }
         };
-        self.private.digest = Some(Digest::of(&sha512, salt.as_ref()).await);
+        self.private.digest = Some(self.state.digest(&sha512, None).await);
         Ok(())
     }
 }

@@ -1,77 +1,99 @@
 //! Deletes a file, unless it is still wanted or is not the one that we wrote.
 
-use super::compare::{RemoteContent, compare_with_host};
+use super::compare::{Comparison, RemoteContent};
 use super::model::FileModel;
-use super::object_plans::{ObjectPlan, ObjectPlans};
 use super::private_state::PrivateState;
+use super::run::Run;
 use super::source;
-use crate::endpoint::Endpoints;
+use super::step::{Overwrite, Step};
+use super::succession::{Predecessor, StoredFile};
 use crate::framework::{Diagnostic, Diagnostics, Object, Result};
 use crate::resource::location;
-use crate::resource::written_urls::WrittenUrls;
 
 /// Returns the private state for the delete.
-pub(super) async fn plan(object_plans: &ObjectPlans, prior: Object<FileModel>) -> Result<Vec<u8>> {
-    object_plans.set(&prior.state, ObjectPlan::Delete);
-    let mut private = PrivateState::decode(&prior.private)?.without_plan();
-    object_plans.wait_for_others(&prior.state).await;
-    private.shared |= object_plans.another_is_kept(&prior.state);
+pub(super) fn plan(run: &Run, prior: &Object<FileModel>) -> Result<Vec<u8>> {
+    let mut private = PrivateState::decode(&prior.private)?.without_step();
+    if let Some(url) = prior.state.url.known() {
+        private.shared |= run.claims.release(url);
+    }
     Ok(private.encode())
 }
 
 pub(super) async fn delete(
-    endpoints: &Endpoints,
-    written_urls: &WrittenUrls,
-    object_plans: &ObjectPlans,
+    run: &Run,
     prior: Object<FileModel>,
     diagnostics: &Diagnostics,
 ) -> Result<()> {
     let state = prior.state;
-    object_plans.set(&state, ObjectPlan::Delete);
-    if state.keep_on_destroy.get() == Some(true) {
-        return Ok(());
-    }
     let mut private = PrivateState::decode(&prior.private)?;
-    if private.plan.lacks_content {
-        return Err(source::no_content_error());
+    let is_wanted = state.url.known().is_some_and(|it| run.claims.is_wanted(it));
+    if let Some(Step::Create(creation)) = private.step.take() {
+        if !creation.has_content {
+            return Err(source::no_content_error());
+        }
+        if creation.target.is_at(&state) && !is_wanted {
+            hand_over(run, state, private, creation.overwrite).await;
+            return Ok(());
+        }
     }
-    if private.plan.keep_old_file {
-        let name = state.display_name();
-        diagnostics.add(Diagnostic::warning(
-            format!("{name} was kept, because its replacement may fail"),
-            "The create overwrites it. If that fails, the old file stays, and is not in state.",
-        ));
-        return Ok(());
-    }
-    if private.shared || object_plans.another_is_kept(&state) {
+    if is_wanted || private.shared || state.is_kept_on_destroy() {
         return Ok(());
     }
     let Some(place) =
-        location::place_to_delete(endpoints, &state.location(), &state.url, diagnostics)?
+        location::place_to_delete(&run.endpoints, &state.location(), &state.url, diagnostics)?
     else {
         return Ok(());
     };
-    let guard = written_urls.lock(&place.url).await;
+    let guard = run.written_urls.lock(&place.url).await;
     if guard.was_written() {
         return Ok(());
     }
 
     // We compare again, because the refresh of a saved plan may be long ago.
-    let is_ours = match compare_with_host(&place, &state, &mut private).await? {
+    let comparison = Comparison {
+        place: &place,
+        notes: &run.notes,
+        state: &state,
+        private: &mut private,
+    };
+    let is_ours = match comparison.exact().await? {
         RemoteContent::Absent => return Ok(()),
         RemoteContent::Matches(_) | RemoteContent::Unreadable => true,
         // Terraform does not send the private state of a tainted object. Without a digest, we
         // have to rely on what the refresh found.
         RemoteContent::Differs(_) => private.digest.is_none() && !state.is_drifted(),
+        RemoteContent::Unconfirmed(_) => false,
     };
     if !is_ours {
         diagnostics.add(Diagnostic::warning(
             format!("{} was left in place", place.url),
-            "It holds other content than this resource wrote. If nothing else manages it, remove \
-             it by hand.",
+            "It holds other content than this resource is known to have written. If nothing else \
+             manages it, remove it by hand.",
         ));
         return Ok(());
     }
     let deleted = place.remote.delete(&place.path).await;
     deleted.map_err(place.cannot("delete"))
+}
+
+/// Leaves the file for its replacement to overwrite, so that it is never absent.
+async fn hand_over(run: &Run, state: FileModel, mut private: PrivateState, overwrite: Overwrite) {
+    let digest = match overwrite {
+        Overwrite::Any => None,
+        Overwrite::Own(digest) => Some(digest),
+        Overwrite::Never if state.is_drifted() || private.foreign => return,
+        // The plan had no refresh, or no answer from the host.
+        Overwrite::Never => {
+            let stored = StoredFile::new(&state, &private);
+            run.succession.digest_of(&stored).await
+        }
+    };
+    private.digest = private.digest.or_else(|| digest.clone());
+    let url = state.url.known().cloned().unwrap_or_default();
+    let predecessor = Predecessor {
+        state,
+        private,
+        digest,
+    };
+    run.succession.hand_over(&url, predecessor);
 }

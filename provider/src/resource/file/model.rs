@@ -1,9 +1,11 @@
 //! A file's attributes, and what follows from them.
 
 use super::source::Source;
-use crate::digest::Salt;
+use crate::digest::{Digest, Key, Salt};
 use crate::endpoint::{EndpointBlocks, Location};
 use crate::framework::{Attr, Map, Set, computed, flatten, model, optional};
+use crate::remote::Sha512;
+use crate::resource::claims::Claim;
 use crate::resource::location;
 use crate::resource::ownership::OwnershipModel;
 use crate::resource::path::file_path;
@@ -13,8 +15,7 @@ model! {
         path: Attr<String> = file_path(),
         source: Source = flatten(),
         hash_salt: Attr<String> = optional(
-            "32 hex digits. Marks the content as secret: state then holds a salted Argon2id \
-             digest, not a SHA-512."
+            "32 hex digits. Marks the file as a secret, and is the salt of its Argon2id digest."
         )
         .checked(str::parse::<Salt>),
         keepers: Attr<Map<String>> = optional(
@@ -31,8 +32,10 @@ model! {
              warning. `adopt` takes the host's content as its own, and gets a new `revision`."
         )
         .checked(check_on_drift),
-        overwrite: Attr<bool> =
-            optional("Set to `false` to fail at create if a file is already there."),
+        overwrite: Attr<bool> = optional(
+            "Whether a create may overwrite a file that is not its own. The default is `false` for a \
+             pinned file, and `true` for a tracked one."
+        ),
         keep_on_destroy: Attr<bool> =
             optional("Set to `true` to leave the file on its host at destroy."),
         url: Attr<String> = computed("Where the file is."),
@@ -57,12 +60,34 @@ impl FileModel {
         self.url.as_deref().unwrap_or("the file")
     }
 
+    /// What to call it while its URL may be unknown.
+    pub(super) fn planned_name(&self) -> String {
+        let name = self.url.as_deref().or(self.path.as_deref());
+        name.unwrap_or("a new file").to_owned()
+    }
+
     pub(super) fn is_pinned(&self) -> bool {
         self.keepers.is_known() || self.content_version.is_known()
     }
 
     pub(super) fn is_secret(&self) -> bool {
         self.is_pinned() || self.hash_salt.is_known() || self.recipients.is_known()
+    }
+
+    /// For a stored file, whose inline content is always null.
+    pub(super) fn is_tracked_inline(&self) -> bool {
+        !self.is_secret() && self.source.file_content.is_null()
+    }
+
+    pub(super) fn is_kept_on_destroy(&self) -> bool {
+        self.keep_on_destroy.get() == Some(true)
+    }
+
+    /// Two tracked files with one source may share a path, since neither changes the other.
+    pub(super) fn claim(&self, source: &Source) -> Claim {
+        let is_tracked = !self.may_be_pinned() && self.recipients.is_null();
+        let digest = is_tracked.then(|| source.identity()).flatten();
+        digest.map_or(Claim::Exclusive, Claim::Shared)
     }
 
     pub(super) fn is_drifted(&self) -> bool {
@@ -76,25 +101,42 @@ impl FileModel {
     }
 
     pub(super) fn may_overwrite(&self) -> bool {
-        self.overwrite.get().unwrap_or(true)
+        match self.overwrite {
+            Attr::Known(overwrite) => overwrite,
+            Attr::Null => !self.may_be_pinned(),
+            Attr::Unknown => false,
+        }
+    }
+
+    /// Whether `overwrite = false` is spelled out. That also protects an edit of our own file.
+    pub(super) fn refuses_overwrite(&self) -> bool {
+        self.overwrite.get() == Some(false)
     }
 
     pub(super) fn configured_salt(&self) -> Option<Salt> {
         self.hash_salt.as_deref()?.parse().ok()
     }
 
-    /// The salt for the file's digest. That is the user's salt, or else the `current` one.
+    /// The digest to store for this content.
     ///
-    /// A pinned or sealed file probably holds a secret, so it gets a random salt if it has neither.
-    pub(super) fn salt(&self, current: Option<&Salt>) -> Option<Salt> {
-        match self.configured_salt().or_else(|| current.cloned()) {
-            None if self.is_secret() => Some(Salt::random()),
-            salt => salt,
+    /// We cannot see whether inline content is ephemeral, so only a local file gets a plain digest.
+    pub(super) async fn digest(&self, content: &Sha512, key: Option<Key>) -> Digest {
+        if let Some(key) = key.filter(|_| self.is_tracked_inline()) {
+            return Digest::keyed(content, key);
         }
+        let needs_salt = self.is_secret() || self.is_tracked_inline();
+        let salt = self
+            .configured_salt()
+            .or_else(|| needs_salt.then(Salt::random));
+        Digest::of(content, salt.as_ref()).await
     }
 
     pub(super) fn set_new_revision(&mut self) {
         self.revision = Attr::Known(hex::encode(rand::random::<[u8; 12]>()));
+    }
+
+    fn may_be_pinned(&self) -> bool {
+        !self.keepers.is_null() || !self.content_version.is_null()
     }
 }
 

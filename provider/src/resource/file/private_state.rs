@@ -7,13 +7,15 @@ use base64::engine::general_purpose::STANDARD;
 use davkeep_api::routes::OPAQUE_ETAG_START;
 use serde::{Deserialize, Serialize};
 
-use crate::digest::Digest;
+use super::step::Step;
+use crate::digest::{Digest, Key};
 use crate::framework::{Diagnostic, Result};
 use crate::remote::Sha512;
 
-const FORMAT: u32 = 1;
+/// Format 1 is format 2 without keyed digests, so it is read as it is.
+const FORMAT: u32 = 2;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct PrivateState {
     /// The digest of what we last wrote, or found at import.
@@ -22,52 +24,34 @@ pub(super) struct PrivateState {
     /// For a sealed file, the digest of the secret inside. It is always salted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) secret_digest: Option<Digest>,
-    /// The ETag of the content that has this digest. Beside a salted digest it is kept only if it
-    /// is opaque, because some servers derive it from the content.
+    /// The ETag of the content that has this digest. Beside any but a plain digest it is kept only
+    /// if it is opaque, because some servers derive it from the content.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) version: Option<Version>,
+    /// The host's time for that content. It is kept for tracked inline content without a key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) modified: Option<String>,
+    /// The key for a keyed digest, once the host has given it. It is never stored.
+    #[serde(skip)]
+    pub(super) key: Option<Key>,
     /// Set from an import until the first apply.
     #[serde(skip_serializing_if = "Not::not")]
     pub(super) imported: bool,
     /// The last refresh could not ask the host, because the endpoint was not known yet.
     #[serde(skip_serializing_if = "Not::not")]
     pub(super) unverified: bool,
-    /// The endpoint has changed, and the new one has a file there that we did not write.
+    /// The file on the host may never have been ours: the endpoint has changed, or the create failed.
     #[serde(skip_serializing_if = "Not::not")]
     pub(super) foreign: bool,
     /// Another stored object keeps this file, so a delete of this one leaves it.
     #[serde(skip_serializing_if = "Not::not")]
     pub(super) shared: bool,
-    #[serde(flatten)]
-    pub(super) plan: PlanFlags,
-}
-
-/// What the plan decided, for the apply to obey. Each plan sets all of the flags.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub(super) struct PlanFlags {
-    #[serde(skip_serializing_if = "Not::not")]
-    pub(super) write: bool,
-    /// Compare with the host first, and write the file if it is missing.
-    #[serde(skip_serializing_if = "Not::not")]
-    pub(super) verify: bool,
-    /// Also write it if that comparison finds other content.
-    #[serde(skip_serializing_if = "Not::not")]
-    pub(super) repair: bool,
-    /// Unless the file is written, seal the secret on the host to the planned recipients.
-    #[serde(skip_serializing_if = "Not::not")]
-    pub(super) reseal: bool,
-    /// If the file is replaced, the new file has the same place.
-    #[serde(skip_serializing_if = "Not::not")]
-    pub(super) same_place: bool,
-    /// The plan is a create that has no content. If it is part of a replacement, the delete must
-    /// not go ahead.
-    #[serde(skip_serializing_if = "Not::not")]
-    pub(super) lacks_content: bool,
-    /// The create of the new file is likely to fail. So the delete leaves the old file, and the
-    /// create overwrites it.
-    #[serde(rename = "leave", skip_serializing_if = "Not::not")]
-    pub(super) keep_old_file: bool,
+    /// From the first plan of a replacement to the second: where the new file may be too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) replaced_url: Option<String>,
+    /// From a plan to its apply.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) step: Option<Step>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -104,7 +88,7 @@ impl PrivateState {
         };
         let header: Header = serde_json::from_slice(private).map_err(|_| damaged())?;
         match (header.format, header.content_hash) {
-            (Some(FORMAT), _) => serde_json::from_slice(private).map_err(|_| damaged()),
+            (Some(1..=FORMAT), _) => serde_json::from_slice(private).map_err(|_| damaged()),
             (Some(format), _) => Err(Diagnostic::error(
                 format!(
                     "this file's private state has format {format}, and this provider knows \
@@ -132,9 +116,10 @@ impl PrivateState {
         .expect("the private state is plain data")
     }
 
-    pub(super) fn without_plan(self) -> Self {
+    pub(super) fn without_step(self) -> Self {
         Self {
-            plan: PlanFlags::default(),
+            step: None,
+            replaced_url: None,
             ..self
         }
     }
@@ -142,7 +127,7 @@ impl PrivateState {
     /// Whether there is a digest, and it is the digest of that content.
     pub(super) async fn digest_matches(&self, content: &Sha512) -> bool {
         match &self.digest {
-            Some(digest) => digest.matches(content).await,
+            Some(digest) => digest.matches(content, self.key).await,
             None => false,
         }
     }
@@ -150,9 +135,19 @@ impl PrivateState {
     /// Whether that is the content which was last written, sealed or not.
     pub(super) async fn secret_matches(&self, content: &Sha512) -> bool {
         match self.secret_digest.as_ref().or(self.digest.as_ref()) {
-            Some(digest) => digest.matches(content).await,
+            Some(digest) => digest.matches(content, self.key).await,
             None => false,
         }
+    }
+
+    pub(super) fn is_keyed(&self) -> bool {
+        matches!(self.digest, Some(Digest::Keyed(..)))
+    }
+
+    /// Whether the digest is keyed, and its key is not at hand.
+    pub(super) fn lacks_key(&self) -> bool {
+        let digest = self.digest.as_ref();
+        digest.is_some_and(|digest| digest.lacks_key(self.key))
     }
 
     /// The stored ETag, if it came from `url`.

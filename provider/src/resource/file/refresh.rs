@@ -1,37 +1,69 @@
 //! Brings the state up to date with the file on its host.
 
-use super::compare::{RemoteContent, compare_with_host};
+use super::compare::{Comparison, RemoteContent, Sighting};
 use super::model::FileModel;
-use super::object_plans::ObjectPlans;
 use super::private_state::PrivateState;
+use super::run::Run;
 use super::warnings;
 use crate::digest::{Digest, Salt};
-use crate::endpoint::Endpoints;
+use crate::endpoint::Place;
 use crate::framework::{Attr, Diagnostics, Object, Result};
 
 /// Returns `None` if the file is gone.
 pub(super) async fn refresh(
-    endpoints: &Endpoints,
-    object_plans: &ObjectPlans,
+    run: &Run,
     prior: Object<FileModel>,
     diagnostics: &Diagnostics,
 ) -> Result<Option<Object<FileModel>>> {
     let mut state = prior.state;
-    // A failed apply leaves the flags of its plan behind.
-    let mut private = PrivateState::decode(&prior.private)?.without_plan();
-    let place = endpoints.find_stored(&state.location())?;
+    // A failed apply leaves the step of its plan behind.
+    let mut private = PrivateState::decode(&prior.private)?.without_step();
+    let place = run.endpoints.find_stored(&state.location())?;
     private.unverified = place.is_none();
-    private.shared = object_plans.another_is_kept(&state);
-    let Some(place) = place else {
-        return Ok(Some(Object {
-            state,
-            private: private.encode(),
-        }));
-    };
+    if let Some(place) = place
+        && !look(run, place, &mut state, &mut private, diagnostics).await?
+    {
+        return Ok(None);
+    }
+    if let Some(Digest::Plain(sha512)) = private.digest {
+        private.digest = Some(state.digest(&sha512, private.key).await);
+    }
 
-    let drifted = match compare_with_host(&place, &state, &mut private).await? {
-        RemoteContent::Absent => return Ok(None),
-        RemoteContent::Matches(_) => false,
+    private.shared = state.url.known().is_some_and(|it| run.claims.refreshed(it));
+    if !state.is_kept_on_destroy() {
+        run.succession.add_stored(&state, &private).await;
+    }
+    Ok(Some(Object {
+        state,
+        private: private.encode(),
+    }))
+}
+
+/// Returns whether the file is there.
+async fn look(
+    run: &Run,
+    place: Place,
+    state: &mut FileModel,
+    private: &mut PrivateState,
+    diagnostics: &Diagnostics,
+) -> Result<bool> {
+    let comparison = Comparison {
+        place: &place,
+        notes: &run.notes,
+        state,
+        private,
+    };
+    let content = comparison.for_refresh().await?;
+    let drifted = match content {
+        RemoteContent::Absent => return Ok(false),
+        // The server may have a key now, or another one.
+        RemoteContent::Matches(Some(sha512))
+            if state.is_tracked_inline() && (private.key.is_some() || private.lacks_key()) =>
+        {
+            private.digest = Some(state.digest(&sha512, private.key).await);
+            false
+        }
+        RemoteContent::Matches(_) | RemoteContent::Unconfirmed(_) => false,
         RemoteContent::Unreadable => {
             let summary = format!("{} cannot be read back with its mode", place.url);
             diagnostics.add(warnings::unreadable(summary));
@@ -45,10 +77,9 @@ pub(super) async fn refresh(
         }
         RemoteContent::Differs(_) => true,
     };
-    // A plain digest gets a salt here if the state calls for one.
-    if let Some(Digest::Plain(sha512)) = private.digest {
-        private.digest = Some(Digest::of(&sha512, state.salt(None).as_ref()).await);
-    }
+    let key = private.key;
+    let sighting = Sighting { content, key };
+    run.sightings.lock().insert(place.url.clone(), sighting);
 
     state.ownership.refresh(&place, diagnostics).await?;
     if state.revision.is_null() {
@@ -56,8 +87,5 @@ pub(super) async fn refresh(
     }
     state.url = Attr::Known(place.url);
     state.drifted = Attr::Known(drifted);
-    Ok(Some(Object {
-        state,
-        private: private.encode(),
-    }))
+    Ok(true)
 }

@@ -12,7 +12,6 @@ use crate::framework::{Attr, Diagnostic, Result};
 pub(super) struct Reseal<'a> {
     pub(super) endpoints: &'a Endpoints,
     pub(super) place: &'a Place,
-    pub(super) prior: &'a FileModel,
     pub(super) state: &'a FileModel,
     pub(super) private: &'a PrivateState,
 }
@@ -34,12 +33,8 @@ impl Reseal<'_> {
             return Ok(Resealed::NotNow);
         };
         let is_as_written = self.private.digest_matches(&download.sha512()).await;
-        // A file that we wrote in the clear may itself be in the age format.
-        let is_sealed = if is_as_written && !self.private.imported {
-            self.prior.recipients.is_known()
-        } else {
-            download.is_sealed()
-        };
+        // Whatever the state says, nothing is sealed twice.
+        let is_sealed = download.is_sealed();
         let keys = match is_sealed.then(|| self.endpoints.age_keys()).transpose()? {
             None => None,
             Some(Attr::Known(keys)) => Some(keys),
@@ -57,7 +52,7 @@ impl Reseal<'_> {
             Err(cause) => return Err(self.cannot_open(&cause.to_string())),
         };
 
-        if !is_as_written && self.state.adopts() && !self.private.foreign {
+        if !is_as_written && self.state.adopts() {
             return Ok(Resealed::Adopted(payload));
         }
         // An earlier apply may have sealed it again, and then lost the reply.

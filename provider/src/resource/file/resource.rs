@@ -5,33 +5,56 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::model::FileModel;
-use super::object_plans::{ObjectPlan, ObjectPlans};
-use super::plan::{Planner, UnreachableHosts};
+use super::plan_change::Change;
 use super::private_state::PrivateState;
-use super::{apply, delete, recipients, refresh};
+use super::run::Run;
+use super::succession::Succession;
+use super::{apply, delete, plan_create, recipients, refresh, warnings};
 use crate::digest::Salt;
 use crate::endpoint::Endpoints;
 use crate::framework::{
     ApplyRequest, Attr, Block, Diagnostic, Diagnostics, Model, Name, Object, Plan, PlanRequest,
     Resource, Result,
 };
+use crate::resource::claims::Claims;
 use crate::resource::location;
+use crate::resource::notes::Notes;
+use crate::resource::read_secrets::ReadSecrets;
 use crate::resource::written_urls::WrittenUrls;
 
-pub(crate) struct File {
-    endpoints: Arc<Endpoints>,
-    written_urls: Arc<WrittenUrls>,
-    object_plans: ObjectPlans,
-    unreachable_hosts: UnreachableHosts,
-}
+pub(crate) struct File(Run);
 
 impl File {
-    pub(crate) fn new(endpoints: &Arc<Endpoints>, written_urls: &Arc<WrittenUrls>) -> Self {
-        Self {
+    pub(crate) fn new(
+        endpoints: &Arc<Endpoints>,
+        written_urls: &Arc<WrittenUrls>,
+        claims: &Arc<Claims>,
+        notes: &Arc<Notes>,
+        read_secrets: &Arc<ReadSecrets>,
+    ) -> Self {
+        Self(Run {
             endpoints: Arc::clone(endpoints),
             written_urls: Arc::clone(written_urls),
-            object_plans: ObjectPlans::default(),
-            unreachable_hosts: UnreachableHosts::default(),
+            claims: Arc::clone(claims),
+            notes: Arc::clone(notes),
+            read_secrets: Arc::clone(read_secrets),
+            succession: Succession::new(endpoints, notes),
+            split_guard: Default::default(),
+            sightings: Default::default(),
+            unreachable_hosts: Default::default(),
+        })
+    }
+
+    fn plan_ownership(&self, prior: &FileModel, state: &mut FileModel, diagnostics: &Diagnostics) {
+        let endpoints = &self.0.endpoints;
+        let location = state.location();
+        let ownership = &mut state.ownership;
+        ownership.plan(&prior.ownership, endpoints, &location, diagnostics);
+
+        let is_new_mode = ownership.permissions != prior.ownership.permissions;
+        if is_new_mode && ownership.lacks_read_bit() && !endpoints.is_webdav(&location) {
+            let warning = warnings::unreadable("with this mode, only root can read the file back");
+            diagnostics.add(warning.at(FileModel::names().ownership.permissions));
         }
     }
 }
@@ -64,16 +87,12 @@ impl Resource for File {
         vec![names.url, names.hash_salt]
     }
 
-    fn on_load(&self, stored: &FileModel) {
-        self.object_plans.set(stored, ObjectPlan::Pending);
-    }
-
     async fn read(
         &self,
         prior: Object<FileModel>,
         diagnostics: &Diagnostics,
     ) -> Result<Option<Object<FileModel>>> {
-        refresh::refresh(&self.endpoints, &self.object_plans, prior, diagnostics).await
+        refresh::refresh(&self.0, prior, diagnostics).await
     }
 
     async fn plan(
@@ -81,17 +100,33 @@ impl Resource for File {
         request: PlanRequest<FileModel>,
         diagnostics: &Diagnostics,
     ) -> Result<Plan<FileModel>> {
-        let planner = Planner {
-            endpoints: &self.endpoints,
-            object_plans: &self.object_plans,
-            unreachable_hosts: &self.unreachable_hosts,
-            diagnostics,
+        let run = &self.0;
+        let is_create = request.prior.is_none();
+        let prior = request.prior.unwrap_or_default();
+        let mut state = request.proposed;
+        self.plan_ownership(&prior, &mut state, diagnostics);
+
+        let source = &request.config.source;
+        let plan = if is_create {
+            plan_create::plan(run, &request.private, state, source, diagnostics).await
+        } else {
+            let change = Change {
+                run,
+                prior: &prior,
+                private: PrivateState::decode(&request.private)?.without_step(),
+                state,
+                source,
+                diagnostics,
+            };
+            change.plan().await
         };
-        planner.plan(request).await
+        let plan = plan.map_err(name_the_way_to_destroy)?;
+        location::warn_of_tilde(&prior.url, &plan.state.url, diagnostics);
+        Ok(plan)
     }
 
     async fn plan_delete(&self, prior: Object<FileModel>) -> Result<Vec<u8>> {
-        delete::plan(&self.object_plans, prior).await
+        delete::plan(&self.0, &prior)
     }
 
     async fn apply(
@@ -99,18 +134,11 @@ impl Resource for File {
         request: ApplyRequest<FileModel>,
         diagnostics: &Diagnostics,
     ) -> Result<Object<FileModel>> {
-        apply::apply(&self.endpoints, &self.written_urls, request, diagnostics).await
+        apply::apply(&self.0, request, diagnostics).await
     }
 
     async fn delete(&self, prior: Object<FileModel>, diagnostics: &Diagnostics) -> Result<()> {
-        delete::delete(
-            &self.endpoints,
-            &self.written_urls,
-            &self.object_plans,
-            prior,
-            diagnostics,
-        )
-        .await
+        delete::delete(&self.0, prior, diagnostics).await
     }
 
     async fn import(&self, id: &str, identity: FileModel) -> Result<Object<FileModel>> {
@@ -123,7 +151,7 @@ impl Resource for File {
             }
             _ => Attr::Null,
         };
-        let (path, endpoint, url) = location::import(&self.endpoints, id)?;
+        let (path, endpoint, url) = location::import(&self.0.endpoints, id)?;
         let private = PrivateState {
             imported: true,
             ..PrivateState::default()
@@ -139,4 +167,12 @@ impl Resource for File {
             private: private.encode(),
         })
     }
+}
+
+/// A destroy starts with an ordinary plan, so an error there stops it too.
+fn name_the_way_to_destroy(mut error: Diagnostic) -> Diagnostic {
+    if !error.detail.contains("-refresh=false") {
+        error.detail = format!("{}\n\nTo destroy, add -refresh=false.", error.detail);
+    }
+    error
 }

@@ -2,8 +2,10 @@
 //! unless the host's file is in the clear and large.
 
 use std::io::{self, Read as _, Seek, Write};
+use std::pin::pin;
 
 use davkeep_seal::{Error as SealError, Keys, PREFIX_LEN, Recipients, is_sealed};
+use futures_util::StreamExt;
 use sha2::Digest as _;
 use tempfile::{SpooledData, SpooledTempFile};
 use tokio::task::spawn_blocking;
@@ -33,6 +35,14 @@ pub(super) struct Download {
 type Take<'a> = &'a mut dyn FnMut(&[u8]) -> io::Result<()>;
 
 pub(super) async fn seal(secret: Content, recipients: Recipients) -> Result<Payload> {
+    let start = pin!(secret.chunks(PREFIX_LEN)).next().await;
+    if matches!(start, Some(Ok(start)) if start.len() == PREFIX_LEN && is_sealed(&start)) {
+        return Err(Diagnostic::error(
+            "cannot seal the file: its content is sealed already",
+            "A host would open one layer, and take the other for its secret. Give the content in \
+             the clear, or leave recipients out.",
+        ));
+    }
     let produce = move |take: Take| Ok(secret.for_each_piece(take)?);
     let sealed = build(produce, Some(recipients)).await;
     sealed.map_err(|cause| Diagnostic::error(format!("cannot seal the file: {cause}"), ""))

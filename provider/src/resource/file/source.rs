@@ -2,6 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use sha2::Digest as _;
 
 use crate::endpoint::local_path;
 use crate::framework::{Attr, Diagnostic, Diagnostics, Model, Name, Result, model, optional};
@@ -55,20 +56,33 @@ impl Source {
         self.alternatives().iter().all(|(_, value)| value.is_null())
     }
 
-    /// Checks the local file of a write that is being planned. Returns true, with a warning, if
-    /// that file does not exist yet.
-    pub(super) fn check_local_file(&self, diagnostics: &Diagnostics) -> Result<bool> {
-        let Attr::Known(path) = &self.file_content else {
-            return Ok(false);
-        };
-        match open_local_file(path) {
-            Ok(_) => Ok(false),
-            Err(error) if self.local_file_is_absent() => {
+    /// Checks the local file of a write that is being planned. It need not exist yet.
+    pub(super) fn check_local_file(&self, diagnostics: &Diagnostics) -> Result<()> {
+        match self.file_content.as_deref().map(open_local_file) {
+            Some(Err(error)) if self.local_file_is_absent() => {
                 diagnostics.add(error.into_warning());
-                Ok(true)
+                Ok(())
             }
-            Err(error) => Err(error),
+            Some(Err(error)) => Err(error),
+            Some(Ok(_)) | None => Ok(()),
         }
+    }
+
+    /// The inline content, if it is known.
+    pub(super) fn inline(&self) -> Option<Vec<u8>> {
+        match self.inline_content.as_deref() {
+            Some(text) => Some(text.into()),
+            None => decode_base64(self.inline_content_base64.as_deref()?).ok(),
+        }
+    }
+
+    /// Equal for two sources that certainly have the same content. It reads no file.
+    pub(super) fn identity(&self) -> Option<Sha512> {
+        let digest = match self.file_content.as_deref() {
+            Some(path) => sha2::Sha512::new_with_prefix("file ").chain_update(path),
+            None => sha2::Sha512::new_with_prefix("text ").chain_update(self.inline()?),
+        };
+        Some(digest.finalize().into())
     }
 
     /// The content's SHA-512, if the plan can know it. A local file that is absent now may exist

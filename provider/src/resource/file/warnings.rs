@@ -4,7 +4,7 @@ use super::model::FileModel;
 use crate::framework::Diagnostic;
 
 /// For a file that has drifted, and is not written again.
-pub(super) fn drift(state: &FileModel) -> Diagnostic {
+pub(super) fn drift(state: &FileModel, is_foreign: bool) -> Diagnostic {
     let reason = if state.is_pinned() {
         "It is pinned by keepers or content_version"
     } else {
@@ -16,10 +16,10 @@ pub(super) fn drift(state: &FileModel) -> Diagnostic {
     } else {
         ""
     };
-    let first_step = if state.may_overwrite() {
-        ""
-    } else {
+    let first_step = if state.refuses_overwrite() || (is_foreign && !state.may_overwrite()) {
         "set overwrite = true, and "
+    } else {
+        ""
     };
     Diagnostic::warning(
         format!("{} was changed outside Terraform", state.display_name()),
@@ -29,6 +29,25 @@ pub(super) fn drift(state: &FileModel) -> Diagnostic {
              secret is then a new one."
         ),
     )
+}
+
+/// For a pinned file that has drifted, and is written again.
+pub(super) fn edit_is_lost(state: &FileModel) -> Diagnostic {
+    let name = state.display_name();
+    Diagnostic::warning(
+        format!("{name} was changed outside Terraform, and that content will be lost"),
+        "This plan writes the file again, and a generated secret is then a new one. To keep the \
+         host's content, as after a restore, leave content_version and keepers as they were last \
+         applied, and set on_drift = \"adopt\".",
+    )
+}
+
+pub(super) fn apply_will_fail(error: Diagnostic) -> Diagnostic {
+    let detail = format!(
+        "The apply will fail, unless it replaces or destroys this resource. {}",
+        error.detail
+    );
+    Diagnostic::warning(error.summary, detail)
 }
 
 /// For a file whose mode keeps the provider from reading it.

@@ -1,5 +1,4 @@
-//! Random histories through the real CLI, beside a model that is written from the planning table
-//! alone.
+//! One file, beside a model that is written from the planning table alone.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -9,21 +8,15 @@ use davkeep_testkit::{Action, Bed, Cli, Fault, Result};
 use davkeep_tests::{Sshd, builder, eventually, names};
 use proptest::prelude::*;
 use proptest::sample::select;
-use proptest::test_runner::{Config, RngSeed, TestRunner};
 use serde_json::json;
 
-use super::{IT, SALT};
+use super::{Protocol, check_histories};
+use crate::provider::{IT, SALT};
 
 type Text = &'static str;
 
-/// Two directories, each of which stands for a host.
-const ENDPOINTS: [Text; 2] = ["one", "two"];
-
-#[derive(Clone, Copy, PartialEq)]
-enum Protocol {
-    Webdav,
-    Sftp,
-}
+/// Two addresses. The files of the one in use are in the directory `live`, and the other's in `away`.
+const ENDPOINTS: [Text; 2] = ["127.0.0.1", "localhost"];
 
 #[derive(Clone, Debug)]
 enum Event {
@@ -46,6 +39,8 @@ struct Model {
     config: BTreeMap<Text, Text>,
     /// The configuration of the last apply that took effect, and the content that was last written.
     state: Option<(BTreeMap<Text, Text>, Text)>,
+    /// A replacement has failed, and has left the old object in the state.
+    is_tainted: bool,
     endpoint: Text,
     /// The files of that endpoint, and those of the other one.
     host: BTreeMap<Text, Text>,
@@ -55,31 +50,40 @@ struct Model {
 struct Expected {
     action: Option<Action>,
     writes: bool,
-    warns_of_drift: bool,
+    /// `None` where the table does not say.
+    warns_of_drift: Option<bool>,
+}
+
+fn is_pinned(config: &BTreeMap<Text, Text>) -> bool {
+    config.contains_key("round") || config.contains_key("edition")
 }
 
 impl Model {
     fn apply(&mut self, outage: bool) -> Expected {
         self.state
             .take_if(|(applied, _)| !self.host.contains_key(applied["path"]));
+        let was_tainted = std::mem::take(&mut self.is_tainted) && self.state.is_some();
         let mut action = Some(Action::Create);
         let mut writes = true;
         let mut warns_of_drift = false;
         if let Some((applied, written)) = self.state.clone() {
             let changed = |name: &str| applied.get(name) != self.config.get(name);
             let drifted = self.host[applied["path"]] != written;
-            let pinned = self.config.contains_key("round") || self.config.contains_key("edition");
-            if changed("path") || changed("round") {
+            let pinned = is_pinned(&self.config);
+            warns_of_drift = drifted && !changed("path") && (pinned || is_pinned(&applied));
+            if changed("path") {
                 action = Some(Action::Replace);
                 self.state = None;
                 if !drifted && applied.get("keep") != Some(&"true") {
                     self.host.remove(applied["path"]);
                 }
+            } else if changed("round") || was_tainted {
+                action = Some(Action::Replace);
+                self.is_tainted = outage;
             } else {
                 writes = changed("edition")
                     || (!pinned && (drifted || self.config["content"] != written));
                 action = (writes || changed("salt") || changed("keep")).then_some(Action::Update);
-                warns_of_drift = drifted && !writes;
                 if !writes {
                     self.state = Some((self.config.clone(), written));
                 }
@@ -93,7 +97,7 @@ impl Model {
         Expected {
             action,
             writes,
-            warns_of_drift,
+            warns_of_drift: (!was_tainted).then_some(warns_of_drift),
         }
     }
 }
@@ -153,11 +157,12 @@ fn replay(cli: Cli, protocol: Protocol, history: Vec<Vec<Event>>) -> Result {
     let root = sshd
         .as_ref()
         .map_or(bed.server().path("/"), |sshd| sshd.path("root"));
-    for name in ENDPOINTS {
+    for name in ["live", "away"] {
         fs::create_dir(root.join(name))?;
     }
     fs::remove_file(bed.path("provider.tf"))?;
-    let config = [("path", "/a"), ("content", "one")].into();
+    // The other model checks what a create may overwrite.
+    let config = [("path", "/a"), ("content", "one"), ("overwrite", "true")].into();
     let mut model = Model {
         config,
         endpoint: ENDPOINTS[0],
@@ -171,7 +176,7 @@ fn replay(cli: Cli, protocol: Protocol, history: Vec<Vec<Event>>) -> Result {
         let mut outage = false;
         let mut ctrl_c = None;
         for event in batch {
-            let file = root.join(model.endpoint).join(&path[1..]);
+            let file = root.join("live").join(&path[1..]);
             match event {
                 Event::Configure(name, Some(value)) => {
                     model.config.insert(name, value);
@@ -199,17 +204,23 @@ fn replay(cli: Cli, protocol: Protocol, history: Vec<Vec<Event>>) -> Result {
                 Event::Endpoint(name) if name != model.endpoint => {
                     model.endpoint = name;
                     std::mem::swap(&mut model.host, &mut model.other_host);
+                    for (from, to) in [("live", "spare"), ("away", "live"), ("spare", "away")] {
+                        fs::rename(root.join(from), root.join(to))?;
+                    }
                 }
                 Event::Interrupt(milliseconds) => ctrl_c = Some(milliseconds),
                 Event::TemporaryFault(_) | Event::Outage | Event::Endpoint(_) => {}
             }
         }
         let provider = match &sshd {
-            Some(sshd) => sshd.provider(&json!({ "base_path": root.join(model.endpoint) })),
+            Some(sshd) => sshd.provider(&json!({
+                "host": model.endpoint,
+                "host_key": sshd.public_key("ed25519"),
+                "base_path": root.join("live"),
+            })),
             None => {
-                json!({
-                    "webdav": { "base_url": format!("{}/{}", bed.server().url(), model.endpoint) },
-                })
+                let url = bed.server().url().replace(ENDPOINTS[0], model.endpoint);
+                json!({ "webdav": { "base_url": format!("{url}/live") } })
             }
         };
         bed.write(
@@ -243,7 +254,7 @@ fn replay(cli: Cli, protocol: Protocol, history: Vec<Vec<Event>>) -> Result {
                     .diagnostics
                     .iter()
                     .any(|diagnostic| diagnostic.summary.contains("changed outside"));
-                assert_eq!(warns_of_drift, expected.warns_of_drift, "{outcome}");
+                assert_ne!(Some(!warns_of_drift), expected.warns_of_drift, "{outcome}");
                 outcome
             }
         };
@@ -257,18 +268,13 @@ fn replay(cli: Cli, protocol: Protocol, history: Vec<Vec<Event>>) -> Result {
         if outcome.succeeded() && ctrl_c.is_none() {
             assert_eq!(revision()? != before, expected.writes, "{outcome}");
         }
-        for endpoint in ENDPOINTS {
-            let folder = root.join(endpoint);
+        for (folder, files) in [("live", &model.host), ("away", &model.other_host)] {
+            let folder = root.join(folder);
             let read = |name: String| {
                 (
                     format!("/{name}"),
                     fs::read_to_string(folder.join(name)).unwrap(),
                 )
-            };
-            let files = if endpoint == model.endpoint {
-                &model.host
-            } else {
-                &model.other_host
             };
             assert_eq!(
                 names(&folder).into_iter().map(read).collect::<Vec<_>>(),
@@ -284,25 +290,10 @@ fn replay(cli: Cli, protocol: Protocol, history: Vec<Vec<Event>>) -> Result {
 }
 
 fn check_random_histories(cli: Cli, protocol: Protocol, offset: u64) {
-    let setting = |name: &str, default: u64| {
-        std::env::var(name).map_or(default, |text| text.parse().expect("it is a number"))
-    };
-    let cases = setting("DAVKEEP_CASES", 3) as u32;
-    let rng_seed = RngSeed::Fixed(setting("DAVKEEP_SEED", 1) + offset);
-    let mut runner = TestRunner::new(Config {
-        cases,
-        rng_seed,
-        max_shrink_iters: 40,
-        failure_persistence: None,
-        ..Config::default()
-    });
     let histories = prop::collection::vec(prop::collection::vec(events(), 0..4), 8..14);
-    if let Err(failure) = runner.run(&histories, |history| {
+    check_histories(histories, 2, offset, |history| {
         replay(cli.clone(), protocol, history)
-            .map_err(|error| TestCaseError::fail(error.to_string()))
-    }) {
-        panic!("{failure}");
-    }
+    });
 }
 
 #[test]

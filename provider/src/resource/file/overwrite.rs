@@ -1,0 +1,55 @@
+//! Keeps a write from destroying a file that is not the resource's own.
+
+use super::compare::sha512_on_host;
+use super::model::FileModel;
+use super::step::Overwrite;
+use crate::endpoint::Place;
+use crate::framework::{Diagnostic, Result};
+use crate::remote::{Content, Error, Sha512};
+
+/// Returns whether the write must fail if a file turns up meanwhile.
+pub(super) async fn check(
+    place: &Place,
+    state: &FileModel,
+    overwrite: &Overwrite,
+    content: &Content,
+) -> Result<bool> {
+    if matches!(overwrite, Overwrite::Any) {
+        return Ok(false);
+    }
+    let found = match sha512_on_host(place).await {
+        Ok(Some(found)) => found,
+        Ok(None) => return Ok(true),
+        // Its mode may forbid reading.
+        Err(error) if error.is_forbidden() => return Ok(matches!(overwrite, Overwrite::Never)),
+        Err(error) => return Err(place.cannot("write")(error)),
+    };
+    if let Overwrite::Own(digest) = overwrite
+        && digest.matches(&found, None).await
+    {
+        return Ok(false);
+    }
+    let ours = content.sha512().await.map_err(Error::local);
+    if loses_nothing(state, &found, &ours.map_err(place.cannot("write"))?) {
+        return Ok(false);
+    }
+    let summary = format!("cannot write {}: a file is already there", place.url);
+    Err(Diagnostic::error(summary, advice(state)))
+}
+
+/// Only an `overwrite = false` that is spelled out refuses equal content too.
+pub(super) fn loses_nothing(state: &FileModel, found: &Sha512, ours: &Sha512) -> bool {
+    found == ours && state.overwrite.is_null()
+}
+
+pub(super) fn advice(state: &FileModel) -> String {
+    let mut advice = "It may hold a secret that is in use, as after a lost state or in a second \
+        workspace. To keep it, import it. To lose it, set overwrite = true."
+        .to_owned();
+    if state.is_pinned() {
+        advice += " If it is this resource's own, and a saved plan replaces it under \
+            create_before_destroy, apply in the directory that made the plan, or rotate with \
+            content_version.";
+    }
+    advice
+}
