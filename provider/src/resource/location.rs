@@ -1,6 +1,7 @@
 //! Where a resource is, and whether that has changed.
 
 use super::difference::Difference;
+use super::saved_plan;
 use crate::endpoint::{EndpointBlocks, Endpoints, Location, Place};
 use crate::framework::{Attr, Diagnostic, Diagnostics, Result};
 
@@ -50,7 +51,11 @@ pub(super) fn compare(
 }
 
 pub(super) fn planned_url(endpoints: &Endpoints, proposed: &Location) -> Result<Attr<String>> {
-    Ok(endpoints.url(proposed)?.map_or(Attr::Unknown, Attr::Known))
+    let Some(url) = endpoints.url(proposed)? else {
+        return Ok(Attr::Unknown);
+    };
+    saved_plan::check(proposed, &url)?;
+    Ok(Attr::Known(url))
 }
 
 /// Whether the apply may reach another host than the one that the state describes.
@@ -96,6 +101,7 @@ pub(super) fn place_to_delete(
     if let Attr::Known(stored_url) = stored_url
         && *stored_url != place.url
     {
+        saved_plan::check(stored, &place.url)?;
         diagnostics.add(Diagnostic::warning(
             format!("{stored_url} was left in place"),
             "The provider now points at another endpoint.",

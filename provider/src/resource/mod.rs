@@ -19,3 +19,4 @@ mod link;
 mod location;
 mod ownership;
 mod path;
+mod saved_plan;

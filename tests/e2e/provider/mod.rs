@@ -19,6 +19,7 @@ mod paths;
 mod proxy;
 mod replacement;
 mod retries;
+mod saved_plans;
 pub(crate) mod sealed;
 mod secrets;
 mod sharing;
