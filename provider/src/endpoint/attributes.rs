@@ -35,6 +35,15 @@ pub(super) fn secret(block: BlockKind, description: &'static str) -> Declaration
     }
 }
 
+/// Declares the mark in a block that an import has made of its id, and that did not reach the host.
+pub(super) fn unverified(block: BlockKind) -> Declaration<bool> {
+    refused(
+        "It marks an import that could not reach its host. \
+         Remove it, and give the block what the host needs, such as host_key.",
+    )
+    .only_if(block == BlockKind::Resource)
+}
+
 /// Terraform stores the other kinds of block.
 fn may_hold_secrets(block: BlockKind) -> bool {
     matches!(block, BlockKind::Provider | BlockKind::Ephemeral)

@@ -40,6 +40,18 @@ model! {
     }
 }
 
+impl EndpointBlocks {
+    /// Keeps refreshes and deletes from using these blocks, until an apply has replaced them.
+    pub(crate) fn mark_unverified(&mut self) {
+        if let Attr::Known(block) = &mut self.webdav {
+            block.unverified = Attr::Known(true);
+        }
+        if let Attr::Known(block) = &mut self.sftp {
+            block.unverified = Attr::Known(true);
+        }
+    }
+}
+
 impl ProviderConfig {
     pub(crate) fn validate(&self) -> Result<()> {
         self.age.validate()?;

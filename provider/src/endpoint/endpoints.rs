@@ -109,6 +109,9 @@ impl Endpoints {
         if !location.has_own_endpoint() {
             return self.find(location);
         }
+        if location.is_unverified() {
+            return Ok(None);
+        }
         let mut place = self.find(location).map_err(about_stored_block)?;
         if let Some(place) = &mut place {
             place.is_from_state = true;
@@ -123,6 +126,12 @@ impl Endpoints {
 
     /// Like [`find_stored`](Self::find_stored), for work that cannot wait.
     pub(crate) fn stored_place(&self, location: &Location) -> Result<Place> {
+        if location.is_unverified() {
+            return Err(Diagnostic::error(
+                "this resource was imported, and state does not say yet how to reach its host",
+                "Apply once with its webdav or sftp block, or forget it with `terraform state rm`.",
+            ));
+        }
         self.find_stored(location)?.ok_or_else(not_known_yet)
     }
 
@@ -132,7 +141,11 @@ impl Endpoints {
         let provider_base = self.base(&Location::default()).unwrap_or(None);
         let location = import::parse_id(id, provider_base.as_ref())
             .map_err(|reason| Diagnostic::error("cannot import from that id", reason))?;
-        let url = self.place(&location)?.url;
+        let url = if location.has_own_endpoint() {
+            self.url(&location)?.ok_or_else(not_known_yet)?
+        } else {
+            self.place(&location)?.url
+        };
         Ok((location, url))
     }
 

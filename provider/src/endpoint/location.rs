@@ -29,6 +29,12 @@ impl Location {
         !self.webdav.is_null() || !self.sftp.is_null()
     }
 
+    /// See [`EndpointBlocks::mark_unverified`].
+    pub(crate) fn is_unverified(&self) -> bool {
+        self.webdav.field(|webdav| &webdav.unverified).is_known()
+            || self.sftp.field(|sftp| &sftp.unverified).is_known()
+    }
+
     /// `None` while the path is unknown.
     pub(crate) fn remote_path(&self) -> Result<Option<RemotePath>> {
         let Some(path) = self.path.as_deref() else {

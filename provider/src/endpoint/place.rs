@@ -60,7 +60,7 @@ impl Place {
             return Err(Diagnostic::error(
                 format!("refusing to write {} without TLS", self.url),
                 "Its content may be a secret, and anyone on the way could read it. Use https://, \
-                 or set allow_insecure_http = true. To destroy, add -refresh=false.",
+                 or set allow_insecure_http = true.",
             ));
         }
         Ok(())

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::difference::Difference;
-use super::location;
 use super::ownership::{self, OwnershipModel};
 use super::path::directory_path;
 use super::written_urls::WrittenUrls;
+use super::{import, location};
 use crate::endpoint::{EndpointBlocks, Endpoints, Location};
 use crate::framework::{
     ApplyRequest, Attr, Block, Diagnostic, Diagnostics, Model, Name, Object, Plan, PlanRequest,
@@ -104,6 +104,7 @@ impl Resource for Directory {
             location::keep_spelling(&prior_location, &mut state.path, &mut state.endpoint)?;
         }
         let new_location = state.location();
+        import::resume(endpoints, &prior_location, &new_location).await?;
         state
             .ownership
             .plan(&prior.ownership, endpoints, &new_location, diagnostics);
@@ -187,7 +188,7 @@ impl Resource for Directory {
     }
 
     async fn import(&self, id: &str, _: DirectoryModel) -> Result<Object<DirectoryModel>> {
-        let (path, endpoint, url) = location::import(&self.endpoints, id)?;
+        let (path, endpoint, url) = import::start(&self.endpoints, id).await?;
         Ok(Object::new(DirectoryModel {
             path,
             url,

@@ -58,6 +58,11 @@ pub(super) fn planned_url(endpoints: &Endpoints, proposed: &Location) -> Result<
     Ok(Attr::Known(url))
 }
 
+/// Fails if a saved plan is being applied, and was made for another endpoint.
+pub(super) fn check_saved_plan(endpoints: &Endpoints, location: &Location) -> Result<()> {
+    planned_url(endpoints, location).map(drop)
+}
+
 /// Whether the apply may reach another host than the one that the state describes.
 pub(super) fn host_may_change(
     endpoints: &Endpoints,

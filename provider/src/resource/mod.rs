@@ -14,6 +14,7 @@ pub(crate) mod tree;
 pub(crate) mod written_urls;
 
 mod difference;
+mod import;
 mod issuing_server;
 mod link;
 mod location;

@@ -27,6 +27,7 @@ mod servers;
 mod service;
 mod sftp;
 mod sftp_hosts;
+mod sftp_import;
 mod sftp_logins;
 mod sftp_servers;
 mod ssh_config;

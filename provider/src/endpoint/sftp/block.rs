@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 
 use crate::endpoint::address::{Address, DEFAULT_SFTP_PORT, parse_sftp_host};
-use crate::endpoint::attributes::{fields_of, inherit, is_left_out};
+use crate::endpoint::attributes::{fields_of, inherit, is_left_out, unverified};
 use crate::endpoint::credentials::{Credentials, LoginConfig, use_agent};
 use crate::endpoint::text_or_file::normalize;
 use crate::endpoint::timeouts::{TimeoutConfig, duration};
@@ -43,6 +43,7 @@ model! {
         trust_hypervisor: Attr<bool> =
             optional("Accept any host key. Only for a `host` of `vsock/CID` or `vsock-mux/PATH`."),
         timeouts: TimeoutConfig = flatten(),
+        unverified: Attr<bool> = unverified(block),
     }
 }
 

@@ -1,7 +1,7 @@
 //! The attributes of the `webdav` block, and what it inherits.
 
 use crate::endpoint::address::Address;
-use crate::endpoint::attributes::{fields_of, inherit};
+use crate::endpoint::attributes::{fields_of, inherit, unverified};
 use crate::endpoint::credentials::{Credentials, HttpAuth, LoginConfig};
 use crate::endpoint::timeouts::TimeoutConfig;
 use crate::framework::{
@@ -16,6 +16,7 @@ model! {
         http: HttpAuth = flatten(),
         login: LoginConfig = flatten(),
         timeouts: TimeoutConfig = flatten(),
+        unverified: Attr<bool> = unverified(block),
     }
 }
 

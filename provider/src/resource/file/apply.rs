@@ -68,7 +68,11 @@ async fn carry_out(
     diagnostics: &Diagnostics,
 ) -> Result<Object<FileModel>> {
     let stop = &request.stop;
-    let prior = request.prior.unwrap_or_default();
+    let mut prior = request.prior.unwrap_or_default();
+    // No refresh has given it one.
+    if prior.location().is_unverified() {
+        prior.set_new_revision();
+    }
     let state = request.planned.state;
     let mut private = PrivateState::decode(&request.planned.private)?;
     let step = private.step.take();
@@ -311,6 +315,7 @@ impl Update<'_> {
     /// `secret_sha512` is of what is inside a sealed `content`. Returns the SHA-512 of `content`.
     async fn write(&mut self, content: Content, secret_sha512: Option<Sha512>) -> Result<Sha512> {
         let place = &self.place;
+        self.state.check_transport(place)?;
         let lock = async { Ok(self.run.written_urls.lock(&place.url).await) };
         let mut guard = self.stop.run(lock).await?;
         let allowed = match &self.creation {

@@ -32,6 +32,7 @@ pub(super) async fn delete(
             return Err(source::no_content_error());
         }
         if creation.target.is_at(&state) && !is_wanted {
+            location::check_saved_plan(&run.endpoints, &state.location())?;
             hand_over(run, state, private, creation.overwrite).await;
             return Ok(());
         }

@@ -2,8 +2,8 @@
 
 use super::source::Source;
 use crate::digest::{Digest, Key, Salt};
-use crate::endpoint::{EndpointBlocks, Location};
-use crate::framework::{Attr, Map, Set, computed, flatten, model, optional};
+use crate::endpoint::{EndpointBlocks, Location, Place};
+use crate::framework::{self, Attr, Map, Set, computed, flatten, model, optional};
 use crate::remote::Sha512;
 use crate::resource::claims::Claim;
 use crate::resource::location;
@@ -88,6 +88,14 @@ impl FileModel {
         let is_tracked = !self.may_be_pinned() && self.recipients.is_null();
         let digest = is_tracked.then(|| source.identity()).flatten();
         digest.map_or(Claim::Exclusive, Claim::Shared)
+    }
+
+    /// Fails if content that may be a secret would reach `place` in the clear.
+    pub(super) fn check_transport(&self, place: &Place) -> framework::Result<()> {
+        if self.is_secret() || self.source.file_content.is_null() {
+            place.check_may_send_secret()?;
+        }
+        Ok(())
     }
 
     pub(super) fn is_drifted(&self) -> bool {

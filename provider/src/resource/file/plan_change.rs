@@ -8,7 +8,7 @@ use super::reseal::Reseal;
 use super::run::Run;
 use super::source::Source;
 use super::step::{Action, Step, Target};
-use super::{ignition, plan_create, recipients, warnings};
+use super::{ignition, plan_create, recipients, refresh, warnings};
 use crate::digest::Key;
 use crate::framework::{Attr, Diagnostic, Diagnostics, Model, Name, Plan, Result};
 use crate::resource::difference::Difference;
@@ -29,6 +29,7 @@ impl Change<'_> {
         let Self { run, prior, .. } = self;
         let state = &mut self.state;
         location::keep_spelling(&prior.location(), &mut state.path, &mut state.endpoint)?;
+        refresh::finish_import(run, prior, state, &mut self.private, self.diagnostics).await?;
         let situation = self.situation().await?;
         let decision = decide(situation);
         if decision == Decision::RefuseImport {
@@ -44,6 +45,9 @@ impl Change<'_> {
             ignition::check(&run.endpoints, &self.state, self.source, self.diagnostics).await?;
         }
         let reseals = self.plan_sealing(situation, decision).await?;
+        if reseals || decision == Decision::Write {
+            plan_create::check_transport(run, &self.state)?;
+        }
 
         let mut requires_replace = Vec::new();
         match decision {

@@ -30,6 +30,7 @@ pub(super) async fn plan(
     }
     source.check_local_file(diagnostics)?;
     state.url = location::planned_url(&run.endpoints, &state.location())?;
+    check_transport(run, &state)?;
     state.drifted = Attr::Known(false);
     let target = Target::of(&state);
     if !is_replacement {
@@ -86,6 +87,14 @@ async fn plan_overwrite(run: &Run, state: &FileModel, private: &mut PrivateState
     }
     let own = run.succession.add_successor(url).await;
     own.map_or(Overwrite::Never, Overwrite::Own)
+}
+
+/// An endpoint that cannot be used yet is left to the apply.
+pub(super) fn check_transport(run: &Run, state: &FileModel) -> Result<()> {
+    match run.endpoints.find(&state.location()) {
+        Ok(Some(place)) => state.check_transport(&place),
+        Ok(None) | Err(_) => Ok(()),
+    }
 }
 
 /// Warns if the owner or the group cannot be found on the host. The apply may still create it.

@@ -8,6 +8,7 @@ use super::warnings;
 use crate::digest::{Digest, Salt};
 use crate::endpoint::Place;
 use crate::framework::{Attr, Diagnostics, Object, Result};
+use crate::resource::import;
 
 /// Returns `None` if the file is gone.
 pub(super) async fn refresh(
@@ -37,6 +38,21 @@ pub(super) async fn refresh(
         state,
         private: private.encode(),
     }))
+}
+
+/// Does the refresh that an import had to put off, now that `planned` says how to reach the host.
+pub(super) async fn finish_import(
+    run: &Run,
+    prior: &FileModel,
+    planned: &FileModel,
+    private: &mut PrivateState,
+    diagnostics: &Diagnostics,
+) -> Result<()> {
+    let resumed = import::resume(&run.endpoints, &prior.location(), &planned.location()).await?;
+    if let Some(place) = resumed {
+        look(run, place, &mut prior.clone(), private, diagnostics).await?;
+    }
+    Ok(())
 }
 
 /// Returns whether the file is there.

@@ -17,10 +17,10 @@ use crate::framework::{
     Resource, Result,
 };
 use crate::resource::claims::Claims;
-use crate::resource::location;
 use crate::resource::notes::Notes;
 use crate::resource::read_secrets::ReadSecrets;
 use crate::resource::written_urls::WrittenUrls;
+use crate::resource::{import, location};
 
 pub(crate) struct File(Run);
 
@@ -151,7 +151,7 @@ impl Resource for File {
             }
             _ => Attr::Null,
         };
-        let (path, endpoint, url) = location::import(&self.0.endpoints, id)?;
+        let (path, endpoint, url) = import::start(&self.0.endpoints, id).await?;
         let private = PrivateState {
             imported: true,
             ..PrivateState::default()
