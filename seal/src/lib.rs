@@ -2,11 +2,13 @@
 //! crate's.
 //!
 //! It serves davkeep's other packages, which name its exact version. It promises nothing to anyone
-//! else. No error quotes a key.
+//! else. No error quotes a private key.
 
+mod header;
 mod keys;
 mod recipients;
 
+pub use header::count_recipients;
 pub use keys::{HostKey, Keys};
 pub use recipients::{Recipient, Recipients};
 

@@ -6,6 +6,8 @@ use davkeep_tests::{bed, builder};
 use serde_json::json;
 
 const IT: &str = "remotefs_file.it";
+const SSH_KEY: &str =
+    "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIFLydK+LbpSZqVUSh/eMbT5kFIAYDB43ueIHa1jGVZN7";
 const SECRET: &str = "the first sealed secret";
 
 every_cli!(a_pinned_secret_is_sealed_again_and_never_rotated);
@@ -227,4 +229,53 @@ fn a_reseal_that_cannot_work_stops_neither_replace_nor_destroy() -> Result {
     seal_to(&bed, &[&first]).destroy([])?;
     assert!(!bed.server().exists("/secret"));
     Ok(())
+}
+
+/// Asserts that the first plan refuses these recipients, and says each of `parts`.
+fn assert_refused(bed: &Bed, recipients: serde_json::Value, parts: &[&str]) -> Result {
+    let recipients = recipients.to_string();
+    let step = bed.step([("content", SECRET), ("recipients", &recipients)]);
+    let planned = step.failing().plan()?;
+    for part in parts {
+        planned.assert_error(part);
+    }
+    Ok(())
+}
+
+#[test]
+fn two_keys_in_one_member_are_refused() -> Result {
+    let bed = bed("sealed")?;
+    let age_key = HostKey::generate().recipient();
+    for member in [
+        format!("{SSH_KEY} {SSH_KEY}"),
+        format!("{SSH_KEY} ann@desk,{SSH_KEY} bob@desk"),
+        format!("{SSH_KEY} ann@desk\r{age_key}"),
+    ] {
+        assert_refused(&bed, json!([member]), &["It holds several keys"])?;
+    }
+    let commented = json!([format!("{SSH_KEY} AAAA from ann@storage1")]).to_string();
+    bed.plan([("content", SECRET), ("recipients", &commented)])?;
+    Ok(())
+}
+
+#[test]
+fn a_post_quantum_key_is_refused_beside_a_host_that_is_yet_to_enrol() -> Result {
+    let bed = bed("sealed")?;
+    let key = age::pq::Identity::generate().to_public().to_string();
+    for other in [json!(null), json!(HostKey::generate().recipient())] {
+        let parts = [&key[..40], "is a post-quantum key"];
+        assert_refused(&bed, json!([key, other]), &parts)?;
+    }
+    bed.apply([
+        ("content", SECRET),
+        ("recipients", &json!([key]).to_string()),
+    ])?;
+    Ok(())
+}
+
+#[test]
+fn the_recipient_of_a_plugin_is_refused_by_its_name() -> Result {
+    let key = format!("age1yubikey1{}", "q".repeat(59));
+    let parts = [&key[..40], "age-plugin-yubikey"];
+    assert_refused(&bed("sealed")?, json!([key]), &parts)
 }

@@ -36,6 +36,7 @@ pub(super) fn validate(config: &FileModel) -> Result<()> {
         return Ok(());
     };
     let invalid = |summary: &str, detail: &str| {
+        let detail = format!("{detail} To destroy all the same, add -refresh=false.");
         Err(Diagnostic::error(summary, detail).at(FileModel::names().recipients))
     };
     if ignition::is_config(config) {
@@ -43,16 +44,34 @@ pub(super) fn validate(config: &FileModel) -> Result<()> {
                       host pull the sealed secret.";
         return invalid("a .ign file cannot be sealed", detail);
     }
+    let mut post_quantum = Vec::new();
     for text in list.0.iter().filter_map(Attr::as_deref) {
-        if let Err(reason) = text.parse::<Recipient>() {
-            return invalid("a member of recipients is no public key", &reason);
+        match text.parse::<Recipient>() {
+            Ok(key) if key.is_post_quantum() => post_quantum.push(key),
+            Ok(_) => {}
+            Err(reason) => {
+                let summary = "a member of recipients is no public key that can be used";
+                return invalid(summary, &reason);
+            }
         }
+    }
+    // A null member counts, because it stands for the key of a host that is yet to enrol.
+    let members = list.0.iter().filter(|member| !member.is_unknown()).count();
+    if let Some(key) = post_quantum.first()
+        && post_quantum.len() < members
+    {
+        let detail = format!(
+            "{} is a post-quantum key, and age seals to those only among themselves. A host's key \
+             is never one. Use an ordinary key of age-keygen in its place.",
+            key.abbreviation()
+        );
+        return invalid("recipients mixes a post-quantum key with others", &detail);
     }
     match of(config) {
         Attr::Known(keys) if keys.0.is_empty() => invalid(
             "recipients holds no key",
-            "A host's recipient is null until it has enrolled, so list an operator's key too. \
-             For a file in the clear, leave recipients out.",
+            "A host's recipient is null until it has enrolled, and once it is revoked. So list an \
+             operator's key too. For a file in the clear, leave recipients out.",
         ),
         Attr::Known(keys) => match keys.seal(std::io::sink()) {
             Ok(_) => Ok(()),
@@ -82,7 +101,8 @@ pub(super) fn warn(
     if members.any(Attr::is_null) {
         warning(
             format!("a null member of the recipients of {name} is skipped"),
-            "A host's recipient is null until it has enrolled. Apply again then.",
+            "A host's recipient is null until it has enrolled, and once it is revoked. Apply again \
+             when it has enrolled.",
         );
     }
     let old = prior.map(of);
