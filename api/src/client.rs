@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use async_trait::async_trait;
 use http::Method;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -80,6 +81,12 @@ impl<T: Transport> Client<T> {
         self.call(&get(routes::LINKS.to_owned())).await
     }
 
+    /// `None` if the server has no such link, or this client may not manage it.
+    pub async fn link(&self, id: &str) -> Result<Option<Link>, T::Error> {
+        self.call_if_found(&get(routes::member(routes::LINKS, id)))
+            .await
+    }
+
     /// Makes the link last `ttl` from now. False if it has expired or was revoked.
     pub async fn extend_link(&self, id: &str, ttl: Option<&str>) -> Result<bool, T::Error> {
         let body = LinkRequest {
@@ -103,6 +110,21 @@ impl<T: Transport> Client<T> {
     pub async fn invite(&self, request: &InviteRequest) -> Result<NewIdentity, T::Error> {
         let request = with_json(Method::POST, routes::IDENTITIES.to_owned(), request);
         self.call(&request).await
+    }
+
+    /// Those that this client may manage, oldest first.
+    pub async fn identities(&self) -> Result<Vec<Identity>, T::Error> {
+        self.call(&get(routes::IDENTITIES.to_owned())).await
+    }
+
+    /// Those of [`identities`](Self::identities) that have this name.
+    pub async fn identities_named(&self, name: &str) -> Result<Vec<Identity>, T::Error> {
+        let encoded = utf8_percent_encode(name, NON_ALPHANUMERIC);
+        let request = get(format!("{}?name={encoded}", routes::IDENTITIES));
+        let mut identities: Vec<Identity> = self.call(&request).await?;
+        // Whatever drops the query must not make another host pass for this one.
+        identities.retain(|identity| identity.name == name);
+        Ok(identities)
     }
 
     /// `None` if the server does not know it. After a restore, its host may still be alive.

@@ -65,13 +65,22 @@ pub struct Identity {
     pub creator: String,
     /// Whether a host has used the invitation.
     pub enrolled: bool,
+    #[serde(default)]
+    pub revoked: bool,
     /// Why no host can use this identity any more, or `None` if one can. It is a clause such as
     /// "it is revoked".
     pub ended: Option<String>,
     /// When the certificate ends. Until a host has enrolled, when the invitation does. RFC 3339.
     pub expires: String,
-    /// The host's age public key, once it has sent one.
+    /// The host's age public key, from when it has sent one until it is revoked.
     pub recipient: Option<String>,
+}
+
+impl Identity {
+    /// Whether a host has enrolled, and can still connect.
+    pub fn has_live_host(&self) -> bool {
+        self.enrolled && self.ended.is_none()
+    }
 }
 
 /// The reply to a POST. It is the only one that holds the token.

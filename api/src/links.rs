@@ -22,8 +22,7 @@ pub struct LinkRequest {
     /// Only these addresses may use the link.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub from: Option<Network>,
-    /// A MAC has one open link. A request that repeats this text replaces the link that it made,
-    /// whose reply was lost.
+    /// It has no effect, because a retry takes the MAC over anyway.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub request_id: Option<String>,
 }

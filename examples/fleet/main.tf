@@ -39,13 +39,13 @@ resource "remotefs_boot_link" "host" {
 locals { binary_hash = "sha512-${filesha512(var.binary)}" }
 
 resource "remotefs_file" "config" {
-  for_each = remotefs_boot_link.host
-  path     = each.value.path
+  for_each = var.hosts
+  path     = remotefs_boot_link.host[each.key].path
   inline_content = jsonencode({
     ignition = { version = "3.3.0" }
     storage = { files = [ # Modes are decimal: 493 is 0755, and 384 is 0600.
       { path = "/usr/local/bin/davkeep", mode = 493, contents = {
-        source       = "${split("/.davkeep/", each.value.url)[0]}${remotefs_file.binary.path}"
+        source       = "${split("/.davkeep/", remotefs_boot_link.host[each.key].url)[0]}${remotefs_file.binary.path}"
         verification = { hash = local.binary_hash }
       } },
       { path = "/etc/davkeep/invitation.json", mode = 384, contents = {

@@ -31,10 +31,11 @@ pub(super) async fn enroll(folder: &Folder, invitation: &CheckedInvitation) -> R
 }
 
 async fn fetch_and_store(folder: &LockedFolder<'_>, invitation: &CheckedInvitation) -> Result<()> {
+    let age_key = folder.next_age_key(&invitation.digest)?;
     let est = Est {
         client: client_of(invitation.authorities.clone(), None).build()?,
         base: invitation.enroll_url.clone(),
-        recipient: Some(folder.recipient()?),
+        recipient: Some(age_key.recipient()),
     };
     let request = Request::Enrolment(&invitation.digest);
     let is_retry = folder.has_key(request);
@@ -59,6 +60,6 @@ async fn fetch_and_store(folder: &LockedFolder<'_>, invitation: &CheckedInvitati
     let issued = Issued::check(&reply, &key, &authorities)?;
 
     let record = Record::new(&invitation.url, &invitation.digest, &issued.certificate);
-    folder.store_enrolment(&record, &authorities.certificates, issued.pair)?;
+    folder.store_enrolment(&record, &authorities.certificates, &age_key, issued.pair)?;
     folder.remove_finished_keys(&record, &issued.certificate)
 }

@@ -21,6 +21,7 @@ const AUTHORITIES: &str = "ca.crt";
 const PAIR: &str = "identity.pem";
 const RECORD: &str = "identity.json";
 const AGE_KEY: &str = "age.key";
+const NEXT_AGE_KEY: &str = "pending-age-";
 const ENROLMENT_KEY: &str = "pending-enrolment-";
 const RENEWAL_KEY: &str = "pending-renewal-";
 const LOCK_INTERVAL: Duration = Duration::from_millis(20);
@@ -231,25 +232,45 @@ impl LockedFolder<'_> {
         Ok(key)
     }
 
-    /// The public half of the host's key for sealed files. That is made once, and never replaced.
-    pub(super) fn recipient(&self) -> Result<String> {
+    /// The host's key for sealed files. Only an enrolment makes one, because the server takes no
+    /// second.
+    pub(super) fn age_key(&self) -> Result<HostKey> {
         let path = self.folder.age_key_path();
-        if let Some(file) = durable::read(&path)? {
-            let key = HostKey::parse(&file).with_context(|| {
-                format!(
-                    "{} holds no age key; delete it to get a new one",
-                    path.display()
-                )
-            })?;
-            return Ok(key.recipient());
+        read_age_key(&path)?.with_context(|| {
+            format!(
+                "{} is missing or damaged, so this host cannot open sealed files; a new invitation \
+                 gives it a new key",
+                path.display()
+            )
+        })
+    }
+
+    /// The key for sealed files that goes with this invitation. It is kept for the retries.
+    ///
+    /// The key of an earlier enrolment may have been stolen with it. So the only key that is taken
+    /// over is one that was put there before the first.
+    pub(super) fn next_age_key(&self, invitation: &str) -> Result<HostKey> {
+        let path = self.next_age_key_path(invitation);
+        if let Some(key) = read_age_key(&path)? {
+            durable::sync_name(&path)?;
+            return Ok(key);
         }
-        let key = HostKey::generate();
+        let supplied = if self.folder.path.join(RECORD).exists() {
+            None
+        } else {
+            read_age_key(&self.folder.age_key_path())?
+        };
+        let key = supplied.unwrap_or_else(HostKey::generate);
         durable::write(&path, key.to_file())?;
-        Ok(key.recipient())
+        Ok(key)
     }
 
     pub(super) fn remove_key(&self, request: Request) -> Result<()> {
-        Ok(durable::remove(&self.key_path(request))?)
+        let mut paths = vec![self.key_path(request)];
+        if let Request::Enrolment(invitation) = request {
+            paths.push(self.next_age_key_path(invitation));
+        }
+        Ok(durable::remove_all(paths)?)
     }
 
     /// Removes the keys of the requests that led to the present certificate. The key for another
@@ -280,16 +301,18 @@ impl LockedFolder<'_> {
         Ok(true)
     }
 
-    /// Replaces nothing until all three files are on the disk. `identity.pem` comes last.
+    /// Replaces nothing until all four files are on the disk. `identity.pem` comes last.
     pub(super) fn store_enrolment(
         &self,
         record: &Record,
         authorities: &[CertificateDer],
+        age_key: &HostKey,
         pair: String,
     ) -> Result<()> {
         let files = [
             (RECORD, serde_json::to_string_pretty(record)? + "\n"),
             (AUTHORITIES, bundle(authorities)),
+            (AGE_KEY, age_key.to_file()),
             (PAIR, pair),
         ];
         let files = files.map(|(name, text)| (self.folder.path.join(name), text.into_bytes()));
@@ -304,6 +327,11 @@ impl LockedFolder<'_> {
             handover::end(&path);
         }
         Ok(written?)
+    }
+
+    fn next_age_key_path(&self, invitation: &str) -> PathBuf {
+        let name = format!("{NEXT_AGE_KEY}{invitation}.key");
+        self.folder.path.join(name)
     }
 
     fn key_path(&self, request: Request) -> PathBuf {
@@ -328,6 +356,11 @@ impl Record {
     pub(super) fn is_of(&self, certificate: &Summary) -> bool {
         self.enrolment.as_ref() == certificate.enrolment.as_ref().map(|tag| &tag.id)
     }
+}
+
+/// `None` if the file is missing or damaged.
+fn read_age_key(path: &Path) -> Result<Option<HostKey>> {
+    Ok(durable::read(path)?.and_then(|file| HostKey::parse(&file)))
 }
 
 /// The same CAs give the same text, in whatever order they come.

@@ -92,7 +92,7 @@ impl Renewer<'_> {
     async fn update_authorities(&mut self) -> Result<Authorities> {
         let mut est = est(self.connector)?;
         // Trouble with that key must not keep the certificate from being renewed.
-        let recipient = self.locked.recipient();
+        let recipient = self.locked.age_key().map(|key| key.recipient());
         est.recipient = recipient
             .inspect_err(|error| tracing::warn!("{error:#}"))
             .ok();

@@ -1,15 +1,19 @@
 //! `resource "remotefs_boot_link"`: a link that is kept in the state.
 
+use std::collections::{HashMap, HashSet};
 use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use async_trait::async_trait;
+use davkeep_api::network::Mac;
+use parking_lot::Mutex;
 use tokio::net::TcpStream;
 
 use super::difference::Difference;
-use super::link::{self, LinkModel};
-use super::{issuing_server, location};
+use super::issued::Issued;
+use super::link::{self, Fate, LinkModel};
+use super::location;
 use crate::endpoint::{Address, Endpoints};
 use crate::framework::{
     ApplyRequest, Block, Diagnostic, Diagnostics, Model, Object, Plan, PlanRequest, Resource,
@@ -18,13 +22,44 @@ use crate::framework::{
 
 pub(crate) struct BootLink {
     endpoints: Arc<Endpoints>,
+    /// The IDs of the links that the refresh has found open and unused.
+    waiting: Mutex<HashSet<String>>,
+    /// The URL that each MAC of each server is to boot from, among the links planned so far.
+    macs: Mutex<HashMap<(String, Mac), String>>,
 }
 
 impl BootLink {
     pub(crate) fn new(endpoints: &Arc<Endpoints>) -> Self {
         Self {
             endpoints: Arc::clone(endpoints),
+            waiting: Mutex::default(),
+            macs: Mutex::default(),
         }
+    }
+
+    /// The later of two links for one MAC would take it over, and the machine would boot as the
+    /// wrong host.
+    fn claim_mac(&self, link: &LinkModel) -> Result<()> {
+        let Some(mac) = link.mac() else {
+            return Ok(());
+        };
+        let Some(place) = self.endpoints.find(&link.location())? else {
+            return Ok(());
+        };
+        let mut macs = self.macs.lock();
+        let first = macs.entry((place.origin, mac)).or_insert(place.url.clone());
+        if *first == place.url {
+            return Ok(());
+        }
+        let error = Diagnostic::error(
+            format!(
+                "two links have the MAC {mac}: to {first} and to {}",
+                place.url
+            ),
+            "A machine boots from one link. Correct one mac. To destroy all the same, add \
+             -refresh=false.",
+        );
+        Err(error.at(LinkModel::names().mac))
     }
 }
 
@@ -42,13 +77,38 @@ impl Block for BootLink {
 
 #[async_trait]
 impl Resource for BootLink {
-    /// A link that has expired or was used up stays in the state. A new one would rebuild the
-    /// machine that it booted.
+    /// A link that has ended stays in the state. A new one would rebuild the machine that it booted.
     async fn read(
         &self,
         prior: Object<LinkModel>,
-        _: &Diagnostics,
+        diagnostics: &Diagnostics,
     ) -> Result<Option<Object<LinkModel>>> {
+        let link = &prior.state;
+        let Some(place) = self.endpoints.find_stored(&link.location())? else {
+            return Ok(Some(prior));
+        };
+        let warn = |what: String| {
+            diagnostics.add(Diagnostic::warning(
+                format!("the link to {} {what}", place.url),
+                format!(
+                    "Nothing is planned for it. If its machine has yet to boot, apply with -replace \
+                     and this resource's address. If not, this warning ends once the link has \
+                     expired and is revoked: `davkeep links revoke {}`.",
+                    link.id()
+                ),
+            ));
+        };
+        match link::look_up(&place, link).await {
+            Ok(Fate::Waiting) => drop(self.waiting.lock().insert(link.id().to_owned())),
+            Ok(Fate::Dead(reason)) => warn(format!("has ended before a machine used it: {reason}")),
+            Ok(Fate::Unknown) if !has_expired(link) => warn(
+                "has ended: it is revoked or replaced, unless it is beyond this client's rights"
+                    .to_owned(),
+            ),
+            Ok(Fate::Fetched | Fate::Unknown) => {}
+            // No plan depends on the answer.
+            Err(error) => diagnostics.add(error.into_warning()),
+        }
         Ok(Some(prior))
     }
 
@@ -59,6 +119,7 @@ impl Resource for BootLink {
     ) -> Result<Plan<LinkModel>> {
         let mut state = request.proposed;
         let mut requires_replace = Vec::new();
+        let is_create = request.prior.is_none();
         if let Some(prior) = request.prior {
             location::keep_spelling(&prior.location(), &mut state.path, &mut state.endpoint)?;
             if state.ttl.is_known() && state.ttl() == prior.ttl() {
@@ -92,6 +153,9 @@ impl Resource for BootLink {
                 requires_replace.extend([names.path, names.endpoint.webdav]);
             }
         }
+        if is_create || !requires_replace.is_empty() || self.waiting.lock().contains(state.id()) {
+            self.claim_mac(&state)?;
+        }
         Ok(Plan {
             state,
             private: request.private,
@@ -113,19 +177,20 @@ impl Resource for BootLink {
             .stop
             .run(link::create(&place, &state, diagnostics))
             .await?;
-        let private = issuing_server::encode(&place);
+        let private = Issued::by(&place).encode();
         Ok(Object { state, private })
     }
 
     async fn delete(&self, prior: Object<LinkModel>, diagnostics: &Diagnostics) -> Result<()> {
         let place = self.endpoints.stored_place(&prior.state.location())?;
         let was_revoked = link::revoke(&place, &prior.state).await?;
-        if was_revoked || has_expired(&prior.state) {
+        // A link with a MAC can be rearmed after its end.
+        if was_revoked || (prior.state.mac.is_null() && has_expired(&prior.state)) {
             return Ok(());
         }
 
         // This server does not have the link, but it may still work on the server that made it.
-        let Some(server) = issuing_server::decode(&prior.private) else {
+        let Some(server) = Issued::decode(&prior.private)?.server else {
             return Ok(());
         };
         if server == place.origin {
@@ -151,9 +216,7 @@ impl Resource for BootLink {
 
 fn has_expired(link: &LinkModel) -> bool {
     let expires = link.issued.expires.as_deref().unwrap_or_default();
-    // A link with a MAC can be rearmed after its end.
-    link.mac.is_null()
-        && humantime::parse_rfc3339(expires).is_ok_and(|expires| expires < SystemTime::now())
+    humantime::parse_rfc3339(expires).is_ok_and(|expires| expires < SystemTime::now())
 }
 
 /// That is the usual case with `davkeep run`, whose server has a new port each time.

@@ -7,10 +7,11 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
+use davkeep_api::links::LinkStatus;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 
-use super::link::{self, IssuedLink, LinkModel};
+use super::link::{self, Fate, IssuedLink, LinkModel};
 use crate::endpoint::{Endpoints, Place};
 use crate::framework::{Block, Diagnostic, Diagnostics, Ephemeral, Lease, Model, Result};
 
@@ -70,6 +71,7 @@ impl Ephemeral for EphemeralBootLink {
             link.issued = IssuedLink::unknown();
             return Ok((link, None));
         };
+        check_mac_is_free(&place, &link).await?;
         link.issued = link::create(&place, &link, diagnostics).await?;
 
         let now = SystemTime::now();
@@ -107,9 +109,14 @@ impl Ephemeral for EphemeralBootLink {
         };
         let now = SystemTime::now();
         let is_overdue = open.valid_until.is_none_or(|until| until < now);
-        let was_alive = link::revoke(&open.place, &open.link).await?;
+        let has_ended = is_overdue
+            && matches!(
+                link::look_up(&open.place, &open.link).await?,
+                Fate::Dead(_) | Fate::Unknown
+            );
+        link::revoke(&open.place, &open.link).await?;
         self.open_links.lock().remove(key);
-        if was_alive || !is_overdue {
+        if !has_ended {
             return Ok(());
         }
         Err(Diagnostic::error(
@@ -127,4 +134,25 @@ impl Ephemeral for EphemeralBootLink {
             }
         }
     }
+}
+
+/// A new link would take the MAC over. A mere plan opens one too, and must not end the link that a
+/// machine is waiting for.
+async fn check_mac_is_free(place: &Place, link: &LinkModel) -> Result<()> {
+    let Some(mac) = link.mac() else {
+        return Ok(());
+    };
+    let api = place.api().map_err(place.cannot("link to"))?;
+    let mut links = api.list_links().await.map_err(place.cannot("link to"))?;
+    links.retain(|other| other.mac == Some(mac) && other.status == LinkStatus::Live);
+    let Some(open) = links.first() else {
+        return Ok(());
+    };
+    Err(Diagnostic::error(
+        format!("the link {} for the MAC {mac} is still open", open.id),
+        format!(
+            "Another run may be booting that machine. Wait for it, or run `davkeep links revoke {}`.",
+            open.id
+        ),
+    ))
 }

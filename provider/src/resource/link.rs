@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use davkeep_api::links::LinkRequest;
+use davkeep_api::links::{Link, LinkRequest};
 use davkeep_api::network::{Mac, Network};
 
 use super::location;
@@ -97,9 +97,7 @@ pub(super) async fn create(
         in_url: false,
         mac: config.mac(),
         from: config.network(),
-        request_id: config
-            .mac()
-            .map(|_| hex::encode(rand::random::<[u8; 12]>())),
+        request_id: None,
     };
     let created = api.create_link(&request).await;
     let created = created.map_err(place.cannot("link to"))?;
@@ -120,6 +118,29 @@ pub(super) async fn create(
         token: Attr::Known(created.token),
         pointer_config: Attr::Known(created.pointer),
         expires: Attr::Known(created.link.expires),
+    })
+}
+
+/// What has become of a link.
+#[derive(PartialEq)]
+pub(super) enum Fate {
+    /// It works, and nothing has fetched it yet.
+    Waiting,
+    Fetched,
+    /// Nothing has fetched it, and nothing can, for this reason.
+    Dead(String),
+    /// It is revoked, or was fetched and has expired since, or this client may not manage it.
+    Unknown,
+}
+
+pub(super) async fn look_up(place: &Place, link: &LinkModel) -> Result<Fate> {
+    let action = "look up the link to";
+    let api = place.api().map_err(place.cannot(action))?;
+    let found = api.link(link.id()).await.map_err(place.cannot(action))?;
+    Ok(match found {
+        None => Fate::Unknown,
+        Some(Link { uses, .. }) if uses < link.uses.get().unwrap_or(1) => Fate::Fetched,
+        Some(Link { reason, .. }) => reason.map_or(Fate::Waiting, Fate::Dead),
     })
 }
 

@@ -15,7 +15,7 @@ pub(crate) mod written_urls;
 
 mod difference;
 mod import;
-mod issuing_server;
+mod issued;
 mod link;
 mod location;
 mod ownership;

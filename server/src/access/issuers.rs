@@ -38,7 +38,7 @@ impl Rights {
         Err(NotPermitted::Mac(self.caller.clone(), mac))
     }
 
-    /// Whether the caller may revoke the hosts of this name that it has invited.
+    /// Whether the caller may revoke the hosts of this name that it manages.
     pub(crate) fn require_issuer_of(&self, name: &str) -> Result<(), NotPermitted> {
         if name == ADMIN {
             return Err(NotPermitted::Admin);

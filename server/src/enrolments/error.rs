@@ -14,8 +14,11 @@ pub(crate) enum EnrolmentError {
          `davkeep cert revoke {0}`"
     )]
     NameTaken(String),
-    #[error("someone else made this identity, so only they or admin may manage it")]
-    SomeoneElses,
+    #[error(
+        "no [[issuer]] rule lets this client invite that host with its groups, so it may not \
+         manage its identity"
+    )]
+    BeyondRule,
     #[error(
         "this caller has as many open invitations as the server allows (invitations_per_caller)"
     )]

@@ -10,7 +10,7 @@ use rustls::pki_types::CertificateDer;
 use super::error::EnrolmentError;
 use super::record::{Enrolment, Invitation};
 use super::table::Enrolments;
-use crate::access::{Caller, OwnCertificate, Policy, Rights, token};
+use crate::access::{OwnCertificate, Policy, Rights, token};
 use crate::config::{Groups, check_group_name};
 
 /// How long a record is kept after its end, so that the operator can still see what happened.
@@ -44,7 +44,7 @@ impl Enrolments {
         requester.check_groups(&name, &groups)?;
 
         let _changing = self.begin_change();
-        self.check_name_is_free(&name, creator, requester.policy)?;
+        self.check_name_is_free(&name, requester)?;
         self.remove_ended()?;
         let mut open = self.all();
         open.retain(|other| other.creator == *creator);
@@ -116,7 +116,13 @@ impl Enrolments {
             Some(_) => return Err(EnrolmentError::InvitationEnded("it has been used")),
             None => {}
         }
-        self.check_name_is_free(&enrolment.name, &enrolment.creator, policy)?;
+        let certificate = enrolment.creator_certificate();
+        let creator = Requester {
+            rights: &self.rights_of(&enrolment.creator, certificate, policy),
+            certificate,
+            policy,
+        };
+        self.check_name_is_free(&enrolment.name, &creator)?;
 
         let mut enrolment = Enrolment::clone(&enrolment);
         let certificate = self.sign(&mut enrolment, key, lifetime)?;
@@ -124,7 +130,8 @@ impl Enrolments {
         enrolment.may_lack_new_ca =
             invitation.any(|invitation| invitation.newest_ca != certificate.summary.issuer);
         enrolment.current = Some(certificate.clone());
-        enrolment.recipient = recipient;
+        enrolment.recipient =
+            recipient.filter(|key| self.may_have_recipient(&enrolment, key, policy));
         self.save(enrolment)?;
         Ok(certificate.der)
     }
@@ -149,9 +156,10 @@ impl Enrolments {
         None
     }
 
-    /// The enrolments that this client made, oldest first. For `admin`, all of them.
-    pub(crate) fn list(&self, requester: &Requester) -> Vec<Arc<Enrolment>> {
+    /// The enrolments that this client may manage, oldest first. `name` leaves out all others.
+    pub(crate) fn list(&self, requester: &Requester, name: Option<&str>) -> Vec<Arc<Enrolment>> {
         let mut enrolments = self.all();
+        enrolments.retain(|enrolment| name.is_none_or(|name| name == enrolment.name));
         enrolments.retain(|enrolment| requester.may_manage(enrolment));
         enrolments.sort_by_key(|enrolment| enrolment.id.clone());
         enrolments
@@ -164,7 +172,7 @@ impl Enrolments {
     ) -> Result<Arc<Enrolment>, EnrolmentError> {
         match self.get(id) {
             Some(enrolment) if requester.may_manage(&enrolment) => Ok(enrolment),
-            Some(_) => Err(EnrolmentError::SomeoneElses),
+            Some(_) => Err(EnrolmentError::BeyondRule),
             None => Err(EnrolmentError::NotFound),
         }
     }
@@ -232,20 +240,16 @@ impl Enrolments {
             .then_some("its creator has lost the right to invite this host")
     }
 
-    /// An issuer must not take over a name that it did not give out.
-    fn check_name_is_free(
-        &self,
-        name: &str,
-        creator: &Caller,
-        policy: &Policy,
-    ) -> Result<(), EnrolmentError> {
-        if creator.is_admin() {
+    /// An issuer must not take over the name of a client that it could not revoke.
+    fn check_name_is_free(&self, name: &str, requester: &Requester) -> Result<(), EnrolmentError> {
+        if requester.rights.caller.is_admin() {
             return Ok(());
         }
+        let policy = requester.policy;
         let revocations = policy.verifier.revocations();
         let holds_name = |other: &Enrolment| {
             other.name == name
-                && other.creator != *creator
+                && !requester.may_manage(other)
                 && !other.is_revoked(revocations)
                 && (other.is_enrolled() || self.why_ended(other, policy).is_none())
         };
@@ -270,8 +274,13 @@ impl Enrolments {
 }
 
 impl Requester<'_> {
+    /// Whoever could invite that host may manage it. Its creator may too, so that it can still
+    /// take a group away after its rule has lost that group.
     fn may_manage(&self, enrolment: &Enrolment) -> bool {
-        self.rights.caller.is_admin() || self.rights.caller == enrolment.creator
+        let Enrolment { name, groups, .. } = enrolment;
+        let rules = &self.policy.rights;
+        self.rights.caller == enrolment.creator
+            || rules.check_invitation(self.rights, name, groups).is_ok()
     }
 
     /// Whether this client may have the host `name` in these groups.

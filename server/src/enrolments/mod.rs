@@ -5,6 +5,7 @@
 mod certificate;
 mod error;
 mod invitations;
+mod recipient;
 mod record;
 mod renewal;
 mod stored;

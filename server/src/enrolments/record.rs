@@ -31,7 +31,7 @@ pub(crate) struct Enrolment {
     /// If the reply was lost, it still needs the old CA.
     #[serde(default)]
     pub(super) may_lack_new_ca: bool,
-    /// The host's public key for sealed files.
+    /// The host's public key for sealed files. Once it is set, it never changes.
     pub(crate) recipient: Option<String>,
 }
 
@@ -64,7 +64,7 @@ impl Enrolment {
         self.current.iter().chain(&self.pending)
     }
 
-    pub(super) fn is_revoked(&self, revocations: &Revocations) -> bool {
+    pub(crate) fn is_revoked(&self, revocations: &Revocations) -> bool {
         revocations.contains_enrolment(&self.name, &self.id)
     }
 

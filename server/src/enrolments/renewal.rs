@@ -70,23 +70,6 @@ impl Enrolments {
         Ok(())
     }
 
-    /// Whether the server has this key for the host already. It does not block.
-    pub(crate) fn has_recipient(&self, id: &str, recipient: &str) -> bool {
-        self.get(id)
-            .is_some_and(|it| it.recipient.as_deref() == Some(recipient))
-    }
-
-    /// For a host whose key is new, or was lost in a restore.
-    pub(crate) fn set_recipient(&self, id: &str, recipient: String) {
-        let _changing = self.begin_change();
-        if let Some(known) = self.get(id) {
-            tracing::warn!({ name = known.name, recipient }, "host has a new key for sealed files");
-            let mut enrolment = Enrolment::clone(&known);
-            enrolment.recipient = Some(recipient);
-            self.save_or_keep(enrolment);
-        }
-    }
-
     /// Makes the pending successor of the host's certificate, in place of any earlier one. The same
     /// key gets the same certificate again, in case a reply was lost.
     pub(crate) fn renew(

@@ -11,6 +11,8 @@ use crate::store::StorePath;
 
 /// A machine may fetch its pointer several times as it boots. Older tokens than these end.
 const MAX_LATER_TOKENS: usize = 64;
+/// How long a link is kept that expired unused, so that a plan can warn of it.
+const KEPT_IF_UNUSED: Duration = Duration::from_secs(30 * 86_400);
 
 /// The names of its fields are stored in the state folder.
 #[derive(Clone, Serialize, Deserialize)]
@@ -31,7 +33,6 @@ pub(crate) struct Link {
     pub(crate) expires: SystemTime,
     pub(crate) mac: Option<Mac>,
     pub(crate) from: Option<Network>,
-    pub(crate) request_id: Option<String>,
     /// How many fetches it was made for. Links of the first release lack this.
     pub(crate) uses: Option<u32>,
     #[serde(default)]
@@ -112,9 +113,22 @@ impl Link {
         None
     }
 
-    /// A link with a MAC is kept after its end, so that it can be rearmed for a reinstall.
-    pub(super) fn is_gone(&self) -> bool {
+    /// A link with a MAC is kept until it is revoked, so that it can be rearmed for a reinstall.
+    pub(crate) fn is_past_rearming(&self) -> bool {
         self.mac.is_none() && self.has_expired()
+    }
+
+    /// When the server forgets it, unless it has a MAC.
+    pub(super) fn kept_until(&self) -> SystemTime {
+        if self.uses == Some(self.uses_left) {
+            self.expires + KEPT_IF_UNUSED
+        } else {
+            self.expires
+        }
+    }
+
+    pub(super) fn is_gone(&self) -> bool {
+        self.mac.is_none() && self.kept_until() <= SystemTime::now()
     }
 
     pub(crate) fn url(&self, boot_url: &str) -> String {

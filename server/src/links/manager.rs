@@ -43,11 +43,11 @@ pub(crate) enum LinkError {
 #[derive(Default)]
 struct Table {
     by_id: HashMap<String, Link>,
-    /// Those without a MAC.
-    by_expiry: BTreeSet<(SystemTime, String)>,
+    /// Those without a MAC, by [`Link::kept_until`].
+    by_end: BTreeSet<(SystemTime, String)>,
     by_mac: HashMap<Mac, BTreeSet<String>>,
-    /// How many links of each creator have a use left.
-    unspent: HashMap<Caller, usize>,
+    /// Each creator's links that have a use left, by when they expire.
+    unspent: HashMap<Caller, BTreeSet<(SystemTime, String)>>,
 }
 
 impl Links {
@@ -84,27 +84,37 @@ impl Links {
         links
     }
 
-    /// Also deletes the links that have expired.
+    /// The link takes its MAC over from an open one, if `may_replace` allows that. This also
+    /// deletes the links that are no longer kept.
     pub(crate) fn add(
         &self,
         link: Link,
         most_per_caller: usize,
         why_dead: WhyDead,
+        may_replace: impl Fn(&Link) -> bool,
     ) -> Result<(), LinkError> {
         let _changing = self.changing.lock();
-        let mut obsolete = self.table.lock().expired();
-        for other in self.others_of_mac(&link) {
-            let is_retry = other.request_id.is_some() && other.request_id == link.request_id;
-            if is_retry && other.creator == link.creator {
-                obsolete.push(other.id);
+        let gone = self.table.lock().gone();
+        self.delete(&gone)?;
+        let mut unspent = self.table.lock().unspent_of(&link.creator);
+        let mut replaced = Vec::new();
+        for (mac, open) in self.open_for_same_mac(&link, why_dead) {
+            if !may_replace(&open) {
+                return Err(LinkError::MacTaken(mac, open.id));
             }
+            unspent = unspent.saturating_sub(usize::from(open.creator == link.creator));
+            replaced.push(open.id);
         }
-        self.delete(&obsolete)?;
-        self.check_mac_is_free(&link, why_dead)?;
-        if self.table.lock().unspent_of(&link.creator) >= most_per_caller {
+        if unspent >= most_per_caller {
             return Err(LinkError::TooMany);
         }
-        self.save(link).map(drop)
+        // In this order, a failure never leaves the machine without a link.
+        let link = self.save(link)?;
+        self.delete(&replaced)?;
+        for id in replaced {
+            tracing::info!({ link = %id, successor = %link.id }, "link revoked, for a new one");
+        }
+        Ok(())
     }
 
     /// Takes one use. Changes run one at a time, so only one fetch gets the last use.
@@ -135,8 +145,11 @@ impl Links {
         let mut link = self.get(id).ok_or(LinkError::NotFound)?;
         let was_dead = why_dead(&link).is_some();
         edit(&mut link)?;
-        if was_dead && why_dead(&link).is_none() {
-            self.check_mac_is_free(&link, why_dead)?;
+        if was_dead
+            && why_dead(&link).is_none()
+            && let Some((mac, open)) = self.open_for_same_mac(&link, why_dead).pop()
+        {
+            return Err(LinkError::MacTaken(mac, open.id));
         }
         self.save(link)
     }
@@ -152,18 +165,13 @@ impl Links {
         self.delete(&ids)
     }
 
-    fn others_of_mac(&self, link: &Link) -> Vec<Link> {
-        let mut links = link.mac.map(|mac| self.of_mac(mac)).unwrap_or_default();
-        links.retain(|other| other.id != link.id);
-        links
-    }
-
-    fn check_mac_is_free(&self, link: &Link, why_dead: WhyDead) -> Result<(), LinkError> {
-        let mut others = self.others_of_mac(link).into_iter();
-        match (link.mac, others.find(|other| why_dead(other).is_none())) {
-            (Some(mac), Some(open)) => Err(LinkError::MacTaken(mac, open.id)),
-            _ => Ok(()),
-        }
+    fn open_for_same_mac(&self, link: &Link, why_dead: WhyDead) -> Vec<(Mac, Link)> {
+        let Some(mac) = link.mac else {
+            return Vec::new();
+        };
+        let mut links = self.of_mac(mac);
+        links.retain(|other| other.id != link.id && why_dead(other).is_none());
+        links.into_iter().map(|open| (mac, open)).collect()
     }
 
     fn save(&self, link: Link) -> Result<Link, LinkError> {
@@ -187,11 +195,12 @@ impl Table {
     fn insert(&mut self, link: Link) {
         self.remove(&link.id);
         if link.uses_left > 0 {
-            *self.unspent.entry(link.creator.clone()).or_default() += 1;
+            let unspent = self.unspent.entry(link.creator.clone()).or_default();
+            unspent.insert((link.expires, link.id.clone()));
         }
         match link.mac {
             Some(mac) => self.by_mac.entry(mac).or_default().insert(link.id.clone()),
-            None => self.by_expiry.insert((link.expires, link.id.clone())),
+            None => self.by_end.insert((link.kept_until(), link.id.clone())),
         };
         self.by_id.insert(link.id.clone(), link);
     }
@@ -203,23 +212,24 @@ impl Table {
         if let Some(ids) = link.mac.and_then(|mac| self.by_mac.get_mut(&mac)) {
             ids.remove(id);
         }
-        self.by_expiry.remove(&(link.expires, link.id));
-        if link.uses_left > 0 {
-            self.unspent
-                .entry(link.creator)
-                .and_modify(|count| *count -= 1);
+        self.by_end.remove(&(link.kept_until(), link.id.clone()));
+        if let Some(unspent) = self.unspent.get_mut(&link.creator) {
+            unspent.remove(&(link.expires, link.id));
         }
     }
 
+    /// Those that have expired do not count.
     fn unspent_of(&self, creator: &Caller) -> usize {
-        self.unspent.get(creator).copied().unwrap_or_default()
+        let now = (SystemTime::now(), String::new());
+        let unspent = self.unspent.get(creator);
+        unspent.map_or(0, |unspent| unspent.range(now..).count())
     }
 
-    fn expired(&self) -> Vec<String> {
+    fn gone(&self) -> Vec<String> {
         let now = SystemTime::now();
-        self.by_expiry
+        self.by_end
             .iter()
-            .take_while(|(expires, _)| *expires <= now)
+            .take_while(|(end, _)| *end <= now)
             .map(|(_, id)| id.clone())
             .collect()
     }

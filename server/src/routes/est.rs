@@ -124,10 +124,11 @@ async fn update_recipient(
     let (Some(id), Some(recipient)) = (id, recipient(headers)?) else {
         return Ok(());
     };
-    if context.enrolments.has_recipient(id, &recipient) {
+    // This is a step of each renewal, so it must not fail.
+    let policy = &peer.settings.policy;
+    if !context.enrolments.takes_recipient(id, &recipient, policy) {
         return Ok(());
     }
-    // This is a step of each renewal, so it must not fail.
     peer.trail.begin_with(
         Subject::new("set_recipient")
             .named(&recipient)
@@ -142,15 +143,17 @@ async fn update_recipient(
     .await
 }
 
-/// One host's bad key would fail the plan for all, so only a real one is taken.
+/// One host's bad key would fail the plan for all, so only one that can go beside the others' is
+/// taken.
 fn recipient(headers: &HeaderMap) -> Result<Option<String>, Refusal> {
     let Some(value) = headers.get(RECIPIENT) else {
         return Ok(None);
     };
-    match value.to_str() {
-        Ok(text) if text.parse::<Recipient>().is_ok() => Ok(Some(text.to_owned())),
+    let text = value.to_str().unwrap_or_default();
+    match text.parse::<Recipient>() {
+        Ok(key) if !key.is_post_quantum() => Ok(Some(text.to_owned())),
         _ => Err(Refusal::bad_request(
-            "Davkeep-Recipient must be an age or SSH public key",
+            "Davkeep-Recipient must be one age or SSH public key, and not a post-quantum one",
         )),
     }
 }

@@ -99,7 +99,7 @@ impl From<EnrolmentError> for Refusal {
             }
             EnrolmentError::NotPermitted(_)
             | EnrolmentError::NameTaken(_)
-            | EnrolmentError::SomeoneElses
+            | EnrolmentError::BeyondRule
             | EnrolmentError::InvitationEnded(_)
             | EnrolmentError::Replaced
             | EnrolmentError::NotEnrolled => StatusCode::FORBIDDEN,

@@ -195,7 +195,7 @@ fn a_damaged_file_is_named_and_a_new_invitation_repairs_it() {
     let host = Host::new(&server, "h1");
     assert_contains(error_of(host.command(&["renew"])), "holds no identity");
     server.enroll("h1", &[]);
-    // A damaged age key does not stop a renewal, and only its owner may give it up.
+    // A damaged age key does not stop a renewal.
     for name in FILES.into_iter().filter(|name| *name != "age.key") {
         server.write(&format!("h1/{name}"), &host.files()[name][..30]);
         assert_contains(error_of(host.command(&["renew"])), name);

@@ -69,16 +69,6 @@ fn a_fleet_gets_a_password_that_the_server_never_sees() -> Result {
         let report = Scan::new([Secret::from(&secret)]).search([fleet.server.path("")])?;
         assert!(report.leaks.is_empty() && report.unsearched.is_empty() && report.files > 10);
     }
-
-    let key_file = hosts[0].path("var/lib/davkeep-pull/age.key");
-    fs::remove_file(&key_file)?;
-    let mut renew = std::process::Command::new(davkeep_tests::binary("davkeep"));
-    run(renew
-        .args(["renew", "--identity"])
-        .arg(key_file.parent().unwrap()));
-    bed.plan([])?
-        .assert_warning("the recipient of h01 has changed")
-        .assert_updates("remotefs_file.password");
     Ok(())
 }
 
@@ -89,7 +79,6 @@ fn a_file_that_does_not_open_leaves_the_last_good_copy() {
     let own = HostKey::parse(key_file.as_bytes()).unwrap();
     assert_eq!(setup.mode("h1/age.key"), 0o600);
     crate::enrolled_host::Host::new(&setup.server, "h1").renew(&["--force"]);
-    setup.server.enroll("h1", &[]);
     assert_eq!(setup.read("h1/age.key"), key_file);
 
     let pull = || setup.pull(&["/in/a", "out/a", "--sealed-only"]);
@@ -119,6 +108,18 @@ fn a_file_that_does_not_open_leaves_the_last_good_copy() {
     );
     run(pull().args(["--decrypt-with", "other.key"]));
     assert_eq!(setup.read("out/a"), "other");
+}
+
+#[test]
+fn a_renewal_makes_no_key_in_place_of_a_missing_one() -> Result {
+    let setup = Setup::new();
+    fs::remove_file(setup.path("h1/age.key"))?;
+    let host = crate::enrolled_host::Host::new(&setup.server, "h1");
+    let output = host.command(&["renew", "--force"]).output()?;
+    assert_contains(output.stdout, "Renewed");
+    assert_contains(output.stderr, "a new invitation gives it a new key");
+    assert!(!setup.path("h1/age.key").exists());
+    Ok(())
 }
 
 #[test]

@@ -37,7 +37,7 @@ fn a_full_disk_under_the_identity_folder_strands_nobody() {
     let server = Davkeep::for_hosts("");
     let machine = Machine::with_small_disk("files");
     let mut failures = [0; 3];
-    for pages in 0..6 {
+    for pages in 0..7 {
         let host = Host::at(&server, machine.path(&format!("files/{pages}")));
         let commands = [
             host.enroll(&server.invite(&format!("first{pages}"), &[])),
@@ -54,7 +54,7 @@ fn a_full_disk_under_the_identity_folder_strands_nobody() {
         }
     }
     // Each command failed once for each file that it writes.
-    assert_eq!(failures, [5, 2, 4]);
+    assert_eq!(failures, [6, 2, 6]);
     assert_no_alarm(server);
 }
 

@@ -22,6 +22,7 @@ mod openssl;
 mod pebble;
 mod pull;
 mod recovery;
+mod recovery_of_hosts;
 mod sealed;
 mod servers;
 mod service;

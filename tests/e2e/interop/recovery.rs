@@ -44,31 +44,10 @@ fn a_bad_apply_is_undone() {
 
 #[test]
 #[ignore = "run by make interop"]
-fn a_lost_terraform_state_rotates_nothing() {
-    let script = r#"rm terraform.tfstate*
-        <2>terraform plan -detailed-exitcode; [ "$(cat files/cluster/secret)" = "$first" ]"#;
-    follow("", script);
-}
-
-#[test]
-#[ignore = "run by make interop"]
 fn a_lost_state_folder_is_restored() {
     let script = r#"<3><4>davkeep cert issue h01 --out certs; stop; rm -r .local/state/davkeep
         <5>start; [ "$(get certs h01.crt h01.key)" = "$first" ]"#;
     follow("", script);
-}
-
-#[test]
-#[ignore = "run by make interop"]
-fn a_stolen_key_is_locked_out_and_its_reads_are_known() {
-    let script = r#"enroll() { davkeep enroll --invitation h01.json --identity $1; }
-        davkeep cert invite h01 >h01.json; enroll old; get old identity.pem identity.pem
-        <6><7>if get old identity.pem identity.pem || grep -r $first files .local; then exit 1; fi
-        enroll new; get new identity.pem identity.pem"#;
-    assert_contains(
-        follow("", script),
-        r#"200 read           who="cert:h01" path="/cluster/secret""#,
-    );
 }
 
 #[test]
@@ -78,7 +57,7 @@ fn a_purge_frees_a_full_disk() {
     let script = r#"head -c 300000 /dev/zero >files/cluster/secret; terraform apply -var rotation=2
         cat /dev/zero >.local/state/filler || true
         if terraform apply -var rotation=3; then exit 1; fi
-        <8>terraform apply -var rotation=3"#;
+        <10>terraform apply -var rotation=3"#;
     assert_contains(follow(disk, script), "507");
 }
 

@@ -22,7 +22,7 @@ pub(super) fn with_boot_listener(scenario: &str) -> Result<Bed> {
         .start()
 }
 
-fn fetch(bed: &Bed, method: &str, state: &State) -> u16 {
+pub(super) fn fetch(bed: &Bed, method: &str, state: &State) -> u16 {
     let text = |name: &str| state.attribute(LINK, name).as_str().unwrap();
     Client::new(text("url"), &bed.server().connection().ca, None).status(
         method,

@@ -8,11 +8,14 @@ use davkeep_tests::{Davkeep, bed, binary, builder, eventually, run};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-const IT: &str = "remotefs_identity.it";
-const DB: &str = r#"["db"]"#;
+pub(super) const IT: &str = "remotefs_identity.it";
+pub(super) const DB: &str = r#"["db"]"#;
 const CONFIG: &str = r#"
+[groups]
+operators = ["cert:deploy", "cert:ann"]
+
 [[issuer]]
-who = "cert:deploy"
+who = "group:operators"
 names = "h*"
 groups = ["db", "web"]
 
@@ -29,13 +32,13 @@ every_cli!(
 );
 
 /// A bed, and a server in a process of its own whose group `db` may read `/db`.
-struct Site {
-    bed: Bed,
-    server: Davkeep,
+pub(super) struct Site {
+    pub(super) bed: Bed,
+    pub(super) server: Davkeep,
 }
 
 impl Site {
-    fn start(scenario: &str) -> Result<Self> {
+    pub(super) fn start(scenario: &str) -> Result<Self> {
         let bed = bed(scenario)?;
         let server = Davkeep::for_hosts(CONFIG);
         server.write("files/db", "for the group");
@@ -43,36 +46,59 @@ impl Site {
         Ok(Self { bed, server })
     }
 
-    fn into_issuer(self) -> Self {
-        self.server.issue("deploy", &[]);
-        let file = |name| self.server.path(name);
-        self.bed
-            .set_env("REMOTEFS_CERTIFICATE_PATH", file("certs/deploy.crt"))
-            .set_env("REMOTEFS_PRIVATE_KEY_PATH", file("certs/deploy.key"));
+    pub(super) fn into_issuer(self) -> Self {
+        self.act_as("deploy");
         self
     }
 
-    fn text(&self, address: &str, attribute: &str) -> Result<String> {
+    fn act_as(&self, name: &str) {
+        self.server.issue(name, &[]);
+        let file = |extension| self.server.path(&format!("certs/{name}.{extension}"));
+        self.bed
+            .set_env("REMOTEFS_CERTIFICATE_PATH", file("crt"))
+            .set_env("REMOTEFS_PRIVATE_KEY_PATH", file("key"));
+    }
+
+    pub(super) fn text(&self, address: &str, attribute: &str) -> Result<String> {
         let state = self.bed.state()?;
         let value = state.attribute(address, attribute);
         Ok(value.as_str().unwrap().to_owned())
     }
 
     /// Enrols into the identity folder `host`.
-    fn enroll(&self, address: &str, host: &str) -> Result {
+    pub(super) fn enroll(&self, address: &str, host: &str) -> Result {
         let invitation = self.text(address, "invitation")?;
         self.server.write("invitation.json", invitation);
         self.davkeep(&["enroll", "--invitation=invitation.json", "--identity", host]);
         Ok(())
     }
 
-    fn davkeep(&self, arguments: &[&str]) {
+    pub(super) fn davkeep(&self, arguments: &[&str]) {
         let mut command = Command::new(binary("davkeep"));
         run(command.args(arguments).current_dir(self.server.path("")));
     }
 
+    pub(super) fn shell(&self, line: &str) {
+        let mut command = Command::new("sh");
+        run(command
+            .args(["-ec", line])
+            .current_dir(self.server.path("")));
+    }
+
+    pub(super) fn back_up(&self) {
+        self.shell("cp -a state backup");
+    }
+
+    pub(super) fn restore(mut self) -> Self {
+        self.server = self.server.restart_in_place(Signal::TERM, |server| {
+            fs::remove_dir_all(server.path("state")).unwrap();
+            fs::rename(server.path("backup"), server.path("state")).unwrap();
+        });
+        self
+    }
+
     /// The status with which the host gets `/db`. It is `None` if the host is locked out.
-    fn access(&self, host: &str) -> Option<u16> {
+    pub(super) fn access(&self, host: &str) -> Option<u16> {
         let reply = self.server.host(host).try_send("GET", "/db", &[], "");
         reply.ok().map(|reply| reply.status)
     }
@@ -83,7 +109,7 @@ impl Site {
     }
 }
 
-fn point_at(bed: &Bed, server: &Davkeep) {
+pub(super) fn point_at(bed: &Bed, server: &Davkeep) {
     for (name, value) in server.connection.env() {
         bed.set_env(name, value);
     }
@@ -155,6 +181,22 @@ fn late_values_settle_and_a_successor_outlives_the_destroy_of_its_name() -> Resu
 }
 
 #[test]
+fn a_second_person_under_the_same_rule_manages_the_identity() -> Result {
+    let site = Site::start("identity")?.into_issuer();
+    site.bed.apply([])?;
+    site.enroll(IT, "h1")?;
+
+    site.act_as("ann");
+    site.bed.plan([])?.assert_empty().assert_no_warnings();
+    site.bed.set_var("groups", DB).apply([])?;
+    assert_eq!(site.access("h1"), Some(200));
+    site.bed.step([]).arg(format!("-replace={IT}")).apply()?;
+    site.enroll(IT, "again")?;
+    assert_eq!([site.access("h1"), site.access("again")], [None, Some(200)]);
+    Ok(())
+}
+
+#[test]
 fn an_identity_that_has_ended_warns_and_one_that_outlived_its_invitation_does_not() -> Result {
     let site = Site::start("identities")?;
     let address = |name: &str| format!("remotefs_identity.host[{name:?}]");
@@ -195,19 +237,13 @@ fn an_identity_that_has_ended_warns_and_one_that_outlived_its_invitation_does_no
 
 #[test]
 fn an_identity_that_a_restore_forgot_stays_in_state_and_can_be_regrouped_or_revoked() -> Result {
-    let mut site = Site::start("identities")?.into_issuer();
-    let shell = |server: &Davkeep, line: &str| {
-        let mut command = Command::new("sh");
-        run(command.args(["-ec", line]).current_dir(server.path("")));
-    };
-    shell(&site.server, "cp -a state backup");
+    let site = Site::start("identities")?.into_issuer();
+    site.back_up();
     site.bed.set_var("ttls", r#"{ h1 = "1h", h2 = "1h" }"#);
     site.bed.apply([])?;
     site.enroll(r#"remotefs_identity.host["h1"]"#, "h1")?;
     site.enroll(r#"remotefs_identity.host["h2"]"#, "h2")?;
-    site.server = site.server.restart_in_place(Signal::TERM, |server| {
-        shell(server, "rm -r state; mv backup state");
-    });
+    let site = site.restore();
 
     site.bed
         .plan([])?

@@ -149,14 +149,12 @@ fn a_mac_needs_the_right_a_network_and_no_other_open_link() {
         assert_contains(post(&deploy, &request(wrong)).is(400).body, "not a MAC");
     }
 
-    // A retry after a lost reply replaces its own link.
-    let mut retried = request(MAC);
-    retried["request_id"] = json!("once");
-    post(&deploy, &retried).is(201);
-    post(&deploy, &retried).is(201);
     for spelling in ["52-54-00-0a-00-05", "5254000A0005", "52:54:0:a:0:5"] {
-        post(&deploy, &request(spelling)).is(409);
+        post(&deploy, &request(spelling)).is(201);
     }
+    let admin = network.server.admin();
+    let other_file = json!({ "path": "/b.ign", "mac": MAC, "from": "127.0.0.1" });
+    assert_contains(post(&admin, &other_file).is(409).body, "still open");
     network.plain().get(POINTER).is(200);
     network.server.run(&["cert", "revoke", "deploy"]);
     network.plain().get(POINTER).is(404);
@@ -166,6 +164,42 @@ fn a_mac_needs_the_right_a_network_and_no_other_open_link() {
         post(&without_http.admin(), &request(MAC)).is(409).body,
         "http_listen",
     );
+}
+
+/// `deploy` and `ann` may boot machines, and `other` may only write.
+fn with_two_operators() -> (Network, [Client; 3]) {
+    let rules = "[groups]\nops = ['cert:deploy', 'cert:ann']\n\
+                 [[issuer]]\nwho = 'group:ops'\nmacs = '*'\n";
+    let network = Network::start(&(allow("cert:*", "/", "write") + rules));
+    let clients = ["deploy", "ann", "other"].map(|name| network.server.issue(name, &[]));
+    (network, clients)
+}
+
+fn link_for_machine(client: &Client) -> Value {
+    let request = json!({ "path": "/a.ign", "mac": MAC, "from": "127.0.0.1" });
+    serde_json::from_slice(&post(client, &request).is(201).body).unwrap()
+}
+
+#[test]
+fn a_new_link_to_the_same_file_takes_the_mac_over_from_a_colleague() {
+    let (network, [deploy, ann, _]) = with_two_operators();
+    let old = link_for_machine(&deploy);
+    link_for_machine(&ann);
+    fetch(&machine(&network.server), "GET", &old).is(404);
+    assert_eq!(network.follow(&network.plain().get(POINTER).is(200)), 200);
+    network.plain().get(POINTER).is(404);
+}
+
+#[test]
+fn whoever_could_make_a_link_may_rearm_it_and_then_answers_for_it() {
+    let (network, [deploy, ann, other]) = with_two_operators();
+    let made = link_for_machine(&deploy);
+    let rearm = format!("/.davkeep/links/{}/rearm", made["id"].as_str().unwrap());
+    other.send("POST", &rearm, &[], "").is(404);
+    ann.send("POST", &rearm, &[], "").is(200);
+    network.plain().get(POINTER).is(200);
+    network.server.run(&["cert", "revoke", "ann"]);
+    network.plain().get(POINTER).is(404);
 }
 
 #[test]

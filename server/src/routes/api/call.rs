@@ -20,6 +20,7 @@ pub(super) struct ApiCall {
     pub(super) method: Method,
     /// The member of the collection that it is about. Empty for the collection itself.
     pub(super) id: String,
+    pub(super) query: String,
     pub(super) body: Vec<u8>,
 }
 
@@ -30,6 +31,11 @@ impl ApiCall {
             certificate: self.certificate.as_ref(),
             policy: &self.settings.policy,
         }
+    }
+
+    pub(super) fn parameter(&self, name: &str) -> Option<String> {
+        let mut pairs = url::form_urlencoded::parse(self.query.as_bytes());
+        pairs.find_map(|(key, value)| (key == name).then(|| value.into_owned()))
     }
 
     /// `example` is shown to a client whose body cannot be read.

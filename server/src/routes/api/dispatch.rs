@@ -55,6 +55,7 @@ pub(crate) async fn handle(
         settings: peer.settings,
         trail: peer.trail,
         id: id.trim_start_matches('/').to_owned(),
+        query: head.uri.query().unwrap_or_default().to_owned(),
         method: head.method,
         body: body.collect().await?,
     };

@@ -22,7 +22,9 @@ pub(super) async fn handle(call: ApiCall) -> Result<Response, Refusal> {
     match (call.id.as_str(), &call.method) {
         ("", &Method::POST) => blocking(move || invite(&call)).await,
         ("", &Method::GET) => {
-            let all = call.context.enrolments.list(&call.requester());
+            let name = call.parameter("name");
+            let enrolments = &call.context.enrolments;
+            let all = enrolments.list(&call.requester(), name.as_deref());
             let all: Vec<Identity> = all.iter().map(|one| describe(&call, one)).collect();
             Ok(reply::json(StatusCode::OK, &all))
         }
@@ -131,13 +133,15 @@ fn begin(call: &ApiCall, subject: Subject, name: &str) -> Result<(), Refusal> {
 fn describe(call: &ApiCall, enrolment: &Enrolment) -> Identity {
     let enrolments = &call.context.enrolments;
     let ended = enrolments.why_ended(enrolment, &call.settings.policy);
+    let revoked = enrolment.is_revoked(call.settings.policy.verifier.revocations());
     Identity {
         id: enrolment.id.clone(),
         name: enrolment.name.clone(),
         groups: enrolment.groups.clone(),
         creator: enrolment.creator.to_string(),
         enrolled: enrolment.is_enrolled(),
-        recipient: enrolment.recipient.clone(),
+        revoked,
+        recipient: enrolment.recipient.clone().filter(|_| !revoked),
         ended: ended.map(str::to_owned),
         expires: humantime::format_rfc3339_seconds(enrolment.expires()).to_string(),
     }

@@ -82,16 +82,17 @@ fn create(call: &ApiCall) -> Result<NewLink, Refusal> {
         expires: created + ttl(call, &request)?,
         mac: request.mac,
         from: request.from,
-        request_id: request.request_id,
         uses: Some(uses_left),
         is_rearmed: false,
         later_tokens_sha256: Vec::new(),
     };
     call.trail.begin()?;
     let limit = call.settings.config.limits.links_per_caller;
-    call.context
-        .links
-        .add(link.clone(), limit, &|link| why_dead(call, link))?;
+    // Someone else's link to another file is more likely a mistake than a predecessor.
+    let may_replace = |open: &Link| open.creator == link.creator || open.path == link.path;
+    let why_dead = |link: &Link| why_dead(call, link);
+    let links = &call.context.links;
+    links.add(link.clone(), limit, &why_dead, may_replace)?;
     let mac = link.mac.map(tracing::field::display);
     tracing::info!(
         { link = %link.id, path = link.path.to_text(), creator = %link.creator, mac },
@@ -135,10 +136,16 @@ fn rearm(call: &ApiCall, id: &str) -> Result<NewLink, Refusal> {
     let token = token::generate();
     let why_dead = |link: &Link| why_dead(call, link);
     let link = call.context.links.edit(id, &why_dead, |link| {
+        if link.is_past_rearming() {
+            return Err(LinkError::NotFound);
+        }
         link.rearm(longest.unwrap_or(Duration::MAX));
         link.add_token(&token);
-        // A reinstall may come long after the creator's first certificate has ended.
-        if link.creator == call.rights.caller {
+        // The new token must end with the rights of whoever got it. And a reinstall may come long
+        // after the creator's first certificate has ended.
+        let caller = &call.rights.caller;
+        if link.creator == *caller || !caller.is_admin() {
+            link.creator = caller.clone();
             link.certificate = call.certificate.clone();
         }
         why_dead(link).map_or(Ok(()), |reason| Err(LinkError::Dead(reason)))
@@ -183,7 +190,7 @@ fn has_kernel_arguments(call: &ApiCall, path: &StorePath) -> bool {
 
 fn list(call: &ApiCall) -> Vec<json::Link> {
     let mut links = call.context.links.all();
-    links.retain(|link| may_manage(call, link));
+    links.retain(|link| may_manage(call, link) && !link.is_past_rearming());
     links.sort_by_key(|link| link.created);
     links.iter().map(|link| describe(call, link)).collect()
 }
@@ -226,7 +233,7 @@ fn revoke(call: &ApiCall) -> Result<Response, Refusal> {
     Ok(reply::empty(StatusCode::NO_CONTENT))
 }
 
-/// Someone else's link is reported as missing.
+/// A link that the caller may not manage is reported as missing.
 fn find(call: &ApiCall, id: &str) -> Result<Link, Refusal> {
     match call.context.links.get(id) {
         Some(link) if may_manage(call, &link) => Ok(link),
@@ -234,8 +241,11 @@ fn find(call: &ApiCall, id: &str) -> Result<Link, Refusal> {
     }
 }
 
+/// Its creator may, and so may whoever could make the same link.
 fn may_manage(call: &ApiCall, link: &Link) -> bool {
-    link.creator == call.rights.caller || call.rights.caller.is_admin()
+    let rights = &call.rights;
+    let has_mac = link.mac.is_none_or(|mac| rights.require_mac(mac).is_ok());
+    link.creator == rights.caller || (rights.may_write(&link.path) && has_mac)
 }
 
 fn ttl(call: &ApiCall, request: &LinkRequest) -> Result<Duration, Refusal> {

@@ -31,8 +31,11 @@ fn an_issuer_gains_nothing_beyond_its_rule() {
     let deploy = server.issue("deploy", &[]);
     let wide = server.issue("h-issuer", &[]);
     let nobody = server.issue("h-by-hand", &[]);
-    invite(&server, "h-invited", &[]);
-    Host::enroll(&server, &invited_by(&wide, "h-enrolled"));
+    invite(&server, "h-invited", &["--group", "root"]);
+    Host::enroll(
+        &server,
+        &invite(&server, "h-enrolled", &["--group", "root"]),
+    );
 
     ask_to_invite(&deploy, "h1", &["db"]).is(201);
     for (client, name, groups, reason) in [
@@ -79,12 +82,13 @@ fn an_issuer_gains_nothing_beyond_its_rule() {
 }
 
 #[test]
-fn an_issuer_manages_only_the_identities_that_it_made() {
+fn an_issuer_manages_only_the_identities_that_its_rule_covers() {
     let server = Davkeep::for_hosts(ISSUERS);
     let deploy = server.issue("deploy", &[]);
     let own = invited_by(&deploy, "h1");
     let own_host = Host::enroll(&server, &own);
-    let other = invite(&server, "h2", &[]);
+    invite(&server, "web1", &[]);
+    let other = invite(&server, "h2", &["--group", "root"]);
     let other_host = Host::enroll(&server, &other);
 
     let listed = json_of(deploy.get("/.davkeep/identities"));
@@ -120,6 +124,20 @@ fn an_issuer_manages_only_the_identities_that_it_made() {
         .is(200);
     deploy.send("DELETE", &identity_path(&own), &[], "").is(200);
     assert!(!own_host.client.is_admitted());
+}
+
+#[test]
+fn an_issuer_invites_the_successor_of_a_host_that_someone_else_invited() {
+    let server = Davkeep::for_hosts(ISSUERS);
+    let first = invite(&server, "h1", &["--group", "db"]);
+    let old = Host::enroll(&server, &first);
+
+    let deploy = server.issue("deploy", &[]);
+    let new = Host::enroll(&server, &invited_by(&deploy, "h1"));
+    deploy
+        .send("DELETE", &identity_path(&first), &[], "")
+        .is(200);
+    assert!(new.client.is_admitted() && !old.client.is_admitted());
 }
 
 #[test]
