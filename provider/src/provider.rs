@@ -41,7 +41,7 @@ pub(crate) fn dispatcher() -> Dispatcher {
         .with_resource(Directory::new(&endpoints, &written_urls))
         .with_resource(Tree::new(&endpoints, &written_urls))
         .with_resource(BootLink::new(&endpoints))
-        .with_resource(HostIdentity::new(&endpoints))
+        .with_resource(HostIdentity::new(&endpoints, &notes))
         .with_data_source(FileReader::new(&endpoints))
         .with_data_source(DirectoryReader::new(&endpoints))
         .with_ephemeral(EphemeralFileReader::new(&endpoints, &read_secrets))

@@ -42,6 +42,8 @@ pub(super) enum Note {
     Left(Digest),
     /// A plan has found that the host has the configured content, which has this digest.
     Confirmed(Digest),
+    /// The plan replaces the identity that has this URL.
+    Superseded,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -132,6 +134,7 @@ impl Notes {
             Note::Wanted => "wanted",
             Note::Replaced(_) | Note::Left(_) => "replaced",
             Note::Confirmed(_) => "confirmed",
+            Note::Superseded => "superseded",
         };
         let name = hex::encode(Sha256::digest(format!("{}\n{url}", self.workspace)));
         self.folder.join(format!("{kind}-{name}.json"))

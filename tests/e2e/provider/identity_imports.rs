@@ -54,7 +54,9 @@ fn an_import_block_keeps_the_host_despite_keepers_and_values_that_are_unknown() 
     bed.apply([])?.assert_updates(IT).assert_no_warnings();
     assert_eq!(site.access("h1"), Some(200));
 
-    bed.apply([("round", "2")])?.assert_replaces(IT);
+    bed.apply([("round", "2")])?
+        .assert_replaces(IT)
+        .assert_no_warnings();
     assert_eq!(site.access("h1"), None);
     Ok(())
 }

@@ -9,6 +9,7 @@ use super::identities::Site;
 use super::sealed::open;
 
 const H1: &str = r#"remotefs_identity.host["h1"]"#;
+const FILE: &str = "remotefs_file.password";
 const FIRST: &str = "the first password";
 const SECOND: &str = "the second password";
 
@@ -137,5 +138,87 @@ fn the_key_of_a_revoked_host_does_not_come_back_with_a_new_enrolment() -> Result
     rotate(&site)?;
     assert_eq!(seen_by(&site, "h1"), None);
     site.server.assert_logs("the age.key of a revoked one");
+    Ok(())
+}
+
+/// Loses the state, and imports the file alone.
+fn import_only_the_file(site: &Site) -> Result {
+    fs::remove_file(site.bed.path("terraform.tfstate"))?;
+    site.bed.step([]).import(FILE, "/password").map(drop)
+}
+
+fn assert_h1_is_not_locked_out(site: &Site, cause: &str) -> Result {
+    let applied = site.bed.step([]).failing().apply()?;
+    applied.assert_error("may lock an enrolled host out");
+    applied.assert_error(cause);
+    assert_eq!(seen_by(site, "h1").as_deref(), Some(FIRST));
+    Ok(())
+}
+
+#[test]
+fn an_imported_file_is_not_sealed_again_until_its_host_is_imported_too() -> Result {
+    let site = prepare()?;
+    seal_to_h1(&site)?;
+    import_only_the_file(&site)?;
+    site.bed.plan([])?.assert_warning("The apply will fail");
+    assert_h1_is_not_locked_out(&site, "recipients lacks the key of h1")?;
+
+    site.bed.run(["state", "rm", H1])?;
+    site.bed.step([]).import(H1, "h1")?;
+    site.bed.apply([])?.assert_no_warnings();
+    assert_eq!(seen_by(&site, "h1").as_deref(), Some(FIRST));
+    Ok(())
+}
+
+#[test]
+fn an_imported_tracked_file_is_not_written_without_its_host() -> Result {
+    let site = prepare()?;
+    site.bed.set_var("rotation", "none");
+    seal_to_h1(&site)?;
+    import_only_the_file(&site)?;
+    site.bed.set_var("hosts", "{}");
+    assert_h1_is_not_locked_out(&site, "recipients lacks the key of h1")
+}
+
+#[test]
+fn a_new_key_in_the_hosts_place_does_not_hide_that_it_is_left_out() -> Result {
+    let site = prepare()?;
+    seal_to_h1(&site)?;
+    import_only_the_file(&site)?;
+    let operator = HostKey::parse(&fs::read(site.bed.path("operator.key"))?).unwrap();
+    let keys = [operator, HostKey::generate()].map(|key| key.recipient());
+    site.bed.set_var("operators", format!("{keys:?}"));
+    assert_h1_is_not_locked_out(&site, "recipients lacks the key of h1")
+}
+
+#[test]
+fn an_imported_file_keeps_a_host_that_a_restore_forgot() -> Result {
+    let site = prepare()?;
+    site.back_up();
+    seal_to_h1(&site)?;
+    let site = site.restore();
+    import_only_the_file(&site)?;
+    assert_h1_is_not_locked_out(&site, "recipients has a null member")
+}
+
+#[test]
+fn an_imported_file_is_sealed_again_without_a_revoked_host() -> Result {
+    let site = prepare()?;
+    seal_to_h1(&site)?;
+    site.server.run(&["cert", "revoke", "h1"]);
+    import_only_the_file(&site)?;
+    site.bed.apply([])?;
+    assert_eq!(seen_by(&site, "h1"), None);
+    Ok(())
+}
+
+#[test]
+fn a_replacement_drops_a_host_from_an_imported_file() -> Result {
+    let site = prepare()?;
+    seal_to_h1(&site)?;
+    import_only_the_file(&site)?;
+    site.bed.set_var("hosts", "{}").set_var("password", SECOND);
+    site.bed.step([]).arg(format!("-replace={FILE}")).apply()?;
+    assert_eq!(seen_by(&site, "h1"), None);
     Ok(())
 }

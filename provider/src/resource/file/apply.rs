@@ -12,7 +12,7 @@ use super::source::Source;
 use super::step::{Action, Overwrite, Step};
 use super::succession::Predecessor;
 use super::upload::{GRACE, UploadOutcome, upload};
-use super::{overwrite, recipients, sealing, warnings};
+use super::{lockout, overwrite, recipients, sealing, warnings};
 use crate::digest::{Digest, Key};
 use crate::endpoint::Place;
 use crate::framework::{ApplyRequest, Attr, Diagnostic, Diagnostics, Object, Result, Stop};
@@ -77,6 +77,9 @@ async fn carry_out(
     let mut private = PrivateState::decode(&request.planned.private)?;
     let step = private.step.take();
     let place = run.endpoints.place(&state.location())?;
+    if !matches!(step, Some(Step::Create(_))) && lockout::is_at_risk(&prior, &private, &state) {
+        stop.run(lockout::check(&place, &state)).await?;
+    }
     let mut ownership = stop.run(state.ownership.resolve(&place)).await?;
     // A file gets this mode once, when it becomes a secret. Later writes keep the mode that they
     // find, and so does an import.

@@ -5,6 +5,7 @@ mod compare;
 mod decide;
 mod delete;
 mod ignition;
+mod lockout;
 mod model;
 mod overwrite;
 mod plan_change;

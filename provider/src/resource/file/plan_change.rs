@@ -8,7 +8,7 @@ use super::reseal::Reseal;
 use super::run::Run;
 use super::source::Source;
 use super::step::{Action, Step, Target};
-use super::{ignition, plan_create, recipients, refresh, warnings};
+use super::{ignition, lockout, plan_create, recipients, refresh, warnings};
 use crate::digest::Key;
 use crate::framework::{Attr, Diagnostic, Diagnostics, Model, Name, Plan, Result};
 use crate::resource::difference::Difference;
@@ -222,6 +222,14 @@ impl Change<'_> {
             is_same_secret,
             self.diagnostics,
         )?;
+
+        if decision != Decision::Replace
+            && lockout::is_at_risk(prior, private, state)
+            && let Some(place) = endpoints.find(&state.location())?
+            && let Err(error) = lockout::check(&place, state).await
+        {
+            self.diagnostics.add(warnings::apply_will_fail(error));
+        }
 
         let change = recipients::difference(prior, state);
         let adopts = situation.drifted && state.adopts() && state.recipients.is_known();

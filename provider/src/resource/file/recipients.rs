@@ -23,6 +23,11 @@ pub(super) fn of(file: &FileModel) -> Attr<Recipients> {
     }
 }
 
+pub(super) fn has_null(file: &FileModel) -> bool {
+    let list = file.recipients.known();
+    list.is_some_and(|list| list.0.iter().any(Attr::is_null))
+}
+
 pub(super) fn difference(prior: &FileModel, state: &FileModel) -> Difference {
     match of(state) {
         Attr::Unknown => Difference::Unknown,
@@ -93,12 +98,7 @@ pub(super) fn warn(
     let warning = |summary: String, detail: &str| {
         diagnostics.add(Diagnostic::warning(summary, detail).at(FileModel::names().recipients));
     };
-    let mut members = state
-        .recipients
-        .known()
-        .into_iter()
-        .flat_map(|list| &list.0);
-    if members.any(Attr::is_null) {
+    if has_null(state) {
         warning(
             format!("a null member of the recipients of {name} is skipped"),
             "A host's recipient is null until it has enrolled, and once it is revoked. Apply again \

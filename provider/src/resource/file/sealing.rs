@@ -64,6 +64,11 @@ impl Download {
         is_sealed(&self.start)
     }
 
+    pub(super) fn count_recipients(mut self) -> usize {
+        let rewound = self.bytes.rewind();
+        rewound.map_or(0, |()| davkeep_seal::count_recipients(self.bytes))
+    }
+
     /// Opens it with `keys`, unless that is `None`. Seals it to `recipients`, unless that is.
     pub(super) async fn convert(
         mut self,

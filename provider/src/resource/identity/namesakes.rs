@@ -2,28 +2,39 @@
 //! neither does its destroy.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use davkeep_api::identities::Identity;
+use davkeep_api::routes;
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
 use super::model::IdentityModel;
 use crate::endpoint::Place;
 use crate::framework::{Diagnostic, Diagnostics, Result};
+use crate::resource::notes::{Note, Notes};
 
 /// How long a plan waits for the server. It is short, because the apply may be what starts it.
 const SERVER_TIMEOUT: Duration = Duration::from_secs(10);
 
-#[derive(Default)]
 pub(super) struct Namesakes {
     /// The IDs that the state has. One of them may be what a new identity replaces.
     managed: Mutex<HashSet<String>>,
     /// The origins that did not answer, so that no other plan waits for them again.
     unreachable: Mutex<HashSet<String>>,
+    notes: Arc<Notes>,
 }
 
 impl Namesakes {
+    pub(super) fn new(notes: &Arc<Notes>) -> Self {
+        Self {
+            managed: Mutex::default(),
+            unreachable: Mutex::default(),
+            notes: Arc::clone(notes),
+        }
+    }
+
     pub(super) fn add_managed(&self, id: &str) {
         self.managed.lock().insert(id.to_owned());
     }
@@ -42,8 +53,19 @@ impl Namesakes {
             self.unreachable.lock().insert(place.origin.clone());
             return;
         };
-        others.retain(|other| !self.managed.lock().contains(&other.id));
+        others.retain(|other| other.has_live_host() && !self.is_superseded(place, &other.id));
         warn(&others, diagnostics);
+    }
+
+    /// Under `create_before_destroy`, the apply plans the new identity again without loading the old
+    /// one. So the first plan leaves a note.
+    fn is_superseded(&self, place: &Place, id: &str) -> bool {
+        let url = place.origin.clone() + &routes::member(routes::IDENTITIES, id);
+        if self.managed.lock().contains(id) {
+            self.notes.leave(&url, Note::Superseded);
+            return true;
+        }
+        !self.notes.take(&url, |_| true).is_empty()
     }
 }
 

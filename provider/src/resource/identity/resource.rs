@@ -17,6 +17,7 @@ use crate::framework::{
 use crate::resource::difference::Difference;
 use crate::resource::issued::Issued;
 use crate::resource::location;
+use crate::resource::notes::Notes;
 
 pub(crate) struct HostIdentity {
     endpoints: Arc<Endpoints>,
@@ -24,10 +25,10 @@ pub(crate) struct HostIdentity {
 }
 
 impl HostIdentity {
-    pub(crate) fn new(endpoints: &Arc<Endpoints>) -> Self {
+    pub(crate) fn new(endpoints: &Arc<Endpoints>, notes: &Arc<Notes>) -> Self {
         Self {
             endpoints: Arc::clone(endpoints),
-            namesakes: Namesakes::default(),
+            namesakes: Namesakes::new(notes),
         }
     }
 
@@ -83,10 +84,6 @@ impl Block for HostIdentity {
 
 #[async_trait]
 impl Resource for HostIdentity {
-    fn on_load(&self, stored: &IdentityModel) {
-        self.namesakes.add_managed(stored.id());
-    }
-
     /// An identity always stays in the state. A new one would rebuild the machine whose config
     /// holds the invitation, and a forgotten one would never be revoked.
     async fn read(
@@ -94,6 +91,7 @@ impl Resource for HostIdentity {
         prior: Object<IdentityModel>,
         diagnostics: &Diagnostics,
     ) -> Result<Option<Object<IdentityModel>>> {
+        self.namesakes.add_managed(prior.state.id());
         match self.endpoints.find_stored(&prior.state.location())? {
             Some(place) => refresh(&place, prior, diagnostics).await.map(Some),
             None => Ok(Some(prior)),
@@ -116,6 +114,7 @@ impl Resource for HostIdentity {
                 .unwrap_or_default();
         }
         if let Some(prior) = request.prior {
+            self.namesakes.add_managed(prior.id());
             location::keep_spelling(&prior.location(), &mut root(), &mut state.endpoint)?;
             let private = Issued::decode(&request.private)?;
             requires_replace = self.plan_change(&prior, &private, &state)?;

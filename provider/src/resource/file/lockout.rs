@@ -1,0 +1,88 @@
+//! Keeps the first apply after an import from sealing a file to fewer hosts than it has.
+//!
+//! State cannot say who the recipients were, and a sealed file shows only how many there are.
+
+use davkeep_api::identities::Identity;
+use davkeep_seal::Recipients;
+
+use super::model::FileModel;
+use super::private_state::PrivateState;
+use super::recipients;
+use super::sealing::Download;
+use crate::endpoint::Place;
+use crate::framework::{Attr, Diagnostic, Model, Result};
+
+/// How many hosts an error lists.
+const MOST_NAMED: usize = 10;
+
+/// Whether the host's file may have recipients that the state does not know. That is also so if an
+/// import was first applied without `recipients`.
+pub(super) fn is_at_risk(prior: &FileModel, private: &PrivateState, planned: &FileModel) -> bool {
+    let keeps_secret = prior.is_pinned() && prior.content_version == planned.content_version;
+    private.imported || (keeps_secret && prior.recipients.is_null())
+}
+
+/// Fails if sealing the imported file to its planned recipients may lock an enrolled host out.
+pub(super) async fn check(place: &Place, planned: &FileModel) -> Result<()> {
+    let Attr::Known(wanted) = recipients::of(planned) else {
+        return Ok(());
+    };
+    let present = match Download::of(place).await? {
+        Some(download) if download.is_sealed() => download.count_recipients(),
+        _ => return Ok(()),
+    };
+    let has_fewer = wanted.0.len() < present;
+    let has_null = recipients::has_null(planned);
+    if !has_fewer && !has_null {
+        return Ok(());
+    }
+
+    let all = identities(place).await?;
+    // New keys can make up the number. A second identity still gives the mistake away.
+    let is_invited_again = |host: &Identity| {
+        let mut namesakes = all.iter().filter(|other| other.name == host.name);
+        namesakes.any(|other| !other.enrolled && other.ended.is_none())
+    };
+    let left_out: Vec<&str> = all
+        .iter()
+        .filter(|host| host.has_live_host() && !is_among(host, &wanted))
+        .filter(|host| has_fewer || is_invited_again(host))
+        .map(|host| host.name.as_str())
+        .take(MOST_NAMED)
+        .collect();
+
+    let cause = if !left_out.is_empty() {
+        format!("recipients lacks the key of {}", left_out.join(", "))
+    } else if has_fewer && has_null && !all.iter().any(|host| host.revoked) {
+        // The host may be enrolled on another server, or a restore may have lost its record.
+        "recipients has a null member".to_owned()
+    } else {
+        return Ok(());
+    };
+    let error = Diagnostic::error(
+        format!("sealing {} again may lock an enrolled host out", place.url),
+        format!(
+            "The imported file is sealed to {present} keys, and {cause}. Import each host's \
+             remotefs_identity too, and apply once with the recipients that the file has. After a \
+             restore of the server, first let the hosts connect. To drop a recipient now, write a \
+             new secret with -replace and this resource's address."
+        ),
+    );
+    Err(error.at(FileModel::names().recipients))
+}
+
+/// There are none on another server than davkeep.
+async fn identities(place: &Place) -> Result<Vec<Identity>> {
+    let Ok(api) = place.api() else {
+        return Ok(Vec::new());
+    };
+    match api.identities().await {
+        Err(error) if !error.is_temporary() => Ok(Vec::new()),
+        listed => listed.map_err(place.cannot("list the hosts of")),
+    }
+}
+
+fn is_among(host: &Identity, recipients: &Recipients) -> bool {
+    let key = host.recipient.as_deref().and_then(|text| text.parse().ok());
+    key.is_some_and(|key| recipients.0.contains(&key))
+}
