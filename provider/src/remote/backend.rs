@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 
 use super::content::Content;
-use super::error::Result;
+use super::error::{Error, Result};
 use super::ownership::{Owners, Ownership};
 use super::path::RemotePath;
 use super::sink::Sink;
@@ -66,6 +66,12 @@ pub trait Remote: Send + Sync {
 
     /// Changes a mode, and leaves the content alone. It does nothing where [`Self::stat`] gives none.
     async fn set_mode(&self, path: &RemotePath, mode: u32) -> Result<()>;
+
+    /// Gives a directory a name that is free, with all that it holds. That clears its path where
+    /// [`remove_directory`](Self::remove_directory) cannot tell whether it is empty.
+    async fn rename_directory(&self, _from: &RemotePath, _to: &RemotePath) -> Result<()> {
+        Err(Error::is_directory())
+    }
 
     /// `None` for a protocol without owners.
     fn owners(&self) -> Option<&dyn Owners> {

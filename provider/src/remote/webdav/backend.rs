@@ -151,4 +151,14 @@ impl Remote for Webdav {
             .with_retries(|| mode::set(server, &path, wanted))
             .await
     }
+
+    async fn rename_directory(&self, from: &RemotePath, to: &RemotePath) -> Result<()> {
+        let server = &self.server;
+        let from = self.base.join(from);
+        let to = self.base.join(to);
+        let renamed = server.with_retries(|| directories::rename(server, &from, &to));
+        let renamed = renamed.await;
+        server.known_directories.lock().await.clear();
+        renamed
+    }
 }

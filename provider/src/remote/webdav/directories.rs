@@ -1,4 +1,4 @@
-//! Creating a directory and its parents. Each function makes one attempt.
+//! Creating a directory and its parents, and renaming one. Each function makes one attempt.
 
 use super::request::Request;
 use super::server::Server;
@@ -20,6 +20,19 @@ pub(super) async fn create(server: &Server, path: &RemotePath) -> Result<()> {
 /// A client may be allowed to write below a directory that it may not look at.
 pub(super) async fn create_for_upload(server: &Server, path: &RemotePath) -> Result<()> {
     create_missing(server, path, IfForbidden::AssumeItExists).await
+}
+
+pub(super) async fn rename(server: &Server, from: &RemotePath, to: &RemotePath) -> Result<()> {
+    let request = Request::new("MOVE", server.directory_url(from))
+        .header("destination", &server.directory_url(to))
+        .header("overwrite", "F");
+    let reply = server.send(&request).await?;
+    // After a lost reply, the directory has gone already.
+    if matches!(reply.status().as_u16(), 201 | 204) || propfind::stat(server, from).await?.is_none()
+    {
+        return Ok(());
+    }
+    Err(status::explain(reply).await)
 }
 
 async fn create_missing(
