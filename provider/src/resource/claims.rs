@@ -13,6 +13,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::notes::{Note, Notes};
@@ -25,6 +26,8 @@ const MAX_WAIT: Duration = Duration::from_secs(10);
 pub(crate) struct Claims {
     by_url: watch::Sender<HashMap<String, Entry>>,
     notes: Arc<Notes>,
+    /// The URLs of the trees that learn their files only at apply, each with a final slash.
+    open_folders: Mutex<Vec<String>>,
 }
 
 /// What a resource puts at a URL.
@@ -34,6 +37,8 @@ pub(super) enum Claim {
     Exclusive,
     /// Another may, if it has the same content, which this digest stands for.
     Shared(Sha512),
+    /// No other resource may have the URL, but the tree that has this number may claim it again.
+    Owned(u64),
 }
 
 #[derive(Default)]
@@ -52,6 +57,7 @@ impl Claims {
         Self {
             by_url: watch::Sender::default(),
             notes: Arc::clone(notes),
+            open_folders: Mutex::default(),
         }
     }
 
@@ -72,12 +78,24 @@ impl Claims {
     /// replacement must not call it again.
     pub(super) fn claim(&self, url: &str, claim: Claim) -> Result<()> {
         let is_released = self.change(url, |entry| {
+            let is_owned = matches!(claim, Claim::Owned(_));
+            if is_owned && entry.claim == Some(claim) {
+                return Ok(false);
+            }
             entry.unplanned = entry.unplanned.saturating_sub(1);
             match entry.claim.replace(claim) {
                 Some(other) if other != claim || claim == Claim::Exclusive => Err(conflict(url)),
-                _ => Ok(entry.is_released),
+                _ => Ok(entry.is_released || is_owned && entry.unplanned > 0),
             }
         })?;
+        if self
+            .open_folders
+            .lock()
+            .iter()
+            .any(|it| url.starts_with(it))
+        {
+            self.note_file(url, claim);
+        }
         if is_released {
             self.notes.leave(url, Note::Wanted);
         }
@@ -120,6 +138,48 @@ impl Claims {
             self.notes.remove(url, &Note::Wanted);
         }
         is_wanted
+    }
+
+    /// Whether an object has this file that has not claimed it. Nobody may share a tree's file, so
+    /// the tree need not wait for that object's plan: it gives the file up, or it fails.
+    pub(super) fn is_contested(&self, url: &str) -> bool {
+        let all = self.by_url.borrow();
+        all.get(url)
+            .is_some_and(|it| it.is_released || it.unplanned > 0)
+    }
+
+    /// Takes back a tree's claim of a file that its source turns out not to have.
+    pub(super) fn withdraw(&self, url: &str, owner: u64) {
+        self.change(url, |entry| {
+            entry.claim.take_if(|claim| *claim == Claim::Owned(owner));
+        });
+    }
+
+    /// The plan of a tree calls this if only the apply will know its files. That apply does not see
+    /// an unchanged `remotefs_file` in the tree's directory, so each leaves a note.
+    pub(super) fn expect_files_in(&self, folder_url: &str) {
+        let start = format!("{folder_url}/");
+        self.open_folders.lock().push(start.clone());
+        for (url, entry) in self.by_url.borrow().iter() {
+            if let Some(claim) = entry.claim.filter(|_| url.starts_with(&start)) {
+                self.note_file(url, claim);
+            }
+        }
+    }
+
+    /// The apply of a tree calls this for each file that it adds. It uses the note up.
+    pub(super) fn check_unexpected(&self, url: &str) -> Result<()> {
+        let noted = self.notes.take(url, |note| matches!(note, Note::Claimed));
+        if noted.is_empty() {
+            return Ok(());
+        }
+        Err(conflict(url))
+    }
+
+    fn note_file(&self, url: &str, claim: Claim) {
+        if !matches!(claim, Claim::Owned(_)) {
+            self.notes.leave(url, Note::Claimed);
+        }
     }
 
     fn take_note(&self, url: &str) {

@@ -36,6 +36,8 @@ type Earlier = HashMap<String, Vec<Stored>>;
 pub(super) enum Note {
     /// The plan gives this URL up in one resource, and keeps or creates it in another.
     Wanted,
+    /// A `remotefs_file` has this URL, in the directory of a tree whose files the plan did not know.
+    Claimed,
     /// The plan replaces the file that has this digest.
     Replaced(Digest),
     /// A delete has left the file with this digest, for its replacement to overwrite.
@@ -132,6 +134,7 @@ impl Notes {
     fn path(&self, url: &str, note: &Note) -> PathBuf {
         let kind = match note {
             Note::Wanted => "wanted",
+            Note::Claimed => "claimed",
             Note::Replaced(_) | Note::Left(_) => "replaced",
             Note::Confirmed(_) => "confirmed",
             Note::Superseded => "superseded",

@@ -112,7 +112,7 @@ impl Succession {
         let mut notes = planned.into_iter().chain(self.notes.read(url));
         notes.find_map(|note| match note {
             Note::Replaced(digest) | Note::Left(digest) => Some(digest),
-            Note::Wanted | Note::Confirmed(_) | Note::Superseded => None,
+            Note::Wanted | Note::Claimed | Note::Confirmed(_) | Note::Superseded => None,
         })
     }
 
