@@ -39,7 +39,7 @@ pub(crate) fn dispatcher() -> Dispatcher {
             &read_secrets,
         ))
         .with_resource(Directory::new(&endpoints, &written_urls))
-        .with_resource(Tree::new(&endpoints, &written_urls))
+        .with_resource(Tree::new(&endpoints, &written_urls, &claims))
         .with_resource(BootLink::new(&endpoints))
         .with_resource(HostIdentity::new(&endpoints, &notes))
         .with_data_source(FileReader::new(&endpoints))

@@ -35,4 +35,5 @@ mod ssh_config;
 mod ssh_reach;
 mod sshfp;
 mod syscalls;
+mod trees;
 mod upgrades;

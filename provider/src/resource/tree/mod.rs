@@ -1,8 +1,13 @@
 //! `resource "remotefs_tree"`.
 
+mod apply;
 mod changes;
+mod claimant;
+mod exclude;
 mod manifest;
 mod model;
+mod obstacles;
+mod plan;
 mod refresh;
 mod resource;
 mod source;

@@ -6,7 +6,8 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use sha2::{Digest, Sha256};
 
 use super::AT_ONCE;
-use super::manifest::{Manifest, PrivateState};
+use super::manifest::{Drift, Manifest, Modes, PrivateState};
+use super::obstacles;
 use crate::endpoint::Place;
 use crate::framework::Result;
 use crate::remote::{Read, RemotePath, Sink};
@@ -25,6 +26,17 @@ impl Sink for Hasher {
     }
 }
 
+/// What the host has at the path of one of our files.
+pub(super) enum Found {
+    /// It still has the version that was asked about.
+    Unchanged,
+    File {
+        digest: String,
+        version: Option<String>,
+    },
+    NoFile,
+}
+
 /// `place` is where the manifest was written, unless `stored_url` says otherwise. On another host,
 /// only a file with our content counts as ours.
 pub(super) async fn refresh(
@@ -34,52 +46,53 @@ pub(super) async fn refresh(
     private: &mut PrivateState,
 ) -> Result<()> {
     if stored_url.is_some_and(|url| url != place.url) {
-        manifest.unconfirmed.append(&mut manifest.files);
         manifest.directories.clear();
+        manifest.modes.iter_mut().for_each(Modes::clear);
         private.versions.clear();
     }
     let listed = listed_versions(place, private).await?;
-    let paths = manifest.files.keys().chain(manifest.unconfirmed.keys());
-    let to_read: Vec<_> = paths
-        .map(|path| (path.clone(), private.versions.get(path).cloned()))
-        .filter(|(path, known)| known.is_none() || listed.get(path) != known.as_ref())
+    let to_read: Vec<_> = manifest
+        .paths()
+        .map(|path| (path, private.versions.get(path)))
+        .filter(|(path, known)| known.is_none() || listed.get(path) != *known)
+        .map(|(path, known)| (path.clone(), known.cloned()))
         .collect();
-    let reads = stream::iter(to_read).map(|(path, known)| read(place, path, known));
-    let found: Vec<_> = reads.buffer_unordered(AT_ONCE).try_collect().await?;
+    let reads = stream::iter(to_read).map(|(path, known)| async move {
+        let found = read(&place.below(&path), known.as_deref()).await;
+        found.map(|found| (path, found))
+    });
+    let all_found: Vec<_> = reads.buffer_unordered(AT_ONCE).try_collect().await?;
 
-    for (path, read, digest) in found {
-        let expected = manifest.unconfirmed.remove(&path);
-        match read {
-            Read::Unchanged => {}
-            Read::Downloaded(version) if expected.is_none_or(|expected| expected == digest) => {
+    for (path, found) in all_found {
+        let drift = match found {
+            Found::Unchanged => continue,
+            Found::File { digest, version } if manifest.has_sent(&path, &digest) => {
                 private.set_version(&path, version);
-                manifest.files.insert(path, digest);
+                manifest.confirm(path, digest);
+                continue;
             }
-            Read::Downloaded(_) | Read::Absent => {
-                private.set_version(&path, None);
-                manifest.files.remove(&path);
-            }
-        }
+            Found::File { .. } => Drift::Edited,
+            Found::NoFile => Drift::Missing,
+        };
+        private.set_version(&path, None);
+        manifest.mark(path, drift);
     }
     Ok(())
 }
 
-async fn read(
-    place: &Place,
-    path: RemotePath,
-    known: Option<String>,
-) -> Result<(RemotePath, Read, String)> {
-    let file = place.below(&path);
+pub(super) async fn read(file: &Place, known_version: Option<&str>) -> Result<Found> {
     let mut hasher = Hasher::default();
-    let read = file
-        .remote
-        .read(&file.path, known.as_deref(), &mut hasher)
-        .await;
-    Ok((
-        path,
-        read.map_err(file.cannot("read"))?,
-        hex::encode(hasher.0.finalize()),
-    ))
+    let read = file.remote.read(&file.path, known_version, &mut hasher);
+    match read.await {
+        Ok(Read::Unchanged) => Ok(Found::Unchanged),
+        Ok(Read::Absent) => Ok(Found::NoFile),
+        Ok(Read::Downloaded(version)) => Ok(Found::File {
+            digest: hex::encode(hasher.0.finalize()),
+            version,
+        }),
+        Err(error) if obstacles::is_directory(file, &error).await => Ok(Found::NoFile),
+        Err(error) => Err(file.cannot("read")(error)),
+    }
 }
 
 /// One listing for each directory spares a request for each unchanged file.

@@ -1,40 +1,53 @@
 //! The life of a tree: refresh, plan, apply and delete.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
 
-use super::changes::Changes;
-use super::manifest::{Manifest, PrivateState, digest_of};
+use super::claimant::Claimant;
+use super::exclude::Exclude;
+use super::manifest::{Manifest, PrivateState};
 use super::model::TreeModel;
 use super::refresh::refresh;
-use super::source::{self, Exclude, Source};
 use super::sync::Sync;
+use super::{apply, plan};
 use crate::endpoint::{Endpoints, Place};
 use crate::framework::{
-    ApplyRequest, Attr, Block, Diagnostic, Diagnostics, Model, Object, Plan, PlanRequest, Resource,
-    Result,
+    ApplyRequest, Attr, Block, Diagnostics, Object, Plan, PlanRequest, Resource, Result,
 };
-use crate::resource::difference::Difference;
+use crate::resource::claims::Claims;
 use crate::resource::location;
 use crate::resource::written_urls::WrittenUrls;
 
 pub(crate) struct Tree {
     endpoints: Arc<Endpoints>,
     written_urls: Arc<WrittenUrls>,
-    /// What a replaced tree leaves to the new one at its URL. Terraform replaces a tree whose first
-    /// apply failed, and that must not start from nothing.
-    handed_over: Mutex<HashMap<String, Manifest>>,
+    claims: Arc<Claims>,
+    successions: Mutex<Successions>,
+}
+
+/// A tree that is replaced at its URL leaves its files to the new one, so the site stays up.
+#[derive(Default)]
+struct Successions {
+    /// By URL, since several trees may share a directory.
+    handed_over: HashMap<String, Vec<Manifest>>,
+    /// Under `create_before_destroy`, the new tree comes first and inherits nothing.
+    created_first: HashSet<String>,
 }
 
 impl Tree {
-    pub(crate) fn new(endpoints: &Arc<Endpoints>, written_urls: &Arc<WrittenUrls>) -> Self {
+    pub(crate) fn new(
+        endpoints: &Arc<Endpoints>,
+        written_urls: &Arc<WrittenUrls>,
+        claims: &Arc<Claims>,
+    ) -> Self {
         Self {
             endpoints: Arc::clone(endpoints),
             written_urls: Arc::clone(written_urls),
-            handed_over: Mutex::default(),
+            claims: Arc::clone(claims),
+            successions: Mutex::default(),
         }
     }
 
@@ -43,13 +56,41 @@ impl Tree {
         place: &'a Place,
         manifest: &'a mut Manifest,
         private: &'a mut PrivateState,
+        diagnostics: &'a Diagnostics,
     ) -> Sync<'a> {
         Sync {
             place,
             written_urls: &self.written_urls,
+            claims: &self.claims,
+            diagnostics,
             manifest: Mutex::new(manifest),
             private: Mutex::new(private),
         }
+    }
+
+    fn claimant<'a>(&'a self, url: &'a str) -> Claimant<'a> {
+        let claims = &self.claims;
+        Claimant { claims, url }
+    }
+}
+
+impl Successions {
+    fn inherit(&mut self, url: &str) -> Manifest {
+        let manifest = self.handed_over.get_mut(url).and_then(Vec::pop);
+        if manifest.is_none() {
+            self.created_first.insert(url.to_owned());
+        }
+        manifest.unwrap_or_default()
+    }
+
+    /// Returns false if the new tree is there already.
+    fn hand_over(&mut self, url: &str, manifest: &Manifest) -> bool {
+        if self.created_first.contains(url) {
+            return false;
+        }
+        let manifests = self.handed_over.entry(url.to_owned()).or_default();
+        manifests.push(manifest.clone());
+        true
     }
 }
 
@@ -73,14 +114,19 @@ impl Resource for Tree {
         _: &Diagnostics,
     ) -> Result<Option<Object<TreeModel>>> {
         let mut state = prior.state;
-        let mut private = PrivateState::decode(&prior.private)?;
+        let mut private = PrivateState::decode(&prior.private)?.without_plan();
         let place = self.endpoints.find_stored(&state.location())?;
         private.unverified = place.is_none();
-        private.successor_url = None;
         if let Some(place) = place {
-            let mut manifest = Manifest::decode(&state.manifest)?;
+            let stored = Manifest::decode(&state.manifest)?;
+            let mut manifest = stored.clone();
             refresh(&place, state.url.as_deref(), &mut manifest, &mut private).await?;
-            record(&mut state, place, &manifest);
+            private.unverified = self.claimant(&place.url).refreshed(&mut manifest);
+            // Another format alone would show as a change outside Terraform.
+            if manifest != stored {
+                record(&mut state, &manifest);
+            }
+            state.url = Attr::Known(place.url);
         }
         Ok(Some(Object {
             state,
@@ -93,49 +139,16 @@ impl Resource for Tree {
         request: PlanRequest<TreeModel>,
         diagnostics: &Diagnostics,
     ) -> Result<Plan<TreeModel>> {
-        let endpoints = &self.endpoints;
-        let is_create = request.prior.is_none();
-        let prior = request.prior.unwrap_or_default();
-        let mut private = PrivateState::decode(&request.private)?;
-        let mut state = request.proposed;
-        let prior_location = prior.location();
-        let mut requires_replace = Vec::new();
-        if !is_create {
-            location::keep_spelling(&prior_location, &mut state.path, &mut state.endpoint)?;
-            if location::compare(endpoints, &prior_location, &state.location())? != Difference::Same
-            {
-                let names = TreeModel::names();
-                requires_replace = vec![names.path, names.endpoint.webdav, names.endpoint.sftp];
-            }
-        }
+        plan::plan(&self.endpoints, &self.claims, request, diagnostics).await
+    }
 
-        let manifest = Manifest::decode(&prior.manifest)?;
-        let source = Source::scan(&state).await?;
-        if let Some(source) = &source {
-            refuse_to_empty(source, &manifest)?;
+    async fn plan_delete(&self, prior: Object<TreeModel>) -> Result<Vec<u8>> {
+        let mut private = PrivateState::decode(&prior.private)?.without_plan();
+        if let Some(url) = prior.state.url.as_deref() {
+            let manifest = Manifest::decode(&prior.state.manifest)?;
+            private.shared = self.claimant(url).release(manifest.paths());
         }
-        let is_current = state == prior
-            && !private.unverified
-            && source
-                .as_ref()
-                .is_some_and(|source| source.files == manifest.files)
-            && !location::host_may_change(
-                endpoints,
-                &prior.url,
-                &prior_location,
-                &state.location(),
-            )?;
-        if !is_current {
-            describe(&mut state, source.as_ref(), &manifest);
-            state.url = location::planned_url(endpoints, &state.location())?;
-        }
-        location::warn_of_tilde(&prior.url, &state.url, diagnostics);
-        private.successor_url = state.url.known().filter(|_| is_create).cloned();
-        Ok(Plan {
-            state,
-            private: private.encode(),
-            requires_replace,
-        })
+        Ok(private.encode())
     }
 
     async fn apply(
@@ -143,56 +156,37 @@ impl Resource for Tree {
         request: ApplyRequest<TreeModel>,
         diagnostics: &Diagnostics,
     ) -> Result<Object<TreeModel>> {
+        let prior = request.prior;
         let mut state = request.planned.state;
+        let mut private = PrivateState::decode(&request.planned.private)?;
+        let owner = private.owner.unwrap_or_default();
         let place = self.endpoints.place(&state.location())?;
-        let (mut manifest, mut private, stored_url) = match request.prior {
-            Some(prior) => (
-                Manifest::decode(&prior.manifest)?,
-                PrivateState::decode(&request.planned.private)?,
-                prior.url,
-            ),
+        let mut manifest = match &prior {
+            Some(prior) => Manifest::decode(&prior.manifest)?,
             None => {
-                let manifest = self.handed_over.lock().remove(&place.url);
-                (
-                    manifest.unwrap_or_default(),
-                    PrivateState::default(),
-                    Attr::Null,
-                )
+                private = PrivateState::default();
+                self.successions.lock().inherit(&place.url)
             }
         };
-        let copy = async {
-            let source = Source::scan(&state)
-                .await?
-                .expect("an apply knows its configuration");
-            if state
-                .digest
-                .as_deref()
-                .is_some_and(|planned| planned != digest_of(&source.files))
-            {
-                return Err(source::changed("source_dir"));
+
+        let sync = self.sync(&place, &mut manifest, &mut private, diagnostics);
+        let copy = apply::copy(sync, owner, prior.as_ref(), &mut state);
+        if let Err(error) = request.stop.run(copy).await {
+            match prior {
+                // The next plan must still see the new version.
+                Some(prior) => state.content_version = prior.content_version,
+                None if manifest.is_empty() => return Err(error),
+                None => {}
             }
-            // A saved plan may be old.
-            refresh(&place, stored_url.as_deref(), &mut manifest, &mut private).await?;
-            refuse_to_empty(&source, &manifest)?;
-            self.sync(&place, &mut manifest, &mut private)
-                .copy(&source)
-                .await
-        };
-        let outcome = request.stop.run(copy).await;
-        let has_done_nothing = manifest == Manifest::default() && stored_url.is_null();
-        match outcome {
-            Err(error) if has_done_nothing => return Err(error),
             // What was done until then must reach the state.
-            outcome => drop(diagnostics.ok_or_add(outcome)),
+            diagnostics.add(error);
         }
         private.unverified = false;
-        if state.changes.is_unknown() {
-            state.changes = Attr::Null;
-        }
-        record(&mut state, place, &manifest);
+        record(&mut state, &manifest);
+        state.url = Attr::Known(place.url);
         Ok(Object {
             state,
-            private: private.encode(),
+            private: private.without_plan().encode(),
         })
     }
 
@@ -205,55 +199,23 @@ impl Resource for Tree {
         };
         let mut manifest = Manifest::decode(&state.manifest)?;
         let mut private = PrivateState::decode(&prior.private)?;
-        let is_successor_to_come = private.successor_url.as_ref() == Some(&place.url)
-            && !self.written_urls.lock(&place.url).await.was_written();
-        if is_successor_to_come {
-            self.handed_over.lock().insert(place.url, manifest);
+        manifest.shared.append(&mut private.shared);
+        if private.successor_url.as_ref() == Some(&place.url)
+            && self.successions.lock().hand_over(&place.url, &manifest)
+        {
             return Ok(());
         }
-        if !manifest.unconfirmed.is_empty() {
-            refresh(&place, None, &mut manifest, &mut private).await?;
-        }
-        self.sync(&place, &mut manifest, &mut private)
-            .remove_all()
-            .await
-    }
-}
-
-/// Fills in what a plan can know.
-fn describe(state: &mut TreeModel, source: Option<&Source>, manifest: &Manifest) {
-    state.manifest = Attr::Unknown;
-    state.digest = Attr::Unknown;
-    state.changes = Attr::Unknown;
-    if let Some(source) = source {
-        let changes = Changes::between(&manifest.files, &source.files);
-        let digest = digest_of(&source.files);
-        // Terraform hides a value that stays the same, as it would if one file were edited twice.
-        state.changes = Attr::Known(format!("{changes}, giving {}", &digest[..8]));
-        state.digest = Attr::Known(digest);
+        let sync = self.sync(&place, &mut manifest, &mut private, diagnostics);
+        sync.remove_all().await
     }
 }
 
 /// Fills in what the host has.
-fn record(state: &mut TreeModel, place: Place, manifest: &Manifest) {
-    let digest = Attr::Known(digest_of(&manifest.files));
+fn record(state: &mut TreeModel, manifest: &Manifest) {
+    let digest = Attr::Known(manifest.digest());
     if state.digest != digest {
         state.changes = Attr::Null;
     }
     state.digest = digest;
     state.manifest = manifest.encode();
-    state.url = Attr::Known(place.url);
-}
-
-/// An empty source is more often a failed build or a missing mount than a wish.
-fn refuse_to_empty(source: &Source, manifest: &Manifest) -> Result<()> {
-    if source.files.is_empty() && !manifest.files.is_empty() {
-        let error = Diagnostic::error(
-            "source_dir holds no file",
-            "Nothing was changed on the host. Check source_dir and exclude. To delete all files, \
-             remove this resource, or destroy it with -refresh=false.",
-        );
-        return Err(error.at(TreeModel::names().source_dir));
-    }
-    Ok(())
 }

@@ -1,45 +1,93 @@
 //! The local directory of a tree.
 
 use std::fmt::Display;
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use glob::{MatchOptions, Pattern};
-use icu_normalizer::ComposingNormalizer;
 use walkdir::{DirEntry, WalkDir};
+use wildmatch::WildMatch;
 
-use super::manifest::Digests;
+use super::exclude::Exclude;
+use super::manifest::{Digests, Manifest, Modes};
 use super::model::TreeModel;
 use crate::endpoint::local_path;
 use crate::framework::{Diagnostic, Model, Result};
 use crate::remote::{Content, RemotePath};
 use crate::resource::path::accent_hint;
 
+pub(super) const ORDINARY_MODE: u32 = 0o644;
+
+/// The names of what Terraform and Git keep beside a configuration. Each holds secrets.
+const NEVER_COPIED: [&str; 8] = [
+    ".git",
+    ".terraform*",
+    ".tofurc",
+    "*.tfstate*",
+    "*.tfvars",
+    "*.tfvars.json",
+    "*.tfplan",
+    "tfplan",
+];
+
+/// What the host is to have.
+#[derive(Default)]
 pub(super) struct Source {
     root: PathBuf,
     pub(super) files: Digests,
+    /// `None` where they are not known, as on Windows.
+    pub(super) modes: Option<Modes>,
 }
 
-/// Each pattern matches a whole path in the tree.
-pub(super) struct Exclude(Vec<Pattern>);
+/// `source_dir`, which has been found but not read.
+pub(super) struct SourceDir {
+    root: PathBuf,
+    exclude: Exclude,
+}
 
 impl Source {
-    /// Reads every file. `None` while the directory or a pattern is unknown.
-    pub(super) async fn scan(config: &TreeModel) -> Result<Option<Self>> {
-        let Some(directory) = config.source_dir.as_deref() else {
-            return Ok(None);
-        };
-        if config.exclude.has_unknown() {
+    /// What a pinned tree is to have, if it needs nothing from `source_dir` for that.
+    pub(super) fn still_pinned(
+        prior: &TreeModel,
+        config: &TreeModel,
+        manifest: &Manifest,
+    ) -> Result<Option<Self>> {
+        let has_same_version =
+            config.content_version.is_known() && config.content_version == prior.content_version;
+        if !has_same_version || config.exclude.has_unknown() || manifest.unfinished {
             return Ok(None);
         }
-        let root = local_path(directory)
-            .canonicalize()
-            .and_then(only_directory);
-        let root = root.map_err(|cause| missing(directory, &cause))?;
+        let source = Self::as_copied(manifest, config)?;
+        let mut drifted = manifest.drift.keys();
+        let has_drifted = drifted.any(|path| source.files.contains_key(path));
+        Ok((!has_drifted).then_some(source))
+    }
+
+    /// What was copied last, without what is excluded now. It has no file to open.
+    pub(super) fn as_copied(manifest: &Manifest, config: &TreeModel) -> Result<Self> {
         let exclude = Exclude::parse(config)?;
-        let walk = tokio::task::spawn_blocking(move || Self::walk(root, &exclude));
-        walk.await.expect("the walk does not panic").map(Some)
+        let mut files = manifest.files.clone();
+        files.retain(|path, _| !exclude.covers(Path::new(&path.to_relative())));
+        Ok(Self {
+            files,
+            ..Self::default()
+        })
+    }
+
+    /// Whether there is nothing to do. Modes that were never copied wait for another change.
+    pub(super) fn is_copied(&self, host: &Manifest) -> bool {
+        let has_modes = self.modes.is_none() || host.modes.is_none() || self.modes == host.modes;
+        let is_intact = !host.unfinished && host.unconfirmed.is_empty() && host.drift.is_empty();
+        is_intact && has_modes && self.files == host.files
+    }
+
+    /// `None` for an ordinary file.
+    pub(super) fn mode(&self, path: &RemotePath) -> Option<u32> {
+        self.modes.as_ref()?.get(path).copied()
+    }
+
+    pub(super) fn has_new_mode(&self, host: &Manifest, path: &RemotePath) -> bool {
+        self.modes.is_some() && self.mode(path) != host.mode(path)
     }
 
     /// Fails unless the file still has the content that the scan saw.
@@ -54,87 +102,113 @@ impl Source {
         }
         Ok(content)
     }
-
-    fn walk(root: PathBuf, exclude: &Exclude) -> Result<Self> {
-        let is_excluded = |path: &Path| path != root && exclude.matches(below(&root, path));
-        let entries = WalkDir::new(&root).follow_links(true).into_iter();
-        let mut files = Digests::new();
-        for entry in entries.filter_entry(|entry| !is_excluded(entry.path())) {
-            match entry {
-                Ok(entry) => files.extend(examine(&root, &entry)?),
-                // Such as a broken link, which never reaches the filter.
-                Err(error) if error.path().is_some_and(is_excluded) => {}
-                Err(error) => return Err(unusable(&root, error)),
-            }
-        }
-        Ok(Self { root, files })
-    }
 }
 
-impl Exclude {
-    /// As in .gitignore, a pattern without a slash inside it matches at any depth.
-    pub(super) fn parse(config: &TreeModel) -> Result<Self> {
-        let given = config.exclude.known().into_iter().flat_map(|set| &set.0);
-        let mut patterns = Vec::new();
-        for text in given.filter_map(|text| text.as_deref()) {
-            let invalid = |reason: &str| {
-                Diagnostic::error(format!("invalid pattern {text:?}"), reason)
-                    .at(TreeModel::names().exclude)
-            };
-            if text.starts_with('!') {
-                return Err(invalid(
-                    "A pattern cannot be negated. Write [!] for that character.",
-                ));
-            }
-            let trimmed = text.trim_end_matches('/');
-            let whole = if trimmed.contains('/') {
-                trimmed
-                    .trim_start_matches("./")
-                    .trim_start_matches('/')
-                    .to_owned()
-            } else {
-                format!("**/{trimmed}")
-            };
-            patterns.push(Pattern::new(&whole).map_err(|error| invalid(error.msg))?);
+impl SourceDir {
+    /// `None` while the directory or a pattern is unknown.
+    pub(super) fn find(config: &TreeModel) -> Result<Option<Self>> {
+        let Some(directory) = config.source_dir.as_deref() else {
+            return Ok(None);
+        };
+        if config.exclude.has_unknown() {
+            return Ok(None);
         }
-        Ok(Self(patterns))
+        let root = local_path(directory)
+            .canonicalize()
+            .and_then(only_directory);
+        Ok(Some(Self {
+            root: root.map_err(|cause| missing(directory, &cause))?,
+            exclude: Exclude::parse(config)?,
+        }))
     }
 
-    fn matches(&self, path: &Path) -> bool {
-        let options = MatchOptions {
-            require_literal_separator: true,
-            ..MatchOptions::new()
-        };
-        // Terraform has composed the accents in the patterns.
-        let path = ComposingNormalizer::new_nfc()
-            .normalize(&path.to_string_lossy())
-            .into_owned();
-        self.0
-            .iter()
-            .any(|pattern| pattern.matches_with(&path, options))
+    /// Reads every file.
+    pub(super) async fn scan(self) -> Result<Source> {
+        let scan = tokio::task::spawn_blocking(move || {
+            let mut files = Digests::new();
+            let mut modes = Modes::new();
+            for (path, local) in self.walk()? {
+                let (digest, mode) = examine(&local).map_err(|cause| unusable(&local, cause))?;
+                if mode != ORDINARY_MODE {
+                    modes.insert(path.clone(), mode);
+                }
+                files.insert(path, digest);
+            }
+            Ok(Source {
+                root: self.root,
+                files,
+                modes: cfg!(unix).then_some(modes),
+            })
+        });
+        scan.await.expect("the scan does not panic")
+    }
+
+    /// Each file's path in the tree, and its local one. No file is opened.
+    pub(super) fn walk(&self) -> Result<Vec<(RemotePath, PathBuf)>> {
+        let root = &self.root;
+        let is_excluded = |path: &Path| path != root && self.exclude.matches(below(root, path));
+        let entries = WalkDir::new(root).follow_links(true).into_iter();
+        let mut entries = entries.filter_entry(|entry| !is_excluded(entry.path()));
+        let never_copied = NEVER_COPIED.map(WildMatch::new_case_insensitive);
+        let mut files = Vec::new();
+        let mut refused = Vec::new();
+        while let Some(entry) = entries.next() {
+            let entry = match entry {
+                Ok(entry) => entry,
+                // Such as a broken link, which never reaches the filter.
+                Err(error) if error.path().is_some_and(is_excluded) => continue,
+                Err(error) => return Err(unusable(root, error)),
+            };
+            let is_refused = below(root, &target(root, &entry)?).iter().any(|name| {
+                let name = name.to_string_lossy();
+                never_copied.iter().any(|pattern| pattern.matches(&name))
+            });
+            if is_refused {
+                refused.push(below(root, entry.path()).display().to_string());
+                if entry.file_type().is_dir() {
+                    entries.skip_current_dir();
+                }
+            } else if !entry.file_type().is_dir() {
+                files.push((path_in_tree(root, &entry)?, entry.into_path()));
+            }
+        }
+        if !refused.is_empty() {
+            return Err(would_publish(refused));
+        }
+        Ok(files)
     }
 }
 
 pub(super) fn changed(name: impl Display) -> Diagnostic {
     Diagnostic::error(
         format!("{name} has changed since the plan"),
-        "Apply again when nothing is writing to source_dir.",
+        "Apply again when nothing is writing to source_dir. If this apply builds it, set \
+         content_version, so that it is read only after the build.",
     )
 }
 
-/// A file's path in the tree, and its digest. `None` for a directory.
-fn examine(root: &Path, entry: &DirEntry) -> Result<Option<(RemotePath, String)>> {
+/// An empty source is more often a failed build or a missing mount than a wish.
+pub(super) fn empty() -> Diagnostic {
+    let error = Diagnostic::error(
+        "source_dir holds no file",
+        "The apply needs its files, and changes nothing on the host without them. Check source_dir \
+         and exclude. To delete all files, remove this resource.",
+    );
+    error.at(TreeModel::names().source_dir)
+}
+
+/// What a symbolic link points to. Anything else stands for itself.
+fn target(root: &Path, entry: &DirEntry) -> Result<PathBuf> {
     let local = entry.path();
-    let leads_outside = || !local.canonicalize().is_ok_and(|it| it.starts_with(root));
-    if entry.path_is_symlink() && leads_outside() {
-        return Err(unusable(
-            local,
-            "it is a symbolic link that leads out of source_dir",
-        ));
+    if !entry.path_is_symlink() {
+        return Ok(local.to_owned());
     }
-    if entry.file_type().is_dir() {
-        return Ok(None);
-    }
+    let target = local.canonicalize().ok().filter(|it| it.starts_with(root));
+    target.ok_or_else(|| unusable(local, "it is a symbolic link that leads out of source_dir"))
+}
+
+fn path_in_tree(root: &Path, entry: &DirEntry) -> Result<RemotePath> {
+    let local = entry.path();
     if !entry.file_type().is_file() {
         return Err(unusable(local, "it is not a regular file"));
     }
@@ -143,23 +217,34 @@ fn examine(root: &Path, entry: &DirEntry) -> Result<Option<(RemotePath, String)>
         .map(|name| name.to_str())
         .collect();
     let names = names.ok_or_else(|| unusable(local, "its name is not UTF-8"))?;
-    let path = names
-        .join("/")
-        .parse()
-        .map_err(|reason: String| unusable(local, reason))?;
-    let digest = hash(local).map_err(|cause| unusable(local, cause))?;
-    Ok(Some((path, digest)))
+    let path = names.join("/").parse();
+    path.map_err(|reason: String| unusable(local, reason))
 }
 
-fn hash(local: &Path) -> io::Result<String> {
+/// A file's digest, and the mode that it gets on the host.
+fn examine(local: &Path) -> io::Result<(String, u32)> {
     use sha2::Digest;
 
+    let file = File::open(local)?;
+    let mode = mode_on_host(&file.metadata()?);
     let mut hasher = sha2::Sha256::new();
-    Content::from_open_file(File::open(local)?)?.for_each_piece(|piece| {
+    Content::from_open_file(file)?.for_each_piece(|piece| {
         hasher.update(piece);
         Ok(())
     })?;
-    Ok(hex::encode(hasher.finalize()))
+    Ok((hex::encode(hasher.finalize()), mode))
+}
+
+/// Who may read and who may run is copied. Only the owner may write, so that checkouts under the
+/// usual umasks agree.
+#[cfg(unix)]
+fn mode_on_host(local: &Metadata) -> u32 {
+    std::os::unix::fs::MetadataExt::mode(local) & 0o755 | 0o600
+}
+
+#[cfg(not(unix))]
+fn mode_on_host(_: &Metadata) -> u32 {
+    ORDINARY_MODE
 }
 
 fn below<'a>(root: &Path, path: &'a Path) -> &'a Path {
@@ -179,11 +264,23 @@ fn missing(directory: &str, cause: &io::Error) -> Diagnostic {
     Diagnostic::error(
         format!("cannot read {directory}: {cause}"),
         format!(
-            "Nothing was changed on the host. Check source_dir. To destroy a tree whose source is \
-             gone, add -refresh=false.{hint}"
+            "The apply needs it, and changes nothing on the host without it. Check source_dir. If \
+             it is built, set content_version: a plan then never needs it.{hint}"
         ),
     )
     .at(TreeModel::names().source_dir)
+}
+
+fn would_publish(mut paths: Vec<String>) -> Diagnostic {
+    paths.sort();
+    let error = Diagnostic::error(
+        format!("source_dir would publish {}", paths.join(", ")),
+        format!(
+            "Terraform's state, variables and plans hold secrets, and so may Git's history. Give \
+             the tree a folder of its own, or add these to exclude: {NEVER_COPIED:?}."
+        ),
+    );
+    error.at(TreeModel::names().source_dir)
 }
 
 fn unusable(local: &Path, cause: impl Display) -> Diagnostic {

@@ -7,97 +7,205 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
 use super::AT_ONCE;
-use super::changes::Changes;
+use super::changes::{Changes, all_names};
 use super::manifest::{Digests, Manifest, PrivateState};
-use super::source::Source;
+use super::obstacles::{self, Removals};
+use super::refresh::{self, Found};
+use super::source::{ORDINARY_MODE, Source};
 use crate::endpoint::Place;
-use crate::framework::Result;
-use crate::remote::{Error, RemotePath, Removal, WriteOptions};
+use crate::framework::{Diagnostic, Diagnostics, Result};
+use crate::remote::{Error, Ownership, RemotePath, Removal, WriteOptions};
+use crate::resource::claims::Claims;
 use crate::resource::written_urls::WrittenUrls;
+
+/// The bit of a mode that lets everyone read.
+const PUBLIC: u32 = 0o004;
 
 pub(super) struct Sync<'a> {
     pub(super) place: &'a Place,
     pub(super) written_urls: &'a WrittenUrls,
+    pub(super) claims: &'a Claims,
+    pub(super) diagnostics: &'a Diagnostics,
     pub(super) manifest: Mutex<&'a mut Manifest>,
     pub(super) private: Mutex<&'a mut PrivateState>,
 }
 
 impl Sync<'_> {
-    /// Removing comes first. A file may have become a directory, or changed only the case of its
-    /// name on a host that ignores case.
-    pub(super) async fn copy(&self, source: &Source) -> Result<()> {
-        let Changes {
-            added,
-            changed,
-            removed,
-        } = Changes::between(&self.manifest.lock().files, &source.files);
+    /// Adds, then changes, then removes. So wherever it stops, an old page still finds the files
+    /// that it names, and a changed page finds the new ones.
+    pub(super) async fn copy(&self, source: &Source, changes: &Changes) -> Result<()> {
+        if !changes.is_empty() {
+            self.manifest.lock().unfinished = true;
+        }
+        if source.modes.is_some() {
+            self.manifest.lock().modes.get_or_insert_default();
+        }
+        self.add(source, changes).await?;
+        self.refuse_directories(self.upload_all(source, &changes.changed).await?)?;
+
         let mut needed = directories_of(source.files.keys());
         needed.insert(RemotePath::default());
-        for_each(removed, |path| self.remove_file(path)).await?;
-        self.remove_directories(&needed).await?;
-
-        let mut to_check = directories_of(&added);
-        to_check.insert(RemotePath::default());
-        // In this order a parent comes before its members.
-        for directory in to_check {
-            self.create_directory(directory).await?;
-        }
-        for_each([added, changed].concat(), |path| self.upload(source, path)).await?;
-        self.claim(&source.files).await;
+        self.remove_all_but(&source.files, &needed).await?;
+        self.manifest.lock().unfinished = false;
+        self.check_a_mode(source, changes).await;
         Ok(())
     }
 
     pub(super) async fn remove_all(&self) -> Result<()> {
-        let files = self.manifest.lock().files.keys().cloned().collect();
-        for_each(files, |path| self.remove_file(path)).await?;
-        self.remove_directories(&BTreeSet::new()).await
+        self.remove_all_but(&Digests::new(), &BTreeSet::new()).await
     }
 
-    async fn upload(&self, source: &Source, path: RemotePath) -> Result<()> {
-        let file = self.place.below(&path);
-        let content = source.open(&path).await?;
-        let digest = &source.files[&path];
-        let mut guard = self.written_urls.lock(&file.url).await;
-        guard.mark_written();
-        self.private.lock().set_version(&path, None);
-        if !self.manifest.lock().files.contains_key(&path) {
-            self.manifest
-                .lock()
-                .unconfirmed
-                .insert(path.clone(), digest.clone());
+    /// The files that need something out of their way come last.
+    async fn add(&self, source: &Source, changes: &Changes) -> Result<()> {
+        let removals = Removals::new(self.place, &changes.removed);
+        let old_directories = directories_of(&changes.removed);
+        let mut free = Vec::new();
+        let mut at_directories = Vec::new();
+        let mut blocked = Vec::new();
+        let mut in_the_way = BTreeSet::new();
+        for path in &changes.added {
+            let files = removals.in_the_way_of(path).await?;
+            if !files.is_empty() {
+                blocked.push(path.clone());
+                in_the_way.extend(files);
+            } else if old_directories.contains(path) {
+                at_directories.push(path.clone());
+            } else {
+                free.push(path.clone());
+            }
         }
-        let options = WriteOptions::default();
-        let written = file.remote.write(&file.path, &content, &options).await;
-        self.private
-            .lock()
-            .set_version(&path, written.map_err(file.cannot("write"))?);
-        let mut manifest = self.manifest.lock();
-        manifest.unconfirmed.remove(&path);
-        manifest.files.insert(path, digest.clone());
+        self.create_directory(RemotePath::default()).await?;
+        self.create_parents(&free).await?;
+        at_directories.extend(self.upload_all(source, &free).await?);
+
+        self.remove_files(in_the_way.into_iter().collect()).await?;
+        self.create_parents(&blocked).await?;
+        at_directories.extend(self.upload_all(source, &blocked).await?);
+        for path in at_directories {
+            self.clear_directory(&path, &removals).await?;
+            self.refuse_directories(self.upload_all(source, &[path]).await?)?;
+        }
         Ok(())
     }
 
-    /// Keeps a later delete of another resource away from the files that needed no upload.
-    async fn claim(&self, files: &Digests) {
-        for path in files.keys() {
-            self.written_urls
-                .lock(&self.place.below(path).url)
-                .await
-                .mark_written();
+    fn refuse_directories(&self, paths: Vec<RemotePath>) -> Result<()> {
+        match paths.first() {
+            Some(path) => Err(self.place.below(path).cannot("write")(Error::is_directory())),
+            None => Ok(()),
         }
     }
 
-    async fn remove_file(&self, path: RemotePath) -> Result<()> {
+    /// Returns the paths at which the host has a directory.
+    async fn upload_all(&self, source: &Source, paths: &[RemotePath]) -> Result<Vec<RemotePath>> {
+        for_each(paths.to_vec(), |path| self.upload(source, path)).await
+    }
+
+    /// Gives the path back if the host has a directory there.
+    async fn upload(&self, source: &Source, path: RemotePath) -> Result<Option<RemotePath>> {
+        let file = self.place.below(&path);
+        let content = source.open(&path).await?;
+        let digest = &source.files[&path];
+        let mode = source.mode(&path);
+        let has_new_mode = source.has_new_mode(&self.manifest.lock(), &path);
+        let options = WriteOptions {
+            ownership: Ownership {
+                // An ordinary file asks for none, because some hosts refuse to set any.
+                mode: mode.or(has_new_mode.then_some(ORDINARY_MODE)),
+                ..Ownership::default()
+            },
+            is_secret: mode.is_some_and(|mode| mode & PUBLIC == 0),
+            ..WriteOptions::default()
+        };
+
+        let mut guard = self.written_urls.lock(&file.url).await;
+        guard.mark_written();
+        self.private.lock().set_version(&path, None);
+        self.manifest
+            .lock()
+            .unconfirmed
+            .insert(path.clone(), digest.clone());
+        let version = match file.remote.write(&file.path, &content, &options).await {
+            Ok(version) => version,
+            Err(error) if obstacles::is_directory(&file, &error).await => return Ok(Some(path)),
+            Err(error) => return Err(file.cannot("write")(error)),
+        };
+        self.private.lock().set_version(&path, version);
+        let mut manifest = self.manifest.lock();
+        if has_new_mode {
+            manifest.set_mode(&path, mode);
+        }
+        manifest.confirm(path, digest.clone());
+        Ok(None)
+    }
+
+    /// A host that ignores one mode ignores them all, so this looks at the narrowest.
+    async fn check_a_mode(&self, source: &Source, changes: &Changes) {
+        let written = changes.added.iter().chain(&changes.changed);
+        let modes = written.filter_map(|path| Some((source.mode(path)?, path)));
+        let Some((wanted, path)) = modes.min_by_key(|(mode, _)| mode & PUBLIC) else {
+            return;
+        };
+        let file = self.place.below(path);
+        let Ok(Some(stat)) = file.remote.stat(&file.path).await else {
+            return;
+        };
+        // A web server has no use for the bits that let a file run.
+        let is_harmless = stat.ownership.mode.is_none() && wanted & PUBLIC != 0;
+        if stat.ownership.mode != Some(wanted) && !is_harmless {
+            self.diagnostics.add(Diagnostic::warning(
+                format!("the host has not given {} its mode, {wanted:04o}", file.url),
+                "This host sets no modes. Exclude each file that others must not read.",
+            ));
+        }
+    }
+
+    async fn remove_all_but(&self, files: &Digests, needed: &BTreeSet<RemotePath>) -> Result<()> {
+        let mut needless: Vec<_> = self.manifest.lock().paths().cloned().collect();
+        needless.retain(|path| !files.contains_key(path));
+        self.remove_files(needless).await?;
+        self.remove_directories(needed).await
+    }
+
+    async fn remove_files(&self, paths: Vec<RemotePath>) -> Result<()> {
+        let edited = for_each(paths, |path| self.remove_file(path)).await?;
+        if !edited.is_empty() {
+            self.diagnostics.add(left_in_place(&self.place.url, edited));
+        }
+        Ok(())
+    }
+
+    /// Gives the path back if the file stays, because someone has edited it.
+    async fn remove_file(&self, path: RemotePath) -> Result<Option<RemotePath>> {
         let file = self.place.below(&path);
         let guard = self.written_urls.lock(&file.url).await;
-        if !guard.was_written() {
-            file.remote
-                .delete(&file.path)
-                .await
-                .map_err(file.cannot("delete"))?;
+        let mut is_edited = false;
+        let is_wanted = self.claims.is_wanted(&file.url) || guard.was_written();
+        if !is_wanted && !self.manifest.lock().shared.contains(&path) {
+            // We compare again, because the refresh may be long ago.
+            let version = self.private.lock().versions.get(&path).cloned();
+            match refresh::read(&file, version.as_deref()).await? {
+                Found::NoFile => {}
+                Found::File { digest, .. } if !self.manifest.lock().has_sent(&path, &digest) => {
+                    is_edited = self.manifest.lock().files.contains_key(&path);
+                }
+                Found::Unchanged | Found::File { .. } => {
+                    let deleted = file.remote.delete(&file.path).await;
+                    deleted.map_err(file.cannot("delete"))?;
+                }
+            }
         }
         self.private.lock().set_version(&path, None);
-        self.manifest.lock().files.remove(&path);
+        self.manifest.lock().forget(&path);
+        Ok(is_edited.then_some(path))
+    }
+
+    async fn create_parents(&self, files: &[RemotePath]) -> Result<()> {
+        // In this order a parent comes before its members.
+        for directory in directories_of(files) {
+            if !directory.is_root() {
+                self.create_directory(directory).await?;
+            }
+        }
         Ok(())
     }
 
@@ -127,13 +235,76 @@ impl Sync<'_> {
             if guard.was_written() {
                 continue;
             }
-            let removal = directory.remote.remove_directory(&directory.path).await;
-            if removal.map_err(directory.cannot("delete"))? == Removal::Gone {
-                self.manifest.lock().directories.remove(&path);
+            match directory.remote.remove_directory(&directory.path).await {
+                Ok(Removal::Gone) => {}
+                Ok(_) => continue,
+                Err(error) if obstacles::is_file(&directory, &error).await => {}
+                Err(error) => return Err(directory.cannot("delete")(error)),
             }
+            self.manifest.lock().directories.remove(&path);
         }
         Ok(())
     }
+
+    /// Makes room for a file at `top`, whoever made the directory.
+    async fn clear_directory(&self, top: &RemotePath, removals: &Removals<'_>) -> Result<()> {
+        let (files, directories) = removals.inside(top).await?;
+        self.remove_files(files).await?;
+        let file = self.place.below(top);
+        let _guard = self.written_urls.lock_exclusive(&file.url).await;
+        for path in directories.iter().rev() {
+            let directory = self.place.below(path);
+            let removal = directory.remote.remove_directory(&directory.path).await;
+            match removal.map_err(directory.cannot("delete"))? {
+                Removal::Gone => {}
+                Removal::NotEmpty => return Err(obstacles::occupied(&file, path)),
+                Removal::Unverifiable | Removal::Refused => {
+                    self.set_aside(top).await?;
+                    break;
+                }
+            }
+        }
+        let mut manifest = self.manifest.lock();
+        manifest
+            .directories
+            .retain(|path| path.strip_prefix(top).is_none());
+        Ok(())
+    }
+
+    /// Deleting a directory would delete what the server does not list, such as dot files on nginx.
+    async fn set_aside(&self, path: &RemotePath) -> Result<()> {
+        let name = format!(".remotefs-{}.old", hex::encode(rand::random::<[u8; 8]>()));
+        let from = self.place.below(path);
+        let to = self
+            .place
+            .below(&path.parent().unwrap_or_default().child(&name));
+        let renamed = from.remote.rename_directory(&from.path, &to.path).await;
+        renamed.map_err(|error| Diagnostic {
+            detail:
+                "A file needs its path, and the server cannot show that it is empty. Remove it \
+                     on the host, or allow MOVE there, and apply again."
+                    .to_owned(),
+            ..from.cannot("move the directory")(error)
+        })?;
+        self.diagnostics.add(Diagnostic::warning(
+            format!("the directory {} was moved to {}", from.url, to.url),
+            "A file needed its path, and the server cannot show that it is empty. If it is, remove \
+             it on the host.",
+        ));
+        Ok(())
+    }
+}
+
+pub(super) fn left_in_place(url: &str, mut edited: Vec<RemotePath>) -> Diagnostic {
+    edited.sort();
+    Diagnostic::warning(
+        format!("edited files are left in place in {url}"),
+        format!(
+            "The tree gives these up, but they hold other content than it wrote: {}. If nothing \
+             else manages them, remove them by hand.",
+            all_names(&edited)
+        ),
+    )
 }
 
 fn directories_of<'a>(files: impl IntoIterator<Item = &'a RemotePath>) -> BTreeSet<RemotePath> {
@@ -143,13 +314,12 @@ fn directories_of<'a>(files: impl IntoIterator<Item = &'a RemotePath>) -> BTreeS
         .collect()
 }
 
-async fn for_each<F: Future<Output = Result<()>>>(
+/// Returns the paths that `work` gives back.
+async fn for_each<F: Future<Output = Result<Option<RemotePath>>>>(
     paths: Vec<RemotePath>,
     work: impl FnMut(RemotePath) -> F,
-) -> Result<()> {
-    stream::iter(paths)
-        .map(work)
-        .buffer_unordered(AT_ONCE)
-        .try_collect()
-        .await
+) -> Result<Vec<RemotePath>> {
+    let outcomes = stream::iter(paths).map(work).buffer_unordered(AT_ONCE);
+    let given_back: Vec<_> = outcomes.try_collect().await?;
+    Ok(given_back.into_iter().flatten().collect())
 }

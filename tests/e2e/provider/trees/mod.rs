@@ -1,5 +1,10 @@
 //! `remotefs_tree`.
 
+mod claims;
+mod pinned;
+mod removals;
+mod sources;
+
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::time::Duration;
@@ -16,7 +21,7 @@ const DECOMPOSED: &str = "cafe\u{301}";
 
 every_cli!(the_example_is_copied, only_what_differs_is_sent);
 
-fn put(bed: &Bed, name: &str, content: &str) {
+pub(crate) fn put(bed: &Bed, name: &str, content: &str) {
     let path = bed.path("source").join(name);
     fs::create_dir_all(path.parent().unwrap()).unwrap();
     fs::write(path, content).unwrap();
@@ -60,11 +65,27 @@ pub(crate) fn a_tree_follows_its_source_on(provider: &Value, host: &Host) -> Res
         (read(&format!("deep/{DECOMPOSED}")).unwrap(), read("empty")),
         (DECOMPOSED.into(), None)
     );
+    a_directory_and_a_file_take_turns(&bed, host)?;
     bed.destroy([])?;
     assert_eq!(
         (read("deep/theirs").unwrap(), read("deep/.hidden")),
         ("theirs".into(), None)
     );
+    Ok(())
+}
+
+fn a_directory_and_a_file_take_turns(bed: &Bed, host: &Host) -> Result {
+    put(bed, "about/team/index.html", "a page");
+    bed.apply([])?;
+    fs::remove_dir_all(bed.path("source/about"))?;
+    put(bed, "about", "a file");
+    bed.apply([])?;
+    assert_eq!(host.read("/site/about").unwrap().unwrap(), b"a file");
+
+    fs::remove_file(bed.path("source/about"))?;
+    put(bed, "about/index.html", "a page");
+    bed.apply([])?;
+    assert_eq!(host.is_directory("/site/about"), Some(true));
     Ok(())
 }
 
@@ -193,8 +214,6 @@ fn a_missing_or_empty_source_deletes_nothing() -> Result {
         .apply()?
         .assert_error("cannot read source");
     assert!(bed.server().exists("/site/00"));
-    bed.run(["destroy", "-auto-approve", "-refresh=false"])?;
-    assert!(!bed.server().exists("/site"));
     Ok(())
 }
 
