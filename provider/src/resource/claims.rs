@@ -124,10 +124,12 @@ impl Claims {
         let mut changes = self.by_url.subscribe();
         let all_planned = changes.wait_for(|all| all.get(url).is_none_or(|it| it.unplanned == 0));
         drop(tokio::time::timeout(MAX_WAIT, all_planned).await);
-        self.by_url
-            .borrow()
-            .get(url)
-            .is_some_and(|it| it.is_released)
+        // One that is never planned, such as a tainted tree, releases nothing and still deletes.
+        let is_released = self.is_contested(url);
+        if is_released {
+            self.notes.leave(url, Note::Wanted);
+        }
+        is_released
     }
 
     /// An apply asks this before it deletes a file. It uses the note up.

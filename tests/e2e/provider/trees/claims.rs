@@ -131,6 +131,34 @@ fn a_tainted_tree_leaves_the_files_that_another_has() -> Result {
     Ok(())
 }
 
+#[test]
+fn a_tainted_tree_leaves_a_file_resource_that_is_planned_after_it() -> Result {
+    let bed = with_files(1)?;
+    put(&bed, "secret", "the real one");
+    bed.apply([])?;
+    bed.write("secret.tf", SECRET)?;
+    bed.step([]).arg("-target=remotefs_file.secret").apply()?;
+    let ordered = SECRET.replace('}', "depends_on = [remotefs_tree.it]\n}");
+    bed.write("secret.tf", ordered)?;
+    bed.run(["taint", IT])?;
+    bed.apply([("exclude", r#"["secret"]"#)])?
+        .assert_sent_no("DELETE");
+    Ok(())
+}
+
+#[test]
+fn a_file_passes_from_a_tree_to_another_resource_and_back() -> Result {
+    let bed = with_files(1)?;
+    put(&bed, "secret", "the real one");
+    bed.apply([])?;
+    bed.write("secret.tf", SECRET)?;
+    bed.apply([("exclude", r#"["secret"]"#)])?
+        .assert_sent_no("DELETE");
+    fs::remove_file(bed.path("secret.tf"))?;
+    bed.apply([])?.assert_sent_no("DELETE");
+    Ok(())
+}
+
 fn the_delete_of_a_deposed_tree_leaves_the_site() -> Result {
     let bed = with_deposed_trees()?;
     apply_elsewhere(&bed, &[])?;
