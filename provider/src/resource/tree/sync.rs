@@ -127,7 +127,13 @@ impl Sync<'_> {
         let version = match file.remote.write(&file.path, &content, &options).await {
             Ok(version) => version,
             Err(error) if obstacles::is_directory(&file, &error).await => return Ok(Some(path)),
-            Err(error) => return Err(file.cannot("write")(error)),
+            Err(mut error) => {
+                // Such an error may ask for `permissions`, which a tree does not have.
+                if mode.is_some() && error.status.is_none() && !error.is_temporary() {
+                    error.advice += " In a tree, the mode is that of the file in source_dir.";
+                }
+                return Err(file.cannot("write")(error));
+            }
         };
         self.private.lock().set_version(&path, version);
         let mut manifest = self.manifest.lock();

@@ -93,6 +93,18 @@ fn a_replacement_with_an_empty_source_deletes_nothing() -> Result {
 }
 
 #[test]
+fn a_private_file_stays_private_on_davkeep() -> Result {
+    let bed = with_files(1)?;
+    for mode in [0o600, 0o644, 0o640] {
+        fs::set_permissions(bed.path("source/00"), Permissions::from_mode(mode))?;
+        bed.apply([])?.assert_no_warnings();
+        let found = fs::metadata(bed.server().path("/site/00"))?.permissions();
+        assert_eq!(found.mode() & 0o777, mode);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_manifest_without_modes_plans_nothing_for_a_script() -> Result {
     let bed = with_files(1)?;
     bed.apply([])?;
