@@ -235,3 +235,35 @@ fn a_restored_secret_is_adopted_at_a_new_address() -> Result {
     assert_eq!(bed.server().read_text("/new/secret")?, "the restored one");
     Ok(())
 }
+
+#[test]
+fn a_replacement_with_an_unknown_url_deletes_only_once_that_is_another() -> Result {
+    for place in [
+        r#"path = "/${terraform_data.dependency.output}/file""#,
+        "path = \"/file\"\nwebdav = { base_url = \"${var.url}/${terraform_data.dependency.output}\" }",
+    ] {
+        let bed = builder("replaced").intercept().start()?;
+        let config = fs::read_to_string(bed.path("main.tf"))?
+            .replace(r#"path           = "/file""#, place)
+            .replace(
+                "triggers_replace =",
+                "input = var.folder\ntriggers_replace =",
+            );
+        bed.write(
+            "main.tf",
+            config + "variable \"folder\" {}\nvariable \"url\" {}\n",
+        )?;
+        bed.set_var("url", bed.server().url())
+            .apply([("folder", "one")])?;
+        let old = bed.server().read("/one/file")?;
+
+        bed.apply([("folder", "one"), ("round", "2")])?
+            .assert_no_warnings()
+            .assert_sent_no("DELETE");
+        assert_ne!(bed.server().read("/one/file")?, old);
+        bed.apply([("folder", "two"), ("round", "3")])?
+            .assert_no_warnings();
+        assert!(!bed.server().exists("/one/file"));
+    }
+    Ok(())
+}

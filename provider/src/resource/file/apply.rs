@@ -12,7 +12,7 @@ use super::source::Source;
 use super::step::{Action, Overwrite, Step};
 use super::succession::Predecessor;
 use super::upload::{GRACE, UploadOutcome, upload};
-use super::{lockout, overwrite, recipients, sealing, warnings};
+use super::{delete, lockout, overwrite, recipients, sealing, warnings};
 use crate::digest::{Digest, Key};
 use crate::endpoint::Place;
 use crate::framework::{ApplyRequest, Attr, Diagnostic, Diagnostics, Object, Result, Stop};
@@ -45,6 +45,7 @@ pub(super) async fn apply(
     let url = request.planned.state.url.known().cloned();
     let url = url.unwrap_or_default();
     let is_create = request.prior.is_none();
+    let stop = request.stop.clone();
     let predecessor = is_create.then(|| run.succession.take_over(&url)).flatten();
     let outcome = carry_out(run, request, predecessor.as_ref(), diagnostics).await;
     match (outcome, predecessor) {
@@ -56,6 +57,11 @@ pub(super) async fn apply(
                 state: old.state,
                 private: old.private.encode(),
             })
+        }
+        (Ok(created), _) if is_create => {
+            let catch_up = delete::catch_up(run, &created.state, diagnostics);
+            stop.run_with_grace(GRACE, catch_up).await;
+            Ok(created)
         }
         (outcome, _) => outcome,
     }

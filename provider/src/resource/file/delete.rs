@@ -1,11 +1,13 @@
 //! Deletes a file, unless it is still wanted or is not the one that we wrote.
 
-use super::compare::{Comparison, RemoteContent};
+use tokio::time::timeout;
+
+use super::compare::{Comparison, HOST_TIMEOUT, RemoteContent};
 use super::model::FileModel;
 use super::private_state::PrivateState;
 use super::run::Run;
 use super::source;
-use super::step::{Overwrite, Step};
+use super::step::{Overwrite, Step, Target};
 use super::succession::{Predecessor, StoredFile};
 use crate::framework::{Diagnostic, Diagnostics, Object, Result};
 use crate::resource::location;
@@ -31,13 +33,56 @@ pub(super) async fn delete(
         if !creation.has_content {
             return Err(source::no_content_error());
         }
-        if creation.target.is_at(&state) && !is_wanted {
-            location::check_saved_plan(&run.endpoints, &state.location())?;
+        let outline = match &creation.target {
+            Target::Unknown(outline) if outline.may_be_at(&state) => Some(outline.clone()),
+            _ => None,
+        };
+        if (outline.is_some() || creation.target.is_at(&state)) && !is_wanted {
+            if let Some(outline) = outline {
+                run.postponed.add(outline, state.display_name().to_owned());
+            }
             hand_over(run, state, private, creation.overwrite).await;
             return Ok(());
         }
     }
-    if is_wanted || private.shared || state.is_kept_on_destroy() {
+    if is_wanted {
+        return Ok(());
+    }
+    remove(run, state, private, diagnostics).await
+}
+
+/// After a create, deletes the old files that have turned out to have no successor.
+pub(super) async fn catch_up(run: &Run, created: &FileModel, diagnostics: &Diagnostics) {
+    for url in run.postponed.count(created) {
+        let Some(old) = run.succession.take_over(&url) else {
+            continue;
+        };
+        if let Some(digest) = old.digest {
+            run.succession.finish(&url, digest);
+        }
+        if run.claims.is_wanted(&url) {
+            continue;
+        }
+        let removal = remove(run, old.state, old.private, diagnostics);
+        let cause = match timeout(HOST_TIMEOUT, removal).await {
+            Ok(Ok(())) => continue,
+            Ok(Err(error)) => error.summary,
+            Err(_) => "its host does not answer".to_owned(),
+        };
+        diagnostics.add(Diagnostic::warning(
+            format!("{url} was left in place: {cause}"),
+            "Its replacement is elsewhere. If that host still exists, remove the file by hand.",
+        ));
+    }
+}
+
+async fn remove(
+    run: &Run,
+    state: FileModel,
+    mut private: PrivateState,
+    diagnostics: &Diagnostics,
+) -> Result<()> {
+    if private.shared || state.is_kept_on_destroy() {
         return Ok(());
     }
     let Some(place) =

@@ -10,6 +10,7 @@ mod model;
 mod overwrite;
 mod plan_change;
 mod plan_create;
+mod postponed;
 mod private_state;
 mod recipients;
 mod refresh;

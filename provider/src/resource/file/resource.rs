@@ -39,6 +39,7 @@ impl File {
             notes: Arc::clone(notes),
             read_secrets: Arc::clone(read_secrets),
             succession: Succession::new(endpoints, notes),
+            postponed: Default::default(),
             split_guard: Default::default(),
             sightings: Default::default(),
             unreachable_hosts: Default::default(),

@@ -1,5 +1,7 @@
 //! What a plan has decided, for the apply to obey.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::model::FileModel;
@@ -38,7 +40,14 @@ pub(super) enum Target {
     Url(String),
     /// On the provider's endpoint, which is not known yet.
     Path(String),
-    Unknown,
+    Unknown(Outline),
+}
+
+/// What a plan knows of a file whose URL it does not know.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Outline {
+    path: Option<String>,
+    keepers: BTreeMap<String, String>,
 }
 
 /// Which file a write may take the place of.
@@ -55,7 +64,7 @@ impl Target {
         match (planned.url.known(), path_on_provider(planned)) {
             (Some(url), _) => Self::Url(url.clone()),
             (None, Some(path)) => Self::Path(path),
-            (None, None) => Self::Unknown,
+            (None, None) => Self::Unknown(Outline::of(planned)),
         }
     }
 
@@ -64,7 +73,7 @@ impl Target {
         match self {
             Self::Url(url) => stored.url.known() == Some(url),
             Self::Path(path) => path_on_provider(stored).as_ref() == Some(path),
-            Self::Unknown => false,
+            Self::Unknown(_) => false,
         }
     }
 
@@ -72,8 +81,31 @@ impl Target {
     pub(super) fn name(&self) -> Option<&str> {
         match self {
             Self::Url(name) | Self::Path(name) => Some(name),
-            Self::Unknown => None,
+            Self::Unknown(_) => None,
         }
+    }
+}
+
+impl Outline {
+    fn of(file: &FileModel) -> Self {
+        let keepers = file.keepers.known().into_iter().flatten();
+        let known = keepers.filter_map(|(key, value)| Some((key.clone(), value.known()?.clone())));
+        let path = file.location().remote_path().ok().flatten();
+        Self {
+            path: path.map(|path| path.to_string()),
+            keepers: known.collect(),
+        }
+    }
+
+    pub(super) fn may_be_at(&self, file: &FileModel) -> bool {
+        self.path.is_none() || self.path == Self::of(file).path
+    }
+
+    /// Whether the plan may have been for this file.
+    pub(super) fn fits(&self, file: &FileModel) -> bool {
+        let keepers = Self::of(file).keepers;
+        let has = |(key, value): (&String, &String)| keepers.get(key) == Some(value);
+        self.may_be_at(file) && self.keepers.iter().all(has)
     }
 }
 
