@@ -22,8 +22,9 @@ KILLS ?= 10000
 CASES ?= 200
 SEED ?= $(shell date +%s)
 soak: tools
+	scripts/system-packages
 	DAVKEEP_KILLS=$(KILLS) DAVKEEP_SEED=$(SEED) cargo test --locked --workspace --test e2e -- --nocapture server::crash_model::
-	DAVKEEP_CASES=$(CASES) DAVKEEP_SEED=$(SEED) cargo test --locked --workspace --test e2e provider::model::
+	DAVKEEP_CASES=$(CASES) DAVKEEP_SEED=$(SEED) cargo test --locked --workspace --test e2e -- --include-ignored --nocapture provider::model::
 
 # ONLY="GET PUT" runs the rows whose names hold one of those words, and leaves the docs alone.
 # WRITE=1 updates those rows in the docs. One row needs the provider of 0.1, which is built once.

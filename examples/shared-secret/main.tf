@@ -46,7 +46,6 @@ resource "remotefs_file" "copy" {
   webdav                = { base_url = each.value }
   path                  = "/cluster/secret"
   inline_content_base64 = ephemeral.remotefs_file.origin.content_base64
-  content_version       = remotefs_file.origin.revision
 
   lifecycle {
     precondition {
