@@ -3,7 +3,7 @@
 use std::fs;
 
 use davkeep::{Connection, Server};
-use davkeep_testkit::{Cli, Result, every_cli};
+use davkeep_testkit::{Result, every_cli};
 use davkeep_tests::{bed, builder};
 use serde_json::{Value, json};
 
@@ -137,15 +137,5 @@ fn a_resource_inherits_the_certificate_but_not_the_password() -> Result {
         Some("Basic bWU6b3BlbiBzZXNhbWU=")
     );
     bed.assert_nowhere_stored("open sesame");
-    Ok(())
-}
-
-#[test]
-fn opentofu_learns_that_there_are_no_functions() -> Result {
-    let configuration = r#"resource "remotefs_directory" "it" { path = provider::remotefs::it() }"#;
-    let bed = Cli::OpenTofu.run(|| super::blocks::bed_with(configuration))?;
-    let plan = bed.step([]).failing().plan()?;
-    plan.assert_error("Function not found in provider");
-    assert!(!plan.stdout.contains("Unsupported plugin method"));
     Ok(())
 }

@@ -7,6 +7,7 @@ mod directories;
 mod endpoints;
 mod expiry;
 mod faults;
+mod functions;
 mod identities;
 mod identity_imports;
 mod ignition;
