@@ -74,6 +74,9 @@ pub struct Identity {
     pub expires: String,
     /// The host's age public key, from when it has sent one until it is revoked.
     pub recipient: Option<String>,
+    /// That key once it is revoked, so that a client can refuse to seal to it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revoked_recipient: Option<String>,
 }
 
 impl Identity {

@@ -44,7 +44,11 @@ pub(crate) fn dispatcher() -> Dispatcher {
         .with_resource(HostIdentity::new(&endpoints, &notes))
         .with_data_source(FileReader::new(&endpoints))
         .with_data_source(DirectoryReader::new(&endpoints))
-        .with_ephemeral(EphemeralFileReader::new(&endpoints, &read_secrets))
+        .with_ephemeral(EphemeralFileReader::new(
+            &endpoints,
+            &written_urls,
+            &read_secrets,
+        ))
         .with_ephemeral(EphemeralBootLink::new(&endpoints))
 }
 

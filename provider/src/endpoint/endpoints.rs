@@ -82,6 +82,19 @@ impl Endpoints {
         matches!(self.block(location), Ok(Block::Webdav(_)))
     }
 
+    /// Fails if the resource's block names credentials that the provider does not have.
+    pub(crate) fn check_credentials(&self, location: &Location) -> Result<()> {
+        let jump = location.sftp.field(|sftp| &sftp.jump);
+        for name in [
+            location.webdav.field(|webdav| &webdav.login.credentials),
+            location.sftp.field(|sftp| &sftp.hop.login.credentials),
+            jump.field(|jump| &jump.hop.login.credentials),
+        ] {
+            self.defaults()?.config.credentials_named(name)?;
+        }
+        Ok(())
+    }
+
     /// A resource's URL. It is `None` until it is known.
     pub(crate) fn url(&self, location: &Location) -> Result<Option<String>> {
         match (self.base(location)?, location.remote_path()?) {

@@ -87,6 +87,8 @@ pub struct Stat {
 
 #[derive(Clone, Default)]
 pub struct Probe {
+    /// Its ETag, however weak.
+    pub tag: Option<String>,
     /// When the file was last written, in the host's own words. It may count whole seconds.
     pub modified: Option<String>,
     /// A secret that davkeep gives only to those who may read this path.

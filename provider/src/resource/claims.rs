@@ -45,6 +45,8 @@ pub(super) enum Claim {
 struct Entry {
     claim: Option<Claim>,
     is_stored: bool,
+    /// The SHA-256 of what a tree has written here.
+    tree_digest: Option<String>,
     is_released: bool,
     /// An earlier run has noted that the URL is wanted.
     is_noted: bool,
@@ -97,7 +99,7 @@ impl Claims {
             self.note_file(url, claim);
         }
         if is_released {
-            self.notes.leave(url, Note::Wanted);
+            self.note_wanted(url);
         }
         Ok(())
     }
@@ -114,7 +116,7 @@ impl Claims {
             entry.claim.is_some()
         });
         if is_claimed {
-            self.notes.leave(url, Note::Wanted);
+            self.note_wanted(url);
         }
         is_claimed
     }
@@ -127,7 +129,7 @@ impl Claims {
         // One that is never planned, such as a tainted tree, releases nothing and still deletes.
         let is_released = self.is_contested(url);
         if is_released {
-            self.notes.leave(url, Note::Wanted);
+            self.note_wanted(url);
         }
         is_released
     }
@@ -176,6 +178,28 @@ impl Claims {
             return Ok(());
         }
         Err(conflict(url))
+    }
+
+    /// A tree's refresh calls this for each of its files, which a pinned file may then take over.
+    pub(super) fn set_tree_digest(&self, url: &str, sha256: &str) {
+        self.change(url, |entry| entry.tree_digest = Some(sha256.to_owned()));
+    }
+
+    /// Whether the plan passes this file from one resource to another.
+    pub(super) fn is_handed_on(&self, url: &str) -> bool {
+        self.take_note(url);
+        self.change(url, |entry| entry.is_noted || entry.is_released)
+    }
+
+    fn note_wanted(&self, url: &str) {
+        self.notes.leave(url, Note::Wanted);
+        let given = self.change(url, |entry| match entry.claim {
+            Some(Claim::Exclusive) => entry.tree_digest.clone(),
+            _ => None,
+        });
+        if let Some(sha256) = given {
+            self.notes.leave(url, Note::Given(sha256));
+        }
     }
 
     fn note_file(&self, url: &str, claim: Claim) {

@@ -56,6 +56,7 @@ impl Block for Directory {
         "A directory, created with its parents. Destroying it removes it only if it is empty.";
 
     fn validate(&self, config: &DirectoryModel) -> Result<()> {
+        config.ownership.validate()?;
         config.location().validate()
     }
 }

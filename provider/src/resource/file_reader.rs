@@ -9,6 +9,7 @@ use base64::engine::general_purpose::STANDARD;
 use super::location;
 use super::path::{accent_hint, file_path};
 use super::read_secrets::ReadSecrets;
+use super::written_urls::WrittenUrls;
 use crate::endpoint::{EndpointBlocks, Endpoints, Location, Place};
 use crate::framework::{
     Attr, Block, BlockKind, DataSource, Diagnostic, Diagnostics, Ephemeral, Lease, Result,
@@ -36,6 +37,7 @@ pub(crate) struct FileReader {
 
 pub(crate) struct EphemeralFileReader {
     endpoints: Arc<Endpoints>,
+    written_urls: Arc<WrittenUrls>,
     read_secrets: Arc<ReadSecrets>,
 }
 
@@ -102,8 +104,13 @@ impl DataSource for FileReader {
 }
 
 impl EphemeralFileReader {
-    pub(crate) fn new(endpoints: &Arc<Endpoints>, read_secrets: &Arc<ReadSecrets>) -> Self {
+    pub(crate) fn new(
+        endpoints: &Arc<Endpoints>,
+        written_urls: &Arc<WrittenUrls>,
+        read_secrets: &Arc<ReadSecrets>,
+    ) -> Self {
         Self {
+            written_urls: Arc::clone(written_urls),
             read_secrets: Arc::clone(read_secrets),
             endpoints: Arc::clone(endpoints),
         }
@@ -126,6 +133,8 @@ impl Block for EphemeralFileReader {
 impl Ephemeral for EphemeralFileReader {
     async fn open(&self, file: ReadFile, _: &Diagnostics) -> Result<(ReadFile, Option<Lease>)> {
         let content = match self.endpoints.find(&file.location())? {
+            // The CLI opens it again after the write, even where `revision` does not make it wait.
+            Some(place) if self.written_urls.due.lock().contains(&place.url) => Attr::Unknown,
             Some(place) => self.unsealed(&place, ReadFile::download(&place).await?)?,
             None => Attr::Unknown,
         };

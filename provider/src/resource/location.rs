@@ -51,6 +51,8 @@ pub(super) fn compare(
 }
 
 pub(super) fn planned_url(endpoints: &Endpoints, proposed: &Location) -> Result<Attr<String>> {
+    // The apply would find that out only after the delete of a replacement.
+    endpoints.check_credentials(proposed)?;
     let Some(url) = endpoints.url(proposed)? else {
         return Ok(Attr::Unknown);
     };

@@ -13,6 +13,7 @@ pub(crate) mod read_secrets;
 pub(crate) mod tree;
 pub(crate) mod written_urls;
 
+mod aliases;
 mod difference;
 mod import;
 mod issued;

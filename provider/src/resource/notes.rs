@@ -40,6 +40,8 @@ pub(super) enum Note {
     Claimed,
     /// The plan replaces the file that has this digest.
     Replaced(Digest),
+    /// The plan takes a file from a tree, which wrote the content that has this SHA-256.
+    Given(String),
     /// A delete has left the file with this digest, for its replacement to overwrite.
     Left(Digest),
     /// A plan has found that the host has the configured content, which has this digest.
@@ -135,6 +137,7 @@ impl Notes {
         let kind = match note {
             Note::Wanted => "wanted",
             Note::Claimed => "claimed",
+            Note::Given(_) => "given",
             Note::Replaced(_) | Note::Left(_) => "replaced",
             Note::Confirmed(_) => "confirmed",
             Note::Superseded => "superseded",

@@ -33,6 +33,30 @@ model! {
 }
 
 impl OwnershipModel {
+    /// The CLI drops a key that it does not know, so a mistyped one leaves an empty object.
+    pub(super) fn validate(&self) -> Result<()> {
+        let names = Self::names();
+        for (name, number, is_empty) in [
+            (
+                names.owner,
+                "uid",
+                self.owner == Attr::Known(User::default()),
+            ),
+            (
+                names.group,
+                "gid",
+                self.group == Attr::Known(Group::default()),
+            ),
+        ] {
+            if is_empty {
+                let summary = format!("{name} has neither name nor {number}");
+                let detail = format!("Check the spelling of its keys, or leave {name} out.");
+                return Err(Diagnostic::error(summary, detail).at(name));
+            }
+        }
+        Ok(())
+    }
+
     /// Keeps the prior spelling of an equal mode, and warns of attributes that have no effect.
     pub(super) fn plan(
         &mut self,
@@ -158,7 +182,7 @@ impl OwnershipModel {
             ),
             None => Diagnostic::warning(
                 format!("{name} has no effect over WebDAV"),
-                "Only davkeep has modes, from 0.2 on, and only for files. Remove it, or use SFTP.",
+                "Only davkeep has modes, from 0.2 on, and only for files. Upgrade the server, remove it, or use SFTP.",
             ),
         };
         diagnostics.add(warning.at(name));

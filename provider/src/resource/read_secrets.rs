@@ -19,7 +19,9 @@ impl ReadSecrets {
                 STANDARD.encode(trimmed).into(),
                 escaped_for_json(trimmed),
             ];
-            self.0.lock().extend(forms);
+            self.0
+                .lock()
+                .extend(forms.into_iter().chain(inside_base64(trimmed)));
         }
     }
 
@@ -27,6 +29,14 @@ impl ReadSecrets {
         let secrets = self.0.lock();
         secrets.iter().any(|it| memmem::find(content, it).is_some())
     }
+}
+
+/// What the base64 of any longer text has of it. That depends on where in a group of three it starts.
+fn inside_base64(text: &[u8]) -> impl Iterator<Item = Vec<u8>> {
+    let tails = (0..3).filter_map(|skipped| text.get(skipped..));
+    let groups = tails.map(|tail| &tail[..tail.len() / 3 * 3]);
+    let long = groups.filter(|groups| groups.len() >= 6);
+    long.map(|groups| STANDARD.encode(groups).into())
 }
 
 /// As `jsonencode()` spells it between the quotes.

@@ -1,10 +1,12 @@
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::{
     Mutex as AsyncMutex, OwnedMutexGuard, RwLock, RwLockReadGuard, RwLockWriteGuard,
 };
+
+use super::aliases::Aliases;
 
 /// The URLs that this process has written, so that it never deletes them.
 ///
@@ -16,6 +18,9 @@ pub(crate) struct WrittenUrls {
     /// WebDAV removes a directory with all that is in it. So nothing may be written between the
     /// check that a directory is empty and its removal.
     all_urls: RwLock<()>,
+    pub(super) aliases: Aliases,
+    /// The files whose write is planned, and not yet done.
+    pub(super) due: Mutex<HashSet<String>>,
 }
 
 /// Keeps all other work away from one URL, until it is dropped.

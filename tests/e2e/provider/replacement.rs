@@ -267,3 +267,42 @@ fn a_replacement_with_an_unknown_url_deletes_only_once_that_is_another() -> Resu
     }
     Ok(())
 }
+
+#[test]
+fn a_move_to_another_name_of_the_same_host_keeps_the_file() -> Result {
+    let bed = bed("file")?;
+    let config = fs::read_to_string(bed.path("main.tf"))?;
+    let first = "lifecycle { create_before_destroy = true }\npath ";
+    bed.write("main.tf", config.replacen("path ", first, 1))?;
+    bed.set_var("content", "supplied").set_var("edition", "1");
+    for host in ["127.0.0.1", "localhost"] {
+        let url = bed.server().url().replace("127.0.0.1", host);
+        bed.apply([("webdav", &*format!("{{ base_url = {url:?} }}"))])?;
+        assert_eq!(secret(&bed), "supplied");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_mistyped_name_of_credentials_fails_before_the_delete() -> Result {
+    let bed = bed("file")?;
+    bed.set_var("content", "ours").apply([])?;
+    let url = bed.server().url();
+    let block = format!(r#"{{ base_url = "{url}/new", credentials = "bakup" }}"#);
+    bed.step([("webdav", &*block)])
+        .failing()
+        .apply()?
+        .assert_error("no credentials named");
+    assert_eq!(secret(&bed), "ours");
+    Ok(())
+}
+
+#[test]
+fn an_owner_with_only_a_mistyped_key_is_refused() -> Result {
+    let bed = bed("file")?;
+    bed.step([("owner", r#"{ nme = "app" }"#)])
+        .failing()
+        .plan()?
+        .assert_error("owner has neither name nor uid");
+    Ok(())
+}

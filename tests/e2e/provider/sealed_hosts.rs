@@ -222,3 +222,36 @@ fn a_replacement_drops_a_host_from_an_imported_file() -> Result {
     assert_eq!(seen_by(&site, "h1"), None);
     Ok(())
 }
+
+#[test]
+fn a_saved_plan_seals_nothing_to_a_host_that_was_revoked_since() -> Result {
+    let site = prepare()?;
+    seal_to_h1(&site)?;
+    site.bed
+        .set_var("rotation", "2")
+        .set_var("password", SECOND);
+    let plan = site.bed.plan([])?;
+    site.davkeep(&["cert", "revoke", "h1", "--state=state"]);
+
+    let step = site.bed.step([]).failing();
+    step.apply_saved(&plan)?
+        .assert_error("that host is revoked");
+    assert_eq!(seen_by(&site, "h1").as_deref(), Some(FIRST));
+    Ok(())
+}
+
+#[test]
+fn an_old_state_does_not_lock_a_newer_host_out() -> Result {
+    let site = prepare()?;
+    seal_to_h1(&site)?;
+    let old = fs::read(site.bed.path("terraform.tfstate"))?;
+    site.bed.step([]).arg(format!("-replace={H1}")).apply()?;
+    site.enroll(H1, "new")?;
+    site.bed.apply([])?;
+
+    site.bed.write("terraform.tfstate", old)?;
+    let step = site.bed.step([]).failing();
+    step.apply()?.assert_error("may lock an enrolled host out");
+    assert_eq!(seen_by(&site, "new").as_deref(), Some(FIRST));
+    Ok(())
+}

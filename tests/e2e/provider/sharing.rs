@@ -6,7 +6,10 @@ use std::os::unix::fs::PermissionsExt;
 use davkeep_testkit::{Bed, Fault, Result, Secret, every_cli};
 use davkeep_tests::{bed, builder};
 
-every_cli!(a_file_that_reads_the_origin_follows_an_edit_and_a_rotation);
+every_cli!(
+    a_file_that_reads_the_origin_follows_an_edit_and_a_rotation,
+    a_read_without_revision_waits_for_the_write,
+);
 
 fn a_file_that_reads_the_origin_follows_an_edit_and_a_rotation() -> Result {
     let bed = bed("one-secret")?;
@@ -105,5 +108,60 @@ fn a_file_that_is_imported_under_a_new_name_outlives_the_old_resource() -> Resul
         .apply()?
         .assert_sent_no("DELETE");
     assert_eq!(bed.server().read("/file")?, live);
+    Ok(())
+}
+
+fn one_secret_with(from: &str, to: &str) -> Result<Bed> {
+    let bed = bed("one-secret")?;
+    let config = fs::read_to_string(bed.path("main.tf"))?;
+    assert!(config.contains(from));
+    bed.write("main.tf", config.replace(from, to))?;
+    Ok(bed)
+}
+
+fn a_read_without_revision_waits_for_the_write() -> Result {
+    let bed = one_secret_with("revision = remotefs_file.db.revision", "")?;
+    for rotation in ["1", "2"] {
+        bed.apply([("rotation", rotation)])?;
+        let password = bed.server().read_text("/origin/db")?;
+        assert!(
+            bed.server()
+                .read_text("/shared/app/env")?
+                .contains(&password)
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn a_tracked_file_may_not_take_the_generated_value_of_a_pinned_one() -> Result {
+    let bed = one_secret_with("remotefs_file.db.content", "random_password.db.result")?;
+    bed.step([]).without_empty_plan_check().apply()?;
+    bed.step([])
+        .failing()
+        .plan()?
+        .assert_error("/origin/db keeps its old one");
+    Ok(())
+}
+
+#[test]
+fn a_pinned_copy_that_has_missed_a_rotation_warns() -> Result {
+    let path = r#"path           = "/shared/app/env""#;
+    let bed = one_secret_with(path, &format!("{path}\ncontent_version = 1"))?;
+    bed.apply([])?;
+    bed.plan([])?.assert_no_warnings();
+    bed.set_var("rotation", "2").apply([])?;
+    bed.plan([])?
+        .assert_warning("does not follow the file that it reads");
+    Ok(())
+}
+
+#[test]
+fn a_secret_inside_a_longer_base64_text_gets_a_secrets_mode() -> Result {
+    let read = "ephemeral.remotefs_file.db.content";
+    let bed = one_secret_with(read, &format!(r#"base64encode("u:${{{read}}}!")"#))?;
+    bed.apply([])?;
+    let metadata = fs::metadata(bed.server().path("/shared/app/env"))?;
+    assert_eq!(metadata.permissions().mode() & 0o777, 0o600);
     Ok(())
 }

@@ -152,7 +152,9 @@ fn fresh_request(method: &str, server: &Server, path: &RemotePath) -> Request<'s
 
 fn probe_of(reply: &Reply) -> Probe {
     let key = reply.header(DIGEST_KEY);
+    let tag = reply.header("etag");
     Probe {
+        tag: tag.map(|tag| tag.trim_start_matches("W/").to_owned()),
         modified: reply.header("last-modified").map(str::to_owned),
         digest_key: key.and_then(|key| hex::decode(key).ok()?.try_into().ok()),
     }

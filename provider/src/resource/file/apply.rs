@@ -48,6 +48,7 @@ pub(super) async fn apply(
     let stop = request.stop.clone();
     let predecessor = is_create.then(|| run.succession.take_over(&url)).flatten();
     let outcome = carry_out(run, request, predecessor.as_ref(), diagnostics).await;
+    run.written_urls.due.lock().remove(&url);
     match (outcome, predecessor) {
         // The old file is still there. Terraform stores its object again, as tainted, so the next
         // apply finishes the replacement, and a destroy removes the file.
@@ -262,6 +263,7 @@ impl Update<'_> {
         let before = self.private.clone();
         let secret_sha512 = match recipients::of(&self.state) {
             Attr::Known(recipients) => {
+                self.check_revocations().await?;
                 let sealed = self.stop.run(sealing::seal(secret, recipients)).await?;
                 self.write(sealed.content, Some(sealed.secret_sha512))
                     .await?;
@@ -281,6 +283,7 @@ impl Update<'_> {
     /// Returns whether the file was written. The same secret keeps its `revision`, or what depends
     /// on it would rotate while the file does not.
     async fn reseal(&mut self) -> Result<bool> {
+        self.check_revocations().await?;
         let reseal = Reseal {
             endpoints: &self.run.endpoints,
             place: &self.place,
@@ -359,6 +362,8 @@ impl Update<'_> {
         let sha512 = sha512
             .map_err(Error::local)
             .map_err(place.cannot("write"))?;
+        let aliases = &self.run.written_urls.aliases;
+        aliases.add(place, &hex::encode(sha512));
         self.private.set_etag(&place.url, etag);
         self.record_content(&sha512, secret_sha512).await;
         // An uncertain write counts as drift until a refresh has seen the file. Otherwise a delete
@@ -382,8 +387,13 @@ impl Update<'_> {
         };
         self.private.digest = Some(digest);
         self.private.key = key;
-        self.private.modified = probe.modified.filter(|_| key.is_none());
+        self.private.set_modified(probe);
         self.private.foreign = false;
+    }
+
+    async fn check_revocations(&self) -> Result<()> {
+        let check = self.run.revoked_keys.check(&self.place, &self.state);
+        self.stop.run(check).await
     }
 
     /// It cannot fail, because without an answer we only need a slower digest.

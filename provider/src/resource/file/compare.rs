@@ -27,6 +27,17 @@ pub(super) enum RemoteContent {
     Unreadable,
 }
 
+impl RemoteContent {
+    /// `None` if nothing was downloaded.
+    pub(super) fn sha512(self) -> Option<Sha512> {
+        match self {
+            Self::Matches(sha512) => sha512,
+            Self::Differs(sha512) | Self::Unconfirmed(sha512) => Some(sha512),
+            Self::Absent | Self::Unreadable => None,
+        }
+    }
+}
+
 /// What a refresh has learned, and may not store.
 #[derive(Clone, Copy)]
 pub(super) struct Sighting {
@@ -76,8 +87,7 @@ impl Comparison<'_> {
                 self.private.set_etag(&place.url, etag.filter(|_| matches));
                 if matches {
                     if trusts_time {
-                        self.private.modified =
-                            probe.modified.filter(|_| probe.digest_key.is_none());
+                        self.private.set_modified(probe);
                     }
                     RemoteContent::Matches(Some(sha512))
                 } else if self.private.lacks_key() {

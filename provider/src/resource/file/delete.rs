@@ -38,6 +38,7 @@ pub(super) async fn delete(
             _ => None,
         };
         if (outline.is_some() || creation.target.is_at(&state)) && !is_wanted {
+            location::check_saved_plan(&run.endpoints, &state.location())?;
             if let Some(outline) = outline {
                 run.postponed.add(outline, state.display_name().to_owned());
             }
@@ -102,7 +103,14 @@ async fn remove(
         state: &state,
         private: &mut private,
     };
-    let is_ours = match comparison.exact().await? {
+    let found = comparison.exact().await?;
+    if let Some(sha512) = found.sha512() {
+        let aliases = &run.written_urls.aliases;
+        if aliases.is_written(&place, &hex::encode(sha512)).await {
+            return Ok(());
+        }
+    }
+    let is_ours = match found {
         RemoteContent::Absent => return Ok(()),
         RemoteContent::Matches(_) | RemoteContent::Unreadable => true,
         // Terraform does not send the private state of a tainted object. Without a digest, we
@@ -127,6 +135,7 @@ async fn hand_over(run: &Run, state: FileModel, mut private: PrivateState, overw
     let digest = match overwrite {
         Overwrite::Any => None,
         Overwrite::Own(digest) => Some(digest),
+        Overwrite::OfTree(_) => return,
         Overwrite::Never if state.is_drifted() || private.foreign => return,
         // The plan had no refresh, or no answer from the host.
         Overwrite::Never => {

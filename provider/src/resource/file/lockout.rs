@@ -1,4 +1,4 @@
-//! Keeps the first apply after an import from sealing a file to fewer hosts than it has.
+//! Keeps an apply after an import, or with an old state, from sealing a file to fewer hosts than it has.
 //!
 //! State cannot say who the recipients were, and a sealed file shows only how many there are.
 
@@ -11,18 +11,23 @@ use super::recipients;
 use super::sealing::Download;
 use crate::endpoint::Place;
 use crate::framework::{Attr, Diagnostic, Model, Result};
+use crate::resource::difference::Difference;
 
 /// How many hosts an error lists.
 const MOST_NAMED: usize = 10;
 
 /// Whether the host's file may have recipients that the state does not know. That is also so if an
-/// import was first applied without `recipients`.
+/// import was first applied without `recipients`, or if a newer state has sealed the file since.
 pub(super) fn is_at_risk(prior: &FileModel, private: &PrivateState, planned: &FileModel) -> bool {
     let keeps_secret = prior.is_pinned() && prior.content_version == planned.content_version;
-    private.imported || (keeps_secret && prior.recipients.is_null())
+    let reseals_unknown_file = prior.is_drifted()
+        && !planned.adopts()
+        && recipients::difference(prior, planned) != Difference::Same;
+    let is_unknown = prior.recipients.is_null() || reseals_unknown_file;
+    planned.recipients.is_known() && (private.imported || (keeps_secret && is_unknown))
 }
 
-/// Fails if sealing the imported file to its planned recipients may lock an enrolled host out.
+/// Fails if sealing the host's file to its planned recipients may lock an enrolled host out.
 pub(super) async fn check(place: &Place, planned: &FileModel) -> Result<()> {
     let Attr::Known(wanted) = recipients::of(planned) else {
         return Ok(());
@@ -52,7 +57,10 @@ pub(super) async fn check(place: &Place, planned: &FileModel) -> Result<()> {
         .collect();
 
     let cause = if !left_out.is_empty() {
-        format!("recipients lacks the key of {}", left_out.join(", "))
+        format!(
+            "recipients lacks the key of {}, which may be among them",
+            left_out.join(", ")
+        )
     } else if has_fewer && has_null && !all.iter().any(|host| host.revoked) {
         // The host may be enrolled on another server, or a restore may have lost its record.
         "recipients has a null member".to_owned()
@@ -62,17 +70,17 @@ pub(super) async fn check(place: &Place, planned: &FileModel) -> Result<()> {
     let error = Diagnostic::error(
         format!("sealing {} again may lock an enrolled host out", place.url),
         format!(
-            "The imported file is sealed to {present} keys, and {cause}. Import each host's \
+            "The file is sealed to {present} keys, and {cause}. Import each host's \
              remotefs_identity too, and apply once with the recipients that the file has. After a \
-             restore of the server, first let the hosts connect. To drop a recipient now, write a \
-             new secret with -replace and this resource's address."
+             restore of the server, first let the hosts connect. To drop a recipient now, such as \
+             a revoked host, write a new secret with -replace and this resource's address."
         ),
     );
     Err(error.at(FileModel::names().recipients))
 }
 
 /// There are none on another server than davkeep.
-async fn identities(place: &Place) -> Result<Vec<Identity>> {
+pub(super) async fn identities(place: &Place) -> Result<Vec<Identity>> {
     let Ok(api) = place.api() else {
         return Ok(Vec::new());
     };

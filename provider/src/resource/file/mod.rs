@@ -16,6 +16,7 @@ mod recipients;
 mod refresh;
 mod reseal;
 mod resource;
+mod revoked_keys;
 mod run;
 mod sealing;
 mod source;

@@ -1,5 +1,7 @@
 //! Keeps a write from destroying a file that is not the resource's own.
 
+use sha2::{Digest, Sha256};
+
 use super::compare::sha512_on_host;
 use super::model::FileModel;
 use super::step::Overwrite;
@@ -21,11 +23,16 @@ pub(super) async fn check(
         Ok(Some(found)) => found,
         Ok(None) => return Ok(true),
         // Its mode may forbid reading.
-        Err(error) if error.is_forbidden() => return Ok(matches!(overwrite, Overwrite::Never)),
+        Err(error) if error.is_forbidden() => return Ok(!matches!(overwrite, Overwrite::Own(_))),
         Err(error) => return Err(place.cannot("write")(error)),
     };
     if let Overwrite::Own(digest) = overwrite
         && digest.matches(&found, None).await
+    {
+        return Ok(false);
+    }
+    if let Overwrite::OfTree(sha256) = overwrite
+        && has_sha256(place, sha256).await
     {
         return Ok(false);
     }
@@ -35,6 +42,12 @@ pub(super) async fn check(
     }
     let summary = format!("cannot write {}: a file is already there", place.url);
     Err(Diagnostic::error(summary, advice(state)))
+}
+
+async fn has_sha256(place: &Place, sha256: &str) -> bool {
+    let mut content = Vec::new();
+    let read = place.remote.read(&place.path, None, &mut content).await;
+    read.is_ok() && hex::encode(Sha256::digest(content)) == sha256
 }
 
 /// Only an `overwrite = false` that is spelled out refuses equal content too.

@@ -1,5 +1,7 @@
 //! Plans a stored file: gathers the facts for [`decide`], and turns its decision into a plan.
 
+use sha2::{Digest, Sha512};
+
 use super::compare::{RemoteContent, Sighting};
 use super::decide::{Decision, Situation, decide};
 use super::model::FileModel;
@@ -178,17 +180,28 @@ impl Change<'_> {
 
     /// The second plan of a replacement adds that file.
     async fn guard_against_split(&self, situation: Situation, decision: Decision) -> Result<()> {
-        let is_guarded = situation.pinned && decision != Decision::Replace;
+        let is_guarded = match decision {
+            Decision::Replace => false,
+            Decision::Write => true,
+            _ => situation.pinned,
+        };
         let Some(value) = is_guarded.then(|| self.source.inline()).flatten() else {
             return Ok(());
         };
         let guard = &self.run.split_guard;
-        let name = self.state.planned_name();
-        if situation.version == Difference::Same || situation.imported {
-            guard.add_kept(&name, value, &self.private).await
-        } else {
-            guard.add_written(&name, value).await
+        if !situation.pinned || (situation.version != Difference::Same && !situation.imported) {
+            return guard.add_written(&self.state, value).await;
         }
+        if self.run.read_secrets.are_in(&value)
+            && !situation.imported
+            && !self
+                .private
+                .secret_matches(&Sha512::digest(&value).into())
+                .await
+        {
+            self.diagnostics.add(warnings::stale_copy(&self.state));
+        }
+        guard.add_kept(&self.state, value, &self.private).await
     }
 
     fn warn_of_drift(&self, situation: Situation, decision: Decision) {
@@ -202,7 +215,9 @@ impl Change<'_> {
         };
         if is_overwritten && (situation.pinned || self.prior.is_pinned()) {
             self.diagnostics.add(warnings::edit_is_lost(self.prior));
-        } else if matches!(decision, Decision::Nothing | Decision::UpdatePinned) {
+        } else if matches!(decision, Decision::Nothing | Decision::UpdatePinned)
+            && recipients::difference(self.prior, &self.state) == Difference::Same
+        {
             let warning = warnings::drift(self.prior, self.private.foreign);
             self.diagnostics.add(warning);
         }

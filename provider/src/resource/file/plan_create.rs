@@ -40,11 +40,8 @@ pub(super) async fn plan(
         recipients::warn(&run.endpoints, None, &state, false, diagnostics)?;
         ignition::check(&run.endpoints, &state, source, diagnostics).await?;
     }
-    if state.is_pinned()
-        && let Some(value) = source.inline()
-    {
-        let name = state.planned_name();
-        run.split_guard.add_written(&name, value).await?;
+    if let Some(value) = source.inline() {
+        run.split_guard.add_written(&state, value).await?;
     }
 
     let overwrite = plan_overwrite(run, &state, &mut private).await;
@@ -86,7 +83,10 @@ async fn plan_overwrite(run: &Run, state: &FileModel, private: &mut PrivateState
         return Overwrite::Never;
     }
     let own = run.succession.add_successor(url).await;
-    own.map_or(Overwrite::Never, Overwrite::Own)
+    let of_tree = run.succession.take_from_tree(url).map(Overwrite::OfTree);
+    own.map(Overwrite::Own)
+        .or(of_tree)
+        .unwrap_or(Overwrite::Never)
 }
 
 /// An endpoint that cannot be used yet is left to the apply.
@@ -135,9 +135,10 @@ pub(super) async fn warn_if_path_is_taken(
         return;
     }
     diagnostics.add(Diagnostic::warning(
-        format!("{url} is already there"),
+        format!("{url} is already there, so the apply may fail"),
         format!(
-            "The apply fails, unless this plan destroys the resource that has it. {}",
+            "{} If this plan takes the file from another resource, the apply overwrites it. To \
+             keep the secret of a renamed resource, add a moved block.",
             overwrite::advice(state)
         ),
     ));

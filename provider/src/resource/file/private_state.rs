@@ -1,6 +1,7 @@
 //! A file's private state. The field names are part of the stored format.
 
 use std::ops::Not;
+use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -10,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::step::Step;
 use crate::digest::{Digest, Key};
 use crate::framework::{Diagnostic, Result};
-use crate::remote::Sha512;
+use crate::remote::{CLEANUP_TASKS, Probe, Sha512};
 
 /// Format 1 is format 2 without keyed digests, so it is read as it is.
 const FORMAT: u32 = 2;
@@ -156,6 +157,16 @@ impl PrivateState {
             Some(version) if version.url == url => Some(&version.etag),
             _ => None,
         }
+    }
+
+    /// The host's times count whole seconds. So the process outlasts this one, and any edit after
+    /// the run has another time.
+    pub(super) fn set_modified(&mut self, probe: Probe) {
+        let modified = probe.modified.filter(|_| probe.digest_key.is_none());
+        if modified.is_some() && modified != self.modified {
+            CLEANUP_TASKS.spawn(tokio::time::sleep(Duration::from_secs(1)));
+        }
+        self.modified = modified;
     }
 
     pub(super) fn set_etag(&mut self, url: &str, etag: Option<String>) {

@@ -40,6 +40,7 @@ impl File {
             read_secrets: Arc::clone(read_secrets),
             succession: Succession::new(endpoints, notes),
             postponed: Default::default(),
+            revoked_keys: Default::default(),
             split_guard: Default::default(),
             sightings: Default::default(),
             unreachable_hosts: Default::default(),
@@ -69,6 +70,7 @@ impl Block for File {
 
     fn validate(&self, config: &FileModel) -> Result<()> {
         config.source.validate()?;
+        config.ownership.validate()?;
         recipients::validate(config)?;
         if config.adopts() && config.keepers.is_null() && config.content_version.is_null() {
             let error = Diagnostic::error(
@@ -122,6 +124,11 @@ impl Resource for File {
             change.plan().await
         };
         let plan = plan.map_err(name_the_way_to_destroy)?;
+        if let Some(url) = plan.state.url.known()
+            && plan.state.revision.is_unknown()
+        {
+            run.written_urls.due.lock().insert(url.clone());
+        }
         location::warn_of_tilde(&prior.url, &plan.state.url, diagnostics);
         Ok(plan)
     }

@@ -9,6 +9,7 @@ use tokio::time::timeout;
 use super::compare::{HOST_TIMEOUT, Sighting};
 use super::model::FileModel;
 use super::postponed::Postponed;
+use super::revoked_keys::RevokedKeys;
 use super::split::SplitGuard;
 use super::succession::Succession;
 use crate::endpoint::{Endpoints, Place};
@@ -26,6 +27,7 @@ pub(super) struct Run {
     pub(super) read_secrets: Arc<ReadSecrets>,
     pub(super) succession: Succession,
     pub(super) postponed: Postponed,
+    pub(super) revoked_keys: RevokedKeys,
     pub(super) split_guard: SplitGuard,
     /// What the refresh has seen at each URL, for the plan that follows.
     pub(super) sightings: Mutex<HashMap<String, Sighting>>,

@@ -1,7 +1,7 @@
 //! Refuses a plan that would split one secret in two.
 //!
-//! A generated value is new at each run. If two pinned files take it, and only one of them is
-//! written, they differ from then on, and no later plan shows it.
+//! A generated value is new at each run. If a pinned file keeps its old one while another file is
+//! written, the two differ from then on.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -10,6 +10,7 @@ use memchr::memmem;
 use parking_lot::Mutex;
 use sha2::Digest as _;
 
+use super::model::FileModel;
 use super::private_state::PrivateState;
 use crate::framework::{Diagnostic, Result};
 
@@ -25,48 +26,61 @@ const ADVICE: &str = r#"They would hold different secrets. Write a generated val
 
   inline_content = ephemeral.remotefs_file.origin.content
 
-If you supply the value yourself, change the version of both files."#;
+If you supply the value yourself, change the version of each pinned file that has it."#;
 
-/// The inline content that this run offers to each pinned file, by the file's name.
+/// The inline content that this run offers to each pinned or written file, by the file's name.
 #[derive(Default)]
 pub(super) struct SplitGuard(Mutex<HashMap<String, Arc<Offer>>>);
 
 struct Offer {
     name: String,
     value: Vec<u8>,
+    is_pinned: bool,
     /// What the file keeps. `None` if the value is written to it.
     kept: Option<PrivateState>,
 }
 
 impl SplitGuard {
-    pub(super) async fn add_written(&self, name: &str, value: Vec<u8>) -> Result<()> {
-        self.add(name, value, None).await
+    pub(super) async fn add_written(&self, file: &FileModel, value: Vec<u8>) -> Result<()> {
+        self.add(file, value, None).await
     }
 
     pub(super) async fn add_kept(
         &self,
-        name: &str,
+        file: &FileModel,
         value: Vec<u8>,
         kept: &PrivateState,
     ) -> Result<()> {
-        self.add(name, value, Some(kept.clone())).await
+        self.add(file, value, Some(kept.clone())).await
     }
 
-    async fn add(&self, name: &str, value: Vec<u8>, kept: Option<PrivateState>) -> Result<()> {
+    async fn add(
+        &self,
+        file: &FileModel,
+        value: Vec<u8>,
+        kept: Option<PrivateState>,
+    ) -> Result<()> {
         if value.trim_ascii().len() < MIN_LENGTH {
             return Ok(());
         }
-        let name = name.to_owned();
-        let offer = Arc::new(Offer { name, value, kept });
+        let offer = Arc::new(Offer {
+            name: file.planned_name(),
+            value,
+            is_pinned: file.is_pinned(),
+            kept,
+        });
         let others: Vec<Arc<Offer>> = {
             let mut offers = self.0.lock();
             offers.insert(offer.name.clone(), Arc::clone(&offer));
             let is_opposite = |other: &&Arc<Offer>| other.kept.is_some() != offer.kept.is_some();
             offers.values().filter(is_opposite).cloned().collect()
         };
-        for other in others.iter().filter(|other| other.overlaps(&offer)) {
+        for other in &others {
             for (kept, written) in [(&offer, other), (other, &offer)] {
-                if kept.keeps_other_content().await {
+                if kept.kept.is_some()
+                    && written.shares_with(kept)
+                    && kept.keeps_other_content().await
+                {
                     let summary = format!(
                         "{} would get a new secret, while {} keeps its old one",
                         written.name, kept.name
@@ -80,10 +94,11 @@ impl SplitGuard {
 }
 
 impl Offer {
-    /// Whether one value holds the other.
-    fn overlaps(&self, other: &Self) -> bool {
-        let (one, other) = (self.value.trim_ascii(), other.value.trim_ascii());
-        memmem::find(one, other).is_some() || memmem::find(other, one).is_some()
+    /// A tracked file that is only a part of a pinned one is most likely no secret, such as a CA.
+    fn shares_with(&self, kept: &Self) -> bool {
+        let (written, kept) = (self.value.trim_ascii(), kept.value.trim_ascii());
+        let holds = |text: &[u8], part: &[u8]| memmem::find(text, part).is_some();
+        holds(written, kept) || (self.is_pinned && holds(kept, written))
     }
 
     async fn keeps_other_content(&self) -> bool {

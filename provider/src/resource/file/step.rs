@@ -56,6 +56,8 @@ pub(super) enum Overwrite {
     Any,
     /// Only the one with this digest, which is the resource's own.
     Own(Digest),
+    /// Only the one with this SHA-256, which a tree has given up.
+    OfTree(String),
     Never,
 }
 

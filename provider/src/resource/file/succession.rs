@@ -112,8 +112,20 @@ impl Succession {
         let mut notes = planned.into_iter().chain(self.notes.read(url));
         notes.find_map(|note| match note {
             Note::Replaced(digest) | Note::Left(digest) => Some(digest),
-            Note::Wanted | Note::Claimed | Note::Confirmed(_) | Note::Superseded => None,
+            _ => None,
         })
+    }
+
+    /// The SHA-256 of a file that the last plan has taken from a tree.
+    pub(super) fn take_from_tree(&self, url: &str) -> Option<String> {
+        match self
+            .notes
+            .take(url, |it| matches!(it, Note::Given(_)))
+            .pop()
+        {
+            Some(Note::Given(sha256)) => Some(sha256),
+            _ => None,
+        }
     }
 
     /// For a create whose URL is not known yet. Its apply must not find the note of an older plan.

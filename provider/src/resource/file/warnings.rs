@@ -12,7 +12,7 @@ pub(super) fn drift(state: &FileModel, is_foreign: bool) -> Diagnostic {
     };
     let keep = if state.is_pinned() {
         " To keep the host's content, as after a restore, set on_drift = \"adopt\". That loses \
-         what Terraform wrote last, and copies of the file follow."
+         what Terraform wrote last. A tracked file that reads this one follows the host either way."
     } else {
         ""
     };
@@ -39,6 +39,18 @@ pub(super) fn edit_is_lost(state: &FileModel) -> Diagnostic {
         "This plan writes the file again, and a generated secret is then a new one. To keep the \
          host's content, as after a restore, leave content_version and keepers as they were last \
          applied, and set on_drift = \"adopt\".",
+    )
+}
+
+/// For a pinned file that is offered what the ephemeral `remotefs_file` has read.
+pub(super) fn stale_copy(state: &FileModel) -> Diagnostic {
+    Diagnostic::warning(
+        format!(
+            "{} is pinned, and does not follow the file that it reads",
+            state.display_name()
+        ),
+        "It keeps older content than the configuration gives it, and so perhaps an old secret. \
+         Remove its content_version and keepers.",
     )
 }
 

@@ -50,6 +50,16 @@ pub(super) async fn refresh(
     } else if private.revoked {
         diagnostics.add(revocation_undone(&state));
     } else {
+        if private.imported && !found.enrolled {
+            diagnostics.add(Diagnostic::warning(
+                format!(
+                    "{} has not enrolled, and its invitation is lost",
+                    state.name()
+                ),
+                "Unless the host has its invitation already, apply with -replace and this \
+                 resource's address.",
+            ));
+        }
         state.set_groups(&found.groups);
     }
     namesakes::warn(&others, diagnostics);

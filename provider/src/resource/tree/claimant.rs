@@ -22,6 +22,9 @@ impl Claimant<'_> {
         for path in manifest.paths() {
             let url = self.url_of(path);
             is_contested |= self.claims.is_contested(&url);
+            if let Some(sha256) = manifest.files.get(path) {
+                self.claims.set_tree_digest(&url, sha256);
+            }
             if self.claims.refreshed(&url) {
                 shared.insert(path.clone());
             }

@@ -65,6 +65,7 @@ impl Tree {
             diagnostics,
             manifest: Mutex::new(manifest),
             private: Mutex::new(private),
+            is_copying: false,
         }
     }
 

@@ -28,12 +28,18 @@ pub(super) struct Sync<'a> {
     pub(super) diagnostics: &'a Diagnostics,
     pub(super) manifest: Mutex<&'a mut Manifest>,
     pub(super) private: Mutex<&'a mut PrivateState>,
+    pub(super) is_copying: bool,
 }
 
 impl Sync<'_> {
     /// Adds, then changes, then removes. So wherever it stops, an old page still finds the files
     /// that it names, and a changed page finds the new ones.
-    pub(super) async fn copy(&self, source: &Source, changes: &Changes) -> Result<()> {
+    pub(super) async fn copy(mut self, source: &Source, changes: &Changes) -> Result<()> {
+        self.is_copying = true;
+        // A new tree takes over whatever is there, since that may be the tree that it replaces.
+        if !self.manifest.lock().files.is_empty() {
+            for_each(changes.added.clone(), |it| self.refuse_secret(source, it)).await?;
+        }
         if !changes.is_empty() {
             self.manifest.lock().unfinished = true;
         }
@@ -135,6 +141,7 @@ impl Sync<'_> {
                 return Err(file.cannot("write")(error));
             }
         };
+        self.written_urls.aliases.add(&file, digest);
         self.private.lock().set_version(&path, version);
         let mut manifest = self.manifest.lock();
         if has_new_mode {
@@ -194,6 +201,7 @@ impl Sync<'_> {
                 Found::File { digest, .. } if !self.manifest.lock().has_sent(&path, &digest) => {
                     is_edited = self.manifest.lock().files.contains_key(&path);
                 }
+                Found::File { digest, .. } if self.is_rewritten(&file, &digest).await => {}
                 Found::Unchanged | Found::File { .. } => {
                     let deleted = file.remote.delete(&file.path).await;
                     deleted.map_err(file.cannot("delete"))?;
@@ -203,6 +211,36 @@ impl Sync<'_> {
         self.private.lock().set_version(&path, None);
         self.manifest.lock().forget(&path);
         Ok(is_edited.then_some(path))
+    }
+
+    /// Whether another resource has just written this file, under another URL. A tree that is in
+    /// the middle of a copy has moved the file itself.
+    async fn is_rewritten(&self, file: &Place, digest: &str) -> bool {
+        !self.is_copying && self.written_urls.aliases.is_written(file, digest).await
+    }
+
+    /// A run with `-target`, or another configuration, shows no claim of the secret.
+    async fn refuse_secret(&self, source: &Source, path: RemotePath) -> Result<Option<RemotePath>> {
+        let file = self.place.below(&path);
+        if self.manifest.lock().unconfirmed.contains_key(&path)
+            || self.claims.is_handed_on(&file.url)
+        {
+            return Ok(None);
+        }
+        let Ok(Some(stat)) = file.remote.stat(&file.path).await else {
+            return Ok(None);
+        };
+        if stat.ownership.mode.is_some_and(|mode| mode & PUBLIC == 0)
+            && let Found::File { digest, .. } = refresh::read(&file, None).await?
+            && digest != source.files[&path]
+        {
+            return Err(Diagnostic::error(
+                format!("{} is private, and this tree did not write it", file.url),
+                "It may be a secret that is in use, so nothing was copied. Add it to exclude, or \
+                 remove it from the host.",
+            ));
+        }
+        Ok(None)
     }
 
     async fn create_parents(&self, files: &[RemotePath]) -> Result<()> {

@@ -142,6 +142,7 @@ fn describe(call: &ApiCall, enrolment: &Enrolment) -> Identity {
         enrolled: enrolment.is_enrolled(),
         revoked,
         recipient: enrolment.recipient.clone().filter(|_| !revoked),
+        revoked_recipient: enrolment.recipient.clone().filter(|_| revoked),
         ended: ended.map(str::to_owned),
         expires: humantime::format_rfc3339_seconds(enrolment.expires()).to_string(),
     }

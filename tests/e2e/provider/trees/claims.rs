@@ -203,3 +203,56 @@ fn a_replaced_tree_keeps_its_files_when_its_directory_is_new_to_the_state() -> R
     replaced.assert_sent_no("DELETE").assert_sent_no("PUT");
     Ok(())
 }
+
+const PINNED_KEY: &str = r#"resource "remotefs_file" "key" {
+  path            = "/site/key"
+  inline_content  = "the live secret"
+  content_version = 1
+}"#;
+
+#[test]
+fn a_targeted_tree_does_not_overwrite_a_secret() -> Result {
+    let bed = davkeep_tests::bed("tree")?;
+    put(&bed, "index", "the page");
+    bed.write("key.tf", PINNED_KEY)?;
+    bed.apply([])?;
+
+    put(&bed, "key", "a placeholder");
+    bed.step([])
+        .arg("-target=remotefs_tree.it")
+        .failing()
+        .apply()?
+        .assert_error("is private, and this tree did not write it");
+    assert_eq!(bed.server().read_text("/site/key")?, "the live secret");
+    Ok(())
+}
+
+#[test]
+fn a_pinned_file_takes_over_the_placeholder_that_a_tree_excludes() -> Result {
+    let bed = davkeep_tests::bed("tree")?;
+    put(&bed, "index", "the page");
+    put(&bed, "key", "a placeholder");
+    bed.apply([])?;
+
+    bed.write("key.tf", PINNED_KEY)?;
+    bed.apply([("exclude", r#"["key"]"#)])?;
+    assert_eq!(bed.server().read_text("/site/key")?, "the live secret");
+    Ok(())
+}
+
+#[test]
+fn a_tree_that_moves_to_another_name_of_its_host_stays() -> Result {
+    let bed = davkeep_tests::bed("tree")?;
+    put(&bed, "index", "the page");
+    for host in ["127.0.0.1", "localhost"] {
+        let url = bed.server().url().replace("127.0.0.1", host);
+        let tree = format!(
+            "resource \"remotefs_tree\" \"it\" {{\npath = \"/site\"\nsource_dir = \"source\"\n\
+             webdav = {{ base_url = {url:?} }}\nlifecycle {{ create_before_destroy = true }}\n}}"
+        );
+        bed.write("main.tf", tree)?;
+        bed.apply([])?;
+        assert_eq!(bed.server().read_text("/site/index")?, "the page");
+    }
+    Ok(())
+}
