@@ -12,6 +12,7 @@ mod host_keys;
 mod identity_disk;
 mod ignition;
 mod ignition_verdicts;
+mod inline_digests;
 mod keys;
 mod machine;
 mod manual;

@@ -13,6 +13,6 @@ resource "terraform_data" "it" {
 }
 
 resource "remotefs_file" "unsalted" {
-  path           = "/unsalted"
-  inline_content = var.secret
+  path         = "/unsalted"
+  file_content = local_sensitive_file.it.filename
 }

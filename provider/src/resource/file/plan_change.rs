@@ -2,7 +2,7 @@
 
 use sha2::{Digest, Sha512};
 
-use super::compare::{RemoteContent, Sighting};
+use super::compare::{RemoteContent, Sighting, sha512_on_host};
 use super::decide::{Decision, Situation, decide};
 use super::model::FileModel;
 use super::private_state::PrivateState;
@@ -130,7 +130,13 @@ impl Change<'_> {
         let Some(sha512) = self.source.planned_sha512().await? else {
             return Ok(Difference::Unknown);
         };
-        let is_same = match sighting.map(|sighting| sighting.content) {
+        let mut content = sighting.map(|sighting| sighting.content);
+        // The plan of an apply has no refresh, and must see the edit that the first plan saw.
+        if content.is_none() && self.private.modified.is_some() && self.prior.is_tracked_inline() {
+            let found = self.run.ask_host(&self.state, sha512_on_host).await;
+            content = Some(RemoteContent::Matches(found.flatten()));
+        }
+        let is_same = match content {
             // This spares Argon2.
             Some(RemoteContent::Matches(Some(found))) if self.prior.recipients.is_null() => {
                 found == sha512
