@@ -376,7 +376,9 @@ impl World {
                     && before.contains_key(file.path)
                     && !self.live.contains_key(&index)
             };
-            let refuses = (says("two resources write") && self.config.has_conflict())
+            // The CLI itself cannot order some mixes of `create_before_destroy`.
+            let refuses = says("Cycle: ")
+                || (says("two resources write") && self.config.has_conflict())
                 || (says("keeps its old one") && self.config.shares_a_password())
                 || self.config.each_file().any(is_newcomer);
             let is_injected = has_fault && (says("local-exec") || says("413") || says("denied"));
