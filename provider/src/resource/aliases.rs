@@ -11,9 +11,11 @@ use tokio::sync::OnceCell;
 
 use crate::endpoint::Place;
 
-/// By the last name of the path, and a digest of the content.
 #[derive(Default)]
-pub(crate) struct Aliases(Mutex<HashMap<(String, String), Vec<Arc<Written>>>>);
+pub(crate) struct Aliases(Mutex<HashMap<Key, Vec<Arc<Written>>>>);
+
+/// The last name of the path, and a digest of the content.
+type Key = (String, String);
 
 struct Written {
     place: Place,
@@ -49,7 +51,7 @@ impl Aliases {
     }
 }
 
-fn key(place: &Place, digest: &str) -> (String, String) {
+fn key(place: &Place, digest: &str) -> Key {
     let name = place.url.rsplit('/').next().unwrap_or_default();
     (name.to_owned(), digest.to_owned())
 }

@@ -1,7 +1,8 @@
 //! One file, beside a model that is written from the planning table alone.
 
 use std::collections::BTreeMap;
-use std::fs;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
 use davkeep_testkit::{Action, Bed, Cli, Fault, Result};
@@ -185,7 +186,9 @@ fn replay(cli: Cli, protocol: Protocol, history: Vec<Vec<Event>>) -> Result {
                     model.config.remove(name);
                 }
                 Event::RemoteEdit(content) => {
-                    fs::write(file, content)?;
+                    fs::write(&file, content)?;
+                    // A secret is not written over a file that others may read.
+                    fs::set_permissions(file, Permissions::from_mode(0o600))?;
                     model.host.insert(path, content);
                 }
                 Event::RemoteDelete => {
