@@ -13,6 +13,7 @@ pub mod est;
 pub mod pem;
 mod pinned;
 mod pki;
+mod retry_after;
 mod serial;
 mod summary;
 pub mod tls;
@@ -24,5 +25,6 @@ pub use pki::{
     ADMIN, Flaw, Issued, Lifetimes, Pki, Record, RequestedKey, Revocations, ServerCertificate,
     check_name, is_valid_name,
 };
+pub use retry_after::retry_after;
 pub use serial::parse as parse_serial;
 pub use summary::Summary;

@@ -60,7 +60,7 @@ fn the_configuration_page_has_every_key_and_no_other() {
 
 #[test]
 fn each_error_of_the_troubleshooting_page_exists() {
-    let crates = ["agent", "provider", "seal", "server"].into_iter();
+    let crates = ["agent", "provider", "support/seal", "server"].into_iter();
     let files = crates.flat_map(|name| files_below(&repository().join(name).join("src"), "rs"));
     let source: String = files
         .map(|path| fs::read_to_string(path).unwrap())

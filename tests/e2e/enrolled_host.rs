@@ -5,8 +5,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use davkeep_api::routes::est as route;
 use davkeep_certs::{Summary, est, pem};
+use davkeep_client::routes::est as route;
 use davkeep_tests::{Client, Davkeep, binary, names, run};
 use serde_json::Value;
 

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use davkeep_api::routes::est as route;
 use davkeep_certs::{Summary, est, pem, tls};
+use davkeep_client::routes::est as route;
 use http::header::{CONTENT_TYPE, ETAG, IF_NONE_MATCH};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use rcgen::{KeyPair, PublicKeyData};

@@ -4,8 +4,8 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use davkeep_api::identities::Invitation;
 use davkeep_certs::pem;
+use davkeep_client::identities::Invitation;
 use davkeep_disk::text;
 use rustls::pki_types::CertificateDer;
 use sha2::{Digest, Sha256};

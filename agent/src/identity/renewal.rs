@@ -1,8 +1,8 @@
 //! Replaces the certificate with one for a new key.
 
 use anyhow::{Context, Result, anyhow};
-use davkeep_api::routes;
 use davkeep_certs::Summary;
+use davkeep_client::routes;
 use http::HeaderValue;
 
 use super::connector::Connector;

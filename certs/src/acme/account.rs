@@ -150,7 +150,7 @@ fn requested_pause(response: &reqwest::Response) -> Option<Duration> {
         return None;
     }
     let header = response.headers().get(http::header::RETRY_AFTER)?;
-    davkeep_api::retry_after(header.to_str().ok()?)
+    crate::retry_after(header.to_str().ok()?)
 }
 
 fn read_mac_key(path: &Path) -> Result<Vec<u8>, Error> {

@@ -15,7 +15,7 @@ use crate::remote::sftp::{Connection, Sftp};
 use crate::remote::webdav::ApiTransport;
 
 /// A client of davkeep's API on an endpoint's server.
-pub(crate) type Api = davkeep_api::Client<ApiTransport>;
+pub(crate) type Api = davkeep_client::Client<ApiTransport>;
 
 /// The clients of one endpoint.
 #[derive(Clone)]

@@ -42,6 +42,6 @@ impl TimeoutConfig {
 
 /// Parses an attribute that holds a duration. The error does not quote the text.
 pub(crate) fn duration(text: &str) -> Result<Duration, String> {
-    davkeep_api::duration(text)
+    davkeep_client::duration(text)
         .map_err(|_| "It must be a duration above zero, such as \"30s\" or \"2h\".".to_owned())
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use async_trait::async_trait;
-use davkeep_api::network::Mac;
+use davkeep_client::network::Mac;
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
-use davkeep_api::links::LinkStatus;
+use davkeep_client::links::LinkStatus;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use davkeep_api::links::{Link, LinkRequest};
-use davkeep_api::network::{Mac, Network};
+use davkeep_client::links::{Link, LinkRequest};
+use davkeep_client::network::{Mac, Network};
 
 use super::location;
 use super::path::file_path;

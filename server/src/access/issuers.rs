@@ -5,8 +5,8 @@
 
 use std::collections::BTreeSet;
 
-use davkeep_api::network::Mac;
 use davkeep_certs::ADMIN;
+use davkeep_client::network::Mac;
 
 use super::caller::Caller;
 use super::rights::{Rights, RightsCache};

@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use davkeep_api::network::Mac;
+use davkeep_client::network::Mac;
 use serde::Deserialize;
 use wildmatch::WildMatch;
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer};
 /// Reads a duration such as `"90s"` or `"1h 30m"`.
 pub(super) fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
     let text = String::deserialize(deserializer)?;
-    davkeep_api::duration(&text).map_err(serde::de::Error::custom)
+    davkeep_client::duration(&text).map_err(serde::de::Error::custom)
 }
 
 pub(super) fn some_duration<'de, D: Deserializer<'de>>(

@@ -2,7 +2,7 @@ use std::fs::File;
 use std::io;
 use std::sync::Arc;
 
-use davkeep_api::ignition;
+use davkeep_ignition as ignition;
 
 use super::error::FileError;
 use super::preconditions::Preconditions;

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use davkeep_api::ignition;
+use davkeep_ignition as ignition;
 use headers::{AcceptRanges, ContentLength, ContentRange, HeaderMapExt};
 use http::header::{CONTENT_RANGE, CONTENT_TYPE, ETAG, LAST_MODIFIED, RANGE};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};

@@ -1,6 +1,6 @@
 //! The `Davkeep-Mode` header, which holds a file's mode.
 
-use davkeep_api::routes::{self, PRIVATE_MODE};
+use davkeep_client::routes::{self, PRIVATE_MODE};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::refusal::Refusal;

@@ -90,7 +90,7 @@ impl http_body::Body for Body {
 
 pub(crate) fn add_warnings(response: &mut Response, warnings: Vec<String>) {
     for warning in warnings {
-        let name = davkeep_api::ignition::WARNING_HEADER;
+        let name = davkeep_ignition::WARNING_HEADER;
         response.headers_mut().append(name, header(warning));
     }
 }

@@ -1,8 +1,8 @@
 use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
-use davkeep_api::network::{Mac, Network};
-use davkeep_api::routes;
+use davkeep_client::network::{Mac, Network};
+use davkeep_client::routes;
 use serde::{Deserialize, Serialize};
 
 use crate::access::{Caller, OwnCertificate, Policy, token};

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::SystemTime;
 
-use davkeep_api::network::Mac;
+use davkeep_client::network::Mac;
 use parking_lot::Mutex;
 
 use super::link::Link;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use davkeep_api::routes;
+use davkeep_client::routes;
 use headers::{Connection, HeaderMapExt};
 use http::Version;
 use http_body::Body;

@@ -1,6 +1,6 @@
 //! What the audit record calls a request, and how its reply goes on record.
 
-use davkeep_api::routes;
+use davkeep_client::routes;
 use http::{Method, StatusCode, Uri};
 
 use super::context::Context;

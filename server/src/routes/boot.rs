@@ -6,8 +6,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use davkeep_api::network::Mac;
-use davkeep_api::{ignition, routes};
+use davkeep_client::network::Mac;
+use davkeep_client::routes;
+use davkeep_ignition as ignition;
 use headers::{AcceptRanges, CacheControl, HeaderMapExt, RetryAfter};
 use http::request::Parts;
 use http::{HeaderMap, Method, StatusCode};

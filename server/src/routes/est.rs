@@ -3,11 +3,11 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use davkeep_api::routes::est::{
-    BASE, CACERTS, NEWEST_CA, RECIPIENT, REPLY_TYPE, SIMPLE_ENROLL, SIMPLE_REENROLL,
-};
 use davkeep_certs::est::{self, Lines};
 use davkeep_certs::{RequestedKey, Summary};
+use davkeep_client::routes::est::{
+    BASE, CACERTS, NEWEST_CA, RECIPIENT, REPLY_TYPE, SIMPLE_ENROLL, SIMPLE_REENROLL,
+};
 use davkeep_seal::Recipient;
 use http::header::{ETAG, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use davkeep_api::routes;
+use davkeep_client::routes;
 use http::header::{CONTENT_SECURITY_POLICY, SERVER, X_CONTENT_TYPE_OPTIONS};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, StatusCode};

@@ -3,7 +3,7 @@
 use std::io;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use davkeep_api::routes::OPAQUE_ETAG_START;
+use davkeep_client::routes::OPAQUE_ETAG_START;
 use rustix::fs::{FileType, Stat};
 use sha2::{Digest, Sha256};
 

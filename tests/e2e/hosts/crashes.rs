@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::Instant;
 use std::{fs, thread};
 
-use davkeep_api::routes::est::{SIMPLE_ENROLL, SIMPLE_REENROLL};
+use davkeep_client::routes::est::{SIMPLE_ENROLL, SIMPLE_REENROLL};
 use davkeep_tests::{Client, Daemon, Davkeep, assert_contains, eventually, names, run};
 use rustix::process::Signal;
 

@@ -81,7 +81,7 @@ fn compare(text: &[u8]) -> Result<bool, TestCaseError> {
     fs::write(&file, text).unwrap();
     let validate = repository().join(".tools/debian/usr/bin/ignition-validate");
     let theirs = Command::new(validate).arg(file.path()).output().unwrap();
-    let ours = davkeep_api::ignition::check(text).map(drop);
+    let ours = davkeep_ignition::check(text).map(drop);
     let report = String::from_utf8_lossy(&theirs.stdout) + String::from_utf8_lossy(&theirs.stderr);
     let errors: Vec<&str> = report
         .lines()

@@ -6,7 +6,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{fs, thread};
 
-use davkeep_api::routes::OPAQUE_ETAG_START;
+use davkeep_client::routes::OPAQUE_ETAG_START;
 use davkeep_tests::{assert_contains, eventually, names};
 
 use super::start;

@@ -57,7 +57,7 @@ fn rules_of_the_newer_specs_apply_from_their_version_on() {
             let config = format!(
                 r#"{{"ignition": {{"version": "3.{minor}.0"}}, "storage": {{{storage}}}}}"#
             );
-            let verdict = davkeep_api::ignition::check(config.as_bytes());
+            let verdict = davkeep_ignition::check(config.as_bytes());
             assert_eq!(verdict.is_ok(), accepted_by.contains(&minor), "{config}");
         }
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use davkeep_api::{Transport, routes};
+use davkeep_client::{Transport, routes};
 use headers::ContentType;
 
 use super::reply::Reply;
@@ -22,7 +22,7 @@ impl ApiTransport {
         Self { server }
     }
 
-    async fn send_once(&self, call: &davkeep_api::Request) -> Result<Vec<u8>> {
+    async fn send_once(&self, call: &davkeep_client::Request) -> Result<Vec<u8>> {
         let url = format!("{}{}", self.server.origin, call.path);
         let json = Content::from(call.body.clone());
         let mut request = Request::new(call.method.as_str(), url);
@@ -43,7 +43,7 @@ impl ApiTransport {
 impl Transport for ApiTransport {
     type Error = Error;
 
-    async fn send(&self, call: &davkeep_api::Request) -> Result<Vec<u8>> {
+    async fn send(&self, call: &davkeep_client::Request) -> Result<Vec<u8>> {
         self.server.with_retries(|| self.send_once(call)).await
     }
 

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use davkeep_api::routes::{DIGEST_KEY, OPAQUE_ETAG_START};
+use davkeep_client::routes::{DIGEST_KEY, OPAQUE_ETAG_START};
 use headers::{CacheControl, Date, IfNoneMatch, LastModified};
 
 use super::reply::Reply;

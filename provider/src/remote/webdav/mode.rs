@@ -1,6 +1,6 @@
 //! The modes of files, which only davkeep has. Other servers ignore the header.
 
-use davkeep_api::routes::{MODE, PRIVATE_MODE};
+use davkeep_client::routes::{MODE, PRIVATE_MODE};
 
 use super::reply::Reply;
 use super::request::Request;

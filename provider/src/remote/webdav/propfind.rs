@@ -1,6 +1,6 @@
 //! Looking at a path with PROPFIND. Each function makes one attempt.
 
-use davkeep_api::listing::{self, Listing, ListingError};
+use davkeep_client::listing::{self, Listing, ListingError};
 
 use super::reply::Reply;
 use super::request::Request;

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use davkeep_api::routes::MODE;
+use davkeep_client::routes::MODE;
 use headers::Header;
 use http::header::CONTENT_ENCODING;
 use http::{HeaderMap, StatusCode};

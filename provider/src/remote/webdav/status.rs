@@ -1,6 +1,6 @@
 //! Turns an HTTP status into a cause and a fix.
 
-use davkeep_api::retry_after;
+use davkeep_certs::retry_after;
 use http::header::WWW_AUTHENTICATE;
 
 use super::reply::Reply;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use davkeep_api::ignition;
+use davkeep_ignition as ignition;
 use futures_util::TryStreamExt;
 use tokio::time::timeout;
 

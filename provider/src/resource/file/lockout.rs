@@ -2,7 +2,7 @@
 //!
 //! State cannot say who the recipients were, and a sealed file shows only how many there are.
 
-use davkeep_api::identities::Identity;
+use davkeep_client::identities::Identity;
 use davkeep_seal::Recipients;
 
 use super::model::FileModel;

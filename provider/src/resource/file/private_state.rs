@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use davkeep_api::routes::OPAQUE_ETAG_START;
+use davkeep_client::routes::OPAQUE_ETAG_START;
 use serde::{Deserialize, Serialize};
 
 use super::step::Step;

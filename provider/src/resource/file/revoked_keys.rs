@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use davkeep_api::identities::Identity;
+use davkeep_client::identities::Identity;
 use tokio::sync::Mutex;
 
 use super::model::FileModel;

@@ -1,6 +1,6 @@
 //! Takes over an enrolment that the server has. Its host notices nothing.
 
-use davkeep_api::identities::Identity;
+use davkeep_client::identities::Identity;
 
 use super::model::{IdentityModel, check_name};
 use super::namesakes;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use davkeep_api::identities::Invitation;
+use davkeep_client::identities::Invitation;
 
 use crate::endpoint::{self, EndpointBlocks, Location};
 use crate::framework::{Attr, Map, Set, computed, flatten, model, optional, required};

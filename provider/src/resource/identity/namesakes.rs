@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use davkeep_api::identities::Identity;
-use davkeep_api::routes;
+use davkeep_client::identities::Identity;
+use davkeep_client::routes;
 use parking_lot::Mutex;
 use tokio::time::timeout;
 

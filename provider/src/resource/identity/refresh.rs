@@ -1,6 +1,6 @@
 //! Brings the state up to date with the server's record.
 
-use davkeep_api::identities::Identity;
+use davkeep_client::identities::Identity;
 
 use super::model::IdentityModel;
 use super::namesakes;

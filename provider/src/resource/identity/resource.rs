@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use davkeep_api::identities::InviteRequest;
+use davkeep_client::identities::InviteRequest;
 
 use super::import;
 use super::model::{IdentityModel, check_name, root};

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use anyhow::Result;
 use davkeep::Connection;
-use davkeep_api::{Client, Https};
 use davkeep_certs::{pem, tls};
+use davkeep_client::{Client, Https};
 use serde::Serialize;
 
 pub(crate) fn connect(state: &Path) -> Result<Client<Https>> {

@@ -159,7 +159,7 @@ pub(crate) struct AuditFlags {
     #[command(flatten)]
     pub(crate) state: StateFlag,
     /// Only this long back, such as 7d
-    #[arg(long, value_name = "AGE", value_parser = davkeep_api::duration)]
+    #[arg(long, value_name = "AGE", value_parser = davkeep_client::duration)]
     pub(crate) since: Option<Duration>,
     /// Only this caller, such as cert:web1
     #[arg(long, value_name = "CALLER")]
@@ -242,7 +242,7 @@ pub(crate) struct PullFlags {
     #[arg(long)]
     pub(crate) watch: bool,
     /// How often --watch asks a server that cannot tell it of a change
-    #[arg(long, default_value = "5s", value_parser = davkeep_api::duration)]
+    #[arg(long, default_value = "5s", value_parser = davkeep_client::duration)]
     pub(crate) interval: Duration,
 }
 
@@ -251,7 +251,7 @@ pub(crate) struct InviteFlags {
     /// Lower-case letters, digits and . _ @ -
     pub(crate) name: String,
     /// How long the invitation is good for [default: 1h]
-    #[arg(long, value_parser = davkeep_api::duration)]
+    #[arg(long, value_parser = davkeep_client::duration)]
     pub(crate) ttl: Option<Duration>,
     /// Put the host into this group; repeat it for several
     #[arg(long = "group", value_name = "GROUP")]
@@ -265,7 +265,7 @@ pub(crate) struct LinkFlags {
     #[command(flatten)]
     pub(crate) state: StateFlag,
     /// How long the link is good for [default: 1h]
-    #[arg(long, value_parser = davkeep_api::duration)]
+    #[arg(long, value_parser = davkeep_client::duration)]
     pub(crate) ttl: Option<Duration>,
     /// How often the file can be fetched
     #[arg(long, default_value_t = 1)]
@@ -278,10 +278,10 @@ pub(crate) struct LinkFlags {
     pub(crate) pointer: bool,
     /// Serve the pointer to the machine with this MAC, at /.davkeep/boot/MAC.ign on http_listen
     #[arg(long, requires = "from")]
-    pub(crate) mac: Option<davkeep_api::network::Mac>,
+    pub(crate) mac: Option<davkeep_client::network::Mac>,
     /// Only these addresses may use the link, such as 192.0.2.0/24
     #[arg(long, value_name = "CIDR")]
-    pub(crate) from: Option<davkeep_api::network::Network>,
+    pub(crate) from: Option<davkeep_client::network::Network>,
 }
 
 #[derive(Subcommand)]
@@ -334,7 +334,7 @@ pub(crate) struct IssueFlags {
     #[arg(long, value_name = "DIR")]
     pub(crate) out: PathBuf,
     /// How long it is good for
-    #[arg(long, default_value = "365d", value_parser = davkeep_api::duration)]
+    #[arg(long, default_value = "365d", value_parser = davkeep_client::duration)]
     pub(crate) ttl: Duration,
     /// Also write NAME.p12, for browsers; its password is empty unless you give one
     #[arg(long, conflicts_with = "csr")]

@@ -7,8 +7,8 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use davkeep::{Certificates, Record};
-use davkeep_api::identities::InviteRequest;
 use davkeep_certs::ADMIN;
+use davkeep_client::identities::InviteRequest;
 use davkeep_disk::{durable, text};
 
 use crate::arguments::{

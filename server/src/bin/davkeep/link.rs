@@ -4,7 +4,7 @@ use std::io::{Write, stdout};
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use davkeep_api::links::{LinkRequest, NewLink};
+use davkeep_client::links::{LinkRequest, NewLink};
 use serde::Serialize;
 
 use crate::admin::{connect, print_json};

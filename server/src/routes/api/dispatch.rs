@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use davkeep_api::routes;
+use davkeep_client::routes;
 use http::Method;
 
 use super::call::ApiCall;

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use davkeep_api::identities::{
+use davkeep_client::identities::{
     GroupsRequest, Identity, Invitation, InviteRequest, NewIdentity, RevokeIdentityRequest,
     RevokedIdentity,
 };
-use davkeep_api::routes::est;
+use davkeep_client::routes::est;
 use http::{Method, StatusCode};
 
 use super::call::ApiCall;
@@ -56,7 +56,7 @@ fn invite(call: &ApiCall) -> Result<Response, Refusal> {
         name: request.name,
         groups: request.groups,
         ttl: match request.ttl {
-            Some(text) => davkeep_api::duration(&text).map_err(Refusal::bad_request)?,
+            Some(text) => davkeep_client::duration(&text).map_err(Refusal::bad_request)?,
             None => DEFAULT_TTL,
         },
     };

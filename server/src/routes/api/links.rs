@@ -2,9 +2,10 @@
 
 use std::time::{Duration, SystemTime};
 
-use davkeep_api::links::{self as json, LinkRequest, LinkStatus, NewLink, RevokeRequest};
-use davkeep_api::network::Mac;
-use davkeep_api::{ignition, routes};
+use davkeep_client::links::{self as json, LinkRequest, LinkStatus, NewLink, RevokeRequest};
+use davkeep_client::network::Mac;
+use davkeep_client::routes;
+use davkeep_ignition as ignition;
 use http::{Method, StatusCode};
 
 use super::call::ApiCall;
@@ -254,7 +255,7 @@ fn ttl(call: &ApiCall, request: &LinkRequest) -> Result<Duration, Refusal> {
     let Some(text) = &request.ttl else {
         return Ok(DEFAULT_TTL.min(longest));
     };
-    let ttl = davkeep_api::duration(text).map_err(Refusal::bad_request)?;
+    let ttl = davkeep_client::duration(text).map_err(Refusal::bad_request)?;
     if ttl > longest {
         let longest = humantime::format_duration(longest);
         let reason = format!("a link may live at most {longest} here");

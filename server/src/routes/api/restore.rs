@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::sync::Arc;
 
-use davkeep_api::history::RestoreRequest;
+use davkeep_client::history::RestoreRequest;
 use http::{HeaderMap, Method, StatusCode};
 
 use super::call::ApiCall;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use davkeep_api::routes;
 use davkeep_certs::Flaw;
+use davkeep_client::routes;
 use http::{HeaderValue, Method, StatusCode};
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
@@ -157,7 +157,8 @@ impl FaultRequest {
             effects.push(Effect::Status(status, headers));
         }
         if let Some(text) = &self.delay {
-            let time = davkeep_api::duration(text).map_err(|reason| format!("delay: {reason}"))?;
+            let time =
+                davkeep_client::duration(text).map_err(|reason| format!("delay: {reason}"))?;
             effects.push(Effect::Delay(time));
         }
         effects.extend(self.cut_after.map(|bytes| Effect::Cut(Cut::After(bytes))));
@@ -179,7 +180,7 @@ fn retry_after(value: &Value) -> Result<String, String> {
     match value {
         Value::Number(seconds) if seconds.is_u64() => Ok(seconds.to_string()),
         Value::String(text) if HeaderValue::try_from(text).is_ok() => {
-            let seconds = davkeep_api::duration(text).map(|time| time.as_secs().to_string());
+            let seconds = davkeep_client::duration(text).map(|time| time.as_secs().to_string());
             Ok(seconds.unwrap_or_else(|_| text.clone()))
         }
         _ => Err("retry_after must be whole seconds, or the text of that header".to_owned()),

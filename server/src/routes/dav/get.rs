@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use davkeep_api::routes::DIGEST_KEY;
+use davkeep_client::routes::DIGEST_KEY;
 use http::HeaderValue;
 use http::header::CACHE_CONTROL;
 

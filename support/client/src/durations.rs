@@ -1,6 +1,6 @@
 //! Lengths of time, as requests and replies spell them.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
 
@@ -13,13 +13,4 @@ pub fn duration(text: &str) -> Result<Duration, String> {
             "{text:?} is not a duration above zero, such as 90s, 1h or 30d"
         )),
     }
-}
-
-/// Reads the value of a `Retry-After` header: seconds, or a date that is still to come.
-pub fn retry_after(value: &str) -> Option<Duration> {
-    if let Ok(seconds) = value.trim().parse() {
-        return Some(Duration::from_secs(seconds));
-    }
-    let date = httpdate::parse_http_date(value).ok()?;
-    date.duration_since(SystemTime::now()).ok()
 }

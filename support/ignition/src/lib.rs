@@ -1,6 +1,9 @@
 //! Checks that a file is an Ignition config, and makes the config that points to a link.
 //!
 //! No reason for a refusal quotes the file, because the file holds secrets.
+//!
+//! It serves davkeep's other packages, which name its exact version. It promises nothing to anyone
+//! else.
 
 mod config;
 mod decode;
