@@ -20,10 +20,6 @@ impl Pki {
             .filter_map(|record| serial::issued_at(&record.summary.serial))
             .fold(serial::now(), Millis::max);
         self.write_revocation(&revoked::file_for_name(name, until))?;
-        // The revocation is complete. These files are for version 0.1.0, which knows only serials.
-        for record in &records {
-            let _ = self.write_revocation(&record.summary.serial);
-        }
         Ok(records)
     }
 

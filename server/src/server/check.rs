@@ -40,8 +40,5 @@ pub(super) fn check_reload(options: &Options) -> Result<()> {
         Err(Error::Invalid(_)) if File::open(state).is_ok_and(durable::is_full) => return Ok(()),
         Err(error) => return Err(error),
     };
-    match server.fixed_at_start {
-        Some(fixed_at_start) => config.check_reloadable(&fixed_at_start),
-        None => Ok(()),
-    }
+    config.check_reloadable(&server.fixed_at_start)
 }

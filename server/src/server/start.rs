@@ -219,7 +219,7 @@ fn describe_for_commands(listeners: &Listeners, state: &State, config: &Config) 
     connection.url = listeners.local.url.clone();
     RunningServer {
         connection,
-        fixed_at_start: Some(config.fixed_at_start()),
+        fixed_at_start: config.fixed_at_start(),
     }
 }
 

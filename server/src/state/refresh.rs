@@ -5,17 +5,15 @@
 
 use std::fs::{self, File};
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use davkeep_disk::durable;
 
 use super::folder::State;
-use super::running::{COMMAND_TIMEOUT, POLL_INTERVAL, RUNNING_FILE, RunningServer};
+use super::running::{COMMAND_TIMEOUT, POLL_INTERVAL};
 use crate::error::{Error, Result};
 
 const FILE_PREFIX: &str = "refresh-";
-/// Version 0.1.0 confirms nothing, but it reads the folder several times in this time.
-const UNCONFIRMED_WAIT: Duration = Duration::from_secs(1);
 
 pub(crate) struct RefreshRequest {
     path: PathBuf,
@@ -26,10 +24,6 @@ impl RefreshRequest {
     /// runs, it returns at once.
     pub(crate) fn send(state: &State) -> Result<()> {
         if !state.is_locked()? {
-            return Ok(());
-        }
-        if server_is_too_old_to_confirm(state)? {
-            std::thread::sleep(UNCONFIRMED_WAIT);
             return Ok(());
         }
         let id = hex::encode(rand::random::<[u8; 8]>());
@@ -62,14 +56,6 @@ impl RefreshRequest {
     pub(crate) fn confirm(self) {
         let _ = fs::remove_file(self.path);
     }
-}
-
-fn server_is_too_old_to_confirm(state: &State) -> Result<bool> {
-    let Some(json) = durable::read(&state.path(RUNNING_FILE))? else {
-        return Ok(false);
-    };
-    let server = serde_json::from_slice::<RunningServer>(&json);
-    Ok(server.is_ok_and(|server| server.fixed_at_start.is_none()))
 }
 
 fn unconfirmed(cause: &str) -> Error {

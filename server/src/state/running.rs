@@ -19,8 +19,8 @@ pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(20);
 pub(crate) struct RunningServer {
     #[serde(flatten)]
     pub(crate) connection: Connection,
-    /// A digest of the settings that no reload can change. Version 0.1.0 left it out.
-    pub(crate) fixed_at_start: Option<String>,
+    /// A digest of the settings that no reload can change.
+    pub(crate) fixed_at_start: String,
 }
 
 impl RunningServer {

@@ -10,10 +10,6 @@ use serde_json::json;
 
 /// Points the bed at a server that gives every request one reply. It reads bodies at 200 kB/s.
 fn answer_all(bed: &Bed, status: u16, body: String) -> Result {
-    answer_all_as("other", bed, status, body)
-}
-
-fn answer_all_as(server: &'static str, bed: &Bed, status: u16, body: String) -> Result {
     let listener = TcpListener::bind("127.0.0.1:0")?;
     bed.set_env(
         "REMOTEFS_BASE_URL",
@@ -36,7 +32,7 @@ fn answer_all_as(server: &'static str, bed: &Bed, status: u16, body: String) -> 
             copy_slowly(reader.take(length.unwrap_or(0)), io::sink(), 200_000)?;
             write!(
                 &client,
-                "HTTP/1.1 {status} X\r\nServer: {server}\r\n\
+                "HTTP/1.1 {status} X\r\nServer: other\r\n\
                  Connection: close\r\nContent-Length: {}\r\n\r\n{body}",
                 body.len()
             )?;
@@ -163,15 +159,11 @@ fn listings_are_read_as_rfc_4918_says() -> Result {
 }
 
 #[test]
-fn an_identity_says_that_it_needs_a_newer_davkeep() -> Result {
+fn an_identity_says_that_it_needs_davkeep() -> Result {
     let bed = bed("identity")?;
     answer_all(&bed, 200, "<html>Sign in</html>".into())?;
     let refused = bed.step([]).failing().apply()?;
     refused.assert_error("identities need a davkeep server");
-
-    // This is what the releases without identities answer.
-    answer_all_as("davkeep", &bed, 403, "/.davkeep/ is reserved\n".into())?;
-    bed.step([]).failing().apply()?.assert_error("too old");
     Ok(())
 }
 

@@ -90,7 +90,11 @@ fn a_restore_under_a_running_server_brings_no_revoked_certificate_back() {
     }
     shell(&server, "mv state lost; mv backup state");
     eventually("admin has a new certificate", || {
-        server.admin().is_admitted()
+        // The key and the certificate are two files, so for a moment they do not match.
+        let connection = &server.connection;
+        let pair = (&*connection.client_cert, &*connection.client_key);
+        let tls = davkeep_certs::tls::client_from_files(&connection.ca, Some(pair));
+        tls.is_ok_and(|tls| Client::with_tls(&connection.url, tls).is_admitted())
     });
     assert_contains(
         server

@@ -81,11 +81,6 @@ async fn explain_failure(path: &str, reply: Reply) -> Error {
             advice: error.advice.lines().next().unwrap_or_default().to_owned(),
             ..error
         },
-        // That is how every release refuses to change a route that it does not have.
-        Some(403) if error.advice.contains("/.davkeep/ is reserved") => Error::new(
-            "this davkeep server is too old for that",
-            "Upgrade it to the provider's release.",
-        ),
         _ => error,
     }
 }
