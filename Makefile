@@ -43,7 +43,7 @@ vm: tools
 dist:
 	scripts/dist
 
-# Compares the version and the public Rust items with the last release. Then it installs, upgrades,
+# Compares the version with the last release, and runs that release's examples. Then it installs, upgrades,
 # archives and packages, and runs the main job with each, and then `make vm`. This is too slow for CI.
 release-check:
 	scripts/release-check

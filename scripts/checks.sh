@@ -10,8 +10,9 @@ unset TF_CLI_CONFIG_FILE
 
 step() { printf '\n== %s\n' "$*"; }
 
-# The first block of that language in a page of the manual.
-block() { awk -v start="\`\`\`$2" '$0 == start { on = 1; next } on && $0 == "```" { exit } on' "$repo/$1"; }
+# The first block of that language in a page of the manual, which is the one in the folder $manual.
+manual=$repo
+block() { awk -v start="\`\`\`$2" '$0 == start { on = 1; next } on && $0 == "```" { exit } on' "$manual/$1"; }
 
 # Runs the README's first configuration on both CLIs, with the programs in $1 and no CLI configuration.
 # The provider must be in the default mirror of the home folder $2.
@@ -50,3 +51,23 @@ upgrade_job() {
     )
   done
 }
+
+# Each example in $manual that the provider $1 accepts must be valid for the provider $2 too.
+examples_job() {
+  for example in "$manual"/examples/*/; do
+    is_valid "$1" "$example" >/dev/null 2>&1 || continue
+    echo "$example"
+    is_valid "$2" "$example"
+    has_checked_one=yes
+  done
+  [ "${has_checked_one-}" ]
+}
+
+is_valid() (
+  work=$(mktemp -d "$scratch/example.XXXXXX")
+  cp -R "$2" "$work/module" && cd "$work/module" || exit
+  export HOME="$work" PATH="$repo/.tools/bin:$PATH"
+  "$1" install >/dev/null &&
+    terraform init -plugin-dir "$work/.terraform.d/plugins" -plugin-dir "$repo/.tools/plugins" >/dev/null &&
+    terraform validate -no-color
+)

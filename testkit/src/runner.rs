@@ -5,7 +5,6 @@ use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::process::CommandExt;
-use std::panic::RefUnwindSafe;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -32,10 +31,6 @@ pub(crate) struct Runner {
     next_number: AtomicUsize,
     interceptor: Option<Interceptor>,
 }
-
-// A test may pass a `Step` or a `Running` to `catch_unwind`, and parking_lot's locks do not allow
-// that by themselves. A panic cannot leave the data behind these locks half changed.
-impl RefUnwindSafe for Runner {}
 
 /// A command that is running. Dropping it kills the CLI and every process that the CLI started.
 #[must_use]

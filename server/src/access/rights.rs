@@ -93,11 +93,6 @@ impl RightsCache {
         }
     }
 
-    /// False while an outside CA is called "group".
-    pub(crate) fn has_groups(&self) -> bool {
-        !self.groups.is_unavailable()
-    }
-
     pub(crate) fn of(&self, caller: Caller) -> Arc<Rights> {
         self.of_host(caller, BTreeSet::new())
     }

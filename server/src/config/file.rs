@@ -70,9 +70,6 @@ impl Config {
         config
             .check()
             .map_err(|reason| Error::malformed(path, reason))?;
-        if config.client_cas.contains_key(GROUP) {
-            config.groups = Groups::unavailable();
-        }
 
         let absolute = std::path::absolute(path).map_err(Error::file("find", path))?;
         let folder = absolute.parent().unwrap_or(path);
@@ -158,12 +155,12 @@ impl Config {
     }
 
     fn check_realms(&self) -> std::result::Result<(), String> {
-        let is_built_in = |realm: &str| realm == CERT || realm == USER;
+        let is_built_in = |realm: &str| [CERT, USER, GROUP].contains(&realm);
         for name in self.client_cas.keys() {
             if is_built_in(name) || !davkeep_certs::is_valid_name(name) {
                 return Err(format!(
                     "an outside CA cannot be called {name:?}: use a lower-case name other than \
-                     \"cert\" and \"user\""
+                     \"cert\", \"user\" and \"group\""
                 ));
             }
         }
@@ -176,7 +173,7 @@ impl Config {
             .chain(self.issuer.iter().map(|issuer| &issuer.who))
             .chain(self.groups.members())
             .map(|who| who.realm.as_str())
-            .filter(|&realm| !is_built_in(realm) && realm != GROUP)
+            .filter(|&realm| !is_built_in(realm))
             .filter(|&realm| !self.client_cas.contains_key(realm));
         // The realms come in no order. Taking the least one gives the same message each time.
         match unknown_realms.min() {
@@ -189,13 +186,6 @@ impl Config {
     }
 
     fn check_groups(&self) -> std::result::Result<(), String> {
-        if self.client_cas.contains_key(GROUP) {
-            let issuers_have_groups = self.issuer.iter().any(|issuer| !issuer.groups.is_empty());
-            if !self.groups.is_empty() || issuers_have_groups {
-                return Err(Groups::UNAVAILABLE.to_owned());
-            }
-            return Ok(());
-        }
         if self.groups.members().any(|member| member.realm == GROUP) {
             return Err("a group cannot be a member of a group; list its members".to_owned());
         }

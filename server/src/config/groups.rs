@@ -12,29 +12,9 @@ use super::who::{GROUP, Who};
 #[serde(try_from = "BTreeMap<String, Vec<Who>>")]
 pub(crate) struct Groups {
     by_member: Arc<HashMap<Who, Vec<String>>>,
-    /// An outside CA is called "group", so `group:NAME` means one of its clients.
-    is_unavailable: bool,
 }
 
 impl Groups {
-    pub(crate) const UNAVAILABLE: &str = "groups cannot be used while an outside CA is called \
-        \"group\"; give that CA another name in [client_cas] and in its rules";
-
-    pub(super) fn unavailable() -> Self {
-        Self {
-            is_unavailable: true,
-            ..Self::default()
-        }
-    }
-
-    pub(crate) fn is_unavailable(&self) -> bool {
-        self.is_unavailable
-    }
-
-    pub(super) fn is_empty(&self) -> bool {
-        self.by_member.is_empty()
-    }
-
     pub(super) fn members(&self) -> impl Iterator<Item = &Who> {
         self.by_member.keys()
     }
@@ -54,9 +34,6 @@ impl Groups {
         enrolled_in: &BTreeSet<String>,
     ) -> Vec<Who> {
         let mut whos = Who::all_for(realm, name).to_vec();
-        if self.is_unavailable {
-            return whos;
-        }
         // A stored link can name a client of a CA that was once called "group". It is no group.
         if realm == GROUP {
             return Vec::new();
@@ -81,7 +58,6 @@ impl TryFrom<BTreeMap<String, Vec<Who>>> for Groups {
         }
         Ok(Self {
             by_member: Arc::new(by_member),
-            is_unavailable: false,
         })
     }
 }

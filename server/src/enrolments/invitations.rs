@@ -11,7 +11,7 @@ use super::error::EnrolmentError;
 use super::record::{Enrolment, Invitation};
 use super::table::Enrolments;
 use crate::access::{OwnCertificate, Policy, Rights, token};
-use crate::config::{Groups, check_group_name};
+use crate::config::check_group_name;
 
 /// How long a record is kept after its end, so that the operator can still see what happened.
 const KEPT_AFTER_END: Duration = Duration::from_secs(30 * 86_400);
@@ -290,9 +290,6 @@ impl Requester<'_> {
         }
         let rights = &self.policy.rights;
         rights.check_invitation(self.rights, name, groups)?;
-        if !groups.is_empty() && !rights.has_groups() {
-            return Err(EnrolmentError::Invalid(Groups::UNAVAILABLE.to_owned()));
-        }
         Ok(())
     }
 }

@@ -30,14 +30,8 @@ pub(super) fn is_for_newcomers(request: &Request) -> bool {
 }
 
 /// Whether this is a request of EST on the mTLS listener.
-///
-/// WebDAV's other methods still reach a file that has one of these paths, so it can be moved away.
 pub(super) fn is_for_hosts(request: &Request) -> bool {
-    match operation(request) {
-        Some(CACERTS) => matches!(*request.method(), Method::GET | Method::HEAD | Method::PUT),
-        Some(SIMPLE_REENROLL) => request.method() == Method::POST,
-        _ => false,
-    }
+    matches!(operation(request), Some(CACERTS | SIMPLE_REENROLL))
 }
 
 pub(super) async fn handle_for_newcomer(
@@ -98,6 +92,10 @@ pub(super) async fn handle_for_host(
         require_read(&request)?;
         update_recipient(&context, &peer, request.headers()).await?;
         return watch_ca_certificates(&context, request.headers()).await;
+    }
+    if request.method() != Method::POST {
+        let reason = "a host renews with POST";
+        return Err(Refusal::method_not_allowed(reason, "POST"));
     }
     peer.trail.describe(Subject::new("renew").at_any_cost());
     refuse_web_pages(request.headers())?;

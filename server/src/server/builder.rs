@@ -1,6 +1,5 @@
 //! Collects the settings of a server, and starts it.
 
-use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -18,10 +17,6 @@ use crate::intercept::Interceptor;
 pub struct Builder {
     options: Options,
 }
-
-// Released code may rely on these. Only the interceptor's lock keeps the compiler from adding them.
-impl UnwindSafe for Builder {}
-impl RefUnwindSafe for Builder {}
 
 impl Server {
     /// Settings for a throwaway server: temporary folders, and a free port on loopback.

@@ -1,6 +1,5 @@
 //! The faults that a test can inject.
 
-use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,10 +26,6 @@ pub struct Fault {
     after: usize,
     times: usize,
 }
-
-// Released code may rely on these. An effect can hold a closure, but the one here never does.
-impl UnwindSafe for Fault {}
-impl RefUnwindSafe for Fault {}
 
 impl Fault {
     /// Answers with this status. The request is not carried out.

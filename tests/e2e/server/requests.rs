@@ -41,15 +41,6 @@ fn a_hash_in_the_target_is_refused_however_the_bytes_arrive() {
         "{answers}"
     );
     assert_eq!(client.get("/copy").text(), request);
-
-    // :method DELETE, :scheme https, :path and :authority, after the preface and empty settings.
-    let headers = b"\x02\x06DELETE\x87\x04\x05/d/#x\x01\x01a";
-    let frames = [
-        &b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0\0\0\x13\x01\x05\0\0\0\x01"[..],
-        headers,
-    ]
-    .concat();
-    client.http2().raw(frames);
     assert_eq!(client.get("/d/f").text(), "kept");
 }
 

@@ -7,31 +7,22 @@ use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::{http1, http2};
+use super::http1::Scanner;
 
 /// Scans what is read from `stream`. Writes pass through unchanged.
 pub(in crate::net) struct FragmentFilter<S> {
     stream: S,
     client: IpAddr,
-    scanner: Scanner,
-}
-
-enum Scanner {
-    Http1(http1::Scanner),
-    Http2(Box<http2::Scanner>),
+    /// `None` for HTTP/2.
+    scanner: Option<Scanner>,
 }
 
 impl<S> FragmentFilter<S> {
     pub(in crate::net) fn new(stream: S, client: IpAddr, is_http2: bool) -> Self {
-        let scanner = if is_http2 {
-            Scanner::Http2(Box::new(http2::Scanner::new()))
-        } else {
-            Scanner::Http1(http1::Scanner::default())
-        };
         Self {
             stream,
             client,
-            scanner,
+            scanner: (!is_http2).then(Scanner::default),
         }
     }
 
@@ -50,23 +41,10 @@ impl<S: AsyncRead + Unpin> AsyncRead for FragmentFilter<S> {
         let start = buffer.filled().len();
         ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
         let bytes = &mut buffer.filled_mut()[start..];
-        match &mut self.scanner {
-            Scanner::Http1(scanner) => {
-                if let Some(offset) = scanner.scan(bytes) {
-                    // hyper answers a NUL with 400, after it has answered the earlier requests.
-                    bytes[offset] = 0;
-                    self.log_refusal();
-                }
-            }
-            Scanner::Http2(scanner) => {
-                if !scanner.accepts(bytes) {
-                    // hyper does not tell a request which stream it came on. So the refusal cannot
-                    // be tied to one request, and the whole connection ends.
-                    buffer.set_filled(start);
-                    self.log_refusal();
-                    return Poll::Ready(Err(io::ErrorKind::InvalidData.into()));
-                }
-            }
+        if let Some(offset) = self.scanner.as_mut().and_then(|it| it.scan(bytes)) {
+            // hyper answers a NUL with 400, after it has answered the earlier requests.
+            bytes[offset] = 0;
+            self.log_refusal();
         }
         Poll::Ready(Ok(()))
     }

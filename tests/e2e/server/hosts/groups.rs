@@ -1,4 +1,4 @@
-use davkeep_tests::{Client, Davkeep, assert_contains};
+use davkeep_tests::{Davkeep, assert_contains};
 
 use super::support::*;
 
@@ -44,32 +44,14 @@ fn a_group_holds_its_members_and_no_other_certificate_of_the_same_name() {
 }
 
 #[test]
-fn an_outside_ca_called_group_keeps_its_meaning() {
-    let outside = Davkeep::start(&[]);
-    outside.issue("db", &[]);
-    let ca = format!("client_cas.group = {:?}\n", outside.connection.ca);
-    let server = start(RULES);
-    let member = Host::enroll(&server, &invite(&server, "h1", &["--group", "db"]));
-    server.reload(&format!("{ca}{RULES}"));
-
-    let pair = (
-        &*outside.path("certs/db.crt"),
-        &*outside.path("certs/db.key"),
-    );
-    let client = Client::new(&server.connection.url, &server.connection.ca, Some(pair));
-    client.get(PASSWORD).is(200);
-    member.client.get(PASSWORD).is(403);
-    let refusal = ask_to_invite(&server.admin(), "h2", &["db"]).is(400);
-    assert_contains(refusal.text(), "outside CA is called");
-    server.reload(&format!("{ca}{RULES}[groups]\ndb = [\"cert:h1\"]"));
-    server.assert_logs("groups cannot be used");
-}
-
-#[test]
 fn a_mistake_in_groups_or_issuers_is_refused_by_name() {
     let folder = Davkeep::folder();
     let rule = "path = \"/\"\naccess = \"read\"";
     for (config, reason) in [
+        (
+            "client_cas.group = \"ca.crt\"",
+            "an outside CA cannot be called \"group\"",
+        ),
         (
             "[groups]\nDB = [\"cert:a\"]",
             "the group \"DB\" is not a valid name",

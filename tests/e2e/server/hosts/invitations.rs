@@ -150,6 +150,8 @@ fn both_listeners_give_the_ca_certificates() {
         let expected = pem::read_certificates(&connection.ca).unwrap();
         assert_eq!(est::decode_certificates(&reply.body), Some(expected));
         client.put("/.well-known/est/cacerts", "mine").is(405);
+        let status = client.status("DELETE", "/.well-known/est/cacerts", &[]);
+        assert_eq!(status, 405);
     }
 }
 
