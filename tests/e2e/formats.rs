@@ -49,7 +49,7 @@ fn newer_private_state_is_refused_by_name_and_left_untouched() -> Result {
     bed.step([])
         .failing()
         .apply()?
-        .assert_error("has format 3, and this provider knows format 2")
+        .assert_error("has format 3, and this version knows only format 2")
         .assert_sent_no("PUT");
     assert_eq!(bed.state()?.resources["remotefs_file.plain"].private, newer);
     Ok(())

@@ -1,22 +1,24 @@
 //! The files of the identity folder.
 
-use std::fs::{self, File, Permissions, TryLockError};
+use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail, ensure};
 use davkeep_certs::{Summary, pem};
-use davkeep_disk::{Error, durable, text};
+use davkeep_disk::versioned::{self, Unreadable};
+use davkeep_disk::{Error, durable, lock, text};
 use davkeep_seal::HostKey;
 use rcgen::KeyPair;
 use rustls::pki_types::CertificateDer;
 use rustls::sign::CertifiedKey;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::handover::{self, Lease};
 
-const FORMAT: u64 = 1;
+const FORMAT: u32 = 1;
 const AUTHORITIES: &str = "ca.crt";
 const PAIR: &str = "identity.pem";
 const RECORD: &str = "identity.json";
@@ -24,8 +26,6 @@ const AGE_KEY: &str = "age.key";
 const NEXT_AGE_KEY: &str = "pending-age-";
 const ENROLMENT_KEY: &str = "pending-enrolment-";
 const RENEWAL_KEY: &str = "pending-renewal-";
-const LOCK_INTERVAL: Duration = Duration::from_millis(20);
-const QUIET_LOCK_ATTEMPTS: u64 = 500;
 
 #[derive(Clone)]
 pub(super) struct Folder {
@@ -41,7 +41,7 @@ pub(super) struct LockedFolder<'a> {
 /// `identity.json`.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Record {
-    format: u64,
+    format: u32,
     /// The mTLS listener.
     pub(super) url: String,
     /// The SHA-256 of the invitation's token.
@@ -155,17 +155,9 @@ impl Folder {
     /// Waits until no other process is changing the folder, and removes what a crash left.
     pub(super) async fn lock(&self) -> Result<LockedFolder<'_>> {
         let lock = File::open(&self.path).map_err(Error::of("open", &self.path))?;
-        for attempt in 1_u64.. {
-            if attempt == QUIET_LOCK_ATTEMPTS {
-                let path = self.path.display();
-                tracing::warn!("waiting for another process, which has locked {path}");
-            }
-            match lock.try_lock() {
-                Ok(()) => break,
-                Err(TryLockError::WouldBlock) => tokio::time::sleep(LOCK_INTERVAL).await,
-                Err(TryLockError::Error(error)) => bail!(Error::of("lock", &self.path)(error)),
-            }
-        }
+        let holder = format!("another process, which has locked {}", self.path.display());
+        let locked = lock::wait(&lock, holder).await;
+        locked.map_err(Error::of("lock", &self.path))?;
         self.check_format()?;
         self.check_owner()?;
         durable::sweep(&self.path)?;
@@ -180,19 +172,11 @@ impl Folder {
     }
 
     fn check_format(&self) -> Result<()> {
-        #[derive(Deserialize)]
-        struct Header {
-            format: u64,
-        }
         let path = self.path.join(RECORD);
         let bytes = durable::read(&path)?.unwrap_or_default();
-        if let Ok(Header { format }) = serde_json::from_str(&text::decode_lossy(&bytes)) {
-            ensure!(
-                format <= FORMAT,
-                "{} has format {format}, and this davkeep knows only format {FORMAT}; use a newer \
-                 davkeep",
-                path.display()
-            );
+        let read = versioned::read::<IgnoredAny>(text::decode_lossy(&bytes).as_bytes(), FORMAT);
+        if let Err(newer @ Unreadable::Newer { .. }) = read {
+            bail!("{} {newer}; use a newer davkeep", path.display());
         }
         Ok(())
     }

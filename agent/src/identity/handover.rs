@@ -5,16 +5,15 @@
 //! HTTP client holds a shared lock on the `identity.pem` that it was made from. A renewal keeps
 //! that file under a second name, and no client connects while the file of that name is locked.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use davkeep_disk::Error;
+use davkeep_disk::{Error, lock};
 
 /// A process that is stopped or stuck must not hold up the others for longer than this.
 pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(5);
-const INTERVAL: Duration = Duration::from_millis(10);
 
 /// While it exists, this process may still send a request with the certificate in one file.
 pub(super) struct Lease {
@@ -41,11 +40,7 @@ impl Lease {
         if inode(&replaced) == inode(&self.file) {
             return;
         }
-        let released = async {
-            while let Err(TryLockError::WouldBlock) = replaced.try_lock() {
-                tokio::time::sleep(INTERVAL).await;
-            }
-        };
+        let released = lock::wait(&replaced, "a request with the old certificate");
         let _ = tokio::time::timeout(LONGEST_WAIT, released).await;
     }
 }

@@ -1,9 +1,8 @@
 //! The folder that a job writes into. Below it, no symbolic link is ever followed.
 
-use std::fs::{self, File, Metadata, TryLockError};
+use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use davkeep_disk::durable;
@@ -16,8 +15,6 @@ use super::job::{Job, Permissions};
 
 /// What the names of the agent's own files start with.
 const OWN_PREFIX: &str = ".davkeep-pull";
-const LOCK_INTERVAL: Duration = Duration::from_millis(20);
-const QUIET_LOCK_ATTEMPTS: u64 = 500;
 
 pub(super) struct Directory {
     root: File,
@@ -75,17 +72,8 @@ impl Directory {
 
     /// Waits until no other process works on this job's files, and removes what a crash left.
     pub(super) async fn lock(&self) -> Result<Lock<'_>> {
-        let mut attempts = 0;
-        let lock = loop {
-            if let Some(lock) = self.try_lock().context("cannot write in its folder")? {
-                break lock;
-            }
-            attempts += 1;
-            if attempts == QUIET_LOCK_ATTEMPTS {
-                tracing::warn!("waiting for another `davkeep pull` of the same local path");
-            }
-            tokio::time::sleep(LOCK_INTERVAL).await;
-        };
+        let lock = self.wait_for_lock().await;
+        let lock = lock.context("cannot write in its folder")?;
         let temporary = self.own_name("tmp-");
         for entry in Dir::read_from(&self.root)? {
             let entry = entry?;
@@ -97,21 +85,19 @@ impl Directory {
         Ok(lock)
     }
 
-    fn try_lock(&self) -> io::Result<Option<Lock<'_>>> {
-        let file = open_in(
-            &self.root,
-            &self.own_name("lock"),
-            OFlags::CREATE | OFlags::RDWR,
-        )?;
-        match file.try_lock() {
-            // Its last holder removed this file after we had opened it.
-            Ok(()) if file.metadata()?.nlink() == 0 => Ok(None),
-            Ok(()) => Ok(Some(Lock {
-                directory: self,
-                _file: file,
-            })),
-            Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(error)) => Err(error),
+    async fn wait_for_lock(&self) -> io::Result<Lock<'_>> {
+        loop {
+            let flags = OFlags::CREATE | OFlags::RDWR;
+            let file = open_in(&self.root, &self.own_name("lock"), flags)?;
+            davkeep_disk::lock::wait(&file, "another `davkeep pull` of the same local path")
+                .await?;
+            // Its last holder may have removed this file after we had opened it.
+            if file.metadata()?.nlink() > 0 {
+                return Ok(Lock {
+                    directory: self,
+                    _file: file,
+                });
+            }
         }
     }
 

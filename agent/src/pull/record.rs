@@ -1,22 +1,22 @@
 //! What a job must remember across a restart: what it wrote, and whether its hook is due.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::BufReader;
+use std::io::Read;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow};
+use davkeep_disk::versioned::{self, Unreadable};
 use serde::{Deserialize, Serialize};
 
 use super::directory::{Directory, Stamp};
 use super::job::{Job, Permissions};
 use super::staging::{Outcome, Staging};
 
-const FORMAT: u64 = 1;
+const FORMAT: u32 = 1;
 const ENDING: &str = "json";
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Record {
-    format: u64,
     /// The files that were written below a folder. Only these are ever removed.
     pub(super) files: BTreeMap<String, Stamp>,
     /// The folders that were made for them.
@@ -37,16 +37,18 @@ pub(super) struct Change {
 impl Record {
     pub(super) fn load(directory: &Directory) -> Result<Self> {
         let name = directory.own_name(ENDING);
-        let Some(file) = directory.file(&name).with_context(|| name.clone())? else {
+        let Some(mut file) = directory.file(&name).with_context(|| name.clone())? else {
             return Ok(Self::default());
         };
-        let mut record: Self = serde_json::from_reader(BufReader::new(file))
-            .with_context(|| format!("its record {name} is damaged; delete that file"))?;
-        ensure!(
-            record.format <= FORMAT,
-            "its record {name} has format {}; use a newer davkeep",
-            record.format
-        );
+        let mut json = Vec::new();
+        file.read_to_end(&mut json).with_context(|| name.clone())?;
+        let mut record: Self = versioned::read(&json, FORMAT).map_err(|error| {
+            let advice = match error {
+                Unreadable::Newer { .. } => "use a newer davkeep",
+                Unreadable::Damaged(_) => "delete that file",
+            };
+            anyhow!("its record {name} {error}; {advice}")
+        })?;
         record.settle(directory);
         Ok(record)
     }
@@ -72,9 +74,8 @@ impl Record {
         if !job.is_folder() && !self.is_hook_due && !will_be_due {
             return Ok(directory.remove_file(&name)?);
         }
-        self.format = FORMAT;
         let mut staging = Staging::new(directory, &name, Permissions::PRIVATE)?;
-        staging.write(&serde_json::to_vec(self)?)?;
+        staging.write(versioned::write(self, FORMAT).as_bytes())?;
         match staging.finish()? {
             Outcome::Same(_) => Ok(()),
             Outcome::Staged(file) => file.install(&name, Permissions::PRIVATE),

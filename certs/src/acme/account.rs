@@ -9,6 +9,7 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use bytes::Bytes;
 use davkeep_disk::text;
+use davkeep_disk::versioned::{self, Unreadable};
 use http_body_util::BodyExt;
 use instant_acme::{
     Account, AccountCredentials, BodyWrapper, BytesResponse, ExternalAccountKey, HttpClient,
@@ -34,7 +35,6 @@ pub(super) struct AccountClient {
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
-    format: u32,
     credentials: AccountCredentials,
 }
 
@@ -99,11 +99,8 @@ impl AccountClient {
         let (account, credentials) = builder
             .create(&request, directory, self.external_key.as_ref())
             .await?;
-        let stored = Stored {
-            format: FORMAT,
-            credentials,
-        };
-        files.write(FILE, serde_json::to_vec(&stored)?);
+        let json = versioned::write(&Stored { credentials }, FORMAT);
+        files.write(FILE, json.into_bytes());
         Ok(account)
     }
 }
@@ -112,12 +109,14 @@ pub(super) fn read_credentials(files: &Files) -> Result<Option<AccountCredential
     let Some(json) = files.read(FILE)? else {
         return Ok(None);
     };
-    match serde_json::from_slice::<Stored>(&json) {
-        Ok(stored) if stored.format == FORMAT => Ok(Some(stored.credentials)),
-        _ => Err(Error::damaged(
-            &files.path(FILE),
-            format!("it is not an ACME account of format {FORMAT}"),
-        )),
+    let path = files.path(FILE);
+    match versioned::read::<Stored>(&json, FORMAT) {
+        Ok(stored) => Ok(Some(stored.credentials)),
+        Err(Unreadable::Damaged(_)) => Err(Error::damaged(&path, "it is not an ACME account")),
+        Err(newer) => Err(Error::Refused(format!(
+            "{} {newer}; use a newer davkeep",
+            path.display()
+        ))),
     }
 }
 

@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use super::difference::Difference;
 use super::ownership::{self, OwnershipModel};
 use super::path::directory_path;
+use super::stored;
 use super::written_urls::WrittenUrls;
 use super::{import, location};
 use crate::endpoint::{EndpointBlocks, Endpoints, Location};
@@ -72,6 +73,8 @@ impl Resource for Directory {
         prior: Object<DirectoryModel>,
         diagnostics: &Diagnostics,
     ) -> Result<Option<Object<DirectoryModel>>> {
+        // It is about to be replaced, unless it is of a newer format.
+        stored::refuse_newer(&prior.private, 1)?;
         let mut state = prior.state;
         let Some(place) = self.endpoints.find_stored(&state.location())? else {
             return Ok(Some(Object {

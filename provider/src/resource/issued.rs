@@ -2,13 +2,14 @@
 
 use std::ops::Not;
 
+use davkeep_disk::versioned;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
+use super::stored;
 use crate::endpoint::Place;
-use crate::framework::{Diagnostic, Result};
+use crate::framework::Result;
 
-const FORMAT: u64 = 1;
+const FORMAT: u32 = 1;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -31,21 +32,11 @@ impl Issued {
         }
     }
 
-    /// Terraform drops the private state of a tainted object, so `private` may be empty.
     pub(super) fn decode(private: &[u8]) -> Result<Self> {
-        let stored: Value = serde_json::from_slice(private).unwrap_or_default();
-        match stored["format"].as_u64() {
-            Some(format) if format > FORMAT => Err(Diagnostic::error(
-                format!("this resource's private state has format {format}"),
-                format!("This provider knows format {FORMAT}, and left it as it is. Upgrade it."),
-            )),
-            _ => Ok(serde_json::from_value(stored).unwrap_or_default()),
-        }
+        stored::read(private, FORMAT)
     }
 
     pub(super) fn encode(&self) -> Vec<u8> {
-        let mut stored = serde_json::to_value(self).expect("the private state is plain data");
-        stored["format"] = FORMAT.into();
-        stored.to_string().into()
+        versioned::write(self, FORMAT).into()
     }
 }

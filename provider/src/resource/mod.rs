@@ -22,3 +22,4 @@ mod location;
 mod ownership;
 mod path;
 mod saved_plan;
+mod stored;

@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 use std::{env, fs};
 
-use davkeep_disk::durable;
+use davkeep_disk::{durable, versioned};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
@@ -52,7 +52,6 @@ pub(super) enum Note {
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
-    format: u32,
     workspace: String,
     url: String,
     written: SystemTime,
@@ -93,13 +92,12 @@ impl Notes {
             notes.retain(|stored| self.path(url, &stored.note) != path);
         }
         let stored = Stored {
-            format: FORMAT,
             workspace: self.workspace.clone(),
             url: url.to_owned(),
             written: SystemTime::now().max(self.started),
             note,
         };
-        let json = serde_json::to_vec(&stored).expect("a note is plain data");
+        let json = versioned::write(&stored, FORMAT);
         let _ = durable::create_folder(&self.folder)
             .and_then(|()| durable::write_unsynced(&path, json));
     }
@@ -153,13 +151,13 @@ fn load(folder: PathBuf, workspace: &str, now: SystemTime) -> Earlier {
     for name in durable::names(&folder).unwrap_or_default() {
         let path = folder.join(name);
         let json = fs::read(&path).unwrap_or_default();
-        let Ok(stored) = serde_json::from_slice::<Stored>(&json) else {
+        let Ok(stored) = versioned::read::<Stored>(&json, FORMAT) else {
             continue;
         };
         let age = now.duration_since(stored.written).unwrap_or_default();
         if age > LIFETIME {
             let _ = fs::remove_file(path);
-        } else if stored.format == FORMAT && stored.workspace == workspace && stored.written < now {
+        } else if stored.workspace == workspace && stored.written < now {
             notes.entry(stored.url.clone()).or_default().push(stored);
         }
     }

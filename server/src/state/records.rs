@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use davkeep_disk::durable;
+use davkeep_disk::versioned::{self, Unreadable};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -12,8 +13,7 @@ use crate::error::{Error, Result};
 const FORMAT: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
-struct Versioned<T> {
-    format: u32,
+struct Record<T> {
     #[serde(default)]
     entries: T,
 }
@@ -25,21 +25,17 @@ impl State {
         let Some(json) = durable::read(&path)? else {
             return Ok(T::default());
         };
-        let damaged = |error: serde_json::Error| {
-            let reason = format!("it is damaged ({error}); restore it, or remove it");
-            Error::malformed(&path, reason)
-        };
-        // The format is checked first, because a newer one may have another shape.
-        let stored: Versioned<serde_json::Value> =
-            serde_json::from_slice(&json).map_err(damaged)?;
-        if stored.format != FORMAT {
-            return Err(Error::NewerFormat {
-                path,
-                found: stored.format.to_string(),
-                known: FORMAT,
-            });
+        match versioned::read::<Record<T>>(&json, FORMAT) {
+            Ok(record) => Ok(record.entries),
+            Err(Unreadable::Newer { found, known }) => {
+                let found = found.to_string();
+                Err(Error::NewerFormat { path, found, known })
+            }
+            Err(Unreadable::Damaged(error)) => {
+                let reason = format!("it is damaged ({error}); restore it, or remove it");
+                Err(Error::malformed(&path, reason))
+            }
         }
-        serde_json::from_value(stored.entries).map_err(damaged)
     }
 
     /// Reads each `ID.json` in a subfolder. This also removes unfinished files, so only the server
@@ -70,11 +66,7 @@ impl State {
         record: &impl Serialize,
     ) -> davkeep_disk::Result<()> {
         durable::create_subfolder(&self.path(subfolder))?;
-        let stored = Versioned {
-            format: FORMAT,
-            entries: record,
-        };
-        let json = serde_json::to_vec(&stored).expect("it is plain data");
+        let json = versioned::write(&Record { entries: record }, FORMAT);
         durable::write(&self.record_path(subfolder, id), json)
     }
 

@@ -10,6 +10,7 @@
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
+use davkeep_disk::versioned;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -33,7 +34,6 @@ pub(crate) struct Sidecars(OwnedFd);
 
 #[derive(Serialize, Deserialize)]
 struct Sidecar {
-    format: u32,
     properties: Vec<Property>,
 }
 
@@ -51,11 +51,9 @@ impl Sidecars {
         let Some(json) = self.raw_properties(name, entry)? else {
             return Ok(Vec::new());
         };
-        match serde_json::from_slice::<Sidecar>(&json) {
-            Ok(sidecar) if sidecar.format == FORMAT => Ok(sidecar.properties),
-            _ => Err(io::Error::other(
-                "the file of properties is damaged, or from a newer davkeep",
-            )),
+        match versioned::read::<Sidecar>(&json, FORMAT) {
+            Ok(sidecar) => Ok(sidecar.properties),
+            Err(error) => Err(io::Error::other(format!("the file of properties {error}"))),
         }
     }
 
@@ -80,12 +78,8 @@ impl Sidecars {
 }
 
 /// Returns the content of a sidecar that holds `properties`.
-pub(super) fn encode(properties: Vec<Property>) -> io::Result<Vec<u8>> {
-    let sidecar = Sidecar {
-        format: FORMAT,
-        properties,
-    };
-    Ok(serde_json::to_vec(&sidecar)?)
+pub(super) fn encode(properties: Vec<Property>) -> Vec<u8> {
+    versioned::write(&Sidecar { properties }, FORMAT).into()
 }
 
 /// The name of the pending sidecar of `entry`, which is about to be called `name`.

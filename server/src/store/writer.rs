@@ -199,7 +199,7 @@ impl StoreWriter {
         if properties.is_empty() {
             return self.remove_sidecar(&folder, name);
         }
-        self.write_sidecar(&folder, name, &sidecars::encode(properties)?)
+        self.write_sidecar(&folder, name, &sidecars::encode(properties))
     }
 }
 

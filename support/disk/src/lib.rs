@@ -5,6 +5,8 @@
 
 pub mod durable;
 mod error;
+pub mod lock;
 pub mod text;
+pub mod versioned;
 
 pub use error::{Error, Result};

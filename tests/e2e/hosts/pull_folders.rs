@@ -88,6 +88,8 @@ fn a_record_of_format_1_is_read_and_a_newer_one_is_refused() {
     let path = format!("out/{RECORD}");
     setup.server.write(&path, record.replacen('1', "2", 1));
     assert_contains(error_of(setup.pull(&["/in/", "out"])), "newer davkeep");
+    setup.server.write(&path, r#"{"format":2,"files":[]}"#);
+    assert_contains(error_of(setup.pull(&["/in/", "out"])), "newer davkeep");
     setup.server.write(&path, record);
     run(&mut setup.pull(&["/in/", "out"]));
     assert_eq!(names(setup.path("out")), [RECORD]);

@@ -6,12 +6,15 @@ use std::time::Duration;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use davkeep_client::routes::OPAQUE_ETAG_START;
+use davkeep_disk::versioned;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::step::Step;
 use crate::digest::{Digest, Key};
 use crate::framework::{Diagnostic, Result};
 use crate::remote::{CLEANUP_TASKS, Probe, Sha512};
+use crate::resource::stored;
 
 /// Format 1 is format 2 without keyed digests, so it is read as it is.
 const FORMAT: u32 = 2;
@@ -61,48 +64,32 @@ pub(super) struct Version {
     pub(super) etag: String,
 }
 
-/// This is read first, because a newer format may have changed the rest.
+/// What the Go provider stores. It is the base64 of JSON that has the same key again.
 #[derive(Deserialize)]
-struct Header {
-    format: Option<u32>,
-    /// Only the Go provider writes this. It is the base64 of JSON that has the same key again.
+struct GoState {
     content_hash: Option<String>,
-}
-
-#[derive(Serialize)]
-struct Stored<'a> {
-    format: u32,
-    #[serde(flatten)]
-    private: &'a PrivateState,
+    /// It has none.
+    format: Option<IgnoredAny>,
 }
 
 impl PrivateState {
     pub(super) fn decode(private: &[u8]) -> Result<Self> {
-        if private.is_empty() {
-            return Ok(Self::default());
-        }
-        let damaged = || {
-            Diagnostic::error(
-                "this file's private state is damaged",
-                "Remove it with `terraform state rm`, and import it again.",
-            )
+        let Ok(GoState {
+            content_hash,
+            format: None,
+        }) = serde_json::from_slice(private)
+        else {
+            return stored::read(private, FORMAT);
         };
-        let header: Header = serde_json::from_slice(private).map_err(|_| damaged())?;
-        match (header.format, header.content_hash) {
-            (Some(1..=FORMAT), _) => serde_json::from_slice(private).map_err(|_| damaged()),
-            (Some(format), _) => Err(Diagnostic::error(
-                format!(
-                    "this file's private state has format {format}, and this provider knows \
-                     format {FORMAT}"
-                ),
-                "The state was left as it is. Upgrade the provider.",
-            )),
-            (None, Some(content_hash)) => Ok(Self {
-                digest: Some(decode_go_digest(&content_hash).ok_or_else(damaged)?),
-                ..Self::default()
-            }),
-            (None, None) => Ok(Self::default()),
-        }
+        let damaged = || {
+            let advice = "Remove it with `terraform state rm`, and import it again.";
+            Diagnostic::error("this file's digest is damaged", advice)
+        };
+        let digest = content_hash.map(|hash| decode_go_digest(&hash).ok_or_else(damaged));
+        Ok(Self {
+            digest: digest.transpose()?,
+            ..Self::default()
+        })
     }
 
     pub(super) fn encode(mut self) -> Vec<u8> {
@@ -110,11 +97,7 @@ impl PrivateState {
             self.version
                 .take_if(|version| !version.etag.starts_with(OPAQUE_ETAG_START));
         }
-        serde_json::to_vec(&Stored {
-            format: FORMAT,
-            private: &self,
-        })
-        .expect("the private state is plain data")
+        versioned::write(&self, FORMAT).into()
     }
 
     pub(super) fn without_step(self) -> Self {
@@ -179,6 +162,6 @@ impl PrivateState {
 
 fn decode_go_digest(encoded: &str) -> Option<Digest> {
     let json = STANDARD.decode(encoded).ok()?;
-    let inner: Header = serde_json::from_slice(&json).ok()?;
+    let inner: GoState = serde_json::from_slice(&json).ok()?;
     Digest::try_from(inner.content_hash?).ok()
 }

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
-use serde::de::DeserializeOwned;
+use davkeep_disk::versioned;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::framework::{Attr, Diagnostic, Result};
+use crate::framework::{Attr, Result};
 use crate::remote::RemotePath;
+use crate::resource::stored;
 
 /// Format 1 has only `files`, `unconfirmed` and `directories`.
 const MANIFEST_FORMAT: u32 = 2;
@@ -73,26 +74,14 @@ pub(super) struct PrivateState {
     pub(super) shared: BTreeSet<RemotePath>,
 }
 
-#[derive(Deserialize)]
-struct Header {
-    format: u32,
-}
-
-#[derive(Serialize)]
-struct Stored<'a, T> {
-    format: u32,
-    #[serde(flatten)]
-    content: &'a T,
-}
-
 impl Manifest {
     pub(super) fn decode(attribute: &Attr<String>) -> Result<Self> {
-        let stored = attribute.as_deref().unwrap_or_default();
-        decode(stored.as_bytes(), MANIFEST_FORMAT)
+        let json = attribute.as_deref().unwrap_or_default();
+        stored::read(json.as_bytes(), MANIFEST_FORMAT)
     }
 
     pub(super) fn encode(&self) -> Attr<String> {
-        Attr::Known(encode(self, MANIFEST_FORMAT))
+        Attr::Known(versioned::write(self, MANIFEST_FORMAT))
     }
 
     /// Whether nothing has been put on the host.
@@ -178,11 +167,11 @@ impl PrivateState {
     }
 
     pub(super) fn decode(private: &[u8]) -> Result<Self> {
-        decode(private, PRIVATE_FORMAT)
+        stored::read(private, PRIVATE_FORMAT)
     }
 
     pub(super) fn encode(&self) -> Vec<u8> {
-        encode(self, PRIVATE_FORMAT).into_bytes()
+        versioned::write(self, PRIVATE_FORMAT).into_bytes()
     }
 }
 
@@ -194,31 +183,4 @@ pub(super) fn digest_of<'a>(
         hasher.update(format!("{digest} {path}\n"));
     }
     hex::encode(hasher.finalize())
-}
-
-fn encode(content: &impl Serialize, format: u32) -> String {
-    let stored = Stored { format, content };
-    serde_json::to_string(&stored).expect("it is plain data")
-}
-
-fn decode<T: Default + DeserializeOwned>(stored: &[u8], newest: u32) -> Result<T> {
-    if stored.is_empty() {
-        return Ok(T::default());
-    }
-    let damaged = |_| {
-        Diagnostic::error(
-            "this tree's state is damaged",
-            "Remove it with `terraform state rm`, and apply again.",
-        )
-    };
-    let Header { format } = serde_json::from_slice(stored).map_err(damaged)?;
-    if format > newest {
-        return Err(Diagnostic::error(
-            format!(
-                "this tree's state has format {format}, and this provider knows format {newest}"
-            ),
-            "The state was left as it is. Upgrade the provider.",
-        ));
-    }
-    serde_json::from_slice(stored).map_err(damaged)
 }
