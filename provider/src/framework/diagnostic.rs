@@ -46,6 +46,14 @@ impl Diagnostic {
         }
     }
 
+    /// For an error at plan. A destroy starts with an ordinary plan, so the error stops it too.
+    pub(crate) fn with_way_to_destroy(mut self) -> Self {
+        if !self.detail.contains("-refresh=false") {
+            self.detail += "\n\nTo destroy, add -refresh=false.";
+        }
+        self
+    }
+
     /// Places it inside the attribute `name`.
     pub(crate) fn at(mut self, name: Name) -> Self {
         self.path.insert(0, name);

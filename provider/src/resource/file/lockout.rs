@@ -1,4 +1,5 @@
-//! Keeps an apply after an import, or with an old state, from sealing a file to fewer hosts than it has.
+//! Keeps an apply after an import, or with an old state, from sealing a file to fewer hosts than
+//! it has.
 //!
 //! State cannot say who the recipients were, and a sealed file shows only how many there are.
 
@@ -50,7 +51,7 @@ pub(super) async fn check(place: &Place, planned: &FileModel) -> Result<()> {
     };
     let left_out: Vec<&str> = all
         .iter()
-        .filter(|host| host.has_live_host() && !is_among(host, &wanted))
+        .filter(|host| host.has_live_host() && !is_among(host.recipient.as_deref(), &wanted))
         .filter(|host| has_fewer || is_invited_again(host))
         .map(|host| host.name.as_str())
         .take(MOST_NAMED)
@@ -90,7 +91,8 @@ pub(super) async fn identities(place: &Place) -> Result<Vec<Identity>> {
     }
 }
 
-fn is_among(host: &Identity, recipients: &Recipients) -> bool {
-    let key = host.recipient.as_deref().and_then(|text| text.parse().ok());
+/// `key` is a host's, as the server spells it.
+pub(super) fn is_among(key: Option<&str>, recipients: &Recipients) -> bool {
+    let key = key.and_then(|text| text.parse().ok());
     key.is_some_and(|key| recipients.0.contains(&key))
 }

@@ -121,6 +121,11 @@ impl FileModel {
         self.overwrite.get() == Some(false)
     }
 
+    /// Whether a replacement leaves a drifted file alone. `is_foreign` is that of private state.
+    pub(super) fn refuses_drifted_file(&self, is_foreign: bool) -> bool {
+        self.refuses_overwrite() || (is_foreign && !self.may_overwrite())
+    }
+
     pub(super) fn configured_salt(&self) -> Option<Salt> {
         self.hash_salt.as_deref()?.parse().ok()
     }
@@ -143,7 +148,7 @@ impl FileModel {
         self.revision = Attr::Known(hex::encode(rand::random::<[u8; 12]>()));
     }
 
-    fn may_be_pinned(&self) -> bool {
+    pub(super) fn may_be_pinned(&self) -> bool {
         !self.keepers.is_null() || !self.content_version.is_null()
     }
 }

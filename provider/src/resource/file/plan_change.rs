@@ -280,8 +280,7 @@ impl Change<'_> {
     async fn plan_replace(&self, situation: Situation) -> Result<Vec<Name>> {
         let (run, state, diagnostics) = (self.run, &self.state, self.diagnostics);
         let is_same_place = situation.place == Difference::Same;
-        let is_refused =
-            state.refuses_overwrite() || (self.private.foreign && !state.may_overwrite());
+        let is_refused = state.refuses_drifted_file(self.private.foreign);
         if is_same_place && situation.drifted && is_refused {
             let name = self.prior.display_name();
             return Err(Diagnostic::error(

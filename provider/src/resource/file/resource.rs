@@ -72,7 +72,7 @@ impl Block for File {
         config.source.validate()?;
         config.ownership.validate()?;
         recipients::validate(config)?;
-        if config.adopts() && config.keepers.is_null() && config.content_version.is_null() {
+        if config.adopts() && !config.may_be_pinned() {
             let error = Diagnostic::error(
                 "only a pinned file can adopt its host's content",
                 "Any other is written again when it differs. Set content_version or keepers.",
@@ -123,7 +123,7 @@ impl Resource for File {
             };
             change.plan().await
         };
-        let plan = plan.map_err(name_the_way_to_destroy)?;
+        let plan = plan.map_err(Diagnostic::with_way_to_destroy)?;
         if let Some(url) = plan.state.url.known()
             && plan.state.revision.is_unknown()
         {
@@ -175,12 +175,4 @@ impl Resource for File {
             private: private.encode(),
         })
     }
-}
-
-/// A destroy starts with an ordinary plan, so an error there stops it too.
-fn name_the_way_to_destroy(mut error: Diagnostic) -> Diagnostic {
-    if !error.detail.contains("-refresh=false") {
-        error.detail = format!("{}\n\nTo destroy, add -refresh=false.", error.detail);
-    }
-    error
 }

@@ -24,10 +24,8 @@ impl RevokedKeys {
             let revoked = revoked_hosts(lockout::identities(place).await?);
             by_origin.insert(place.origin.clone(), revoked);
         }
-        let is_wanted = |host: &&Identity| {
-            let key = host.revoked_recipient.as_deref().map(str::parse);
-            key.is_some_and(|key| key.is_ok_and(|key| wanted.0.contains(&key)))
-        };
+        let is_wanted =
+            |host: &&Identity| lockout::is_among(host.revoked_recipient.as_deref(), &wanted);
         let Some(host) = by_origin[&place.origin].iter().find(is_wanted) else {
             return Ok(());
         };

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
+use super::compare::sha512_on_host;
 use crate::endpoint::Place;
 use crate::framework::{Diagnostic, Stop};
-use crate::remote::{Content, Hasher, Read, WriteOptions};
+use crate::remote::{Content, WriteOptions};
 
 /// After Ctrl-C, an upload of up to this size gets [`GRACE`] to end. If it does not, we look for
 /// the file on the host for as long again.
@@ -44,9 +45,8 @@ pub(super) async fn upload(
 }
 
 async fn is_on_host(place: &Place, content: &Content) -> bool {
-    let mut hasher = Hasher::default();
-    match place.remote.read(&place.path, None, &mut hasher).await {
-        Ok(Read::Downloaded(_)) => hasher.matches(content).await.unwrap_or(false),
+    match sha512_on_host(place).await {
+        Ok(Some(found)) => content.sha512().await.is_ok_and(|ours| ours == found),
         _ => false,
     }
 }

@@ -16,7 +16,7 @@ pub(super) fn drift(state: &FileModel, is_foreign: bool) -> Diagnostic {
     } else {
         ""
     };
-    let first_step = if state.refuses_overwrite() || (is_foreign && !state.may_overwrite()) {
+    let first_step = if state.refuses_drifted_file(is_foreign) {
         "set overwrite = true, and "
     } else {
         ""

@@ -42,7 +42,7 @@ pub(super) async fn plan(
         match scan(&state, &manifest, is_create).await? {
             Ok(source) => source,
             // The old tree would be deleted before the apply of the new one could fail.
-            Err(absence) if is_moved => return Err(with_way_to_destroy(absence)),
+            Err(absence) if is_moved => return Err(absence.with_way_to_destroy()),
             // A destroy makes this plan too, and must not need the source.
             Err(absence) => {
                 diagnostics.add(absence.into_warning());
@@ -92,7 +92,10 @@ async fn scan(
     is_create: bool,
 ) -> Result<Result<Option<Source>>> {
     let source = match SourceDir::find(state) {
-        Ok(Some(directory)) => directory.scan().await.map_err(with_way_to_destroy)?,
+        Ok(Some(directory)) => directory
+            .scan()
+            .await
+            .map_err(Diagnostic::with_way_to_destroy)?,
         Ok(None) => return Ok(Ok(None)),
         Err(absence) => return Ok(Err(absence)),
     };
@@ -182,10 +185,4 @@ fn warn_if_unread(prior: &TreeModel, state: &TreeModel, diagnostics: &Diagnostic
         );
         diagnostics.add(warning.at(TreeModel::names().content_version));
     }
-}
-
-/// A destroy plans the creates first, so an error at plan would stop it too.
-fn with_way_to_destroy(mut error: Diagnostic) -> Diagnostic {
-    error.detail.push_str(" To destroy, add -refresh=false.");
-    error
 }
