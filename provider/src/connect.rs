@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::endpoint::{Endpoints, Location, ProviderConfig};
+use crate::endpoint::{Endpoints, LocationConfig, ProviderConfig};
 use crate::framework::{Attr, Model};
 use crate::remote::Remote;
 
@@ -11,9 +11,9 @@ pub fn connect(provider: serde_json::Value) -> Result<Arc<dyn Remote>, String> {
     let config = ProviderConfig::from_object(provider.into());
     let endpoints = Endpoints::default();
     endpoints.configure(config).map_err(|error| error.summary)?;
-    let root = Location {
+    let root = LocationConfig {
         path: Attr::Known("/".to_owned()),
-        ..Location::default()
+        ..LocationConfig::default()
     };
     let place = endpoints.place(&root).map_err(|error| error.summary)?;
     Ok(place.remote)

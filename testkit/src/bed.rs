@@ -65,7 +65,7 @@ impl Bed {
 
     /// Copies another scenario over the working folder, as an edit of the configuration.
     pub fn overlay(&self, scenario: impl AsRef<Path>) -> Result {
-        scenario::copy(scenario.as_ref(), &self.path(""))
+        scenario::copy_scenario(scenario.as_ref(), &self.path(""))
     }
 
     /// Sets a variable for every later step that does not set it itself.

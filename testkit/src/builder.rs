@@ -162,7 +162,7 @@ impl Builder {
         for name in ["record", "home", "tmp"] {
             fs::create_dir(folder.join(name))?;
         }
-        scenario::copy(&self.scenario, &folder.join("work"))?;
+        scenario::copy_scenario(&self.scenario, &folder.join("work"))?;
         let cli_config = self.install_providers(&folder.join("mirror"))?;
         fs::write(folder.join("cli.tfrc"), cli_config)?;
 

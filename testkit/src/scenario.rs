@@ -8,8 +8,8 @@ use walkdir::{DirEntry, WalkDir};
 use crate::error::{Error, Result};
 
 /// Copies `tests/scenarios/<scenario>`, or else the folder at that path, into `work`.
-pub(crate) fn copy(scenario: &Path, work: &Path) -> Result {
-    let source = find(scenario)?;
+pub(crate) fn copy_scenario(scenario: &Path, work: &Path) -> Result {
+    let source = find_scenario(scenario)?;
     let entries = WalkDir::new(&source).follow_links(true).into_iter();
     for entry in entries.filter_entry(is_input) {
         let entry = entry
@@ -26,7 +26,7 @@ pub(crate) fn copy(scenario: &Path, work: &Path) -> Result {
     Ok(())
 }
 
-fn find(scenario: &Path) -> Result<PathBuf> {
+fn find_scenario(scenario: &Path) -> Result<PathBuf> {
     let named = Path::new("tests/scenarios").join(scenario);
     if named.is_dir() {
         return Ok(named);

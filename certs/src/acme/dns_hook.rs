@@ -11,7 +11,7 @@ const TIMEOUT: Duration = Duration::from_secs(15 * 60);
 /// Runs `HOOK add|remove RECORD VALUE`, without a shell.
 ///
 /// The hook's output is discarded, since it may hold the key of the DNS host.
-pub(super) async fn run(
+pub(super) async fn run_dns_hook(
     hook: &Path,
     action: &str,
     name: &str,

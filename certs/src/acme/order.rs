@@ -118,7 +118,7 @@ impl OrderRequest<'_> {
         let proof = challenge.key_authorization();
         if let Some(hook) = &self.config.dns_hook {
             let value = proof.dns_value();
-            dns_hook::run(hook, "add", &name, &value).await?;
+            dns_hook::run_dns_hook(hook, "add", &name, &value).await?;
             records.push(TxtRecord { name, value });
         } else if self.config.challenge == Challenge::Http01 {
             self.proofs.add_http(&challenge.token, proof.as_str());
@@ -134,7 +134,9 @@ impl OrderRequest<'_> {
             return;
         };
         for record in records {
-            if let Err(error) = dns_hook::run(hook, "remove", &record.name, &record.value).await {
+            if let Err(error) =
+                dns_hook::run_dns_hook(hook, "remove", &record.name, &record.value).await
+            {
                 tracing::warn!("{error}");
             }
         }

@@ -43,12 +43,19 @@ pub struct ServerCertificate {
 }
 
 /// A certificate that is up to date, and its key.
-struct Current {
+struct OwnCertificate {
     key: KeyPair,
     certificate: CertificateDer<'static>,
     summary: Summary,
-    is_new_key: bool,
-    is_new_certificate: bool,
+    unsaved: Unsaved,
+}
+
+/// What a renewal has made, and the state folder does not have yet.
+#[derive(PartialEq)]
+enum Unsaved {
+    Nothing,
+    Certificate,
+    KeyAndCertificate,
 }
 
 impl Pki {
@@ -119,54 +126,52 @@ impl Pki {
         authority: &Authority,
         purpose: Purpose,
         lifetime: Duration,
-    ) -> Result<Current> {
+    ) -> Result<OwnCertificate> {
         let (certificate_path, key_path) = self.certificate_and_key_paths(stem);
         let stored_key = read_key(&key_path)?;
         let stored_certificate = read_certificate(&certificate_path)?;
-        let renew = |key: KeyPair, is_new_key: bool| {
+        let renew = |key: KeyPair, unsaved: Unsaved| {
             let (certificate, summary) = self.sign(authority, &key, purpose, lifetime)?;
-            Ok(Current {
+            Ok(OwnCertificate {
                 key,
                 certificate,
                 summary,
-                is_new_key,
-                is_new_certificate: true,
+                unsaved,
             })
         };
 
         let Some(key) = stored_key else {
-            return renew(new_key()?, true);
+            return renew(new_key()?, Unsaved::KeyAndCertificate);
         };
         let Some((certificate, summary)) = stored_certificate else {
-            return renew(key, false);
+            return renew(key, Unsaved::Certificate);
         };
         if key.subject_public_key_info() != summary.public_key {
-            return renew(key, false);
+            return renew(key, Unsaved::Certificate);
         }
         if let Purpose::Client { name } = purpose
             && self.revocations()?.contains(name, &summary.serial)
         {
-            return renew(new_key()?, true);
+            return renew(new_key()?, Unsaved::KeyAndCertificate);
         }
         if !is_up_to_date(&summary, authority, purpose) {
-            return renew(key, false);
+            return renew(key, Unsaved::Certificate);
         }
-        Ok(Current {
+        Ok(OwnCertificate {
             key,
             certificate,
             summary,
-            is_new_key: false,
-            is_new_certificate: false,
+            unsaved: Unsaved::Nothing,
         })
     }
 
-    fn save(&self, stem: &str, current: &Current) -> Result<()> {
+    fn save(&self, stem: &str, current: &OwnCertificate) -> Result<()> {
         let (certificate_path, key_path) = self.certificate_and_key_paths(stem);
         let mut files = Vec::new();
-        if current.is_new_key {
+        if current.unsaved == Unsaved::KeyAndCertificate {
             files.push((key_path, current.key.serialize_pem().into()));
         }
-        if current.is_new_certificate {
+        if current.unsaved != Unsaved::Nothing {
             files.push((certificate_path, pem::encode(&current.certificate).into()));
         }
         Ok(durable::write_all(files)?)

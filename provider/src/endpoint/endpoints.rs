@@ -8,8 +8,8 @@ use super::address::Address;
 use super::attributes::fields_of;
 use super::blocks::{EndpointBlocks, ProviderConfig};
 use super::diagnostics::about_stored_block;
-use super::location::Location;
-use super::place::Place;
+use super::location::LocationConfig;
+use super::place::ConnectedPlace;
 use super::pool::{Clients, Pool};
 use super::sftp::SftpBlock;
 use super::webdav::{WebdavBlock, block_from_environment};
@@ -78,12 +78,12 @@ impl Endpoints {
     }
 
     /// Whether the resource is known to use WebDAV.
-    pub(crate) fn is_webdav(&self, location: &Location) -> bool {
+    pub(crate) fn is_webdav(&self, location: &LocationConfig) -> bool {
         matches!(self.block(location), Ok(Block::Webdav(_)))
     }
 
     /// Fails if the resource's block names credentials that the provider does not have.
-    pub(crate) fn check_credentials(&self, location: &Location) -> Result<()> {
+    pub(crate) fn check_credentials(&self, location: &LocationConfig) -> Result<()> {
         let jump = location.sftp.field(|sftp| &sftp.jump);
         for name in [
             location.webdav.field(|webdav| &webdav.login.credentials),
@@ -96,7 +96,7 @@ impl Endpoints {
     }
 
     /// A resource's URL. It is `None` until it is known.
-    pub(crate) fn url(&self, location: &Location) -> Result<Option<String>> {
+    pub(crate) fn url(&self, location: &LocationConfig) -> Result<Option<String>> {
         match (self.base(location)?, location.remote_path()?) {
             (Some(base), Some(path)) => Ok(Some(base.join(&path).to_string())),
             _ => Ok(None),
@@ -104,7 +104,7 @@ impl Endpoints {
     }
 
     /// `None` until the address and the credentials are known.
-    pub(crate) fn find(&self, location: &Location) -> Result<Option<Place>> {
+    pub(crate) fn find(&self, location: &LocationConfig) -> Result<Option<ConnectedPlace>> {
         let (Some(base), Some(path)) = (self.base(location)?, location.remote_path()?) else {
             return Ok(None);
         };
@@ -113,12 +113,12 @@ impl Endpoints {
             Block::Sftp(block) => self.sftp_clients(location, block.clone(), &base)?,
             Block::Unknown => None,
         };
-        Ok(clients.map(|clients| Place::new(clients, &base, path)))
+        Ok(clients.map(|clients| ConnectedPlace::new(clients, &base, path)))
     }
 
     /// Like [`find`](Self::find), for a refresh or a delete. Terraform gives those the state, and
     /// no configuration.
-    pub(crate) fn find_stored(&self, location: &Location) -> Result<Option<Place>> {
+    pub(crate) fn find_stored(&self, location: &LocationConfig) -> Result<Option<ConnectedPlace>> {
         if !location.has_own_endpoint() {
             return self.find(location);
         }
@@ -133,12 +133,12 @@ impl Endpoints {
     }
 
     /// Like [`find`](Self::find), for work that cannot wait until the endpoint is known.
-    pub(crate) fn place(&self, location: &Location) -> Result<Place> {
+    pub(crate) fn place(&self, location: &LocationConfig) -> Result<ConnectedPlace> {
         self.find(location)?.ok_or_else(not_known_yet)
     }
 
     /// Like [`find_stored`](Self::find_stored), for work that cannot wait.
-    pub(crate) fn stored_place(&self, location: &Location) -> Result<Place> {
+    pub(crate) fn stored_place(&self, location: &LocationConfig) -> Result<ConnectedPlace> {
         if location.is_unverified() {
             return Err(Diagnostic::error(
                 "this resource was imported, and state does not say yet how to reach its host",
@@ -149,10 +149,10 @@ impl Endpoints {
     }
 
     /// The location and the URL of a resource that is imported by its path or by its URL.
-    pub(crate) fn imported(&self, id: &str) -> Result<(Location, String)> {
+    pub(crate) fn imported(&self, id: &str) -> Result<(LocationConfig, String)> {
         // An import by URL works even if the provider has no endpoint.
-        let provider_base = self.base(&Location::default()).unwrap_or(None);
-        let location = import::parse_id(id, provider_base.as_ref())
+        let provider_base = self.base(&LocationConfig::default()).unwrap_or(None);
+        let location = import::parse_import_id(id, provider_base.as_ref())
             .map_err(|reason| Diagnostic::error("cannot import from that id", reason))?;
         let url = if location.has_own_endpoint() {
             self.url(&location)?.ok_or_else(not_known_yet)?
@@ -163,7 +163,7 @@ impl Endpoints {
     }
 
     /// The base of a resource's endpoint. It is `None` until it is known.
-    fn base(&self, location: &Location) -> Result<Option<Address>> {
+    fn base(&self, location: &LocationConfig) -> Result<Option<Address>> {
         match self.block(location)? {
             Block::Webdav(block) if block.base_url.is_null() => Err(Diagnostic::error(
                 "no endpoint is configured",
@@ -177,7 +177,7 @@ impl Endpoints {
     }
 
     /// The resource's own block, or else the provider's.
-    fn block<'a>(&'a self, location: &'a Location) -> Result<Block<'a>> {
+    fn block<'a>(&'a self, location: &'a LocationConfig) -> Result<Block<'a>> {
         if !location.webdav.is_null() {
             return Ok(Block::webdav(&location.webdav));
         }
@@ -194,7 +194,7 @@ impl Endpoints {
     /// `None` while the block, or anything that it inherits, is unknown.
     fn webdav_clients(
         &self,
-        location: &Location,
+        location: &LocationConfig,
         mut block: WebdavBlock,
         base: &Address,
     ) -> Result<Option<Clients>> {
@@ -212,7 +212,7 @@ impl Endpoints {
     /// `None` while the block, or anything that it inherits, is unknown.
     fn sftp_clients(
         &self,
-        location: &Location,
+        location: &LocationConfig,
         mut block: SftpBlock,
         base: &Address,
     ) -> Result<Option<Clients>> {

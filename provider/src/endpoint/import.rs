@@ -4,7 +4,7 @@ use percent_encoding::percent_decode_str;
 use url::Url;
 
 use super::address::{Address, DEFAULT_SFTP_PORT};
-use super::location::Location;
+use super::location::LocationConfig;
 use super::sftp::SftpBlock;
 use super::webdav::WebdavBlock;
 use crate::framework::Attr;
@@ -14,7 +14,10 @@ use crate::remote::RemotePath;
 ///
 /// A URL outside `provider_base` gives the resource an endpoint of its own. So does a URL with a
 /// user, or one that ends in `#NAME` to name its credentials.
-pub(super) fn parse_id(id: &str, provider_base: Option<&Address>) -> Result<Location, String> {
+pub(super) fn parse_import_id(
+    id: &str,
+    provider_base: Option<&Address>,
+) -> Result<LocationConfig, String> {
     if !is_url(id) {
         return Ok(at_path(id.to_owned()));
     }
@@ -43,28 +46,34 @@ fn is_url(id: &str) -> bool {
         .is_some_and(|(scheme, _)| !scheme.contains('/'))
 }
 
-fn at_path(path: String) -> Location {
-    Location {
+fn at_path(path: String) -> LocationConfig {
+    LocationConfig {
         path: Attr::Known(path),
-        ..Location::default()
+        ..LocationConfig::default()
     }
 }
 
-fn from_http_url(url: &str, credentials: Attr<String>) -> Result<(Address, Location), String> {
+fn from_http_url(
+    url: &str,
+    credentials: Attr<String>,
+) -> Result<(Address, LocationConfig), String> {
     let address = Address::from_http_url(url)?;
     let mut block = WebdavBlock {
         base_url: Attr::Known(address.origin.clone()),
         ..WebdavBlock::default()
     };
     block.login.credentials = credentials;
-    let location = Location {
+    let location = LocationConfig {
         webdav: Attr::Known(block),
         ..at_path(address.path.to_string())
     };
     Ok((address, location))
 }
 
-fn from_sftp_url(url: &Url, credentials: Attr<String>) -> Result<(Address, Location), String> {
+fn from_sftp_url(
+    url: &Url,
+    credentials: Attr<String>,
+) -> Result<(Address, LocationConfig), String> {
     if url.password().is_some() || url.query().is_some() {
         let reason = "It may not hold a password or a query. \
             End it with #NAME to use the provider's credentials.";
@@ -84,7 +93,7 @@ fn from_sftp_url(url: &Url, credentials: Attr<String>) -> Result<(Address, Locat
         let username = percent_decode_str(url.username()).decode_utf8_lossy();
         block.hop.login.username = Attr::Known(username.into_owned());
     }
-    let location = Location {
+    let location = LocationConfig {
         sftp: Attr::Known(block),
         ..at_path(address.path.to_string())
     };

@@ -7,15 +7,16 @@ use super::webdav::WebdavBlock;
 use crate::framework::{Attr, Diagnostic, Model, Result};
 use crate::remote::RemotePath;
 
-/// If both blocks are null, the resource uses the provider's endpoint.
+/// A resource's `path`, `webdav` and `sftp`. If both blocks are null, the resource uses the
+/// provider's endpoint.
 #[derive(Clone, Default, PartialEq)]
-pub(crate) struct Location {
+pub(crate) struct LocationConfig {
     pub(crate) path: Attr<String>,
     pub(crate) webdav: Attr<WebdavBlock>,
     pub(crate) sftp: Attr<SftpBlock>,
 }
 
-impl Location {
+impl LocationConfig {
     pub(crate) fn validate(&self) -> Result<()> {
         if self.webdav.is_known() && self.sftp.is_known() {
             let names = EndpointBlocks::names();

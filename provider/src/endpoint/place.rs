@@ -8,7 +8,7 @@ use crate::remote::{self, Remote, RemotePath};
 
 /// Where a resource is, and the clients that reach it.
 #[derive(Clone)]
-pub(crate) struct Place {
+pub(crate) struct ConnectedPlace {
     pub(crate) remote: Arc<dyn Remote>,
     /// It starts at the endpoint's base.
     pub(crate) path: RemotePath,
@@ -22,7 +22,7 @@ pub(crate) struct Place {
     pub(super) is_from_state: bool,
 }
 
-impl Place {
+impl ConnectedPlace {
     pub(super) fn new(clients: Clients, base: &Address, path: RemotePath) -> Self {
         let address = base.join(&path);
         Self {

@@ -10,7 +10,7 @@ use super::block::{
     Resource,
 };
 use super::diagnostic::{Diagnostic, Diagnostics, Result};
-use super::dynamic::{Written, read_stored_types};
+use super::dynamic::{DynamicAttributes, read_stored_types};
 use super::model::Model;
 use super::name::Name;
 use super::schema::{BlockKind, Presence, Schema};
@@ -100,7 +100,7 @@ impl Dispatcher {
 
 impl<T: UntypedBlock + ?Sized> Registered<T> {
     pub(crate) fn validate(&self, mut config: Value, diagnostics: &Diagnostics) {
-        let mut problems = Written::take(&self.schema, &mut config).problems;
+        let mut problems = DynamicAttributes::take(&self.schema, &mut config).problems;
         problems.extend(self.schema.check(&config));
         problems.extend(self.block.validate(config).err());
         for mut problem in problems {
@@ -114,8 +114,8 @@ impl<T: UntypedBlock + ?Sized> Registered<T> {
     }
 
     /// Converts a configuration that is about to be used, so what may be wrong is now an error.
-    fn take_config(&self, config: &mut Value) -> Result<Written> {
-        let written = Written::take(&self.schema, config);
+    fn take_config(&self, config: &mut Value) -> Result<DynamicAttributes> {
+        let written = DynamicAttributes::take(&self.schema, config);
         match written.problems.first() {
             Some(problem) => Err(problem.clone().into_error()),
             None => Ok(written),
@@ -123,7 +123,7 @@ impl<T: UntypedBlock + ?Sized> Registered<T> {
     }
 
     /// What Terraform gets back of `object`.
-    fn restored(&self, object: &Value, written: Written) -> Value {
+    fn restored(&self, object: &Value, written: DynamicAttributes) -> Value {
         let mut storable = self.schema.storable(object);
         written.restore(&self.schema, &mut storable);
         storable
@@ -151,7 +151,7 @@ impl Registered<dyn UntypedResource> {
         if version > 0 {
             read_stored_types(&self.schema, &mut stored);
         }
-        let written = Written::take(&self.schema, &mut stored);
+        let written = DynamicAttributes::take(&self.schema, &mut stored);
         Ok(self.restored(&stored, written))
     }
 
@@ -178,7 +178,7 @@ impl Registered<dyn UntypedResource> {
         mut prior: Object<Value>,
         diagnostics: &Diagnostics,
     ) -> Result<Object<Value>> {
-        let written = Written::take(&self.schema, &mut prior.state);
+        let written = DynamicAttributes::take(&self.schema, &mut prior.state);
         let found = self.block.read(prior, diagnostics).await?;
         Ok(self.storable(found.unwrap_or_default(), written))
     }
@@ -190,7 +190,7 @@ impl Registered<dyn UntypedResource> {
         mut config: Value,
         diagnostics: &Diagnostics,
     ) -> Result<Plan<Value>> {
-        let stored = Written::take(&self.schema, &mut prior.state);
+        let stored = DynamicAttributes::take(&self.schema, &mut prior.state);
         if config.is_null() {
             return Ok(Plan {
                 state: Value::Null,
@@ -217,9 +217,9 @@ impl Registered<dyn UntypedResource> {
         mut request: ApplyRequest<Value>,
         diagnostics: &Diagnostics,
     ) -> Result<Object<Value>> {
-        let planned = Written::take(&self.schema, &mut request.planned.state);
+        let planned = DynamicAttributes::take(&self.schema, &mut request.planned.state);
         for object in request.prior.iter_mut().chain([&mut request.config]) {
-            Written::take(&self.schema, object);
+            DynamicAttributes::take(&self.schema, object);
         }
         if request.planned.state.is_null() {
             let prior = Object {
@@ -238,7 +238,7 @@ impl Registered<dyn UntypedResource> {
         let id_from_identity = first.and_then(|name| identity.get(name.as_str()).as_str());
         let id = id_from_identity.unwrap_or(id).to_owned();
         let imported = self.block.import(&id, identity).await?;
-        Ok(self.storable(imported, Written::default()))
+        Ok(self.storable(imported, DynamicAttributes::default()))
     }
 
     /// The identity of a stored object. An unset attribute is empty text, as in the Go provider.
@@ -271,7 +271,7 @@ impl Registered<dyn UntypedResource> {
         proposed
     }
 
-    fn storable(&self, object: Object<Value>, written: Written) -> Object<Value> {
+    fn storable(&self, object: Object<Value>, written: DynamicAttributes) -> Object<Value> {
         object.map(|state| self.restored(&state, written))
     }
 }

@@ -15,13 +15,13 @@ use super::value::Value;
 
 /// The dynamic attributes of one object, as Terraform sent them.
 #[derive(Default)]
-pub(super) struct Written {
+pub(super) struct DynamicAttributes {
     values: BTreeMap<&'static str, Value>,
     /// What is wrong with them, if the object is a configuration.
     pub(super) problems: Vec<Diagnostic>,
 }
 
-impl Written {
+impl DynamicAttributes {
     /// Converts the dynamic attributes of `object` to their declared types.
     pub(super) fn take(schema: &Schema, object: &mut Value) -> Self {
         let mut written = Self::default();

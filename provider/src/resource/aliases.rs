@@ -9,22 +9,22 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use crate::endpoint::Place;
+use crate::endpoint::ConnectedPlace;
 
 #[derive(Default)]
-pub(crate) struct Aliases(Mutex<HashMap<Key, Vec<Arc<Written>>>>);
+pub(crate) struct Aliases(Mutex<HashMap<Key, Vec<Arc<WrittenFile>>>>);
 
 /// The last name of the path, and a digest of the content.
 type Key = (String, String);
 
-struct Written {
-    place: Place,
+struct WrittenFile {
+    place: ConnectedPlace,
     stamp: OnceCell<Option<String>>,
 }
 
 impl Aliases {
-    pub(super) fn add(&self, place: &Place, digest: &str) {
-        let written = Arc::new(Written {
+    pub(super) fn add(&self, place: &ConnectedPlace, digest: &str) {
+        let written = Arc::new(WrittenFile {
             place: place.clone(),
             stamp: OnceCell::new(),
         });
@@ -34,7 +34,7 @@ impl Aliases {
 
     /// Whether the file at `place`, which has this digest, is one that this run has written. A
     /// true copy is from an earlier run, so it has another ETag or time.
-    pub(super) async fn is_written(&self, place: &Place, digest: &str) -> bool {
+    pub(super) async fn is_written(&self, place: &ConnectedPlace, digest: &str) -> bool {
         let Some(candidates) = self.0.lock().get(&key(place, digest)).cloned() else {
             return false;
         };
@@ -51,12 +51,12 @@ impl Aliases {
     }
 }
 
-fn key(place: &Place, digest: &str) -> Key {
+fn key(place: &ConnectedPlace, digest: &str) -> Key {
     let name = place.url.rsplit('/').next().unwrap_or_default();
     (name.to_owned(), digest.to_owned())
 }
 
-async fn stamp(place: &Place) -> Option<String> {
+async fn stamp(place: &ConnectedPlace) -> Option<String> {
     let probe = place.remote.probe(&place.path).await.ok()?;
     probe.tag.or(probe.modified)
 }

@@ -12,7 +12,7 @@ use tokio::net::TcpStream;
 
 use super::difference::Difference;
 use super::issued::Issued;
-use super::link::{self, Fate, LinkModel};
+use super::link::{self, LinkModel, LinkState};
 use super::location;
 use crate::endpoint::{Address, Endpoints};
 use crate::framework::{
@@ -99,13 +99,15 @@ impl Resource for BootLink {
             ));
         };
         match link::look_up(&place, link).await {
-            Ok(Fate::Waiting) => drop(self.waiting.lock().insert(link.id().to_owned())),
-            Ok(Fate::Dead(reason)) => warn(format!("has ended before a machine used it: {reason}")),
-            Ok(Fate::Unknown) if !has_expired(link) => warn(
+            Ok(LinkState::Waiting) => drop(self.waiting.lock().insert(link.id().to_owned())),
+            Ok(LinkState::Dead(reason)) => {
+                warn(format!("has ended before a machine used it: {reason}"))
+            }
+            Ok(LinkState::Unknown) if !has_expired(link) => warn(
                 "has ended: it is revoked or replaced, unless it is beyond this client's rights"
                     .to_owned(),
             ),
-            Ok(Fate::Fetched | Fate::Unknown) => {}
+            Ok(LinkState::Fetched | LinkState::Unknown) => {}
             // No plan depends on the answer.
             Err(error) => diagnostics.add(error.into_warning()),
         }

@@ -10,7 +10,7 @@ use super::path::directory_path;
 use super::stored;
 use super::written_urls::WrittenUrls;
 use super::{import, location};
-use crate::endpoint::{EndpointBlocks, Endpoints, Location};
+use crate::endpoint::{EndpointBlocks, Endpoints, LocationConfig};
 use crate::framework::{
     ApplyRequest, Attr, Block, Diagnostic, Diagnostics, Model, Name, Object, Plan, PlanRequest,
     Resource, Result, computed, flatten, model,
@@ -35,7 +35,7 @@ pub(crate) struct Directory {
 }
 
 impl DirectoryModel {
-    fn location(&self) -> Location {
+    fn location(&self) -> LocationConfig {
         location::new(&self.path, &self.endpoint)
     }
 }
@@ -108,7 +108,7 @@ impl Resource for Directory {
             location::keep_spelling(&prior_location, &mut state.path, &mut state.endpoint)?;
         }
         let new_location = state.location();
-        import::resume(endpoints, &prior_location, &new_location).await?;
+        import::resume_import(endpoints, &prior_location, &new_location).await?;
         state
             .ownership
             .plan(&prior.ownership, endpoints, &new_location, diagnostics);
@@ -192,7 +192,7 @@ impl Resource for Directory {
     }
 
     async fn import(&self, id: &str, _: DirectoryModel) -> Result<Object<DirectoryModel>> {
-        let (path, endpoint, url) = import::start(&self.endpoints, id).await?;
+        let (path, endpoint, url) = import::start_import(&self.endpoints, id).await?;
         Ok(Object::new(DirectoryModel {
             path,
             url,

@@ -11,8 +11,8 @@ use davkeep_client::links::LinkStatus;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 
-use super::link::{self, Fate, IssuedLink, LinkModel};
-use crate::endpoint::{Endpoints, Place};
+use super::link::{self, IssuedLink, LinkModel, LinkState};
+use crate::endpoint::{ConnectedPlace, Endpoints};
 use crate::framework::{Block, Diagnostic, Diagnostics, Ephemeral, Lease, Model, Result};
 
 const DEFAULT_TTL: Duration = Duration::from_secs(3600);
@@ -27,7 +27,7 @@ pub(crate) struct EphemeralBootLink {
 
 #[derive(Clone)]
 struct OpenLink {
-    place: Place,
+    place: ConnectedPlace,
     link: LinkModel,
     ttl: Duration,
     /// `None` once the server has said that the link has ended.
@@ -112,7 +112,7 @@ impl Ephemeral for EphemeralBootLink {
         let has_ended = is_overdue
             && matches!(
                 link::look_up(&open.place, &open.link).await?,
-                Fate::Dead(_) | Fate::Unknown
+                LinkState::Dead(_) | LinkState::Unknown
             );
         link::revoke(&open.place, &open.link).await?;
         self.open_links.lock().remove(key);
@@ -138,7 +138,7 @@ impl Ephemeral for EphemeralBootLink {
 
 /// A new link would take the MAC over. A mere plan opens one too, and must not end the link that a
 /// machine is waiting for.
-async fn check_mac_is_free(place: &Place, link: &LinkModel) -> Result<()> {
+async fn check_mac_is_free(place: &ConnectedPlace, link: &LinkModel) -> Result<()> {
     let Some(mac) = link.mac() else {
         return Ok(());
     };

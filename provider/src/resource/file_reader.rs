@@ -10,7 +10,7 @@ use super::location;
 use super::path::{accent_hint, file_path};
 use super::read_secrets::ReadSecrets;
 use super::written_urls::WrittenUrls;
-use crate::endpoint::{EndpointBlocks, Endpoints, Location, Place};
+use crate::endpoint::{ConnectedPlace, EndpointBlocks, Endpoints, LocationConfig};
 use crate::framework::{
     Attr, Block, BlockKind, DataSource, Diagnostic, Diagnostics, Ephemeral, Lease, Result,
     computed, flatten, model, optional,
@@ -42,11 +42,11 @@ pub(crate) struct EphemeralFileReader {
 }
 
 impl ReadFile {
-    fn location(&self) -> Location {
+    fn location(&self) -> LocationConfig {
         location::new(&self.path, &self.endpoint)
     }
 
-    async fn download(place: &Place) -> Result<Vec<u8>> {
+    async fn download(place: &ConnectedPlace) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         let read = place.remote.read(&place.path, None, &mut bytes).await;
         if read.map_err(place.cannot("read"))? == Read::Absent {
@@ -146,7 +146,7 @@ impl Ephemeral for EphemeralFileReader {
 }
 
 impl EphemeralFileReader {
-    fn unsealed(&self, place: &Place, bytes: Vec<u8>) -> Result<Attr<Vec<u8>>> {
+    fn unsealed(&self, place: &ConnectedPlace, bytes: Vec<u8>) -> Result<Attr<Vec<u8>>> {
         if !davkeep_seal::is_sealed(&bytes) {
             return Ok(Attr::Known(bytes));
         }

@@ -4,11 +4,11 @@
 //! If the id is not enough, the first look at the host waits for the plan, which has that block.
 
 use super::location;
-use crate::endpoint::{EndpointBlocks, Endpoints, Location, Place};
+use crate::endpoint::{ConnectedPlace, EndpointBlocks, Endpoints, LocationConfig};
 use crate::framework::{Attr, Diagnostic, Result};
 
 /// Returns the path and the endpoint blocks of an imported resource, and its URL.
-pub(super) async fn start(
+pub(super) async fn start_import(
     endpoints: &Endpoints,
     id: &str,
 ) -> Result<(Attr<String>, EndpointBlocks, Attr<String>)> {
@@ -22,11 +22,11 @@ pub(super) async fn start(
 
 /// If the import has not seen its host yet, this checks that there is something to import, and
 /// returns its place as the configuration reaches it.
-pub(super) async fn resume(
+pub(super) async fn resume_import(
     endpoints: &Endpoints,
-    prior: &Location,
-    proposed: &Location,
-) -> Result<Option<Place>> {
+    prior: &LocationConfig,
+    proposed: &LocationConfig,
+) -> Result<Option<ConnectedPlace>> {
     if !prior.is_unverified() || endpoints.url(prior)? != endpoints.url(proposed)? {
         return Ok(None);
     }
@@ -49,7 +49,7 @@ pub(super) async fn resume(
     })
 }
 
-async fn is_reachable(endpoints: &Endpoints, location: &Location) -> bool {
+async fn is_reachable(endpoints: &Endpoints, location: &LocationConfig) -> bool {
     match endpoints.place(location) {
         Ok(place) => place.remote.stat(&place.path).await.is_ok(),
         Err(_) => false,

@@ -6,7 +6,7 @@ use davkeep_disk::versioned;
 use serde::{Deserialize, Serialize};
 
 use super::stored;
-use crate::endpoint::Place;
+use crate::endpoint::ConnectedPlace;
 use crate::framework::Result;
 
 const FORMAT: u32 = 1;
@@ -25,7 +25,7 @@ pub(super) struct Issued {
 }
 
 impl Issued {
-    pub(super) fn by(place: &Place) -> Self {
+    pub(super) fn by(place: &ConnectedPlace) -> Self {
         Self {
             server: Some(place.origin.clone()),
             ..Self::default()

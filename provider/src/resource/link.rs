@@ -7,7 +7,7 @@ use davkeep_client::network::{Mac, Network};
 
 use super::location;
 use super::path::file_path;
-use crate::endpoint::{self, EndpointBlocks, Location, Place};
+use crate::endpoint::{self, ConnectedPlace, EndpointBlocks, LocationConfig};
 use crate::framework::{
     Attr, BlockKind, Diagnostic, Diagnostics, Map, Model, Result, computed, flatten, model,
     optional,
@@ -51,7 +51,7 @@ model! {
 }
 
 impl LinkModel {
-    pub(super) fn location(&self) -> Location {
+    pub(super) fn location(&self) -> LocationConfig {
         location::new(&self.path, &self.endpoint)
     }
 
@@ -85,7 +85,7 @@ impl LinkModel {
 
 /// Makes the link that `config` describes.
 pub(super) async fn create(
-    place: &Place,
+    place: &ConnectedPlace,
     config: &LinkModel,
     diagnostics: &Diagnostics,
 ) -> Result<IssuedLink> {
@@ -123,7 +123,7 @@ pub(super) async fn create(
 
 /// What has become of a link.
 #[derive(PartialEq)]
-pub(super) enum Fate {
+pub(super) enum LinkState {
     /// It works, and nothing has fetched it yet.
     Waiting,
     Fetched,
@@ -133,19 +133,19 @@ pub(super) enum Fate {
     Unknown,
 }
 
-pub(super) async fn look_up(place: &Place, link: &LinkModel) -> Result<Fate> {
+pub(super) async fn look_up(place: &ConnectedPlace, link: &LinkModel) -> Result<LinkState> {
     let action = "look up the link to";
     let api = place.api().map_err(place.cannot(action))?;
     let found = api.link(link.id()).await.map_err(place.cannot(action))?;
     Ok(match found {
-        None => Fate::Unknown,
-        Some(Link { uses, .. }) if uses < link.uses.get().unwrap_or(1) => Fate::Fetched,
-        Some(Link { reason, .. }) => reason.map_or(Fate::Waiting, Fate::Dead),
+        None => LinkState::Unknown,
+        Some(Link { uses, .. }) if uses < link.uses.get().unwrap_or(1) => LinkState::Fetched,
+        Some(Link { reason, .. }) => reason.map_or(LinkState::Waiting, LinkState::Dead),
     })
 }
 
 /// Makes the link last for its `ttl` from now. Returns false if it has ended already.
-pub(super) async fn extend(place: &Place, link: &LinkModel) -> remote::Result<bool> {
+pub(super) async fn extend(place: &ConnectedPlace, link: &LinkModel) -> remote::Result<bool> {
     place
         .api()?
         .extend_link(link.id(), link.ttl.as_deref())
@@ -153,7 +153,7 @@ pub(super) async fn extend(place: &Place, link: &LinkModel) -> remote::Result<bo
 }
 
 /// Returns false if the server has no such link.
-pub(super) async fn revoke(place: &Place, link: &LinkModel) -> Result<bool> {
+pub(super) async fn revoke(place: &ConnectedPlace, link: &LinkModel) -> Result<bool> {
     let api = place.api().map_err(place.cannot("link to"))?;
     let token = link.issued.token.as_deref().unwrap_or_default();
     let revoked = api.revoke_link(link.id(), Some(token)).await;

@@ -2,11 +2,11 @@
 
 use super::difference::Difference;
 use super::saved_plan;
-use crate::endpoint::{EndpointBlocks, Endpoints, Location, Place};
+use crate::endpoint::{ConnectedPlace, EndpointBlocks, Endpoints, LocationConfig};
 use crate::framework::{Attr, Diagnostic, Diagnostics, Result};
 
-pub(super) fn new(path: &Attr<String>, endpoint: &EndpointBlocks) -> Location {
-    Location {
+pub(super) fn new(path: &Attr<String>, endpoint: &EndpointBlocks) -> LocationConfig {
+    LocationConfig {
         path: path.clone(),
         webdav: endpoint.webdav.clone(),
         sftp: endpoint.sftp.clone(),
@@ -15,7 +15,7 @@ pub(super) fn new(path: &Attr<String>, endpoint: &EndpointBlocks) -> Location {
 
 /// Keeps the prior spelling of a path or an address that still means the same.
 pub(super) fn keep_spelling(
-    prior: &Location,
+    prior: &LocationConfig,
     path: &mut Attr<String>,
     endpoint: &mut EndpointBlocks,
 ) -> Result<()> {
@@ -32,7 +32,7 @@ pub(super) fn import(
     endpoints: &Endpoints,
     id: &str,
 ) -> Result<(Attr<String>, EndpointBlocks, Attr<String>)> {
-    let (Location { path, webdav, sftp }, url) = endpoints.imported(id)?;
+    let (LocationConfig { path, webdav, sftp }, url) = endpoints.imported(id)?;
     Ok((path, EndpointBlocks { webdav, sftp }, Attr::Known(url)))
 }
 
@@ -40,8 +40,8 @@ pub(super) fn import(
 /// the new one.
 pub(super) fn compare(
     endpoints: &Endpoints,
-    prior: &Location,
-    proposed: &Location,
+    prior: &LocationConfig,
+    proposed: &LocationConfig,
 ) -> Result<Difference> {
     Ok(if prior.has_own_endpoint() || proposed.has_own_endpoint() {
         Difference::between_options(endpoints.url(prior)?, endpoints.url(proposed)?)
@@ -50,7 +50,10 @@ pub(super) fn compare(
     })
 }
 
-pub(super) fn planned_url(endpoints: &Endpoints, proposed: &Location) -> Result<Attr<String>> {
+pub(super) fn planned_url(
+    endpoints: &Endpoints,
+    proposed: &LocationConfig,
+) -> Result<Attr<String>> {
     // The apply would find that out only after the delete of a replacement.
     endpoints.check_credentials(proposed)?;
     let Some(url) = endpoints.url(proposed)? else {
@@ -61,7 +64,7 @@ pub(super) fn planned_url(endpoints: &Endpoints, proposed: &Location) -> Result<
 }
 
 /// Fails if a saved plan is being applied, and was made for another endpoint.
-pub(super) fn check_saved_plan(endpoints: &Endpoints, location: &Location) -> Result<()> {
+pub(super) fn check_saved_plan(endpoints: &Endpoints, location: &LocationConfig) -> Result<()> {
     planned_url(endpoints, location).map(drop)
 }
 
@@ -69,8 +72,8 @@ pub(super) fn check_saved_plan(endpoints: &Endpoints, location: &Location) -> Re
 pub(super) fn host_may_change(
     endpoints: &Endpoints,
     prior_url: &Attr<String>,
-    prior: &Location,
-    proposed: &Location,
+    prior: &LocationConfig,
+    proposed: &LocationConfig,
 ) -> Result<bool> {
     let has_new_url = prior_url.is_known() && planned_url(endpoints, proposed)? != *prior_url;
     let old_key = prior.host_key();
@@ -100,10 +103,10 @@ pub(super) fn warn_of_tilde(
 /// on the new one is not ours.
 pub(super) fn place_to_delete(
     endpoints: &Endpoints,
-    stored: &Location,
+    stored: &LocationConfig,
     stored_url: &Attr<String>,
     diagnostics: &Diagnostics,
-) -> Result<Option<Place>> {
+) -> Result<Option<ConnectedPlace>> {
     let place = endpoints.stored_place(stored)?;
     if let Attr::Known(stored_url) = stored_url
         && *stored_url != place.url

@@ -3,7 +3,7 @@
 //! A refresh writes what the host has into the state, so that the plan shows the drift. On davkeep
 //! it only warns: a state may have `permissions` from a time when they had no effect there.
 
-use crate::endpoint::{Endpoints, Location, Place};
+use crate::endpoint::{ConnectedPlace, Endpoints, LocationConfig};
 use crate::framework::{
     Attr, Declaration, Diagnostic, Diagnostics, Model, Result, model, optional,
 };
@@ -62,7 +62,7 @@ impl OwnershipModel {
         &mut self,
         prior: &Self,
         endpoints: &Endpoints,
-        location: &Location,
+        location: &LocationConfig,
         diagnostics: &Diagnostics,
     ) {
         if prior.mode().is_some() && prior.mode() == self.mode() {
@@ -84,7 +84,11 @@ impl OwnershipModel {
     }
 
     /// Replaces each attribute that is set, and differs on the host, with what the host has.
-    pub(super) async fn refresh(&mut self, place: &Place, diagnostics: &Diagnostics) -> Result<()> {
+    pub(super) async fn refresh(
+        &mut self,
+        place: &ConnectedPlace,
+        diagnostics: &Diagnostics,
+    ) -> Result<()> {
         let Some(owners) = place.remote.owners() else {
             self.check_webdav_mode(place, diagnostics).await;
             return Ok(());
@@ -124,7 +128,7 @@ impl OwnershipModel {
     }
 
     /// What these attributes ask for, in numbers. It is only the mode if the protocol has no owners.
-    pub(super) async fn resolve(&self, place: &Place) -> Result<Ownership> {
+    pub(super) async fn resolve(&self, place: &ConnectedPlace) -> Result<Ownership> {
         let Some(owners) = place.remote.owners() else {
             return Ok(Ownership {
                 mode: self.mode(),
@@ -145,7 +149,7 @@ impl OwnershipModel {
     /// Some hosts accept a mode or an owner, and ignore it. `wanted` is what was asked of this one.
     pub(super) async fn warn_if_ignored(
         &self,
-        place: &Place,
+        place: &ConnectedPlace,
         wanted: Ownership,
         diagnostics: &Diagnostics,
     ) {
@@ -161,12 +165,12 @@ impl OwnershipModel {
         self.mode().is_some_and(|mode| mode & 0o400 == 0)
     }
 
-    pub(super) fn forbids_reading(&self, place: &Place) -> bool {
+    pub(super) fn forbids_reading(&self, place: &ConnectedPlace) -> bool {
         place.remote.owners().is_some() && self.lacks_read_bit()
     }
 
     /// Only the server's reply tells whether it has modes.
-    async fn check_webdav_mode(&self, place: &Place, diagnostics: &Diagnostics) {
+    async fn check_webdav_mode(&self, place: &ConnectedPlace, diagnostics: &Diagnostics) {
         let Some(wanted) = self.mode() else {
             return;
         };
@@ -207,7 +211,7 @@ impl OwnershipModel {
     }
 }
 
-pub(super) async fn apply(place: &Place, wanted: Ownership) -> Result<()> {
+pub(super) async fn apply(place: &ConnectedPlace, wanted: Ownership) -> Result<()> {
     if let Some(owners) = place.remote.owners()
         && (wanted.uid.is_some() || wanted.gid.is_some())
     {
@@ -221,7 +225,7 @@ pub(super) async fn apply(place: &Place, wanted: Ownership) -> Result<()> {
 }
 
 /// `None` if nothing is there, or, with a warning, if the host does not say.
-async fn look_up(place: &Place, diagnostics: &Diagnostics) -> Option<Ownership> {
+async fn look_up(place: &ConnectedPlace, diagnostics: &Diagnostics) -> Option<Ownership> {
     match place.remote.stat(&place.path).await {
         Ok(stat) => Some(stat?.ownership),
         Err(error) => {
@@ -231,12 +235,12 @@ async fn look_up(place: &Place, diagnostics: &Diagnostics) -> Option<Ownership> 
     }
 }
 
-fn differs(place: &Place, name: &str, found: &str, wanted: &str) -> String {
+fn differs(place: &ConnectedPlace, name: &str, found: &str, wanted: &str) -> String {
     let url = &place.url;
     format!("the host reports the {name} {found} for {url}, and not {wanted}")
 }
 
-async fn check_ownership(place: &Place, wanted: Ownership, diagnostics: &Diagnostics) {
+async fn check_ownership(place: &ConnectedPlace, wanted: Ownership, diagnostics: &Diagnostics) {
     let Some(found) = look_up(place, diagnostics).await else {
         return;
     };

@@ -12,16 +12,16 @@ use std::sync::LazyLock;
 
 use prost::Message;
 
-use crate::endpoint::Location;
+use crate::endpoint::LocationConfig;
 use crate::framework::{Diagnostic, Result};
 use crate::remote::RemotePath;
 
 const TYPES_WITH_URL: [&str; 3] = ["remotefs_file.", "remotefs_directory.", "remotefs_tree."];
 
-static TARGETS: LazyLock<Vec<Target>> = LazyLock::new(|| read_targets().unwrap_or_default());
+static TARGETS: LazyLock<Vec<PlannedUrl>> = LazyLock::new(|| read_targets().unwrap_or_default());
 
 /// Where a resource is, before or after its change. `None` stands for a value that it does not know.
-struct Target {
+struct PlannedUrl {
     path: Option<RemotePath>,
     url: Option<String>,
 }
@@ -55,7 +55,7 @@ struct Packed {
 }
 
 /// Fails if the plan has resources with this path, and none of them can be at `url`.
-pub(super) fn check(location: &Location, url: &str) -> Result<()> {
+pub(super) fn check(location: &LocationConfig, url: &str) -> Result<()> {
     let path = location.remote_path()?;
     let mut planned_url = None;
     for target in TARGETS.iter() {
@@ -78,7 +78,7 @@ pub(super) fn check(location: &Location, url: &str) -> Result<()> {
     ))
 }
 
-fn read_targets() -> Option<Vec<Target>> {
+fn read_targets() -> Option<Vec<PlannedUrl>> {
     let mut archive = zip::ZipArchive::new(File::open(plan_file()?).ok()?).ok()?;
     let mut bytes = Vec::new();
     let mut member = archive.by_name("tfplan").ok()?;
@@ -91,7 +91,7 @@ fn read_targets() -> Option<Vec<Target>> {
         }
         for Packed { msgpack } in change?.values {
             let state = rmpv::decode::read_value(&mut &*msgpack).ok()?;
-            targets.push(Target {
+            targets.push(PlannedUrl {
                 path: state["path"].as_str().and_then(|path| path.parse().ok()),
                 url: state["url"].as_str().map(str::to_owned),
             });

@@ -51,7 +51,7 @@ impl Forms {
             }
             let mut values = vec![secret.trimmed().to_vec()];
             if secret.values {
-                values.extend(parts::values(secret.trimmed()));
+                values.extend(parts::values_in(secret.trimmed()));
             }
             for text in values.into_iter().flat_map(variants) {
                 exact.extend(exact_forms(&text));

@@ -23,7 +23,7 @@ static PRIVATE_KEY: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 /// The long values of a secret that is JSON or `KEY=value` lines.
-pub(super) fn values(secret: &[u8]) -> Vec<Vec<u8>> {
+pub(super) fn values_in(secret: &[u8]) -> Vec<Vec<u8>> {
     let values = match serde_json::from_slice(secret) {
         Ok(json) => json_values(json),
         Err(_) => ASSIGNMENT

@@ -26,7 +26,10 @@ pub(super) fn login(settings: &Settings) -> Result<Login> {
     let mut keys = Vec::new();
     let mut first_error = None;
     for input in given.into_iter().chain(read_existing(&files)?) {
-        match private_key::parse(&input, config.key_pair.private_key_passphrase.as_deref()) {
+        match private_key::parse_private_key(
+            &input,
+            config.key_pair.private_key_passphrase.as_deref(),
+        ) {
             Ok(key) => keys.push(Arc::new(key)),
             Err(error) if files.is_empty() => return Err(error),
             // As with ssh, another key may do, or the agent may hold this one.

@@ -15,7 +15,7 @@ enum Problem {
     UnsupportedCipher,
 }
 
-pub(super) fn parse(input: &Input, passphrase: Option<&str>) -> Result<PrivateKey> {
+pub(super) fn parse_private_key(input: &Input, passphrase: Option<&str>) -> Result<PrivateKey> {
     let text = normalize(&input.bytes);
     let key = decode(&text, passphrase).map_err(|problem| problem.explain(&input.name))?;
     match key.algorithm() {

@@ -37,7 +37,7 @@ pub(super) async fn open(
 
     // A relay ends only with an error. It then closes its side, which fails every waiting request.
     tokio::spawn(async move {
-        let _ = relay(from_library, to_host.make_writer(), handles::decode).await;
+        let _ = relay(from_library, to_host.make_writer(), handles::decode_handle).await;
         let _ = to_host.close().await;
     });
     let start_replies = async {
@@ -45,7 +45,7 @@ pub(super) async fn open(
         tokio::spawn(async move {
             let replies =
                 InspectReader::new(first.chain(from_host.make_reader()), move |_| on_data());
-            let _ = relay(Box::pin(replies), &mut to_library, handles::encode).await;
+            let _ = relay(Box::pin(replies), &mut to_library, handles::encode_handle).await;
             let _ = to_library.shutdown().await;
         });
         Ok(())

@@ -20,7 +20,7 @@ const TYPE_OFFSET: usize = 4;
 const FIRST_FIELD_OFFSET: usize = 9;
 
 /// Turns the handle in a reply into hex. `None` if the packet is malformed.
-pub(super) fn encode(reply: Vec<u8>) -> Option<Vec<u8>> {
+pub(super) fn encode_handle(reply: Vec<u8>) -> Option<Vec<u8>> {
     if *reply.get(TYPE_OFFSET)? != HANDLE {
         return Some(reply);
     }
@@ -29,7 +29,7 @@ pub(super) fn encode(reply: Vec<u8>) -> Option<Vec<u8>> {
 }
 
 /// Turns the handle in a request back into the server's bytes. `None` if the packet is malformed.
-pub(super) fn decode(request: Vec<u8>) -> Option<Vec<u8>> {
+pub(super) fn decode_handle(request: Vec<u8>) -> Option<Vec<u8>> {
     let offset = match *request.get(TYPE_OFFSET)? {
         CLOSE | READ | WRITE | FSTAT | FSETSTAT | READDIR => FIRST_FIELD_OFFSET,
         EXTENDED if string_at(&request, FIRST_FIELD_OFFSET)? == FSYNC.as_bytes() => {

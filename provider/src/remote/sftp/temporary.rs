@@ -17,7 +17,7 @@ const PUBLIC_MODE: u32 = 0o644;
 const READ_BY_GROUP_AND_OTHERS: u32 = 0o044;
 
 /// The mode and owner that the finished file should have.
-pub(super) struct Target {
+pub(super) struct WantedAccess {
     mode: u32,
     requested: Ownership,
     /// What the old file has. The new file keeps each part that is not requested.
@@ -35,11 +35,11 @@ struct TemporaryFile<'a> {
 }
 
 /// Creates the file at `path`, fills it and closes it.
-pub(super) async fn write(
+pub(super) async fn write_temporary(
     session: &Session,
     path: &str,
     content: &Content,
-    target: &Target,
+    target: &WantedAccess,
 ) -> Result<()> {
     let mut file = TemporaryFile::create(session, path, PRIVATE_MODE).await?;
     if file.has_fixed_mode && target.mode != PRIVATE_MODE && target.has_owner_of(&file.attributes) {
@@ -52,7 +52,7 @@ pub(super) async fn write(
     session.close(&file.handle, outcome).await
 }
 
-impl Target {
+impl WantedAccess {
     pub(super) fn new(options: &WriteOptions, old: Option<&FileAttributes>) -> Result<Self> {
         let requested = options.ownership;
         let kept = old.map(ownership).unwrap_or_default();
@@ -185,7 +185,7 @@ impl<'a> TemporaryFile<'a> {
         })
     }
 
-    async fn fill(&self, content: &Content, target: &Target) -> Result<()> {
+    async fn fill(&self, content: &Content, target: &WantedAccess) -> Result<()> {
         target.check_exposure(self)?;
         self.send(content).await?;
         self.set_owner_and_mode(target).await?;
@@ -218,7 +218,7 @@ impl<'a> TemporaryFile<'a> {
 
     /// The host may refuse a mode that the user did not request. The file then keeps the mode that
     /// it was created with.
-    async fn set_owner_and_mode(&self, target: &Target) -> Result<()> {
+    async fn set_owner_and_mode(&self, target: &WantedAccess) -> Result<()> {
         for change in changes(&self.attributes, target.ownership()) {
             let reply = self
                 .session

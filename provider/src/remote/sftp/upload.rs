@@ -10,7 +10,7 @@ use russh_sftp::protocol::{Packet, StatusCode};
 use super::connection::Connection;
 use super::explain::{self, none_if_missing};
 use super::session::Session;
-use super::temporary::{self, Target};
+use super::temporary::{self, WantedAccess};
 use crate::remote::backend::WriteOptions;
 use crate::remote::cleanup::CLEANUP_TASKS;
 use crate::remote::content::Content;
@@ -88,9 +88,9 @@ impl<'a> Upload<'a> {
             session.create_directory(&parent).await?;
         }
 
-        let target = Target::new(self.options, old_file.as_ref())?;
+        let target = WantedAccess::new(self.options, old_file.as_ref())?;
         self.may_have_leftovers.store(true, Relaxed);
-        temporary::write(&session, &self.temporary, self.content, &target).await?;
+        temporary::write_temporary(&session, &self.temporary, self.content, &target).await?;
 
         self.may_have_landed.store(true, Relaxed);
         self.move_into_place(&session, old_file.is_some()).await?;

@@ -14,7 +14,7 @@ use super::succession::Predecessor;
 use super::upload::{GRACE, UploadOutcome, upload};
 use super::{delete, lockout, overwrite, recipients, sealing, warnings};
 use crate::digest::{Digest, Key};
-use crate::endpoint::Place;
+use crate::endpoint::ConnectedPlace;
 use crate::framework::{ApplyRequest, Attr, Diagnostic, Diagnostics, Object, Result, Stop};
 use crate::remote::{Content, Error, Ownership, Probe, Sha512, WriteOptions};
 use crate::resource::difference::Difference;
@@ -25,7 +25,7 @@ const SECRET_MODE: u32 = 0o600;
 /// The create or update of one file, while it runs.
 struct Update<'a> {
     run: &'a Run,
-    place: Place,
+    place: ConnectedPlace,
     /// For a create, which file it may overwrite.
     creation: Option<Overwrite>,
     /// For a create, every attribute is null.
@@ -298,7 +298,9 @@ impl Update<'_> {
                     .add(warnings::unopened_import(&self.place.url));
                 return Ok(false);
             }
-            Resealed::NotNow => return Err(changed_since_plan(&self.place)),
+            Resealed::Missing | Resealed::KeyUnknown => {
+                return Err(changed_since_plan(&self.place));
+            }
         };
         // The plan has promised that `revision` stays.
         if is_adopted && !self.state.revision.is_unknown() {
@@ -335,7 +337,7 @@ impl Update<'_> {
             None if self.private.foreign && !self.state.may_overwrite() => &Overwrite::Never,
             None => &Overwrite::Any,
         };
-        let check = overwrite::check(place, &self.state, allowed, &content);
+        let check = overwrite::check_overwrite(place, &self.state, allowed, &content);
         let create_only = self.stop.run(check).await?;
         let options = WriteOptions {
             create_only,
@@ -450,7 +452,7 @@ impl Update<'_> {
     }
 }
 
-fn changed_since_plan(place: &Place) -> Diagnostic {
+fn changed_since_plan(place: &ConnectedPlace) -> Diagnostic {
     let summary = format!("{} was changed or deleted since the plan", place.url);
     Diagnostic::error(summary, "Nothing was sealed. Plan again.")
 }

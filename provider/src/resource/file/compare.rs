@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::model::FileModel;
 use super::private_state::PrivateState;
 use crate::digest::Key;
-use crate::endpoint::Place;
+use crate::endpoint::ConnectedPlace;
 use crate::framework::Result;
 use crate::remote::{self, Hasher, Probe, Read, Sha512};
 use crate::resource::notes::{Note, Notes};
@@ -40,13 +40,13 @@ impl RemoteContent {
 
 /// What a refresh has learned, and may not store.
 #[derive(Clone, Copy)]
-pub(super) struct Sighting {
+pub(super) struct RefreshResult {
     pub(super) content: RemoteContent,
     pub(super) key: Option<Key>,
 }
 
 pub(super) struct Comparison<'a> {
-    pub(super) place: &'a Place,
+    pub(super) place: &'a ConnectedPlace,
     pub(super) notes: &'a Notes,
     pub(super) state: &'a FileModel,
     /// Its ETag, its key and its `foreign` flag are brought up to date.
@@ -103,7 +103,7 @@ impl Comparison<'_> {
     }
 
     async fn read(&mut self, needs_time: bool, sink: &mut Hasher) -> remote::Result<(Read, Probe)> {
-        let Place {
+        let ConnectedPlace {
             remote, path, url, ..
         } = self.place;
         let etag = self.private.etag(url);
@@ -147,7 +147,7 @@ impl Comparison<'_> {
 }
 
 /// `None` if the file is absent.
-pub(super) async fn sha512_on_host(place: &Place) -> remote::Result<Option<Sha512>> {
+pub(super) async fn sha512_on_host(place: &ConnectedPlace) -> remote::Result<Option<Sha512>> {
     let mut hasher = Hasher::default();
     let read = place.remote.read(&place.path, None, &mut hasher).await?;
     Ok((read != Read::Absent).then(|| hasher.finish()))

@@ -10,7 +10,7 @@ use super::model::FileModel;
 use super::private_state::PrivateState;
 use super::recipients;
 use super::sealing::Download;
-use crate::endpoint::Place;
+use crate::endpoint::ConnectedPlace;
 use crate::framework::{Attr, Diagnostic, Model, Result};
 use crate::resource::difference::Difference;
 
@@ -29,7 +29,7 @@ pub(super) fn is_at_risk(prior: &FileModel, private: &PrivateState, planned: &Fi
 }
 
 /// Fails if sealing the host's file to its planned recipients may lock an enrolled host out.
-pub(super) async fn check(place: &Place, planned: &FileModel) -> Result<()> {
+pub(super) async fn check(place: &ConnectedPlace, planned: &FileModel) -> Result<()> {
     let Attr::Known(wanted) = recipients::of(planned) else {
         return Ok(());
     };
@@ -44,7 +44,7 @@ pub(super) async fn check(place: &Place, planned: &FileModel) -> Result<()> {
     }
 
     let all = identities(place).await?;
-    // New keys can make up the number. A second identity still gives the mistake away.
+    // New keys can hide a missing one in the count. A second invitation for its name shows it.
     let is_invited_again = |host: &Identity| {
         let mut namesakes = all.iter().filter(|other| other.name == host.name);
         namesakes.any(|other| !other.enrolled && other.ended.is_none())
@@ -81,7 +81,7 @@ pub(super) async fn check(place: &Place, planned: &FileModel) -> Result<()> {
 }
 
 /// There are none on another server than davkeep.
-pub(super) async fn identities(place: &Place) -> Result<Vec<Identity>> {
+pub(super) async fn identities(place: &ConnectedPlace) -> Result<Vec<Identity>> {
     let Ok(api) = place.api() else {
         return Ok(Vec::new());
     };

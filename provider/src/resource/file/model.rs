@@ -2,7 +2,7 @@
 
 use super::source::Source;
 use crate::digest::{Digest, Key, Salt};
-use crate::endpoint::{EndpointBlocks, Location, Place};
+use crate::endpoint::{ConnectedPlace, EndpointBlocks, LocationConfig};
 use crate::framework::{self, Attr, Map, Set, computed, flatten, model, optional};
 use crate::remote::Sha512;
 use crate::resource::claims::Claim;
@@ -51,7 +51,7 @@ model! {
 }
 
 impl FileModel {
-    pub(super) fn location(&self) -> Location {
+    pub(super) fn location(&self) -> LocationConfig {
         location::new(&self.path, &self.endpoint)
     }
 
@@ -91,7 +91,7 @@ impl FileModel {
     }
 
     /// Fails if content that may be a secret would reach `place` in the clear.
-    pub(super) fn check_transport(&self, place: &Place) -> framework::Result<()> {
+    pub(super) fn check_transport(&self, place: &ConnectedPlace) -> framework::Result<()> {
         if self.is_secret() || self.source.file_content.is_null() {
             place.check_may_send_secret()?;
         }

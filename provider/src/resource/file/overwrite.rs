@@ -5,13 +5,13 @@ use sha2::{Digest, Sha256};
 use super::compare::sha512_on_host;
 use super::model::FileModel;
 use super::step::Overwrite;
-use crate::endpoint::Place;
+use crate::endpoint::ConnectedPlace;
 use crate::framework::{Diagnostic, Result};
 use crate::remote::{Content, Error, Sha512};
 
 /// Returns whether the write must fail if a file turns up meanwhile.
-pub(super) async fn check(
-    place: &Place,
+pub(super) async fn check_overwrite(
+    place: &ConnectedPlace,
     state: &FileModel,
     overwrite: &Overwrite,
     content: &Content,
@@ -41,10 +41,10 @@ pub(super) async fn check(
         return Ok(false);
     }
     let summary = format!("cannot write {}: a file is already there", place.url);
-    Err(Diagnostic::error(summary, advice(state)))
+    Err(Diagnostic::error(summary, overwrite_advice(state)))
 }
 
-async fn has_sha256(place: &Place, sha256: &str) -> bool {
+async fn has_sha256(place: &ConnectedPlace, sha256: &str) -> bool {
     let mut content = Vec::new();
     let read = place.remote.read(&place.path, None, &mut content).await;
     read.is_ok() && hex::encode(Sha256::digest(content)) == sha256
@@ -55,7 +55,7 @@ pub(super) fn loses_nothing(state: &FileModel, found: &Sha512, ours: &Sha512) ->
     found == ours && state.overwrite.is_null()
 }
 
-pub(super) fn advice(state: &FileModel) -> String {
+pub(super) fn overwrite_advice(state: &FileModel) -> String {
     let mut advice = "It may hold a secret that is in use, as after a lost state or in a second \
         workspace. To keep it, import it. To lose it, set overwrite = true."
         .to_owned();

@@ -2,7 +2,7 @@
 
 use sha2::{Digest, Sha512};
 
-use super::compare::{RemoteContent, Sighting, sha512_on_host};
+use super::compare::{RefreshResult, RemoteContent, sha512_on_host};
 use super::decide::{Decision, Situation, decide};
 use super::model::FileModel;
 use super::private_state::PrivateState;
@@ -83,14 +83,14 @@ impl Change<'_> {
 
     async fn situation(&mut self) -> Result<Situation> {
         let is_tracked = !self.state.is_pinned() && !self.source.is_null();
-        let sighting = self
+        let refreshed = self
             .run
-            .sightings
+            .refresh_results
             .lock()
             .get(self.prior.display_name())
             .copied();
-        self.private.key = sighting.and_then(|sighting| sighting.key);
-        if sighting.is_none() && self.private.lacks_key() && !self.state.is_pinned() {
+        self.private.key = refreshed.and_then(|refreshed| refreshed.key);
+        if refreshed.is_none() && self.private.lacks_key() && !self.state.is_pinned() {
             let probe = self
                 .run
                 .ask_host(&self.state, async |it| it.remote.probe(&it.path).await);
@@ -104,7 +104,7 @@ impl Change<'_> {
         // A pinned file's content decides nothing, so its digest is not worth the time.
         let content = match is_tracked {
             false => None,
-            true => match self.compare_content(sighting).await? {
+            true => match self.compare_content(refreshed).await? {
                 // The content is at hand, so other recipients need no key.
                 Difference::Same => Some(recipients::difference(prior, state)),
                 other => Some(other),
@@ -126,11 +126,11 @@ impl Change<'_> {
         })
     }
 
-    async fn compare_content(&self, sighting: Option<Sighting>) -> Result<Difference> {
+    async fn compare_content(&self, refreshed: Option<RefreshResult>) -> Result<Difference> {
         let Some(sha512) = self.source.planned_sha512().await? else {
             return Ok(Difference::Unknown);
         };
-        let mut content = sighting.map(|sighting| sighting.content);
+        let mut content = refreshed.map(|refreshed| refreshed.content);
         // The plan of an apply has no refresh, and must see the edit that the first plan saw.
         if content.is_none() && self.private.modified.is_some() && self.prior.is_tracked_inline() {
             let found = self.run.ask_host(&self.state, sha512_on_host).await;

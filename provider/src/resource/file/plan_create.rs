@@ -14,7 +14,7 @@ use crate::resource::location;
 
 /// `private` is empty, unless this is the second plan of a replacement. Terraform drops the
 /// warnings of that plan.
-pub(super) async fn plan(
+pub(super) async fn create(
     run: &Run,
     private: &[u8],
     mut state: FileModel,
@@ -139,7 +139,7 @@ pub(super) async fn warn_if_path_is_taken(
         format!(
             "{} If this plan takes the file from another resource, the apply overwrites it. To \
              keep the secret of a renamed resource, add a moved block.",
-            overwrite::advice(state)
+            overwrite::overwrite_advice(state)
         ),
     ));
 }

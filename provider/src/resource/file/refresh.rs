@@ -1,12 +1,12 @@
 //! Brings the state up to date with the file on its host.
 
-use super::compare::{Comparison, RemoteContent, Sighting};
+use super::compare::{Comparison, RefreshResult, RemoteContent};
 use super::model::FileModel;
 use super::private_state::PrivateState;
 use super::run::Run;
 use super::warnings;
 use crate::digest::{Digest, Salt};
-use crate::endpoint::Place;
+use crate::endpoint::ConnectedPlace;
 use crate::framework::{Attr, Diagnostics, Object, Result};
 use crate::resource::import;
 
@@ -48,7 +48,8 @@ pub(super) async fn finish_import(
     private: &mut PrivateState,
     diagnostics: &Diagnostics,
 ) -> Result<()> {
-    let resumed = import::resume(&run.endpoints, &prior.location(), &planned.location()).await?;
+    let resumed =
+        import::resume_import(&run.endpoints, &prior.location(), &planned.location()).await?;
     if let Some(place) = resumed {
         look(run, place, &mut prior.clone(), private, diagnostics).await?;
     }
@@ -58,7 +59,7 @@ pub(super) async fn finish_import(
 /// Returns whether the file is there.
 async fn look(
     run: &Run,
-    place: Place,
+    place: ConnectedPlace,
     state: &mut FileModel,
     private: &mut PrivateState,
     diagnostics: &Diagnostics,
@@ -94,8 +95,10 @@ async fn look(
         RemoteContent::Differs(_) => true,
     };
     let key = private.key;
-    let sighting = Sighting { content, key };
-    run.sightings.lock().insert(place.url.clone(), sighting);
+    let refreshed = RefreshResult { content, key };
+    run.refresh_results
+        .lock()
+        .insert(place.url.clone(), refreshed);
 
     state.ownership.refresh(&place, diagnostics).await?;
     if state.revision.is_null() {

@@ -6,12 +6,12 @@ use super::model::FileModel;
 use super::private_state::PrivateState;
 use super::recipients;
 use super::sealing::{Download, Payload};
-use crate::endpoint::{Endpoints, Place};
+use crate::endpoint::{ConnectedPlace, Endpoints};
 use crate::framework::{Attr, Diagnostic, Result};
 
 pub(super) struct Reseal<'a> {
     pub(super) endpoints: &'a Endpoints,
-    pub(super) place: &'a Place,
+    pub(super) place: &'a ConnectedPlace,
     pub(super) state: &'a FileModel,
     pub(super) private: &'a PrivateState,
 }
@@ -23,14 +23,16 @@ pub(super) enum Resealed {
     Adopted(Payload),
     /// An import that is sealed already, and that the provider cannot open. It stays as it is.
     Unopened,
-    /// The file is missing, or the provider's key is not known yet.
-    NotNow,
+    /// The file is not on its host.
+    Missing,
+    /// The provider's key is not known yet.
+    KeyUnknown,
 }
 
 impl Reseal<'_> {
     pub(super) async fn prepare(&self) -> Result<Resealed> {
         let Some(download) = Download::of(self.place).await? else {
-            return Ok(Resealed::NotNow);
+            return Ok(Resealed::Missing);
         };
         let is_as_written = self.private.digest_matches(&download.sha512()).await;
         // Whatever the state says, nothing is sealed twice.
@@ -38,7 +40,7 @@ impl Reseal<'_> {
         let keys = match is_sealed.then(|| self.endpoints.age_keys()).transpose()? {
             None => None,
             Some(Attr::Known(keys)) => Some(keys),
-            Some(Attr::Unknown) => return Ok(Resealed::NotNow),
+            Some(Attr::Unknown) => return Ok(Resealed::KeyUnknown),
             Some(Attr::Null) if self.private.imported => return Ok(Resealed::Unopened),
             Some(Attr::Null) => return Err(self.cannot_open("the provider has no age_identity")),
         };

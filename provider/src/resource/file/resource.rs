@@ -42,7 +42,7 @@ impl File {
             postponed: Default::default(),
             revoked_keys: Default::default(),
             split_guard: Default::default(),
-            sightings: Default::default(),
+            refresh_results: Default::default(),
             unreachable_hosts: Default::default(),
         })
     }
@@ -111,7 +111,7 @@ impl Resource for File {
 
         let source = &request.config.source;
         let plan = if is_create {
-            plan_create::plan(run, &request.private, state, source, diagnostics).await
+            plan_create::create(run, &request.private, state, source, diagnostics).await
         } else {
             let change = Change {
                 run,
@@ -159,7 +159,7 @@ impl Resource for File {
             }
             _ => Attr::Null,
         };
-        let (path, endpoint, url) = import::start(&self.0.endpoints, id).await?;
+        let (path, endpoint, url) = import::start_import(&self.0.endpoints, id).await?;
         let private = PrivateState {
             imported: true,
             ..PrivateState::default()

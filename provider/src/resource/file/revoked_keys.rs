@@ -7,7 +7,7 @@ use tokio::sync::Mutex;
 
 use super::model::FileModel;
 use super::{lockout, recipients};
-use crate::endpoint::Place;
+use crate::endpoint::ConnectedPlace;
 use crate::framework::{Attr, Diagnostic, Model, Result};
 
 /// The revoked hosts of each server, which is asked once in a run.
@@ -15,7 +15,7 @@ use crate::framework::{Attr, Diagnostic, Model, Result};
 pub(super) struct RevokedKeys(Mutex<HashMap<String, Vec<Identity>>>);
 
 impl RevokedKeys {
-    pub(super) async fn check(&self, place: &Place, planned: &FileModel) -> Result<()> {
+    pub(super) async fn check(&self, place: &ConnectedPlace, planned: &FileModel) -> Result<()> {
         let Attr::Known(wanted) = recipients::of(planned) else {
             return Ok(());
         };

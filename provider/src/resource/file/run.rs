@@ -6,13 +6,13 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
-use super::compare::{HOST_TIMEOUT, Sighting};
+use super::compare::{HOST_TIMEOUT, RefreshResult};
 use super::model::FileModel;
 use super::postponed::Postponed;
 use super::revoked_keys::RevokedKeys;
 use super::split::SplitGuard;
 use super::succession::Succession;
-use crate::endpoint::{Endpoints, Place};
+use crate::endpoint::{ConnectedPlace, Endpoints};
 use crate::remote;
 use crate::resource::claims::Claims;
 use crate::resource::notes::Notes;
@@ -30,7 +30,7 @@ pub(super) struct Run {
     pub(super) revoked_keys: RevokedKeys,
     pub(super) split_guard: SplitGuard,
     /// What the refresh has seen at each URL, for the plan that follows.
-    pub(super) sightings: Mutex<HashMap<String, Sighting>>,
+    pub(super) refresh_results: Mutex<HashMap<String, RefreshResult>>,
     /// The origins that a plan could not reach, so that no other plan waits for them again.
     pub(super) unreachable_hosts: Mutex<HashSet<String>>,
 }
@@ -40,7 +40,7 @@ impl Run {
     pub(super) async fn ask_host<T>(
         &self,
         file: &FileModel,
-        ask: impl AsyncFnOnce(&Place) -> remote::Result<T>,
+        ask: impl AsyncFnOnce(&ConnectedPlace) -> remote::Result<T>,
     ) -> Option<T> {
         let place = self.endpoints.find(&file.location()).ok()??;
         if self.unreachable_hosts.lock().contains(&place.origin) {

@@ -11,7 +11,7 @@ use tempfile::{SpooledData, SpooledTempFile};
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
-use crate::endpoint::Place;
+use crate::endpoint::ConnectedPlace;
 use crate::framework::{Diagnostic, Result};
 use crate::remote::{Content, Read, Sha512, Sink};
 
@@ -50,7 +50,7 @@ pub(super) async fn seal(secret: Content, recipients: Recipients) -> Result<Payl
 
 impl Download {
     /// `None` if the file is absent.
-    pub(super) async fn of(place: &Place) -> Result<Option<Self>> {
+    pub(super) async fn of(place: &ConnectedPlace) -> Result<Option<Self>> {
         let mut download = Self::empty();
         let read = place.remote.read(&place.path, None, &mut download).await;
         Ok((read.map_err(place.cannot("read"))? != Read::Absent).then_some(download))

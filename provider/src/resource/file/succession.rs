@@ -18,7 +18,7 @@ use super::compare::{HOST_TIMEOUT, sha512_on_host};
 use super::model::FileModel;
 use super::private_state::PrivateState;
 use crate::digest::{Digest, Salt};
-use crate::endpoint::{Endpoints, Location};
+use crate::endpoint::{Endpoints, LocationConfig};
 use crate::resource::notes::{Note, Notes};
 
 pub(super) struct Succession {
@@ -38,7 +38,7 @@ struct Entry {
 /// A file that an object in the state has.
 #[derive(Clone)]
 pub(super) struct StoredFile {
-    location: Location,
+    location: LocationConfig,
     pub(super) is_drifted: bool,
     /// A slow digest of what the host has, if the state holds one.
     digest: Option<Digest>,

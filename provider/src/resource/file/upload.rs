@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::compare::sha512_on_host;
-use crate::endpoint::Place;
+use crate::endpoint::ConnectedPlace;
 use crate::framework::{Diagnostic, Stop};
 use crate::remote::{Content, WriteOptions};
 
@@ -23,7 +23,7 @@ pub(super) enum UploadOutcome {
 }
 
 pub(super) async fn upload(
-    place: &Place,
+    place: &ConnectedPlace,
     content: &Content,
     options: &WriteOptions,
     stop: &Stop,
@@ -44,7 +44,7 @@ pub(super) async fn upload(
     }
 }
 
-async fn is_on_host(place: &Place, content: &Content) -> bool {
+async fn is_on_host(place: &ConnectedPlace, content: &Content) -> bool {
     match sha512_on_host(place).await {
         Ok(Some(found)) => content.sha512().await.is_ok_and(|ours| ours == found),
         _ => false,

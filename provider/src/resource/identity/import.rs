@@ -4,7 +4,7 @@ use davkeep_client::identities::Identity;
 
 use super::model::{IdentityModel, check_name};
 use super::namesakes;
-use crate::endpoint::{Endpoints, Place};
+use crate::endpoint::{ConnectedPlace, Endpoints};
 use crate::framework::{Attr, Diagnostic, Object, Result};
 use crate::resource::issued::Issued;
 use crate::resource::location;
@@ -70,8 +70,8 @@ pub(super) fn check_is_same_host(
     ))
 }
 
-async fn find(place: &Place, wanted: &str) -> Result<Identity> {
-    let mut named = namesakes::all(place, wanted).await?;
+async fn find(place: &ConnectedPlace, wanted: &str) -> Result<Identity> {
+    let mut named = namesakes::enrolments_named(place, wanted).await?;
     // Spare invitations and ended enrolments count only if there is nothing better.
     let rank = |it: &Identity| (it.ended.is_none(), !it.revoked, it.enrolled);
     let best = named.iter().map(rank).max();

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use davkeep_client::identities::Invitation;
 
-use crate::endpoint::{self, EndpointBlocks, Location};
+use crate::endpoint::{self, EndpointBlocks, LocationConfig};
 use crate::framework::{Attr, Map, Set, computed, flatten, model, optional, required};
 use crate::resource::location;
 
@@ -38,7 +38,7 @@ model! {
 }
 
 impl IdentityModel {
-    pub(super) fn location(&self) -> Location {
+    pub(super) fn location(&self) -> LocationConfig {
         location::new(&root(), &self.endpoint)
     }
 

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::time::timeout;
 
 use super::model::IdentityModel;
-use crate::endpoint::Place;
+use crate::endpoint::ConnectedPlace;
 use crate::framework::{Diagnostic, Diagnostics, Result};
 use crate::resource::notes::{Note, Notes};
 
@@ -42,24 +42,26 @@ impl Namesakes {
     /// A failure is left for the invitation itself to report.
     pub(super) async fn warn_at_create(
         &self,
-        place: &Place,
+        place: &ConnectedPlace,
         state: &IdentityModel,
         diagnostics: &Diagnostics,
     ) {
         if !state.name.is_known() || self.unreachable.lock().contains(&place.origin) {
             return;
         }
-        let Ok(Ok(mut others)) = timeout(SERVER_TIMEOUT, all(place, state.name())).await else {
+        let Ok(Ok(mut others)) =
+            timeout(SERVER_TIMEOUT, enrolments_named(place, state.name())).await
+        else {
             self.unreachable.lock().insert(place.origin.clone());
             return;
         };
         others.retain(|other| other.has_live_host() && !self.is_superseded(place, &other.id));
-        warn(&others, diagnostics);
+        warn_of_namesakes(&others, diagnostics);
     }
 
     /// Under `create_before_destroy`, the apply plans the new identity again without loading the old
     /// one. So the first plan leaves a note.
-    fn is_superseded(&self, place: &Place, id: &str) -> bool {
+    fn is_superseded(&self, place: &ConnectedPlace, id: &str) -> bool {
         let url = place.origin.clone() + &routes::member(routes::IDENTITIES, id);
         if self.managed.lock().contains(id) {
             self.notes.leave(&url, Note::Superseded);
@@ -70,14 +72,14 @@ impl Namesakes {
 }
 
 /// The enrolments of a name that the provider may manage, oldest first.
-pub(super) async fn all(place: &Place, name: &str) -> Result<Vec<Identity>> {
+pub(super) async fn enrolments_named(place: &ConnectedPlace, name: &str) -> Result<Vec<Identity>> {
     let action = format!("look up {name} on");
     let api = place.api().map_err(place.cannot(&action))?;
     let found = api.identities_named(name).await;
     found.map_err(place.cannot(&action))
 }
 
-pub(super) fn warn(others: &[Identity], diagnostics: &Diagnostics) {
+pub(super) fn warn_of_namesakes(others: &[Identity], diagnostics: &Diagnostics) {
     for Identity { name, id, .. } in others.iter().filter(|other| other.has_live_host()) {
         diagnostics.add(Diagnostic::warning(
             format!("{name} is already enrolled, with another identity than this one"),

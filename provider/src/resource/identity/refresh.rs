@@ -4,17 +4,17 @@ use davkeep_client::identities::Identity;
 
 use super::model::IdentityModel;
 use super::namesakes;
-use crate::endpoint::Place;
+use crate::endpoint::ConnectedPlace;
 use crate::framework::{Attr, Diagnostic, Diagnostics, Object, Result};
 use crate::resource::issued::Issued;
 
 pub(super) async fn refresh(
-    place: &Place,
+    place: &ConnectedPlace,
     prior: Object<IdentityModel>,
     diagnostics: &Diagnostics,
 ) -> Result<Object<IdentityModel>> {
     let mut private = Issued::decode(&prior.private)?;
-    let mut others = namesakes::all(place, prior.state.name()).await?;
+    let mut others = namesakes::enrolments_named(place, prior.state.name()).await?;
     let own = others.iter().position(|it| it.id == prior.state.id());
     let found = match own {
         Some(index) => Some(others.remove(index)),
@@ -62,7 +62,7 @@ pub(super) async fn refresh(
         }
         state.set_groups(&found.groups);
     }
-    namesakes::warn(&others, diagnostics);
+    namesakes::warn_of_namesakes(&others, diagnostics);
     Ok(Object {
         state,
         private: private.encode(),
@@ -70,14 +70,17 @@ pub(super) async fn refresh(
 }
 
 /// Returns `None` if the server does not know the identity.
-pub(super) async fn look_up(place: &Place, state: &IdentityModel) -> Result<Option<Identity>> {
+pub(super) async fn look_up(
+    place: &ConnectedPlace,
+    state: &IdentityModel,
+) -> Result<Option<Identity>> {
     let action = format!("look up {} on", state.name());
     let api = place.api().map_err(place.cannot(&action))?;
     let found = api.identity(state.id()).await;
     found.map_err(place.cannot(&action))
 }
 
-pub(super) fn not_known(place: &Place, state: &IdentityModel) -> Diagnostic {
+pub(super) fn not_known(place: &ConnectedPlace, state: &IdentityModel) -> Diagnostic {
     let name = state.name();
     Diagnostic::error(
         format!("{} does not know the identity of {name}", place.origin),

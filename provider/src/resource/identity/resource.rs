@@ -9,7 +9,7 @@ use super::import;
 use super::model::{IdentityModel, check_name, root};
 use super::namesakes::Namesakes;
 use super::refresh::{look_up, not_known, refresh};
-use crate::endpoint::{Endpoints, Place};
+use crate::endpoint::{ConnectedPlace, Endpoints};
 use crate::framework::{
     ApplyRequest, Attr, Block, Diagnostic, Diagnostics, Model, Name, Object, Plan, PlanRequest,
     Resource, Result,
@@ -191,7 +191,7 @@ impl Resource for HostIdentity {
     }
 }
 
-async fn invite(place: &Place, mut state: IdentityModel) -> Result<Object<IdentityModel>> {
+async fn invite(place: &ConnectedPlace, mut state: IdentityModel) -> Result<Object<IdentityModel>> {
     let action = format!("invite {} on", state.name());
     let request = InviteRequest {
         name: state.name().to_owned(),
@@ -210,7 +210,7 @@ async fn invite(place: &Place, mut state: IdentityModel) -> Result<Object<Identi
     Ok(Object { state, private })
 }
 
-async fn set_groups(place: &Place, state: &IdentityModel) -> Result<()> {
+async fn set_groups(place: &ConnectedPlace, state: &IdentityModel) -> Result<()> {
     let action = format!("set the groups of {} on", state.name());
     let api = place.api().map_err(place.cannot(&action))?;
     let changed = api.set_groups(state.id(), state.groups()).await;

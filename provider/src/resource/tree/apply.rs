@@ -6,12 +6,12 @@ use super::manifest::digest_of;
 use super::model::TreeModel;
 use super::refresh::refresh;
 use super::source::{self, Source, SourceDir};
-use super::sync::Sync;
+use super::sync::Transfer;
 use crate::framework::{Attr, Result};
 
 /// Fills in `digest` and `changes`, if the plan could not.
 pub(super) async fn copy(
-    mut sync: Sync<'_>,
+    mut sync: Transfer<'_>,
     owner: u64,
     prior: Option<&TreeModel>,
     state: &mut TreeModel,
@@ -60,7 +60,7 @@ pub(super) async fn copy(
 }
 
 /// The plan may have had to guess at the source's files.
-fn settle_claims(sync: &Sync, owner: u64, source: &Source, changes: &Changes) -> Result<()> {
+fn settle_claims(sync: &Transfer, owner: u64, source: &Source, changes: &Changes) -> Result<()> {
     let claims = sync.claims;
     let claimant = Claimant {
         claims,
@@ -78,7 +78,7 @@ fn settle_claims(sync: &Sync, owner: u64, source: &Source, changes: &Changes) ->
     Ok(())
 }
 
-async fn may_hold_files(sync: &Sync<'_>) -> bool {
+async fn may_hold_files(sync: &Transfer<'_>) -> bool {
     let place = sync.place;
     let members = place.remote.list(&place.path).await;
     match members {

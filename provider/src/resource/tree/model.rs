@@ -1,6 +1,6 @@
 //! The attributes of a tree.
 
-use crate::endpoint::{EndpointBlocks, Location};
+use crate::endpoint::{EndpointBlocks, LocationConfig};
 use crate::framework::{Attr, Set, computed, flatten, model, optional, required};
 use crate::resource::location;
 use crate::resource::path::directory_path;
@@ -31,7 +31,7 @@ model! {
 }
 
 impl TreeModel {
-    pub(super) fn location(&self) -> Location {
+    pub(super) fn location(&self) -> LocationConfig {
         location::new(&self.path, &self.endpoint)
     }
 

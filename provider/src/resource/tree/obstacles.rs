@@ -4,19 +4,19 @@ use std::collections::{BTreeSet, HashMap};
 
 use icu_normalizer::ComposingNormalizer;
 
-use crate::endpoint::Place;
+use crate::endpoint::ConnectedPlace;
 use crate::framework::{Diagnostic, Result};
 use crate::remote::{Error, RemotePath};
 
 /// The files that a copy removes, which alone may be taken out of the way.
 pub(super) struct Removals<'a> {
-    place: &'a Place,
+    place: &'a ConnectedPlace,
     /// By the spelling that a host would see if it ignored case and the form of accents.
     by_folded_path: HashMap<String, Vec<&'a RemotePath>>,
 }
 
 impl<'a> Removals<'a> {
-    pub(super) fn new(place: &'a Place, removed: &'a [RemotePath]) -> Self {
+    pub(super) fn new(place: &'a ConnectedPlace, removed: &'a [RemotePath]) -> Self {
         let mut by_folded_path = HashMap::<_, Vec<_>>::new();
         for path in removed {
             by_folded_path.entry(fold(path)).or_default().push(path);
@@ -78,16 +78,16 @@ impl<'a> Removals<'a> {
 }
 
 /// Whether work on a file has failed because a directory has its path.
-pub(super) async fn is_directory(file: &Place, error: &Error) -> bool {
+pub(super) async fn is_directory(file: &ConnectedPlace, error: &Error) -> bool {
     !error.is_temporary() && kind_of(file).await == Some(true)
 }
 
 /// Whether work on a directory has failed because a file has its path.
-pub(super) async fn is_file(directory: &Place, error: &Error) -> bool {
+pub(super) async fn is_file(directory: &ConnectedPlace, error: &Error) -> bool {
     !error.is_temporary() && kind_of(directory).await == Some(false)
 }
 
-pub(super) fn occupied(file: &Place, by: &RemotePath) -> Diagnostic {
+pub(super) fn occupied(file: &ConnectedPlace, by: &RemotePath) -> Diagnostic {
     Diagnostic::error(
         format!("cannot write {}: it is a directory", file.url),
         format!(
@@ -97,7 +97,7 @@ pub(super) fn occupied(file: &Place, by: &RemotePath) -> Diagnostic {
     )
 }
 
-async fn kind_of(place: &Place) -> Option<bool> {
+async fn kind_of(place: &ConnectedPlace) -> Option<bool> {
     let stat = place.remote.stat(&place.path).await;
     Some(stat.ok()??.is_directory)
 }

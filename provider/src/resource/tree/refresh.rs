@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 use super::AT_ONCE;
 use super::manifest::{Drift, Manifest, Modes, PrivateState};
 use super::obstacles;
-use crate::endpoint::Place;
+use crate::endpoint::ConnectedPlace;
 use crate::framework::Result;
 use crate::remote::{Read, RemotePath, Sink};
 
@@ -40,7 +40,7 @@ pub(super) enum Found {
 /// `place` is where the manifest was written, unless `stored_url` says otherwise. On another host,
 /// only a file with our content counts as ours.
 pub(super) async fn refresh(
-    place: &Place,
+    place: &ConnectedPlace,
     stored_url: Option<&str>,
     manifest: &mut Manifest,
     private: &mut PrivateState,
@@ -80,7 +80,7 @@ pub(super) async fn refresh(
     Ok(())
 }
 
-pub(super) async fn read(file: &Place, known_version: Option<&str>) -> Result<Found> {
+pub(super) async fn read(file: &ConnectedPlace, known_version: Option<&str>) -> Result<Found> {
     let mut hasher = Hasher::default();
     let read = file.remote.read(&file.path, known_version, &mut hasher);
     match read.await {
@@ -97,7 +97,7 @@ pub(super) async fn read(file: &Place, known_version: Option<&str>) -> Result<Fo
 
 /// One listing for each directory spares a request for each unchanged file.
 async fn listed_versions(
-    place: &Place,
+    place: &ConnectedPlace,
     private: &PrivateState,
 ) -> Result<HashMap<RemotePath, String>> {
     let directories: BTreeSet<_> = private
@@ -115,7 +115,7 @@ async fn listed_versions(
     Ok(versions)
 }
 
-async fn list(place: &Place, directory: RemotePath) -> Result<Vec<(RemotePath, String)>> {
+async fn list(place: &ConnectedPlace, directory: RemotePath) -> Result<Vec<(RemotePath, String)>> {
     let place = place.below(&directory);
     let members = place
         .remote

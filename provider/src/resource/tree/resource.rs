@@ -11,9 +11,9 @@ use super::exclude::Exclude;
 use super::manifest::{Manifest, PrivateState};
 use super::model::TreeModel;
 use super::refresh::refresh;
-use super::sync::Sync;
+use super::sync::Transfer;
 use super::{apply, plan};
-use crate::endpoint::{Endpoints, Place};
+use crate::endpoint::{ConnectedPlace, Endpoints};
 use crate::framework::{
     ApplyRequest, Attr, Block, Diagnostics, Object, Plan, PlanRequest, Resource, Result,
 };
@@ -53,12 +53,12 @@ impl Tree {
 
     fn sync<'a>(
         &'a self,
-        place: &'a Place,
+        place: &'a ConnectedPlace,
         manifest: &'a mut Manifest,
         private: &'a mut PrivateState,
         diagnostics: &'a Diagnostics,
-    ) -> Sync<'a> {
-        Sync {
+    ) -> Transfer<'a> {
+        Transfer {
             place,
             written_urls: &self.written_urls,
             claims: &self.claims,

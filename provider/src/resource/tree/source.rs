@@ -187,7 +187,7 @@ pub(super) fn changed(name: impl Display) -> Diagnostic {
     )
 }
 
-/// An empty source is more often a failed build or a missing mount than a wish.
+/// An empty source usually means a failed build or a missing mount.
 pub(super) fn empty() -> Diagnostic {
     let error = Diagnostic::error(
         "source_dir holds no file",

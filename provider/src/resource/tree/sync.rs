@@ -12,7 +12,7 @@ use super::manifest::{Digests, Manifest, PrivateState};
 use super::obstacles::{self, Removals};
 use super::refresh::{self, Found};
 use super::source::{ORDINARY_MODE, Source};
-use crate::endpoint::Place;
+use crate::endpoint::ConnectedPlace;
 use crate::framework::{Diagnostic, Diagnostics, Result};
 use crate::remote::{Error, Ownership, RemotePath, Removal, WriteOptions};
 use crate::resource::claims::Claims;
@@ -21,8 +21,8 @@ use crate::resource::written_urls::WrittenUrls;
 /// The bit of a mode that lets everyone read.
 const PUBLIC: u32 = 0o004;
 
-pub(super) struct Sync<'a> {
-    pub(super) place: &'a Place,
+pub(super) struct Transfer<'a> {
+    pub(super) place: &'a ConnectedPlace,
     pub(super) written_urls: &'a WrittenUrls,
     pub(super) claims: &'a Claims,
     pub(super) diagnostics: &'a Diagnostics,
@@ -31,7 +31,7 @@ pub(super) struct Sync<'a> {
     pub(super) is_copying: bool,
 }
 
-impl Sync<'_> {
+impl Transfer<'_> {
     /// Adds, then changes, then removes. So wherever it stops, an old page still finds the files
     /// that it names, and a changed page finds the new ones.
     pub(super) async fn copy(mut self, source: &Source, changes: &Changes) -> Result<()> {
@@ -215,7 +215,7 @@ impl Sync<'_> {
 
     /// Whether another resource has just written this file, under another URL. A tree that is in
     /// the middle of a copy has moved the file itself.
-    async fn is_rewritten(&self, file: &Place, digest: &str) -> bool {
+    async fn is_rewritten(&self, file: &ConnectedPlace, digest: &str) -> bool {
         !self.is_copying && self.written_urls.aliases.is_written(file, digest).await
     }
 

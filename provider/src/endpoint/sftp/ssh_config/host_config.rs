@@ -143,7 +143,7 @@ impl HostConfig {
                     return Err(line()?.error("Include goes more than 16 files deep"));
                 }
                 "include" => {
-                    for file in include::files(&line()?)? {
+                    for file in include::included_files(&line()?)? {
                         self.add_file(&file, applies, depth + 1)?;
                     }
                 }

@@ -10,7 +10,7 @@ use crate::framework::Result;
 /// does not know the character classes of the third.
 const UNSUPPORTED: [&str; 3] = ["${", "%", "[:"];
 
-pub(super) fn files(line: &Line) -> Result<Vec<PathBuf>> {
+pub(super) fn included_files(line: &Line) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for pattern in &line.values {
         let backslash = cfg!(unix).then_some("\\");
