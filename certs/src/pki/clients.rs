@@ -77,12 +77,7 @@ impl Pki {
 }
 
 impl Issued {
-    /// The certificate and its key as PKCS#12 with an empty password, for browsers.
-    pub fn pkcs12(&self) -> Result<Vec<u8>> {
-        self.pkcs12_with_password("")
-    }
-
-    /// The same with a password, which macOS requires.
+    /// The certificate and its key as PKCS#12, for browsers. macOS refuses an empty password.
     pub fn pkcs12_with_password(&self, password: &str) -> Result<Vec<u8>> {
         let Some(key) = &self.key else {
             return Err(Error::signing("PKCS#12 needs the private key"));

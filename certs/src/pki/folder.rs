@@ -36,11 +36,6 @@ impl Pki {
         self.folder.join("ca.crt")
     }
 
-    /// The certificate and key files of the server.
-    pub fn server_paths(&self) -> (PathBuf, PathBuf) {
-        self.certificate_and_key_paths(SERVER)
-    }
-
     /// The certificate and key files of [`ADMIN`].
     pub fn admin_paths(&self) -> (PathBuf, PathBuf) {
         self.certificate_and_key_paths(ADMIN)

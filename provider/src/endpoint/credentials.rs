@@ -164,7 +164,7 @@ impl HttpAuth {
 }
 
 impl AuthMethod {
-    fn parse(text: &str) -> std::result::Result<Self, String> {
+    fn parse(text: &str) -> Result<Self, String> {
         match text {
             "basic" => Ok(Self::Basic),
             "cert" => Ok(Self::Certificate),

@@ -2,7 +2,7 @@ use parking_lot::Mutex;
 
 use super::name::Name;
 
-pub(crate) type Result<T> = std::result::Result<T, Diagnostic>;
+pub(crate) type Result<T, E = Diagnostic> = std::result::Result<T, E>;
 
 /// A message for the user. `summary` says what failed and where, and `detail` says what to do.
 #[derive(Clone, Debug)]

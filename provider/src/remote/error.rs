@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why an operation failed. Its caller says which one, and where.
 #[derive(Clone, Debug, thiserror::Error)]

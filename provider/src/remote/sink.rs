@@ -13,7 +13,7 @@ pub trait Sink: Send {
     fn restart(&mut self);
 
     /// An error ends the download, and the user sees it as the cause.
-    fn write(&mut self, bytes: &[u8]) -> std::result::Result<(), String>;
+    fn write(&mut self, bytes: &[u8]) -> Result<(), String>;
 }
 
 /// A sink that keeps only the digest.
@@ -37,7 +37,7 @@ impl Sink for Hasher {
         *self = Self::default();
     }
 
-    fn write(&mut self, bytes: &[u8]) -> std::result::Result<(), String> {
+    fn write(&mut self, bytes: &[u8]) -> Result<(), String> {
         self.0.update(bytes);
         Ok(())
     }
@@ -48,7 +48,7 @@ impl Sink for Vec<u8> {
         self.clear();
     }
 
-    fn write(&mut self, bytes: &[u8]) -> std::result::Result<(), String> {
+    fn write(&mut self, bytes: &[u8]) -> Result<(), String> {
         if self.len() + bytes.len() > MAX_IN_MEMORY {
             return Err("it is larger than the 16 MiB that can be read into Terraform".to_owned());
         }

@@ -56,10 +56,9 @@ impl BootLink {
                 "two links have the MAC {mac}: to {first} and to {}",
                 place.url
             ),
-            "A machine boots from one link. Correct one mac. To destroy all the same, add \
-             -refresh=false.",
+            "A machine boots from one link. Correct one mac.",
         );
-        Err(error.at(LinkModel::names().mac))
+        Err(error.with_way_to_destroy().at(LinkModel::names().mac))
     }
 }
 

@@ -228,6 +228,7 @@ fn conflict(url: &str) -> Diagnostic {
     Diagnostic::error(
         format!("two resources write {url}"),
         "One would overwrite the other. Remove one of them or give it another path. If one is a \
-         remotefs_tree, add the file to its exclude. To destroy, add -refresh=false.",
+         remotefs_tree, add the file to its exclude.",
     )
+    .with_way_to_destroy()
 }

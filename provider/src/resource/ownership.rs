@@ -186,7 +186,7 @@ impl OwnershipModel {
             ),
             None => Diagnostic::warning(
                 format!("{name} has no effect over WebDAV"),
-                "Only davkeep has modes, from 0.2 on, and only for files. Upgrade the server, remove it, or use SFTP.",
+                "Only davkeep has modes, and only for files. Remove it, or use SFTP.",
             ),
         };
         diagnostics.add(warning.at(name));
@@ -293,7 +293,7 @@ fn has_drifted(wanted: remote::Result<Option<u32>>, found: Option<u32>) -> remot
     }
 }
 
-fn parse_mode(text: &str) -> std::result::Result<u32, String> {
+fn parse_mode(text: &str) -> Result<u32, String> {
     let digits = text.strip_prefix("0o").unwrap_or(text);
     match u32::from_str_radix(digits, 8) {
         Ok(mode) if mode <= 0o7777 && digits.len() >= 3 && !digits.starts_with('+') => Ok(mode),

@@ -185,7 +185,7 @@ fn host(presence: fn(&'static str) -> Declaration<String>) -> Declaration<String
         .formerly("address", "")
 }
 
-pub(super) fn parse_dns_server(text: &str) -> std::result::Result<SocketAddr, String> {
+pub(super) fn parse_dns_server(text: &str) -> Result<SocketAddr, String> {
     if let Ok(address) = text.parse::<IpAddr>() {
         return Ok(SocketAddr::new(address, DNS_PORT));
     }
@@ -193,7 +193,7 @@ pub(super) fn parse_dns_server(text: &str) -> std::result::Result<SocketAddr, St
         .map_err(|_| "It must be an IP address, with or without a port.".to_owned())
 }
 
-pub(super) fn parse_trust_anchor(text: &str) -> std::result::Result<Anchors, String> {
+pub(super) fn parse_trust_anchor(text: &str) -> Result<Anchors, String> {
     const EXPECTED: &str = "It must be DNSKEY records, \
         such as \"example.test. DNSKEY 257 3 13 ...\". DS records do not work.";
     normalize(text.as_bytes())

@@ -24,7 +24,7 @@ pub(super) fn parse_private_key(input: &Input, passphrase: Option<&str>) -> Resu
     }
 }
 
-fn decode(text: &str, passphrase: Option<&str>) -> std::result::Result<PrivateKey, Problem> {
+fn decode(text: &str, passphrase: Option<&str>) -> Result<PrivateKey, Problem> {
     // russh fails on a plain PEM key if it is given a passphrase, so it gets none at first.
     let error = match decode_secret_key(text, None) {
         Ok(key) => return Ok(key),

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use russh_sftp::protocol::FileAttributes;
 
 use super::accounts::Accounts;
 use super::attributes::{is_directory, ownership};
@@ -29,16 +30,19 @@ impl Sftp {
             accounts: Accounts::default(),
         }
     }
+
+    async fn attributes(&self, path: &RemotePath) -> Result<Option<FileAttributes>> {
+        let path = &self.base.join(path);
+        self.connection
+            .with_session(|session| async move { session.stat(path).await })
+            .await
+    }
 }
 
 #[async_trait]
 impl Remote for Sftp {
     async fn stat(&self, path: &RemotePath) -> Result<Option<Stat>> {
-        let path = &self.base.join(path);
-        let attributes = self
-            .connection
-            .with_session(|session| async move { session.stat(path).await })
-            .await?;
+        let attributes = self.attributes(path).await?;
         Ok(attributes.map(|attributes| Stat {
             is_directory: is_directory(&attributes),
             ownership: ownership(&attributes),
@@ -46,11 +50,7 @@ impl Remote for Sftp {
     }
 
     async fn probe(&self, path: &RemotePath) -> Result<Probe> {
-        let path = &self.base.join(path);
-        let attributes = self
-            .connection
-            .with_session(|session| async move { session.stat(path).await })
-            .await?;
+        let attributes = self.attributes(path).await?;
         Ok(Probe {
             modified: attributes.and_then(|it| Some(it.mtime?.to_string())),
             ..Probe::default()

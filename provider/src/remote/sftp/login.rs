@@ -234,7 +234,7 @@ fn is_accepted(reply: AuthResult) -> Result<bool> {
 async fn open_agent(
     socket: &AgentSocket,
     session: &Handle<ClientHandler>,
-) -> std::result::Result<(Agent, Vec<AgentIdentity>), russh::keys::Error> {
+) -> Result<(Agent, Vec<AgentIdentity>), russh::keys::Error> {
     let mut agent = connect_to_agent(socket).await?;
     // A key from `ssh-add -h` signs only once the agent knows the host. Other agents may hang up
     // on this request.
@@ -248,7 +248,7 @@ async fn open_agent(
 }
 
 #[cfg(unix)]
-async fn connect_to_agent(socket: &AgentSocket) -> std::result::Result<Agent, russh::keys::Error> {
+async fn connect_to_agent(socket: &AgentSocket) -> Result<Agent, russh::keys::Error> {
     let agent = match socket {
         AgentSocket::Usual => AgentClient::connect_env().await?,
         AgentSocket::At(path) => AgentClient::connect_uds(path).await?,
@@ -257,7 +257,7 @@ async fn connect_to_agent(socket: &AgentSocket) -> std::result::Result<Agent, ru
 }
 
 #[cfg(windows)]
-async fn connect_to_agent(socket: &AgentSocket) -> std::result::Result<Agent, russh::keys::Error> {
+async fn connect_to_agent(socket: &AgentSocket) -> Result<Agent, russh::keys::Error> {
     let pipe = match socket {
         AgentSocket::Usual => std::env::var_os("SSH_AUTH_SOCK"),
         AgentSocket::At(path) => Some(path.into()),

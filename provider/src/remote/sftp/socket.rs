@@ -26,7 +26,7 @@ pub(crate) enum Socket {
 
 impl Socket {
     /// `None` for a host on a network.
-    pub(crate) fn parse(host: &str) -> std::result::Result<Option<Self>, String> {
+    pub(crate) fn parse(host: &str) -> Result<Option<Self>, String> {
         let Some((kind, rest)) = host.split_once('/') else {
             return Ok(None);
         };

@@ -1,8 +1,8 @@
 //! `wait_for_host`: trying again while a new machine starts.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use tokio::time::{Instant, sleep};
+use backon::{ExponentialBuilder, Retryable};
 
 use crate::remote::error::{Error, Result};
 
@@ -16,22 +16,25 @@ pub(super) async fn wait_for_host<T, F: Future<Output = Result<T>>>(
     open: impl Fn() -> F,
 ) -> Result<T> {
     let start = Instant::now();
-    let mut pause = FIRST_PAUSE;
-    loop {
-        let mut error = match open().await {
-            Err(error) if error.is_temporary() || error.is_refused_login() => error,
-            outcome => return outcome,
-        };
-        let Some(limit) = limit else {
+    let may_be_starting = |error: &Error| error.is_temporary() || error.is_refused_login();
+    let pauses = ExponentialBuilder::new()
+        .with_min_delay(FIRST_PAUSE)
+        .with_max_delay(MAX_PAUSE)
+        .without_max_times();
+    let opened = open
+        .retry(pauses)
+        .when(may_be_starting)
+        .adjust(|_, pause| Some(pause?.min(limit?.checked_sub(start.elapsed())?)));
+    opened.await.map_err(|mut error| match limit {
+        _ if !may_be_starting(&error) => error,
+        None => {
             error.advice += " If the machine is still starting, set wait_for_host.";
-            return Err(error);
-        };
-        let Some(left) = limit.checked_sub(start.elapsed()) else {
+            error
+        }
+        Some(limit) => {
             let limit = humantime::format_duration(limit);
             let cause = format!("{error}, still after the {limit} of wait_for_host");
-            return Err(Error::new(cause, error.advice));
-        };
-        sleep(pause.min(left)).await;
-        pause = MAX_PAUSE.min(pause * 2);
-    }
+            Error::new(cause, error.advice)
+        }
+    })
 }

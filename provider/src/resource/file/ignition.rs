@@ -59,7 +59,7 @@ pub(super) async fn check(
 }
 
 /// The warnings, or the fault. `None` if the plan cannot know the content.
-async fn verdict(source: &Source) -> Option<std::result::Result<Vec<String>, String>> {
+async fn verdict(source: &Source) -> Option<Result<Vec<String>, String>> {
     let content = source.load().ok()?;
     if content.len() > ignition::LARGEST {
         return Some(Err(ignition::TOO_LARGE.to_owned()));

@@ -41,8 +41,8 @@ pub(super) fn validate(config: &FileModel) -> Result<()> {
         return Ok(());
     };
     let invalid = |summary: &str, detail: &str| {
-        let detail = format!("{detail} To destroy all the same, add -refresh=false.");
-        Err(Diagnostic::error(summary, detail).at(FileModel::names().recipients))
+        let error = Diagnostic::error(summary, detail).with_way_to_destroy();
+        Err(error.at(FileModel::names().recipients))
     };
     if ignition::is_config(config) {
         let detail = "No machine could boot from it. Put an invitation into the config, and let the \

@@ -74,7 +74,7 @@ impl Download {
         mut self,
         keys: Option<Keys>,
         recipients: Option<Recipients>,
-    ) -> std::result::Result<Payload, SealError> {
+    ) -> Result<Payload, SealError> {
         let produce = move |take: Take| {
             self.bytes.rewind()?;
             if let Some(keys) = keys {
@@ -103,7 +103,7 @@ impl Sink for Download {
         *self = Self::empty();
     }
 
-    fn write(&mut self, bytes: &[u8]) -> std::result::Result<(), String> {
+    fn write(&mut self, bytes: &[u8]) -> Result<(), String> {
         self.digest.update(bytes);
         self.start
             .extend(bytes.iter().take(PREFIX_LEN - self.start.len()));
@@ -114,9 +114,9 @@ impl Sink for Download {
 
 /// Runs `produce` on a thread of its own, which stops if this future is dropped.
 async fn build(
-    produce: impl FnOnce(Take) -> std::result::Result<(), SealError> + Send + 'static,
+    produce: impl FnOnce(Take) -> Result<(), SealError> + Send + 'static,
     recipients: Option<Recipients>,
-) -> std::result::Result<Payload, SealError> {
+) -> Result<Payload, SealError> {
     let cancel = CancellationToken::new();
     let _cancel_on_drop = cancel.clone().drop_guard();
     let work = move || {

@@ -166,7 +166,7 @@ fn open_local_file(path: &str) -> Result<Content> {
 }
 
 /// Line breaks are allowed, because most tools wrap their base64.
-fn decode_base64(text: &str) -> std::result::Result<Vec<u8>, String> {
+fn decode_base64(text: &str) -> Result<Vec<u8>, String> {
     let mut encoded = text.as_bytes().to_vec();
     encoded.retain(|byte| !byte.is_ascii_whitespace());
     STANDARD.decode(encoded).map_err(|_| {

@@ -65,9 +65,10 @@ pub(super) fn check_is_same_host(
         format!(
             "Going on would revoke {name}. Correct the configuration or the import's id; \
              `terraform state rm` undoes an import. If you mean it, first run `davkeep cert revoke \
-             {name}`. To destroy, add -refresh=false."
+             {name}`."
         ),
-    ))
+    )
+    .with_way_to_destroy())
 }
 
 async fn find(place: &ConnectedPlace, wanted: &str) -> Result<Identity> {

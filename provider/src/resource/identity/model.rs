@@ -74,7 +74,7 @@ pub(super) fn root() -> Attr<String> {
     Attr::Known("/".to_owned())
 }
 
-pub(super) fn check_name(name: &str) -> std::result::Result<(), String> {
+pub(super) fn check_name(name: &str) -> Result<(), String> {
     davkeep_certs::check_name(name).map_err(|_| {
         "A name has up to 64 lower-case letters, digits and . _ @ -, and starts with a letter or \
          a digit."

@@ -47,7 +47,7 @@ impl Exclude {
     }
 }
 
-fn compile(text: &str) -> std::result::Result<Vec<Pattern>, &'static str> {
+fn compile(text: &str) -> Result<Vec<Pattern>, &'static str> {
     if text.starts_with('!') {
         return Err("A pattern cannot be negated. Write \\! for that character.");
     }
@@ -78,7 +78,7 @@ fn anchored(pattern: &str) -> String {
 fn alternatives(
     rest: &mut std::str::Chars,
     is_in_braces: bool,
-) -> std::result::Result<Vec<String>, &'static str> {
+) -> Result<Vec<String>, &'static str> {
     let mut finished = Vec::new();
     let mut current = vec![String::new()];
     loop {
@@ -112,7 +112,7 @@ fn alternatives(
 }
 
 /// Reads the rest of a `[...]`, in which braces and commas stand for themselves.
-fn class(rest: &mut std::str::Chars) -> std::result::Result<String, &'static str> {
+fn class(rest: &mut std::str::Chars) -> Result<String, &'static str> {
     let text = rest.as_str();
     let (start, members) = match text.strip_prefix(['!', '^']) {
         Some(members) => ("[!", members),

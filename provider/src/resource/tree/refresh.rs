@@ -20,7 +20,7 @@ impl Sink for Hasher {
         self.0.reset();
     }
 
-    fn write(&mut self, bytes: &[u8]) -> std::result::Result<(), String> {
+    fn write(&mut self, bytes: &[u8]) -> Result<(), String> {
         self.0.update(bytes);
         Ok(())
     }

@@ -27,7 +27,7 @@ pub(super) fn included_files(line: &Line) -> Result<Vec<PathBuf>> {
         let found = glob::glob(&pattern.to_string_lossy());
         let found = found.map_err(|error| line.error(error.msg))?;
         let mut found = found
-            .collect::<std::result::Result<Vec<_>, _>>()
+            .collect::<Result<Vec<_>, _>>()
             .map_err(|error| line.error(&error.to_string()))?;
         found.retain(|file| file.exists() && !file.is_dir() && !is_hidden(file, &pattern));
         // ssh sorts by the text of the whole path, and not name by name.
