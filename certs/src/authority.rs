@@ -12,11 +12,10 @@ use rcgen::{
 use rustls::pki_types::CertificateDer;
 
 use crate::crypto::new_key;
-use crate::enrolment::EnrolmentTag;
 use crate::error::{Error, PemError, Result};
 use crate::pem;
 use crate::serial::{self, Millis};
-use crate::summary::{CA_NAME_PREFIX, CLOCK_SKEW, Summary};
+use crate::summary::{CA_NAME_PREFIX, CLOCK_SKEW, EnrolmentTag, Summary};
 
 const CA_LIFETIME: Duration = Duration::from_secs(20 * 365 * 86_400);
 

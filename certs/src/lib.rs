@@ -7,11 +7,9 @@
 pub mod acme;
 mod authority;
 mod crypto;
-mod enrolment;
 mod error;
 pub mod est;
 pub mod pem;
-mod pinned;
 mod pki;
 mod retry_after;
 mod serial;
@@ -19,7 +17,6 @@ mod summary;
 pub mod tls;
 
 pub use crypto::new_key;
-pub use enrolment::EnrolmentTag;
 pub use error::{Error, Result};
 pub use pki::{
     ADMIN, Flaw, Issued, Lifetimes, Pki, Record, RequestedKey, Revocations, ServerCertificate,
@@ -27,4 +24,4 @@ pub use pki::{
 };
 pub use retry_after::retry_after;
 pub use serial::parse as parse_serial;
-pub use summary::Summary;
+pub use summary::{EnrolmentTag, Summary};

@@ -3,12 +3,12 @@
 use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use rustls::pki_types::CertificateDer;
 use x509_parser::extensions::GeneralName;
 use x509_parser::oid_registry::OID_DOMAIN_COMPONENT;
 use x509_parser::x509::{X509Name, X509Version};
 
-use crate::enrolment::EnrolmentTag;
 use crate::error::PemError;
 use crate::serial;
 
@@ -17,6 +17,8 @@ use crate::serial;
 pub(crate) const CLOCK_SKEW: Duration = Duration::from_secs(86_400);
 /// How the name of each of our CAs starts.
 pub(crate) const CA_NAME_PREFIX: &str = "davkeep CA ";
+
+const URI_PREFIX: &str = "urn:davkeep:enrolment:";
 
 /// What a certificate says about itself. None of it has been verified.
 #[derive(Clone, Debug)]
@@ -138,4 +140,32 @@ fn ip_address(octets: &[u8]) -> Option<IpAddr> {
     }
     let v6 = <[u8; 16]>::try_from(octets).ok()?;
     Some(v6.into())
+}
+
+/// What a host's certificate says about its enrolment, as a URI among its alternative names. With
+/// it, a server that was restored from a backup can make the enrolment's record again.
+#[derive(Clone, Debug, PartialEq)]
+pub struct EnrolmentTag {
+    pub id: String,
+    /// The realm and the name of the client that made the invitation.
+    pub creator_realm: String,
+    pub creator_name: String,
+}
+
+impl EnrolmentTag {
+    pub(crate) fn to_uri(&self) -> String {
+        let parts = [&self.id, &self.creator_realm, &self.creator_name];
+        let parts = parts.map(|part| utf8_percent_encode(part, NON_ALPHANUMERIC).to_string());
+        format!("{URI_PREFIX}{}", parts.join(":"))
+    }
+
+    fn from_uri(uri: &str) -> Option<Self> {
+        let mut parts = uri.strip_prefix(URI_PREFIX)?.split(':');
+        let mut next = || Some(percent_decode_str(parts.next()?).decode_utf8().ok()?.into());
+        Some(Self {
+            id: next()?,
+            creator_realm: next()?,
+            creator_name: next()?,
+        })
+    }
 }

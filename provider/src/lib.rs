@@ -7,11 +7,9 @@
 
 mod arguments;
 mod command;
-mod connect;
 mod digest;
 mod endpoint;
 mod framework;
-mod install;
 mod plugin;
 mod provider;
 #[cfg(test)]
@@ -20,4 +18,4 @@ pub mod remote;
 mod resource;
 
 pub use command::main;
-pub use connect::connect;
+pub use provider::connect;

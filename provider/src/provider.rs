@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
-use crate::endpoint::{Endpoints, ProviderConfig};
-use crate::framework::{Block, Diagnostics, Dispatcher, Provider, Result};
+use crate::endpoint::{Endpoints, LocationConfig, ProviderConfig};
+use crate::framework::{Attr, Block, Diagnostics, Dispatcher, Model, Provider, Result};
+use crate::remote::Remote;
 use crate::resource::boot_link::BootLink;
 use crate::resource::claims::Claims;
 use crate::resource::directory::Directory;
 use crate::resource::directory_reader::DirectoryReader;
 use crate::resource::ephemeral_boot_link::EphemeralBootLink;
 use crate::resource::file::File;
-use crate::resource::file_reader::{EphemeralFileReader, FileReader};
+use crate::resource::file_reader::{EphemeralFileReader, FileReader, ReadSecrets};
 use crate::resource::identity::HostIdentity;
 use crate::resource::notes::Notes;
-use crate::resource::read_secrets::ReadSecrets;
 use crate::resource::tree::Tree;
 use crate::resource::written_urls::WrittenUrls;
 
@@ -70,4 +70,17 @@ impl Provider for Remotefs {
         self.endpoints.warn_of_expiry(diagnostics);
         Ok(())
     }
+}
+
+/// For the conformance suite: the back end that a provider block describes, given as JSON.
+pub fn connect(provider: serde_json::Value) -> Result<Arc<dyn Remote>, String> {
+    let config = ProviderConfig::from_object(provider.into());
+    let endpoints = Endpoints::default();
+    endpoints.configure(config).map_err(|error| error.summary)?;
+    let root = LocationConfig {
+        path: Attr::Known("/".to_owned()),
+        ..LocationConfig::default()
+    };
+    let place = endpoints.place(&root).map_err(|error| error.summary)?;
+    Ok(place.remote)
 }

@@ -1,9 +1,10 @@
+//! Why a scenario or a scan could not go on.
+
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
 #[cfg(unix)]
 use crate::outcome::Outcome;
-use crate::skipped::Skipped;
 
 /// What a scenario returns.
 pub type Result<T = ()> = std::result::Result<T, Error>;
@@ -69,4 +70,18 @@ impl fmt::Debug for Error {
 /// Each item on an indented line of its own, to follow the first line of a message.
 pub(crate) fn indented_lines(items: &[impl fmt::Display]) -> String {
     items.iter().map(|item| format!("\n  {item}")).collect()
+}
+
+/// A place that was not searched, and why.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Skipped {
+    pub place: String,
+    pub reason: String,
+}
+
+impl fmt::Display for Skipped {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{}: {}", self.place, self.reason)
+    }
 }

@@ -21,34 +21,24 @@
 
 mod error;
 mod leaks;
-mod skipped;
 mod state;
 
-pub use error::{Error, Result};
+pub use error::{Error, Result, Skipped};
 pub use leaks::{Leak, Report, Scan, Secret};
-pub use skipped::Skipped;
 pub use state::{Resource, State};
 
 #[cfg(unix)]
 mod bed;
 #[cfg(unix)]
-mod builder;
-#[cfg(unix)]
 mod cli;
 #[cfg(unix)]
 mod instance;
-#[cfg(unix)]
-mod mirror;
 #[cfg(unix)]
 mod outcome;
 #[cfg(unix)]
 mod plan;
 #[cfg(unix)]
-mod request;
-#[cfg(unix)]
 mod runner;
-#[cfg(unix)]
-mod scenario;
 #[cfg(unix)]
 mod server;
 #[cfg(unix)]
@@ -61,12 +51,10 @@ mod wire;
 pub use davkeep::{Connection, Server};
 #[cfg(unix)]
 pub use {
-    bed::Bed,
-    builder::Builder,
+    bed::{Bed, Builder},
     cli::Cli,
-    outcome::{Action, Diagnostic, Outcome},
+    outcome::{Action, Diagnostic, Outcome, Request},
     plan::{Change, Plan},
-    request::Request,
     runner::Running,
     server::TestServer,
     step::Step,

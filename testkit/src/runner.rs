@@ -15,8 +15,7 @@ use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
 
 use crate::error::{Error, Result};
-use crate::outcome::Outcome;
-use crate::request::Request;
+use crate::outcome::{Outcome, Request};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(3);
 

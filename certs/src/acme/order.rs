@@ -9,9 +9,8 @@ use instant_acme::{
 use rcgen::{CertificateParams, DistinguishedName};
 
 use super::config::{Challenge, Config};
-use super::dns_hook;
 use super::error::BoxError;
-use super::proofs::Proofs;
+use super::proofs::{self, Proofs};
 use crate::crypto::new_key;
 
 const POLLING: RetryPolicy = RetryPolicy::new()
@@ -118,7 +117,7 @@ impl OrderRequest<'_> {
         let proof = challenge.key_authorization();
         if let Some(hook) = &self.config.dns_hook {
             let value = proof.dns_value();
-            dns_hook::run_dns_hook(hook, "add", &name, &value).await?;
+            proofs::run_dns_hook(hook, "add", &name, &value).await?;
             records.push(TxtRecord { name, value });
         } else if self.config.challenge == Challenge::Http01 {
             self.proofs.add_http(&challenge.token, proof.as_str());
@@ -135,7 +134,7 @@ impl OrderRequest<'_> {
         };
         for record in records {
             if let Err(error) =
-                dns_hook::run_dns_hook(hook, "remove", &record.name, &record.value).await
+                proofs::run_dns_hook(hook, "remove", &record.name, &record.value).await
             {
                 tracing::warn!("{error}");
             }

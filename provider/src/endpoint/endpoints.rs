@@ -8,12 +8,11 @@ use super::address::Address;
 use super::attributes::fields_of;
 use super::blocks::{EndpointBlocks, ProviderConfig};
 use super::diagnostics::about_stored_block;
-use super::location::LocationConfig;
-use super::place::ConnectedPlace;
-use super::pool::{Clients, Pool};
+use super::expiry;
+use super::location::{self, LocationConfig};
+use super::place::{Clients, ConnectedPlace, Pool};
 use super::sftp::SftpBlock;
 use super::webdav::{WebdavBlock, block_from_environment};
-use super::{expiry, import};
 use crate::framework::{Attr, Diagnostic, Diagnostics, Model, Result};
 
 /// The provider's configuration, and the back ends that have been made from it.
@@ -152,7 +151,7 @@ impl Endpoints {
     pub(crate) fn imported(&self, id: &str) -> Result<(LocationConfig, String)> {
         // An import by URL works even if the provider has no endpoint.
         let provider_base = self.base(&LocationConfig::default()).unwrap_or(None);
-        let location = import::parse_import_id(id, provider_base.as_ref())
+        let location = location::parse_import_id(id, provider_base.as_ref())
             .map_err(|reason| Diagnostic::error("cannot import from that id", reason))?;
         let url = if location.has_own_endpoint() {
             self.url(&location)?.ok_or_else(not_known_yet)?

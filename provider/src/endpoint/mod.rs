@@ -1,17 +1,14 @@
 //! Turns the endpoint blocks of the provider and of a resource into a back end.
 
 mod address;
-mod age_identity;
 mod attributes;
 mod blocks;
 mod credentials;
 mod diagnostics;
 mod endpoints;
 mod expiry;
-mod import;
 mod location;
 mod place;
-mod pool;
 mod sftp;
 mod text_or_file;
 mod timeouts;

@@ -1,6 +1,8 @@
-use parking_lot::Mutex;
+//! Messages for the user, and the names of the attributes that they are about.
 
-use super::name::Name;
+use std::fmt;
+
+use parking_lot::Mutex;
 
 pub(crate) type Result<T, E = Diagnostic> = std::result::Result<T, E>;
 
@@ -83,5 +85,23 @@ impl Diagnostics {
 
     pub(crate) fn into_vec(self) -> Vec<Diagnostic> {
         self.0.into_inner()
+    }
+}
+
+/// The name of a declared attribute.
+///
+/// Code outside the framework gets one only from a model's `names()`, so it cannot be misspelled.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Name(pub(super) &'static str);
+
+impl Name {
+    pub(crate) fn as_str(self) -> &'static str {
+        self.0
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(self.0)
     }
 }

@@ -7,14 +7,12 @@ use futures_util::future::join_all;
 
 use super::block::{
     ApplyRequest, Block, DataSource, Ephemeral, Lease, Object, Plan, PlanRequest, Provider,
-    Resource,
+    Resource, Stop,
 };
-use super::diagnostic::{Diagnostic, Diagnostics, Result};
+use super::diagnostic::{Diagnostic, Diagnostics, Name, Result};
 use super::dynamic::{DynamicAttributes, read_stored_types};
 use super::model::Model;
-use super::name::Name;
 use super::schema::{BlockKind, Presence, Schema};
-use super::stop::Stop;
 use super::untyped::{
     UntypedBlock, UntypedDataSource, UntypedEphemeral, UntypedProvider, UntypedResource,
 };

@@ -5,28 +5,23 @@
 
 mod attr;
 mod block;
-mod conversion;
-mod declaration;
 mod diagnostic;
 mod dispatcher;
 mod dynamic;
 mod model;
-mod name;
 mod schema;
-mod stop;
 mod untyped;
 mod value;
 
 pub(crate) use attr::{Attr, AttrType, List, Map, Set};
 pub(crate) use block::{
     ApplyRequest, Block, DataSource, Ephemeral, Lease, Object, Plan, PlanRequest, Provider,
-    Resource,
+    Resource, Stop,
 };
-pub(crate) use declaration::{Declaration, computed, flatten, optional, refused, required};
-pub(crate) use diagnostic::{Diagnostic, Diagnostics, Result};
+pub(crate) use diagnostic::{Diagnostic, Diagnostics, Name, Result};
 pub(crate) use dispatcher::{Dispatcher, Registered, SCHEMA_VERSION};
-pub(crate) use model::{Field, Model, model};
-pub(crate) use name::Name;
+pub(crate) use model::{
+    Declaration, Field, Model, computed, flatten, model, optional, refused, required,
+};
 pub(crate) use schema::{Attribute, BlockKind, Kind, Presence, Schema};
-pub(crate) use stop::Stop;
 pub(crate) use value::Value;

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use super::diagnostic::Diagnostic;
-use super::name::Name;
+use super::diagnostic::{Diagnostic, Name};
 use super::value::Value;
 
 /// The attributes of the provider, or of one type of resource. Descriptions are Markdown.

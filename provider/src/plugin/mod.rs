@@ -3,7 +3,6 @@
 //! Protobuf types never leave this module.
 
 mod codec;
-mod describe;
 mod server;
 mod service;
 mod tls;

@@ -7,8 +7,7 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 
-use super::codec::{decode, decode_stored, encode, encode_identity, encode_time};
-use super::describe;
+use super::codec::{self, decode, decode_stored, encode, encode_identity, encode_time};
 use super::wire::{self, controller};
 use crate::framework::{ApplyRequest, Diagnostic, Diagnostics, Dispatcher, Object, Result};
 
@@ -28,7 +27,7 @@ macro_rules! reply {
         let $diagnostics = Diagnostics::default();
         let outcome: Result<wire::$message> = async { Ok($work) }.await;
         let mut message = $diagnostics.ok_or_add(outcome).unwrap_or_default();
-        message.diagnostics = describe::diagnostics($diagnostics);
+        message.diagnostics = codec::diagnostics($diagnostics);
         Ok(Response::new(message))
     }};
 }
@@ -36,14 +35,14 @@ macro_rules! reply {
 #[tonic::async_trait]
 impl wire::provider_server::Provider for Service {
     async fn get_provider_schema(&self, _: Request<wire::Empty>) -> Reply<wire::Schemas> {
-        Ok(Response::new(describe::schemas(&self.dispatcher)))
+        Ok(Response::new(codec::schemas(&self.dispatcher)))
     }
 
     async fn get_resource_identity_schemas(
         &self,
         _: Request<wire::Empty>,
     ) -> Reply<wire::IdentitySchemas> {
-        Ok(Response::new(describe::identity_schemas(&self.dispatcher)))
+        Ok(Response::new(codec::identity_schemas(&self.dispatcher)))
     }
 
     /// There are none, but OpenTofu asks.
@@ -186,7 +185,7 @@ impl wire::provider_server::Provider for Service {
             wire::PlanReply {
                 state: encode(plan.state),
                 private: plan.private,
-                requires_replace: names.map(|name| describe::path(&[name])).collect(),
+                requires_replace: names.map(|name| codec::path(&[name])).collect(),
                 identity,
                 ..Default::default()
             }

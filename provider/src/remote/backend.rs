@@ -1,12 +1,17 @@
-//! The trait that every back end implements, and the types in its methods.
+//! The traits that a back end implements, and the types in their methods.
+
+use std::sync::LazyLock;
 
 use async_trait::async_trait;
+use tokio_util::task::TaskTracker;
 
-use super::content::Content;
+use super::content::{Content, Sink};
 use super::error::{Error, Result};
-use super::ownership::{Owners, Ownership};
 use super::path::RemotePath;
-use super::sink::Sink;
+
+/// The tasks that remove what interrupted transfers have left on a host. The process waits for
+/// them before it ends.
+pub(crate) static CLEANUP_TASKS: LazyLock<TaskTracker> = LazyLock::new(TaskTracker::new);
 
 /// A tree of files on one host. Paths start at the endpoint's base.
 ///
@@ -131,4 +136,26 @@ pub enum Removal {
     Unverifiable,
     /// The directory looks empty, but the host would not remove it.
     Refused,
+}
+
+#[async_trait]
+pub trait Owners: Send + Sync {
+    /// The uid of a user, or the gid of a group.
+    async fn id_of(&self, account: Account, name: &str) -> Result<u32>;
+
+    /// Changes what `wanted` sets, and leaves the rest and the content alone.
+    async fn set(&self, path: &RemotePath, wanted: Ownership) -> Result<()>;
+}
+
+#[derive(Clone, Copy)]
+pub enum Account {
+    User,
+    Group,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Ownership {
+    pub mode: Option<u32>,
+    pub uid: Option<u32>,
+    pub gid: Option<u32>,
 }

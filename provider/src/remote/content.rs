@@ -1,4 +1,4 @@
-//! The bytes that get written to a host.
+//! The bytes that get written to a host, and where a download goes.
 
 use std::fs::File;
 use std::io;
@@ -12,7 +12,12 @@ use positioned_io::ReadAt;
 use sha2::Digest;
 use tokio_util::sync::CancellationToken;
 
+use super::error::{Error, Result};
+
 pub(super) const CHUNK_SIZE: usize = 256 << 10;
+
+/// The most that can be handed to Terraform in one message, both as text and as base64.
+const MAX_IN_MEMORY: usize = 16 << 20;
 
 /// A SHA-512 digest.
 pub type Sha512 = [u8; 64];
@@ -192,4 +197,53 @@ fn hash_file<D: Digest>(file: &File, len: u64, cancel: &CancellationToken) -> io
         ));
     }
     Ok(hasher)
+}
+
+/// Receives a download. A retry starts it again.
+pub trait Sink: Send {
+    fn restart(&mut self);
+
+    /// An error ends the download, and the user sees it as the cause.
+    fn write(&mut self, bytes: &[u8]) -> Result<(), String>;
+}
+
+/// A sink that keeps only the digest.
+#[derive(Default)]
+pub(crate) struct Hasher(sha2::Sha512);
+
+impl Hasher {
+    pub(crate) fn finish(self) -> Sha512 {
+        self.0.finalize().into()
+    }
+
+    /// Whether the download was exactly `content`.
+    pub(crate) async fn matches(self, content: &Content) -> Result<bool> {
+        let expected = content.sha512().await.map_err(Error::local)?;
+        Ok(self.finish() == expected)
+    }
+}
+
+impl Sink for Hasher {
+    fn restart(&mut self) {
+        *self = Self::default();
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> Result<(), String> {
+        self.0.update(bytes);
+        Ok(())
+    }
+}
+
+impl Sink for Vec<u8> {
+    fn restart(&mut self) {
+        self.clear();
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> Result<(), String> {
+        if self.len() + bytes.len() > MAX_IN_MEMORY {
+            return Err("it is larger than the 16 MiB that can be read into Terraform".to_owned());
+        }
+        self.extend_from_slice(bytes);
+        Ok(())
+    }
 }

@@ -1,4 +1,4 @@
-//! The retry policy, which all back ends share.
+//! The timeouts and the retry policy, which all back ends share.
 
 use std::time::Duration;
 
@@ -8,6 +8,15 @@ use super::error::{Result, Retry};
 
 /// If a host asks for a longer pause than this, the operation fails at once.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
+
+/// How long to wait for a host, and how often to try again.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Timeouts {
+    pub(crate) connect: Duration,
+    /// How long a transfer may make no progress.
+    pub(crate) idle: Duration,
+    pub(crate) max_retries: usize,
+}
 
 /// Runs `attempt`, and runs it again after each temporary failure, up to `max_retries` times.
 ///

@@ -11,9 +11,9 @@ use parking_lot::Mutex;
 use tokio::net::TcpStream;
 
 use super::difference::Difference;
-use super::issued::Issued;
 use super::link::{self, LinkModel, LinkState};
 use super::location;
+use super::stored::Issued;
 use crate::endpoint::{Address, Endpoints};
 use crate::framework::{
     ApplyRequest, Block, Diagnostic, Diagnostics, Model, Object, Plan, PlanRequest, Resource,

@@ -5,11 +5,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::difference::Difference;
+use super::location::{self, directory_path};
 use super::ownership::{self, OwnershipModel};
-use super::path::directory_path;
 use super::stored;
 use super::written_urls::WrittenUrls;
-use super::{import, location};
 use crate::endpoint::{EndpointBlocks, Endpoints, LocationConfig};
 use crate::framework::{
     ApplyRequest, Attr, Block, Diagnostic, Diagnostics, Model, Name, Object, Plan, PlanRequest,
@@ -108,7 +107,7 @@ impl Resource for Directory {
             location::keep_spelling(&prior_location, &mut state.path, &mut state.endpoint)?;
         }
         let new_location = state.location();
-        import::resume_import(endpoints, &prior_location, &new_location).await?;
+        location::resume_import(endpoints, &prior_location, &new_location).await?;
         state
             .ownership
             .plan(&prior.ownership, endpoints, &new_location, diagnostics);
@@ -192,7 +191,7 @@ impl Resource for Directory {
     }
 
     async fn import(&self, id: &str, _: DirectoryModel) -> Result<Object<DirectoryModel>> {
-        let (path, endpoint, url) = import::start_import(&self.endpoints, id).await?;
+        let (path, endpoint, url) = location::start_import(&self.endpoints, id).await?;
         Ok(Object::new(DirectoryModel {
             path,
             url,

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::location;
-use super::path::{accent_hint, directory_path};
+use super::location::{self, accent_hint, directory_path};
 use crate::endpoint::{EndpointBlocks, Endpoints};
 use crate::framework::{Attr, Block, DataSource, List, Result, computed, flatten, model};
 use crate::remote::{Error, Member};

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use memchr::memmem;
+use parking_lot::Mutex;
 
-use super::location;
-use super::path::{accent_hint, file_path};
-use super::read_secrets::ReadSecrets;
+use super::location::{self, accent_hint, file_path};
 use super::written_urls::WrittenUrls;
 use crate::endpoint::{ConnectedPlace, EndpointBlocks, Endpoints, LocationConfig};
 use crate::framework::{
@@ -115,37 +115,7 @@ impl EphemeralFileReader {
             endpoints: Arc::clone(endpoints),
         }
     }
-}
 
-impl Block for EphemeralFileReader {
-    type Model = ReadFile;
-
-    const NAME: &str = "remotefs_file";
-    const DESCRIPTION: &str = "Reads a file of up to 16 MiB, and stores nothing. Its content can \
-        feed write-only attributes. It opens a sealed file with the provider's `age_identity`.";
-
-    fn validate(&self, config: &ReadFile) -> Result<()> {
-        config.location().validate()
-    }
-}
-
-#[async_trait]
-impl Ephemeral for EphemeralFileReader {
-    async fn open(&self, file: ReadFile, _: &Diagnostics) -> Result<(ReadFile, Option<Lease>)> {
-        let content = match self.endpoints.find(&file.location())? {
-            // The CLI opens it again after the write, even where `revision` does not make it wait.
-            Some(place) if self.written_urls.due.lock().contains(&place.url) => Attr::Unknown,
-            Some(place) => self.unsealed(&place, ReadFile::download(&place).await?)?,
-            None => Attr::Unknown,
-        };
-        if let Attr::Known(bytes) = &content {
-            self.read_secrets.add(bytes);
-        }
-        Ok((file.with_content(content), None))
-    }
-}
-
-impl EphemeralFileReader {
     fn unsealed(&self, place: &ConnectedPlace, bytes: Vec<u8>) -> Result<Attr<Vec<u8>>> {
         if !davkeep_seal::is_sealed(&bytes) {
             return Ok(Attr::Known(bytes));
@@ -176,4 +146,78 @@ impl EphemeralFileReader {
         })?;
         Ok(Attr::Known(content))
     }
+}
+
+impl Block for EphemeralFileReader {
+    type Model = ReadFile;
+
+    const NAME: &str = "remotefs_file";
+    const DESCRIPTION: &str = "Reads a file of up to 16 MiB, and stores nothing. Its content can \
+        feed write-only attributes. It opens a sealed file with the provider's `age_identity`.";
+
+    fn validate(&self, config: &ReadFile) -> Result<()> {
+        config.location().validate()
+    }
+}
+
+#[async_trait]
+impl Ephemeral for EphemeralFileReader {
+    async fn open(&self, file: ReadFile, _: &Diagnostics) -> Result<(ReadFile, Option<Lease>)> {
+        let content = match self.endpoints.find(&file.location())? {
+            // The CLI opens it again after the write, even where `revision` does not make it wait.
+            Some(place) if self.written_urls.due.lock().contains(&place.url) => Attr::Unknown,
+            Some(place) => self.unsealed(&place, ReadFile::download(&place).await?)?,
+            None => Attr::Unknown,
+        };
+        if let Attr::Known(bytes) = &content {
+            self.read_secrets.add(bytes);
+        }
+        Ok((file.with_content(content), None))
+    }
+}
+
+/// What the ephemeral `remotefs_file` has read in this run. A new file that holds any of it gets
+/// the mode of a secret.
+#[derive(Default)]
+pub(crate) struct ReadSecrets(Mutex<Vec<Vec<u8>>>);
+
+impl ReadSecrets {
+    pub(super) fn add(&self, content: &[u8]) {
+        // A configuration often cuts the final line break off.
+        let trimmed = content.trim_ascii();
+        if !trimmed.is_empty() {
+            let forms = [
+                trimmed.to_vec(),
+                STANDARD.encode(content).into(),
+                STANDARD.encode(trimmed).into(),
+                escaped_for_json(trimmed),
+            ];
+            self.0
+                .lock()
+                .extend(forms.into_iter().chain(inside_base64(trimmed)));
+        }
+    }
+
+    pub(super) fn are_in(&self, content: &[u8]) -> bool {
+        let secrets = self.0.lock();
+        secrets.iter().any(|it| memmem::find(content, it).is_some())
+    }
+}
+
+/// What the base64 of any longer text has of it. That depends on where in a group of three it starts.
+fn inside_base64(text: &[u8]) -> impl Iterator<Item = Vec<u8>> {
+    let tails = (0..3).filter_map(|skipped| text.get(skipped..));
+    let groups = tails.map(|tail| &tail[..tail.len() / 3 * 3]);
+    let long = groups.filter(|groups| groups.len() >= 6);
+    long.map(|groups| STANDARD.encode(groups).into())
+}
+
+/// As `jsonencode()` spells it between the quotes.
+fn escaped_for_json(text: &[u8]) -> Vec<u8> {
+    let quoted = serde_json::Value::from(String::from_utf8_lossy(text)).to_string();
+    quoted[1..quoted.len() - 1]
+        .replace('<', "\\u003c")
+        .replace('>', "\\u003e")
+        .replace('&', "\\u0026")
+        .into()
 }

@@ -5,8 +5,7 @@ use std::time::Duration;
 use davkeep_client::links::{Link, LinkRequest};
 use davkeep_client::network::{Mac, Network};
 
-use super::location;
-use super::path::file_path;
+use super::location::{self, file_path};
 use crate::endpoint::{self, ConnectedPlace, EndpointBlocks, LocationConfig};
 use crate::framework::{
     Attr, BlockKind, Diagnostic, Diagnostics, Map, Model, Result, computed, flatten, model,

@@ -9,17 +9,12 @@ pub(crate) mod file;
 pub(crate) mod file_reader;
 pub(crate) mod identity;
 pub(crate) mod notes;
-pub(crate) mod read_secrets;
 pub(crate) mod tree;
 pub(crate) mod written_urls;
 
-mod aliases;
 mod difference;
-mod import;
-mod issued;
 mod link;
 mod location;
 mod ownership;
-mod path;
 mod saved_plan;
 mod stored;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-use crate::error::{Error, Result};
+use crate::{Error, Result};
 
 /// What the name of an unfinished file or folder starts with.
 pub const UNFINISHED: &str = ".unfinished-";

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::io;
 use std::path::Path;
 
-use crate::error::{Error, Result};
+use crate::{Error, Result};
 
 /// Decodes UTF-8, or UTF-16 after its byte-order mark, as Windows PowerShell writes it. Returns
 /// `None` for any other bytes.

@@ -1,7 +1,8 @@
-//! The forms of the secrets that can be searched for without decoding anything.
+//! The forms and parts of the secrets that can be searched for without decoding anything.
 
 use std::collections::HashSet;
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA256, SHA512, digest};
 use base64::Engine;
@@ -11,11 +12,13 @@ use encoding_rs::{
 };
 use icu_normalizer::{ComposingNormalizerBorrowed, DecomposingNormalizerBorrowed};
 use md5::{Digest, Md5};
+use regex::bytes::{Captures, Regex};
+use serde_json::Value;
 
+use super::escapes;
 use super::layout::{self, Layouts};
 use super::needles::Needles;
 use super::secret::Secret;
-use super::{escapes, parts};
 use crate::error::{Error, Result};
 
 pub(super) const RAW: &str = "raw";
@@ -25,6 +28,23 @@ pub(super) const REFORMATTED: &str = "reformatted";
 const MIN_BASE64_LENGTH: usize = 6;
 /// A longer secret gets fewer forms, to save memory. Its base64 and UTF-16 are found by decoding.
 const LARGE_SECRET: usize = 64 << 10;
+
+/// Shorter values, such as a user's name or a port, turn up by chance.
+const MIN_VALUE_LENGTH: usize = 8;
+
+/// `KEY=value`, where the value is in double quotes, in single quotes, or the rest of the line
+/// before a comment.
+static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| {
+    let key = r"^[ \t]*(?:export[ \t]+)?[\w.-]+[ \t]*=[ \t]*";
+    let value =
+        r#""((?s:\\.|[^"\\])*)"|'((?:[^']|'\\''|'"'"')*)'[ \t\r]*(?:#.*)?$|(.*?)(?:[ \t]+#.*)?$"#;
+    Regex::new(&format!("(?m-u){key}(?:{value})")).expect("the pattern is valid")
+});
+
+static PRIVATE_KEY: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?-u)-----BEGIN [A-Z0-9 ]*PRIVATE KEY-----([A-Za-z0-9+/=\s]{40,})-----END")
+        .expect("the pattern is valid")
+});
 
 pub(super) struct Forms {
     /// The forms that must match byte for byte.
@@ -51,7 +71,7 @@ impl Forms {
             }
             let mut values = vec![secret.trimmed().to_vec()];
             if secret.values {
-                values.extend(parts::values_in(secret.trimmed()));
+                values.extend(values_in(secret.trimmed()));
             }
             for text in values.into_iter().flat_map(variants) {
                 exact.extend(exact_forms(&text));
@@ -59,7 +79,7 @@ impl Forms {
                     exact.extend(digests(&text));
                     exact.extend(digests(&[text.as_slice(), b"\n"].concat()));
                 }
-                texts.extend(parts::private_keys(&text));
+                texts.extend(private_keys(&text));
                 texts.extend(legacy_encodings(&text));
                 texts.extend(after_yaml_escapes(&text));
                 texts.push(text);
@@ -248,4 +268,50 @@ fn digests(bytes: &[u8]) -> Vec<Form> {
         forms.push((algorithm.to_owned(), hash));
     }
     forms
+}
+
+/// The long values of a secret that is JSON or `KEY=value` lines.
+fn values_in(secret: &[u8]) -> Vec<Vec<u8>> {
+    let values = match serde_json::from_slice(secret) {
+        Ok(json) => json_values(json),
+        Err(_) => ASSIGNMENT
+            .captures_iter(secret)
+            .flat_map(|captures| assigned_values(&captures))
+            .collect(),
+    };
+    values
+        .iter()
+        .map(|value| value.trim_ascii().to_vec())
+        .filter(|value| value.len() >= MIN_VALUE_LENGTH)
+        .collect()
+}
+
+/// The base64 of each PEM private key, which is the key even without the lines around it.
+fn private_keys(secret: &[u8]) -> Vec<Vec<u8>> {
+    PRIVATE_KEY
+        .captures_iter(secret)
+        .map(|captures| captures[1].trim_ascii().to_vec())
+        .collect()
+}
+
+fn json_values(json: Value) -> Vec<Vec<u8>> {
+    match json {
+        Value::String(text) => vec![text.into()],
+        Value::Number(number) => vec![number.to_string().into()],
+        Value::Array(items) => items.into_iter().flat_map(json_values).collect(),
+        Value::Object(entries) => entries.into_values().flat_map(json_values).collect(),
+        Value::Bool(_) | Value::Null => Vec::new(),
+    }
+}
+
+/// The value of one [`ASSIGNMENT`] as it is written. For a value in single quotes, also what a
+/// shell reads.
+fn assigned_values(captures: &Captures) -> Vec<Vec<u8>> {
+    let groups = captures.iter().skip(1).flatten();
+    let mut values: Vec<_> = groups.map(|value| value.as_bytes().to_vec()).collect();
+    if let Some(single_quoted) = captures.get(2) {
+        let word = [b"'", single_quoted.as_bytes(), b"'"].concat();
+        values.extend(shlex::bytes::split(&word).unwrap_or_default());
+    }
+    values
 }

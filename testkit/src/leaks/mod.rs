@@ -9,7 +9,6 @@ mod json;
 mod layout;
 mod msgpack;
 mod needles;
-mod parts;
 mod report;
 mod scan;
 mod search;

@@ -2,8 +2,7 @@
 
 use std::fmt;
 
-use crate::error::{Error, Result};
-use crate::skipped::Skipped;
+use crate::error::{Error, Result, Skipped};
 
 /// The result of a [`Scan`](crate::Scan). No field holds a secret.
 #[derive(Clone, Debug, Default)]

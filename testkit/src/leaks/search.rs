@@ -8,7 +8,7 @@ use super::decoder::{Decoder, MAX_DEPTH, MAX_LAYER_SIZE, TOO_DEEP};
 use super::forms::Forms;
 use super::report::{Leak, Report};
 use super::{json, msgpack};
-use crate::skipped::Skipped;
+use crate::error::Skipped;
 
 /// A file of more than [`MAX_LAYER_SIZE`] bytes is searched in chunks, which overlap by this much.
 const OVERLAP: usize = 32 << 20;

@@ -2,7 +2,7 @@
 
 use russh_sftp::protocol::FileAttributes;
 
-use crate::remote::ownership::Ownership;
+use crate::remote::backend::Ownership;
 
 /// The bits of a mode that give access to users other than the owner.
 pub(super) const GROUP_AND_OTHERS: u32 = 0o077;

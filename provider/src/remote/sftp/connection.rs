@@ -3,21 +3,23 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use backon::{ExponentialBuilder, Retryable};
 use russh::client::Handle;
 use tokio::sync::Mutex;
 
-use super::handler::ClientHandler;
 use super::login::Login;
 use super::session::Session;
 use super::socket::Socket;
-use super::trust::Trust;
-use super::waiting::wait_for_host;
+use super::trust::{ClientHandler, Trust};
 use super::{explain, handshake};
-use crate::remote::error::Result;
+use crate::remote::content::Sink;
+use crate::remote::error::{Error, Result};
 use crate::remote::path::RemotePath;
-use crate::remote::retry::with_retries;
-use crate::remote::sink::Sink;
-use crate::remote::timeouts::Timeouts;
+use crate::remote::retry::{Timeouts, with_retries};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+/// OpenSSH penalizes a client whose logins fail more often than once in five seconds.
+const MAX_PAUSE: Duration = Duration::from_secs(6);
 
 /// One host: how to verify it, and how to log in to it.
 pub(crate) struct Hop {
@@ -139,4 +141,33 @@ impl Connection {
             .await
             .unwrap_or_else(|_| Err(explain::idle_timeout()))
     }
+}
+
+/// Repeats `open` for up to `limit`. A rejected host key always ends the wait.
+async fn wait_for_host<T, F: Future<Output = Result<T>>>(
+    limit: Option<Duration>,
+    open: impl Fn() -> F,
+) -> Result<T> {
+    let start = Instant::now();
+    let may_be_starting = |error: &Error| error.is_temporary() || error.is_refused_login();
+    let pauses = ExponentialBuilder::new()
+        .with_min_delay(FIRST_PAUSE)
+        .with_max_delay(MAX_PAUSE)
+        .without_max_times();
+    let opened = open
+        .retry(pauses)
+        .when(may_be_starting)
+        .adjust(|_, pause| Some(pause?.min(limit?.checked_sub(start.elapsed())?)));
+    opened.await.map_err(|mut error| match limit {
+        _ if !may_be_starting(&error) => error,
+        None => {
+            error.advice += " If the machine is still starting, set wait_for_host.";
+            error
+        }
+        Some(limit) => {
+            let limit = humantime::format_duration(limit);
+            let cause = format!("{error}, still after the {limit} of wait_for_host");
+            Error::new(cause, error.advice)
+        }
+    })
 }

@@ -8,13 +8,12 @@ use russh::client::{Config, Handle};
 use russh::{Preferred, cipher, kex};
 use tokio::net::TcpStream;
 
-use super::handler::ClientHandler;
 use super::host_key::key_type;
 use super::socket::{Socket, Stream};
 use super::sshfp::SshfpRecords;
-use super::trust::{HostKeyAlgorithms, Rejection, Trust};
+use super::trust::{ClientHandler, HostKeyAlgorithms, Rejection, Trust};
 use crate::remote::error::{Error, Result};
-use crate::remote::timeouts::Timeouts;
+use crate::remote::retry::Timeouts;
 
 /// Hosts that keep to FIPS have no other curves.
 const NIST_KEY_EXCHANGES: &[kex::Name] = &[

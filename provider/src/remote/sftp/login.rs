@@ -12,7 +12,7 @@ use russh::{AgentAuthError, MethodKind};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::explain;
-use super::handler::ClientHandler;
+use super::trust::ClientHandler;
 use crate::remote::error::{Error, Result};
 
 type Agent = AgentClient<Box<dyn AgentStream + Send + Unpin>>;

@@ -17,12 +17,11 @@ use tokio::time::Instant;
 use super::attributes::{changes, is_directory, is_regular_file, is_symbolic_link};
 use super::channel;
 use super::explain::{self, none_at_eof, none_if_missing};
-use super::handler::ClientHandler;
-use crate::remote::backend::{Member, Removal};
+use super::trust::ClientHandler;
+use crate::remote::backend::{Member, Ownership, Removal};
+use crate::remote::content::Sink;
 use crate::remote::error::{Error, Result};
-use crate::remote::ownership::Ownership;
 use crate::remote::path::RemotePath;
-use crate::remote::sink::Sink;
 
 /// Every server takes this many bytes in one request.
 const DEFAULT_CHUNK_SIZE: usize = 32 << 10;

@@ -5,7 +5,7 @@ use std::io;
 use russh::client::Handle;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use super::handler::ClientHandler;
+use super::trust::ClientHandler;
 use crate::remote::error::{Error, Result};
 
 /// The hypervisor's answer is `OK` and a number.

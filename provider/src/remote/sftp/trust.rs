@@ -1,12 +1,15 @@
 //! Whether a host's key is the right one. Only a guest behind vsock can be taken on trust.
 
-use russh::keys::ssh_key::Certificate;
-use russh::keys::{Algorithm, EcdsaCurve, HashAlg};
+use std::sync::{Arc, OnceLock};
 
-use super::host_key::{HostKey, PinnedKey, key_type};
-use super::known_hosts::{Entry, KnownHosts, Marker};
+use russh::client::{DisconnectReason, Handler};
+use russh::keys::ssh_key::Certificate;
+use russh::keys::{Algorithm, EcdsaCurve, HashAlg, PublicKeyOrCertificate};
+
+use super::explain;
+use super::host_key::{Entry, HostKey, KnownHosts, Marker, PinnedKey, key_type};
 use super::sshfp::{SshfpRecords, SshfpResolver};
-use crate::remote::error::Error;
+use crate::remote::error::{Error, Result};
 
 /// The best algorithm comes first. RSA with SHA-1 is not among them.
 const ALGORITHMS: [Algorithm; 6] = [
@@ -237,4 +240,41 @@ fn has_usable_key(entries: &[&Entry], key_type: &str) -> bool {
             && entry.key_type == key_type
             && !has_key(entries, Marker::Revoked, &entry.key)
     })
+}
+
+/// Verifies the host's key during the key exchange, which is before any credential is sent.
+pub(super) struct ClientHandler {
+    pub(super) trust: Arc<Trust>,
+    pub(super) sshfp_records: SshfpRecords,
+    /// russh takes only a yes or a no from the handler, so the reason for a no is left here.
+    pub(super) rejected: Arc<OnceLock<RejectedKey>>,
+}
+
+pub(super) struct RejectedKey {
+    pub(super) key_type: String,
+    pub(super) reason: Rejection,
+}
+
+impl Handler for ClientHandler {
+    type Error = Error;
+
+    async fn check_server_key(&mut self, offered: &PublicKeyOrCertificate) -> Result<bool> {
+        let offered = HostKey::new(offered);
+        let Err(reason) = self.trust.verify(&offered, &self.sshfp_records) else {
+            return Ok(true);
+        };
+        self.rejected.get_or_init(|| RejectedKey {
+            key_type: key_type(&offered.key.algorithm()),
+            reason,
+        });
+        Ok(false)
+    }
+
+    /// Awaiting the connection's `Handle` yields this error.
+    async fn disconnected(&mut self, reason: DisconnectReason<Error>) -> Result<()> {
+        match reason {
+            DisconnectReason::ReceivedDisconnect(notice) => Err(explain::disconnect(&notice)),
+            DisconnectReason::Error(error) => Err(error),
+        }
+    }
 }

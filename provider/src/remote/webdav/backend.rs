@@ -12,10 +12,9 @@ use super::client::ClientConfig;
 use super::server::Server;
 use super::{directories, files, mode, propfind, removal};
 use crate::remote::backend::{Member, Probe, Read, Remote, Removal, Stat, WriteOptions};
-use crate::remote::content::Content;
+use crate::remote::content::{Content, Sink};
 use crate::remote::error::{Error, Result};
 use crate::remote::path::RemotePath;
-use crate::remote::sink::Sink;
 
 pub(crate) struct Webdav {
     server: Arc<Server>,

@@ -17,7 +17,7 @@ use super::request::Request;
 use crate::remote::content::{CHUNK_SIZE, Content};
 use crate::remote::error::{Error, Result};
 use crate::remote::path::RemotePath;
-use crate::remote::timeouts::Timeouts;
+use crate::remote::retry::Timeouts;
 
 const USER_AGENT: &str = concat!("terraform-provider-remotefs/", env!("CARGO_PKG_VERSION"));
 const MAX_REDIRECTS: usize = 5;

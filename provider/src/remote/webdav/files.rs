@@ -12,10 +12,9 @@ use super::request::Request;
 use super::server::Server;
 use super::{directories, mode, propfind, status};
 use crate::remote::backend::{Probe, Read, WriteOptions};
-use crate::remote::content::Content;
+use crate::remote::content::{Content, Hasher, Sink};
 use crate::remote::error::{Error, Result};
 use crate::remote::path::RemotePath;
-use crate::remote::sink::{Hasher, Sink};
 
 /// nginx's ETag counts whole seconds, so a newer file may share its ETag with its next version.
 const MIN_AGE_FOR_ETAG: Duration = Duration::from_secs(2);

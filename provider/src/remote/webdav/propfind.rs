@@ -6,10 +6,9 @@ use super::reply::Reply;
 use super::request::Request;
 use super::server::Server;
 use super::status;
-use crate::remote::backend::{Member, Stat};
+use crate::remote::backend::{Member, Ownership, Stat};
 use crate::remote::content::Content;
 use crate::remote::error::{Error, Result};
-use crate::remote::ownership::Ownership;
 use crate::remote::path::RemotePath;
 
 const QUERY: &str = concat!(

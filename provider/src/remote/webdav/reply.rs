@@ -8,8 +8,8 @@ use http::{HeaderMap, StatusCode};
 use reqwest::Response;
 
 use super::explain;
+use crate::remote::content::Sink;
 use crate::remote::error::{Error, Result};
-use crate::remote::sink::Sink;
 
 /// An HTTP response whose body is read under the idle timeout.
 pub(super) struct Reply {

@@ -5,14 +5,13 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::compare::{Comparison, HOST_TIMEOUT, RemoteContent};
 use super::model::FileModel;
-use super::private_state::PrivateState;
-use super::reseal::{Reseal, Resealed};
+use super::private_state::{Action, Overwrite, PrivateState, Step};
 use super::run::Run;
+use super::sealing::{self, Reseal, Resealed};
 use super::source::Source;
-use super::step::{Action, Overwrite, Step};
 use super::succession::Predecessor;
-use super::upload::{GRACE, UploadOutcome, upload};
-use super::{delete, lockout, overwrite, recipients, sealing, warnings};
+use super::upload::{self, GRACE, UploadOutcome, upload};
+use super::{delete, lockout, recipients, warnings};
 use crate::digest::{Digest, Key};
 use crate::endpoint::ConnectedPlace;
 use crate::framework::{ApplyRequest, Attr, Diagnostic, Diagnostics, Object, Result, Stop};
@@ -337,7 +336,7 @@ impl Update<'_> {
             None if self.private.foreign && !self.state.may_overwrite() => &Overwrite::Never,
             None => &Overwrite::Any,
         };
-        let check = overwrite::check_overwrite(place, &self.state, allowed, &content);
+        let check = upload::check_overwrite(place, &self.state, allowed, &content);
         let create_only = self.stop.run(check).await?;
         let options = WriteOptions {
             create_only,

@@ -4,10 +4,9 @@ use tokio::time::timeout;
 
 use super::compare::{Comparison, HOST_TIMEOUT, RemoteContent};
 use super::model::FileModel;
-use super::private_state::PrivateState;
+use super::private_state::{Overwrite, PrivateState, Step, Target};
 use super::run::Run;
 use super::source;
-use super::step::{Overwrite, Step, Target};
 use super::succession::{Predecessor, StoredFile};
 use crate::framework::{Diagnostic, Diagnostics, Object, Result};
 use crate::resource::location;

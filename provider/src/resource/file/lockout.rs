@@ -1,10 +1,13 @@
-//! Keeps an apply after an import, or with an old state, from sealing a file to fewer hosts than
-//! it has.
+//! Checks a file's recipients against the server's hosts. An apply after an import, or with an old
+//! state, must not lock a host out. Nor may it seal to one that was revoked since the refresh.
 //!
 //! State cannot say who the recipients were, and a sealed file shows only how many there are.
 
+use std::collections::HashMap;
+
 use davkeep_client::identities::Identity;
 use davkeep_seal::Recipients;
+use tokio::sync::Mutex;
 
 use super::model::FileModel;
 use super::private_state::PrivateState;
@@ -81,7 +84,7 @@ pub(super) async fn check(place: &ConnectedPlace, planned: &FileModel) -> Result
 }
 
 /// There are none on another server than davkeep.
-pub(super) async fn identities(place: &ConnectedPlace) -> Result<Vec<Identity>> {
+async fn identities(place: &ConnectedPlace) -> Result<Vec<Identity>> {
     let Ok(api) = place.api() else {
         return Ok(Vec::new());
     };
@@ -92,7 +95,46 @@ pub(super) async fn identities(place: &ConnectedPlace) -> Result<Vec<Identity>> 
 }
 
 /// `key` is a host's, as the server spells it.
-pub(super) fn is_among(key: Option<&str>, recipients: &Recipients) -> bool {
+fn is_among(key: Option<&str>, recipients: &Recipients) -> bool {
     let key = key.and_then(|text| text.parse().ok());
     key.is_some_and(|key| recipients.0.contains(&key))
+}
+
+/// The revoked hosts of each server, which is asked once in a run.
+#[derive(Default)]
+pub(super) struct RevokedKeys(Mutex<HashMap<String, Vec<Identity>>>);
+
+impl RevokedKeys {
+    pub(super) async fn check(&self, place: &ConnectedPlace, planned: &FileModel) -> Result<()> {
+        let Attr::Known(wanted) = recipients::of(planned) else {
+            return Ok(());
+        };
+        let mut by_origin = self.0.lock().await;
+        if !by_origin.contains_key(&place.origin) {
+            let revoked = revoked_hosts(identities(place).await?);
+            by_origin.insert(place.origin.clone(), revoked);
+        }
+        let is_wanted = |host: &&Identity| is_among(host.revoked_recipient.as_deref(), &wanted);
+        let Some(host) = by_origin[&place.origin].iter().find(is_wanted) else {
+            return Ok(());
+        };
+        let error = Diagnostic::error(
+            format!(
+                "cannot seal {} to {}: that host is revoked",
+                place.url, host.name
+            ),
+            "Plan again, with a refresh. If the configuration spells that key out, remove it.",
+        );
+        Err(error.at(FileModel::names().recipients))
+    }
+}
+
+/// A host that an agent of 0.1 enrolled again has kept its key, which is thus in use.
+fn revoked_hosts(all: Vec<Identity>) -> Vec<Identity> {
+    let in_use: Vec<String> = all.iter().filter_map(|it| it.recipient.clone()).collect();
+    let is_given_up = |host: &Identity| {
+        let key = host.revoked_recipient.as_ref();
+        key.is_some_and(|key| !in_use.contains(key))
+    };
+    all.into_iter().filter(is_given_up).collect()
 }

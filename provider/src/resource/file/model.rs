@@ -6,9 +6,8 @@ use crate::endpoint::{ConnectedPlace, EndpointBlocks, LocationConfig};
 use crate::framework::{self, Attr, Map, Set, computed, flatten, model, optional};
 use crate::remote::Sha512;
 use crate::resource::claims::Claim;
-use crate::resource::location;
+use crate::resource::location::{self, file_path};
 use crate::resource::ownership::OwnershipModel;
-use crate::resource::path::file_path;
 
 model! {
     pub(crate) struct FileModel {

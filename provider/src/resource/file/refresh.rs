@@ -8,7 +8,7 @@ use super::warnings;
 use crate::digest::{Digest, Salt};
 use crate::endpoint::ConnectedPlace;
 use crate::framework::{Attr, Diagnostics, Object, Result};
-use crate::resource::import;
+use crate::resource::location;
 
 /// Returns `None` if the file is gone.
 pub(super) async fn refresh(
@@ -49,7 +49,7 @@ pub(super) async fn finish_import(
     diagnostics: &Diagnostics,
 ) -> Result<()> {
     let resumed =
-        import::resume_import(&run.endpoints, &prior.location(), &planned.location()).await?;
+        location::resume_import(&run.endpoints, &prior.location(), &planned.location()).await?;
     if let Some(place) = resumed {
         look(run, place, &mut prior.clone(), private, diagnostics).await?;
     }

@@ -7,16 +7,15 @@ use parking_lot::Mutex;
 use tokio::time::timeout;
 
 use super::compare::{HOST_TIMEOUT, RefreshResult};
+use super::lockout::RevokedKeys;
 use super::model::FileModel;
-use super::postponed::Postponed;
-use super::revoked_keys::RevokedKeys;
 use super::split::SplitGuard;
-use super::succession::Succession;
+use super::succession::{Postponed, Succession};
 use crate::endpoint::{ConnectedPlace, Endpoints};
 use crate::remote;
 use crate::resource::claims::Claims;
+use crate::resource::file_reader::ReadSecrets;
 use crate::resource::notes::Notes;
-use crate::resource::read_secrets::ReadSecrets;
 use crate::resource::written_urls::WrittenUrls;
 
 pub(super) struct Run {

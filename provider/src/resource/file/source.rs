@@ -7,7 +7,7 @@ use sha2::Digest as _;
 use crate::endpoint::local_path;
 use crate::framework::{Attr, Diagnostic, Diagnostics, Model, Name, Result, model, optional};
 use crate::remote::{Content, Sha512};
-use crate::resource::path::accent_hint;
+use crate::resource::location::accent_hint;
 
 /// Terraform and the provider each hold several copies of inline content in memory.
 const MAX_INLINE_SIZE: usize = 128 << 20;

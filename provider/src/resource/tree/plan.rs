@@ -2,11 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::changes::Changes;
 use super::claimant::Claimant;
 use super::manifest::{Manifest, PrivateState, digest_of};
 use super::model::TreeModel;
-use super::source::{self, Source, SourceDir};
+use super::source::{self, Changes, Source, SourceDir};
 use super::sync::left_in_place;
 use crate::endpoint::Endpoints;
 use crate::framework::{Attr, Diagnostic, Diagnostics, Model, Plan, PlanRequest, Result};

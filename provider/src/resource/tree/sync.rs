@@ -6,14 +6,13 @@ use std::collections::BTreeSet;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
-use super::AT_ONCE;
-use super::changes::{Changes, all_names};
-use super::manifest::{Digests, Manifest, PrivateState};
-use super::obstacles::{self, Removals};
-use super::refresh::{self, Found};
-use super::source::{ORDINARY_MODE, Source};
+use super::claimant::Claimant;
+use super::inspect::{self, AT_ONCE, Found, Removals, refresh};
+use super::manifest::{Digests, Manifest, PrivateState, digest_of};
+use super::model::TreeModel;
+use super::source::{self, Changes, ORDINARY_MODE, Source, SourceDir, all_names};
 use crate::endpoint::ConnectedPlace;
-use crate::framework::{Diagnostic, Diagnostics, Result};
+use crate::framework::{Attr, Diagnostic, Diagnostics, Result};
 use crate::remote::{Error, Ownership, RemotePath, Removal, WriteOptions};
 use crate::resource::claims::Claims;
 use crate::resource::written_urls::WrittenUrls;
@@ -132,7 +131,7 @@ impl Transfer<'_> {
             .insert(path.clone(), digest.clone());
         let version = match file.remote.write(&file.path, &content, &options).await {
             Ok(version) => version,
-            Err(error) if obstacles::is_directory(&file, &error).await => return Ok(Some(path)),
+            Err(error) if inspect::is_directory(&file, &error).await => return Ok(Some(path)),
             Err(mut error) => {
                 // Such an error may ask for `permissions`, which a tree does not have.
                 if mode.is_some() && error.status.is_none() && !error.is_temporary() {
@@ -196,7 +195,7 @@ impl Transfer<'_> {
         if !is_wanted && !self.manifest.lock().shared.contains(&path) {
             // We compare again, because the refresh may be long ago.
             let version = self.private.lock().versions.get(&path).cloned();
-            match refresh::read(&file, version.as_deref()).await? {
+            match inspect::read(&file, version.as_deref()).await? {
                 Found::NoFile => {}
                 Found::File { digest, .. } if !self.manifest.lock().has_sent(&path, &digest) => {
                     is_edited = self.manifest.lock().files.contains_key(&path);
@@ -231,7 +230,7 @@ impl Transfer<'_> {
             return Ok(None);
         };
         if stat.ownership.mode.is_some_and(|mode| mode & PUBLIC == 0)
-            && let Found::File { digest, .. } = refresh::read(&file, None).await?
+            && let Found::File { digest, .. } = inspect::read(&file, None).await?
             && digest != source.files[&path]
         {
             return Err(Diagnostic::error(
@@ -282,7 +281,7 @@ impl Transfer<'_> {
             match directory.remote.remove_directory(&directory.path).await {
                 Ok(Removal::Gone) => {}
                 Ok(_) => continue,
-                Err(error) if obstacles::is_file(&directory, &error).await => {}
+                Err(error) if inspect::is_file(&directory, &error).await => {}
                 Err(error) => return Err(directory.cannot("delete")(error)),
             }
             self.manifest.lock().directories.remove(&path);
@@ -301,7 +300,7 @@ impl Transfer<'_> {
             let removal = directory.remote.remove_directory(&directory.path).await;
             match removal.map_err(directory.cannot("delete"))? {
                 Removal::Gone => {}
-                Removal::NotEmpty => return Err(obstacles::occupied(&file, path)),
+                Removal::NotEmpty => return Err(inspect::occupied(&file, path)),
                 Removal::Unverifiable | Removal::Refused => {
                     self.set_aside(top).await?;
                     break;
@@ -366,4 +365,82 @@ async fn for_each<F: Future<Output = Result<Option<RemotePath>>>>(
     let outcomes = stream::iter(paths).map(work).buffer_unordered(AT_ONCE);
     let given_back: Vec<_> = outcomes.try_collect().await?;
     Ok(given_back.into_iter().flatten().collect())
+}
+
+/// The work of a create or an update. It fills in `digest` and `changes`, if the plan could not.
+pub(super) async fn copy(
+    mut sync: Transfer<'_>,
+    owner: u64,
+    prior: Option<&TreeModel>,
+    state: &mut TreeModel,
+) -> Result<()> {
+    // A saved plan may be old. But if it says that a pinned source stays unread, that holds.
+    if !(state.is_pinned() && state.digest.is_known()) {
+        let stored_url = prior.and_then(|prior| prior.url.as_deref());
+        let manifest = sync.manifest.get_mut();
+        refresh(sync.place, stored_url, manifest, sync.private.get_mut()).await?;
+    }
+    let pinned = match prior {
+        Some(prior) => Source::still_pinned(prior, state, sync.manifest.get_mut())?,
+        None => None,
+    };
+    let source = match pinned {
+        Some(source) => source,
+        None => {
+            let directory = SourceDir::find(state)?.expect("an apply knows its configuration");
+            directory.scan().await?
+        }
+    };
+
+    let changes = Changes::between(sync.manifest.get_mut(), &source);
+    if source.files.is_empty() {
+        // The files on the host may be those of the tree that this one replaces.
+        let may_empty_another = prior.is_none() && may_hold_files(&sync).await;
+        if state.is_pinned() || !changes.removed.is_empty() || may_empty_another {
+            return Err(source::empty());
+        }
+    }
+    let digest = digest_of(&source.files);
+    if state
+        .digest
+        .known()
+        .is_some_and(|planned| *planned != digest)
+    {
+        return Err(source::changed("source_dir"));
+    }
+    settle_claims(&sync, owner, &source, &changes)?;
+
+    if state.changes.is_unknown() {
+        state.changes = Attr::Known(changes.giving(&digest));
+    }
+    state.digest = Attr::Known(digest);
+    sync.copy(&source, &changes).await
+}
+
+/// The plan may have had to guess at the source's files.
+fn settle_claims(sync: &Transfer, owner: u64, source: &Source, changes: &Changes) -> Result<()> {
+    let claims = sync.claims;
+    let claimant = Claimant {
+        claims,
+        url: &sync.place.url,
+    };
+    for path in &changes.added {
+        claims.check_unexpected(&claimant.url_of(path))?;
+    }
+    claimant.claim(source.files.keys(), owner)?;
+    for path in sync.manifest.lock().paths() {
+        if !source.files.contains_key(path) {
+            claims.withdraw(&claimant.url_of(path), owner);
+        }
+    }
+    Ok(())
+}
+
+async fn may_hold_files(sync: &Transfer<'_>) -> bool {
+    let place = sync.place;
+    let members = place.remote.list(&place.path).await;
+    match members {
+        Ok(members) => members.is_some_and(|members| !members.is_empty()),
+        Err(_) => !matches!(place.remote.stat(&place.path).await, Ok(None)),
+    }
 }

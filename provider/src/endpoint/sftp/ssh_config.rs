@@ -1,13 +1,14 @@
-//! Finds the lines that apply to one host.
+//! Reads an ssh_config file as OpenSSH does. What cannot be done the same way is an error that
+//! names its line.
+//!
+//! The parser is our own, because the crates differ from ssh in quotes, comments and `Match`.
 
 use std::net::IpAddr;
 use std::num::NonZeroU16;
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 
 use wildmatch::WildMatch;
 
-use super::include;
-use super::line::Line;
 use crate::endpoint::text_or_file::{local_path, normalize};
 use crate::framework::{Diagnostic, Result};
 
@@ -36,6 +37,10 @@ const LIST_KEYWORDS: [&str; 4] = [
     "proxycommand",
     "userknownhostsfile",
 ];
+
+/// Older versions of ssh take the first two as they stand, and newer ones replace them. `glob`
+/// does not know the character classes of the third.
+const UNSUPPORTED: [&str; 3] = ["${", "%", "[:"];
 
 /// The lines for a host, in the file's order. The first with a keyword wins.
 pub(crate) struct HostConfig {
@@ -143,7 +148,7 @@ impl HostConfig {
                     return Err(line()?.error("Include goes more than 16 files deep"));
                 }
                 "include" => {
-                    for file in include::included_files(&line()?)? {
+                    for file in included_files(&line()?)? {
                         self.add_file(&file, applies, depth + 1)?;
                     }
                 }
@@ -244,4 +249,158 @@ fn matches<'a>(patterns: impl Iterator<Item = &'a str>, name: &str) -> bool {
         }
     }
     is_included
+}
+
+pub(crate) struct Line {
+    /// As the file spells it.
+    keyword: String,
+    pub(crate) values: Vec<String>,
+    /// The file and the line's number.
+    pub(crate) place: String,
+}
+
+impl Line {
+    /// `rest` is what follows the keyword. There is at least one value.
+    fn parse(keyword: &str, rest: &str, file: &Path, number: usize) -> Result<Self> {
+        let mut line = Self {
+            keyword: keyword.to_owned(),
+            values: Vec::new(),
+            place: format!("{}, line {number}", file.display()),
+        };
+        line.values = split(rest).ok_or_else(|| line.error("a quote is not closed"))?;
+        if line.values.first().is_none_or(String::is_empty) {
+            return Err(line.error(&format!("{keyword} has no value")));
+        }
+        Ok(line)
+    }
+
+    pub(crate) fn is(&self, keyword: &str) -> bool {
+        self.keyword.eq_ignore_ascii_case(keyword)
+    }
+
+    pub(crate) fn value(&self) -> &str {
+        &self.values[0]
+    }
+
+    pub(crate) fn is_one_of(&self, words: &[&str]) -> bool {
+        let mut words = words.iter();
+        words.any(|word| self.value().eq_ignore_ascii_case(word))
+    }
+
+    /// Replaces each token in one of its values, such as `%h` or `${HOME}`, by what `look_up` gives.
+    pub(crate) fn expand(
+        &self,
+        mut text: &str,
+        look_up: impl Fn(&str) -> Option<String>,
+    ) -> Result<String> {
+        let mut expanded = String::new();
+        while let Some(start) = [text.find('%'), text.find("${")]
+            .into_iter()
+            .flatten()
+            .min()
+        {
+            let (before, rest) = text.split_at(start);
+            let length = match rest.find('}') {
+                Some(end) if rest.starts_with('$') => end + 1,
+                _ => rest.ceil_char_boundary(2),
+            };
+            let (token, after) = rest.split_at(length);
+            let value = match token {
+                "%%" => Some("%".to_owned()),
+                _ => look_up(token),
+            };
+            let value = value.ok_or_else(|| self.error(&format!("{token} has no value here")))?;
+            expanded.extend([before, &value]);
+            text = after;
+        }
+        Ok(expanded + text)
+    }
+
+    /// One of its values as a path on this machine.
+    pub(crate) fn path(&self, text: &str) -> Result<PathBuf> {
+        let path = local_path(text);
+        if path.to_string_lossy().starts_with('~') {
+            return Err(self.error(&format!("the home folder in {text} must be written out")));
+        }
+        Ok(path)
+    }
+
+    fn error(&self, reason: &str) -> Diagnostic {
+        Diagnostic::error(
+            format!("cannot use {}: {reason}", self.place),
+            "Change that line, or point ssh_config at a file without it.",
+        )
+    }
+}
+
+/// `None` if a quote is not closed. Unlike in a shell, a backslash stays before any other
+/// character than a quote, a backslash or a bare space.
+fn split(text: &str) -> Option<Vec<String>> {
+    let mut words = Vec::new();
+    let mut word: Option<String> = None;
+    let mut quote = None;
+    let mut characters = text.chars().peekable();
+    while let Some(character) = characters.next() {
+        match character {
+            '#' if word.is_none() => break,
+            ' ' | '\t' if quote.is_none() => words.extend(word.take()),
+            '"' | '\'' if quote.is_none() => {
+                quote = Some(character);
+                word.get_or_insert_default();
+            }
+            _ if quote == Some(character) => quote = None,
+            '\\' => {
+                let is_escaped = |next: &char| {
+                    matches!(next, '"' | '\'' | '\\') || (*next == ' ' && quote.is_none())
+                };
+                let escaped = characters.next_if(is_escaped);
+                word.get_or_insert_default().push(escaped.unwrap_or('\\'));
+            }
+            _ => word.get_or_insert_default().push(character),
+        }
+    }
+    words.extend(word);
+    quote.is_none().then_some(words)
+}
+
+fn included_files(line: &Line) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for pattern in &line.values {
+        let backslash = cfg!(unix).then_some("\\");
+        if let Some(part) = UNSUPPORTED
+            .into_iter()
+            .chain(backslash)
+            .find(|part| pattern.contains(part))
+        {
+            return Err(line.error(&format!(
+                "{part} is not supported in Include, so write the path out"
+            )));
+        }
+        let pattern = local_path("~/.ssh").join(line.path(&for_glob_crate(pattern))?);
+        let found = glob::glob(&pattern.to_string_lossy());
+        let found = found.map_err(|error| line.error(error.msg))?;
+        let mut found = found
+            .collect::<Result<Vec<_>, _>>()
+            .map_err(|error| line.error(&error.to_string()))?;
+        found.retain(|file| file.exists() && !file.is_dir() && !is_hidden(file, &pattern));
+        // ssh sorts by the text of the whole path, and not name by name.
+        found.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
+        files.extend(found);
+    }
+    Ok(files)
+}
+
+/// For ssh, `**` is no more than `*`.
+fn for_glob_crate(pattern: &str) -> String {
+    let mut characters: Vec<char> = pattern.chars().collect();
+    characters.dedup_by(|a, b| *a == '*' && *b == '*');
+    characters.into_iter().collect()
+}
+
+/// No wildcard matches the dot that starts a name. With its own option for that, `glob` would not
+/// find a dot file for `.*` either.
+fn is_hidden(file: &Path, pattern: &Path) -> bool {
+    let has_dot = |name: Component| name.as_os_str().as_encoded_bytes().starts_with(b".");
+    let mut names = file.components().rev().zip(pattern.components().rev());
+    names.any(|(name, pattern)| has_dot(name) && !has_dot(pattern))
 }

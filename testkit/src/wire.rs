@@ -1,11 +1,54 @@
-//! The faults that a test can inject.
+//! The handle through which a test injects faults, and sees requests.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use davkeep::intercept::{self, Cut, Effect};
+use davkeep::intercept::{self, Cut, Effect, Interceptor};
 
+use crate::error::{Error, Result};
 use crate::instance::Instance;
+use crate::outcome::Request;
+
+const FAULT_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Records the provider's requests, and injects faults into them. See
+/// [`Builder::intercept`](crate::Builder::intercept).
+///
+/// Both happen inside the server, so each caller keeps its identity and its rights.
+pub struct Wire {
+    pub(crate) interceptor: Interceptor,
+    pub(crate) server: Arc<Instance>,
+}
+
+impl Wire {
+    /// Adds a fault. If several match a request, the one that was added first applies.
+    pub fn inject(&self, fault: Fault) -> &Self {
+        self.interceptor.add_fault(fault.for_server(&self.server));
+        self
+    }
+
+    /// Removes all faults.
+    pub fn heal(&self) {
+        self.interceptor.clear_faults();
+    }
+
+    /// Waits until a fault has taken effect since the last [`inject`](Self::inject). That is the
+    /// moment to interrupt a command.
+    pub fn wait_for_fault(&self) -> Result {
+        if self.interceptor.wait_for_fault(FAULT_TIMEOUT) {
+            return Ok(());
+        }
+        Err(Error::Missing(format!(
+            "no request met the fault; these arrived: {:?}",
+            self.requests()
+        )))
+    }
+
+    /// Every request so far.
+    pub fn requests(&self) -> Vec<Request> {
+        Request::all(&self.interceptor)
+    }
+}
 
 /// Something that goes wrong between the provider and the server. By default it applies to the next
 /// request only.
@@ -109,7 +152,7 @@ impl Fault {
         }
     }
 
-    pub(super) fn for_server(self, server: &Arc<Instance>) -> intercept::Fault {
+    fn for_server(self, server: &Arc<Instance>) -> intercept::Fault {
         let mut fault = intercept::Fault::new(match self.effect {
             Some(Effect::Status(status, _)) => Effect::Status(status, self.headers),
             Some(effect) => effect,
