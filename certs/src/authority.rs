@@ -135,6 +135,24 @@ impl Authority {
     }
 }
 
+pub(crate) fn oldest(authorities: &[(u32, Authority)]) -> &Authority {
+    let (_, authority) = &authorities[0];
+    authority
+}
+
+pub(crate) fn newest(authorities: &[(u32, Authority)]) -> &Authority {
+    let (_, authority) = &authorities[authorities.len() - 1];
+    authority
+}
+
+/// The certificates of all `authorities`, as PEM.
+pub(crate) fn bundle(authorities: &[(u32, Authority)]) -> String {
+    authorities
+        .iter()
+        .map(|(_, authority)| pem::encode(&authority.certificate))
+        .collect()
+}
+
 /// Reads a key that we stored. A key that does not parse is an error, so that nobody replaces it.
 pub(crate) fn read_key(path: &Path) -> Result<Option<KeyPair>> {
     let Some(text) = durable::read(path)? else {

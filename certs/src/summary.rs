@@ -94,6 +94,34 @@ impl Summary {
     }
 }
 
+/// What a host's certificate says about its enrolment, as a URI among its alternative names. With
+/// it, a server that was restored from a backup can make the enrolment's record again.
+#[derive(Clone, Debug, PartialEq)]
+pub struct EnrolmentTag {
+    pub id: String,
+    /// The realm and the name of the client that made the invitation.
+    pub creator_realm: String,
+    pub creator_name: String,
+}
+
+impl EnrolmentTag {
+    pub(crate) fn to_uri(&self) -> String {
+        let parts = [&self.id, &self.creator_realm, &self.creator_name];
+        let parts = parts.map(|part| utf8_percent_encode(part, NON_ALPHANUMERIC).to_string());
+        format!("{URI_PREFIX}{}", parts.join(":"))
+    }
+
+    fn from_uri(uri: &str) -> Option<Self> {
+        let mut parts = uri.strip_prefix(URI_PREFIX)?.split(':');
+        let mut next = || Some(percent_decode_str(parts.next()?).decode_utf8().ok()?.into());
+        Some(Self {
+            id: next()?,
+            creator_realm: next()?,
+            creator_name: next()?,
+        })
+    }
+}
+
 /// See [`Summary::name`].
 fn holder_name(subject: &X509Name, alt_names: &[GeneralName]) -> Option<String> {
     let common_names: Vec<_> = subject.iter_common_name().collect();
@@ -140,32 +168,4 @@ fn ip_address(octets: &[u8]) -> Option<IpAddr> {
     }
     let v6 = <[u8; 16]>::try_from(octets).ok()?;
     Some(v6.into())
-}
-
-/// What a host's certificate says about its enrolment, as a URI among its alternative names. With
-/// it, a server that was restored from a backup can make the enrolment's record again.
-#[derive(Clone, Debug, PartialEq)]
-pub struct EnrolmentTag {
-    pub id: String,
-    /// The realm and the name of the client that made the invitation.
-    pub creator_realm: String,
-    pub creator_name: String,
-}
-
-impl EnrolmentTag {
-    pub(crate) fn to_uri(&self) -> String {
-        let parts = [&self.id, &self.creator_realm, &self.creator_name];
-        let parts = parts.map(|part| utf8_percent_encode(part, NON_ALPHANUMERIC).to_string());
-        format!("{URI_PREFIX}{}", parts.join(":"))
-    }
-
-    fn from_uri(uri: &str) -> Option<Self> {
-        let mut parts = uri.strip_prefix(URI_PREFIX)?.split(':');
-        let mut next = || Some(percent_decode_str(parts.next()?).decode_utf8().ok()?.into());
-        Some(Self {
-            id: next()?,
-            creator_realm: next()?,
-            creator_name: next()?,
-        })
-    }
 }

@@ -41,41 +41,6 @@ pub fn client_of_own_ca(
     build_client(Some(authorities), identity, true)
 }
 
-fn build_client(
-    authorities: Option<Vec<CertificateDer<'static>>>,
-    identity: Option<CertifiedKey>,
-    names_authorities: bool,
-) -> ClientConfig {
-    let pinned = authorities.clone().unwrap_or_default();
-    let authorities = authorities.unwrap_or_else(|| rustls_native_certs::load_native_certs().certs);
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(authorities);
-    let hints = names_authorities.then(|| roots.subjects());
-    let roots = Arc::new(roots);
-
-    let builder = ClientConfig::builder_with_provider(crypto())
-        .with_safe_default_protocol_versions()
-        .expect(HAS_SUITES);
-    let chains = WebPkiServerVerifier::builder_with_provider(Arc::clone(&roots), crypto()).build();
-    let builder = match chains {
-        Ok(chains) => builder
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(PinnedOrChained {
-                pinned,
-                chains,
-                hints,
-            })),
-        // There is no root, so every server is refused.
-        Err(_) => builder.with_root_certificates(roots),
-    };
-    match identity {
-        Some(identity) => {
-            builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity)))
-        }
-        None => builder.with_no_client_auth(),
-    }
-}
-
 /// Like [`client`], but reads PEM files. `identity` is the paths of a certificate and its key.
 pub fn client_from_files(
     authorities: &Path,
@@ -177,5 +142,40 @@ impl ServerCertVerifier for PinnedOrChained {
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.chains.supported_verify_schemes()
+    }
+}
+
+fn build_client(
+    authorities: Option<Vec<CertificateDer<'static>>>,
+    identity: Option<CertifiedKey>,
+    names_authorities: bool,
+) -> ClientConfig {
+    let pinned = authorities.clone().unwrap_or_default();
+    let authorities = authorities.unwrap_or_else(|| rustls_native_certs::load_native_certs().certs);
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(authorities);
+    let hints = names_authorities.then(|| roots.subjects());
+    let roots = Arc::new(roots);
+
+    let builder = ClientConfig::builder_with_provider(crypto())
+        .with_safe_default_protocol_versions()
+        .expect(HAS_SUITES);
+    let chains = WebPkiServerVerifier::builder_with_provider(Arc::clone(&roots), crypto()).build();
+    let builder = match chains {
+        Ok(chains) => builder
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(PinnedOrChained {
+                pinned,
+                chains,
+                hints,
+            })),
+        // There is no root, so every server is refused.
+        Err(_) => builder.with_root_certificates(roots),
+    };
+    match identity {
+        Some(identity) => {
+            builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity)))
+        }
+        None => builder.with_no_client_auth(),
     }
 }

@@ -26,10 +26,10 @@ const REMOTEFS_SOURCE: &str = "terraform.local/davkeep/remotefs";
 ///
 /// Steps take their variables as pairs: `bed.apply([("round", "2")])`, or `bed.apply([])`.
 pub struct Bed {
-    pub(crate) cli: Cli,
-    pub(crate) runner: Runner,
-    pub(crate) server: TestServer,
-    pub(crate) _folder: TempDir,
+    cli: Cli,
+    runner: Runner,
+    server: TestServer,
+    _folder: TempDir,
 }
 
 impl Bed {

@@ -87,12 +87,6 @@ pub(crate) fn find_program(name: &str, variable: &str, folders: &[PathBuf]) -> R
     )))
 }
 
-/// Checks that `path` exists, and makes it absolute, since commands run in another folder.
-fn existing_path(path: &Path) -> Result<PathBuf> {
-    path.metadata().map_err(Error::file("find", path))?;
-    std::path::absolute(path).map_err(Error::file("find", path))
-}
-
 /// Makes three tests of each named function: on Terraform 1.11, on the newest Terraform, and on
 /// OpenTofu.
 ///
@@ -173,6 +167,12 @@ pub(crate) fn cli_config(
     }
     config += "}\n";
     Ok(config)
+}
+
+/// Checks that `path` exists, and makes it absolute, since commands run in another folder.
+fn existing_path(path: &Path) -> Result<PathBuf> {
+    path.metadata().map_err(Error::file("find", path))?;
+    std::path::absolute(path).map_err(Error::file("find", path))
 }
 
 /// This machine's platform as Terraform names it, such as `linux_amd64`.

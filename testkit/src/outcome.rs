@@ -324,38 +324,6 @@ impl fmt::Debug for Outcome {
     }
 }
 
-fn write_diagnostic(out: &mut fmt::Formatter, diagnostic: &Diagnostic) -> fmt::Result {
-    out.write_str(&diagnostic.severity)?;
-    if let Some(address) = &diagnostic.address {
-        write!(out, " ({address})")?;
-    }
-    writeln!(out, ": {}", diagnostic.summary)?;
-    if let Some(source) = &diagnostic.source {
-        writeln!(out, "    {source}")?;
-    }
-    for line in diagnostic.detail.lines() {
-        writeln!(out, "    {line}")?;
-    }
-    Ok(())
-}
-
-/// The words of a message, without the colours, frame and line breaks of the CLI's text output.
-fn plain_words(text: &str) -> String {
-    // A colour code starts with an escape character and ends with `m`.
-    let mut parts = text.split('\x1b');
-    let mut plain = parts.next().unwrap_or_default().to_owned();
-    for part in parts {
-        if let Some((_colour, rest)) = part.split_once('m') {
-            plain += rest;
-        }
-    }
-    let words: Vec<&str> = plain
-        .split_whitespace()
-        .filter(|word| *word != "│")
-        .collect();
-    words.join(" ")
-}
-
 /// A request that reached the wire. Its body is not kept.
 #[derive(Clone)]
 #[non_exhaustive]
@@ -409,4 +377,36 @@ impl fmt::Debug for Request {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         fmt::Display::fmt(self, out)
     }
+}
+
+fn write_diagnostic(out: &mut fmt::Formatter, diagnostic: &Diagnostic) -> fmt::Result {
+    out.write_str(&diagnostic.severity)?;
+    if let Some(address) = &diagnostic.address {
+        write!(out, " ({address})")?;
+    }
+    writeln!(out, ": {}", diagnostic.summary)?;
+    if let Some(source) = &diagnostic.source {
+        writeln!(out, "    {source}")?;
+    }
+    for line in diagnostic.detail.lines() {
+        writeln!(out, "    {line}")?;
+    }
+    Ok(())
+}
+
+/// The words of a message, without the colours, frame and line breaks of the CLI's text output.
+fn plain_words(text: &str) -> String {
+    // A colour code starts with an escape character and ends with `m`.
+    let mut parts = text.split('\x1b');
+    let mut plain = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        if let Some((_colour, rest)) = part.split_once('m') {
+            plain += rest;
+        }
+    }
+    let words: Vec<&str> = plain
+        .split_whitespace()
+        .filter(|word| *word != "│")
+        .collect();
+    words.join(" ")
 }

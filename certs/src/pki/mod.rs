@@ -34,7 +34,9 @@ use rustls::pki_types::CertificateDer;
 use rustls::sign::CertifiedKey;
 
 use self::own::{OwnCertificate, Unsaved, is_up_to_date, with_loopback};
-use crate::authority::{Authority, Purpose, base_params, read_certificate, read_key};
+use crate::authority::{
+    Authority, Purpose, base_params, bundle, newest, oldest, read_certificate, read_key,
+};
 use crate::crypto::new_key;
 use crate::error::{Error, Result};
 use crate::pem;
@@ -574,22 +576,4 @@ impl Pki {
         }
         records
     }
-}
-
-fn oldest(authorities: &[(u32, Authority)]) -> &Authority {
-    let (_, authority) = &authorities[0];
-    authority
-}
-
-fn newest(authorities: &[(u32, Authority)]) -> &Authority {
-    let (_, authority) = &authorities[authorities.len() - 1];
-    authority
-}
-
-/// The certificates of all `authorities`, as PEM.
-fn bundle(authorities: &[(u32, Authority)]) -> String {
-    authorities
-        .iter()
-        .map(|(_, authority)| pem::encode(&authority.certificate))
-        .collect()
 }

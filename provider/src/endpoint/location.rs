@@ -78,21 +78,6 @@ impl LocationConfig {
     }
 }
 
-/// Whether both are known, valid and equal.
-fn is_same<T: PartialEq>(prior: Option<T>, proposed: Result<Option<T>>) -> bool {
-    match (prior, proposed) {
-        (Some(prior), Ok(Some(proposed))) => prior == proposed,
-        _ => false,
-    }
-}
-
-/// Terraform lets a prior value replace a proposed one only if neither is null.
-fn keep(proposed: &mut Attr<String>, prior: &Attr<String>) {
-    if proposed.is_known() && prior.is_known() {
-        proposed.clone_from(prior);
-    }
-}
-
 /// The location that `id` names.
 ///
 /// A URL outside `provider_base` gives the resource an endpoint of its own. So does a URL with a
@@ -122,6 +107,21 @@ pub(super) fn parse_import_id(
         return Ok(at_path(path.to_string()));
     }
     Ok(location)
+}
+
+/// Whether both are known, valid and equal.
+fn is_same<T: PartialEq>(prior: Option<T>, proposed: Result<Option<T>>) -> bool {
+    match (prior, proposed) {
+        (Some(prior), Ok(Some(proposed))) => prior == proposed,
+        _ => false,
+    }
+}
+
+/// Terraform lets a prior value replace a proposed one only if neither is null.
+fn keep(proposed: &mut Attr<String>, prior: &Attr<String>) {
+    if proposed.is_known() && prior.is_known() {
+        proposed.clone_from(prior);
+    }
 }
 
 fn is_url(id: &str) -> bool {

@@ -99,11 +99,11 @@ pub(crate) type Api = davkeep_client::Client<ApiTransport>;
 /// The clients of one endpoint.
 #[derive(Clone)]
 pub(super) struct Clients {
-    pub(super) remote: Arc<dyn Remote>,
+    remote: Arc<dyn Remote>,
     /// `None` for SFTP.
-    pub(super) api: Option<Arc<Api>>,
+    api: Option<Arc<Api>>,
     /// They use plain HTTP across a network, and `allow_insecure_http` is not set.
-    pub(super) exposes_secrets: bool,
+    exposes_secrets: bool,
 }
 
 /// Each key is a completed block.

@@ -73,63 +73,6 @@ pub(super) fn read_stored_types(schema: &Schema, state: &mut Value) {
     }
 }
 
-fn dynamic_values<'a>(
-    schema: &'a Schema,
-    object: &'a mut Value,
-) -> impl Iterator<Item = (&'a Attribute, &'a mut Value)> {
-    let entries = match object {
-        Value::Map(entries) => Some(entries),
-        _ => None,
-    };
-    entries.into_iter().flatten().filter_map(|(name, value)| {
-        let attribute = schema.attributes.iter().find(|it| it.name == name)?;
-        attribute.is_dynamic.then_some((attribute, value))
-    })
-}
-
-fn means_same(attribute: &Attribute, one: &Value, other: &Value) -> bool {
-    convert(attribute, one).0 == convert(attribute, other).0
-}
-
-/// The conversion drops null keys. A state of schema version 0 marks a null `password` as sensitive,
-/// and the loss of that mark would be planned as an update.
-fn with_type(attribute: &Attribute, value: &Value) -> Value {
-    match convert(attribute, value).0 {
-        Value::Null => Value::Null,
-        value => Value::Dynamic {
-            type_json: type_of(&value).to_string(),
-            value: Box::new(value),
-        },
-    }
-}
-
-/// The type that Terraform gives a literal with this value.
-fn type_of(value: &Value) -> serde_json::Value {
-    match value {
-        Value::Null | Value::Unknown | Value::Dynamic { .. } => json!("dynamic"),
-        Value::Bool(_) => json!("bool"),
-        Value::Number(_) | Value::Fraction(_) => json!("number"),
-        Value::String(_) => json!("string"),
-        Value::List(items) => json!(["tuple", Vec::from_iter(items.iter().map(type_of))]),
-        Value::Map(entries) => {
-            let types = entries.iter().map(|(key, value)| (key, type_of(value)));
-            json!(["object", BTreeMap::from_iter(types)])
-        }
-    }
-}
-
-/// Terraform's notation of a type has only text, lists and maps.
-fn type_as_json(notation: &Value) -> serde_json::Value {
-    match notation {
-        Value::List(items) => items.iter().map(type_as_json).collect(),
-        Value::Map(entries) => entries
-            .iter()
-            .map(|(key, value)| (key, type_as_json(value)))
-            .collect(),
-        other => other.as_str().into(),
-    }
-}
-
 /// Converts a dynamic value to its declared type, by the CLI's own rules, and checks it.
 ///
 /// Returns the value without the keys that are null or not declared, and all that is wrong with it.
@@ -222,6 +165,63 @@ impl Conversion {
     fn invalid(&mut self, path: &str, reason: String) {
         let error = Diagnostic::error(format!("invalid {path}"), reason);
         self.problems.push(error);
+    }
+}
+
+fn dynamic_values<'a>(
+    schema: &'a Schema,
+    object: &'a mut Value,
+) -> impl Iterator<Item = (&'a Attribute, &'a mut Value)> {
+    let entries = match object {
+        Value::Map(entries) => Some(entries),
+        _ => None,
+    };
+    entries.into_iter().flatten().filter_map(|(name, value)| {
+        let attribute = schema.attributes.iter().find(|it| it.name == name)?;
+        attribute.is_dynamic.then_some((attribute, value))
+    })
+}
+
+fn means_same(attribute: &Attribute, one: &Value, other: &Value) -> bool {
+    convert(attribute, one).0 == convert(attribute, other).0
+}
+
+/// The conversion drops null keys. A state of schema version 0 marks a null `password` as sensitive,
+/// and the loss of that mark would be planned as an update.
+fn with_type(attribute: &Attribute, value: &Value) -> Value {
+    match convert(attribute, value).0 {
+        Value::Null => Value::Null,
+        value => Value::Dynamic {
+            type_json: type_of(&value).to_string(),
+            value: Box::new(value),
+        },
+    }
+}
+
+/// The type that Terraform gives a literal with this value.
+fn type_of(value: &Value) -> serde_json::Value {
+    match value {
+        Value::Null | Value::Unknown | Value::Dynamic { .. } => json!("dynamic"),
+        Value::Bool(_) => json!("bool"),
+        Value::Number(_) | Value::Fraction(_) => json!("number"),
+        Value::String(_) => json!("string"),
+        Value::List(items) => json!(["tuple", Vec::from_iter(items.iter().map(type_of))]),
+        Value::Map(entries) => {
+            let types = entries.iter().map(|(key, value)| (key, type_of(value)));
+            json!(["object", BTreeMap::from_iter(types)])
+        }
+    }
+}
+
+/// Terraform's notation of a type has only text, lists and maps.
+fn type_as_json(notation: &Value) -> serde_json::Value {
+    match notation {
+        Value::List(items) => items.iter().map(type_as_json).collect(),
+        Value::Map(entries) => entries
+            .iter()
+            .map(|(key, value)| (key, type_as_json(value)))
+            .collect(),
+        other => other.as_str().into(),
     }
 }
 

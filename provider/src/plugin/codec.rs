@@ -53,6 +53,51 @@ pub(super) fn encode_time(time: SystemTime) -> Timestamp {
     }
 }
 
+/// It may hold a secret, so it does not get the derived `Debug`.
+impl fmt::Debug for DynamicValue {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str("DynamicValue(hidden)")
+    }
+}
+
+pub(super) fn schemas(dispatcher: &Dispatcher) -> wire::Schemas {
+    wire::Schemas {
+        provider: Some(schema(&dispatcher.provider.schema)),
+        resources: schemas_by_name(&dispatcher.resources, resource_schema),
+        data_sources: schemas_by_name(&dispatcher.data_sources, schema),
+        ephemeral_resources: schemas_by_name(&dispatcher.ephemerals, schema),
+        capabilities: Some(wire::Capabilities {
+            plan_destroy: true,
+            get_provider_schema_optional: true,
+            move_resource_state: true,
+        }),
+    }
+}
+
+pub(super) fn identity_schemas(dispatcher: &Dispatcher) -> wire::IdentitySchemas {
+    let mut schemas = BTreeMap::new();
+    for resource in &dispatcher.resources {
+        let Schema { name, identity, .. } = &resource.schema;
+        if !identity.is_empty() {
+            schemas.insert((*name).to_owned(), identity_schema(identity));
+        }
+    }
+    wire::IdentitySchemas { schemas }
+}
+
+pub(super) fn diagnostics(diagnostics: Diagnostics) -> Vec<wire::Diagnostic> {
+    diagnostics.into_vec().into_iter().map(diagnostic).collect()
+}
+
+pub(super) fn path(names: &[Name]) -> wire::AttributePath {
+    let step = |name: &Name| Step {
+        selector: Some(Selector::AttributeName(name.to_string())),
+    };
+    wire::AttributePath {
+        steps: names.iter().map(step).collect(),
+    }
+}
+
 fn unpack(packed: Packed) -> Option<Value> {
     Some(match packed {
         Packed::Nil => Value::Null,
@@ -108,51 +153,6 @@ fn unreadable() -> Diagnostic {
         "cannot decode a value from the CLI",
         "Text must be UTF-8. For bytes, use inline_content_base64.",
     )
-}
-
-/// It may hold a secret, so it does not get the derived `Debug`.
-impl fmt::Debug for DynamicValue {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str("DynamicValue(hidden)")
-    }
-}
-
-pub(super) fn schemas(dispatcher: &Dispatcher) -> wire::Schemas {
-    wire::Schemas {
-        provider: Some(schema(&dispatcher.provider.schema)),
-        resources: schemas_by_name(&dispatcher.resources, resource_schema),
-        data_sources: schemas_by_name(&dispatcher.data_sources, schema),
-        ephemeral_resources: schemas_by_name(&dispatcher.ephemerals, schema),
-        capabilities: Some(wire::Capabilities {
-            plan_destroy: true,
-            get_provider_schema_optional: true,
-            move_resource_state: true,
-        }),
-    }
-}
-
-pub(super) fn identity_schemas(dispatcher: &Dispatcher) -> wire::IdentitySchemas {
-    let mut schemas = BTreeMap::new();
-    for resource in &dispatcher.resources {
-        let Schema { name, identity, .. } = &resource.schema;
-        if !identity.is_empty() {
-            schemas.insert((*name).to_owned(), identity_schema(identity));
-        }
-    }
-    wire::IdentitySchemas { schemas }
-}
-
-pub(super) fn diagnostics(diagnostics: Diagnostics) -> Vec<wire::Diagnostic> {
-    diagnostics.into_vec().into_iter().map(diagnostic).collect()
-}
-
-pub(super) fn path(names: &[Name]) -> wire::AttributePath {
-    let step = |name: &Name| Step {
-        selector: Some(Selector::AttributeName(name.to_string())),
-    };
-    wire::AttributePath {
-        steps: names.iter().map(step).collect(),
-    }
 }
 
 fn diagnostic(diagnostic: Diagnostic) -> wire::Diagnostic {

@@ -179,26 +179,6 @@ impl FileVersion {
     }
 }
 
-fn hash_file<D: Digest>(file: &File, len: u64, cancel: &CancellationToken) -> io::Result<D> {
-    let mut hasher = D::new();
-    let mut buffer = vec![0; CHUNK_SIZE];
-    let mut offset = 0;
-    while !cancel.is_cancelled() {
-        let count = file.read_at(offset, &mut buffer)?;
-        if count == 0 {
-            break;
-        }
-        hasher.update(&buffer[..count]);
-        offset += count as u64;
-    }
-    if offset != len {
-        return Err(io::Error::other(
-            "the local file is not the size that it had when it was opened",
-        ));
-    }
-    Ok(hasher)
-}
-
 /// Receives a download. A retry starts it again.
 pub trait Sink: Send {
     fn restart(&mut self);
@@ -246,4 +226,24 @@ impl Sink for Vec<u8> {
         self.extend_from_slice(bytes);
         Ok(())
     }
+}
+
+fn hash_file<D: Digest>(file: &File, len: u64, cancel: &CancellationToken) -> io::Result<D> {
+    let mut hasher = D::new();
+    let mut buffer = vec![0; CHUNK_SIZE];
+    let mut offset = 0;
+    while !cancel.is_cancelled() {
+        let count = file.read_at(offset, &mut buffer)?;
+        if count == 0 {
+            break;
+        }
+        hasher.update(&buffer[..count]);
+        offset += count as u64;
+    }
+    if offset != len {
+        return Err(io::Error::other(
+            "the local file is not the size that it had when it was opened",
+        ));
+    }
+    Ok(hasher)
 }

@@ -1,7 +1,4 @@
 //! Where a resource is: its `path`, its import, and whether it has moved.
-//!
-//! An import gets only an id, and not the block with the host key or the CA that its host may need.
-//! If the id is not enough, the first look at the host waits for the plan, which has that block.
 
 use super::difference::Difference;
 use super::saved_plan;
@@ -126,6 +123,9 @@ pub(super) fn place_to_delete(
 }
 
 /// Returns the path and the endpoint blocks of an imported resource, and its URL.
+///
+/// An import gets only an id, and not the block with the host key or the CA that its host may need.
+/// If the id is not enough, the first look at the host waits for the plan, which has that block.
 pub(super) async fn start_import(
     endpoints: &Endpoints,
     id: &str,
@@ -167,13 +167,6 @@ pub(super) async fn resume_import(
     })
 }
 
-async fn is_reachable(endpoints: &Endpoints, location: &LocationConfig) -> bool {
-    match endpoints.place(location) {
-        Ok(place) => place.remote.stat(&place.path).await.is_ok(),
-        Err(_) => false,
-    }
-}
-
 pub(super) fn file_path() -> Declaration<String> {
     required("Where the file is, below the endpoint's base.").checked(|text| {
         if text.parse::<RemotePath>()?.is_root() {
@@ -194,4 +187,11 @@ pub(super) fn accent_hint(path: &str) -> &'static str {
     }
     " Terraform turns all text into Unicode's composed form (NFC), so it cannot name a file whose \
      accents are decomposed (NFD). Rename such a file."
+}
+
+async fn is_reachable(endpoints: &Endpoints, location: &LocationConfig) -> bool {
+    match endpoints.place(location) {
+        Ok(place) => place.remote.stat(&place.path).await.is_ok(),
+        Err(_) => false,
+    }
 }

@@ -1,7 +1,4 @@
 //! What this run has written, under its own URL or another.
-//!
-//! A host has many names, and a symbolic link gives a directory more. If a resource moves from one
-//! to another, the delete of its old object would remove the file that was just written.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -65,6 +62,10 @@ impl<T> UrlGuard<T> {
     }
 }
 
+/// Knows a file that this run has written, even under another URL.
+///
+/// A host has many names, and a symbolic link gives a directory more. If a resource moves from one
+/// to another, the delete of its old object would remove the file that was just written.
 #[derive(Default)]
 pub(crate) struct Aliases(Mutex<HashMap<Key, Vec<Arc<WrittenFile>>>>);
 

@@ -53,6 +53,43 @@ pub(super) fn login(settings: &Settings) -> Result<Login> {
     })
 }
 
+enum Problem {
+    NotAKey,
+    UnsupportedType,
+    NeedsPassphrase,
+    WrongPassphrase,
+    LegacyEncryption,
+    UnsupportedCipher,
+}
+
+impl Problem {
+    fn explain(self, name: &str) -> Diagnostic {
+        const CONVERT: &str =
+            "Convert a copy of it to OpenSSH's format with `ssh-keygen -p -f FILE`.";
+        let (cause, advice) = match self {
+            Self::NotAKey => (
+                "it is not a private key",
+                "It must be RSA, ECDSA or Ed25519, in OpenSSH's, PuTTY's or a PEM format.",
+            ),
+            Self::UnsupportedType => (
+                "its type is not supported",
+                "It must be RSA, ECDSA or Ed25519. A security key needs use_agent.",
+            ),
+            Self::NeedsPassphrase => ("it is encrypted", "Set private_key_passphrase."),
+            Self::WrongPassphrase => (
+                "it does not decrypt to a private key",
+                "Check private_key_passphrase.",
+            ),
+            Self::LegacyEncryption => (
+                "it has legacy PEM encryption, which is supported only for RSA with AES-128",
+                CONVERT,
+            ),
+            Self::UnsupportedCipher => ("its cipher is not supported", CONVERT),
+        };
+        Diagnostic::error(format!("cannot use {name}: {cause}"), advice)
+    }
+}
+
 /// The `certificate` attribute replaces the bare key. One that ssh_config brings is tried beside it.
 fn with_certificates(
     settings: &Settings,
@@ -109,15 +146,6 @@ fn with_suffix(file: &Path, suffix: &str) -> PathBuf {
     format!("{}{suffix}", file.display()).into()
 }
 
-enum Problem {
-    NotAKey,
-    UnsupportedType,
-    NeedsPassphrase,
-    WrongPassphrase,
-    LegacyEncryption,
-    UnsupportedCipher,
-}
-
 fn parse_private_key(input: &Input, passphrase: Option<&str>) -> Result<PrivateKey> {
     let text = normalize(&input.bytes);
     let key = decode(&text, passphrase).map_err(|problem| problem.explain(&input.name))?;
@@ -172,33 +200,5 @@ fn has_unsupported_cipher(text: &str, error: &KeyError) -> bool {
         // The part that names the cipher is parsed before the passphrase is used.
         KeyError::Der(_) => text.contains("BEGIN ENCRYPTED PRIVATE KEY"),
         _ => PrivateKey::from_openssh(text).is_ok_and(|key| key.cipher().as_str() == "3des-cbc"),
-    }
-}
-
-impl Problem {
-    fn explain(self, name: &str) -> Diagnostic {
-        const CONVERT: &str =
-            "Convert a copy of it to OpenSSH's format with `ssh-keygen -p -f FILE`.";
-        let (cause, advice) = match self {
-            Self::NotAKey => (
-                "it is not a private key",
-                "It must be RSA, ECDSA or Ed25519, in OpenSSH's, PuTTY's or a PEM format.",
-            ),
-            Self::UnsupportedType => (
-                "its type is not supported",
-                "It must be RSA, ECDSA or Ed25519. A security key needs use_agent.",
-            ),
-            Self::NeedsPassphrase => ("it is encrypted", "Set private_key_passphrase."),
-            Self::WrongPassphrase => (
-                "it does not decrypt to a private key",
-                "Check private_key_passphrase.",
-            ),
-            Self::LegacyEncryption => (
-                "it has legacy PEM encryption, which is supported only for RSA with AES-128",
-                CONVERT,
-            ),
-            Self::UnsupportedCipher => ("its cipher is not supported", CONVERT),
-        };
-        Diagnostic::error(format!("cannot use {name}: {cause}"), advice)
     }
 }

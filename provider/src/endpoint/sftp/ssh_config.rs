@@ -238,19 +238,6 @@ impl From<bool> for Applies {
     }
 }
 
-/// One pattern must match, and none that starts with `!` may.
-fn matches<'a>(patterns: impl Iterator<Item = &'a str>, name: &str) -> bool {
-    let mut is_included = false;
-    for pattern in patterns {
-        match pattern.strip_prefix('!') {
-            Some(excluded) if WildMatch::new(excluded).matches(name) => return false,
-            Some(_) => {}
-            None => is_included |= WildMatch::new(pattern).matches(name),
-        }
-    }
-    is_included
-}
-
 pub(crate) struct Line {
     /// As the file spells it.
     keyword: String,
@@ -331,6 +318,19 @@ impl Line {
             "Change that line, or point ssh_config at a file without it.",
         )
     }
+}
+
+/// One pattern must match, and none that starts with `!` may.
+fn matches<'a>(patterns: impl Iterator<Item = &'a str>, name: &str) -> bool {
+    let mut is_included = false;
+    for pattern in patterns {
+        match pattern.strip_prefix('!') {
+            Some(excluded) if WildMatch::new(excluded).matches(name) => return false,
+            Some(_) => {}
+            None => is_included |= WildMatch::new(pattern).matches(name),
+        }
+    }
+    is_included
 }
 
 /// `None` if a quote is not closed. Unlike in a shell, a backslash stays before any other

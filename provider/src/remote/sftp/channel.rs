@@ -1,7 +1,4 @@
 //! Starts the host's SFTP server on an SSH channel, and relays packets between it and russh-sftp.
-//!
-//! A server may use any bytes as a handle, but russh-sftp reads it as UTF-8 and replaces invalid
-//! bytes. So the library gets each handle in hex, and the server gets its own bytes back.
 
 use std::io::{self, Cursor};
 
@@ -221,6 +218,9 @@ async fn relay(
 }
 
 /// Turns the handle in a reply into hex. `None` if the packet is malformed.
+///
+/// A server may use any bytes as a handle, but russh-sftp reads it as UTF-8 and replaces invalid
+/// bytes. So the library gets each handle in hex, and the server gets its own bytes back.
 fn encode_handle(reply: Vec<u8>) -> Option<Vec<u8>> {
     if *reply.get(TYPE_OFFSET)? != HANDLE {
         return Some(reply);

@@ -1,10 +1,6 @@
 //! Host keys published in DNS (RFC 4255).
 //!
 //! We validate DNSSEC ourselves, and do not rely on a resolver that says it has done so.
-//!
-//! Given only a zone's key-signing key, hickory asks the parent zone about the zone's other keys.
-//! A private zone has no parent. So we check the signature on the zone's key set here, and hand
-//! hickory the whole set.
 
 use std::fmt::Display;
 use std::net::{IpAddr, SocketAddr};
@@ -187,64 +183,13 @@ impl SshfpRecords {
     }
 }
 
-/// The name at the end of the chain of CNAME records that starts at `start`.
-fn follow_aliases(start: &Name, answers: &[&Record]) -> Name {
-    let mut name = start;
-    // The limit on the steps ends a chain that is a loop.
-    for _ in 0..answers.len() {
-        let alias = answers.iter().find_map(|record| match &record.data {
-            RData::CNAME(alias) if record.name == *name => Some(&alias.0),
-            _ => None,
-        });
-        match alias {
-            Some(alias) => name = alias,
-            None => break,
-        }
-    }
-    name.clone()
-}
-
-fn is_temporary(error: &NetError) -> bool {
-    matches!(
-        error,
-        NetError::Timeout
-            | NetError::Busy
-            | NetError::Io(_)
-            | NetError::NoConnections
-            | NetError::ConnectionClosed
-            | NetError::Dns(DnsError::ResponseCode(ResponseCode::ServFail))
-    )
-}
-
-fn outage(host: &str, cause: impl Display) -> Error {
-    Error::temporary(
-        format!("cannot look up the SSHFP records of {host}: {cause}"),
-        "Check dns_server or the system's resolver, or raise connect_timeout.",
-    )
-}
-
-/// DNS has answered, but the answer confirms no key.
-fn not_validated(cause: impl Display) -> Error {
-    Error::new(cause, "")
-}
-
-fn algorithm_number(algorithm: &Algorithm) -> Option<u8> {
-    match algorithm {
-        Algorithm::Rsa { .. } => Some(1),
-        Algorithm::Ecdsa { .. } => Some(3),
-        Algorithm::Ed25519 => Some(4),
-        _ => None,
-    }
-}
-
-/// Adds the final dot, so that no search domain is tried.
-fn absolute(host: &str) -> String {
-    format!("{}.", host.trim_end_matches('.'))
-}
-
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// DNSKEY records, each with its zone.
+///
+/// Given only a zone's key-signing key, hickory asks the parent zone about the zone's other keys.
+/// A private zone has no parent. So we check the signature on the zone's key set here, and hand
+/// hickory the whole set.
 pub(crate) struct Anchors(Vec<(Name, DNSKEY)>);
 
 impl FromStr for Anchors {
@@ -299,6 +244,61 @@ impl Anchors {
         }
         Ok(trusted)
     }
+}
+
+/// The name at the end of the chain of CNAME records that starts at `start`.
+fn follow_aliases(start: &Name, answers: &[&Record]) -> Name {
+    let mut name = start;
+    // The limit on the steps ends a chain that is a loop.
+    for _ in 0..answers.len() {
+        let alias = answers.iter().find_map(|record| match &record.data {
+            RData::CNAME(alias) if record.name == *name => Some(&alias.0),
+            _ => None,
+        });
+        match alias {
+            Some(alias) => name = alias,
+            None => break,
+        }
+    }
+    name.clone()
+}
+
+fn is_temporary(error: &NetError) -> bool {
+    matches!(
+        error,
+        NetError::Timeout
+            | NetError::Busy
+            | NetError::Io(_)
+            | NetError::NoConnections
+            | NetError::ConnectionClosed
+            | NetError::Dns(DnsError::ResponseCode(ResponseCode::ServFail))
+    )
+}
+
+fn outage(host: &str, cause: impl Display) -> Error {
+    Error::temporary(
+        format!("cannot look up the SSHFP records of {host}: {cause}"),
+        "Check dns_server or the system's resolver, or raise connect_timeout.",
+    )
+}
+
+/// DNS has answered, but the answer confirms no key.
+fn not_validated(cause: impl Display) -> Error {
+    Error::new(cause, "")
+}
+
+fn algorithm_number(algorithm: &Algorithm) -> Option<u8> {
+    match algorithm {
+        Algorithm::Rsa { .. } => Some(1),
+        Algorithm::Ecdsa { .. } => Some(3),
+        Algorithm::Ed25519 => Some(4),
+        _ => None,
+    }
+}
+
+/// Adds the final dot, so that no search domain is tried.
+fn absolute(host: &str) -> String {
+    format!("{}.", host.trim_end_matches('.'))
 }
 
 /// Zone files may leave the class out, as Knot's keymgr does, but hickory's parser needs it.

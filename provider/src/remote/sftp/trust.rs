@@ -227,21 +227,6 @@ impl Trust {
     }
 }
 
-fn has_key(entries: &[&Entry], marker: Marker, key: &[u8]) -> bool {
-    entries
-        .iter()
-        .any(|entry| entry.marker == marker && entry.key == key)
-}
-
-/// Whether the entries have a host key of this type that is not revoked.
-fn has_usable_key(entries: &[&Entry], key_type: &str) -> bool {
-    entries.iter().any(|entry| {
-        entry.marker == Marker::None
-            && entry.key_type == key_type
-            && !has_key(entries, Marker::Revoked, &entry.key)
-    })
-}
-
 /// Verifies the host's key during the key exchange, which is before any credential is sent.
 pub(super) struct ClientHandler {
     pub(super) trust: Arc<Trust>,
@@ -277,4 +262,19 @@ impl Handler for ClientHandler {
             DisconnectReason::Error(error) => Err(error),
         }
     }
+}
+
+fn has_key(entries: &[&Entry], marker: Marker, key: &[u8]) -> bool {
+    entries
+        .iter()
+        .any(|entry| entry.marker == marker && entry.key == key)
+}
+
+/// Whether the entries have a host key of this type that is not revoked.
+fn has_usable_key(entries: &[&Entry], key_type: &str) -> bool {
+    entries.iter().any(|entry| {
+        entry.marker == Marker::None
+            && entry.key_type == key_type
+            && !has_key(entries, Marker::Revoked, &entry.key)
+    })
 }

@@ -204,26 +204,6 @@ impl Leftovers {
     }
 }
 
-async fn rename(session: &Session, from: &str, to: &str) -> Result<()> {
-    session.raw.rename(from, to).await.map_err(explain::sftp)?;
-    Ok(())
-}
-
-/// OpenSSH's extension, which replaces a file atomically.
-async fn posix_rename(session: &Session, from: &str, to: &str) -> Result<()> {
-    let mut fields = Vec::new();
-    for path in [from, to] {
-        fields.extend((path.len() as u32).to_be_bytes());
-        fields.extend(path.as_bytes());
-    }
-    match session.raw.extended(POSIX_RENAME, fields).await {
-        Ok(Packet::Status(status)) if status.status_code == StatusCode::Ok => Ok(()),
-        Ok(Packet::Status(status)) => Err(explain::sftp(status.into())),
-        Ok(_) => Err(explain::sftp(SftpError::UnexpectedPacket)),
-        Err(error) => Err(explain::sftp(error)),
-    }
-}
-
 /// The mode and owner that the finished file should have.
 struct WantedAccess {
     mode: u32,
@@ -240,24 +220,6 @@ struct TemporaryFile<'a> {
     attributes: FileAttributes,
     /// The host refuses to change its mode.
     has_fixed_mode: bool,
-}
-
-/// Creates the file at `path`, fills it and closes it.
-async fn write_temporary(
-    session: &Session,
-    path: &str,
-    content: &Content,
-    target: &WantedAccess,
-) -> Result<()> {
-    let mut file = TemporaryFile::create(session, path, PRIVATE_MODE).await?;
-    if file.has_fixed_mode && target.mode != PRIVATE_MODE && target.has_owner_of(&file.attributes) {
-        // Such a host takes a mode only when a file is created.
-        session.close(&file.handle, Ok(())).await?;
-        session.raw.remove(path).await.map_err(explain::sftp)?;
-        file = TemporaryFile::create(session, path, target.mode).await?;
-    }
-    let outcome = file.fill(content, target).await;
-    session.close(&file.handle, outcome).await
 }
 
 impl WantedAccess {
@@ -452,4 +414,42 @@ impl<'a> TemporaryFile<'a> {
         }
         Ok(())
     }
+}
+
+async fn rename(session: &Session, from: &str, to: &str) -> Result<()> {
+    session.raw.rename(from, to).await.map_err(explain::sftp)?;
+    Ok(())
+}
+
+/// OpenSSH's extension, which replaces a file atomically.
+async fn posix_rename(session: &Session, from: &str, to: &str) -> Result<()> {
+    let mut fields = Vec::new();
+    for path in [from, to] {
+        fields.extend((path.len() as u32).to_be_bytes());
+        fields.extend(path.as_bytes());
+    }
+    match session.raw.extended(POSIX_RENAME, fields).await {
+        Ok(Packet::Status(status)) if status.status_code == StatusCode::Ok => Ok(()),
+        Ok(Packet::Status(status)) => Err(explain::sftp(status.into())),
+        Ok(_) => Err(explain::sftp(SftpError::UnexpectedPacket)),
+        Err(error) => Err(explain::sftp(error)),
+    }
+}
+
+/// Creates the file at `path`, fills it and closes it.
+async fn write_temporary(
+    session: &Session,
+    path: &str,
+    content: &Content,
+    target: &WantedAccess,
+) -> Result<()> {
+    let mut file = TemporaryFile::create(session, path, PRIVATE_MODE).await?;
+    if file.has_fixed_mode && target.mode != PRIVATE_MODE && target.has_owner_of(&file.attributes) {
+        // Such a host takes a mode only when a file is created.
+        session.close(&file.handle, Ok(())).await?;
+        session.raw.remove(path).await.map_err(explain::sftp)?;
+        file = TemporaryFile::create(session, path, target.mode).await?;
+    }
+    let outcome = file.fill(content, target).await;
+    session.close(&file.handle, outcome).await
 }

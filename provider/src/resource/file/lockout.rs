@@ -1,7 +1,5 @@
 //! Checks a file's recipients against the server's hosts. An apply after an import, or with an old
 //! state, must not lock a host out. Nor may it seal to one that was revoked since the refresh.
-//!
-//! State cannot say who the recipients were, and a sealed file shows only how many there are.
 
 use std::collections::HashMap;
 
@@ -32,6 +30,8 @@ pub(super) fn is_at_risk(prior: &FileModel, private: &PrivateState, planned: &Fi
 }
 
 /// Fails if sealing the host's file to its planned recipients may lock an enrolled host out.
+///
+/// State cannot say who the recipients were, and a sealed file shows only how many there are.
 pub(super) async fn check(place: &ConnectedPlace, planned: &FileModel) -> Result<()> {
     let Attr::Known(wanted) = recipients::of(planned) else {
         return Ok(());
@@ -83,23 +83,6 @@ pub(super) async fn check(place: &ConnectedPlace, planned: &FileModel) -> Result
     Err(error.at(FileModel::names().recipients))
 }
 
-/// There are none on another server than davkeep.
-async fn identities(place: &ConnectedPlace) -> Result<Vec<Identity>> {
-    let Ok(api) = place.api() else {
-        return Ok(Vec::new());
-    };
-    match api.identities().await {
-        Err(error) if !error.is_temporary() => Ok(Vec::new()),
-        listed => listed.map_err(place.cannot("list the hosts of")),
-    }
-}
-
-/// `key` is a host's, as the server spells it.
-fn is_among(key: Option<&str>, recipients: &Recipients) -> bool {
-    let key = key.and_then(|text| text.parse().ok());
-    key.is_some_and(|key| recipients.0.contains(&key))
-}
-
 /// The revoked hosts of each server, which is asked once in a run.
 #[derive(Default)]
 pub(super) struct RevokedKeys(Mutex<HashMap<String, Vec<Identity>>>);
@@ -127,6 +110,23 @@ impl RevokedKeys {
         );
         Err(error.at(FileModel::names().recipients))
     }
+}
+
+/// There are none on another server than davkeep.
+async fn identities(place: &ConnectedPlace) -> Result<Vec<Identity>> {
+    let Ok(api) = place.api() else {
+        return Ok(Vec::new());
+    };
+    match api.identities().await {
+        Err(error) if !error.is_temporary() => Ok(Vec::new()),
+        listed => listed.map_err(place.cannot("list the hosts of")),
+    }
+}
+
+/// `key` is a host's, as the server spells it.
+fn is_among(key: Option<&str>, recipients: &Recipients) -> bool {
+    let key = key.and_then(|text| text.parse().ok());
+    key.is_some_and(|key| recipients.0.contains(&key))
 }
 
 /// A host that an agent of 0.1 enrolled again has kept its key, which is thus in use.

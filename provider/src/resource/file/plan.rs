@@ -306,40 +306,6 @@ impl Change<'_> {
     }
 }
 
-fn step(situation: Situation, decision: Decision, reseals: bool) -> Step {
-    let action = match decision {
-        Decision::Write => Action::Write,
-        _ if reseals => Action::Reseal,
-        _ if situation.content.is_some() => Action::Repair,
-        _ => Action::KeepContent,
-    };
-    if decision == Decision::Update || situation.unverified {
-        Step::Verify(action)
-    } else {
-        Step::Update(action)
-    }
-}
-
-/// `drifted` after an update. It is known only if the file is certain to hold our content then.
-fn planned_drift(decision: Decision, situation: Situation) -> Attr<bool> {
-    let certainly_writes =
-        decision == Decision::Write && situation.content != Some(Difference::Unknown);
-    if situation.unverified || (situation.drifted && !certainly_writes) {
-        Attr::Unknown
-    } else {
-        Attr::Known(false)
-    }
-}
-
-fn import_mismatch_error(imported: &FileModel) -> Diagnostic {
-    let url = imported.url.as_deref().unwrap_or("a path");
-    Diagnostic::error(
-        format!("{url} was imported, but the configuration names another place"),
-        "Going on would delete it. Correct the path or the import's id; a resource with an \
-         endpoint of its own is imported by URL. `terraform state rm` undoes an import.",
-    )
-}
-
 /// Plans a new file.
 ///
 /// `private` is empty, unless this is the second plan of a replacement. Terraform drops the
@@ -396,6 +362,48 @@ pub(super) async fn create(
     })
 }
 
+/// An endpoint that cannot be used yet is left to the apply.
+fn check_transport(run: &Run, state: &FileModel) -> Result<()> {
+    match run.endpoints.find(&state.location()) {
+        Ok(Some(place)) => state.check_transport(&place),
+        Ok(None) | Err(_) => Ok(()),
+    }
+}
+
+fn step(situation: Situation, decision: Decision, reseals: bool) -> Step {
+    let action = match decision {
+        Decision::Write => Action::Write,
+        _ if reseals => Action::Reseal,
+        _ if situation.content.is_some() => Action::Repair,
+        _ => Action::KeepContent,
+    };
+    if decision == Decision::Update || situation.unverified {
+        Step::Verify(action)
+    } else {
+        Step::Update(action)
+    }
+}
+
+/// `drifted` after an update. It is known only if the file is certain to hold our content then.
+fn planned_drift(decision: Decision, situation: Situation) -> Attr<bool> {
+    let certainly_writes =
+        decision == Decision::Write && situation.content != Some(Difference::Unknown);
+    if situation.unverified || (situation.drifted && !certainly_writes) {
+        Attr::Unknown
+    } else {
+        Attr::Known(false)
+    }
+}
+
+fn import_mismatch_error(imported: &FileModel) -> Diagnostic {
+    let url = imported.url.as_deref().unwrap_or("a path");
+    Diagnostic::error(
+        format!("{url} was imported, but the configuration names another place"),
+        "Going on would delete it. Correct the path or the import's id; a resource with an \
+         endpoint of its own is imported by URL. `terraform state rm` undoes an import.",
+    )
+}
+
 async fn plan_overwrite(run: &Run, state: &FileModel, private: &mut PrivateState) -> Overwrite {
     let replaced_url = private.replaced_url.take();
     if state.may_overwrite() {
@@ -417,14 +425,6 @@ async fn plan_overwrite(run: &Run, state: &FileModel, private: &mut PrivateState
     own.map(Overwrite::Own)
         .or(of_tree)
         .unwrap_or(Overwrite::Never)
-}
-
-/// An endpoint that cannot be used yet is left to the apply.
-pub(super) fn check_transport(run: &Run, state: &FileModel) -> Result<()> {
-    match run.endpoints.find(&state.location()) {
-        Ok(Some(place)) => state.check_transport(&place),
-        Ok(None) | Err(_) => Ok(()),
-    }
 }
 
 /// Warns if the owner or the group cannot be found on the host. The apply may still create it.

@@ -161,12 +161,6 @@ impl PrivateState {
     }
 }
 
-fn decode_go_digest(encoded: &str) -> Option<Digest> {
-    let json = STANDARD.decode(encoded).ok()?;
-    let inner: GoState = serde_json::from_slice(&json).ok()?;
-    Digest::try_from(inner.content_hash?).ok()
-}
-
 /// What a plan has decided, for the apply to obey.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Step {
@@ -270,6 +264,12 @@ impl Outline {
         let has = |(key, value): (&String, &String)| keepers.get(key) == Some(value);
         self.may_be_at(file) && self.keepers.iter().all(has)
     }
+}
+
+fn decode_go_digest(encoded: &str) -> Option<Digest> {
+    let json = STANDARD.decode(encoded).ok()?;
+    let inner: GoState = serde_json::from_slice(&json).ok()?;
+    Digest::try_from(inner.content_hash?).ok()
 }
 
 fn path_on_provider(file: &FileModel) -> Option<String> {

@@ -115,46 +115,6 @@ impl Sink for Download {
     }
 }
 
-/// Runs `produce` on a thread of its own, which stops if this future is dropped.
-async fn build(
-    produce: impl FnOnce(Take) -> Result<(), SealError> + Send + 'static,
-    recipients: Option<Recipients>,
-) -> Result<Payload, SealError> {
-    let cancel = CancellationToken::new();
-    let _cancel_on_drop = cancel.clone().drop_guard();
-    let work = move || {
-        let mut output = SpooledTempFile::new(MAX_IN_MEMORY);
-        let mut digest = sha2::Sha512::new();
-        let copy_to = |writer: &mut dyn Write| {
-            produce(&mut |piece| {
-                if cancel.is_cancelled() {
-                    return Err(io::Error::other("it was cancelled"));
-                }
-                digest.update(piece);
-                writer.write_all(piece)
-            })
-        };
-        match recipients {
-            Some(recipients) => {
-                let mut writer = recipients.seal(&mut output)?;
-                copy_to(&mut writer)?;
-                writer.finish()?;
-            }
-            None => copy_to(&mut output)?,
-        }
-        let content = match output.into_inner() {
-            SpooledData::InMemory(bytes) => bytes.into_inner().into(),
-            SpooledData::OnDisk(file) => Content::from_open_file(file)?,
-        };
-        let secret_sha512 = digest.finalize().into();
-        Ok(Payload {
-            content,
-            secret_sha512,
-        })
-    };
-    spawn_blocking(work).await.map_err(io::Error::from)?
-}
-
 /// Gives the secret on the host to other recipients. The plan tries it, and the apply does it.
 pub(super) struct Reseal<'a> {
     pub(super) endpoints: &'a Endpoints,
@@ -227,4 +187,44 @@ impl Reseal<'_> {
              on_drift back as they were.",
         )
     }
+}
+
+/// Runs `produce` on a thread of its own, which stops if this future is dropped.
+async fn build(
+    produce: impl FnOnce(Take) -> Result<(), SealError> + Send + 'static,
+    recipients: Option<Recipients>,
+) -> Result<Payload, SealError> {
+    let cancel = CancellationToken::new();
+    let _cancel_on_drop = cancel.clone().drop_guard();
+    let work = move || {
+        let mut output = SpooledTempFile::new(MAX_IN_MEMORY);
+        let mut digest = sha2::Sha512::new();
+        let copy_to = |writer: &mut dyn Write| {
+            produce(&mut |piece| {
+                if cancel.is_cancelled() {
+                    return Err(io::Error::other("it was cancelled"));
+                }
+                digest.update(piece);
+                writer.write_all(piece)
+            })
+        };
+        match recipients {
+            Some(recipients) => {
+                let mut writer = recipients.seal(&mut output)?;
+                copy_to(&mut writer)?;
+                writer.finish()?;
+            }
+            None => copy_to(&mut output)?,
+        }
+        let content = match output.into_inner() {
+            SpooledData::InMemory(bytes) => bytes.into_inner().into(),
+            SpooledData::OnDisk(file) => Content::from_open_file(file)?,
+        };
+        let secret_sha512 = digest.finalize().into();
+        Ok(Payload {
+            content,
+            secret_sha512,
+        })
+    };
+    spawn_blocking(work).await.map_err(io::Error::from)?
 }

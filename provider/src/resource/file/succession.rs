@@ -173,10 +173,6 @@ impl Succession {
     }
 }
 
-fn is_from_a_plan(note: &Note) -> bool {
-    matches!(note, Note::Replaced(_))
-}
-
 /// The deletes that wait for their creates, because the plan did not know the new URL.
 ///
 /// If that turns out to be the old one, the file must never have been absent. Terraform does not
@@ -214,4 +210,8 @@ impl Postponed {
         let complete = groups.extract_if(.., is_complete);
         complete.flat_map(|group| group.urls).collect()
     }
+}
+
+fn is_from_a_plan(note: &Note) -> bool {
+    matches!(note, Note::Replaced(_))
 }

@@ -47,13 +47,6 @@ pub(super) async fn upload(
     }
 }
 
-async fn is_on_host(place: &ConnectedPlace, content: &Content) -> bool {
-    match sha512_on_host(place).await {
-        Ok(Some(found)) => content.sha512().await.is_ok_and(|ours| ours == found),
-        _ => false,
-    }
-}
-
 /// Returns whether the write must fail if a file turns up meanwhile.
 pub(super) async fn check_overwrite(
     place: &ConnectedPlace,
@@ -89,12 +82,6 @@ pub(super) async fn check_overwrite(
     Err(Diagnostic::error(summary, overwrite_advice(state)))
 }
 
-async fn has_sha256(place: &ConnectedPlace, sha256: &str) -> bool {
-    let mut content = Vec::new();
-    let read = place.remote.read(&place.path, None, &mut content).await;
-    read.is_ok() && hex::encode(Sha256::digest(content)) == sha256
-}
-
 /// Only an `overwrite = false` that is spelled out refuses equal content too.
 pub(super) fn loses_nothing(state: &FileModel, found: &Sha512, ours: &Sha512) -> bool {
     found == ours && state.overwrite.is_null()
@@ -110,4 +97,17 @@ pub(super) fn overwrite_advice(state: &FileModel) -> String {
             content_version.";
     }
     advice
+}
+
+async fn is_on_host(place: &ConnectedPlace, content: &Content) -> bool {
+    match sha512_on_host(place).await {
+        Ok(Some(found)) => content.sha512().await.is_ok_and(|ours| ours == found),
+        _ => false,
+    }
+}
+
+async fn has_sha256(place: &ConnectedPlace, sha256: &str) -> bool {
+    let mut content = Vec::new();
+    let read = place.remote.read(&place.path, None, &mut content).await;
+    read.is_ok() && hex::encode(Sha256::digest(content)) == sha256
 }

@@ -74,27 +74,6 @@ impl Namesakes {
     }
 }
 
-/// The enrolments of a name that the provider may manage, oldest first.
-async fn enrolments_named(place: &ConnectedPlace, name: &str) -> Result<Vec<Identity>> {
-    let action = format!("look up {name} on");
-    let api = place.api().map_err(place.cannot(&action))?;
-    let found = api.identities_named(name).await;
-    found.map_err(place.cannot(&action))
-}
-
-fn warn_of_namesakes(others: &[Identity], diagnostics: &Diagnostics) {
-    for Identity { name, id, .. } in others.iter().filter(|other| other.has_live_host()) {
-        diagnostics.add(Diagnostic::warning(
-            format!("{name} is already enrolled, with another identity than this one"),
-            format!(
-                "This resource's groups and its destroy do not reach that host. If the state was \
-                 lost, import it with the id {id}, after `terraform state rm` if this resource \
-                 exists. If that host is gone, run `davkeep cert revoke --serial {id}`."
-            ),
-        ));
-    }
-}
-
 pub(super) async fn refresh(
     place: &ConnectedPlace,
     prior: Object<IdentityModel>,
@@ -177,26 +156,6 @@ pub(super) fn not_known(place: &ConnectedPlace, state: &IdentityModel) -> Diagno
     )
 }
 
-fn other_key(state: &IdentityModel) -> Diagnostic {
-    Diagnostic::warning(
-        format!("the server names another recipient for {}", state.name()),
-        "Secrets stay sealed to the host's first key. Someone who controls the server, or has the \
-         host's certificate, may have chosen the other. To give the host a new key, apply with \
-         -replace and this resource's address, and give it the new invitation.",
-    )
-}
-
-fn revocation_undone(state: &IdentityModel) -> Diagnostic {
-    let name = state.name();
-    Diagnostic::warning(
-        format!("{name} was revoked, and the server lets it in again"),
-        format!(
-            "That happens after a restore from a backup. Nothing is sealed to it. Run `davkeep cert \
-             revoke {name}` again, or apply with -replace and this resource's address."
-        ),
-    )
-}
-
 /// `id` is a host's name or an enrolment's ID. A server's URL may come before it.
 pub(super) async fn import(endpoints: &Endpoints, id: &str) -> Result<Object<IdentityModel>> {
     let mut state = IdentityModel::default();
@@ -257,6 +216,47 @@ pub(super) fn check_is_same_host(
         ),
     )
     .with_way_to_destroy())
+}
+
+/// The enrolments of a name that the provider may manage, oldest first.
+async fn enrolments_named(place: &ConnectedPlace, name: &str) -> Result<Vec<Identity>> {
+    let action = format!("look up {name} on");
+    let api = place.api().map_err(place.cannot(&action))?;
+    let found = api.identities_named(name).await;
+    found.map_err(place.cannot(&action))
+}
+
+fn warn_of_namesakes(others: &[Identity], diagnostics: &Diagnostics) {
+    for Identity { name, id, .. } in others.iter().filter(|other| other.has_live_host()) {
+        diagnostics.add(Diagnostic::warning(
+            format!("{name} is already enrolled, with another identity than this one"),
+            format!(
+                "This resource's groups and its destroy do not reach that host. If the state was \
+                 lost, import it with the id {id}, after `terraform state rm` if this resource \
+                 exists. If that host is gone, run `davkeep cert revoke --serial {id}`."
+            ),
+        ));
+    }
+}
+
+fn other_key(state: &IdentityModel) -> Diagnostic {
+    Diagnostic::warning(
+        format!("the server names another recipient for {}", state.name()),
+        "Secrets stay sealed to the host's first key. Someone who controls the server, or has the \
+         host's certificate, may have chosen the other. To give the host a new key, apply with \
+         -replace and this resource's address, and give it the new invitation.",
+    )
+}
+
+fn revocation_undone(state: &IdentityModel) -> Diagnostic {
+    let name = state.name();
+    Diagnostic::warning(
+        format!("{name} was revoked, and the server lets it in again"),
+        format!(
+            "That happens after a restore from a backup. Nothing is sealed to it. Run `davkeep cert \
+             revoke {name}` again, or apply with -replace and this resource's address."
+        ),
+    )
 }
 
 async fn find(place: &ConnectedPlace, wanted: &str) -> Result<Identity> {

@@ -97,37 +97,6 @@ pub(super) async fn read(file: &ConnectedPlace, known_version: Option<&str>) -> 
     }
 }
 
-/// One listing for each directory spares a request for each unchanged file.
-async fn listed_versions(
-    place: &ConnectedPlace,
-    private: &PrivateState,
-) -> Result<HashMap<RemotePath, String>> {
-    let directories: BTreeSet<_> = private
-        .versions
-        .keys()
-        .filter_map(RemotePath::parent)
-        .collect();
-    let mut listings = stream::iter(directories)
-        .map(|directory| list(place, directory))
-        .buffer_unordered(AT_ONCE);
-    let mut versions = HashMap::new();
-    while let Some(listing) = listings.try_next().await? {
-        versions.extend(listing);
-    }
-    Ok(versions)
-}
-
-async fn list(place: &ConnectedPlace, directory: RemotePath) -> Result<Vec<(RemotePath, String)>> {
-    let place = place.below(&directory);
-    let members = place
-        .remote
-        .versions(&place.path)
-        .await
-        .map_err(place.cannot("list"))?;
-    let in_tree = |(name, version): (String, String)| (directory.child(&name), version);
-    Ok(members.into_iter().map(in_tree).collect())
-}
-
 /// The files that a copy removes, which alone may be taken out of the way.
 pub(super) struct Removals<'a> {
     place: &'a ConnectedPlace,
@@ -215,6 +184,37 @@ pub(super) fn occupied(file: &ConnectedPlace, by: &RemotePath) -> Diagnostic {
             by.to_relative()
         ),
     )
+}
+
+/// One listing for each directory spares a request for each unchanged file.
+async fn listed_versions(
+    place: &ConnectedPlace,
+    private: &PrivateState,
+) -> Result<HashMap<RemotePath, String>> {
+    let directories: BTreeSet<_> = private
+        .versions
+        .keys()
+        .filter_map(RemotePath::parent)
+        .collect();
+    let mut listings = stream::iter(directories)
+        .map(|directory| list(place, directory))
+        .buffer_unordered(AT_ONCE);
+    let mut versions = HashMap::new();
+    while let Some(listing) = listings.try_next().await? {
+        versions.extend(listing);
+    }
+    Ok(versions)
+}
+
+async fn list(place: &ConnectedPlace, directory: RemotePath) -> Result<Vec<(RemotePath, String)>> {
+    let place = place.below(&directory);
+    let members = place
+        .remote
+        .versions(&place.path)
+        .await
+        .map_err(place.cannot("list"))?;
+    let in_tree = |(name, version): (String, String)| (directory.child(&name), version);
+    Ok(members.into_iter().map(in_tree).collect())
 }
 
 async fn kind_of(place: &ConnectedPlace) -> Option<bool> {

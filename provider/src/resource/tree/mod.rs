@@ -6,7 +6,7 @@ mod manifest;
 mod model;
 mod plan;
 mod source;
-mod sync;
+mod transfer;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -18,7 +18,7 @@ use self::claimant::Claimant;
 use self::inspect::refresh;
 use self::manifest::{Manifest, PrivateState};
 use self::model::{Exclude, TreeModel};
-use self::sync::Transfer;
+use self::transfer::Transfer;
 use crate::endpoint::{ConnectedPlace, Endpoints};
 use crate::framework::{
     ApplyRequest, Attr, Block, Diagnostics, Object, Plan, PlanRequest, Resource, Result,
@@ -57,7 +57,7 @@ impl Tree {
         }
     }
 
-    fn sync<'a>(
+    fn transfer<'a>(
         &'a self,
         place: &'a ConnectedPlace,
         manifest: &'a mut Manifest,
@@ -176,8 +176,8 @@ impl Resource for Tree {
             }
         };
 
-        let sync = self.sync(&place, &mut manifest, &mut private, diagnostics);
-        let copy = sync::copy(sync, owner, prior.as_ref(), &mut state);
+        let transfer = self.transfer(&place, &mut manifest, &mut private, diagnostics);
+        let copy = transfer::copy(transfer, owner, prior.as_ref(), &mut state);
         if let Err(error) = request.stop.run(copy).await {
             match prior {
                 // The next plan must still see the new version.
@@ -212,8 +212,8 @@ impl Resource for Tree {
         {
             return Ok(());
         }
-        let sync = self.sync(&place, &mut manifest, &mut private, diagnostics);
-        sync.remove_all().await
+        let transfer = self.transfer(&place, &mut manifest, &mut private, diagnostics);
+        transfer.remove_all().await
     }
 }
 

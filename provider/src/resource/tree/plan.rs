@@ -6,7 +6,7 @@ use super::claimant::Claimant;
 use super::manifest::{Manifest, PrivateState, digest_of};
 use super::model::TreeModel;
 use super::source::{self, Changes, Source, SourceDir};
-use super::sync::left_in_place;
+use super::transfer::left_in_place;
 use crate::endpoint::Endpoints;
 use crate::framework::{Attr, Diagnostic, Diagnostics, Model, Plan, PlanRequest, Result};
 use crate::remote::RemotePath;

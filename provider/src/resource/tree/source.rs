@@ -201,6 +201,65 @@ pub(super) fn empty() -> Diagnostic {
     error.at(TreeModel::names().source_dir)
 }
 
+#[derive(Default)]
+pub(super) struct Changes {
+    pub(super) added: Vec<RemotePath>,
+    pub(super) changed: Vec<RemotePath>,
+    pub(super) removed: Vec<RemotePath>,
+    /// The source no longer has these, but someone has edited them on the host.
+    pub(super) left: Vec<RemotePath>,
+}
+
+impl Changes {
+    pub(super) fn between(host: &Manifest, source: &Source) -> Self {
+        let mut changes = Self::default();
+        for (path, digest) in &source.files {
+            let list = match (host.files.get(path), host.drift.get(path)) {
+                (None, _) | (_, Some(Drift::Missing)) => &mut changes.added,
+                (Some(old), None) if old == digest && !source.has_new_mode(host, path) => continue,
+                _ => &mut changes.changed,
+            };
+            list.push(path.clone());
+        }
+        for path in host.paths().filter(|it| !source.files.contains_key(it)) {
+            match host.drift.get(path) {
+                _ if host.shared.contains(path) => {}
+                None => changes.removed.push(path.clone()),
+                Some(Drift::Edited) => changes.left.push(path.clone()),
+                Some(Drift::Missing) => {}
+            }
+        }
+        changes
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.added.is_empty() && self.changed.is_empty() && self.removed.is_empty()
+    }
+
+    /// The attribute `changes`. It ends with the start of the new digest, because Terraform hides a
+    /// value that stays the same, as this would if one file were edited twice.
+    pub(super) fn giving(&self, digest: &str) -> String {
+        format!("{self}, giving {}", &digest[..8])
+    }
+}
+
+impl fmt::Display for Changes {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let added = describe(&self.added, "added", first_names);
+        let changed = describe(&self.changed, "changed", first_names);
+        let removed = describe(&self.removed, "removed", all_names);
+        write!(out, "{added}, {changed}, {removed}")
+    }
+}
+
+/// Names each path up to a limit, and counts the rest.
+pub(super) fn all_names(paths: &[RemotePath]) -> String {
+    match paths.split_at_checked(REMOVALS_SHOWN) {
+        Some((shown, rest @ [_, ..])) => format!("{}, and {} more", join(shown), rest.len()),
+        _ => join(paths),
+    }
+}
+
 /// What a symbolic link points to. Anything else stands for itself.
 fn target(root: &Path, entry: &DirEntry) -> Result<PathBuf> {
     let local = entry.path();
@@ -292,65 +351,6 @@ fn unusable(local: &Path, cause: impl Display) -> Diagnostic {
         format!("cannot copy {local:?}: {cause}"),
         "Fix it, or leave it out with exclude.",
     )
-}
-
-#[derive(Default)]
-pub(super) struct Changes {
-    pub(super) added: Vec<RemotePath>,
-    pub(super) changed: Vec<RemotePath>,
-    pub(super) removed: Vec<RemotePath>,
-    /// The source no longer has these, but someone has edited them on the host.
-    pub(super) left: Vec<RemotePath>,
-}
-
-impl Changes {
-    pub(super) fn between(host: &Manifest, source: &Source) -> Self {
-        let mut changes = Self::default();
-        for (path, digest) in &source.files {
-            let list = match (host.files.get(path), host.drift.get(path)) {
-                (None, _) | (_, Some(Drift::Missing)) => &mut changes.added,
-                (Some(old), None) if old == digest && !source.has_new_mode(host, path) => continue,
-                _ => &mut changes.changed,
-            };
-            list.push(path.clone());
-        }
-        for path in host.paths().filter(|it| !source.files.contains_key(it)) {
-            match host.drift.get(path) {
-                _ if host.shared.contains(path) => {}
-                None => changes.removed.push(path.clone()),
-                Some(Drift::Edited) => changes.left.push(path.clone()),
-                Some(Drift::Missing) => {}
-            }
-        }
-        changes
-    }
-
-    pub(super) fn is_empty(&self) -> bool {
-        self.added.is_empty() && self.changed.is_empty() && self.removed.is_empty()
-    }
-
-    /// The attribute `changes`. It ends with the start of the new digest, because Terraform hides a
-    /// value that stays the same, as this would if one file were edited twice.
-    pub(super) fn giving(&self, digest: &str) -> String {
-        format!("{self}, giving {}", &digest[..8])
-    }
-}
-
-impl fmt::Display for Changes {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let added = describe(&self.added, "added", first_names);
-        let changed = describe(&self.changed, "changed", first_names);
-        let removed = describe(&self.removed, "removed", all_names);
-        write!(out, "{added}, {changed}, {removed}")
-    }
-}
-
-/// Names each path up to a limit, and counts the rest.
-pub(super) fn all_names(paths: &[RemotePath]) -> String {
-    match paths.split_at_checked(REMOVALS_SHOWN) {
-        Some((shown, rest @ [_, ..])) => format!("{}, and {} more", join(shown), rest.len()),
-        _ => join(paths),
-    }
 }
 
 fn first_names(paths: &[RemotePath]) -> String {

@@ -350,6 +350,62 @@ pub(super) fn left_in_place(url: &str, mut edited: Vec<RemotePath>) -> Diagnosti
     )
 }
 
+/// The work of a create or an update. It fills in `digest` and `changes`, if the plan could not.
+pub(super) async fn copy(
+    mut transfer: Transfer<'_>,
+    owner: u64,
+    prior: Option<&TreeModel>,
+    state: &mut TreeModel,
+) -> Result<()> {
+    // A saved plan may be old. But if it says that a pinned source stays unread, that holds.
+    if !(state.is_pinned() && state.digest.is_known()) {
+        let stored_url = prior.and_then(|prior| prior.url.as_deref());
+        let manifest = transfer.manifest.get_mut();
+        refresh(
+            transfer.place,
+            stored_url,
+            manifest,
+            transfer.private.get_mut(),
+        )
+        .await?;
+    }
+    let pinned = match prior {
+        Some(prior) => Source::still_pinned(prior, state, transfer.manifest.get_mut())?,
+        None => None,
+    };
+    let source = match pinned {
+        Some(source) => source,
+        None => {
+            let directory = SourceDir::find(state)?.expect("an apply knows its configuration");
+            directory.scan().await?
+        }
+    };
+
+    let changes = Changes::between(transfer.manifest.get_mut(), &source);
+    if source.files.is_empty() {
+        // The files on the host may be those of the tree that this one replaces.
+        let may_empty_another = prior.is_none() && may_hold_files(&transfer).await;
+        if state.is_pinned() || !changes.removed.is_empty() || may_empty_another {
+            return Err(source::empty());
+        }
+    }
+    let digest = digest_of(&source.files);
+    if state
+        .digest
+        .known()
+        .is_some_and(|planned| *planned != digest)
+    {
+        return Err(source::changed("source_dir"));
+    }
+    settle_claims(&transfer, owner, &source, &changes)?;
+
+    if state.changes.is_unknown() {
+        state.changes = Attr::Known(changes.giving(&digest));
+    }
+    state.digest = Attr::Known(digest);
+    transfer.copy(&source, &changes).await
+}
+
 fn directories_of<'a>(files: impl IntoIterator<Item = &'a RemotePath>) -> BTreeSet<RemotePath> {
     files
         .into_iter()
@@ -367,68 +423,23 @@ async fn for_each<F: Future<Output = Result<Option<RemotePath>>>>(
     Ok(given_back.into_iter().flatten().collect())
 }
 
-/// The work of a create or an update. It fills in `digest` and `changes`, if the plan could not.
-pub(super) async fn copy(
-    mut sync: Transfer<'_>,
-    owner: u64,
-    prior: Option<&TreeModel>,
-    state: &mut TreeModel,
-) -> Result<()> {
-    // A saved plan may be old. But if it says that a pinned source stays unread, that holds.
-    if !(state.is_pinned() && state.digest.is_known()) {
-        let stored_url = prior.and_then(|prior| prior.url.as_deref());
-        let manifest = sync.manifest.get_mut();
-        refresh(sync.place, stored_url, manifest, sync.private.get_mut()).await?;
-    }
-    let pinned = match prior {
-        Some(prior) => Source::still_pinned(prior, state, sync.manifest.get_mut())?,
-        None => None,
-    };
-    let source = match pinned {
-        Some(source) => source,
-        None => {
-            let directory = SourceDir::find(state)?.expect("an apply knows its configuration");
-            directory.scan().await?
-        }
-    };
-
-    let changes = Changes::between(sync.manifest.get_mut(), &source);
-    if source.files.is_empty() {
-        // The files on the host may be those of the tree that this one replaces.
-        let may_empty_another = prior.is_none() && may_hold_files(&sync).await;
-        if state.is_pinned() || !changes.removed.is_empty() || may_empty_another {
-            return Err(source::empty());
-        }
-    }
-    let digest = digest_of(&source.files);
-    if state
-        .digest
-        .known()
-        .is_some_and(|planned| *planned != digest)
-    {
-        return Err(source::changed("source_dir"));
-    }
-    settle_claims(&sync, owner, &source, &changes)?;
-
-    if state.changes.is_unknown() {
-        state.changes = Attr::Known(changes.giving(&digest));
-    }
-    state.digest = Attr::Known(digest);
-    sync.copy(&source, &changes).await
-}
-
 /// The plan may have had to guess at the source's files.
-fn settle_claims(sync: &Transfer, owner: u64, source: &Source, changes: &Changes) -> Result<()> {
-    let claims = sync.claims;
+fn settle_claims(
+    transfer: &Transfer,
+    owner: u64,
+    source: &Source,
+    changes: &Changes,
+) -> Result<()> {
+    let claims = transfer.claims;
     let claimant = Claimant {
         claims,
-        url: &sync.place.url,
+        url: &transfer.place.url,
     };
     for path in &changes.added {
         claims.check_unexpected(&claimant.url_of(path))?;
     }
     claimant.claim(source.files.keys(), owner)?;
-    for path in sync.manifest.lock().paths() {
+    for path in transfer.manifest.lock().paths() {
         if !source.files.contains_key(path) {
             claims.withdraw(&claimant.url_of(path), owner);
         }
@@ -436,8 +447,8 @@ fn settle_claims(sync: &Transfer, owner: u64, source: &Source, changes: &Changes
     Ok(())
 }
 
-async fn may_hold_files(sync: &Transfer<'_>) -> bool {
-    let place = sync.place;
+async fn may_hold_files(transfer: &Transfer<'_>) -> bool {
+    let place = transfer.place;
     let members = place.remote.list(&place.path).await;
     match members {
         Ok(members) => members.is_some_and(|members| !members.is_empty()),
