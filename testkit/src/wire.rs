@@ -61,13 +61,19 @@ impl Wire {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Fault {
-    /// `None` for a restart, whose effect needs the server.
-    effect: Option<Effect>,
+    kind: FaultKind,
     headers: Vec<(String, String)>,
     method: Option<String>,
     path: Option<String>,
     after: usize,
     times: usize,
+}
+
+#[derive(Clone, Debug)]
+enum FaultKind {
+    Effect(Effect),
+    /// Its effect needs the server, which is known only when the fault is injected.
+    Restart,
 }
 
 impl Fault {
@@ -99,7 +105,7 @@ impl Fault {
     /// Restarts the server, and hangs up on the request.
     pub fn restart() -> Self {
         Self {
-            effect: None,
+            kind: FaultKind::Restart,
             ..Self::lost_reply()
         }
     }
@@ -143,7 +149,7 @@ impl Fault {
 
     fn new(effect: Effect) -> Self {
         Self {
-            effect: Some(effect),
+            kind: FaultKind::Effect(effect),
             headers: Vec::new(),
             method: None,
             path: None,
@@ -153,10 +159,10 @@ impl Fault {
     }
 
     fn for_server(self, server: &Arc<Instance>) -> intercept::Fault {
-        let mut fault = intercept::Fault::new(match self.effect {
-            Some(Effect::Status(status, _)) => Effect::Status(status, self.headers),
-            Some(effect) => effect,
-            None => {
+        let mut fault = intercept::Fault::new(match self.kind {
+            FaultKind::Effect(Effect::Status(status, _)) => Effect::Status(status, self.headers),
+            FaultKind::Effect(effect) => effect,
+            FaultKind::Restart => {
                 let server = Arc::downgrade(server);
                 Effect::HangUp(Arc::new(move || Instance::restart_in_background(&server)))
             }

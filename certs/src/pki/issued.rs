@@ -1,15 +1,22 @@
 //! A client certificate: what its holder gets, and what the state folder knows of it.
 
-use std::time::SystemTime;
+use std::path::Path;
+use std::time::{Duration, SystemTime};
 
+use davkeep_disk::durable;
 use p12_keystore::{Certificate, KeyStore, KeyStoreEntry, PrivateKey, PrivateKeyChain};
+use rcgen::{ExtendedKeyUsagePurpose, Issuer, KeyPair};
 use rustls::pki_types::CertificateDer;
 use serde::Deserialize;
 
 use super::revoked::Revocations;
+use crate::authority::{Authority, base_params, read_certificate};
+use crate::crypto::new_key;
 use crate::error::{Error, Result};
-use crate::pem;
 use crate::summary::{EnrolmentTag, Summary};
+use crate::{pem, serial};
+
+const DAY: Duration = Duration::from_secs(86_400);
 
 /// A new client certificate, and what its holder needs with it. The texts are PEM.
 #[non_exhaustive]
@@ -76,6 +83,34 @@ impl Record {
         }
     }
 
+    /// A damaged record is logged and left out.
+    pub(super) fn read_all(
+        folder: &Path,
+        authorities: &Authorities,
+        revocations: &Revocations,
+    ) -> Result<Vec<Self>> {
+        let mut records = Vec::new();
+        for file_name in durable::names(folder)? {
+            if !file_name.ends_with(".crt") {
+                continue;
+            }
+            let summary = match read_certificate(&folder.join(file_name)) {
+                Ok(Some((_, summary))) => summary,
+                Ok(None) => continue,
+                Err(error) => {
+                    tracing::warn!("{error}");
+                    continue;
+                }
+            };
+            records.push(Self::new(summary, authorities, revocations));
+        }
+        // The files came in the order of their serials, which start with the time of issue. The
+        // sort is stable, so certificates from the same second stay in that order.
+        records
+            .sort_by_cached_key(|record| (record.summary.name.clone(), record.summary.issued_at));
+        Ok(records)
+    }
+
     /// Whether the server accepts the certificate now.
     pub fn is_valid(&self) -> bool {
         !self.revoked && self.authority.is_some() && self.summary.not_after > SystemTime::now()
@@ -90,4 +125,32 @@ pub enum Flaw {
     NotYetValid,
     Revoked,
     Untrusted,
+}
+
+impl Flaw {
+    pub(super) fn sign(
+        self,
+        name: &str,
+        key: &KeyPair,
+        authority: &Authority,
+    ) -> Result<CertificateDer<'static>> {
+        let mut params = base_params(name, Vec::new(), serial::now(), DAY)?;
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
+        let now = SystemTime::now();
+        let start = match self {
+            Self::Expired => now - 3 * DAY,
+            Self::NotYetValid => now + DAY,
+            Self::Revoked | Self::Untrusted => now - DAY,
+        };
+        params.not_before = start.into();
+        params.not_after = (start + 2 * DAY).into();
+
+        let certificate = if self == Self::Untrusted {
+            let other_ca = base_params("an untrusted CA", Vec::new(), serial::now(), DAY)?;
+            params.signed_by(key, &Issuer::new(other_ca, new_key()?))?
+        } else {
+            params.signed_by(key, authority.issuer())?
+        };
+        Ok(certificate.into())
+    }
 }

@@ -26,24 +26,21 @@ use std::collections::HashSet;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use davkeep_disk::durable;
-use rcgen::{ExtendedKeyUsagePurpose, Issuer, KeyPair, PublicKeyData};
+use rcgen::{KeyPair, PublicKeyData};
 use rustls::pki_types::CertificateDer;
 use rustls::sign::CertifiedKey;
 
-use self::own::{OwnCertificate, Unsaved, is_up_to_date, with_loopback};
-use crate::authority::{
-    Authority, Purpose, base_params, bundle, newest, oldest, read_certificate, read_key,
-};
+use self::own::{OwnCertificate, with_loopback};
+use crate::authority::{Authority, Purpose, bundle, newest, oldest};
 use crate::crypto::new_key;
 use crate::error::{Error, Result};
 use crate::pem;
 use crate::serial::{self, Millis};
 use crate::summary::{EnrolmentTag, Summary};
 
-const DAY: Duration = Duration::from_secs(86_400);
 /// The name of the server's certificate and key files, without the extension.
 const SERVER: &str = "server";
 /// An empty folder that the first revocation renames, since a full disk has no room for a new one.
@@ -137,7 +134,7 @@ impl Pki {
         let authority = oldest(&authorities);
         let purpose = Purpose::Server { hosts: &names };
         let current = self.load_or_renew(SERVER, authority, purpose, lifetime)?;
-        let saved = self.save(SERVER, &current);
+        let saved = current.save(self.certificate_and_key_paths(SERVER));
         let pair = pem::certified_key(vec![current.certificate], current.key.into())
             .map_err(Error::signing)?;
         Ok(ServerCertificate {
@@ -177,7 +174,7 @@ impl Pki {
         }
         let purpose = Purpose::Client { name: ADMIN };
         let admin = self.load_or_renew(ADMIN, newest(&authorities), purpose, lifetime)?;
-        self.save(ADMIN, &admin)?;
+        admin.save(self.admin_paths())?;
         Ok(admin.summary)
     }
 
@@ -253,31 +250,15 @@ impl Pki {
     pub fn issue_flawed(&self, name: &str, flaw: Flaw) -> Result<Issued> {
         check_name(name)?;
         let authorities = self.authorities()?;
-        let mut params = base_params(name, Vec::new(), serial::now(), DAY)?;
-        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
-        let now = SystemTime::now();
-        let start = match flaw {
-            Flaw::Expired => now - 3 * DAY,
-            Flaw::NotYetValid => now + DAY,
-            Flaw::Revoked | Flaw::Untrusted => now - DAY,
-        };
-        params.not_before = start.into();
-        params.not_after = (start + 2 * DAY).into();
-
         let key = new_key()?;
-        let certificate = if flaw == Flaw::Untrusted {
-            let other_ca = base_params("an untrusted CA", Vec::new(), serial::now(), DAY)?;
-            params.signed_by(&key, &Issuer::new(other_ca, new_key()?))?
-        } else {
-            params.signed_by(&key, newest(&authorities).issuer())?
-        };
-        let summary = Summary::of(certificate.der()).map_err(Error::signing)?;
+        let certificate = flaw.sign(name, &key, newest(&authorities))?;
+        let summary = Summary::of(&certificate).map_err(Error::signing)?;
         if flaw == Flaw::Revoked {
             self.revoke_serial(&summary.serial)?;
         }
         Ok(Issued {
             summary,
-            certificate: pem::encode(certificate.der()),
+            certificate: pem::encode(&certificate),
             key: Some(key.serialize_pem()),
             authorities: bundle(&authorities),
         })
@@ -446,10 +427,6 @@ impl Pki {
         ))
     }
 
-    /// Returns the stored certificate if it is up to date, and otherwise signs a new one.
-    ///
-    /// A renewal keeps the key, so that a reader never sees a certificate beside the wrong key.
-    /// Only a revoked certificate's key is replaced.
     fn load_or_renew(
         &self,
         stem: &str,
@@ -457,54 +434,9 @@ impl Pki {
         purpose: Purpose,
         lifetime: Duration,
     ) -> Result<OwnCertificate> {
-        let (certificate_path, key_path) = self.certificate_and_key_paths(stem);
-        let stored_key = read_key(&key_path)?;
-        let stored_certificate = read_certificate(&certificate_path)?;
-        let renew = |key: KeyPair, unsaved: Unsaved| {
-            let (certificate, summary) = self.sign(authority, &key, purpose, lifetime)?;
-            Ok(OwnCertificate {
-                key,
-                certificate,
-                summary,
-                unsaved,
-            })
-        };
-
-        let Some(key) = stored_key else {
-            return renew(new_key()?, Unsaved::KeyAndCertificate);
-        };
-        let Some((certificate, summary)) = stored_certificate else {
-            return renew(key, Unsaved::Certificate);
-        };
-        if key.subject_public_key_info() != summary.public_key {
-            return renew(key, Unsaved::Certificate);
-        }
-        if let Purpose::Client { name } = purpose
-            && self.revocations()?.contains(name, &summary.serial)
-        {
-            return renew(new_key()?, Unsaved::KeyAndCertificate);
-        }
-        if !is_up_to_date(&summary, authority, purpose) {
-            return renew(key, Unsaved::Certificate);
-        }
-        Ok(OwnCertificate {
-            key,
-            certificate,
-            summary,
-            unsaved: Unsaved::Nothing,
-        })
-    }
-
-    fn save(&self, stem: &str, current: &OwnCertificate) -> Result<()> {
-        let (certificate_path, key_path) = self.certificate_and_key_paths(stem);
-        let mut files = Vec::new();
-        if current.unsaved == Unsaved::KeyAndCertificate {
-            files.push((key_path, current.key.serialize_pem().into()));
-        }
-        if current.unsaved != Unsaved::Nothing {
-            files.push((certificate_path, pem::encode(&current.certificate).into()));
-        }
-        Ok(durable::write_all(files)?)
+        let paths = self.certificate_and_key_paths(stem);
+        let sign = |key: &KeyPair| self.sign(authority, key, purpose, lifetime);
+        OwnCertificate::load_or_renew(paths, authority, purpose, || self.revocations(), sign)
     }
 
     /// Signs a certificate. A client's is recorded before anyone holds it, so it can be revoked.
@@ -529,31 +461,9 @@ impl Pki {
         Ok((certificate, summary))
     }
 
-    /// Reads all records. A damaged one is logged and left out.
     fn records(&self) -> Result<Vec<Record>> {
         let authorities = self.load_authorities(Authority::load_certificate)?;
-        let revocations = self.revocations()?;
-        let folder = self.issued_folder();
-        let mut records = Vec::new();
-        for file_name in durable::names(&folder)? {
-            if !file_name.ends_with(".crt") {
-                continue;
-            }
-            let summary = match read_certificate(&folder.join(file_name)) {
-                Ok(Some((_, summary))) => summary,
-                Ok(None) => continue,
-                Err(error) => {
-                    tracing::warn!("{error}");
-                    continue;
-                }
-            };
-            records.push(Record::new(summary, &authorities, &revocations));
-        }
-        // The files came in the order of their serials, which start with the time of issue. The
-        // sort is stable, so certificates from the same second stay in that order.
-        records
-            .sort_by_cached_key(|record| (record.summary.name.clone(), record.summary.issued_at));
-        Ok(records)
+        Record::read_all(&self.issued_folder(), &authorities, &self.revocations()?)
     }
 
     fn write_record(&self, serial: &str, certificate: &CertificateDer) -> Result<()> {
