@@ -1,12 +1,10 @@
 //! What watching hosts cost, against the limits that we set ourselves.
 
 use std::cell::LazyCell;
-use std::fs;
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use davkeep_tests::{Daemon, Davkeep, binary, eventually, poll_every};
+use davkeep_tests::{Daemon, Davkeep, eventually, poll_every};
 
 use crate::processes::cpu_of_group;
 use crate::report::Report;
@@ -39,11 +37,9 @@ impl Fleet {
             Davkeep::configured(rule, &["--boot-listen", "127.0.0.1:0", "--no-access-log"]);
         server.write("files/secret", "first");
         let start_agent = |number: usize| {
-            let identity = server.enroll(&format!("h{number}"), &[]);
-            let mut command = Command::new(binary("davkeep"));
-            command.args(["pull", "--watch", "/secret"]);
-            command.arg(identity.with_extension("out").join("secret"));
-            Daemon::spawn(command.arg("--identity").arg(identity))
+            server
+                .enroll(&format!("h{number}"), &[])
+                .watch(&["/secret", "secret"])
         };
         let agents = (0..WATCHERS).map(start_agent).collect();
         Self { agents, server }
@@ -64,9 +60,9 @@ impl Fleet {
         let content = format!("{start:?}");
         admin.put("/secret", content.clone()).is(204);
         for number in 0..WATCHERS {
-            let copy = self.server.path(&format!("h{number}.out/secret"));
+            let host = self.server.host(&format!("h{number}"));
             poll_every(Duration::from_millis(5), "the change has come", || {
-                fs::read_to_string(&copy).is_ok_and(|text| text == content)
+                host.read("secret") == content
             });
         }
         start.elapsed().as_secs_f64()

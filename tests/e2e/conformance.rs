@@ -9,7 +9,7 @@ use terraform_provider_remotefs::connect;
 use terraform_provider_remotefs::remote::{Content, Member, Read, Removal, WriteOptions};
 
 use crate::provider::{AWKWARD, IT};
-use crate::remote_host::{Host, at, bed_for};
+use crate::remote_host::{RemoteHost, at, bed_for};
 
 /// How much a server's listings show. No client can make up for what they leave out.
 #[derive(Clone, Copy, PartialEq)]
@@ -31,7 +31,7 @@ pub(crate) fn reach(provider: &Value) -> std::result::Result<(), String> {
 }
 
 pub(crate) fn check(provider: &Value, listings: Listings) -> Result {
-    let host = Host::new(provider);
+    let host = RemoteHost::new(provider);
     files_are_written_read_and_deleted(&host);
     a_version_never_hides_a_write(&host);
     files_and_directories_are_not_mistaken_for_each_other(&host);
@@ -41,7 +41,7 @@ pub(crate) fn check(provider: &Value, listings: Listings) -> Result {
     the_main_scenarios_pass(provider, &host)
 }
 
-fn files_are_written_read_and_deleted(host: &Host) {
+fn files_are_written_read_and_deleted(host: &RemoteHost) {
     let large: Vec<u8> = (0..1_500_000u32).flat_map(u32::to_le_bytes).collect();
     for (index, content) in [b"small".to_vec(), Vec::new(), large]
         .into_iter()
@@ -87,7 +87,7 @@ fn files_are_written_read_and_deleted(host: &Host) {
     assert_eq!(host.read("/new/once").unwrap(), Some(b"first".to_vec()));
 }
 
-fn a_version_never_hides_a_write(host: &Host) {
+fn a_version_never_hides_a_write(host: &RemoteHost) {
     let read = |known: Option<&str>| {
         host.run(host.remote.read(&at("/version"), known, &mut Vec::new()))
             .unwrap()
@@ -107,7 +107,7 @@ fn a_version_never_hides_a_write(host: &Host) {
     }
 }
 
-fn files_and_directories_are_not_mistaken_for_each_other(host: &Host) {
+fn files_and_directories_are_not_mistaken_for_each_other(host: &RemoteHost) {
     host.write("/kinds/file", "kept").unwrap();
     assert_eq!(host.is_directory("/kinds"), Some(true));
     assert_contains(host.read("/kinds").unwrap_err().cause, "directory");
@@ -124,7 +124,10 @@ fn files_and_directories_are_not_mistaken_for_each_other(host: &Host) {
             .cause,
         "a file is where",
     );
-    assert!(host.write("/kinds/file/below", "x").is_err());
+    assert_contains(
+        host.write("/kinds/file/below", "x").unwrap_err().cause,
+        "a file is where",
+    );
     assert_ne!(
         host.run(host.remote.remove_directory(&at("/kinds/file")))
             .ok(),
@@ -133,7 +136,7 @@ fn files_and_directories_are_not_mistaken_for_each_other(host: &Host) {
     assert_eq!(host.read("/kinds/file").unwrap(), Some(b"kept".to_vec()));
 }
 
-fn twenty_files_are_created_at_once_in_one_new_folder(host: &Host) {
+fn twenty_files_are_created_at_once_in_one_new_folder(host: &RemoteHost) {
     let write = async |index: u8| {
         host.remote
             .write(
@@ -150,7 +153,7 @@ fn twenty_files_are_created_at_once_in_one_new_folder(host: &Host) {
     );
 }
 
-fn directories_are_listed_and_removed_only_when_empty(host: &Host, listings: Listings) {
+fn directories_are_listed_and_removed_only_when_empty(host: &RemoteHost, listings: Listings) {
     let list = |path| host.run(host.remote.list(&at(path)));
     let remove = |path| host.run(host.remote.remove_directory(&at(path))).unwrap();
     for _ in 0..2 {
@@ -203,7 +206,7 @@ fn directories_are_listed_and_removed_only_when_empty(host: &Host, listings: Lis
     );
 }
 
-fn the_main_scenarios_pass(provider: &Value, host: &Host) -> Result {
+fn the_main_scenarios_pass(provider: &Value, host: &RemoteHost) -> Result {
     let bed = bed_for("file", provider)?;
     let content = || {
         host.read("/main/file")

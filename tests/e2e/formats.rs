@@ -6,7 +6,7 @@ use std::process::Command;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use davkeep_testkit::{Bed, Result, every_cli};
-use davkeep_tests::{Client, Davkeep, assert_contains, builder, repository, run};
+use davkeep_tests::{Davkeep, Fails, assert_contains, builder, repository, run};
 
 every_cli!(a_terraform_state_of_format_1_plans_nothing);
 
@@ -47,9 +47,7 @@ fn newer_private_state_is_refused_by_name_and_left_untouched() -> Result {
     )?;
 
     bed.step([])
-        .failing()
-        .apply()?
-        .assert_error("has format 3, and this version knows only format 2")
+        .apply_fails("has format 3, and this version knows only format 2")?
         .assert_sent_no("PUT");
     assert_eq!(bed.state()?.resources["remotefs_file.plain"].private, newer);
     Ok(())
@@ -94,11 +92,7 @@ fn a_state_folder_and_a_root_of_format_1_open_whole() {
         2
     );
 
-    let machine = Client::new(
-        server.connection.boot_url.as_ref().unwrap(),
-        &server.connection.ca,
-        None,
-    );
+    let machine = server.stranger();
     assert_eq!(
         machine
             .get(fs::read_to_string(server.path("link-path")).unwrap().trim())

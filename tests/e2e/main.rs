@@ -2,7 +2,7 @@
 
 mod conformance;
 mod docs;
-mod enrolled_host;
+
 mod formats;
 mod hosts;
 mod interop;

@@ -9,12 +9,12 @@ use terraform_provider_remotefs::connect;
 use terraform_provider_remotefs::remote::{self, Content, Read, Remote, RemotePath, WriteOptions};
 
 /// Direct access to a host's files, without Terraform.
-pub(crate) struct Host {
+pub(crate) struct RemoteHost {
     pub(crate) remote: Arc<dyn Remote>,
     runtime: tokio::runtime::Runtime,
 }
 
-impl Host {
+impl RemoteHost {
     pub(crate) fn new(provider: &Value) -> Self {
         Self {
             remote: connect(provider.clone()).unwrap(),

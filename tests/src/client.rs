@@ -187,6 +187,11 @@ impl Reply {
         String::from_utf8_lossy(&self.body).into_owned()
     }
 
+    #[track_caller]
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::from_slice(&self.body).expect("the body is JSON")
+    }
+
     /// The value of a header, which is empty if the header is absent.
     pub fn header(&self, name: &str) -> &str {
         self.headers

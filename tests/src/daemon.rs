@@ -8,7 +8,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tempfile::NamedTempFile;
 
-use crate::waiting::eventually;
+use crate::checks::eventually;
 
 /// A process in the background. Dropping it kills it and its children, and shows its log if the
 /// test failed.

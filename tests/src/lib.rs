@@ -4,7 +4,7 @@ mod beds;
 mod checks;
 mod client;
 mod daemon;
-mod hosts;
+mod host;
 mod peer;
 mod ports;
 mod programs;
@@ -12,17 +12,18 @@ mod qemu;
 mod server;
 mod slow_network;
 mod sshd;
-mod waiting;
 
-pub use beds::{bed, builder, scenario};
-pub use checks::{assert_contains, mode, names};
+pub use beds::{Fails, bed, builder, point_at, scenario};
+pub use checks::{
+    assert_contains, certificate_in, eventually, mode, names, poll_every, read_json, wait_up_to,
+};
 pub use client::{Client, Reply, Stream, read_until_closed};
 pub use daemon::Daemon;
+pub use host::{CACERTS, HOOK, Host, IDENTITY_FILES};
 pub use peer::Peer;
 pub use ports::free_port;
-pub use programs::{binary, repository, run, system, tools};
+pub use programs::{binary, davkeep_in, error_of, repository, run, shell_in, system, tools};
 pub use qemu::{KERNEL_FLAGS, SERVER_ADDRESS, qemu};
 pub use server::Davkeep;
 pub use slow_network::copy_slowly;
 pub use sshd::Sshd;
-pub use waiting::{eventually, poll_every, wait_up_to};

@@ -9,11 +9,11 @@ use davkeep::{Connection, Server};
 use serde_json::json;
 use tempfile::TempDir;
 
+use crate::checks::eventually;
 use crate::client::Client;
 use crate::daemon::Daemon;
 use crate::ports::free_port;
 use crate::programs::{binary, repository, system};
-use crate::waiting::eventually;
 
 /// A running server with an empty root.
 pub struct Peer {

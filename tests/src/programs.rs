@@ -98,3 +98,25 @@ pub fn run(command: &mut Command) -> String {
     );
     stdout.into_owned()
 }
+
+/// Runs a command that must fail with code 1, and returns its error.
+#[track_caller]
+pub fn error_of(mut command: Command) -> String {
+    let output = command.output().unwrap();
+    assert_eq!(output.status.code(), Some(1), "{output:?}");
+    assert!(output.stdout.is_empty(), "{output:?}");
+    String::from_utf8(output.stderr).unwrap()
+}
+
+/// The command `davkeep`, to be run in `folder`.
+pub fn davkeep_in(folder: &Path, arguments: &[&str]) -> Command {
+    let mut command = Command::new(binary("davkeep"));
+    command.current_dir(folder).args(arguments);
+    command
+}
+
+/// Runs a script that must succeed, and returns what it printed.
+#[track_caller]
+pub fn shell_in(folder: &Path, script: &str) -> String {
+    run(Command::new("sh").args(["-ec", script]).current_dir(folder))
+}

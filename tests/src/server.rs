@@ -9,10 +9,11 @@ use davkeep::Connection;
 use rustix::process::Signal;
 use tempfile::TempDir;
 
+use crate::checks::eventually;
 use crate::client::Client;
 use crate::daemon::Daemon;
-use crate::programs::binary;
-use crate::waiting::eventually;
+use crate::host::Host;
+use crate::programs::{binary, davkeep_in, error_of, run, shell_in};
 
 /// The `davkeep serve` binary, on folders that outlive the process.
 pub struct Davkeep {
@@ -31,6 +32,11 @@ impl Davkeep {
         let folder = Self::folder();
         fs::write(folder.path().join("davkeep.toml"), config).expect("the folder is ours");
         Self::start_in(folder, &[&["--config", "davkeep.toml"], flags].concat())
+    }
+
+    /// Starts a server with a boot listener, and with `config` as its file `davkeep.toml`.
+    pub fn for_hosts(config: &str) -> Self {
+        Self::configured(config, &["--boot-listen", "127.0.0.1:0"])
     }
 
     pub fn start_in(folder: Arc<TempDir>, flags: &[&str]) -> Self {
@@ -111,27 +117,62 @@ impl Davkeep {
         Self::start_in(self.folder, flags)
     }
 
+    /// Stops a server of [`for_hosts`](Self::for_hosts) with `signal`, calls `meanwhile`, and
+    /// starts another on the same folders and ports.
+    pub fn restart_in_place(mut self, signal: Signal, meanwhile: impl FnOnce(&Self)) -> Self {
+        self.daemon.stop(signal);
+        meanwhile(&self);
+        let address = |url: &str| url.trim_start_matches("https://").to_owned();
+        let listen = address(&self.connection.url);
+        let boot_listen = address(self.connection.boot_url.as_ref().expect("it has one"));
+        let flags = [
+            ["--config", "davkeep.toml"],
+            ["--listen", &listen],
+            ["--boot-listen", &boot_listen],
+        ];
+        Self::start_in(self.folder, flags.as_flattened())
+    }
+
+    /// Copies the state folder, for [`restore`](Self::restore).
+    pub fn back_up(&self) {
+        self.shell("cp -a state backup");
+    }
+
+    /// Restarts in place, on the state folder that [`back_up`](Self::back_up) has saved.
+    pub fn restore(self) -> Self {
+        self.restart_in_place(Signal::TERM, |server| {
+            server.shell("rm -r state; mv backup state");
+        })
+    }
+
     /// Runs another subcommand on this server's state folder.
     pub fn command(&self, arguments: &[&str]) -> Output {
-        let mut command = Command::new(binary("davkeep"));
-        command
-            .current_dir(self.folder.path())
-            .args(arguments)
-            .args(["--state", "state"])
-            .output()
-            .expect("davkeep runs")
+        self.subcommand(arguments).output().expect("davkeep runs")
     }
 
     /// Runs a subcommand that must succeed, and returns what it printed.
     #[track_caller]
     pub fn run(&self, arguments: &[&str]) -> String {
-        let output = self.command(arguments);
-        assert!(
-            output.status.success(),
-            "davkeep {arguments:?}: {}",
-            String::from_utf8_lossy(&output.stderr)
-        );
-        String::from_utf8_lossy(&output.stdout).into_owned()
+        run(&mut self.subcommand(arguments))
+    }
+
+    /// Runs a subcommand that must fail, and returns its error.
+    #[track_caller]
+    pub fn error_of(&self, arguments: &[&str]) -> String {
+        error_of(self.subcommand(arguments))
+    }
+
+    fn subcommand(&self, arguments: &[&str]) -> Command {
+        davkeep_in(
+            self.folder.path(),
+            &[arguments, &["--state", "state"]].concat(),
+        )
+    }
+
+    /// Runs a script in the server's folder. It must succeed.
+    #[track_caller]
+    pub fn shell(&self, script: &str) -> String {
+        shell_in(self.folder.path(), script)
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -149,11 +190,36 @@ impl Davkeep {
         )
     }
 
+    /// Writes an invitation to `NAME.json` in the server's folder, and returns its path.
+    pub fn invite(&self, name: &str, flags: &[&str]) -> PathBuf {
+        let invitation = self.run(&[&["cert", "invite", name], flags].concat());
+        let file = format!("{name}.json");
+        self.write(&file, invitation);
+        self.path(&file)
+    }
+
+    /// Invites and enrols the [`host`](Self::host) of this name.
+    pub fn enroll(&self, name: &str, invite_flags: &[&str]) -> Host {
+        let host = self.host(name);
+        run(&mut host.enroll(&self.invite(name, invite_flags)));
+        host
+    }
+
+    /// The host whose identity is, or will be, in `NAME` in the server's folder.
+    pub fn host(&self, name: &str) -> Host {
+        Host::new(self, self.path("homes").join(name), self.path(name))
+    }
+
     /// Writes a file in the server's folder, and creates its parents.
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
-        let path = self.path(name);
-        fs::create_dir_all(path.parent().unwrap_or(&path)).expect("the folder is ours");
-        fs::write(path, content).expect("the folder is ours");
+        write_with_parents(&self.path(name), content.as_ref());
+    }
+
+    /// Creates or replaces a served file, with a PUT by `admin`.
+    #[track_caller]
+    pub fn put(&self, path: &str, content: impl AsRef<[u8]>) {
+        let reply = self.admin().put(path, content.as_ref().to_vec());
+        assert!(reply.status < 300, "{reply:?}");
     }
 
     /// Rewrites `davkeep.toml`, sends SIGHUP, and waits until the server has accepted or refused
@@ -176,6 +242,15 @@ impl Davkeep {
         });
     }
 
+    /// Stops the server, so that its log is complete, and asserts that it suspected no theft.
+    #[track_caller]
+    pub fn assert_no_alarm(mut self) {
+        self.daemon.stop(Signal::TERM);
+        let log = self.daemon.log();
+        let mut alarms = log.lines().filter(|line| line.contains("theft"));
+        assert_eq!(alarms.next(), None);
+    }
+
     /// The body of `/.davkeep/health`, as `admin` sees it.
     pub fn health(&self) -> String {
         self.admin().get("/.davkeep/health").text()
@@ -184,4 +259,15 @@ impl Davkeep {
     pub fn admin(&self) -> Client {
         Client::admin(&self.connection)
     }
+
+    /// A client of the boot listener, with no certificate.
+    pub fn stranger(&self) -> Client {
+        let url = self.connection.boot_url.as_ref().expect("it has one");
+        Client::new(url, &self.connection.ca, None)
+    }
+}
+
+pub(crate) fn write_with_parents(path: &Path, content: &[u8]) {
+    fs::create_dir_all(path.parent().unwrap_or(path)).expect("the folder is ours");
+    fs::write(path, content).expect("the folder is ours");
 }

@@ -5,14 +5,14 @@ use std::process::Command;
 use std::time::Instant;
 use std::{fs, thread};
 
-use davkeep_client::routes::est::{SIMPLE_ENROLL, SIMPLE_REENROLL};
-use davkeep_tests::{Client, Daemon, Davkeep, assert_contains, eventually, names, run};
+use davkeep_tests::{
+    CACERTS, Daemon, Davkeep, Host, assert_contains, error_of, eventually, names, read_json, run,
+};
+use rcgen::KeyPair;
 use rustix::process::Signal;
 
-use crate::enrolled_host::{
-    CACERTS, Host, assert_no_alarm, error_of, read_json, request_certificate,
-};
 use crate::server::crashes::kill_delays;
+use crate::server::hosts::support::{Credential, ask_to_enroll, ask_to_renew, key};
 
 #[derive(Clone, Copy)]
 enum Victim {
@@ -58,13 +58,13 @@ fn kill_repeatedly(
         host.assert_works();
     }
     assert!(interrupted > 0);
-    assert_no_alarm(server);
+    server.assert_no_alarm();
 }
 
 fn kill_during_enrolment(victim: Victim) {
     kill_repeatedly(Davkeep::for_hosts(""), victim, |server, round| {
         // Every second round replaces the identity of the round before.
-        let host = Host::new(server, &format!("folder{}", round / 2));
+        let host = server.host(&format!("folder{}", round / 2));
         let command = host.enroll(&server.invite(&format!("h{round}"), &[]));
         (host, command)
     });
@@ -74,7 +74,7 @@ fn kill_during_renewal(victim: Victim) {
     let server = Davkeep::for_hosts("");
     server.enroll("h1", &[]);
     kill_repeatedly(server, victim, |server, _| {
-        let host = Host::new(server, "h1");
+        let host = server.host("h1");
         let command = host.command(&["renew", "--force"]);
         (host, command)
     });
@@ -103,18 +103,20 @@ fn killing_the_server_during_renewal_strands_nobody() {
 #[test]
 fn the_key_of_a_lost_enrolment_outlasts_other_requests_and_gets_its_certificate() {
     let server = Davkeep::for_hosts("");
-    let host = Host::enrolled(&server, "h1");
-    Host::enrolled(&server, "used");
+    let host = server.enroll("h1", &[]);
+    server.enroll("used", &[]);
     let invitation = server.invite("h2", &[]);
     let server = server.restart_in_place(Signal::TERM, |_| {
         assert_contains(error_of(host.enroll(&invitation)), "try again");
     });
-    let key = host.folder.join(names(&host.folder).pop().unwrap());
-    let boot_url = server.connection.boot_url.as_ref().unwrap();
-    let client = Client::new(boot_url, &server.connection.ca, None);
-    let lost = request_certificate(&client, SIMPLE_ENROLL, Some(&read_json(&invitation)), &key);
+    let key = host.identity.join(names(&host.identity).pop().unwrap());
+    let key = KeyPair::from_pem(&fs::read_to_string(key).unwrap()).unwrap();
+    let reply = ask_to_enroll(&read_json(&invitation), &key);
+    let lost = Credential::from_reply(&server, reply, key)
+        .certificate
+        .serial;
 
-    error_of(host.enroll(&server.path("used.json")));
+    assert_contains(error_of(host.enroll(&server.path("used.json"))), "403");
     run(&mut host.enroll(&server.invite("h3", &[])));
     host.renew(&["--force"]);
     run(&mut host.enroll(&invitation));
@@ -124,46 +126,46 @@ fn the_key_of_a_lost_enrolment_outlasts_other_requests_and_gets_its_certificate(
 
 /// Leaves the folder and the server as a renewal does whose reply was lost. Returns the saved key
 /// and the serial that the server gave it.
-fn lose_renewal(host: &Host) -> (PathBuf, String) {
+fn lose_renewal(server: &Davkeep, host: &Host) -> (PathBuf, String) {
     let name = format!("pending-renewal-{}.key", host.certificate().serial);
-    let key = host.folder.join(name);
-    fs::write(&key, davkeep_certs::new_key().unwrap().serialize_pem()).unwrap();
-    let serial = request_certificate(&host.client(), SIMPLE_REENROLL, None, &key);
-    (key, serial)
+    let (file, key) = (host.identity.join(name), key());
+    fs::write(&file, key.serialize_pem()).unwrap();
+    let lost = Credential::from_reply(server, ask_to_renew(&host.client(), &key), key);
+    (file, lost.certificate.serial)
 }
 
 #[test]
 fn a_renewal_whose_reply_was_lost_is_finished_by_the_next_run() {
     let server = Davkeep::for_hosts("");
-    let host = Host::enrolled(&server, "h1");
-    let (_, lost) = lose_renewal(&host);
+    let host = server.enroll("h1", &[]);
+    let (_, lost) = lose_renewal(&server, &host);
     host.renew(&[]);
     assert_eq!(host.certificate().serial, lost);
 
     // The certificate that was lost this time is of the old CA, so the run renews twice.
-    lose_renewal(&host);
+    lose_renewal(&server, &host);
     server.run(&["ca", "rotate"]);
     host.renew(&[]);
     server.run(&["ca", "retire"]);
     host.assert_works();
-    assert_no_alarm(server);
+    server.assert_no_alarm();
 }
 
 #[test]
 fn a_certificate_that_was_stored_but_never_used_is_used_by_the_next_run() {
     let server = Davkeep::for_hosts("");
-    let host = Host::enrolled(&server, "h1");
+    let host = server.enroll("h1", &[]);
     server.run(&["ca", "rotate"]);
     // The backup makes the server forget the first use, which is all that a crash would miss.
     let old = host.client();
-    let (key, serial) = lose_renewal(&host);
+    let (key, serial) = lose_renewal(&server, &host);
     let saved_key = fs::read(&key).unwrap();
-    let server = back_up(server);
+    let server = server.restart_in_place(Signal::TERM, Davkeep::back_up);
     host.renew(&[]);
-    let server = restore(server);
+    let server = server.restore();
     fs::write(key, saved_key).unwrap();
     server.write("h1/.unfinished-abc", "half a file");
-    assert!(!server.command(&["ca", "retire"]).status.success());
+    assert_contains(server.error_of(&["ca", "retire"]), "needed by h1");
 
     assert_contains(host.renew(&[]), "not due");
     assert_eq!(host.certificate().serial, serial);
@@ -172,55 +174,39 @@ fn a_certificate_that_was_stored_but_never_used_is_used_by_the_next_run() {
     host.assert_works();
 }
 
-fn back_up(server: Davkeep) -> Davkeep {
-    server.restart_in_place(Signal::TERM, |server| {
-        let mut copy = Command::new("cp");
-        run(copy
-            .args(["-Rp", "state", "backup"])
-            .current_dir(server.path("")));
-    })
-}
-
-fn restore(server: Davkeep) -> Davkeep {
-    server.restart_in_place(Signal::TERM, |server| {
-        fs::remove_dir_all(server.path("state")).unwrap();
-        fs::rename(server.path("backup"), server.path("state")).unwrap();
-    })
-}
-
 #[test]
 fn hosts_that_enrolled_or_renewed_after_a_backup_work_and_renew_after_its_restore() {
     let server = Davkeep::for_hosts("");
-    let renewed = Host::enrolled(&server, "renewed");
+    let renewed = server.enroll("renewed", &[]);
     let invitation = server.invite("invited", &[]);
-    let server = back_up(server);
+    let server = server.restart_in_place(Signal::TERM, Davkeep::back_up);
     renewed.renew(&["--force"]);
     renewed.renew(&["--force"]);
-    let invited = Host::new(&server, "invited");
+    let invited = server.host("invited");
     run(&mut invited.enroll(&invitation));
-    let unknown = Host::enrolled(&server, "unknown");
+    let unknown = server.enroll("unknown", &[]);
 
-    let server = restore(server);
+    let server = server.restore();
     for host in [renewed, invited, unknown] {
         assert_contains(host.renew(&["--force"]), "Renewed");
         host.assert_works();
     }
-    assert_no_alarm(server);
+    server.assert_no_alarm();
 }
 
 #[test]
 fn a_host_that_has_dropped_the_old_ca_works_after_a_restore_from_before_the_retirement() {
     let server = Davkeep::for_hosts("");
-    let host = Host::enrolled(&server, "h1");
+    let host = server.enroll("h1", &[]);
     server.run(&["ca", "rotate"]);
-    let server = back_up(server);
+    let server = server.restart_in_place(Signal::TERM, Davkeep::back_up);
     host.renew(&[]);
     server.run(&["ca", "retire"]);
     host.renew(&[]);
     assert_eq!(host.authority_count(), 1);
 
-    let server = restore(server);
+    let server = server.restore();
     assert_contains(host.renew(&["--force"]), "Renewed");
     server.run(&["ca", "retire"]);
-    assert_no_alarm(server);
+    server.assert_no_alarm();
 }

@@ -10,8 +10,8 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use davkeep_testkit::{Bed, Result};
 use davkeep_tests::{
-    Client, Daemon, Davkeep, assert_contains, bed, binary, eventually, names, repository, run,
-    tools,
+    Client, Daemon, Davkeep, Host, assert_contains, bed, binary, eventually, names, repository,
+    run, tools,
 };
 use serde_json::Value;
 use sha2::{Digest, Sha256, Sha512};
@@ -26,25 +26,26 @@ pub(crate) struct Fleet {
 }
 
 /// A machine's files, and the agent that its unit starts.
-pub(super) struct Host {
+pub(super) struct BootedMachine {
+    pub(super) host: Host,
     pub(super) agent: Daemon,
     notifications: UnixDatagram,
-    root: TempDir,
+    _root: TempDir,
 }
 
 #[test]
 fn one_apply_gives_a_host_its_secret_and_rotations_need_no_step_on_it() -> Result {
     let fleet = Fleet::apply()?;
-    let member = Host::boot(&fleet.pointer("h01")?)?;
-    let outsider = Host::boot(&fleet.pointer("h02")?)?;
+    let member = BootedMachine::boot(&fleet, "h01")?;
+    let outsider = BootedMachine::boot(&fleet, "h02")?;
     member.wait_until_ready();
     outsider.wait_until_ready();
     let mut secrets = vec![fleet.password()?, member.key()?, outsider.key()?];
-    assert_eq!(member.read(PASSWORD), fleet.password()?);
+    assert_eq!(member.host.read(PASSWORD), fleet.password()?);
     member.wait_for_reload(1, &fleet.password()?);
-    assert!(!outsider.path(PASSWORD).exists());
+    assert!(!outsider.host.path(PASSWORD).exists());
     for path in ["/shared/db/password", "/boot/h01.ign", "/boot/h02.ign"] {
-        outsider.client(&fleet).get(path).is(403);
+        outsider.host.client().get(path).is(403);
     }
     fleet.bed.plan([])?.assert_empty().assert_no_warnings();
 
@@ -63,20 +64,24 @@ fn one_apply_gives_a_host_its_secret_and_rotations_need_no_step_on_it() -> Resul
     fleet.bed.apply([])?.assert_no_warnings();
     member.wait_for_reload(3, &fleet.password()?);
     secrets.extend([fleet.password()?, member.key()?, outsider.key()?]);
-    assert!(!outsider.path(PASSWORD).exists());
+    assert!(!outsider.host.path(PASSWORD).exists());
 
     // The two hosts change places, and neither is set up again.
     fleet.bed.set_var("hosts", r#"{ h01 = [], h02 = ["db"] }"#);
     fleet.bed.apply([])?;
     let password = fleet.password()?;
     eventually("the password has moved", || {
-        outsider.read(PASSWORD) == password && !member.path(PASSWORD).exists()
+        outsider.host.read(PASSWORD) == password && !member.host.path(PASSWORD).exists()
     });
 
     fleet.bed.destroy([])?;
-    for host in [&member, &outsider] {
-        assert!(!host.client(&fleet).is_admitted());
-        assert!(!secrets.iter().any(|text| host.agent.log().contains(text)));
+    for machine in [&member, &outsider] {
+        assert!(!machine.host.client().is_admitted());
+        assert!(
+            !secrets
+                .iter()
+                .any(|text| machine.agent.log().contains(text))
+        );
     }
     for secret in secrets {
         fleet.bed.assert_nowhere_stored(secret);
@@ -148,11 +153,11 @@ impl Fleet {
     }
 }
 
-impl Host {
+impl BootedMachine {
     /// Does what Ignition and systemd would.
-    pub(super) fn boot(pointer: &str) -> Result<Self> {
+    pub(super) fn boot(fleet: &Fleet, name: &str) -> Result<Self> {
         let root = TempDir::new()?;
-        let pointer: Value = serde_json::from_str(pointer)?;
+        let pointer: Value = serde_json::from_str(&fleet.pointer(name)?)?;
         let config = fetch(&pointer, &pointer["ignition"]["config"]["merge"][0])?;
         let config: Value = serde_json::from_slice(&config)?;
         for file in config["storage"]["files"].as_array().unwrap() {
@@ -186,10 +191,12 @@ impl Host {
             .env("PATH", below(root.path(), "/usr/local/bin:/usr/bin:/bin"))
             .env("NOTIFY_SOCKET", socket_path);
         let agent = Daemon::spawn(&mut command);
+        let identity = root.path().join("var/lib/davkeep-pull");
         Ok(Self {
+            host: Host::new(&fleet.server, root.path().to_owned(), identity),
             agent,
             notifications,
-            root,
+            _root: root,
         })
     }
 
@@ -202,26 +209,11 @@ impl Host {
         assert_contains(&message[..length], "READY=1");
     }
 
-    pub(super) fn path(&self, name: &str) -> PathBuf {
-        self.root.path().join(name)
-    }
-
-    /// A missing file reads as empty.
-    pub(super) fn read(&self, name: &str) -> String {
-        fs::read_to_string(self.path(name)).unwrap_or_default()
-    }
-
     /// The private key's base64 lines.
     fn key(&self) -> Result<String> {
-        let pem = fs::read_to_string(self.path("var/lib/davkeep-pull/identity.pem"))?;
+        let pem = fs::read_to_string(self.host.identity.join("identity.pem"))?;
         let key = pem.split("PRIVATE KEY-----").nth(1).unwrap();
         Ok(key.split("-----").next().unwrap().trim().to_owned())
-    }
-
-    fn client(&self, fleet: &Fleet) -> Client {
-        let pair = self.path("var/lib/davkeep-pull/identity.pem");
-        let ca = self.path("var/lib/davkeep-pull/ca.crt");
-        Client::new(&fleet.server.connection.url, &ca, Some((&pair, &pair)))
     }
 
     /// Waits until the service has loaded `password`, and checks how often the hook has run.
@@ -229,9 +221,9 @@ impl Host {
     pub(super) fn wait_for_reload(&self, count: usize, password: &str) {
         let hash = hex::encode(Sha256::digest(password));
         eventually("the service has loaded the password", || {
-            self.read("run/app/loaded").starts_with(&hash)
+            self.host.read("run/app/loaded").starts_with(&hash)
         });
-        let calls = self.read("run/app/calls");
+        let calls = self.host.read("run/app/calls");
         assert_contains(&calls, "app.service");
         assert_eq!(calls.lines().count(), count);
     }

@@ -1,13 +1,10 @@
 //! `davkeep renew`.
 
-use std::fs;
-use std::thread;
 use std::time::SystemTime;
+use std::{fs, thread};
 
-use davkeep_tests::{Client, Davkeep, assert_contains, eventually, run};
+use davkeep_tests::{CACERTS, Client, Davkeep, assert_contains, error_of, eventually, run};
 use rustix::process::Signal;
-
-use crate::enrolled_host::{CACERTS, Host, assert_no_alarm, error_of};
 
 pub(super) fn lifetime(duration: &str) -> String {
     format!("[hosts]\ncertificate_lifetime = \"{duration}\"\n")
@@ -16,10 +13,10 @@ pub(super) fn lifetime(duration: &str) -> String {
 #[test]
 fn a_certificate_that_is_not_due_stays_and_force_replaces_it_and_its_key() {
     let server = Davkeep::for_hosts("");
-    let host = Host::enrolled(&server, "h1");
-    let before = host.files();
+    let host = server.enroll("h1", &[]);
+    let before = host.identity_files();
     assert_contains(host.renew(&[]), "not due until");
-    assert_eq!(host.files(), before);
+    assert_eq!(host.identity_files(), before);
 
     let old = host.certificate();
     let thief = host.client();
@@ -33,7 +30,7 @@ fn a_certificate_that_is_not_due_stays_and_force_replaces_it_and_its_key() {
 #[test]
 fn a_certificate_is_renewed_once_two_thirds_of_its_life_have_passed() {
     let server = Davkeep::for_hosts(&lifetime("12s"));
-    let host = Host::enrolled(&server, "h1");
+    let host = server.enroll("h1", &[]);
     let old = host.certificate();
     eventually("it is due", || SystemTime::now() > old.renew_at());
     assert_contains(host.renew(&[]), "Renewed");
@@ -43,7 +40,7 @@ fn a_certificate_is_renewed_once_two_thirds_of_its_life_have_passed() {
 #[test]
 fn a_host_whose_certificate_has_expired_comes_back_with_a_new_invitation() {
     let server = Davkeep::for_hosts(&lifetime("3s"));
-    let host = Host::enrolled(&server, "h1");
+    let host = server.enroll("h1", &[]);
     server.reload("");
     let end = host.certificate().not_after;
     eventually("it has expired", || SystemTime::now() > end);
@@ -61,8 +58,8 @@ fn a_host_whose_certificate_has_expired_comes_back_with_a_new_invitation() {
 #[test]
 fn renewal_fails_while_the_server_is_down_and_for_a_revoked_host() {
     let server = Davkeep::for_hosts("");
-    let host = Host::enrolled(&server, "h1");
-    let before = host.files();
+    let host = server.enroll("h1", &[]);
+    let before = host.identity_files();
     let server = server.restart_in_place(Signal::TERM, |_| {
         assert_contains(error_of(host.command(&["renew"])), "Connection refused");
     });
@@ -70,15 +67,15 @@ fn renewal_fails_while_the_server_is_down_and_for_a_revoked_host() {
     for arguments in [&["renew"][..], &["renew", "--force"]] {
         assert_contains(error_of(host.command(arguments)), "new invitation");
     }
-    assert_eq!(host.files(), before);
+    assert_eq!(host.identity_files(), before);
 }
 
 #[test]
 fn one_renewal_after_a_rotation_lets_the_old_ca_retire() {
     let server = Davkeep::for_hosts("");
-    let host = Host::enrolled(&server, "h1");
+    let host = server.enroll("h1", &[]);
     server.run(&["ca", "rotate"]);
-    assert!(!server.command(&["ca", "retire"]).status.success());
+    assert_contains(server.error_of(&["ca", "retire"]), "needed by h1");
     assert_contains(host.renew(&[]), "Renewed");
     assert_eq!(host.authority_count(), 2);
 
@@ -93,7 +90,7 @@ fn one_renewal_after_a_rotation_lets_the_old_ca_retire() {
 #[test]
 fn a_host_that_missed_a_whole_rotation_is_told_to_enrol_again() {
     let server = Davkeep::for_hosts("");
-    let host = Host::enrolled(&server, "h1");
+    let host = server.enroll("h1", &[]);
     server.run(&["ca", "rotate"]);
     server.run(&["ca", "retire", "--force"]);
     assert_contains(error_of(host.command(&["renew"])), "new invitation");
@@ -104,7 +101,7 @@ fn a_host_that_missed_a_whole_rotation_is_told_to_enrol_again() {
 #[test]
 fn twenty_renewals_at_once_all_succeed_and_raise_no_alarm() {
     let server = Davkeep::for_hosts("");
-    let host = Host::enrolled(&server, "h1");
+    let host = server.enroll("h1", &[]);
     let count_renewals = |flags: &[&str]| {
         thread::scope(|scope| {
             let runs: Vec<_> = (0..20).map(|_| scope.spawn(|| host.renew(flags))).collect();
@@ -116,16 +113,16 @@ fn twenty_renewals_at_once_all_succeed_and_raise_no_alarm() {
     server.run(&["ca", "rotate"]);
     assert_eq!(count_renewals(&[]), 1);
     host.assert_works();
-    assert_no_alarm(server);
+    server.assert_no_alarm();
 }
 
 #[test]
 fn a_host_whose_folder_was_put_back_after_a_renewal_is_told_to_enrol_again() {
     let server = Davkeep::for_hosts("");
-    let host = Host::enrolled(&server, "h1");
-    let old = host.files();
+    let host = server.enroll("h1", &[]);
+    let old = host.identity_files();
     host.renew(&["--force"]);
-    fs::write(host.folder.join("identity.pem"), &old["identity.pem"]).unwrap();
+    fs::write(host.identity.join("identity.pem"), &old["identity.pem"]).unwrap();
     let error = error_of(host.command(&["renew"]));
     assert_contains(&error, "403");
     assert_contains(&error, "enrol again with a new invitation");
@@ -134,7 +131,7 @@ fn a_host_whose_folder_was_put_back_after_a_renewal_is_told_to_enrol_again() {
 #[test]
 fn turning_on_the_operators_certificate_cuts_off_no_host() {
     let server = Davkeep::for_hosts("");
-    let host = Host::enrolled(&server, "h1");
+    let host = server.enroll("h1", &[]);
     let invitation = server.invite("h2", &[]);
     let site = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let pair = site.cert.pem() + &site.signing_key.serialize_pem();
@@ -145,5 +142,5 @@ fn turning_on_the_operators_certificate_cuts_off_no_host() {
     browser.get(CACERTS).is(200);
 
     assert_contains(host.renew(&["--force"]), "Renewed");
-    run(&mut Host::new(&server, "h2").enroll(&invitation));
+    run(&mut server.host("h2").enroll(&invitation));
 }

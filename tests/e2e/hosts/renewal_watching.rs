@@ -1,51 +1,47 @@
 //! Renewal by `davkeep pull --watch`.
 
 use std::collections::HashSet;
-use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread;
+use std::{fs, thread};
 
-use davkeep_tests::{Daemon, Davkeep, eventually};
+use davkeep_tests::{Daemon, Davkeep, Host, eventually};
 use rustix::process::Signal;
 
 use super::renewal::lifetime;
-use crate::enrolled_host::{Host, assert_no_alarm};
 use crate::server::allow;
 
 /// A server with `config`, and a host that watches its file `/motd`.
-fn start(config: &str) -> (Davkeep, Host, Daemon) {
+fn start_watching(config: &str) -> (Davkeep, Host, Daemon) {
     let server = Davkeep::for_hosts(&(allow("cert:h1", "/", "read") + config));
     server.admin().put("/motd", "first").is(201);
-    let host = Host::enrolled(&server, "h1");
-    let mut command = host.command(&["pull", "/motd", "motd", "--watch"]);
-    let agent = Daemon::spawn(command.current_dir(server.path("")));
-    let agent = agent.until(|| server.path("motd").exists());
+    let host = server.enroll("h1", &[]);
+    let agent = host
+        .watch(&["/motd", "motd"])
+        .until(|| host.path("motd").exists());
     (server, host, agent)
 }
 
 #[track_caller]
-fn assert_delivers(server: &Davkeep, content: &'static str) {
-    server.admin().put("/motd", content);
-    eventually("the host has the new content", || {
-        fs::read_to_string(server.path("motd")).unwrap() == content
-    });
+fn assert_delivers(server: &Davkeep, host: &Host, content: &str) {
+    server.put("/motd", content);
+    host.wait_for("motd", content);
 }
 
 #[test]
 fn a_watching_agent_renews_each_certificate_when_it_is_due() {
-    let (server, host, _agent) = start(&lifetime("9s"));
+    let (server, host, _agent) = start_watching(&lifetime("9s"));
     let mut serials = HashSet::new();
     eventually("the host has had three certificates", || {
         serials.insert(host.certificate().serial);
         serials.len() == 3
     });
-    assert_delivers(&server, "second");
-    assert_no_alarm(server);
+    assert_delivers(&server, &host, "second");
+    server.assert_no_alarm();
 }
 
 #[test]
 fn a_watching_agent_follows_a_rotation_and_a_retirement() {
-    let (server, host, _agent) = start("");
+    let (server, host, _agent) = start_watching("");
     for content in ["after one rotation", "after two"] {
         server.run(&["ca", "rotate"]);
         eventually("the old CA can retire", || {
@@ -55,14 +51,14 @@ fn a_watching_agent_follows_a_rotation_and_a_retirement() {
             host.authority_count() == 1
         });
         // The certificate of `admin` is new too.
-        assert_delivers(&server, content);
+        assert_delivers(&server, &host, content);
     }
-    assert_no_alarm(server);
+    server.assert_no_alarm();
 }
 
 #[test]
 fn renewals_beside_a_busy_agent_raise_no_alarm() {
-    let (server, host, _agent) = start("");
+    let (server, host, _agent) = start_watching("");
     let admin = server.admin();
     let is_done = AtomicBool::new(false);
     let renewals = thread::scope(|scope| {
@@ -79,26 +75,26 @@ fn renewals_beside_a_busy_agent_raise_no_alarm() {
     for renewal in renewals.into_iter().map(Result::unwrap) {
         assert!(renewal.status.success(), "{renewal:?}");
     }
-    assert_delivers(&server, "last");
-    assert_no_alarm(server);
+    assert_delivers(&server, &host, "last");
+    server.assert_no_alarm();
 }
 
 #[test]
 fn a_stopped_agent_does_not_keep_another_process_from_renewing() {
-    let (server, host, agent) = start("");
-    let folder = fs::File::open(&host.folder).unwrap();
+    let (server, host, agent) = start_watching("");
+    let folder = fs::File::open(&host.identity).unwrap();
     // The agent must not be stopped while it has the folder locked.
     folder.lock().unwrap();
     agent.signal(Signal::STOP);
     drop(folder);
     host.renew(&["--force"]);
     agent.signal(Signal::CONT);
-    assert_delivers(&server, "second");
+    assert_delivers(&server, &host, "second");
 }
 
 #[test]
 fn a_watching_agent_logs_an_outage_once_and_catches_up_after_it() {
-    let (server, host, agent) = start("");
+    let (server, host, agent) = start_watching("");
     let old = host.certificate();
     let refusals = || {
         let log = agent.log();
@@ -125,9 +121,9 @@ fn a_watching_agent_logs_an_outage_once_and_catches_up_after_it() {
 
 #[test]
 fn a_revoked_agent_goes_on_once_the_host_is_enrolled_again() {
-    let (server, _host, agent) = start("");
+    let (server, host, agent) = start_watching("");
     server.run(&["cert", "revoke", "h1"]);
     let _agent = agent.until_logged("new invitation");
     server.enroll("h1", &[]);
-    assert_delivers(&server, "second");
+    assert_delivers(&server, &host, "second");
 }

@@ -5,11 +5,10 @@ use std::io::Write;
 
 use davkeep_seal::{HostKey, Recipients};
 use davkeep_testkit::{Result, Scan, Secret};
-use davkeep_tests::{assert_contains, eventually, names, repository, run};
+use davkeep_tests::{assert_contains, error_of, eventually, mode, names, repository, run};
 
-use super::fleet::{Fleet, Host, PASSWORD};
-use super::pull::Setup;
-use crate::enrolled_host::error_of;
+use super::fleet::{BootedMachine, Fleet, PASSWORD};
+use super::pull::start;
 use crate::provider::sealed::open;
 
 fn seal(key: &HostKey, content: &[u8]) -> Vec<u8> {
@@ -35,32 +34,32 @@ fn a_fleet_gets_a_password_that_the_server_never_sees() -> Result {
         .unwrap()
     };
     let boot = |name| {
-        let host = Host::boot(&fleet.pointer(name).unwrap()).unwrap();
+        let machine = BootedMachine::boot(&fleet, name).unwrap();
         eventually("it has enrolled, and cannot open the file", || {
-            host.agent.log().contains("not sealed to this key")
+            machine.agent.log().contains("not sealed to this key")
         });
-        host
+        machine
     };
 
     bed.set_var("hosts", r#"{ h01 = ["db"], h02 = ["db"] }"#);
     bed.apply([])?.assert_warning("null member");
     let first = password();
-    let mut hosts = vec![boot("h01"), boot("h02")];
+    let mut machines = vec![boot("h01"), boot("h02")];
     bed.apply([])?.assert_no_warnings();
     bed.set_var("hosts", r#"{ h01 = ["db"], h02 = ["db"], h03 = ["db"] }"#);
     bed.apply([])?;
-    hosts.push(boot("h03"));
+    machines.push(boot("h03"));
     bed.apply([])?.assert_no_warnings();
-    for host in &hosts {
-        host.wait_until_ready();
-        host.wait_for_reload(1, &first);
+    for machine in &machines {
+        machine.wait_until_ready();
+        machine.wait_for_reload(1, &first);
     }
 
     bed.set_var("rotation", "2").apply([])?;
     assert_ne!(password(), first);
-    for host in &hosts {
-        host.wait_for_reload(2, &password());
-        assert_eq!(host.read(PASSWORD), password());
+    for machine in &machines {
+        machine.wait_for_reload(2, &password());
+        assert_eq!(machine.host.read(PASSWORD), password());
     }
     fleet.server.write("log", fleet.server.daemon.log());
     assert!(names(fleet.server.path("state/history/shared/db/password")).len() >= 3);
@@ -74,16 +73,16 @@ fn a_fleet_gets_a_password_that_the_server_never_sees() -> Result {
 
 #[test]
 fn a_file_that_does_not_open_leaves_the_last_good_copy() {
-    let setup = Setup::new();
-    let key_file = setup.read("h1/age.key");
+    let (server, host) = start();
+    let key_file = host.identity_files()["age.key"].clone();
     let own = HostKey::parse(key_file.as_bytes()).unwrap();
-    assert_eq!(setup.mode("h1/age.key"), 0o600);
-    crate::enrolled_host::Host::new(&setup.server, "h1").renew(&["--force"]);
-    assert_eq!(setup.read("h1/age.key"), key_file);
+    assert_eq!(mode(host.identity.join("age.key")), "0600");
+    host.renew(&["--force"]);
+    assert_eq!(host.identity_files()["age.key"], key_file);
 
-    let pull = || setup.pull(&["/in/a", "out/a", "--sealed-only"]);
+    let pull = || host.pull(&["/in/a", "out/a", "--sealed-only"]);
     for _ in 0..2 {
-        setup.put("/in/a", seal(&own, b"good"));
+        server.put("/in/a", seal(&own, b"good"));
         run(&mut pull());
     }
     let other = HostKey::generate();
@@ -96,36 +95,35 @@ fn a_file_that_does_not_open_leaves_the_last_good_copy() {
         (b"in the clear", "is not sealed"),
         (b"", "is not sealed"),
     ] {
-        setup.put("/in/a", content);
+        server.put("/in/a", content);
         assert_contains(error_of(pull()), cause);
-        assert_eq!((setup.read("out/a"), setup.hook_runs()), ("good".into(), 1));
-        assert_eq!(names(setup.path("out")), ["a"]);
+        assert_eq!((host.read("out/a"), host.hook_runs()), ("good".into(), 1));
+        assert_eq!(names(host.path("out")), ["a"]);
     }
-    setup.put("/in/a", seal(&other, b"other"));
-    setup.server.write(
+    server.put("/in/a", seal(&other, b"other"));
+    host.write(
         "other.key",
         format!("\u{feff}{}", other.to_file().replace('\n', "\r\n")),
     );
     run(pull().args(["--decrypt-with", "other.key"]));
-    assert_eq!(setup.read("out/a"), "other");
+    assert_eq!(host.read("out/a"), "other");
 }
 
 #[test]
 fn a_renewal_makes_no_key_in_place_of_a_missing_one() -> Result {
-    let setup = Setup::new();
-    fs::remove_file(setup.path("h1/age.key"))?;
-    let host = crate::enrolled_host::Host::new(&setup.server, "h1");
+    let (_server, host) = start();
+    fs::remove_file(host.identity.join("age.key"))?;
     let output = host.command(&["renew", "--force"]).output()?;
     assert_contains(output.stdout, "Renewed");
     assert_contains(output.stderr, "a new invitation gives it a new key");
-    assert!(!setup.path("h1/age.key").exists());
+    assert!(!host.identity.join("age.key").exists());
     Ok(())
 }
 
 #[test]
 fn a_sealed_file_that_is_cut_inside_its_first_line_is_not_taken_for_content() {
-    let setup = Setup::new();
-    let own = HostKey::parse(setup.read("h1/age.key").as_bytes()).unwrap();
-    setup.put("/in/a", &seal(&own, b"good")[..12]);
-    assert_contains(error_of(setup.pull(&["/in/a", "a"])), "cut short");
+    let (server, host) = start();
+    let own = HostKey::parse(host.identity_files()["age.key"].as_bytes()).unwrap();
+    server.put("/in/a", &seal(&own, b"good")[..12]);
+    assert_contains(error_of(host.pull(&["/in/a", "a"])), "cut short");
 }

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use davkeep_testkit::Result;
-use davkeep_tests::{Davkeep, assert_contains, bed, run, system};
+use davkeep_tests::{Davkeep, Fails, assert_contains, bed, run, system};
 
 use crate::server::allow;
 
@@ -130,9 +130,7 @@ fn a_really_full_disk_is_a_507_and_leaves_the_old_file() -> Result {
     }
     bed.write("large", vec![b'z'; 50_000_000])?;
     bed.step([("local_file", "large")])
-        .failing()
-        .apply()?
-        .assert_error("disk is full");
+        .apply_fails("disk is full")?;
     assert!(client.get("/file").body == vec![b'x'; 600_000]);
     client.put("/room-is-left", vec![b'x'; 400_000]).is(201);
     Ok(())

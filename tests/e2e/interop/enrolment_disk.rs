@@ -1,16 +1,11 @@
 //! Enrolment, renewal and revocation while the state folder's disk is really full.
 
-use davkeep_tests::{Client, assert_contains};
-use serde_json::Value;
+use davkeep_tests::assert_contains;
 
 use super::machine::Machine;
 use crate::server::hosts::support::{
-    Host, ask_to_enroll, ask_to_invite, identity_path, json_of, key,
+    Credential, ask_to_enroll, ask_to_invite, ask_to_regroup, identity_path, invited_by, key,
 };
-
-fn invite(admin: &Client, name: &str) -> Value {
-    json_of(ask_to_invite(admin, name, &[]).is(201))["invitation"].take()
-}
 
 #[test]
 #[ignore = "run by make interop"]
@@ -18,19 +13,16 @@ fn on_a_full_state_disk_hosts_renew_and_are_revoked_but_none_enrols() {
     let machine = Machine::with_small_disk("state");
     let server = machine.serve(&["--boot-listen", "127.0.0.1:0"]);
     let admin = server.admin();
-    let kept = invite(&admin, "kept");
-    let old = Host::enroll(&server, &kept);
-    let doomed = invite(&admin, "doomed");
-    let doomed_host = Host::enroll(&server, &doomed);
-    let open = invite(&admin, "open");
+    let kept = invited_by(&admin, "kept");
+    let old = Credential::enroll(&server, &kept);
+    let doomed = invited_by(&admin, "doomed");
+    let doomed_host = Credential::enroll(&server, &doomed);
+    let open = invited_by(&admin, "open");
 
     machine.fill("state", 0);
     ask_to_invite(&admin, "new", &[]).is(507);
     ask_to_enroll(&open, &key()).is(507);
-    let groups = r#"{"groups": ["db"]}"#;
-    admin
-        .send("PATCH", &identity_path(&kept), &[], groups)
-        .is(507);
+    ask_to_regroup(&admin, &kept, &["db"]).is(507);
     let renewed = old.renew(&server);
     assert_eq!([renewed.status(), old.status()], [200, 403]);
     assert_eq!(admin.status("DELETE", &identity_path(&doomed), &[]), 200);
@@ -38,7 +30,7 @@ fn on_a_full_state_disk_hosts_renew_and_are_revoked_but_none_enrols() {
 
     // With room again, the renewal is written at the host's next request.
     machine.fill("state", 50);
-    assert_eq!(Host::enroll(&server, &open).status(), 200);
+    assert_eq!(Credential::enroll(&server, &open).status(), 200);
     assert_eq!(renewed.status(), 200);
     let listed = machine.davkeep("cert list").stdout;
     assert_contains(listed, &renewed.certificate.serial);

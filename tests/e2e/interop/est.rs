@@ -4,10 +4,9 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use davkeep_tests::{Client, Davkeep, assert_contains, run};
+use davkeep_tests::{CACERTS, Client, Davkeep, assert_contains, certificate_in, read_json, run};
 
 use super::manual::code_blocks;
-use crate::enrolled_host::{CACERTS, Host, certificate_in, read_json};
 use crate::server::allow;
 
 /// One client's three blocks: their common start, the enrolment and the renewal.
@@ -92,11 +91,11 @@ fn strongswan_enrols_and_renews() {
 fn curl_reads_a_file_with_the_identity_that_davkeep_made() {
     let server = Davkeep::for_hosts(&allow("cert:h1", "/", "read"));
     server.write("files/motd", "hello");
-    let host = Host::enrolled(&server, "h1");
+    let host = server.enroll("h1", &[]);
     let printed = run(Command::new("curl")
         .args(["-fsS", "--cacert", "ca.crt", "--cert", "identity.pem"])
         .args(["--key", "identity.pem"])
         .arg(format!("{}/motd", server.connection.url))
-        .current_dir(host.folder));
+        .current_dir(host.identity));
     assert_eq!(printed, "hello");
 }

@@ -1,7 +1,7 @@
 //! Our verdict on a host key, beside that of OpenSSH's own client.
 
 use davkeep_testkit::Result;
-use davkeep_tests::{Sshd, assert_contains};
+use davkeep_tests::{Fails, Sshd, assert_contains};
 use serde_json::{Value, json};
 
 use crate::conformance::reach;
@@ -212,9 +212,7 @@ fn the_users_known_hosts_is_the_default_and_always_revokes() -> Result {
     bed.set_var("content", "x")
         .set_env("HOME", sshd.path(""))
         .step([])
-        .failing()
-        .apply()?
-        .assert_error("is unknown (ssh-ed25519 SHA256:");
+        .apply_fails("is unknown (ssh-ed25519 SHA256:")?;
     sshd.shell("mkdir .ssh; echo \"127.0.0.1 $(cat ed25519.pub)\" >.ssh/known_hosts");
     bed.apply([])?;
 
@@ -223,7 +221,7 @@ fn the_users_known_hosts_is_the_default_and_always_revokes() -> Result {
         "provider.tf.json",
         json!({ "provider": { "remotefs": sshd.provider(&json!({})) } }).to_string(),
     )?;
-    bed.step([]).failing().plan()?.assert_error("is revoked");
+    bed.step([]).plan_fails("is revoked")?;
     Ok(())
 }
 

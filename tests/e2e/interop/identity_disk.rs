@@ -3,10 +3,9 @@
 use std::os::unix::fs::chown;
 use std::process::Command;
 
-use davkeep_tests::{Davkeep, assert_contains, run};
+use davkeep_tests::{CACERTS, Davkeep, Host, assert_contains, error_of, run};
 
 use super::machine::Machine;
-use crate::enrolled_host::{CACERTS, Host, assert_no_alarm, error_of};
 
 /// Runs `command` with `pages` free, and then with room. Returns whether the first run failed.
 fn fails_until_there_is_room(
@@ -22,7 +21,7 @@ fn fails_until_there_is_room(
     } else {
         assert_contains(&output.stderr, "No space left on device");
     }
-    if host.folder.join("identity.pem").exists() {
+    if host.identity.join("identity.pem").exists() {
         host.client().get(CACERTS).is(200);
     }
     machine.run("rm files/filler");
@@ -38,7 +37,11 @@ fn a_full_disk_under_the_identity_folder_strands_nobody() {
     let machine = Machine::with_small_disk("files");
     let mut failures = [0; 3];
     for pages in 0..7 {
-        let host = Host::at(&server, machine.path(&format!("files/{pages}")));
+        let host = Host::new(
+            &server,
+            server.path(""),
+            machine.path(&format!("files/{pages}")),
+        );
         let commands = [
             host.enroll(&server.invite(&format!("first{pages}"), &[])),
             host.command(&["renew", "--force"]),
@@ -55,17 +58,17 @@ fn a_full_disk_under_the_identity_folder_strands_nobody() {
     }
     // Each command failed once for each file that it writes.
     assert_eq!(failures, [6, 2, 6]);
-    assert_no_alarm(server);
+    server.assert_no_alarm();
 }
 
 #[test]
 #[ignore = "run by make interop"]
 fn root_does_not_replace_the_identity_of_another_user() {
     let server = Davkeep::for_hosts("");
-    let host = Host::enrolled(&server, "h1");
-    chown(host.folder.join("identity.pem"), Some(12345), None).unwrap();
-    let before = host.files();
+    let host = server.enroll("h1", &[]);
+    chown(host.identity.join("identity.pem"), Some(12345), None).unwrap();
+    let before = host.identity_files();
     let error = error_of(host.command(&["renew", "--force"]));
     assert_contains(error, "run this command as that user");
-    assert_eq!(host.files(), before);
+    assert_eq!(host.identity_files(), before);
 }

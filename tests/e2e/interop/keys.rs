@@ -1,15 +1,8 @@
 //! Keys and chains as OpenSSL writes them.
 
-use std::path::Path;
-use std::process::Command;
-
 use davkeep_testkit::Result;
-use davkeep_tests::{Peer, bed, run};
+use davkeep_tests::{Fails, Peer, bed, shell_in};
 use serde_json::json;
-
-fn shell(folder: &Path, script: &str) {
-    run(Command::new("sh").args(["-ec", script]).current_dir(folder));
-}
 
 #[test]
 #[ignore = "run by make interop"]
@@ -17,7 +10,7 @@ fn every_kind_of_key_works_behind_an_intermediate_ca() -> Result {
     let bed = bed("file")?;
     let peer = Peer::prepare();
     let folder = bed.path("");
-    shell(
+    shell_in(
         &folder,
         "
         new='openssl req -x509 -noenc -newkey ec -pkeyopt ec_paramgen_curve:P-256'
@@ -35,7 +28,7 @@ fn every_kind_of_key_works_behind_an_intermediate_ca() -> Result {
                 -addext basicConstraints=CA:FALSE -text | cat - middle.crt >$name.crt
         done",
     );
-    shell(
+    shell_in(
         &folder,
         &format!("cat root.crt >>{}", peer.connection.ca.display()),
     );
@@ -55,17 +48,8 @@ fn every_kind_of_key_works_behind_an_intermediate_ca() -> Result {
         step(name, "sésame").without_empty_plan_check().apply()?;
         assert_eq!(std::fs::read_to_string(peer.root().join("file"))?, name);
     }
-    step("encrypted", "wrong")
-        .failing()
-        .plan()?
-        .assert_error("the passphrase does not decrypt the key");
-    step("encrypted", "")
-        .failing()
-        .plan()?
-        .assert_error("no passphrase was given");
-    step("obsolete", "sésame")
-        .failing()
-        .plan()?
-        .assert_error("openssl pkcs8 -topk8");
+    step("encrypted", "wrong").plan_fails("the passphrase does not decrypt the key")?;
+    step("encrypted", "").plan_fails("no passphrase was given")?;
+    step("obsolete", "sésame").plan_fails("openssl pkcs8 -topk8")?;
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! A secret's mode on hosts that have ACLs, or that ignore modes.
 
 use davkeep_testkit::Result;
-use davkeep_tests::{Peer, Sshd, assert_contains, mode, names};
+use davkeep_tests::{Fails, Peer, Sshd, assert_contains, mode, names};
 use serde_json::json;
 
 use super::machine::Machine;
@@ -17,9 +17,7 @@ fn a_rotation_does_not_turn_the_mask_of_an_acl_into_group_bits() -> Result {
 
     bed.set_var("content", "new").set_var("edition", "2");
     bed.step([])
-        .failing()
-        .apply()?
-        .assert_error("0640, lets others in")
+        .apply_fails("0640, lets others in")?
         .assert_error("Set permissions");
     assert_eq!(sshd.shell("ls -A root; cat root/file"), "file\nold");
     assert_contains(sshd.shell("getfacl -n root/file"), "user:4242:r--");
@@ -37,9 +35,7 @@ fn a_host_that_ignores_modes_gets_only_what_may_have_its_mode() -> Result {
     bed.set_var("content", "a secret");
     for private in [("edition", "1"), ("permissions", "0640")] {
         bed.step([private])
-            .failing()
-            .apply()?
-            .assert_error("would be open to others")
+            .apply_fails("would be open to others")?
             .assert_error("No content was sent");
         assert!(names(server.path("root")).is_empty());
     }

@@ -1,15 +1,6 @@
 //! Certificates as OpenSSL makes and reads them.
 
-use std::process::Command;
-
-use davkeep_tests::{Client, Davkeep, assert_contains, run};
-
-#[track_caller]
-fn shell(server: &Davkeep, script: &str) -> String {
-    run(Command::new("sh")
-        .args(["-ec", script])
-        .current_dir(server.path("")))
-}
+use davkeep_tests::{Client, Davkeep, assert_contains};
 
 /// Makes `NAME.key`, and `NAME.crt` from the CA `corp`.
 fn issue(server: &Davkeep, name: &str, subject: &str, extension: &str) {
@@ -18,16 +9,13 @@ fn issue(server: &Davkeep, name: &str, subject: &str, extension: &str) {
     } else {
         format!("-extfile {name}.ext")
     };
-    shell(
-        server,
-        &format!(
-            "key='-noenc -newkey ec -pkeyopt ec_paramgen_curve:P-256'
+    server.shell(&format!(
+        "key='-noenc -newkey ec -pkeyopt ec_paramgen_curve:P-256'
              echo '{extension}' >{name}.ext
              [ -e corp.crt ] || openssl req -x509 $key -subj /CN=corp -keyout corp.key -out corp.crt
              openssl req -new $key -subj '{subject}' -keyout {name}.key |
                openssl x509 -req -CA corp.crt -CAkey corp.key {extensions} -out {name}.crt"
-        ),
-    );
+    ));
 }
 
 #[test]
@@ -82,13 +70,10 @@ fn a_server_certificate_without_a_san_is_refused_by_name() {
 fn a_signing_request_works_with_each_usual_key_and_hash_or_is_refused_by_name() {
     let server = Davkeep::start(&[]);
     let request = |options: &str| {
-        shell(
-            &server,
-            &format!(
-                "mkdir -p certs; openssl req -new -noenc -subj /CN=x -keyout certs/host.key \
+        server.shell(&format!(
+            "mkdir -p certs; openssl req -new -noenc -subj /CN=x -keyout certs/host.key \
                  -out request -newkey {options}"
-            ),
-        );
+        ));
     };
     for options in [
         "ec -pkeyopt ec_paramgen_curve:P-521 -sha512",
@@ -113,11 +98,9 @@ fn a_signing_request_works_with_each_usual_key_and_hash_or_is_refused_by_name() 
     ] {
         request(options);
         assert_contains(
-            server
-                .command(&[
-                    "cert", "issue", "host", "--out", "certs", "--csr", "request",
-                ])
-                .stderr,
+            server.error_of(&[
+                "cert", "issue", "host", "--out", "certs", "--csr", "request",
+            ]),
             cause,
         );
     }
@@ -138,14 +121,8 @@ fn a_p12_file_gets_the_password_that_is_given() {
         "password",
     ]);
     assert_contains(
-        shell(
-            &server,
-            "openssl pkcs12 -in certs/me.p12 -noenc -passin 'pass:clé secrète'",
-        ),
+        server.shell("openssl pkcs12 -in certs/me.p12 -noenc -passin 'pass:clé secrète'"),
         "BEGIN PRIVATE KEY",
     );
-    shell(
-        &server,
-        "! openssl pkcs12 -in certs/me.p12 -noenc -passin pass:",
-    );
+    server.shell("! openssl pkcs12 -in certs/me.p12 -noenc -passin pass:");
 }

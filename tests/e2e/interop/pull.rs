@@ -4,23 +4,24 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 
-use davkeep_tests::{Daemon, Peer, assert_contains, eventually, names, run};
+use davkeep_tests::{
+    Daemon, HOOK, Peer, assert_contains, davkeep_in, error_of, eventually, mode, names, run,
+};
 
 use super::machine::Machine;
-use crate::enrolled_host::error_of;
-use crate::hosts::pull::{HOOK, Setup, pull_in};
+use crate::hosts::pull::start;
 
 #[test]
 #[ignore = "run by make interop"]
 fn apache_nginx_and_rclone_are_polled() {
     let peers = [Peer::apache, |peer: Peer| peer.nginx(true), Peer::rclone];
-    for start in peers {
-        let peer = start(Peer::prepare());
+    for serve in peers {
+        let peer = serve(Peer::prepare());
         let client = peer.client();
         client.send("MKCOL", "/d/", &[], "").is(201);
         let host = tempfile::tempdir().unwrap();
         let watch = |remote, local| {
-            let mut command = pull_in(host.path(), &[remote, local, "--watch"]);
+            let mut command = davkeep_in(host.path(), &["pull", remote, local, "--watch"]);
             command.args(["--interval", "50ms", "--exec", HOOK]);
             Daemon::spawn(command.envs(peer.connection.env()))
         };
@@ -44,18 +45,19 @@ fn apache_nginx_and_rclone_are_polled() {
 #[test]
 #[ignore = "run by make interop"]
 fn owner_and_mode_are_set_before_the_first_byte() {
-    let setup = Setup::new();
-    setup.server.write("files/in/sub/a", "the secret");
-    let pull = setup.pull(&["/in/", "out", "--owner", "4242:daemon", "--mode", "0440"]);
+    let (server, host) = start();
+    server.write("files/in/sub/a", "the secret");
+    let pull = host.pull(&["/in/", "out", "--owner", "4242:daemon", "--mode", "0440"]);
     let mut strace = Command::new("strace");
     strace.args(["-o", "trace", "-e", "fchown,fchmod,write,fsync,renameat"]);
     strace.arg(pull.get_program()).args(pull.get_args());
-    run(strace.current_dir(setup.path("")));
-    for (name, mode) in [("out", 0o750), ("out/sub", 0o750), ("out/sub/a", 0o440)] {
-        let file = fs::metadata(setup.path(name)).unwrap();
-        assert_eq!((file.uid(), file.gid(), setup.mode(name)), (4242, 1, mode));
+    run(strace.current_dir(host.path("")));
+    for (name, expected) in [("out", "0750"), ("out/sub", "0750"), ("out/sub/a", "0440")] {
+        let file = fs::metadata(host.path(name)).unwrap();
+        assert_eq!((file.uid(), file.gid()), (4242, 1));
+        assert_eq!(mode(host.path(name)), expected);
     }
-    let trace = setup.read("trace");
+    let trace = host.read("trace");
     let lines: Vec<&str> = trace.lines().collect();
     let write = lines.iter().position(|line| line.contains("the secret"));
     let write = write.unwrap();
@@ -67,22 +69,22 @@ fn owner_and_mode_are_set_before_the_first_byte() {
 #[test]
 #[ignore = "run by make interop"]
 fn a_full_disk_keeps_the_last_good_copy_and_loses_no_hook() {
-    let setup = Setup::new();
+    let (server, host) = start();
     let machine = Machine::with_small_disk("files");
     let local = machine.path("files/out/a");
-    let pull = || setup.pull(&["/in/a", local.to_str().unwrap()]);
-    setup.put("/in/a", "start");
+    let pull = || host.pull(&["/in/a", local.to_str().unwrap()]);
+    server.put("/in/a", "start");
     run(&mut pull());
     for pages in 0..2 {
         let old = fs::read(&local).unwrap();
         machine.fill("files", pages);
         run(&mut pull());
-        setup.put("/in/a", pages.to_string());
+        server.put("/in/a", pages.to_string());
         assert_contains(error_of(pull()), "No space left on device");
         assert_eq!(fs::read(&local).unwrap(), old);
         assert_eq!(names(machine.path("files/out")), ["a"]);
         machine.run("rm files/filler");
         run(&mut pull());
-        assert_eq!(setup.hook_runs(), pages + 2);
+        assert_eq!(host.hook_runs(), pages + 2);
     }
 }

@@ -2,11 +2,10 @@
 
 use std::fs;
 
-use davkeep_tests::{assert_contains, repository};
+use davkeep_tests::{assert_contains, repository, run};
 
 use super::machine::Machine;
 use super::manual::{code_blocks, run_script};
-use crate::enrolled_host::Host;
 use crate::server::allow;
 
 const CONFIG: &str = "[history]\npaths = ['/']\n[audit]\npaths = ['/']\n";
@@ -70,8 +69,8 @@ fn without_room_for_the_record_no_secret_is_sent_but_revocation_and_renewal_work
     machine.run("mkdir files/in; echo secret >files/in/a; echo other >files/b");
     let server = machine.serve(&["--config", "davkeep.toml", "--boot-listen", "127.0.0.1:0"]);
     server.write("h1.json", machine.davkeep("cert invite h1").stdout);
-    let host = Host::new(&server, "h1");
-    davkeep_tests::run(&mut host.enroll(&server.path("h1.json")));
+    let host = server.host("h1");
+    run(&mut host.enroll(&server.path("h1.json")));
     let admin = server.admin();
     machine.fill("state", 0);
 

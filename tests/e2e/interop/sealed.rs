@@ -10,7 +10,7 @@ use davkeep_testkit::Result;
 use davkeep_tests::{Peer, Sshd, bed, run, wait_up_to};
 use serde_json::json;
 
-use crate::remote_host::{Host, bed_for};
+use crate::remote_host::{RemoteHost, bed_for};
 
 /// The keys `age.key`, `ed25519` and `rsa` in a folder, and their public halves.
 fn keys() -> (Sshd, Vec<(&'static str, String)>) {
@@ -41,7 +41,7 @@ fn age_opens_each_source_on_each_server() -> Result {
             (("local_file", &*local), "from a file"),
         ] {
             bed.apply([source])?;
-            let sealed = Host::new(&provider).read("/file").unwrap().unwrap();
+            let sealed = RemoteHost::new(&provider).read("/file").unwrap().unwrap();
             fs::write(folder.path("sealed"), sealed)?;
             for (key, _) in &keys {
                 assert_eq!(folder.shell(&format!("age -d -i {key} sealed")), content);

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 
 use davkeep_testkit::{Cli, Result};
-use davkeep_tests::{Peer, builder, tools};
+use davkeep_tests::{Fails, Peer, builder, tools};
 
 use crate::conformance::{Listings, check};
 use crate::remote_host::bed_for;
@@ -55,9 +55,7 @@ fn boot_links_and_identities_say_that_they_need_davkeep() -> Result {
         for scenario in ["boot-link", "boot-lease", "identity"] {
             bed_for(scenario, &peer.provider())?
                 .step([])
-                .failing()
-                .apply()?
-                .assert_error("need a davkeep server");
+                .apply_fails("need a davkeep server")?;
         }
     }
     Ok(())
@@ -96,9 +94,7 @@ fn settings_of_apache_that_stand_in_the_way_are_named() -> Result {
         let peer = Peer::prepare().apache_with(&[("SSLVerifyClient require", setting)]);
         bed_for("file", &peer.provider())?
             .step([("content", "x")])
-            .failing()
-            .apply()?
-            .assert_error(reason);
+            .apply_fails(reason)?;
     }
 
     let peer = Peer::prepare().apache();
@@ -107,9 +103,7 @@ fn settings_of_apache_that_stand_in_the_way_are_named() -> Result {
     fs::write(peer.root().join("in/index.html"), "a page")?;
     bed_for("readers", &peer.provider())?
         .step([])
-        .failing()
-        .plan()?
-        .assert_error("DirectoryIndex disabled");
+        .plan_fails("DirectoryIndex disabled")?;
     Ok(())
 }
 
@@ -120,9 +114,7 @@ fn an_old_cli_and_too_much_inline_content_are_named() -> Result {
         .cli(Cli::At(tools().join("bin/terraform-1.9")))
         .start()?;
     bed.step([("paths", r#"{ a = "/a" }"#)])
-        .failing()
-        .plan()?
-        .assert_error("needs Terraform or OpenTofu 1.11");
+        .plan_fails("needs Terraform or OpenTofu 1.11")?;
 
     let bed = davkeep_tests::bed("many")?;
     bed.write("large", vec![b'x'; 130 << 20])?;
@@ -132,8 +124,6 @@ fn an_old_cli_and_too_much_inline_content_are_named() -> Result {
     )?;
     bed.step([])
         .env("TF_LOG", "")
-        .failing()
-        .plan()?
-        .assert_error("larger than 128 MiB");
+        .plan_fails("larger than 128 MiB")?;
     Ok(())
 }

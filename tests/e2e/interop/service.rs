@@ -14,7 +14,7 @@ fn another_user_may_not_write_what_the_server_could_not_read() {
         &["ca", "rotate"],
         &["cert", "issue", "web2", "--out", "out"],
     ] {
-        assert_contains(server.command(command).stderr, "sudo -u '#4242'");
+        assert_contains(server.error_of(command), "sudo -u '#4242'");
     }
     assert!(!server.path("state/revoked").exists());
 }

@@ -4,12 +4,12 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use davkeep_testkit::{Result, Secret};
-use davkeep_tests::{Sshd, assert_contains, bed, eventually, names, repository};
+use davkeep_tests::{Fails, Sshd, assert_contains, bed, eventually, names, repository};
 use serde_json::json;
 
 use crate::conformance::{Listings, check, reach};
 use crate::provider::{IT, SALT};
-use crate::remote_host::{Host, bed_for};
+use crate::remote_host::{RemoteHost, bed_for};
 
 /// An account `deploy` with the password `open sesame`, which only sshd sees.
 const ACCOUNTS: &str = "for name in passwd group; do cp /etc/$name $name; done
@@ -107,9 +107,7 @@ fn mode_and_owner_are_applied_repaired_and_kept() -> Result {
     bed.apply([("salt", SALT), ("owner", "{ uid = 7 }")])?;
     assert_eq!(attributes(&sshd, "root/file"), (0o600, 7, 4343));
     bed.step([("owner", r#"{ name = "nobody-here" }"#)])
-        .failing()
-        .apply()?
-        .assert_error("owner = { uid");
+        .apply_fails("owner = { uid")?;
 
     bed.apply(wanted)?;
     sshd.shell("cat /etc/passwd >passwd");
@@ -155,9 +153,9 @@ fn a_chrooted_account_works_and_a_failed_write_leaves_the_old_file_alone() -> Re
             "the disk is full",
         ),
     ] {
-        bed.step(vars).failing().apply()?.assert_error(reason);
+        bed.step(vars).apply_fails(reason)?;
     }
-    let host = Host::new(&login("open sesame"));
+    let host = RemoteHost::new(&login("open sesame"));
     assert_eq!(
         (host.read("/file").unwrap(), host.names("/")),
         (Some(b"old".to_vec()), vec!["file".to_owned()])
@@ -173,7 +171,7 @@ fn a_rewrite_says_when_it_cannot_keep_the_owner() {
         "cd root; chmod 777 .; echo old | tee theirs their-group; chmod 664 *
          chown 7:4242 theirs; chown 4242:4343 their-group",
     );
-    let host = Host::new(&sshd.provider(
+    let host = RemoteHost::new(&sshd.provider(
         &json!({ "username": "deploy", "password": "open sesame", "private_key_path": null }),
     ));
     assert_contains(
@@ -346,8 +344,7 @@ fn a_replacement_with_an_unknown_owner_keeps_the_old_file() -> Result {
     bed.set_var("content", "old").apply([("round", "1")])?;
     let failed = bed
         .step([("round", "2"), ("owner", r#"{ name = "nobody-here" }"#)])
-        .failing()
-        .apply()?;
+        .apply_fails("nobody-here")?;
     failed.assert_warning("has no \"nobody-here\"");
     assert_eq!(fs::read_to_string(sshd.path("root/file"))?, "old");
     Ok(())

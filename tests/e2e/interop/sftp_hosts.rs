@@ -9,7 +9,7 @@ use terraform_provider_remotefs::remote::{self, Content, Ownership, WriteOptions
 use tokio::runtime::Runtime;
 
 use crate::conformance::reach;
-use crate::remote_host::Host;
+use crate::remote_host::RemoteHost;
 
 fn host_that_is(traits: &str) -> Sshd {
     let filter = repository().join("tests/peers/sftp-filter.py");
@@ -48,7 +48,7 @@ fn files(sshd: &Sshd) -> String {
 #[ignore = "run by make interop"]
 fn a_slow_upload_may_take_longer_than_the_idle_timeout() {
     let sshd = host_that_is("slow");
-    let host = Host::new(&sshd.provider(&json!({ "idle_timeout": "4s", "max_retries": 0 })));
+    let host = RemoteHost::new(&sshd.provider(&json!({ "idle_timeout": "4s", "max_retries": 0 })));
     host.write("/file", vec![1; 7 << 20]).unwrap();
     assert_eq!(fs::metadata(sshd.path("root/file")).unwrap().len(), 7 << 20);
 }
@@ -57,7 +57,7 @@ fn a_slow_upload_may_take_longer_than_the_idle_timeout() {
 #[ignore = "run by make interop"]
 fn a_host_that_stops_answering_times_out_and_is_left_clean() {
     let sshd = host_that_is("stuck");
-    let host = Host::new(&sshd.provider(&json!({ "idle_timeout": "3s", "max_retries": 0 })));
+    let host = RemoteHost::new(&sshd.provider(&json!({ "idle_timeout": "3s", "max_retries": 0 })));
     assert_contains(
         host.write("/file", "x").unwrap_err().cause,
         "timed out waiting for the host",
@@ -69,7 +69,7 @@ fn a_host_that_stops_answering_times_out_and_is_left_clean() {
 #[ignore = "run by make interop"]
 fn an_upload_is_private_on_a_host_that_ignores_the_mode_of_a_new_file() {
     let sshd = host_that_is("careless,slow");
-    let host = Host::new(&sshd.provider(&json!({})));
+    let host = RemoteHost::new(&sshd.provider(&json!({})));
     std::thread::scope(|scope| {
         scope.spawn(|| host.write("/file", vec![1; 3 << 20]).unwrap());
         let mut mode = None;
@@ -92,7 +92,7 @@ fn an_upload_is_private_on_a_host_that_ignores_the_mode_of_a_new_file() {
 fn three_hundred_uploads_at_once_all_arrive() {
     for traits in ["slow", "slow,cramped"] {
         let sshd = host_that_is(traits);
-        let host = &Host::new(&sshd.provider(&json!({ "max_retries": 0 })));
+        let host = &RemoteHost::new(&sshd.provider(&json!({ "max_retries": 0 })));
         std::thread::scope(|scope| {
             for index in 0..300 {
                 scope.spawn(move || host.write(&format!("/{index}"), vec![1; 4096]).unwrap());
@@ -114,7 +114,7 @@ fn a_host_that_allows_only_nist_curves_is_reached() {
 fn a_rewrite_that_breaks_off_with_the_old_file_aside_is_finished_by_the_retry() {
     let sshd = host_that_is("brittle");
     sshd.shell("echo old >root/file; chmod 640 root/file");
-    Host::new(&sshd.provider(&json!({})))
+    RemoteHost::new(&sshd.provider(&json!({})))
         .write("/file", "new")
         .unwrap();
     assert_eq!(
@@ -128,7 +128,7 @@ fn a_rewrite_that_breaks_off_with_the_old_file_aside_is_finished_by_the_retry() 
 fn a_rewrite_that_breaks_off_with_no_retry_left_puts_the_old_file_back() {
     let sshd = host_that_is("brittle");
     sshd.shell("echo old >root/file; chmod 640 root/file");
-    Host::new(&sshd.provider(&json!({ "max_retries": 0 })))
+    RemoteHost::new(&sshd.provider(&json!({ "max_retries": 0 })))
         .write("/file", "new")
         .unwrap_err();
     assert_eq!(files(&sshd), "file 640 old\n");

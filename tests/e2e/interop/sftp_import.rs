@@ -1,7 +1,7 @@
 //! Imports over SFTP, where only the resource's own block has the host key and the login.
 
 use davkeep_testkit::{Bed, Result};
-use davkeep_tests::{Sshd, bed};
+use davkeep_tests::{Fails, Sshd, bed};
 use serde_json::json;
 
 use crate::provider::IT;
@@ -46,6 +46,6 @@ fn an_import_still_checks_the_configured_host_key() -> Result {
     bed.set_var("sftp", block.to_string())
         .set_var("content", "x");
     import(&bed, &sshd, IT, "/file")?;
-    bed.step([]).failing().plan()?.assert_error("has changed");
+    bed.step([]).plan_fails("has changed")?;
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use davkeep_testkit::{Bed, Result};
-use davkeep_tests::{Daemon, Sshd, assert_contains, run};
+use davkeep_tests::{Daemon, Fails, Sshd, assert_contains, run};
 use serde_json::json;
 
 use crate::conformance::reach;
@@ -105,11 +105,11 @@ fn the_next_key_is_tried_when_the_agent_refuses_to_sign() -> Result {
         "ssh-keygen -qN '' -t ed25519 -C guarded -f guarded; cat guarded.pub >>authorized_keys",
     );
     ssh_add(&sshd, "-c guarded");
-    let refused = bed.step([]).failing().apply()?;
+    bed.step([])
+        .apply_fails("The agent did not sign with \"guarded\"")?;
 
     ssh_add(&sshd, "client");
     bed.step([]).without_empty_plan_check().apply()?;
-    refused.assert_error("The agent did not sign with \"guarded\"");
     Ok(())
 }
 
@@ -120,12 +120,12 @@ fn a_key_that_the_agent_keeps_for_one_host_works_only_there() -> Result {
     let (_agent, bed) = agent_for(&sshd)?;
     sshd.shell("echo \"here $(cat ed25519.pub)\nelsewhere $(cat client.pub)\" >hosts");
     ssh_add(&sshd, "-H hosts -h elsewhere client");
-    let refused = bed.step([]).failing().apply()?;
+    bed.step([])
+        .apply_fails("The agent has no key for this host")?;
 
     ssh_add(&sshd, "-D");
     ssh_add(&sshd, "-H hosts -h here client");
     bed.step([]).without_empty_plan_check().apply()?;
-    refused.assert_error("The agent has no key for this host");
     Ok(())
 }
 
@@ -137,9 +137,7 @@ fn an_agent_with_more_keys_than_the_host_will_try_is_named() -> Result {
     sshd.shell("for name in 1 2 3 4 5 6 7; do ssh-keygen -qN '' -t ed25519 -f $name; done");
     ssh_add(&sshd, "1 2 3 4 5 6 7 client");
     bed.step([])
-        .failing()
-        .apply()?
-        .assert_error("too many authentication failures");
+        .apply_fails("too many authentication failures")?;
     assert_eq!(connections(&sshd), 1);
     Ok(())
 }
@@ -237,8 +235,6 @@ fn every_kind_of_key_logs_in() -> Result {
     )?;
     bed.set_var("content", "x")
         .step([])
-        .failing()
-        .apply()?
-        .assert_error("SSH_AUTH_SOCK");
+        .apply_fails("SSH_AUTH_SOCK")?;
     bed.set_env("SSH_AUTH_SOCK", socket).apply([]).map(drop)
 }

@@ -6,7 +6,7 @@ use serde_json::json;
 use terraform_provider_remotefs::remote::Member;
 
 use crate::conformance::{Listings, check};
-use crate::remote_host::Host;
+use crate::remote_host::RemoteHost;
 
 #[test]
 #[ignore = "run by make interop"]
@@ -27,7 +27,7 @@ fn rclone_conforms() -> Result {
 #[ignore = "run by make interop"]
 fn three_hundred_files_are_written_read_and_listed_in_one_asyncssh_session() {
     let server = Sshd::prepare().asyncssh();
-    let host = Host::new(&server.provider(&json!({ "max_retries": 0 })));
+    let host = RemoteHost::new(&server.provider(&json!({ "max_retries": 0 })));
     for index in 0..300 {
         let path = format!("/{index}/file");
         host.write(&path, &*path).unwrap();

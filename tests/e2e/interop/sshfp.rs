@@ -10,7 +10,7 @@ use davkeep_tests::{Daemon, Sshd, assert_contains, free_port, run, system};
 use serde_json::json;
 
 use crate::conformance::reach;
-use crate::remote_host::Host;
+use crate::remote_host::RemoteHost;
 
 /// Serves the zone file as it is, or signs it first. The signed zone is written back.
 fn start_knot(sshd: &Sshd, zone: &str, signs: bool) -> (Daemon, String) {
@@ -84,7 +84,7 @@ fn a_query_that_times_out_is_a_temporary_failure_and_vouches_for_nothing() {
     let is_lossy = Arc::new(AtomicBool::new(true));
     let relay = lossy_relay(server, &is_lossy);
     let pinned_to = |key: Option<&str>| {
-        Host::new(&sshd.provider(&json!({
+        RemoteHost::new(&sshd.provider(&json!({
             "host": "host.example.test",
             "host_key": key.map(|name| sshd.public_key(name)),
             "sshfp": true,

@@ -3,7 +3,7 @@
 use std::fs;
 
 use davkeep_testkit::{Bed, Outcome, Result, every_cli};
-use davkeep_tests::{bed, builder, repository};
+use davkeep_tests::{Fails, bed, builder, repository};
 use serde_json::{Value, json};
 
 use super::IT;
@@ -39,14 +39,14 @@ fn file_with(bed: &Bed, block: &str) -> String {
     )
 }
 
-fn validate_provider(attributes: &str) -> Result<Outcome> {
+fn provider_fails(attributes: &str, cause: &str) -> Result<Outcome> {
     let bed = bed_with(&format!(
         r#"provider "remotefs" {{
           {attributes}
         }}
         resource "remotefs_directory" "it" {{ path = "/it" }}"#
     ))?;
-    bed.step([]).failing().validate()
+    bed.step([]).validate_fails(cause)
 }
 
 fn an_unknown_key_is_refused_with_the_nearest_known_one() -> Result {
@@ -73,7 +73,7 @@ fn an_unknown_key_is_refused_with_the_nearest_known_one() -> Result {
           sftp = tomap({ host = "127.0.0.1", HostKey = "SHA256:x" })
         }"#,
     )?;
-    let outcome = bed.step([]).failing().validate()?;
+    let outcome = bed.step([]).validate_fails("unknown key")?;
     for (block, key, nearest) in [
         ("webdav", "url", "base_url"),
         (r#"credentials["backup"]"#, "user", "username"),
@@ -94,16 +94,14 @@ fn an_unknown_key_in_a_variable_sends_nothing_to_the_environments_server() -> Re
     let bed = bed("file")?;
     let webdav = json!({ "url": format!("{}/other", bed.server().url()) }).to_string();
     bed.step([("content", "x"), ("provider_webdav", &webdav)])
-        .failing()
-        .apply()?
-        .assert_error("unknown key \"url\"");
+        .apply_fails("unknown key \"url\"")?;
     assert!(!bed.server().exists("/file"));
     Ok(())
 }
 
 #[test]
 fn each_key_of_the_go_providers_sftp_block_is_refused_with_ours() -> Result {
-    let outcome = validate_provider(
+    let outcome = provider_fails(
         r#"sftp = {
           address             = "127.0.0.1"
           known_hosts_files   = ["known_hosts"]
@@ -112,6 +110,7 @@ fn each_key_of_the_go_providers_sftp_block_is_refused_with_ours() -> Result {
           use_sshfp           = ["127.0.0.1"]
           agent_sock_path     = "agent"
         }"#,
+        "unknown key",
     )?;
     for (theirs, ours) in [
         ("address", "host"),
@@ -128,14 +127,14 @@ fn each_key_of_the_go_providers_sftp_block_is_refused_with_ours() -> Result {
 
 #[test]
 fn a_value_of_the_wrong_type_is_refused_by_its_path() -> Result {
-    validate_provider(
+    provider_fails(
         r#"webdav      = "https://127.0.0.1"
         credentials = { username = "deploy" }
         sftp = {
           host = ["a"], port = "ssh", sshfp = "yes", max_retries = "1.5", jump = { port = 0 }
         }"#,
+        "invalid webdav It must be an object",
     )?
-    .assert_error("invalid webdav It must be an object")
     .assert_error("invalid credentials[\"username\"] It must be an object")
     .assert_error("invalid sftp.host It must be a string")
     .assert_error("invalid sftp.port It must be a number")
@@ -152,9 +151,7 @@ fn a_resources_block_needs_its_address() -> Result {
     bed.set_var("content", "x");
     for (block, key) in [("webdav", "base_url"), ("sftp", "host")] {
         bed.step([(block, &*json!({ key: null }).to_string())])
-            .failing()
-            .plan()?
-            .assert_error(&format!("{block} needs {key}"));
+            .plan_fails(&format!("{block} needs {key}"))?;
     }
     Ok(())
 }
@@ -172,9 +169,7 @@ fn an_sftp_block_without_a_host_does_not_fall_through_to_webdav() -> Result {
     provider("")?;
     bed.set_var("content", "x")
         .step([])
-        .failing()
-        .apply()?
-        .assert_error("the provider's sftp block has no host");
+        .apply_fails("the provider's sftp block has no host")?;
     assert!(!bed.server().exists("/file"));
 
     provider("webdav = {}")?;
@@ -238,7 +233,8 @@ fn a_password_in_a_resources_block_is_refused_and_never_shown() -> Result {
         }))"#,
     ] {
         bed.write("main.tf", file_with(&bed, block) + rest)?;
-        let outcome = bed.step([]).failing().apply()?;
+        let outcome = bed.step([]).may_fail().apply()?;
+        assert!(!outcome.succeeded(), "{outcome}");
         // OpenTofu refuses an ephemeral value before it asks the provider.
         let causes = ["credentials = {", "referencing an ephemeral value"];
         let said = outcome.to_string();
@@ -263,10 +259,13 @@ fn a_password_that_turns_out_null_is_no_error() -> Result {
 
 #[test]
 fn an_error_does_not_quote_the_line_of_a_password() -> Result {
-    let outcome = validate_provider(&format!(
-        r#"webdav = {{ password = "{PASSWORD}", ca_file = "a", ca_file_path = "b", idle_timeout = "" }}"#
-    ))?;
-    outcome.assert_error("both set").assert_error("duration");
+    let outcome = provider_fails(
+        &format!(
+            r#"webdav = {{ password = "{PASSWORD}", ca_file = "a", ca_file_path = "b", idle_timeout = "" }}"#
+        ),
+        "both set",
+    )?;
+    outcome.assert_error("duration");
     assert!(!outcome.stdout.contains(PASSWORD), "{outcome}");
     Ok(())
 }

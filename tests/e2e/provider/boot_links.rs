@@ -4,7 +4,7 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use davkeep_testkit::{Bed, Fault, Result, Running, State, every_cli};
-use davkeep_tests::{Client, bed, builder, eventually};
+use davkeep_tests::{Client, Fails, assert_contains, bed, builder, eventually};
 use serde_json::{Value, json};
 
 const LINK: &str = "remotefs_boot_link.it";
@@ -95,7 +95,7 @@ fn wait_for_a_new_link_to_expire(admin: &Client, ttl: &str) {
     let request = json!({ "path": "/secret", "ttl": ttl }).to_string();
     let headers = [("content-type", "application/json")];
     let reply = admin.send("POST", "/.davkeep/links", &headers, request);
-    let link: Value = serde_json::from_slice(&reply.is(201).body).unwrap();
+    let link = reply.is(201).json();
     let id = link["id"].as_str().unwrap();
     eventually("the link has expired", || {
         !admin.get("/.davkeep/links").is(200).text().contains(id)
@@ -126,9 +126,12 @@ fn a_lease_ends_with_an_apply_that_fails_or_is_interrupted() -> Result {
     let running = start_holding_a_link(&bed)?;
     assert_eq!(links(&bed).len(), 1);
     bed.write("end", "1")?;
-    assert!(!running.wait()?.succeeded() && links(&bed).is_empty());
+    let failed = running.wait()?;
+    assert!(!failed.assert_error("local-exec").succeeded() && links(&bed).is_empty());
 
-    assert!(!start_holding_a_link(&bed)?.interrupt()?.succeeded() && links(&bed).is_empty());
+    let interrupted = start_holding_a_link(&bed)?.interrupt()?;
+    assert_contains(&interrupted.stdout, "Interrupt received");
+    assert!(!interrupted.succeeded() && links(&bed).is_empty());
     Ok(())
 }
 
@@ -177,10 +180,7 @@ fn a_link_is_revoked_under_another_certificate_and_not_taken_for_revoked_on_anot
         .env()
         .into_iter()
         .fold(bed.step([]), |step, (name, value)| step.env(name, value));
-    elsewhere
-        .failing()
-        .destroy()?
-        .assert_error("cannot revoke the link: it was made on");
+    elsewhere.destroy_fails("cannot revoke the link: it was made on")?;
     assert_eq!(fetch(&bed, "HEAD", &state), 200);
 
     let issued = davkeep::Certificates::open(&bed.path("../state"))?.issue(
@@ -220,19 +220,13 @@ fn the_provider_shows_why_a_config_was_refused() -> Result {
     bed.set_var("path", "/a.ign")
         .apply([("content", r#"{"ignition": {"version": "3.3.0"}}"#)])?;
     bed.step([("content", "variant: fcos\nversion: 1.5.0\n")])
-        .failing()
-        .apply()?
-        .assert_error("it is Butane YAML");
+        .apply_fails("it is Butane YAML")?;
     assert!(bed.server().read_text("/a.ign")?.contains("3.3.0"));
     Ok(())
 }
 
 #[test]
 fn a_server_without_a_boot_listener_says_so() -> Result {
-    bed("boot-link")?
-        .step([])
-        .failing()
-        .apply()?
-        .assert_error("--boot-listen");
+    bed("boot-link")?.step([]).apply_fails("--boot-listen")?;
     Ok(())
 }

@@ -9,7 +9,7 @@ use std::{fs, thread};
 
 use davkeep::{Connection, Server};
 use davkeep_testkit::{Bed, Result};
-use davkeep_tests::{assert_contains, bed, binary, builder, eventually, run};
+use davkeep_tests::{Fails, assert_contains, bed, binary, builder, eventually, run};
 use serde_json::{Value, json};
 
 use super::proxy::{proxy, tunnel};
@@ -18,9 +18,7 @@ fn assert_fails(bed: &Bed, webdav: Value, reason: &str) -> Result {
     let vars = [("content", "x"), ("provider_webdav", &*webdav.to_string())];
     bed.step(vars)
         .env("REMOTEFS_MAX_RETRIES", "1")
-        .failing()
-        .apply()?
-        .assert_error(reason);
+        .apply_fails(reason)?;
     Ok(())
 }
 
@@ -177,7 +175,7 @@ fn credentials_do_not_travel_over_plain_http() -> Result {
         json!({ "base_url": "http://files.example.test", "certificate_path": "a.crt" }),
         "Use an https:// base_url",
     )?;
-    assert!(requests.try_recv().is_err());
+    assert_eq!(requests.try_recv().ok(), None);
 
     webdav["allow_insecure_http"] = "true".into();
     assert_fails(&bed, webdav, "403 Forbidden")?;
@@ -198,7 +196,7 @@ fn the_proxy_variables_are_obeyed_and_the_host_name_is_checked() -> Result {
     bed.set_env("HTTPS_PROXY", proxy)
         .set_env("NO_PROXY", "127.0.0.1")
         .apply([("content", "x")])?;
-    assert!(requests.try_recv().is_err());
+    assert_eq!(requests.try_recv().ok(), None);
 
     bed.step([("content", "y")])
         .env("REMOTEFS_BASE_URL", "https://files.example.test")
@@ -234,7 +232,7 @@ fn no_proxy_covers_addresses_and_run_exempts_its_own() -> Result {
         .env("HTTPS_PROXY", &proxy)
         .env("NO_PROXY", "example.test"));
     assert_contains(printed, "example.test,127.0.0.1 example.test,127.0.0.1\n");
-    assert!(requests.try_recv().is_err());
+    assert_eq!(requests.try_recv().ok(), None);
     Ok(())
 }
 
@@ -334,9 +332,7 @@ fn names_from_the_go_providers_examples_are_refused_with_the_right_one() -> Resu
     }
     let sftp = json!({ "host": "127.0.0.1", "basepath": "/srv" }).to_string();
     bed.step([("sftp", &*sftp)])
-        .failing()
-        .plan()?
-        .assert_error("is called base_path");
+        .plan_fails("is called base_path")?;
     Ok(())
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use davkeep::Server;
 use davkeep_testkit::{Fault, Result, every_cli};
-use davkeep_tests::{bed, builder, eventually, names};
+use davkeep_tests::{Fails, bed, builder, eventually, names};
 use serde_json::json;
 
 use super::IT;
@@ -69,16 +69,11 @@ fn a_replacement_whose_source_is_missing_keeps_the_old_file() -> Result {
     bed.write("source", "old")?;
     bed.apply([("local_file", "source"), ("round", "1")])?;
     bed.step([("local_file", "."), ("round", "2")])
-        .failing()
-        .plan()?
-        .assert_error("not a regular file");
+        .plan_fails("not a regular file")?;
 
     let mistyped = [("local_file", "sorce"), ("round", "2")];
     bed.plan(mistyped)?.assert_warning("cannot read sorce");
-    bed.step(mistyped)
-        .failing()
-        .apply()?
-        .assert_error("cannot read sorce");
+    bed.step(mistyped).apply_fails("cannot read sorce")?;
     assert_eq!(bed.server().read_text("/file")?, "old");
 
     bed.write("sorce", "new")?;
@@ -119,23 +114,19 @@ fn a_create_whose_outcome_is_unknown_does_not_block_the_next() -> Result {
         .set_env("REMOTEFS_MAX_RETRIES", "0");
     bed.wire().inject(Fault::lost_reply().on("PUT"));
     bed.step([("content", "first")])
-        .failing()
-        .apply()?
-        .assert_error("the connection broke");
+        .apply_fails("the connection broke")?;
     bed.apply([("content", "second")])?;
     assert_eq!(bed.server().read_text("/file")?, "second");
     bed.destroy([])?;
 
     // This time the write never arrives, and someone else takes the path.
     bed.wire().inject(Fault::status(503).on("PUT"));
-    bed.step([("content", "third")]).failing().apply()?;
+    bed.step([("content", "third")]).apply_fails("503")?;
     bed.server().write("/file", "theirs")?;
     for refresh in ["-refresh=false", "-refresh=true"] {
         bed.step([("content", "third")])
             .arg(refresh)
-            .failing()
-            .apply()?
-            .assert_error("already there");
+            .apply_fails("already there")?;
     }
     assert_eq!(bed.server().read_text("/file")?, "theirs");
     Ok(())
@@ -145,8 +136,7 @@ fn the_delete_of_a_deposed_object_leaves_a_file_with_equal_content() -> Result {
     let bed = bed("create-before-destroy")?;
     bed.set_var("content", "the same").apply([("round", "1")])?;
     bed.step([("round", "2"), ("fail", "true")])
-        .failing()
-        .apply()?;
+        .apply_fails("local-exec")?;
     let revision = bed.state()?.attribute(IT, "revision").clone();
 
     bed.apply([("round", "2")])?;
@@ -154,8 +144,7 @@ fn the_delete_of_a_deposed_object_leaves_a_file_with_equal_content() -> Result {
     bed.state()?.assert_attribute(IT, "revision", revision);
 
     bed.step([("round", "3"), ("fail", "true")])
-        .failing()
-        .apply()?;
+        .apply_fails("local-exec")?;
     bed.destroy([("round", "3")])?;
     assert!(!bed.server().exists("/file"));
     Ok(())
@@ -178,8 +167,7 @@ fn deposed_objects_leave_their_files_in_whatever_order_they_are_planned() -> Res
         .apply()?;
     bed.set_var("round", "2")
         .step([("fail", "true")])
-        .failing()
-        .apply()?;
+        .apply_fails("local-exec")?;
     bed.step([])
         .arg("-parallelism=1")
         .without_empty_plan_check()
@@ -214,9 +202,7 @@ fn overwrite_false_holds_on_a_new_endpoint() -> Result {
     for refresh in ["-refresh=false", "-refresh=true", "-refresh=true"] {
         bed.step([])
             .arg(refresh)
-            .failing()
-            .apply()?
-            .assert_error("a file is already there");
+            .apply_fails("a file is already there")?;
     }
     assert_eq!(bed.server().read_text("/new/file")?, "theirs");
 
@@ -228,10 +214,7 @@ fn overwrite_false_holds_on_a_new_endpoint() -> Result {
 fn destroy_needs_no_content_after_a_failed_replacement() -> Result {
     let bed = bed("file")?;
     bed.apply([("content", "ours"), ("round", "1")])?;
-    bed.step([("round", "2")])
-        .failing()
-        .apply()?
-        .assert_error("has no content");
+    bed.step([("round", "2")]).apply_fails("has no content")?;
     bed.step([("round", "2")]).arg("-refresh=false").destroy()?;
     assert!(!bed.server().exists("/file"));
 
@@ -294,9 +277,7 @@ fn an_error_that_comes_from_the_stored_block_says_so() -> Result {
     fs::remove_file(other.root().join("file"))?;
     bed.set_var("webdav", block("new.crt", other.url()));
     bed.step([])
-        .failing()
-        .plan()?
-        .assert_error("as it is stored in state")
+        .plan_fails("as it is stored in state")?
         .assert_error("-refresh=false");
     bed.step([])
         .arg("-refresh=false")
@@ -313,9 +294,7 @@ fn an_error_that_comes_from_the_stored_block_says_so() -> Result {
     );
     bed.step([])
         .arg("-refresh=false")
-        .failing()
-        .apply()?
-        .assert_error("terraform state rm");
+        .apply_fails("terraform state rm")?;
     bed.run(["state", "rm", IT])?;
     bed.apply([])?.assert_creates(IT);
     Ok(())

@@ -1,11 +1,10 @@
 //! Boot links that end before their machine has booted, and links that share a MAC.
 
 use davkeep_testkit::{Bed, Result, every_cli};
-use davkeep_tests::{Client, Davkeep, bed, eventually, free_port};
+use davkeep_tests::{Client, Davkeep, Fails, bed, eventually, free_port, point_at};
 use serde_json::Value;
 
 use super::boot_links::{fetch, with_boot_listener};
-use super::identities::point_at;
 
 const CONFIG: &str = r#"{"ignition": {"version": "3.3.0"}}"#;
 const MAC: &str = "52:54:00:0a:00:05";
@@ -41,8 +40,8 @@ fn two_links_for_one_mac_fail_the_plan() -> Result {
     let (bed, _server) = with_network_boot("mac-links")?;
     bed.apply([])?;
     let both = [("paths", r#"{ a = "/a.ign", b = "/b.ign" }"#)];
-    let planned = bed.step(both).failing().plan()?;
-    planned.assert_error(&format!("two links have the MAC {MAC}"));
+    bed.step(both)
+        .plan_fails(&format!("two links have the MAC {MAC}"))?;
     bed.step(both).arg("-refresh=false").destroy()?;
     Ok(())
 }
@@ -53,7 +52,7 @@ fn an_ephemeral_link_does_not_take_a_mac_over() -> Result {
     bed.plan([])?;
     server.run(&["link", "/a.ign", "--mac", MAC, "--from", "127.0.0.1"]);
     let before = ids(&server.admin());
-    bed.step([]).failing().plan()?.assert_error("is still open");
+    bed.step([]).plan_fails("is still open")?;
     assert_eq!(ids(&server.admin()), before);
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! Directories, data sources and the ephemeral file.
 
 use davkeep_testkit::{Result, Secret, every_cli};
-use davkeep_tests::{bed, repository};
+use davkeep_tests::{Fails, bed, repository};
 use serde_json::json;
 
 const DIRECTORY: &str = "remotefs_directory.it";
@@ -67,10 +67,7 @@ fn data_sources_store_what_they_read_and_the_ephemeral_file_does_not() -> Result
         ("/in", "it is a directory"),
         ("/large", "16 MiB"),
     ] {
-        bed.step([("path", path)])
-            .failing()
-            .plan()?
-            .assert_error(reason);
+        bed.step([("path", path)]).plan_fails(reason)?;
     }
     Ok(())
 }
@@ -101,10 +98,8 @@ fn one_generated_secret_reaches_every_host_and_no_state() -> Result {
     bed.server().write("/cluster/secret", "an edit")?;
     bed.set_var("other_hosts", hosts(&["b", "c", "d"]))
         .step([])
-        .failing()
-        .apply()?
-        .assert_error("edited on the first host");
-    assert!(secret_on("d").is_err());
+        .apply_fails("edited on the first host")?;
+    assert!(!bed.server().exists("d/cluster/secret"));
 
     bed.set_var("rotation", "2").apply([])?;
     let second = secret_on("")?;
@@ -115,7 +110,7 @@ fn one_generated_secret_reaches_every_host_and_no_state() -> Result {
     );
 
     bed.destroy([])?;
-    assert!(secret_on("").is_err() && secret_on("d").is_err());
+    assert!(!bed.server().exists("/cluster/secret") && !bed.server().exists("d/cluster/secret"));
     bed.assert_nowhere_stored(Secret::from(first).with_digests());
     bed.assert_nowhere_stored(Secret::from(second).with_digests());
     Ok(())

@@ -4,7 +4,7 @@ use std::fs;
 
 use davkeep::{Connection, Server};
 use davkeep_testkit::{Result, every_cli};
-use davkeep_tests::{bed, builder};
+use davkeep_tests::{Fails, bed, builder};
 use serde_json::{Value, json};
 
 use super::IT;
@@ -95,9 +95,7 @@ fn a_resource_reaches_its_own_endpoint_with_named_credentials() -> Result {
         .assert_replaces(IT);
     assert!(!other.root().join("a/file").exists() && other.root().join("b/file").exists());
     bed.step([("credentials", "{}")])
-        .failing()
-        .destroy()?
-        .assert_error("no credentials named \"two\"");
+        .destroy_fails("no credentials named \"two\"")?;
     bed.destroy([])?;
     assert!(!other.root().join("b/file").exists());
     bed.assert_nowhere_stored(

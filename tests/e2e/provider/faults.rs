@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use davkeep_testkit::{Bed, Fault, Outcome, Result, Step, every_cli};
-use davkeep_tests::{builder, names};
+use davkeep_tests::{Fails, builder, names};
 
 every_cli!(an_apply_that_is_killed_after_its_write_converges);
 
@@ -113,9 +113,7 @@ fn an_apply_that_is_killed_after_its_write_converges() -> Result {
         // State does not know the new file, and a host may already use it.
         if edition == "1" {
             bed.step([("content", "recorded")])
-                .failing()
-                .apply()?
-                .assert_error("import it");
+                .apply_fails("import it")?;
             bed.set_var("overwrite", "true");
         }
         bed.apply([("content", "recorded")])?;

@@ -1,12 +1,11 @@
 //! `remotefs_identity`, with the real `davkeep enroll` as its host.
 
 use std::fs;
-use std::process::Command;
 
 use davkeep_testkit::{Bed, Fault, Result, every_cli};
-use davkeep_tests::{Davkeep, bed, binary, builder, eventually, run};
+use davkeep_tests::{Davkeep, Fails, bed, binary, builder, eventually, point_at, run};
 use rustix::process::Signal;
-use serde_json::{Value, json};
+use serde_json::json;
 
 pub(super) const IT: &str = "remotefs_identity.it";
 pub(super) const DB: &str = r#"["db"]"#;
@@ -69,37 +68,25 @@ impl Site {
     pub(super) fn enroll(&self, address: &str, host: &str) -> Result {
         let invitation = self.text(address, "invitation")?;
         self.server.write("invitation.json", invitation);
-        self.davkeep(&["enroll", "--invitation=invitation.json", "--identity", host]);
+        run(&mut self
+            .server
+            .host(host)
+            .enroll(&self.server.path("invitation.json")));
         Ok(())
     }
 
-    pub(super) fn davkeep(&self, arguments: &[&str]) {
-        let mut command = Command::new(binary("davkeep"));
-        run(command.args(arguments).current_dir(self.server.path("")));
-    }
-
-    pub(super) fn shell(&self, line: &str) {
-        let mut command = Command::new("sh");
-        run(command
-            .args(["-ec", line])
-            .current_dir(self.server.path("")));
-    }
-
-    pub(super) fn back_up(&self) {
-        self.shell("cp -a state backup");
-    }
-
     pub(super) fn restore(mut self) -> Self {
-        self.server = self.server.restart_in_place(Signal::TERM, |server| {
-            fs::remove_dir_all(server.path("state")).unwrap();
-            fs::rename(server.path("backup"), server.path("state")).unwrap();
-        });
+        self.server = self.server.restore();
         self
     }
 
     /// The status with which the host gets `/db`. It is `None` if the host is locked out.
     pub(super) fn access(&self, host: &str) -> Option<u16> {
-        let reply = self.server.host(host).try_send("GET", "/db", &[], "");
+        let reply = self
+            .server
+            .host(host)
+            .client()
+            .try_send("GET", "/db", &[], "");
         reply.ok().map(|reply| reply.status)
     }
 
@@ -109,21 +96,15 @@ impl Site {
     }
 }
 
-pub(super) fn point_at(bed: &Bed, server: &Davkeep) {
-    for (name, value) in server.connection.env() {
-        bed.set_env(name, value);
-    }
-}
-
 fn admin_invites_regroups_and_revokes_a_host() -> Result {
     invites_regroups_and_revokes(&Site::start("identity")?)
 }
 
 fn an_issuer_invites_regroups_and_revokes_a_host() -> Result {
     let site = Site::start("identity")?.into_issuer();
-    let refused = site.bed.step([("name", "web1")]).failing().apply()?;
-    refused
-        .assert_error("cannot invite web1")
+    site.bed
+        .step([("name", "web1")])
+        .apply_fails("cannot invite web1")?
         .assert_error("403");
     invites_regroups_and_revokes(&site)
 }
@@ -138,7 +119,7 @@ fn invites_regroups_and_revokes(site: &Site) -> Result {
     bed.set_var("groups", DB).set_var("ttl", "5m");
     let plan = bed.plan([])?;
     site.enroll(IT, "h1")?;
-    site.davkeep(&["renew", "--identity=h1", "--force"]);
+    site.server.host("h1").renew(&["--force"]);
     assert_eq!(site.access("h1"), Some(403));
     bed.step([]).apply_saved(&plan)?.assert_updates(IT);
     assert_eq!(site.access("h1"), Some(200));
@@ -149,7 +130,7 @@ fn invites_regroups_and_revokes(site: &Site) -> Result {
     bed.apply([])?.assert_updates(IT).assert_no_warnings();
     assert_eq!(site.access("h1"), Some(200));
 
-    let described: Value = serde_json::from_slice(&admin.get(&site.route(IT)?).body)?;
+    let described = admin.get(&site.route(IT)?).json();
     assert_ne!(described["expires"], *invited.attribute(IT, "expires"));
     bed.state()?
         .assert_attribute(IT, "enrolled", true)
@@ -213,8 +194,7 @@ fn an_identity_that_has_ended_warns_and_one_that_outlived_its_invitation_does_no
     for name in ["unused", "off"] {
         let route = site.route(&address(name))?;
         eventually("the identity has ended", || {
-            let described: Value = serde_json::from_slice(&admin.get(&route).body).unwrap();
-            described["ended"].is_string()
+            admin.get(&route).json()["ended"].is_string()
         });
     }
 
@@ -238,7 +218,7 @@ fn an_identity_that_has_ended_warns_and_one_that_outlived_its_invitation_does_no
 #[test]
 fn an_identity_that_a_restore_forgot_stays_in_state_and_can_be_regrouped_or_revoked() -> Result {
     let site = Site::start("identities")?.into_issuer();
-    site.back_up();
+    site.server.back_up();
     site.bed.set_var("ttls", r#"{ h1 = "1h", h2 = "1h" }"#);
     site.bed.apply([])?;
     site.enroll(r#"remotefs_identity.host["h1"]"#, "h1")?;
@@ -271,13 +251,16 @@ fn another_server_cannot_revoke_a_host_and_its_own_can_at_a_new_address() -> Res
     let own_endpoint = [("base_url", other.connection.url.as_str())];
     site.bed.plan(own_endpoint)?.assert_replaces(IT);
     point_at(&site.bed, &other);
-    let regrouped = site.bed.step([("groups", DB)]).failing().apply()?;
-    regrouped.assert_error("does not know the identity of h1");
-    let destroyed = site.bed.step([]).failing().destroy()?;
-    destroyed.assert_error("cannot revoke h1: it was invited on");
+    site.bed
+        .step([("groups", DB)])
+        .apply_fails("does not know the identity of h1")?;
+    site.bed
+        .step([])
+        .destroy_fails("cannot revoke h1: it was invited on")?;
     site.bed.run(["taint", IT])?;
-    let replaced = site.bed.step([]).failing().apply()?;
-    replaced.assert_error("cannot revoke h1: it was invited on");
+    site.bed
+        .step([])
+        .apply_fails("cannot revoke h1: it was invited on")?;
     assert_eq!(site.access("h1"), Some(403));
 
     site.server = site.server.restart(Signal::TERM, &[]);
@@ -297,8 +280,7 @@ fn a_destroy_that_davkeep_has_not_confirmed_fails_and_a_lost_reply_is_asked_for_
     bed.apply([])?;
     for (method, status) in [("GET", 404), ("DELETE", 404), ("DELETE", 204)] {
         bed.wire().inject(Fault::status(status).on(method));
-        let destroyed = bed.step([]).failing().destroy()?;
-        destroyed.assert_error("need a davkeep server");
+        bed.step([]).destroy_fails("need a davkeep server")?;
         assert!(bed.state()?.resources.contains_key(IT));
     }
 
@@ -310,10 +292,7 @@ fn a_destroy_that_davkeep_has_not_confirmed_fails_and_a_lost_reply_is_asked_for_
 #[test]
 fn an_invitation_needs_a_boot_listener() -> Result {
     let bed = bed("identity")?;
-    bed.step([])
-        .failing()
-        .apply()?
-        .assert_error("--boot-listen");
+    bed.step([]).apply_fails("--boot-listen")?;
     Ok(())
 }
 
@@ -333,7 +312,7 @@ fn bad_names_groups_and_ttls_fail_at_validate() -> Result {
     for (body, error) in cases {
         let config = format!("resource \"remotefs_identity\" \"it\" {{\n{body}\n}}\n");
         fs::write(bed.path("main.tf"), config)?;
-        bed.step([]).failing().validate()?.assert_error(error);
+        bed.step([]).validate_fails(error)?;
     }
     Ok(())
 }

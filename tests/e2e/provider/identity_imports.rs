@@ -3,6 +3,7 @@
 use std::fs;
 
 use davkeep_testkit::{Result, every_cli};
+use davkeep_tests::{Fails, binary};
 
 use super::identities::{DB, IT, Site};
 
@@ -43,7 +44,7 @@ fn an_imported_host_can_be_regrouped_and_revoked() -> Result {
 fn an_import_block_keeps_the_host_despite_keepers_and_values_that_are_unknown() -> Result {
     let site = Site::start("identity-late")?;
     let bed = &site.bed;
-    bed.set_env("DAVKEEP", davkeep_tests::binary("davkeep"))
+    bed.set_env("DAVKEEP", binary("davkeep"))
         .set_env("HOSTS", site.server.path(""));
     site.server.enroll("h1", &["--group", "db"]);
 
@@ -66,8 +67,9 @@ fn an_import_into_the_wrong_resource_revokes_nobody() -> Result {
     let site = Site::start("identity")?;
     site.server.enroll("h2", &["--group", "db"]);
     site.bed.step([]).import(IT, "h2")?;
-    let applied = site.bed.step([]).failing().apply()?;
-    applied.assert_error("h2 was imported, but the configuration names the host h1");
+    site.bed
+        .step([])
+        .apply_fails("h2 was imported, but the configuration names the host h1")?;
     assert_eq!(site.access("h2"), Some(200));
     Ok(())
 }
@@ -105,8 +107,10 @@ fn of_two_hosts_with_one_name_the_user_must_choose() -> Result {
     let site = Site::start("identity")?;
     let old = enroll_and_forget(&site, "old")?;
     let new = enroll_and_forget(&site, "new")?;
-    let refused = site.bed.step([]).failing().import(IT, "h1")?;
-    refused.assert_error("several enrolments have the name h1");
+    let refused =
+        site.bed
+            .step([])
+            .import_fails(IT, "h1", "several enrolments have the name h1")?;
     refused.assert_error(&old).assert_error(&new);
 
     site.bed.step([]).import(IT, &new)?;
@@ -122,13 +126,14 @@ fn of_two_hosts_with_one_name_the_user_must_choose() -> Result {
 #[test]
 fn a_host_that_a_restore_forgot_is_imported_after_its_next_request() -> Result {
     let site = Site::start("identity")?.into_issuer();
-    site.back_up();
+    site.server.back_up();
     enroll_and_forget(&site, "h1")?;
     let site = site.restore();
-    let refused = site.bed.step([]).failing().import(IT, "h1")?;
-    refused.assert_error("restored from a backup");
+    site.bed
+        .step([])
+        .import_fails(IT, "h1", "restored from a backup")?;
 
-    site.davkeep(&["renew", "--identity=h1"]);
+    site.server.host("h1").renew(&[]);
     site.bed.step([]).import(IT, "h1")?;
     site.bed.apply([("groups", DB)])?;
     assert_eq!(site.access("h1"), Some(200));

@@ -1,7 +1,7 @@
 //! The check of Ignition configs at plan, and links with a MAC.
 
 use davkeep_testkit::Result;
-use davkeep_tests::{Davkeep, assert_contains, bed, free_port};
+use davkeep_tests::{Davkeep, Fails, assert_contains, bed, free_port};
 
 use super::boot_links::with_boot_listener;
 
@@ -12,19 +12,11 @@ fn a_config_that_the_server_would_refuse_fails_the_plan() -> Result {
     let butane = [("content", "variant: fcos"), ("round", "2")];
     let checked = with_boot_listener("file")?;
     checked.set_var("path", "/a.ign");
-    checked
-        .step(butane)
-        .failing()
-        .plan()?
-        .assert_error("Butane");
+    checked.step(butane).plan_fails("Butane")?;
     checked
         .apply([("content", GOOD), ("round", "1")])?
         .assert_no_warnings();
-    checked
-        .step(butane)
-        .failing()
-        .apply()?
-        .assert_error("would refuse");
+    checked.step(butane).apply_fails("would refuse")?;
     assert_eq!(checked.server().read("/a.ign")?, GOOD.as_bytes());
 
     let with_comment = GOOD.replacen('{', r#"{"_comment": 1, "#, 1);
@@ -48,10 +40,7 @@ fn a_link_with_a_mac_ignores_its_spelling_and_is_revoked_after_a_rearm() -> Resu
         bed.set_env(name, value);
     }
     let mac = ("mac", "52:54:00:0a:00:05");
-    bed.step([mac])
-        .failing()
-        .plan()?
-        .assert_error("mac needs from");
+    bed.step([mac]).plan_fails("mac needs from")?;
     bed.set_var("from", "192.0.2.0/24");
     bed.apply([mac])?;
     bed.plan([("mac", "5254.000A.0005")])?.assert_empty();

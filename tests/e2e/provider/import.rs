@@ -3,7 +3,7 @@
 use std::fs;
 
 use davkeep_testkit::{Bed, Cli, Result, Secret, every_cli};
-use davkeep_tests::{assert_contains, bed, builder, scenario};
+use davkeep_tests::{Fails, assert_contains, bed, builder, scenario};
 use serde_json::json;
 
 use super::{IT, SALT};
@@ -94,20 +94,13 @@ fn an_import_of_the_wrong_thing_changes_nothing() -> Result {
     bed.set_var("content", "ours")
         .server()
         .write("/folder/stranger", "theirs")?;
+    bed.step([]).import_fails(IT, "/absent", "non-existent")?;
     bed.step([])
-        .failing()
-        .import(IT, "/absent")?
-        .assert_error("non-existent");
-    bed.step([])
-        .failing()
-        .import(IT, "/folder")?
-        .assert_error("it is a directory");
+        .import_fails(IT, "/folder", "it is a directory")?;
 
     bed.step([]).import(IT, "/folder/stranger")?;
     bed.step([])
-        .failing()
-        .apply()?
-        .assert_error("the configuration names another place");
+        .apply_fails("the configuration names another place")?;
     assert_eq!(bed.server().read_text("/folder/stranger")?, "theirs");
     Ok(())
 }

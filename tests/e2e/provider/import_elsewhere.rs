@@ -4,7 +4,7 @@ use std::fs;
 
 use davkeep::Server;
 use davkeep_testkit::{Bed, Result, Secret, every_cli};
-use davkeep_tests::bed;
+use davkeep_tests::{Fails, bed};
 use serde_json::json;
 
 use super::IT;
@@ -46,10 +46,7 @@ fn an_import_block_uses_the_resources_own_ca() -> Result {
 fn an_import_of_a_missing_file_fails_once_its_host_is_reached() -> Result {
     let (bed, other) = bed_and_other_server()?;
     bed.step([]).import(IT, &format!("{}/file", other.url()))?;
-    bed.step([])
-        .failing()
-        .apply()?
-        .assert_error("/file: nothing is there");
+    bed.step([]).apply_fails("/file: nothing is there")?;
     assert!(!other.root().join("file").exists());
     Ok(())
 }
@@ -60,9 +57,7 @@ fn an_imported_file_is_not_deleted_before_its_first_apply() -> Result {
     fs::write(other.root().join("file"), SECRET)?;
     bed.step([]).import(IT, &format!("{}/file", other.url()))?;
     bed.step([])
-        .failing()
-        .destroy()?
-        .assert_error("Apply once with its webdav or sftp block");
+        .destroy_fails("Apply once with its webdav or sftp block")?;
 
     bed.apply([])?.assert_updates(IT);
     assert_eq!(fs::read(other.root().join("file"))?, b"as configured");

@@ -3,18 +3,14 @@
 use std::fs;
 
 use davkeep::Server;
-use davkeep_testkit::{Bed, Result, Secret, every_cli};
+use davkeep_testkit::{Result, Secret, every_cli};
 use davkeep_tests::{assert_contains, bed, builder};
 
-use super::IT;
+use super::{IT, private};
 
 const SECRET: &str = "an ephemeral secret";
 
 every_cli!(inline_content_leaves_no_quick_digest);
-
-fn private(bed: &Bed) -> Result<String> {
-    Ok(String::from_utf8_lossy(&bed.state()?.resources[IT].private).into_owned())
-}
 
 fn inline_content_leaves_no_quick_digest() -> Result {
     let bed = bed("file")?;

@@ -1,9 +1,9 @@
 //! The planning table, and Terraform's lifecycle settings.
 
-use davkeep_testkit::{Action, Bed, Result, Secret, every_cli};
-use davkeep_tests::{assert_contains, bed, builder, scenario};
+use davkeep_testkit::{Action, Result, Secret, every_cli};
+use davkeep_tests::{Fails, assert_contains, bed, builder, scenario};
 
-use super::{IT, SALT};
+use super::{IT, SALT, private};
 
 every_cli!(
     bytes_come_from_base64_or_from_a_local_file,
@@ -19,10 +19,6 @@ every_cli!(
     an_unknown_pin_or_salt_is_decided_at_apply,
     destroy_leaves_what_someone_else_wrote_after_the_plan,
 );
-
-fn private(bed: &Bed) -> Result<String> {
-    Ok(String::from_utf8_lossy(&bed.state()?.resources[IT].private).into_owned())
-}
 
 fn bytes_come_from_base64_or_from_a_local_file() -> Result {
     let bed = builder("file").intercept().start()?;
@@ -42,9 +38,7 @@ fn bytes_come_from_base64_or_from_a_local_file() -> Result {
     assert!(bed.server().read("/file")? == at_apply);
 
     bed.step([("local_file", "absent")])
-        .failing()
-        .apply()?
-        .assert_error("cannot read absent: No such file");
+        .apply_fails("cannot read absent: No such file")?;
     assert!(bed.server().read("/file")? == at_apply);
     Ok(())
 }
@@ -55,10 +49,7 @@ fn overwrite_false_refuses_a_file_and_keep_on_destroy_leaves_one() -> Result {
         .set_var("overwrite", "false")
         .set_var("keep", "true");
     bed.server().write("/file", "theirs")?;
-    bed.step([])
-        .failing()
-        .apply()?
-        .assert_error("a file is already there");
+    bed.step([]).apply_fails("a file is already there")?;
     assert_eq!(bed.server().read_text("/file")?, "theirs");
 
     bed.server().remove("/file")?;
@@ -90,9 +81,7 @@ fn replace_rewrites_a_pinned_file_that_drifted() -> Result {
     bed.server().write("/file", "theirs")?;
 
     bed.step([("round", "1"), ("overwrite", "false")])
-        .failing()
-        .plan()?
-        .assert_error("set overwrite = true");
+        .plan_fails("set overwrite = true")?;
     bed.step([])
         .arg(format!("-replace={IT}"))
         .apply()?
@@ -105,10 +94,7 @@ fn replace_rewrites_a_pinned_file_that_drifted() -> Result {
 fn a_replacement_without_content_fails_before_the_delete() -> Result {
     let bed = bed("file")?;
     bed.apply([("content", "ours"), ("round", "1")])?;
-    bed.step([("round", "2")])
-        .failing()
-        .apply()?
-        .assert_error("has no content");
+    bed.step([("round", "2")]).apply_fails("has no content")?;
     assert_eq!(bed.server().read_text("/file")?, "ours");
 
     bed.destroy([])?;
@@ -125,8 +111,7 @@ fn create_before_destroy_keeps_the_file_even_across_a_failed_apply() -> Result {
     assert_eq!(bed.server().read_text("/file")?, "round 2");
 
     bed.step([("round", "3"), ("fail", "true")])
-        .failing()
-        .apply()?;
+        .apply_fails("local-exec")?;
     assert_contains(std::fs::read(bed.path("terraform.tfstate"))?, "deposed");
     bed.apply([("round", "3")])?.assert_sent_no("DELETE");
     assert_eq!(bed.server().read_text("/file")?, "round 3");

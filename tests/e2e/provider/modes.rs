@@ -4,7 +4,7 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 
 use davkeep_testkit::{Bed, Result};
-use davkeep_tests::{builder, mode};
+use davkeep_tests::{Fails, builder, mode};
 
 use super::IT;
 
@@ -62,9 +62,7 @@ fn a_rotation_asks_for_permissions_if_a_group_was_let_in() -> Result {
     bed.set_var("edition", "2")
         .set_var("content", "the second content");
     bed.step([])
-        .failing()
-        .apply()?
-        .assert_error("its mode on the server is 0640")
+        .apply_fails("its mode on the server is 0640")?
         .assert_error("Set permissions");
     assert_eq!(bed.server().read_text("/file")?, "the first content");
 

@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use std::thread;
 
 use davkeep_testkit::{Bed, Fault, Result};
-use davkeep_tests::{bed, builder, copy_slowly};
+use davkeep_tests::{Fails, bed, builder, copy_slowly};
 use serde_json::json;
 
 /// Points the bed at a server that gives every request one reply. It reads bodies at 200 kB/s.
@@ -47,9 +47,7 @@ fn a_page_that_answers_a_put_with_200_is_no_success() -> Result {
     let bed = bed("file")?;
     answer_all(&bed, 200, "<html>Sign in</html>".into())?;
     bed.step([("content", "a token")])
-        .failing()
-        .apply()?
-        .assert_error("does not have the file");
+        .apply_fails("does not have the file")?;
     bed.apply([("content", "<html>Sign in</html>")]).map(drop)
 }
 
@@ -65,10 +63,7 @@ fn a_compressed_reply_is_never_taken_for_the_content() -> Result {
     );
     bed.wire()
         .inject(Fault::status(200).header("content-encoding", "gzip"));
-    bed.step([])
-        .failing()
-        .plan()?
-        .assert_error("Content-Encoding \"gzip\"");
+    bed.step([]).plan_fails("Content-Encoding \"gzip\"")?;
     Ok(())
 }
 
@@ -151,10 +146,7 @@ fn listings_are_read_as_rfc_4918_says() -> Result {
         .assert_attribute("data.remotefs_directory.it", "entries", entries);
 
     serve(&[response("/d/", status(507))])?;
-    bed.step([])
-        .failing()
-        .plan()?
-        .assert_error("cut its listing short");
+    bed.step([]).plan_fails("cut its listing short")?;
     Ok(())
 }
 
@@ -162,8 +154,8 @@ fn listings_are_read_as_rfc_4918_says() -> Result {
 fn an_identity_says_that_it_needs_davkeep() -> Result {
     let bed = bed("identity")?;
     answer_all(&bed, 200, "<html>Sign in</html>".into())?;
-    let refused = bed.step([]).failing().apply()?;
-    refused.assert_error("identities need a davkeep server");
+    bed.step([])
+        .apply_fails("identities need a davkeep server")?;
     Ok(())
 }
 

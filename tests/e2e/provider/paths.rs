@@ -1,7 +1,7 @@
 //! Paths as people type them, and what `validate` refuses.
 
 use davkeep_testkit::{Result, every_cli};
-use davkeep_tests::{assert_contains, bed};
+use davkeep_tests::{Fails, assert_contains, bed};
 use serde_json::json;
 
 use super::AWKWARD;
@@ -42,7 +42,7 @@ fn awkward_names_arrive_as_typed() -> Result {
 
 fn validate_points_at_each_bad_attribute() -> Result {
     let bed = bed("invalid")?;
-    let outcome = bed.step([]).failing().validate()?;
+    let outcome = bed.step([]).validate_fails("invalid path")?;
     for (resource, line, reason) in [
         ("remotefs_file.climbs", "path =", "\"..\""),
         ("remotefs_file.control", "path =", "control character"),
@@ -81,15 +81,11 @@ fn a_tilde_and_a_decomposed_accent_are_named() -> Result {
 
     bed.write("cle\u{301}", "x")?;
     bed.step([("local_file", "cle\u{301}")])
-        .failing()
-        .apply()?
-        .assert_error("decomposed");
+        .apply_fails("decomposed")?;
     let readers = davkeep_tests::bed("readers")?;
     readers.server().write("/cle\u{301}", "x")?;
     readers
         .step([("path", "/cle\u{301}")])
-        .failing()
-        .plan()?
-        .assert_error("decomposed");
+        .plan_fails("decomposed")?;
     Ok(())
 }

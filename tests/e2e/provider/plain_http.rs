@@ -3,7 +3,7 @@
 use std::sync::mpsc::Receiver;
 
 use davkeep_testkit::{Bed, Result};
-use davkeep_tests::bed;
+use davkeep_tests::{Fails, bed};
 
 use super::proxy::proxy;
 
@@ -29,16 +29,12 @@ fn inline_content_needs_allow_insecure_http() -> Result {
     let (bed, requests) = behind_proxy(bed("file")?)?;
     bed.set_var("content", "x");
     bed.step([("webdav", &*own_block(""))])
-        .failing()
-        .apply()?
-        .assert_error(REFUSAL)
+        .apply_fails(REFUSAL)?
         .assert_error("-refresh=false");
     assert!(!has_upload(&requests));
 
     bed.step([("webdav", &*own_block("allow_insecure_http = true"))])
-        .failing()
-        .apply()?
-        .assert_error("403 Forbidden");
+        .apply_fails("403 Forbidden")?;
     assert!(has_upload(&requests));
     Ok(())
 }
@@ -49,11 +45,8 @@ fn a_local_file_needs_it_only_as_a_secret() -> Result {
     bed.write("local", "x")?;
     bed.set_var("local_file", "local")
         .set_var("webdav", own_block(""));
-    bed.step([("salt", super::SALT)])
-        .failing()
-        .plan()?
-        .assert_error(REFUSAL);
-    bed.step([]).failing().apply()?.assert_error("403");
+    bed.step([("salt", super::SALT)]).plan_fails(REFUSAL)?;
+    bed.step([]).apply_fails("403")?;
     assert!(has_upload(&requests));
     Ok(())
 }
@@ -63,9 +56,7 @@ fn a_move_to_plain_http_fails_before_its_delete() -> Result {
     let (bed, _requests) = behind_proxy(bed("file")?)?;
     bed.set_var("content", "x").apply([])?;
     bed.step([("webdav", &*own_block(""))])
-        .failing()
-        .apply()?
-        .assert_error(REFUSAL);
+        .apply_fails(REFUSAL)?;
     assert!(bed.server().exists("/file"));
     Ok(())
 }
@@ -81,10 +72,7 @@ fn an_endpoint_that_is_unknown_at_plan_is_checked_at_apply() -> Result {
         }}"#
     ))?)?;
     let plan = bed.plan([])?;
-    bed.step([])
-        .failing()
-        .apply_saved(&plan)?
-        .assert_error(REFUSAL);
+    bed.step([]).apply_saved_fails(&plan, REFUSAL)?;
     assert!(!has_upload(&requests));
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::fs;
 
 use davkeep_testkit::{Bed, Fault, Result, every_cli};
-use davkeep_tests::{bed, builder};
+use davkeep_tests::{Fails, bed, builder};
 
 use super::IT;
 
@@ -64,7 +64,7 @@ fn a_failed_write_leaves_the_old_secret_for_the_next_apply_to_replace() -> Resul
     bed.set_var("round", "2");
     for _ in 0..2 {
         bed.wire().inject(Fault::status(413).on("PUT"));
-        bed.step([]).failing().apply()?.assert_error("413");
+        bed.step([]).apply_fails("413")?;
         assert_eq!(secret(&bed), old);
         remove_notes(&bed)?;
     }
@@ -80,9 +80,7 @@ fn a_failed_dependency_leaves_the_old_secret_for_the_next_apply_to_replace() -> 
     let old = secret(&bed);
     bed.set_var("round", "2")
         .step([("fail", "true")])
-        .failing()
-        .apply()?
-        .assert_error("local-exec");
+        .apply_fails("local-exec")?;
     assert_eq!(secret(&bed), old);
 
     bed.apply([])?.assert_creates(IT).assert_no_warnings();
@@ -98,9 +96,7 @@ fn create_before_destroy_overwrites_only_its_own_file() -> Result {
     let plan = bed.plan([("round", "3")])?;
     bed.server().write("/file", "written since the plan")?;
     bed.step([("round", "3")])
-        .failing()
-        .apply_saved(&plan)?
-        .assert_error("a file is already there");
+        .apply_saved_fails(&plan, "a file is already there")?;
     assert_eq!(secret(&bed), "written since the plan");
     Ok(())
 }
@@ -113,10 +109,8 @@ fn a_second_workspace_leaves_the_secret_alone() -> Result {
 
     bed.run(["workspace", "new", "staging"])?;
     bed.step([])
-        .failing()
-        .apply()?
+        .apply_fails("import it")?
         .assert_warning("is already there")
-        .assert_error("import it")
         .assert_error("overwrite = true");
     bed.destroy([])?;
     assert_eq!(secret(&bed), live);
@@ -131,7 +125,7 @@ fn a_plan_that_was_never_applied_gives_a_lost_state_no_right_to_overwrite() -> R
     bed.plan([("round", "2")])?.assert_replaces(IT);
     fs::remove_file(bed.path("terraform.tfstate"))?;
 
-    bed.step([]).failing().apply()?.assert_error("import it");
+    bed.step([]).apply_fails("import it")?;
     assert_eq!(secret(&bed), live);
     Ok(())
 }
@@ -141,10 +135,7 @@ fn a_file_that_turns_up_after_the_plan_is_not_overwritten() -> Result {
     let bed = bed("replaced")?;
     let plan = bed.plan([])?;
     bed.server().write("/file", "a live secret")?;
-    bed.step([])
-        .failing()
-        .apply_saved(&plan)?
-        .assert_error("import it");
+    bed.step([]).apply_saved_fails(&plan, "import it")?;
     assert_eq!(secret(&bed), "a live secret");
     Ok(())
 }
@@ -175,9 +166,7 @@ fn a_saved_replacement_is_applied_elsewhere_unless_it_creates_before_it_destroys
     let plan = bed.plan([("round", "3")])?;
     remove_notes(&bed)?;
     bed.step([("round", "3")])
-        .failing()
-        .apply_saved(&plan)?
-        .assert_error("content_version")
+        .apply_saved_fails(&plan, "content_version")?
         .assert_error("overwrite = true");
     assert_eq!(secret(&bed), live);
     Ok(())
@@ -190,7 +179,7 @@ fn a_destroy_after_a_failed_replacement_removes_the_file() -> Result {
     bed.set_var("round", "2")
         .wire()
         .inject(Fault::status(413).on("PUT"));
-    bed.step([]).failing().apply()?.assert_error("413");
+    bed.step([]).apply_fails("413")?;
     assert!(bed.server().exists("/file"));
     bed.destroy([])?;
     assert!(!bed.server().exists("/file"));
@@ -290,9 +279,7 @@ fn a_mistyped_name_of_credentials_fails_before_the_delete() -> Result {
     let url = bed.server().url();
     let block = format!(r#"{{ base_url = "{url}/new", credentials = "bakup" }}"#);
     bed.step([("webdav", &*block)])
-        .failing()
-        .apply()?
-        .assert_error("no credentials named");
+        .apply_fails("no credentials named")?;
     assert_eq!(secret(&bed), "ours");
     Ok(())
 }
@@ -301,8 +288,6 @@ fn a_mistyped_name_of_credentials_fails_before_the_delete() -> Result {
 fn an_owner_with_only_a_mistyped_key_is_refused() -> Result {
     let bed = bed("file")?;
     bed.step([("owner", r#"{ nme = "app" }"#)])
-        .failing()
-        .plan()?
-        .assert_error("owner has neither name nor uid");
+        .plan_fails("owner has neither name nor uid")?;
     Ok(())
 }

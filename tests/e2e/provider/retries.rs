@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use davkeep_testkit::{Bed, Fault, Result, every_cli};
-use davkeep_tests::builder;
+use davkeep_tests::{Fails, builder};
 
 use super::IT;
 
@@ -53,13 +53,9 @@ fn temporary_failures_are_retried_a_bounded_number_of_times() -> Result {
     bed.apply([])?.assert_sent("PUT", 5);
 
     bed.wire().inject(Fault::status(503).on("PUT").always());
-    let failed = bed
-        .step([("content", "new")])
+    bed.step([("content", "new")])
         .env("REMOTEFS_MAX_RETRIES", "2")
-        .failing()
-        .apply()?;
-    failed
-        .assert_error("503 Service Unavailable")
+        .apply_fails("503 Service Unavailable")?
         .assert_sent("PUT", 3);
     Ok(())
 }
@@ -75,11 +71,7 @@ fn retry_after_is_obeyed_or_else_not_waited_for() -> Result {
 
     bed.wire()
         .inject(Fault::status(429).header("retry-after", "3600"));
-    bed.step([])
-        .failing()
-        .plan()?
-        .assert_error("429")
-        .assert_sent("GET", 1);
+    bed.step([]).plan_fails("429")?.assert_sent("GET", 1);
     Ok(())
 }
 
@@ -106,7 +98,7 @@ fn only_404_and_410_mean_that_a_file_is_gone() -> Result {
         (Fault::delay(Duration::from_secs(600)), "raise idle_timeout"),
     ] {
         bed.wire().inject(fault);
-        bed.step([]).failing().refresh()?.assert_error(reason);
+        bed.step([]).refresh_fails(reason)?;
         assert_eq!(bed.state()?.resources[IT].attributes, before);
     }
     bed.wire().inject(Fault::status(410));
@@ -119,9 +111,7 @@ fn a_full_disk_is_named_and_not_retried() -> Result {
     let bed = intercepted()?;
     bed.wire().inject(Fault::status(507));
     bed.step([])
-        .failing()
-        .apply()?
-        .assert_error("disk is full. Free some space")
+        .apply_fails("disk is full. Free some space")?
         .assert_sent("PUT", 1);
     Ok(())
 }
@@ -133,9 +123,7 @@ fn a_redirect_is_followed_only_to_another_spelling_of_the_same_url() -> Result {
     bed.wire()
         .inject(Fault::status(307).header("location", &format!("{elsewhere}/file")));
     bed.step([])
-        .failing()
-        .apply()?
-        .assert_error("redirects to another origin")
+        .apply_fails("redirects to another origin")?
         .assert_sent("PUT", 1);
 
     for (status, target) in [
@@ -147,9 +135,7 @@ fn a_redirect_is_followed_only_to_another_spelling_of_the_same_url() -> Result {
         bed.wire()
             .inject(Fault::status(status).header("location", target));
         bed.step([])
-            .failing()
-            .apply()?
-            .assert_error("redirects to another name")
+            .apply_fails("redirects to another name")?
             .assert_sent("PUT", 1);
     }
     assert!(davkeep_tests::names(bed.server().path("/")).is_empty());
@@ -161,9 +147,7 @@ fn a_redirect_is_followed_only_to_another_spelling_of_the_same_url() -> Result {
     bed.wire()
         .inject(Fault::status(302).header("location", "/login"));
     bed.step([])
-        .failing()
-        .plan()?
-        .assert_error("sign-in page")
+        .plan_fails("sign-in page")?
         .assert_sent("GET", 1);
     Ok(())
 }

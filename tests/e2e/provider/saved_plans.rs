@@ -1,7 +1,7 @@
 //! A saved plan that is applied with another endpoint than it was made with.
 
 use davkeep_testkit::{Bed, Plan, Result, every_cli};
-use davkeep_tests::bed;
+use davkeep_tests::{Fails, bed};
 
 use super::IT;
 
@@ -12,12 +12,10 @@ fn assert_refused_elsewhere(bed: &Bed, plan: &Plan, path: &str) -> Result {
     let outcome = bed
         .step([])
         .env("REMOTEFS_BASE_URL", format!("{url}/other"))
-        .failing()
-        .apply_saved(plan)?;
-    outcome.assert_error(&format!(
+        .apply_saved_fails(plan, &format!(
         "endpoint has changed since the plan The plan is for {url}{path}, and this apply would \
          use {url}/other{path}."
-    ));
+    ))?;
     assert!(!outcome.stdout.contains("bug in the provider"), "{outcome}");
     assert!(!bed.server().exists("/other"));
     Ok(())

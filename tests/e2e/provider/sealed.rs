@@ -2,10 +2,11 @@
 
 use davkeep_seal::{HostKey, Keys};
 use davkeep_testkit::{Bed, Fault, Result, Secret, every_cli};
-use davkeep_tests::{bed, builder};
+use davkeep_tests::{Fails, bed, builder};
 use serde_json::json;
 
-const IT: &str = "remotefs_file.it";
+use super::IT;
+
 const SSH_KEY: &str =
     "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIFLydK+LbpSZqVUSh/eMbT5kFIAYDB43ueIHa1jGVZN7";
 const SECRET: &str = "the first sealed secret";
@@ -47,9 +48,7 @@ fn a_pinned_secret_is_sealed_again_and_never_rotated() -> Result {
     seal_to(&bed, &[&operator, &host]).set_var("content", "another secret");
     bed.plan([])?.assert_warning("three choices");
     bed.step([("identity", &*host.to_file())])
-        .failing()
-        .apply()?
-        .assert_error("does not open it");
+        .apply_fails("does not open it")?;
     bed.set_var("identity", operator.to_file());
     let plan = bed.plan([])?;
     plan.assert_attribute(IT, "revision", first.clone())
@@ -107,15 +106,11 @@ fn a_restored_file_is_sealed_to_todays_recipients_only_if_it_is_adopted() -> Res
     bed.plan([])?
         .assert_warning("was changed outside Terraform");
     bed.step([("on_drift", "adopt")])
-        .failing()
-        .apply()?
-        .assert_error("has no age_identity");
+        .apply_fails("has no age_identity")?;
 
     seal_to(&bed, &[&operator, &host]).set_var("identity", operator.to_file());
     bed.step([])
-        .failing()
-        .apply()?
-        .assert_error("it was changed outside Terraform");
+        .apply_fails("it was changed outside Terraform")?;
     bed.apply([("on_drift", "adopt")])?.assert_no_warnings();
     assert_eq!(seen_by(&bed, &host).unwrap(), SECRET);
     assert_ne!(revision(&bed), before);
@@ -134,8 +129,7 @@ fn a_lost_reply_and_a_lost_state_keep_the_secret() -> Result {
     bed.wire().inject(Fault::lost_reply().on("PUT"));
     seal_to(&bed, &[&operator, &host])
         .step([])
-        .failing()
-        .apply()?;
+        .apply_fails("the connection broke")?;
     bed.apply([])?;
     bed.plan([])?.assert_no_warnings();
 
@@ -163,9 +157,7 @@ fn what_could_never_work_is_refused_before_anything_is_written() -> Result {
         ("/a.ign", json!([key.recipient()]), "cannot be sealed"),
     ] {
         bed.step([("path", path), ("recipients", &recipients.to_string())])
-            .failing()
-            .apply()?
-            .assert_error(error);
+            .apply_fails(error)?;
         assert!(!bed.server().exists(path));
     }
     Ok(())
@@ -176,9 +168,7 @@ fn the_ephemeral_file_refuses_a_sealed_one_without_a_key() -> Result {
     let bed = bed("sealed")?;
     seal_to(&bed, &[&HostKey::generate()]).set_var("content", SECRET);
     bed.step([("edition", "1"), ("copies", "1")])
-        .failing()
-        .apply()?
-        .assert_error("it is sealed, and the provider has no key");
+        .apply_fails("it is sealed, and the provider has no key")?;
     assert!(!bed.server().exists("/copy"));
     Ok(())
 }
@@ -208,9 +198,7 @@ fn content_that_is_sealed_already_is_not_sealed_again() -> Result {
     seal_to(&bed, &[&key]).apply([("content", SECRET)])?;
     bed.write("sealed", bed.server().read("/file")?)?;
     bed.step([("local_file", "sealed")])
-        .failing()
-        .apply()?
-        .assert_error("sealed already");
+        .apply_fails("sealed already")?;
     Ok(())
 }
 
@@ -235,8 +223,8 @@ fn a_reseal_that_cannot_work_stops_neither_replace_nor_destroy() -> Result {
 fn assert_refused(bed: &Bed, recipients: serde_json::Value, parts: &[&str]) -> Result {
     let recipients = recipients.to_string();
     let step = bed.step([("content", SECRET), ("recipients", &recipients)]);
-    let planned = step.failing().plan()?;
-    for part in parts {
+    let planned = step.plan_fails(parts[0])?;
+    for part in &parts[1..] {
         planned.assert_error(part);
     }
     Ok(())

@@ -4,6 +4,7 @@ use std::fs;
 
 use davkeep_seal::HostKey;
 use davkeep_testkit::Result;
+use davkeep_tests::Fails;
 
 use super::identities::Site;
 use super::sealed::open;
@@ -49,10 +50,10 @@ fn rotate(site: &Site) -> Result {
 
 /// Uses a copy of the identity folder `h1` that has a key of its own.
 fn renew_with_another_key(site: &Site) {
-    site.shell("cp -a h1 copy");
+    site.server.shell("cp -a h1 copy");
     let key = HostKey::generate();
     site.server.write("copy/age.key", key.to_file());
-    site.davkeep(&["renew", "--identity=copy"]);
+    site.server.host("copy").renew(&[]);
 }
 
 #[test]
@@ -72,7 +73,7 @@ fn a_copy_of_a_hosts_certificate_cannot_name_another_key() -> Result {
 #[test]
 fn the_first_key_stays_though_a_restored_server_has_taken_another() -> Result {
     let site = prepare()?;
-    site.back_up();
+    site.server.back_up();
     seal_to_h1(&site)?;
     let site = site.restore();
     renew_with_another_key(&site);
@@ -100,7 +101,7 @@ fn a_rotation_is_not_sealed_to_a_revoked_host() -> Result {
 fn a_revoked_host_stays_without_the_secret_after_a_restore() -> Result {
     let site = prepare()?;
     seal_to_h1(&site)?;
-    site.back_up();
+    site.server.back_up();
     site.server.run(&["cert", "revoke", "h1"]);
     rotate(&site)?;
 
@@ -116,7 +117,7 @@ fn a_revoked_host_stays_without_the_secret_after_a_restore() -> Result {
 fn a_new_invitation_gives_a_host_a_new_key() -> Result {
     let site = prepare()?;
     seal_to_h1(&site)?;
-    site.shell("cp -a h1 stolen");
+    site.server.shell("cp -a h1 stolen");
     site.bed.step([]).arg(format!("-replace={H1}")).apply()?;
     site.enroll(H1, "h1")?;
 
@@ -131,9 +132,9 @@ fn the_key_of_a_revoked_host_does_not_come_back_with_a_new_enrolment() -> Result
     let site = prepare()?;
     seal_to_h1(&site)?;
     site.bed.step([]).arg(format!("-replace={H1}")).apply()?;
-    site.shell("rm h1/identity.*");
+    site.server.shell("rm h1/identity.*");
     site.enroll(H1, "h1")?;
-    site.davkeep(&["renew", "--identity=h1"]);
+    site.server.host("h1").renew(&[]);
 
     rotate(&site)?;
     assert_eq!(seen_by(&site, "h1"), None);
@@ -148,8 +149,10 @@ fn import_only_the_file(site: &Site) -> Result {
 }
 
 fn assert_h1_is_not_locked_out(site: &Site, cause: &str) -> Result {
-    let applied = site.bed.step([]).failing().apply()?;
-    applied.assert_error("may lock an enrolled host out");
+    let applied = site
+        .bed
+        .step([])
+        .apply_fails("may lock an enrolled host out")?;
     applied.assert_error(cause);
     assert_eq!(seen_by(site, "h1").as_deref(), Some(FIRST));
     Ok(())
@@ -194,7 +197,7 @@ fn a_new_key_in_the_hosts_place_does_not_hide_that_it_is_left_out() -> Result {
 #[test]
 fn an_imported_file_keeps_a_host_that_a_restore_forgot() -> Result {
     let site = prepare()?;
-    site.back_up();
+    site.server.back_up();
     seal_to_h1(&site)?;
     let site = site.restore();
     import_only_the_file(&site)?;
@@ -231,11 +234,11 @@ fn a_saved_plan_seals_nothing_to_a_host_that_was_revoked_since() -> Result {
         .set_var("rotation", "2")
         .set_var("password", SECOND);
     let plan = site.bed.plan([])?;
-    site.davkeep(&["cert", "revoke", "h1", "--state=state"]);
+    site.server.run(&["cert", "revoke", "h1"]);
 
-    let step = site.bed.step([]).failing();
-    step.apply_saved(&plan)?
-        .assert_error("that host is revoked");
+    site.bed
+        .step([])
+        .apply_saved_fails(&plan, "that host is revoked")?;
     assert_eq!(seen_by(&site, "h1").as_deref(), Some(FIRST));
     Ok(())
 }
@@ -250,8 +253,9 @@ fn an_old_state_does_not_lock_a_newer_host_out() -> Result {
     site.bed.apply([])?;
 
     site.bed.write("terraform.tfstate", old)?;
-    let step = site.bed.step([]).failing();
-    step.apply()?.assert_error("may lock an enrolled host out");
+    site.bed
+        .step([])
+        .apply_fails("may lock an enrolled host out")?;
     assert_eq!(seen_by(&site, "new").as_deref(), Some(FIRST));
     Ok(())
 }

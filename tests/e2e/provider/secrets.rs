@@ -1,7 +1,7 @@
 //! The main job: content reaches the server, and nothing else.
 
 use davkeep_testkit::{Result, Secret, every_cli};
-use davkeep_tests::bed;
+use davkeep_tests::{Fails, bed};
 
 use super::IT;
 
@@ -163,9 +163,7 @@ fn a_refused_upload_is_an_error_and_keeps_the_prior_state() -> Result {
     let bed = bed("file")?;
     bed.set_var("content", "the refused secret");
     bed.step([("path", "/.davkeep/file")])
-        .failing()
-        .apply()?
-        .assert_error("/.davkeep/file: 403 Forbidden");
+        .apply_fails("/.davkeep/file: 403 Forbidden")?;
     assert!(bed.state()?.resources.is_empty());
 
     bed.apply([("content", "before")])?;
@@ -173,10 +171,7 @@ fn a_refused_upload_is_an_error_and_keeps_the_prior_state() -> Result {
     let plan = bed.plan([])?;
     bed.server().remove("/file")?;
     bed.server().write("/file/in-the-way", "")?;
-    bed.step([])
-        .failing()
-        .apply_saved(&plan)?
-        .assert_error("it is a directory");
+    bed.step([]).apply_saved_fails(&plan, "it is a directory")?;
     assert_eq!(bed.state()?.resources[IT].attributes, before);
     bed.assert_nowhere_stored("the refused secret");
     Ok(())
@@ -207,10 +202,7 @@ fn a_pinned_file_adopts_restored_content_and_its_copy_follows() -> Result {
     bed.assert_nowhere_stored(Secret::from("the restored secret").with_digests());
 
     bed.write("main.tf", example.replace(pin, "on_drift = \"adopt\""))?;
-    bed.step([])
-        .failing()
-        .plan()?
-        .assert_error("only a pinned file");
+    bed.step([]).plan_fails("only a pinned file")?;
     Ok(())
 }
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use davkeep_testkit::{Bed, Fault, Result, Secret, every_cli};
-use davkeep_tests::{bed, builder};
+use davkeep_tests::{Fails, bed, builder};
 
 every_cli!(
     a_file_that_reads_the_origin_follows_an_edit_and_a_rotation,
@@ -32,9 +32,7 @@ fn a_file_that_reads_the_origin_follows_an_edit_and_a_rotation() -> Result {
 
 fn assert_refused(bed: &Bed, versions: &str) -> Result {
     bed.step([("versions", versions)])
-        .failing()
-        .plan()?
-        .assert_error("keeps its old one")
+        .plan_fails("keeps its old one")?
         .assert_error("/bare")
         .assert_error("/env")
         .assert_error("ephemeral \"remotefs_file\"")
@@ -47,7 +45,7 @@ fn a_plan_that_would_split_a_generated_secret_fails() -> Result {
     let bed = builder("two-pinned").intercept().start()?;
     let both = "{ bare = 1, env = 1 }";
     bed.wire().inject(Fault::status(413).on("PUT").at("/env"));
-    bed.step([("versions", both)]).failing().apply()?;
+    bed.step([("versions", both)]).apply_fails("413")?;
     assert_refused(&bed, both)?;
 
     bed.apply([("versions", "{ bare = 2, env = 2 }")])?;
@@ -79,15 +77,11 @@ fn two_files_with_one_path_and_other_content_fail_the_plan() -> Result {
     let bed = bed("many")?;
     let url = format!("two resources write {}/file", bed.server().url());
     bed.step([("paths", r#"{ a = "/file", b = "file" }"#)])
-        .failing()
-        .plan()?
-        .assert_error(&url);
+        .plan_fails(&url)?;
 
     bed.apply([("paths", r#"{ a = "/file", b = "/other" }"#)])?;
     bed.step([("paths", r#"{ a = "/file", b = "/file" }"#)])
-        .failing()
-        .apply()?
-        .assert_error(&url)
+        .apply_fails(&url)?
         .assert_error("-refresh=false");
     assert_eq!(bed.server().read_text("/file")?, "a");
     Ok(())
@@ -137,10 +131,7 @@ fn a_read_without_revision_waits_for_the_write() -> Result {
 fn a_tracked_file_may_not_take_the_generated_value_of_a_pinned_one() -> Result {
     let bed = one_secret_with("remotefs_file.db.content", "random_password.db.result")?;
     bed.step([]).without_empty_plan_check().apply()?;
-    bed.step([])
-        .failing()
-        .plan()?
-        .assert_error("/origin/db keeps its old one");
+    bed.step([]).plan_fails("/origin/db keeps its old one")?;
     Ok(())
 }
 

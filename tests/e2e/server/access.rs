@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use davkeep_testkit::Result;
-use davkeep_tests::{Client, Davkeep, assert_contains, bed, eventually};
+use davkeep_tests::{Client, Davkeep, Fails, assert_contains, bed, eventually};
 
 use super::allow;
 
@@ -205,9 +205,7 @@ fn the_provider_logs_in_with_a_password_and_shows_the_servers_reason() -> Result
         .set_env("REMOTEFS_PASSWORD", "clé: secrète");
     bed.set_var("content", "x")
         .step([("path", "/bob/file")])
-        .failing()
-        .apply()?
-        .assert_error("known as user:ann, and no rule lets it write");
+        .apply_fails("known as user:ann, and no rule lets it write")?;
     bed.apply([("path", "/ann/file")])?;
     assert!(server.path("files/ann/file").exists());
     Ok(())

@@ -2,11 +2,11 @@
 
 use std::fs;
 
-use davkeep_tests::{Davkeep, assert_contains, eventually, names};
+use davkeep_tests::{Davkeep, assert_contains, eventually, names, read_json};
 use serde_json::Value;
 
 use super::allow;
-use super::boot::{fetch, link, machine};
+use super::boot::{fetch, link};
 
 fn start(more: &str) -> Davkeep {
     let config =
@@ -99,14 +99,14 @@ fn reads_changes_and_refusals_are_on_record_and_a_304_is_not() {
 #[test]
 fn certificates_invitations_links_and_commands_are_on_record_without_their_tokens() {
     let server = start("");
-    server.enroll("h1", &[]);
+    let host = server.enroll("h1", &[]);
     let made = link(&server, &["/out", "--in-url"]);
     for status in [200, 404] {
-        fetch(&machine(&server), "GET", &made).is(status);
+        fetch(&server.stranger(), "GET", &made).is(status);
     }
-    crate::enrolled_host::Host::new(&server, "h1").renew(&["--force"]);
+    host.renew(&["--force"]);
     server.run(&["cert", "revoke", "h1"]);
-    assert!(!server.host("h1").is_admitted());
+    assert!(!host.client().is_admitted());
     server.run(&["ca", "rotate"]);
     server.run(&["history", "/out", "--purge"]);
     let without_who = |event: &String| event.split_once(' ').unwrap().1.to_owned();
@@ -126,7 +126,7 @@ fn certificates_invitations_links_and_commands_are_on_record_without_their_token
         ]
     );
     let record = server.run(&["audit", "--json"]);
-    let invitation = crate::enrolled_host::read_json(&server.path("h1.json"));
+    let invitation = read_json(&server.path("h1.json"));
     for secret in [&made["token"], &invitation["token"], &"hunter2".into()] {
         assert!(!record.contains(secret.as_str().unwrap()));
     }
@@ -173,19 +173,15 @@ fn a_record_that_cannot_be_written_stops_reads_and_changes_and_spends_no_link() 
     });
     assert!(!admin.get("/in/open/a").is(503).text().contains("hunter2"));
     admin.send("DELETE", "/in/open/a", &[], "").is(503);
-    fetch(&machine(&server), "GET", &made).is(503);
+    fetch(&server.stranger(), "GET", &made).is(503);
     assert_contains(server.health(), "cannot write the record");
-    assert!(
-        !server
-            .command(&["cert", "issue", "h2", "--out", "certs"])
-            .status
-            .success()
-    );
+    let error = server.error_of(&["cert", "issue", "h2", "--out", "certs"]);
+    assert_contains(error, "audit/settings.json: Not a directory");
     server.run(&["cert", "revoke", "h2"]);
 
     fs::remove_file(server.path("state/audit")).unwrap();
     admin.get("/in/open/a").is(200);
-    fetch(&machine(&server), "GET", &made).is(200);
+    fetch(&server.stranger(), "GET", &made).is(200);
     assert_eq!(events(&server, &[]).len(), 2);
     assert_contains(server.health(), r#""status":"ok""#);
 }

@@ -13,14 +13,6 @@ use super::allow;
 pub(super) const BOOT: [&str; 2] = ["--boot-listen", "127.0.0.1:0"];
 pub(super) const CONFIG: &str = r#"{"ignition": {"version": "3.3.0"}}"#;
 
-pub(super) fn machine(server: &Davkeep) -> Client {
-    Client::new(
-        server.connection.boot_url.as_ref().unwrap(),
-        &server.connection.ca,
-        None,
-    )
-}
-
 pub(super) fn link(server: &Davkeep, arguments: &[&str]) -> Value {
     serde_json::from_str(&server.run(&[&["link"], arguments].concat())).unwrap()
 }
@@ -58,7 +50,7 @@ fn only_public_files_are_served_and_all_else_is_the_same_404() {
     for path in ["pub/images/kernel", "public", "secret"] {
         server.write(&format!("files/{path}"), "0123456789");
     }
-    let secure = machine(&server);
+    let secure = server.stranger();
     let link = link(&server, &["/secret", "--in-url"]);
     let plain = secure.at(&format!("http://127.0.0.1:{port}"));
     for client in [&secure, &plain] {
@@ -110,16 +102,16 @@ fn a_link_waits_for_its_file_survives_a_restart_and_works_once() {
         link.as_object().unwrap().keys().collect::<Vec<_>>(),
         ["expires", "token", "url"]
     );
-    fetch(&machine(&server), "GET", &link).is(503);
+    fetch(&server.stranger(), "GET", &link).is(503);
     for broken in ["", "{\"ignition\":"] {
         server.write("files/a b.ign", broken);
-        fetch(&machine(&server), "GET", &link).is(503);
+        fetch(&server.stranger(), "GET", &link).is(503);
     }
     server.admin().put("/a%20b.ign", CONFIG).is(204);
-    fetch(&machine(&server), "HEAD", &link).is(200);
+    fetch(&server.stranger(), "HEAD", &link).is(200);
 
     let server = server.restart(Signal::KILL, &BOOT);
-    let fetched = fetch(&machine(&server), "GET", &link).is(200);
+    let fetched = fetch(&server.stranger(), "GET", &link).is(200);
     assert_eq!(
         (&*fetched.text(), fetched.header("content-type")),
         (CONFIG, "application/vnd.coreos.ignition+json")
@@ -129,7 +121,7 @@ fn a_link_waits_for_its_file_survives_a_restart_and_works_once() {
 
     let server = server.restart(Signal::KILL, &BOOT);
     assert_eq!(
-        ["GET", "HEAD"].map(|method| fetch(&machine(&server), method, &link).status),
+        ["GET", "HEAD"].map(|method| fetch(&server.stranger(), method, &link).status),
         [404; 2]
     );
     assert_eq!(
@@ -146,7 +138,7 @@ fn of_twenty_racing_fetches_as_many_succeed_as_there_are_uses() {
     server.write("files/secret", "x");
     for uses in [1, 3] {
         let link = link(&server, &["secret", "--uses", &uses.to_string()]);
-        let machine = machine(&server);
+        let machine = server.stranger();
         let barrier = Barrier::new(20);
         let race = || {
             barrier.wait();
@@ -170,14 +162,14 @@ fn a_link_expires_and_the_operator_caps_its_life() {
     let server = Davkeep::configured("[boot]\nmax_link_ttl = \"3s\"", &BOOT);
     server.write("files/secret", "x");
     assert_contains(
-        server.command(&["link", "/secret", "--ttl", "4s"]).stderr,
+        server.error_of(&["link", "/secret", "--ttl", "4s"]),
         "at most 3s",
     );
     assert_contains(
-        server.command(&["link", "/secret", "--uses", "0"]).stderr,
+        server.error_of(&["link", "/secret", "--uses", "0"]),
         "1 or more",
     );
-    assert_contains(server.command(&["link", "/"]).stderr, "is a folder");
+    assert_contains(server.error_of(&["link", "/"]), "is a folder");
     let link = link(&server, &["/secret"]);
     eventually("no extension helps any more", || {
         server
@@ -186,9 +178,9 @@ fn a_link_expires_and_the_operator_caps_its_life() {
             .status
             == 404
     });
-    fetch(&machine(&server), "GET", &link).is(404);
+    fetch(&server.stranger(), "GET", &link).is(404);
     assert_contains(
-        Davkeep::start(&[]).command(&["link", "/secret"]).stderr,
+        Davkeep::start(&[]).error_of(&["link", "/secret"]),
         "--boot-listen",
     );
 }
@@ -204,7 +196,7 @@ fn a_link_is_its_creators_and_lasts_no_longer_than_their_right() {
     server.write("files/a/secret", "x");
     let a = server.issue("a", &[]);
     let b = server.issue("b", &[]);
-    let machine = machine(&server);
+    let machine = server.stranger();
     let request = json!({ "path": "/a/secret", "uses": 99 });
     post(&b, &request).is(403);
     a.send(
@@ -214,8 +206,7 @@ fn a_link_is_its_creators_and_lasts_no_longer_than_their_right() {
         request.to_string(),
     )
     .is(403);
-    let [first, second, third] = [(); 3]
-        .map(|()| serde_json::from_slice::<Value>(&post(&a, &request).is(201).body).unwrap());
+    let [first, second, third] = [(); 3].map(|()| post(&a, &request).is(201).json());
 
     assert_eq!(
         [&a, &b].map(|client| client
@@ -252,7 +243,7 @@ fn a_link_is_its_creators_and_lasts_no_longer_than_their_right() {
     server.run(&["ca", "rotate"]);
     fetch(&machine, "HEAD", &admins).is(200);
     server.run(&["ca", "retire"]);
-    fetch(&self::machine(&server), "HEAD", &admins).is(404);
+    fetch(&server.stranger(), "HEAD", &admins).is(404);
 }
 
 #[test]
@@ -261,11 +252,8 @@ fn spent_links_do_not_count_and_the_limit_names_its_setting() {
     server.write("files/secret", "x");
     for _ in 0..3 {
         let link = link(&server, &["/secret"]);
-        assert_contains(
-            server.command(&["link", "/secret"]).stderr,
-            "links_per_caller",
-        );
-        fetch(&machine(&server), "GET", &link).is(200);
+        assert_contains(server.error_of(&["link", "/secret"]), "links_per_caller");
+        fetch(&server.stranger(), "GET", &link).is(200);
     }
 }
 

@@ -1,10 +1,11 @@
 //! `cert`, `ca`, outside CAs, and the operator's own certificate.
 
 use std::fs;
+use std::io::ErrorKind::{ConnectionReset, UnexpectedEof};
 use std::io::{Read, Write};
 
 use davkeep_certs::{Summary, pem};
-use davkeep_tests::{Client, Davkeep, assert_contains, binary, eventually, names, run};
+use davkeep_tests::{Client, Davkeep, assert_contains, davkeep_in, eventually, names, run};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
 use super::allow;
@@ -83,16 +84,12 @@ fn issue_prints_a_rule_that_works_and_refuses_unsafe_names() {
     );
     for name in ["../x", "Web1", "a b", ".a", "é", ""] {
         assert_contains(
-            server
-                .command(&["cert", "issue", name, "--out", "out"])
-                .stderr,
+            server.error_of(&["cert", "issue", name, "--out", "out"]),
             "is not a valid name",
         );
     }
     assert_contains(
-        server
-            .command(&["cert", "issue", "server", "--out", "state"])
-            .stderr,
+        server.error_of(&["cert", "issue", "server", "--out", "state"]),
         "the server's own files",
     );
 }
@@ -126,17 +123,15 @@ fn a_signing_request_supplies_its_key_and_nothing_else() {
             .is_empty()
     );
     assert_contains(
-        server
-            .command(&[
-                "cert",
-                "issue",
-                "a",
-                "--out",
-                "certs",
-                "--csr",
-                "certs/host.key",
-            ])
-            .stderr,
+        server.error_of(&[
+            "cert",
+            "issue",
+            "a",
+            "--out",
+            "certs",
+            "--csr",
+            "certs/host.key",
+        ]),
         "CERTIFICATE REQUEST",
     );
 }
@@ -165,7 +160,11 @@ fn revocation_ends_open_connections_downloads_and_resumed_sessions() {
     server.run(&["cert", "revoke", "host"]);
     eventually("the certificate is refused", || !host.is_admitted());
     assert!(!http2.is_admitted() && !host.at(&host.url).is_admitted() && other.is_admitted());
-    assert!(std::io::copy(&mut download, &mut std::io::sink()).is_err());
+    let cut = std::io::copy(&mut download, &mut std::io::sink()).unwrap_err();
+    assert!(
+        matches!(cut.kind(), UnexpectedEof | ConnectionReset),
+        "{cut}"
+    );
 
     assert!(server.issue("host", &[]).is_admitted());
     let listed = server.run(&["cert", "list"]);
@@ -218,15 +217,12 @@ fn the_ca_is_replaced_without_locking_anyone_out() {
     let server = Davkeep::start(&[]);
     let old = server.issue("host", &[]);
     let _ = server.issue("forgotten", &[]);
-    assert_contains(server.command(&["ca", "retire"]).stderr, "only one CA");
+    assert_contains(server.error_of(&["ca", "retire"]), "only one CA");
 
     server.run(&["ca", "rotate"]);
     let new = server.issue("host", &[]);
     assert!(old.at(&old.url).is_admitted() && new.is_admitted() && server.admin().is_admitted());
-    assert_contains(
-        server.command(&["ca", "rotate"]).stderr,
-        "already under way",
-    );
+    assert_contains(server.error_of(&["ca", "rotate"]), "already under way");
 
     let printed = server.run(&["ca", "retire"]);
     assert!(
@@ -329,9 +325,7 @@ fn issue_says_when_it_had_to_make_a_ca() {
     let folder = Davkeep::folder();
     let issue = || {
         let arguments = ["cert", "issue", "web1", "--out", "out", "--state", "typo"];
-        run(std::process::Command::new(binary("davkeep"))
-            .args(arguments)
-            .current_dir(folder.path()))
+        run(&mut davkeep_in(folder.path(), &arguments))
     };
     assert_contains(issue(), "Made a new CA in typo");
     assert!(!issue().contains("new CA"));

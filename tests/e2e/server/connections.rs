@@ -3,9 +3,7 @@
 use std::io::{self, Read, Write};
 use std::{fs, thread};
 
-use davkeep_tests::{
-    Client, Davkeep, Stream, assert_contains, copy_slowly, eventually, read_until_closed,
-};
+use davkeep_tests::{Davkeep, Stream, assert_contains, copy_slowly, eventually, read_until_closed};
 use rustix::process::Signal;
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
@@ -26,11 +24,7 @@ fn callers_without_a_certificate_never_displace_one_that_has_it() {
     );
     create_sparse_file(&server, "files/large", 1 << 30);
     let mut idle_admin = server.admin().connect().unwrap();
-    let stranger = Client::new(
-        server.connection.boot_url.as_ref().unwrap(),
-        &server.connection.ca,
-        None,
-    );
+    let stranger = server.stranger();
     let stall = |_| {
         let mut stream = stranger.connect().ok()?;
         stream

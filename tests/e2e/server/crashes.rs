@@ -5,7 +5,8 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use davkeep_tests::{
-    Daemon, Davkeep, assert_contains, binary, eventually, names, poll_every, read_until_closed, run,
+    Daemon, Davkeep, assert_contains, davkeep_in, eventually, names, poll_every, read_until_closed,
+    run,
 };
 use rustix::process::Signal;
 
@@ -33,9 +34,10 @@ fn a_second_server_on_a_root_leaves_the_uploads_of_the_first_alone() {
     });
 
     for root in ["files", "files/inner"] {
-        run(std::process::Command::new(binary("davkeep"))
-            .args(["run", "--root", root, "true"])
-            .current_dir(server.path("")));
+        run(&mut davkeep_in(
+            &server.path(""),
+            &["run", "--root", root, "true"],
+        ));
     }
     upload.write_all(half.as_bytes()).unwrap();
     assert_contains(read_until_closed(upload), "HTTP/1.1 201");

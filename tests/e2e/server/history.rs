@@ -2,9 +2,8 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::process::Command;
 
-use davkeep_tests::{Daemon, Davkeep, assert_contains, binary, eventually, names};
+use davkeep_tests::{Davkeep, assert_contains, eventually, names};
 use serde_json::Value;
 
 use super::allow;
@@ -57,18 +56,14 @@ fn a_restore_reaches_a_watching_host_and_can_be_undone() {
         inode
     );
 
-    let mut pull = Command::new(binary("davkeep"));
-    pull.args(["pull", "/in/a", "copy", "--watch", "--identity"])
-        .arg(server.enroll("h1", &[]));
-    let _agent = Daemon::spawn(pull.current_dir(server.path("")));
+    let host = server.enroll("h1", &[]);
+    let _agent = host.watch(&["/in/a", "copy"]);
     for (version, content) in [("2", "two"), ("4", "four")] {
         server.run(&["restore", "/in/a", version]);
-        eventually("the host has it", || {
-            fs::read(server.path("copy")).is_ok_and(|it| it == content.as_bytes())
-        });
+        host.wait_for("copy", content);
     }
     assert_contains(
-        server.command(&["restore", "/in/a", "1"]).stderr,
+        server.error_of(&["restore", "/in/a", "1"]),
         "has no version 1",
     );
     deploy
@@ -145,7 +140,7 @@ fn a_purge_and_the_age_limit_leave_nothing() {
     for path in ["/in/a", "/in/a", "/in/ab", "/in/ab"] {
         server.admin().put(path, "x");
     }
-    assert_contains(server.command(&["history", "", "--purge"]).stderr, "empty");
+    assert_contains(server.error_of(&["history", "", "--purge"]), "empty");
     assert_contains(server.run(&["history", "/in/a", "--purge"]), "Removed 1 ");
     assert_eq!(names(server.path("state/history/in")), ["ab"]);
     server.reload("[history]\npaths = ['/in']\nmax_age = '1s'");

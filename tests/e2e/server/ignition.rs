@@ -2,7 +2,7 @@
 
 use davkeep_tests::Davkeep;
 
-use super::boot::{BOOT, CONFIG, machine};
+use super::boot::{BOOT, CONFIG};
 
 fn with_files(files: &str) -> String {
     format!(r#"{{"ignition": {{"version": "3.3.0"}}, "storage": {{"files": [{files}]}}}}"#)
@@ -151,7 +151,7 @@ fn a_file_that_would_break_a_boot_is_refused_with_the_reason() {
         ["COPY", "MOVE"].map(|method| client.status(method, "/text", &[("destination", "/A.IGN")])),
         [422; 2]
     );
-    assert_eq!(machine(&server).get("/a.ign").text(), CONFIG);
+    assert_eq!(server.stranger().get("/a.ign").text(), CONFIG);
 
     for newer in [
         r#"{"ignition": {"version": "3.9.0-experimental"}}"#,
@@ -163,7 +163,7 @@ fn a_file_that_would_break_a_boot_is_refused_with_the_reason() {
         client.put("/a.ign", newer).is(204);
     }
     server.write("files/a.ign", "");
-    machine(&server).get("/a.ign").is(503);
+    server.stranger().get("/a.ign").is(503);
     Davkeep::start(&[])
         .admin()
         .put("/a.ign", "without a boot listener")

@@ -8,7 +8,9 @@ use std::time::{Duration, SystemTime};
 
 use davkeep::Server;
 use davkeep_certs::{Summary, pem};
-use davkeep_tests::{Client, Daemon, Davkeep, assert_contains, binary, eventually, names, run};
+use davkeep_tests::{
+    Client, Daemon, Davkeep, assert_contains, binary, eventually, names, read_json, run,
+};
 use rustix::process::Signal;
 
 #[test]
@@ -80,8 +82,7 @@ fn the_first_start_makes_private_keys_and_later_starts_reuse_them() {
         .map(mode),
         [0o700, 0o600, 0o600, 0o600]
     );
-    let ready: serde_json::Value =
-        serde_json::from_slice(&fs::read(server.path("ready.json")).unwrap()).unwrap();
+    let ready: serde_json::Value = read_json(&server.path("ready.json"));
     assert_eq!(
         ready.as_object().unwrap().keys().collect::<Vec<_>>(),
         ["boot_url", "ca", "client_cert", "client_key", "url"]
@@ -183,7 +184,7 @@ fn sigterm_and_sigint_stop_it_cleanly() {
         idle.put("/file", "x").is(201);
         assert!(server.daemon.stop(signal).success());
         assert!(!server.path("ready.json").exists());
-        assert_contains(server.command(&["env"]).stderr, "no server is running");
+        assert_contains(server.error_of(&["env"]), "no server is running");
     }
 }
 
@@ -297,7 +298,8 @@ fn systemd_is_told_once_the_server_listens_and_not_before() {
     eventually("it has failed", || !broken.is_running());
     systemd.set_nonblocking(true).unwrap();
     let mut message = [0; 64];
-    assert!(systemd.recv(&mut message).is_err());
+    let nothing = systemd.recv(&mut message).unwrap_err();
+    assert_eq!(nothing.kind(), std::io::ErrorKind::WouldBlock);
 
     let _server = serve(&[]).until(|| systemd.recv(&mut message).is_ok());
     assert!(message.starts_with(b"READY=1\n"));

@@ -8,7 +8,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::allow;
-use super::boot::{CONFIG, fetch, link, machine, post};
+use super::boot::{CONFIG, fetch, link, post};
 
 const MAC: &str = "52:54:00:0A:00:05";
 const POINTER: &str = "/.davkeep/boot/52-54-00-0a-00-05.ign";
@@ -36,11 +36,11 @@ impl Network {
 
     /// Does what Ignition would with a pointer.
     fn follow(&self, pointer: &Reply) -> u16 {
-        let pointer: Value = serde_json::from_slice(&pointer.body).unwrap();
+        let pointer = pointer.json();
         let target = &pointer["ignition"]["config"]["merge"][0];
         let bearer = target["httpHeaders"][0]["value"].as_str().unwrap();
         let link = json!({ "url": target["source"], "token": bearer["Bearer ".len()..] });
-        fetch(&machine(&self.server), "GET", &link).status
+        fetch(&self.server.stranger(), "GET", &link).status
     }
 }
 
@@ -60,7 +60,7 @@ fn a_machine_boots_once_by_its_mac_and_again_after_a_rearm() {
         .plain()
         .get("/.davkeep/boot/52-54-00-0a-00-06.ign")
         .is(404);
-    machine(&network.server).get(POINTER).is(404);
+    network.server.stranger().get(POINTER).is(404);
     network
         .server
         .assert_logs("mac=52:54:00:0a:00:06 client=127.0.0.1");
@@ -83,7 +83,7 @@ fn a_machine_boots_once_by_its_mac_and_again_after_a_rearm() {
         [network.follow(&first), network.follow(&second)],
         [404, 404]
     );
-    fetch(&machine(&network.server), "GET", &made).is(404);
+    fetch(&network.server.stranger(), "GET", &made).is(404);
     assert_eq!(network.follow(&network.plain().get(POINTER).is(200)), 200);
 }
 
@@ -99,7 +99,7 @@ fn an_expired_link_with_a_mac_can_be_rearmed_until_it_is_revoked() {
     eventually("the link has expired", || status() == 404);
     let other = link(&network.server, &FOR_MACHINE);
     assert_contains(
-        network.server.command(&["links", "rearm", id]).stderr,
+        network.server.error_of(&["links", "rearm", id]),
         "still open",
     );
     network
@@ -107,12 +107,9 @@ fn an_expired_link_with_a_mac_can_be_rearmed_until_it_is_revoked() {
         .run(&["links", "revoke", other["id"].as_str().unwrap()]);
     assert_contains(network.server.run(&["links", "rearm", id]), "\"live\"");
     network.server.run(&["links", "revoke", id]);
-    assert!(
-        !network
-            .server
-            .command(&["links", "rearm", id])
-            .status
-            .success()
+    assert_contains(
+        network.server.error_of(&["links", "rearm", id]),
+        "not found",
     );
 }
 
@@ -124,7 +121,7 @@ fn from_binds_the_pointer_and_the_link() {
             &network.server,
             &[&["/a.ign", "--from", "192.0.2.7"], flags].concat(),
         );
-        fetch(&machine(&network.server), "GET", &made).is(404);
+        fetch(&network.server.stranger(), "GET", &made).is(404);
     }
     network.plain().get(POINTER).is(404);
     network.server.assert_logs("not in the link's from");
@@ -177,7 +174,7 @@ fn with_two_operators() -> (Network, [Client; 3]) {
 
 fn link_for_machine(client: &Client) -> Value {
     let request = json!({ "path": "/a.ign", "mac": MAC, "from": "127.0.0.1" });
-    serde_json::from_slice(&post(client, &request).is(201).body).unwrap()
+    post(client, &request).is(201).json()
 }
 
 #[test]
@@ -185,7 +182,7 @@ fn a_new_link_to_the_same_file_takes_the_mac_over_from_a_colleague() {
     let (network, [deploy, ann, _]) = with_two_operators();
     let old = link_for_machine(&deploy);
     link_for_machine(&ann);
-    fetch(&machine(&network.server), "GET", &old).is(404);
+    fetch(&network.server.stranger(), "GET", &old).is(404);
     assert_eq!(network.follow(&network.plain().get(POINTER).is(200)), 200);
     network.plain().get(POINTER).is(404);
 }
@@ -228,7 +225,7 @@ fn grub_finds_the_length_in_its_spelling() {
     stream.read_to_string(&mut reply).unwrap();
     assert_contains(reply, "\r\nContent-Length: ");
     assert_contains(
-        machine(&network.server).raw(request),
+        network.server.stranger().raw(request),
         "\r\nContent-Length: ",
     );
 }

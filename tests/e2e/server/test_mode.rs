@@ -69,7 +69,7 @@ impl Fixture {
         let reply = self
             .post("certificates", json!({ "name": name, "flaw": flaw }))
             .is(200);
-        let pair: Value = serde_json::from_slice(&reply.body).unwrap();
+        let pair = reply.json();
         let text = |key: &str| pair[key].as_str().unwrap().as_bytes();
         let chain = pem::certificates(text("certificate")).unwrap();
         let pair = pem::certified_key(chain, pem::private_key(text("key"), None).unwrap());
@@ -82,6 +82,15 @@ impl Drop for Fixture {
     fn drop(&mut self) {
         let _ = self.process.wait();
     }
+}
+
+/// Asserts that the server took the request, and then broke the connection or the stream.
+#[track_caller]
+fn assert_cut_off(error: &reqwest::Error) {
+    assert!(
+        !error.is_connect() && !error.is_timeout() && !error.is_builder(),
+        "{error:?}"
+    );
 }
 
 #[test]
@@ -105,15 +114,20 @@ fn each_fault_works_over_both_protocols() {
         client.put("/a%20b", large.clone()).is(201);
 
         fixture.fault(json!({ "cut_after": 1000, "times": 2 }));
-        assert!(client.try_send("PUT", "/cut", &[], large.clone()).is_err());
+        assert_cut_off(
+            &client
+                .try_send("PUT", "/cut", &[], large.clone())
+                .unwrap_err(),
+        );
         let mut received = Vec::new();
         let mut download = client.request("GET", "/a%20b", &[]).send().unwrap();
-        assert!(download.read_to_end(&mut received).is_err());
+        let cut = download.read_to_end(&mut received).unwrap_err();
+        assert_cut_off(&cut.downcast().unwrap());
         assert_eq!(received.len(), 1000);
         client.get("/cut").is(404);
 
         fixture.fault(json!({ "lose_reply": true, "times": 1 }));
-        assert!(client.try_send("PUT", "/lost", &[], "x").is_err());
+        assert_cut_off(&client.try_send("PUT", "/lost", &[], "x").unwrap_err());
         fixture.fault(json!({ "delay": "10ms" }));
         assert_eq!(client.get("/lost").text(), "x");
 
@@ -250,7 +264,7 @@ fn a_reset_leaves_nothing_but_the_ca_and_ends_delayed_requests() {
                 .any(|entry| entry["path"] == "/late")
         });
         fixture.post("reset", json!({})).is(204);
-        assert!(late.join().unwrap().is_err());
+        assert_cut_off(&late.join().unwrap().unwrap_err());
     });
     assert!(fixture.requests().is_empty());
     assert_eq!(everything().matches("<D:response>").count(), 1);

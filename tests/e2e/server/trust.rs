@@ -1,10 +1,8 @@
 //! Trust changes only when the operator says so, and at once.
 
-use std::process::Command;
 use std::time::{Duration, SystemTime};
 
-use davkeep_certs::{Summary, pem};
-use davkeep_tests::{Client, Davkeep, assert_contains, eventually, run};
+use davkeep_tests::{Client, Davkeep, assert_contains, certificate_in, eventually};
 use rcgen::{BasicConstraints, CertifiedIssuer, IsCa, KeyPair};
 use rustix::process::Signal;
 
@@ -12,18 +10,8 @@ use super::allow;
 use super::certificates::{certificate_params, outside_ca, signed_pem};
 use super::locks::lock;
 
-fn shell(server: &Davkeep, script: &str) {
-    run(Command::new("sh")
-        .args(["-ec", script])
-        .current_dir(server.path("")));
-}
-
 fn is_admitted_on_new_connection(client: &Client) -> bool {
     client.at(&client.url).is_admitted()
-}
-
-fn summary(server: &Davkeep, file: &str) -> Summary {
-    Summary::of(&pem::read_certificates(&server.path(file)).unwrap()[0]).unwrap()
 }
 
 #[test]
@@ -37,7 +25,7 @@ fn a_server_whose_state_folder_is_lost_keeps_its_ca_and_says_so() {
     let health_has =
         |text: &str| eventually(text, || admin.get("/.davkeep/health").text().contains(text));
 
-    shell(&server, "mv state away");
+    server.shell("mv state away");
     health_has("the CA is missing");
     server.assert_logs("the CA is missing");
     lock(&admin, "/file", "shared", &[]).is(500);
@@ -51,7 +39,7 @@ fn a_server_whose_state_folder_is_lost_keeps_its_ca_and_says_so() {
     health_has("another CA");
     assert!(is_admitted_on_new_connection(&host) && !is_admitted_on_new_connection(&stranger));
 
-    shell(&server, "rm -r state away/revoked; cp -Rp away state");
+    server.shell("rm -r state away/revoked; cp -Rp away state");
     health_has("\"ok\"");
     assert!(is_admitted_on_new_connection(&host) && !is_admitted_on_new_connection(&revoked));
     server.run(&["env"]);
@@ -63,10 +51,10 @@ fn a_server_whose_state_folder_is_lost_keeps_its_ca_and_says_so() {
 fn revoking_a_name_ends_certificates_that_a_restore_has_forgotten() {
     let mut server = Davkeep::start(&[]);
     let first = server.issue("h1", &[]);
-    shell(&server, "cp -Rp state backup");
+    server.shell("cp -Rp state backup");
     let forgotten = [server.issue("h1", &[]), server.issue("h2", &[])];
     server.daemon.stop(Signal::TERM);
-    shell(&server, "rm -r state; mv backup state");
+    server.shell("rm -r state; mv backup state");
     let server = Davkeep::start_in(server.folder, &[]);
     let works = |client: &Client| client.at(&server.connection.url).is_admitted();
     assert!(forgotten.iter().all(works));
@@ -84,11 +72,11 @@ fn revoking_a_name_ends_certificates_that_a_restore_has_forgotten() {
 fn a_restore_under_a_running_server_brings_no_revoked_certificate_back() {
     let server = Davkeep::start(&[]);
     server.issue("h1", &[]);
-    shell(&server, "cp -Rp state backup");
+    server.shell("cp -Rp state backup");
     for name in ["h1", "admin"] {
         server.run(&["cert", "revoke", name]);
     }
-    shell(&server, "mv state lost; mv backup state");
+    server.shell("mv state lost; mv backup state");
     eventually("admin has a new certificate", || {
         // The key and the certificate are two files, so for a moment they do not match.
         let connection = &server.connection;
@@ -110,7 +98,7 @@ fn a_restore_under_a_running_server_brings_no_revoked_certificate_back() {
 fn one_certificate_of_a_name_is_revoked_by_its_serial() {
     let server = Davkeep::start(&[]);
     let first = server.issue("h1", &[]);
-    let serial = summary(&server, "certs/h1.crt").serial;
+    let serial = certificate_in(&server.path("certs/h1.crt")).serial;
     let second = server.issue("h1", &[]);
     let as_openssl_prints_it = serial
         .to_uppercase()
@@ -130,9 +118,7 @@ fn one_certificate_of_a_name_is_revoked_by_its_serial() {
     assert!(!is_admitted_on_new_connection(&first) && is_admitted_on_new_connection(&second));
     for foreign in ["../ca.crt", &"12".repeat(16)] {
         assert_contains(
-            server
-                .command(&["cert", "revoke", "--serial", foreign])
-                .stderr,
+            server.error_of(&["cert", "revoke", "--serial", foreign]),
             "is not a serial of this CA",
         );
     }
@@ -155,10 +141,8 @@ fn a_revocation_that_the_server_does_not_confirm_is_no_success() {
     let server = Davkeep::start(&[]);
     server.issue("host", &[]);
     server.daemon.signal(Signal::STOP);
-    let output = server.command(&["cert", "revoke", "host"]);
-    assert!(!output.status.success() && output.stdout.is_empty());
     assert_contains(
-        output.stderr,
+        server.error_of(&["cert", "revoke", "host"]),
         "is stored, but the running server has not confirmed it",
     );
 }
@@ -236,11 +220,12 @@ fn certificates_are_dated_back_a_day_and_renewed_by_their_true_age() {
         "certs/host.crt",
     ] {
         assert!(
-            summary(&server, file).not_before <= SystemTime::now() - Duration::from_secs(86_400),
+            certificate_in(&server.path(file)).not_before
+                <= SystemTime::now() - Duration::from_secs(86_400),
             "{file}"
         );
     }
-    let host = summary(&server, "certs/host.crt");
+    let host = certificate_in(&server.path("certs/host.crt"));
     assert_eq!(
         host.not_after.duration_since(host.renew_at()).unwrap(),
         Duration::from_secs(3600)

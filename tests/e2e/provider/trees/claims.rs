@@ -3,7 +3,7 @@
 use std::fs;
 
 use davkeep_testkit::{Bed, Fault, Result, every_cli};
-use davkeep_tests::{assert_contains, bed, builder, names};
+use davkeep_tests::{Fails, assert_contains, bed, builder, names};
 
 use super::{IT, put, with_files};
 
@@ -50,8 +50,9 @@ fn with_deposed_trees() -> Result<Bed> {
     put(&bed, "old", "first");
     bed.apply([])?;
     fs::remove_file(bed.path("source/old"))?;
-    let failing = bed.set_var("round", "2").step([("fail", "true")]).failing();
-    failing.apply()?.assert_error("local-exec");
+    bed.set_var("round", "2")
+        .step([("fail", "true")])
+        .apply_fails("local-exec")?;
     assert_contains(fs::read(bed.path("terraform.tfstate"))?, "deposed");
     Ok(bed)
 }
@@ -72,8 +73,8 @@ fn two_trees_with_one_file_fail_the_plan() -> Result {
     let bed = bed("trees")?;
     put(&bed, "index.html", "first");
     put(&bed, "docs/page", "first");
-    let refused = bed.step([]).failing().plan()?;
-    refused.assert_error(&format!("{}/site/docs/page", bed.server().url()));
+    bed.step([])
+        .plan_fails(&format!("{}/site/docs/page", bed.server().url()))?;
     bed.apply(WITHOUT_DOCS)?;
     Ok(())
 }
@@ -85,8 +86,8 @@ fn a_file_at_a_path_of_a_tree_fails_the_plan() -> Result {
         put(&bed, "secret", "a placeholder");
         bed.apply([])?;
         bed.write("secret.tf", SECRET)?;
-        let refused = bed.step([]).failing().plan()?;
-        refused.assert_error(&format!("write {}/site/secret", bed.server().url()));
+        bed.step([])
+            .plan_fails(&format!("write {}/site/secret", bed.server().url()))?;
     }
     Ok(())
 }
@@ -97,8 +98,7 @@ fn a_build_does_not_put_its_placeholder_over_a_secret() -> Result {
     bed.write("secret.tf", SECRET)?;
     bed.apply([])?;
     let release = bed.step([("release", "2"), ("page", "secret")]);
-    let refused = release.failing().apply()?;
-    refused.assert_error(&format!("write {}/site/secret", bed.server().url()));
+    release.apply_fails(&format!("write {}/site/secret", bed.server().url()))?;
     assert_eq!(bed.server().read_text("/site/secret")?, "the real one");
     Ok(())
 }
@@ -184,8 +184,7 @@ fn a_replacement_that_fails_half_way_leaves_the_site() -> Result {
     bed.apply([])?;
     put(&bed, "new", "second");
     bed.wire().inject(Fault::status(413).on("PUT").at("/0/new"));
-    let failing = bed.set_var("round", "2").step([]).failing();
-    failing.apply()?.assert_error("413");
+    bed.set_var("round", "2").step([]).apply_fails("413")?;
     bed.apply([])?.assert_sent_no("DELETE");
     Ok(())
 }
@@ -220,9 +219,7 @@ fn a_targeted_tree_does_not_overwrite_a_secret() -> Result {
     put(&bed, "key", "a placeholder");
     bed.step([])
         .arg("-target=remotefs_tree.it")
-        .failing()
-        .apply()?
-        .assert_error("is private, and this tree did not write it");
+        .apply_fails("is private, and this tree did not write it")?;
     assert_eq!(bed.server().read_text("/site/key")?, "the live secret");
     Ok(())
 }

@@ -10,11 +10,11 @@ use std::os::unix::fs::symlink;
 use std::time::Duration;
 
 use davkeep_testkit::{Bed, Fault, Result, every_cli};
-use davkeep_tests::{assert_contains, bed, builder, names, repository};
+use davkeep_tests::{Fails, assert_contains, bed, builder, names, repository};
 use serde_json::Value;
 
 use super::AWKWARD;
-use crate::remote_host::{Host, bed_for};
+use crate::remote_host::{RemoteHost, bed_for};
 
 const IT: &str = "remotefs_tree.it";
 const DECOMPOSED: &str = "cafe\u{301}";
@@ -44,7 +44,7 @@ fn planned(bed: &Bed) -> Result<String> {
 }
 
 /// A part of the conformance check, so it runs against every server.
-pub(crate) fn a_tree_follows_its_source_on(provider: &Value, host: &Host) -> Result {
+pub(crate) fn a_tree_follows_its_source_on(provider: &Value, host: &RemoteHost) -> Result {
     let bed = bed_for("tree", provider)?;
     let read = |name: &str| {
         host.read(&format!("/site/{name}"))
@@ -74,7 +74,7 @@ pub(crate) fn a_tree_follows_its_source_on(provider: &Value, host: &Host) -> Res
     Ok(())
 }
 
-fn a_directory_and_a_file_take_turns(bed: &Bed, host: &Host) -> Result {
+fn a_directory_and_a_file_take_turns(bed: &Bed, host: &RemoteHost) -> Result {
     put(bed, "about/team/index.html", "a page");
     bed.apply([])?;
     fs::remove_dir_all(bed.path("source/about"))?;
@@ -134,20 +134,20 @@ fn only_what_differs_is_sent() -> Result {
 fn a_failure_or_ctrl_c_half_way_is_finished_by_the_next_apply() -> Result {
     for is_interrupted in [false, true] {
         let bed = with_files(40)?;
-        let failing = bed.step([]).failing().env("REMOTEFS_MAX_RETRIES", "0");
+        let step = bed.step([]).env("REMOTEFS_MAX_RETRIES", "0");
         if is_interrupted {
             bed.wire().inject(
                 Fault::delayed_reply(Duration::from_secs(600))
                     .on("PUT")
                     .at("/site/30"),
             );
-            let running = failing.start_apply()?;
+            let running = step.start_apply()?;
             bed.wire().wait_for_fault()?;
             running.interrupt()?;
         } else {
             bed.wire()
                 .inject(Fault::lost_reply().on("PUT").at("/site/30"));
-            failing.apply()?.assert_error("cannot write");
+            step.apply_fails("cannot write")?;
         }
         bed.wire().heal();
         // This file has landed, though no reply said so.
@@ -177,9 +177,8 @@ fn a_file_that_could_not_be_written_never_becomes_ours() -> Result {
     put(&bed, "new", "ours");
     bed.wire().inject(Fault::status(507).on("PUT").always());
     bed.step([])
-        .failing()
         .env("REMOTEFS_MAX_RETRIES", "0")
-        .apply()?;
+        .apply_fails("507")?;
     bed.wire().heal();
     bed.run(["destroy", "-auto-approve", "-refresh=false"])?;
     assert_eq!(names(bed.server().path("/site")), ["new"]);
@@ -204,15 +203,9 @@ fn a_missing_or_empty_source_deletes_nothing() -> Result {
     let bed = with_files(1)?;
     bed.apply([])?;
     fs::remove_file(bed.path("source/00"))?;
-    bed.step([])
-        .failing()
-        .apply()?
-        .assert_error("holds no file");
+    bed.step([]).apply_fails("holds no file")?;
     fs::remove_dir(bed.path("source"))?;
-    bed.step([])
-        .failing()
-        .apply()?
-        .assert_error("cannot read source");
+    bed.step([]).apply_fails("cannot read source")?;
     assert!(bed.server().exists("/site/00"));
     Ok(())
 }
@@ -226,14 +219,9 @@ fn links_patterns_and_empty_directories_do_what_the_manual_says() -> Result {
     fs::create_dir(bed.path("source/empty"))?;
     symlink("00", bed.path("source/inside"))?;
     symlink("../main.tf", bed.path("source/outside"))?;
-    bed.step([])
-        .failing()
-        .plan()?
-        .assert_error("leads out of source_dir");
+    bed.step([]).plan_fails("leads out of source_dir")?;
     bed.step([("exclude", r#"["a**"]"#)])
-        .failing()
-        .plan()?
-        .assert_error("invalid pattern");
+        .plan_fails("invalid pattern")?;
 
     symlink("nowhere", bed.path("source/broken"))?;
     bed.apply([(

@@ -3,7 +3,7 @@
 use std::fs;
 
 use davkeep_testkit::{Bed, Fault, Result, every_cli};
-use davkeep_tests::{assert_contains, bed, builder, names};
+use davkeep_tests::{Fails, assert_contains, bed, builder, names};
 
 use super::{IT, put};
 
@@ -68,8 +68,7 @@ fn a_version_whose_source_was_missing_is_still_to_come() -> Result {
     let bed = applied()?;
     fs::remove_dir_all(bed.path("source"))?;
     let release = bed.step([("release", "2")]);
-    let failed = release.clone().failing().apply()?;
-    failed.assert_error("cannot read source");
+    release.clone().apply_fails("cannot read source")?;
     bed.plan([])?.assert_empty();
 
     put(&bed, "a", "second");
@@ -85,8 +84,7 @@ fn going_back_from_a_half_copied_version_restores_the_old_one() -> Result {
     put(&bed, "new", "second");
     bed.wire()
         .inject(Fault::status(413).on("PUT").at("/site/a"));
-    let failed = bed.step([("release", "2")]).failing().apply()?;
-    failed.assert_error("413");
+    bed.step([("release", "2")]).apply_fails("413")?;
 
     put(&bed, "a", "first");
     fs::remove_file(bed.path("source/new"))?;

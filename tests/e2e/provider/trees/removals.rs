@@ -3,7 +3,7 @@
 use std::fs;
 
 use davkeep_testkit::{Bed, Fault, Result, Secret};
-use davkeep_tests::{assert_contains, names};
+use davkeep_tests::{Fails, assert_contains, names};
 
 use super::{IT, planned, put, with_files};
 
@@ -12,7 +12,7 @@ const TYPED: &str = "a password typed on the host";
 fn fail_to_write(bed: &Bed, path: &str) -> Result {
     bed.wire()
         .inject(Fault::status(413).on("PUT").at(path).always());
-    bed.step([]).failing().apply()?.assert_error("413");
+    bed.step([]).apply_fails("413")?;
     bed.wire().heal();
     Ok(())
 }
@@ -81,7 +81,7 @@ fn a_change_whose_reply_was_lost_is_no_edit() -> Result {
     put(&bed, "00", "second");
     bed.wire().inject(Fault::lost_reply().on("PUT"));
     let once = bed.step([]).env("REMOTEFS_MAX_RETRIES", "0");
-    once.failing().apply()?.assert_error("cannot write");
+    once.apply_fails("cannot write")?;
     bed.destroy([])?.assert_no_warnings();
     assert!(!bed.server().exists("/site"));
     Ok(())
@@ -147,8 +147,7 @@ fn a_file_takes_the_place_of_a_directory_that_the_tree_did_not_make() -> Result 
 fn a_directory_in_the_way_stays_whole_while_it_holds_a_file_of_someone_else() -> Result {
     let bed = with_a_directory_in_the_way()?;
     bed.server().write("/site/about/theirs", "theirs")?;
-    let failed = bed.step([]).failing().apply()?;
-    failed.assert_error("may not delete about/theirs");
+    bed.step([]).apply_fails("may not delete about/theirs")?;
     assert!(bed.server().exists("/site/about/index.html"));
 
     bed.destroy([])?;

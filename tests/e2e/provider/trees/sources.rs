@@ -4,7 +4,7 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 
 use davkeep_testkit::{Result, every_cli};
-use davkeep_tests::{bed, names};
+use davkeep_tests::{Fails, bed, names};
 
 use super::{IT, put, with_files};
 
@@ -27,9 +27,8 @@ fn the_folder_of_the_configuration_is_refused_until_its_secrets_are_excluded() -
     bed.write("main.tf", main.replace("\"source\"", "path.module"))?;
     bed.write("terraform.tfvars", "")?;
     put(&bed, ".git/config", "");
-    let refused = bed.step([]).failing().plan()?;
-    refused
-        .assert_error("would publish .terraform, ")
+    bed.step([])
+        .plan_fails("would publish .terraform, ")?
         .assert_error("source/.git, ")
         .assert_error("terraform.tfvars")
         .assert_error("-refresh=false");
@@ -49,8 +48,7 @@ fn a_link_does_not_publish_an_excluded_state() -> Result {
     put(&bed, "prod.tfstate", "{}");
     symlink("prod.tfstate", bed.path("source/current.json"))?;
     let step = bed.step([("exclude", r#"["*.tfstate"]"#)]);
-    let refused = step.failing().plan()?;
-    refused.assert_error("would publish current.json");
+    step.plan_fails("would publish current.json")?;
     Ok(())
 }
 
@@ -68,9 +66,8 @@ fn a_tree_without_a_source_is_not_moved() -> Result {
     let bed = with_files(1)?;
     bed.apply([])?;
     fs::remove_dir_all(bed.path("source"))?;
-    let refused = bed.step([("path", "/moved")]).failing().plan()?;
-    refused
-        .assert_error("cannot read source")
+    bed.step([("path", "/moved")])
+        .plan_fails("cannot read source")?
         .assert_error("-refresh=false");
     Ok(())
 }
@@ -86,7 +83,7 @@ fn a_replacement_with_an_empty_source_deletes_nothing() -> Result {
         bed.apply([])?;
         fs::remove_file(bed.path("source/00"))?;
         let replace = bed.step([]).arg(format!("-replace={address}"));
-        replace.failing().apply()?.assert_error("holds no file");
+        replace.apply_fails("holds no file")?;
         assert!(bed.server().exists(file));
     }
     Ok(())

@@ -14,23 +14,17 @@ fn start(config: &str) -> Davkeep {
 fn a_change_of_groups_takes_effect_with_no_new_certificate() {
     let server = start(RULES);
     let invitation = invite(&server, "h1", &["--group", "db"]);
-    let host = Host::enroll(&server, &invitation);
-    let set_groups = |groups: &str| {
-        let body = format!("{{\"groups\": {groups}}}");
-        server
-            .admin()
-            .send("PATCH", &identity_path(&invitation), &[], body)
-            .is(200);
-    };
+    let host = Credential::enroll(&server, &invitation);
+    let set_groups = |groups: &[&str]| ask_to_regroup(&server.admin(), &invitation, groups).is(200);
     host.client.get(PASSWORD).is(200);
-    set_groups("[]");
+    set_groups(&[]);
     host.client.get(PASSWORD).is(403);
 
     server.reload(&format!("{RULES}[groups]\ndb = [\"cert:h1\"]"));
     host.client.get(PASSWORD).is(200);
     server.reload(RULES);
     host.client.get(PASSWORD).is(403);
-    set_groups("[\"web\", \"db\"]");
+    set_groups(&["web", "db"]);
     host.renew(&server).client.get(PASSWORD).is(200);
 }
 
@@ -38,7 +32,7 @@ fn a_change_of_groups_takes_effect_with_no_new_certificate() {
 fn a_group_holds_its_members_and_no_other_certificate_of_the_same_name() {
     let server = start(&format!("{RULES}[groups]\ndb = [\"cert:by-hand\"]"));
     server.issue("by-hand", &[]).get(PASSWORD).is(200);
-    Host::enroll(&server, &invite(&server, "h1", &["--group", "db"]));
+    Credential::invited(&server, "h1", &["--group", "db"]);
     server.issue("h1", &[]).get(PASSWORD).is(403);
     server.issue("db", &[]).get(PASSWORD).is(403);
 }

@@ -3,7 +3,7 @@ use std::time::{Duration, SystemTime};
 use std::{fs, thread};
 
 use davkeep_certs::{est, pem};
-use davkeep_tests::{Client, Davkeep, assert_contains, eventually};
+use davkeep_tests::{Davkeep, assert_contains, eventually};
 use rustix::process::Signal;
 
 use super::support::*;
@@ -17,7 +17,7 @@ fn the_name_and_the_rights_come_from_the_invitation() {
     assert_eq!(invitation["url"], server.connection.url);
     assert_eq!(list(&server, "h1")[0]["status"], "invited");
 
-    let host = Host::enroll(&server, &invitation);
+    let host = Credential::enroll(&server, &invitation);
     assert_eq!(host.certificate.name.as_deref(), Some("h1"));
     assert_eq!(host.client.get("/hosts/h1/token").text(), "one");
     host.client.get("/hosts/h2/token").is(403);
@@ -40,7 +40,7 @@ fn the_token_is_in_neither_the_state_folder_nor_the_log() {
     let mut swapped = invitation.clone();
     swapped["name"] = token.into();
     ask_to_enroll(&swapped, &key()).is(401);
-    Host::enroll(&server, &invitation);
+    Credential::enroll(&server, &invitation);
 
     server.assert_logs("host enrolled");
     let record = format!("state/enrolments/{}.json", text(&invitation, "id"));
@@ -56,7 +56,7 @@ fn the_token_is_in_neither_the_state_folder_nor_the_log() {
 fn a_used_expired_revoked_or_wrong_invitation_is_refused_and_logged() {
     let server = Davkeep::for_hosts(RULES);
     let used = invite(&server, "used", &[]);
-    Host::enroll(&server, &used);
+    Credential::enroll(&server, &used);
     let revoked = invite(&server, "revoked", &[]);
     assert_contains(
         server.run(&["cert", "revoke", "revoked"]),
@@ -80,10 +80,7 @@ fn a_used_expired_revoked_or_wrong_invitation_is_refused_and_logged() {
         server.assert_logs(&format!("enrolment refused name={}", invitation["name"]));
     }
     // A revoked name can be invited again.
-    assert_eq!(
-        Host::enroll(&server, &invite(&server, "revoked", &[])).status(),
-        200
-    );
+    assert_eq!(Credential::invited(&server, "revoked", &[]).status(), 200);
 }
 
 #[test]
@@ -143,8 +140,7 @@ fn a_bad_request_does_not_use_up_the_invitation() {
 fn both_listeners_give_the_ca_certificates() {
     let server = Davkeep::for_hosts(RULES);
     let connection = &server.connection;
-    let anonymous = Client::new(connection.boot_url.as_ref().unwrap(), &connection.ca, None);
-    for client in [anonymous, server.admin()] {
+    for client in [server.stranger(), server.admin()] {
         let reply = client.get("/.well-known/est/cacerts").is(200);
         assert_contains(reply.header("content-type"), "application/pkcs7-mime");
         let expected = pem::read_certificates(&connection.ca).unwrap();
@@ -158,9 +154,7 @@ fn both_listeners_give_the_ca_certificates() {
 #[test]
 fn an_invitation_that_cannot_work_is_refused_by_name() {
     let refusal = |server: &Davkeep, arguments: &[&str]| {
-        let output = server.command(&[&["cert", "invite"], arguments].concat());
-        assert!(!output.status.success() && output.stdout.is_empty());
-        output.stderr
+        server.error_of(&[&["cert", "invite"], arguments].concat())
     };
     assert_contains(refusal(&Davkeep::start(&[]), &["h1"]), "--boot-listen");
 
@@ -180,7 +174,7 @@ fn an_invitation_that_cannot_work_is_refused_by_name() {
 #[test]
 fn expiry_is_in_the_list_the_metrics_and_health() {
     let server = Davkeep::for_hosts(RULES);
-    let host = Host::enroll(&server, &invite(&server, "h1", &[]));
+    let host = Credential::invited(&server, "h1", &[]);
     let end = host.certificate.not_after;
     let date = humantime::format_rfc3339_seconds(end).to_string();
     assert_eq!(list(&server, "h1")[0]["expires"], date);
@@ -197,7 +191,7 @@ fn expiry_is_in_the_list_the_metrics_and_health() {
     assert!(!for_host.contains("h1"));
 
     server.reload("hosts.certificate_lifetime = \"1s\"");
-    let late = Host::enroll(&server, &invite(&server, "late", &[]));
+    let late = Credential::invited(&server, "late", &[]);
     assert!(late.certificate.not_after < SystemTime::now() + Duration::from_secs(2));
     eventually("health names the host", || {
         server.health().contains("did not renew in time: late")
@@ -211,8 +205,8 @@ fn the_old_ca_stays_until_a_host_with_an_old_invitation_has_connected() {
     let server = Davkeep::for_hosts("");
     let invitation = invite(&server, "h1", &[]);
     server.run(&["ca", "rotate"]);
-    let host = Host::enroll(&server, &invitation);
-    let refusal = server.command(&["ca", "retire"]).stderr;
+    let host = Credential::enroll(&server, &invitation);
+    let refusal = server.error_of(&["ca", "retire"]);
     assert_contains(refusal, "the invitation of h1");
     assert_eq!(host.status(), 200);
     server.run(&["ca", "retire"]);
@@ -222,7 +216,7 @@ fn the_old_ca_stays_until_a_host_with_an_old_invitation_has_connected() {
 fn revoking_the_id_of_a_used_invitation_names_the_host_that_it_locks_out() {
     let server = Davkeep::for_hosts("");
     let invitation = invite(&server, "h1", &[]);
-    let host = Host::enroll(&server, &invitation);
+    let host = Credential::enroll(&server, &invitation);
     let report = server.run(&["cert", "revoke", "--serial", text(&invitation, "id")]);
     assert_contains(report, &format!("h1, serial {}", host.certificate.serial));
     assert!(!host.client.is_admitted());

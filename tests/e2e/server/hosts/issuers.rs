@@ -1,4 +1,4 @@
-use davkeep_tests::{Client, Davkeep, assert_contains};
+use davkeep_tests::{Davkeep, assert_contains};
 use serde_json::Value;
 
 use super::support::*;
@@ -21,10 +21,6 @@ who = "group:ops"
 names = "x*"
 "#;
 
-fn invited_by(issuer: &Client, name: &str) -> Value {
-    json_of(ask_to_invite(issuer, name, &[]).is(201))["invitation"].take()
-}
-
 #[test]
 fn an_issuer_gains_nothing_beyond_its_rule() {
     let server = Davkeep::for_hosts(ISSUERS);
@@ -32,10 +28,7 @@ fn an_issuer_gains_nothing_beyond_its_rule() {
     let wide = server.issue("h-issuer", &[]);
     let nobody = server.issue("h-by-hand", &[]);
     invite(&server, "h-invited", &["--group", "root"]);
-    Host::enroll(
-        &server,
-        &invite(&server, "h-enrolled", &["--group", "root"]),
-    );
+    Credential::invited(&server, "h-enrolled", &["--group", "root"]);
 
     ask_to_invite(&deploy, "h1", &["db"]).is(201);
     for (client, name, groups, reason) in [
@@ -86,12 +79,12 @@ fn an_issuer_manages_only_the_identities_that_its_rule_covers() {
     let server = Davkeep::for_hosts(ISSUERS);
     let deploy = server.issue("deploy", &[]);
     let own = invited_by(&deploy, "h1");
-    let own_host = Host::enroll(&server, &own);
+    let own_host = Credential::enroll(&server, &own);
     invite(&server, "web1", &[]);
     let other = invite(&server, "h2", &["--group", "root"]);
-    let other_host = Host::enroll(&server, &other);
+    let other_host = Credential::enroll(&server, &other);
 
-    let listed = json_of(deploy.get("/.davkeep/identities"));
+    let listed = deploy.get("/.davkeep/identities").json();
     assert_eq!(listed.as_array().unwrap().len(), 1);
     for (method, body) in [
         ("GET", ""),
@@ -111,17 +104,8 @@ fn an_issuer_manages_only_the_identities_that_its_rule_covers() {
     deploy.send("DELETE", &by_serial, &[], r#"{"name": "h2"}"#);
     assert_eq!(other_host.status(), 200);
 
-    deploy
-        .send(
-            "PATCH",
-            &identity_path(&own),
-            &[],
-            r#"{"groups": ["root"]}"#,
-        )
-        .is(403);
-    deploy
-        .send("PATCH", &identity_path(&own), &[], r#"{"groups": ["db"]}"#)
-        .is(200);
+    ask_to_regroup(&deploy, &own, &["root"]).is(403);
+    ask_to_regroup(&deploy, &own, &["db"]).is(200);
     deploy.send("DELETE", &identity_path(&own), &[], "").is(200);
     assert!(!own_host.client.is_admitted());
 }
@@ -130,10 +114,10 @@ fn an_issuer_manages_only_the_identities_that_its_rule_covers() {
 fn an_issuer_invites_the_successor_of_a_host_that_someone_else_invited() {
     let server = Davkeep::for_hosts(ISSUERS);
     let first = invite(&server, "h1", &["--group", "db"]);
-    let old = Host::enroll(&server, &first);
+    let old = Credential::enroll(&server, &first);
 
     let deploy = server.issue("deploy", &[]);
-    let new = Host::enroll(&server, &invited_by(&deploy, "h1"));
+    let new = Credential::enroll(&server, &invited_by(&deploy, "h1"));
     deploy
         .send("DELETE", &identity_path(&first), &[], "")
         .is(200);
@@ -144,7 +128,7 @@ fn an_issuer_invites_the_successor_of_a_host_that_someone_else_invited() {
 fn open_invitations_die_with_their_issuer_but_enrolled_hosts_do_not() {
     let server = Davkeep::for_hosts(ISSUERS);
     let deploy = server.issue("deploy", &[]);
-    let host = Host::enroll(&server, &invited_by(&deploy, "h1"));
+    let host = Credential::enroll(&server, &invited_by(&deploy, "h1"));
     let open = invited_by(&deploy, "h2");
     let overtaken = invited_by(&deploy, "h3");
     let refusal = |invitation: &Value| ask_to_enroll(invitation, &key()).is(403).text();
@@ -163,21 +147,13 @@ fn open_invitations_die_with_their_issuer_but_enrolled_hosts_do_not() {
 fn an_enrolled_issuer_has_its_rule_through_a_group_and_loses_it_with_that_group() {
     let server = Davkeep::for_hosts(ISSUERS);
     let invitation = invite(&server, "runner", &["--group", "ops"]);
-    let runner = Host::enroll(&server, &invitation);
+    let runner = Credential::enroll(&server, &invitation);
     let first = invited_by(&runner.client, "x1");
     let second = invited_by(&runner.client, "x2");
 
     assert_eq!(runner.renew(&server).status(), 200);
-    Host::enroll(&server, &first);
-    server
-        .admin()
-        .send(
-            "PATCH",
-            &identity_path(&invitation),
-            &[],
-            r#"{"groups": []}"#,
-        )
-        .is(200);
+    Credential::enroll(&server, &first);
+    ask_to_regroup(&server.admin(), &invitation, &[]).is(200);
     assert_contains(
         ask_to_enroll(&second, &key()).is(403).text(),
         "lost the right",

@@ -1,29 +1,13 @@
-use std::fs;
-use std::process::Command;
-
-use davkeep_tests::{Davkeep, assert_contains, run};
+use davkeep_tests::{Davkeep, assert_contains};
 use rustix::process::Signal;
 use serde_json::json;
 
 use super::support::*;
 
-fn back_up(server: &Davkeep) {
-    run(Command::new("cp")
-        .arg("-a")
-        .args([server.path("state"), server.path("backup")]));
-}
-
-fn restore(server: Davkeep) -> Davkeep {
-    server.restart_in_place(Signal::KILL, |server| {
-        fs::remove_dir_all(server.path("state")).unwrap();
-        fs::rename(server.path("backup"), server.path("state")).unwrap();
-    })
-}
-
 #[test]
 fn the_first_use_of_a_renewal_ends_the_old_certificate() {
     let server = Davkeep::for_hosts(RULES);
-    let old = Host::enroll(&server, &invite(&server, "h1", &[]));
+    let old = Credential::invited(&server, "h1", &[]);
     let new = old.renew(&server);
     assert_eq!(new.certificate.name.as_deref(), Some("h1"));
     assert_eq!(old.status(), 200);
@@ -43,7 +27,7 @@ fn there_is_one_pending_successor_and_it_needs_a_new_key() {
     let first_key = key();
     let reply = ask_to_enroll(&invite(&server, "h1", &[]), &first_key);
     let same_key = rcgen::KeyPair::from_pem(&first_key.serialize_pem()).unwrap();
-    let host = Host::from_reply(&server, reply, first_key);
+    let host = Credential::from_reply(&server, reply, first_key);
     assert_contains(
         ask_to_renew(&host.client, &same_key).is(400).text(),
         "new key",
@@ -52,7 +36,7 @@ fn there_is_one_pending_successor_and_it_needs_a_new_key() {
     let next_key = key();
     let lost = ask_to_renew(&host.client, &next_key).is(200);
     assert_eq!(ask_to_renew(&host.client, &next_key).body, lost.body);
-    let replaced = Host::from_reply(&server, lost, next_key);
+    let replaced = Credential::from_reply(&server, lost, next_key);
     let successor = host.renew(&server);
     assert_eq!([replaced.status(), host.status()], [403, 200]);
     assert_eq!([successor.status(), replaced.status()], [200, 403]);
@@ -67,7 +51,7 @@ fn only_an_enrolled_host_renews_and_not_from_a_web_page() {
             "enrolled host",
         );
     }
-    let host = Host::enroll(&server, &invite(&server, "h1", &[]));
+    let host = Credential::invited(&server, "h1", &[]);
     let origin = [("origin", "https://elsewhere.test")];
     assert_eq!(
         host.client
@@ -81,7 +65,7 @@ fn each_way_to_revoke_a_host_also_ends_its_pending_successor() {
     let server = Davkeep::for_hosts(RULES);
     for way in ["name", "serial", "api"] {
         let invitation = invite(&server, way, &[]);
-        let host = Host::enroll(&server, &invitation);
+        let host = Credential::enroll(&server, &invitation);
         let pending = host.renew(&server);
         let serial = &host.certificate.serial;
         match way {
@@ -108,8 +92,8 @@ fn each_way_to_revoke_a_host_also_ends_its_pending_successor() {
 fn revoking_one_enrolment_spares_another_of_the_same_name() {
     let server = Davkeep::for_hosts(RULES);
     let first = invite(&server, "h1", &[]);
-    let old = Host::enroll(&server, &first);
-    let new = Host::enroll(&server, &invite(&server, "h1", &[]));
+    let old = Credential::enroll(&server, &first);
+    let new = Credential::invited(&server, "h1", &[]);
     for _ in 0..2 {
         assert_eq!(
             server.admin().status("DELETE", &identity_path(&first), &[]),
@@ -124,12 +108,12 @@ fn revoking_one_enrolment_spares_another_of_the_same_name() {
 fn a_host_that_renewed_after_the_backup_works_and_renews_after_a_restore() {
     let server = Davkeep::for_hosts(RULES);
     server.write("files/shared/db/password", "secret");
-    let first = Host::enroll(&server, &invite(&server, "h1", &["--group", "db"]));
-    back_up(&server);
+    let first = Credential::invited(&server, "h1", &["--group", "db"]);
+    server.back_up();
     let latest = first.renew(&server).renew(&server);
     assert_eq!(latest.status(), 200);
 
-    let server = restore(server);
+    let server = server.restore();
     latest.client.get("/shared/db/password").is(200);
     assert_eq!(first.status(), 403);
     assert_eq!(latest.renew(&server).status(), 200);
@@ -138,17 +122,17 @@ fn a_host_that_renewed_after_the_backup_works_and_renews_after_a_restore() {
 #[test]
 fn a_host_that_enrolled_after_the_backup_comes_back_and_can_be_revoked() {
     let server = Davkeep::for_hosts(RULES);
-    back_up(&server);
+    server.back_up();
     let back = invite(&server, "back", &["--group", "db"]);
-    let back_host = Host::enroll(&server, &back);
+    let back_host = Credential::enroll(&server, &back);
     let away = invite(&server, "away", &[]);
-    let away_host = Host::enroll(&server, &away);
+    let away_host = Credential::enroll(&server, &away);
 
-    let server = restore(server);
+    let server = server.restore();
     let admin = server.admin();
     admin.get(&identity_path(&back)).is(404);
     assert_eq!(back_host.renew(&server).status(), 200);
-    let identity = json_of(admin.get(&identity_path(&back)).is(200));
+    let identity = admin.get(&identity_path(&back)).is(200).json();
     assert_eq!(identity["creator"], "cert:admin");
     assert_eq!(identity["groups"], json!([]));
 
@@ -162,39 +146,35 @@ fn a_host_that_enrolled_after_the_backup_comes_back_and_can_be_revoked() {
 #[test]
 fn the_old_ca_is_not_retired_while_a_host_or_an_invitation_needs_it() {
     let server = Davkeep::for_hosts(RULES);
-    let host = Host::enroll(&server, &invite(&server, "h1", &[]));
+    let host = Credential::invited(&server, "h1", &[]);
     let early = invite(&server, "early", &[]);
     server.run(&["ca", "rotate"]);
     let late = invite(&server, "late", &[]);
-    let refusal = || {
-        let output = server.command(&["ca", "retire"]);
-        assert!(!output.status.success());
-        output.stderr
-    };
+    let refusal = || server.error_of(&["ca", "retire"]);
     assert_contains(refusal(), "needed by h1, the invitation of early.");
 
     // The host may not have received a successor that it has not used.
     let renewed = host.renew(&server);
-    assert_eq!(Host::enroll(&server, &early).status(), 200);
+    assert_eq!(Credential::enroll(&server, &early).status(), 200);
     assert_contains(refusal(), "needed by h1.");
     assert_eq!(renewed.status(), 200);
 
     server.run(&["ca", "retire"]);
     assert_eq!(renewed.renew(&server).status(), 200);
-    assert_eq!(Host::enroll(&server, &late).status(), 200);
+    assert_eq!(Credential::enroll(&server, &late).status(), 200);
 }
 
 #[test]
 fn a_forced_retirement_names_the_hosts_that_it_locks_out() {
     let server = Davkeep::for_hosts(RULES);
     let invitation = invite(&server, "h1", &[]);
-    let host = Host::enroll(&server, &invitation);
+    let host = Credential::enroll(&server, &invitation);
     server.run(&["ca", "rotate"]);
     assert_contains(
         server.run(&["ca", "retire", "--force"]),
         "h1 had no certificate",
     );
     assert!(!host.client.is_admitted());
-    let identity = json_of(server.admin().get(&identity_path(&invitation)));
+    let identity = server.admin().get(&identity_path(&invitation)).json();
     assert_contains(text(&identity, "ended"), "retired");
 }

@@ -17,18 +17,14 @@ path = "/shared/db"
 access = "read"
 "#;
 
-/// One certificate of a host, and a client that has it.
-pub(crate) struct Host {
+/// One certificate that no agent manages, and a client that has it. A test can keep an old one.
+pub(crate) struct Credential {
     pub(crate) client: Client,
     pub(crate) certificate: Summary,
 }
 
 pub(crate) fn key() -> KeyPair {
     new_key().unwrap()
-}
-
-pub(crate) fn json_of(reply: Reply) -> Value {
-    serde_json::from_slice(&reply.body).unwrap()
 }
 
 /// An invitation from `davkeep cert invite`.
@@ -40,6 +36,16 @@ pub(crate) fn invite(server: &Davkeep, name: &str, flags: &[&str]) -> Value {
 pub(crate) fn ask_to_invite(issuer: &Client, name: &str, groups: &[&str]) -> Reply {
     let body = json!({ "name": name, "groups": groups }).to_string();
     issuer.send("POST", "/.davkeep/identities", &[], body)
+}
+
+pub(crate) fn invited_by(issuer: &Client, name: &str) -> Value {
+    ask_to_invite(issuer, name, &[]).is(201).json()["invitation"].take()
+}
+
+/// Changes a host's groups through the API.
+pub(crate) fn ask_to_regroup(issuer: &Client, invitation: &Value, groups: &[&str]) -> Reply {
+    let body = json!({ "groups": groups }).to_string();
+    issuer.send("PATCH", &identity_path(invitation), &[], body)
 }
 
 pub(crate) fn identity_path(invitation: &Value) -> String {
@@ -77,7 +83,11 @@ pub(crate) fn text<'a>(json: &'a Value, key: &str) -> &'a str {
     json[key].as_str().unwrap()
 }
 
-impl Host {
+impl Credential {
+    pub(crate) fn invited(server: &Davkeep, name: &str, flags: &[&str]) -> Self {
+        Self::enroll(server, &invite(server, name, flags))
+    }
+
     pub(crate) fn enroll(server: &Davkeep, invitation: &Value) -> Self {
         let key = key();
         Self::from_reply(server, ask_to_enroll(invitation, &key), key)

@@ -144,17 +144,11 @@ fn a_caller_that_loses_its_right_while_it_waits_does_not_get_the_new_secret() {
     let path = "/shared/db/password";
     for loss in ["group", "renewal", "revocation", "rule"] {
         let invitation = invite(&server, loss, &["--group", "db"]);
-        let host = Host::enroll(&server, &invitation);
+        let host = Credential::enroll(&server, &invitation);
         let etag = host.client.get(path).header("etag").to_owned();
         let held = hold(&server, &host.client, "GET", path, &etag);
         match loss {
-            "group" => {
-                let no_groups = r#"{"groups": []}"#;
-                server
-                    .admin()
-                    .send("PATCH", &identity_path(&invitation), &[], no_groups)
-                    .is(200);
-            }
+            "group" => drop(ask_to_regroup(&server.admin(), &invitation, &[]).is(200)),
             "renewal" => assert_eq!(host.renew(&server).status(), 200),
             "revocation" => drop(server.run(&["cert", "revoke", loss])),
             _ => server.reload(""),
