@@ -4,7 +4,6 @@
 //! and `docs/performance.md` and its chart are rewritten. With words and `--write`, only those rows
 //! are.
 
-mod chart;
 mod efficiency;
 mod fixture;
 mod growth;

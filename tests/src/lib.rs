@@ -5,12 +5,11 @@ mod checks;
 mod client;
 mod daemon;
 mod host;
+mod network;
 mod peer;
-mod ports;
 mod programs;
 mod qemu;
 mod server;
-mod slow_network;
 mod sshd;
 
 pub use beds::{Fails, bed, builder, point_at, scenario};
@@ -20,10 +19,9 @@ pub use checks::{
 pub use client::{Client, Reply, Stream, read_until_closed};
 pub use daemon::Daemon;
 pub use host::{CACERTS, HOOK, Host, IDENTITY_FILES};
+pub use network::{copy_slowly, free_port};
 pub use peer::Peer;
-pub use ports::free_port;
 pub use programs::{binary, davkeep_in, error_of, repository, run, shell_in, system, tools};
 pub use qemu::{KERNEL_FLAGS, SERVER_ADDRESS, qemu};
 pub use server::Davkeep;
-pub use slow_network::copy_slowly;
 pub use sshd::Sshd;

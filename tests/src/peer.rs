@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use crate::checks::eventually;
 use crate::client::Client;
 use crate::daemon::Daemon;
-use crate::ports::free_port;
+use crate::network::free_port;
 use crate::programs::{binary, repository, system};
 
 /// A running server with an empty root.

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::daemon::Daemon;
-use crate::ports::free_port;
+use crate::network::free_port;
 use crate::programs::{repository, run, system};
 
 /// Its folder has the host keys `ed25519`, `ecdsa` and `rsa`, the client's key `client`, and the

@@ -12,7 +12,7 @@ use rcgen::KeyPair;
 use rustix::process::Signal;
 
 use crate::server::crashes::kill_delays;
-use crate::server::hosts::support::{Credential, ask_to_enroll, ask_to_renew, key};
+use crate::server::hosts::{Credential, ask_to_enroll, ask_to_renew, key};
 
 #[derive(Clone, Copy)]
 enum Victim {

@@ -1,13 +1,15 @@
-//! `davkeep pull` of one file.
+//! `davkeep pull` of a file and of a folder, once and with `--watch`.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::os::unix::fs::{MetadataExt, symlink};
+use std::os::unix::net::UnixDatagram;
 use std::time::Instant;
 use std::{fs, thread};
 
 use davkeep_tests::{
-    Daemon, Davkeep, HOOK, Host, assert_contains, davkeep_in, error_of, mode, names, run,
+    Daemon, Davkeep, HOOK, Host, assert_contains, davkeep_in, error_of, eventually, mode, names,
+    run,
 };
 use rustix::process::Signal;
 
@@ -23,7 +25,7 @@ pub(crate) fn start() -> (Davkeep, Host) {
 }
 
 /// Gives one reply to each request, and returns the server's URL.
-pub(crate) fn canned_server(replies: Vec<String>) -> String {
+fn canned_server(replies: Vec<String>) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     thread::spawn(move || {
@@ -42,7 +44,7 @@ pub(crate) fn canned_server(replies: Vec<String>) -> String {
     url
 }
 
-pub(crate) fn reply(status: u16, body: &str) -> String {
+fn reply(status: u16, body: &str) -> String {
     let length = body.len();
     format!("HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n{body}")
 }
@@ -221,4 +223,170 @@ fn after_a_kill_at_any_point_files_are_whole_and_no_hook_or_removal_is_lost() {
         assert_eq!(names(host.path("out")), expected);
     }
     assert!(interrupted > 0);
+}
+
+const RECORD: &str = ".davkeep-pull.json";
+
+#[test]
+fn only_what_the_agent_wrote_is_removed() {
+    let (server, host) = start();
+    for name in ["gone", "edited", "same", "made/deep/a", "mine/a"] {
+        server.write(&format!("files/in/{name}"), "x");
+    }
+    host.write("out/same", "x");
+    host.write("out/own", "x");
+    fs::create_dir(host.path("out/mine")).unwrap();
+    let present = mode(host.path("out/same"));
+    let mut pull = host.pull(&["/in/", "out", "--mode", &present]);
+    run(&mut pull);
+    run(&mut pull);
+    assert_eq!(host.read("out/made/deep/a"), "x");
+    assert_eq!(host.hook_runs(), 1);
+
+    host.write("out/edited", "by hand");
+    server.admin().send("DELETE", "/in/", &[], "").is(204);
+    assert_contains(error_of(host.pull(&["/in/", "out"])), "404");
+    assert_eq!(host.read("out/gone"), "x");
+
+    server.admin().send("MKCOL", "/in", &[], "").is(201);
+    run(&mut pull);
+    let left = [RECORD, "edited", "mine", "own", "same"];
+    assert_eq!(names(host.path("out")), left);
+    assert!(names(host.path("out/mine")).is_empty());
+    assert_eq!(host.hook_runs(), 2);
+}
+
+#[test]
+fn a_file_can_become_a_folder_and_a_file_again() {
+    let (server, host) = start();
+    for name in ["a", "a/b", "a"] {
+        fs::remove_dir_all(server.path("files/in")).unwrap();
+        server.write(&format!("files/in/{name}"), name);
+        run(&mut host.pull(&["/in/", "out"]));
+        assert_eq!(host.read(&format!("out/{name}")), name);
+    }
+    assert_eq!(mode(host.path("out")), "0700");
+}
+
+#[test]
+fn no_link_and_no_name_leads_outside_and_the_other_files_still_arrive() {
+    let (server, host) = start();
+    for name in ["folder/a", "file", "good"] {
+        server.write(&format!("files/in/{name}"), "new");
+    }
+    host.write("outside/a", "old");
+    fs::create_dir(host.path("out")).unwrap();
+    symlink("../outside", host.path("out/folder")).unwrap();
+    symlink("../outside/a", host.path("out/file")).unwrap();
+    assert_contains(error_of(host.pull(&["/in/", "out"])), "2 files failed");
+    assert_eq!(host.read("out/good"), "new");
+
+    let mut xml = String::from("<multistatus xmlns='DAV:'><response><href>/d/</href></response>");
+    for name in ["..", "%2E%2E/", "..%2Foutside%2Fa", "a%00", RECORD, "good"] {
+        xml += &format!("<response><href>/d/{name}</href></response>");
+    }
+    let url = canned_server(vec![reply(207, &(xml + "</multistatus>")), reply(200, "x")]);
+    let mut pull = host.davkeep(&["pull", "/d/", "other"]);
+    pull.env("REMOTEFS_BASE_URL", url);
+    assert_contains(error_of(pull), "no safe name");
+    assert_eq!(names(host.path("other")), [RECORD, "good"]);
+    assert_eq!(names(host.path("outside")), ["a"]);
+    assert_eq!(host.read("outside/a"), "old");
+}
+
+#[test]
+fn a_record_of_format_1_is_read_and_a_newer_one_is_refused() {
+    let (_server, host) = start();
+    host.write("out/sub/old", "x");
+    let file = fs::File::open(host.path("out/sub/old")).unwrap();
+    file.set_modified(std::time::UNIX_EPOCH).unwrap();
+    let record = r#"{"format":1,"files":{},"folders":["sub"],"is_hook_due":false,"planned":[
+        {"path":"sub/old","stamp":{"size":1,"seconds":0,"nanoseconds":0},"needs_hook":true}]}"#;
+    let path = format!("out/{RECORD}");
+    host.write(&path, record.replacen('1', "2", 1));
+    assert_contains(error_of(host.pull(&["/in/", "out"])), "newer davkeep");
+    host.write(&path, r#"{"format":2,"files":[]}"#);
+    assert_contains(error_of(host.pull(&["/in/", "out"])), "newer davkeep");
+    host.write(&path, record);
+    run(&mut host.pull(&["/in/", "out"]));
+    assert_eq!(names(host.path("out")), [RECORD]);
+}
+
+#[track_caller]
+fn wait_for(host: &Host, name: &str, content: &str, hook_runs: usize) {
+    eventually(&format!("{name} holds {content:?}"), || {
+        host.read(name) == content && host.hook_runs() >= hook_runs
+    });
+    assert_eq!(host.hook_runs(), hook_runs);
+}
+
+#[test]
+fn changes_arrive_without_polling_and_across_an_outage() {
+    let (server, host) = start();
+    server.put("/in/a", "1");
+    let flags = ["/in/", "out", "--watch", "--interval", "1h"];
+    let mut agent = Daemon::spawn(&mut host.pull(&flags));
+    wait_for(&host, "out/a", "1", 1);
+    server.put("/in/a", "2");
+    wait_for(&host, "out/a", "2", 2);
+    let server = server.restart_in_place(Signal::KILL, |server| {
+        eventually("the cause is logged", || {
+            let log = agent.log();
+            log.lines()
+                .any(|line| line.contains("cannot pull") && line.contains("refused"))
+        });
+        server.write("files/in/sub/b", "3");
+    });
+    wait_for(&host, "out/sub/b", "3", 3);
+    server.admin().send("DELETE", "/in/a", &[], "").is(204);
+    wait_for(&host, "out/a", "", 4);
+    assert!(agent.stop(Signal::TERM).success());
+}
+
+#[test]
+fn a_failing_hook_is_tried_again_also_after_a_kill() {
+    let (server, host) = start();
+    server.put("/in/a", "1");
+    host.write("broken", "");
+    let mut command = host.pull(&["/in/a", "out/a", "--watch"]);
+    let mut agent = Daemon::spawn(&mut command).until(|| host.hook_runs() >= 2);
+    agent.stop(Signal::KILL);
+    fs::remove_file(host.path("broken")).unwrap();
+    let _agent = Daemon::spawn(&mut command).until_logged("has succeeded");
+}
+
+#[test]
+fn the_agent_is_ready_once_it_has_a_file_and_before_its_hook_ends() {
+    let (mut server, host) = start();
+    let socket = UnixDatagram::bind(host.path("notify")).unwrap();
+    socket.set_nonblocking(true).unwrap();
+    let is_ready = || socket.recv(&mut [0; 64]).is_ok();
+    let mut command = host.command(&["pull", "/in/a", "a", "--watch"]);
+    command.args(["--exec", "exec sleep 600"]);
+    command.env("NOTIFY_SOCKET", host.path("notify"));
+
+    let mut agent = Daemon::spawn(&mut command).until_logged("404");
+    assert!(!is_ready());
+    server.put("/in/a", "1");
+    eventually("the agent is ready", is_ready);
+    assert_eq!(host.read("a"), "1");
+    agent.stop(Signal::TERM);
+
+    // A host that boots while the server is down starts with its last good copy.
+    server.daemon.stop(Signal::TERM);
+    let mut agent = Daemon::spawn(&mut command).until(is_ready);
+    agent.stop(Signal::TERM);
+}
+
+#[test]
+fn an_agent_enrols_when_its_invitation_and_its_server_are_there() {
+    let (server, host) = start();
+    server.put("/in/a", "1");
+    let config = "identity = 'id'\ninvitation = 'later.json'\n\
+                  [[file]]\nremote = '/in/a'\nlocal = 'a'\n";
+    host.write("pull.toml", config);
+    let mut command = host.davkeep(&["pull", "--config", "pull.toml", "--watch"]);
+    let _agent = Daemon::spawn(&mut command).until_logged("later.json");
+    fs::rename(server.invite("h1", &[]), host.path("later.json")).unwrap();
+    host.wait_for("a", "1");
 }

@@ -1,9 +1,10 @@
-//! Other people's clients against our server, and a disk that is really full.
+//! Other people's clients against our server.
 
 use std::process::Command;
 
 use davkeep_testkit::Result;
 use davkeep_tests::{Davkeep, Fails, assert_contains, bed, run, system};
+use serde_json::json;
 
 use crate::server::allow;
 
@@ -145,9 +146,70 @@ fn a_browser_shows_the_listing_and_runs_no_served_script() {
         "files/clé/page.html",
         "<p id=p>inert</p><script>p.textContent = 'ran' + ' it'</script>",
     );
-    let open = |path: &str| crate::interop::browser::dom(&server, path);
+    let open = |path: &str| dom(&server, path);
     let listing = open("/");
     assert_contains(&listing, ">&lt;img src=x onerror=alert(1)&gt;.txt</a>");
     assert_contains(&listing, ">clé/</a>");
     assert_contains(open("/cl%C3%A9/page.html"), "<p id=\"p\">inert</p>");
+}
+
+/// Returns the page at `path` after its scripts have run. The browser logs in with `certs/me.p12`.
+fn dom(server: &Davkeep, path: &str) -> String {
+    let home = tempfile::tempdir().unwrap();
+    let url = &server.connection.url;
+    let store = home.path().join(".pki/nssdb");
+    std::fs::create_dir_all(&store).unwrap();
+    let nss = |program: &str, arguments: &[&str]| {
+        run(Command::new(program)
+            .arg("-d")
+            .arg(&store)
+            .args(arguments)
+            .current_dir(server.path("certs")))
+    };
+    nss("certutil", &["-N", "--empty-password"]);
+    nss("certutil", &["-A", "-n", "ca", "-t", "C,,", "-i", "ca.crt"]);
+    nss("pk12util", &["-i", "me.p12", "-W", ""]);
+
+    // Nobody is there to pick the certificate from a dialog.
+    let choice = json!({ format!("{url},*"): { "setting": { "filters": [{}] } } });
+    let preferences = json!({
+        "profile": { "content_settings": { "exceptions": { "auto_select_certificate": choice } } },
+    });
+    std::fs::create_dir_all(home.path().join("profile/Default")).unwrap();
+    std::fs::write(
+        home.path().join("profile/Default/Preferences"),
+        preferences.to_string(),
+    )
+    .unwrap();
+
+    let mut chromium = Command::new("timeout");
+    chromium.args([
+        "60",
+        "chromium",
+        "--headless",
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--no-proxy-server",
+        "--disable-sync",
+    ]);
+    chromium.args([
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    ]);
+    if rustix::process::geteuid().is_root() {
+        chromium.arg("--no-sandbox");
+    }
+    if let Some(file) = std::env::var_os("DAVKEEP_SCREENSHOT").filter(|_| path == "/") {
+        chromium.arg(format!("--screenshot={}", file.display()));
+    }
+    run(chromium
+        .args([
+            "--user-data-dir=profile",
+            "--dump-dom",
+            &format!("{url}{path}"),
+        ])
+        .env("HOME", home.path())
+        .current_dir(home.path()))
 }

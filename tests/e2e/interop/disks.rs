@@ -1,8 +1,16 @@
 //! Each method and each command on a disk that is really full. Its result must match its effect.
 
-use davkeep_tests::{Client, Davkeep, Reply, assert_contains, eventually, repository};
+use std::os::unix::fs::chown;
+use std::process::Command;
+
+use davkeep_tests::{
+    CACERTS, Client, Davkeep, Host, Reply, assert_contains, error_of, eventually, repository, run,
+};
 
 use super::machine::Machine;
+use crate::server::hosts::{
+    Credential, ask_to_enroll, ask_to_invite, ask_to_regroup, identity_path, invited_by, key,
+};
 use crate::server::locks::{if_header, lock};
 use crate::server::properties::{all_properties, patch};
 
@@ -323,4 +331,99 @@ fn the_first_revocation_needs_no_room_where_a_folder_takes_a_block() {
             && machine.davkeep("cert revoke host").status.success()
             && !host.is_admitted()
     );
+}
+
+#[test]
+#[ignore = "run by make interop"]
+fn on_a_full_state_disk_hosts_renew_and_are_revoked_but_none_enrols() {
+    let machine = Machine::with_small_disk("state");
+    let server = machine.serve(&["--boot-listen", "127.0.0.1:0"]);
+    let admin = server.admin();
+    let kept = invited_by(&admin, "kept");
+    let old = Credential::enroll(&server, &kept);
+    let doomed = invited_by(&admin, "doomed");
+    let doomed_host = Credential::enroll(&server, &doomed);
+    let open = invited_by(&admin, "open");
+
+    machine.fill("state", 0);
+    ask_to_invite(&admin, "new", &[]).is(507);
+    ask_to_enroll(&open, &key()).is(507);
+    ask_to_regroup(&admin, &kept, &["db"]).is(507);
+    let renewed = old.renew(&server);
+    assert_eq!([renewed.status(), old.status()], [200, 403]);
+    assert_eq!(admin.status("DELETE", &identity_path(&doomed), &[]), 200);
+    assert!(!doomed_host.client.is_admitted());
+
+    // With room again, the renewal is written at the host's next request.
+    machine.fill("state", 50);
+    assert_eq!(Credential::enroll(&server, &open).status(), 200);
+    assert_eq!(renewed.status(), 200);
+    let listed = machine.davkeep("cert list").stdout;
+    assert_contains(listed, &renewed.certificate.serial);
+}
+
+/// Runs `command` with `pages` free, and then with room. Returns whether the first run failed.
+fn fails_until_there_is_room(
+    machine: &Machine,
+    pages: usize,
+    host: &Host,
+    command: &mut Command,
+) -> bool {
+    machine.fill("files", pages);
+    let output = command.output().unwrap();
+    if output.status.success() {
+        host.assert_works();
+    } else {
+        assert_contains(&output.stderr, "No space left on device");
+    }
+    if host.identity.join("identity.pem").exists() {
+        host.client().get(CACERTS).is(200);
+    }
+    machine.run("rm files/filler");
+    run(command);
+    host.assert_works();
+    !output.status.success()
+}
+
+#[test]
+#[ignore = "run by make interop"]
+fn a_full_disk_under_the_identity_folder_strands_nobody() {
+    let server = Davkeep::for_hosts("");
+    let machine = Machine::with_small_disk("files");
+    let mut failures = [0; 3];
+    for pages in 0..7 {
+        let host = Host::new(
+            &server,
+            server.path(""),
+            machine.path(&format!("files/{pages}")),
+        );
+        let commands = [
+            host.enroll(&server.invite(&format!("first{pages}"), &[])),
+            host.command(&["renew", "--force"]),
+            host.enroll(&server.invite(&format!("second{pages}"), &[])),
+        ];
+        for (count, mut command) in failures.iter_mut().zip(commands) {
+            *count += u8::from(fails_until_there_is_room(
+                &machine,
+                pages,
+                &host,
+                &mut command,
+            ));
+        }
+    }
+    // Each command failed once for each file that it writes.
+    assert_eq!(failures, [6, 2, 6]);
+    server.assert_no_alarm();
+}
+
+#[test]
+#[ignore = "run by make interop"]
+fn root_does_not_replace_the_identity_of_another_user() {
+    let server = Davkeep::for_hosts("");
+    let host = server.enroll("h1", &[]);
+    chown(host.identity.join("identity.pem"), Some(12345), None).unwrap();
+    let before = host.identity_files();
+    let error = error_of(host.command(&["renew", "--force"]));
+    assert_contains(error, "run this command as that user");
+    assert_eq!(host.identity_files(), before);
 }

@@ -1,14 +1,16 @@
-//! SFTP hosts that are slow, restricted or faulty. `tests/peers/sftp-filter.py` defines each trait.
+//! SFTP hosts other than a plain OpenSSH: slow, restricted or faulty ones, and other servers.
+//! `tests/peers/sftp-filter.py` defines each trait.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
+use davkeep_testkit::Result;
 use davkeep_tests::{Sshd, assert_contains, eventually, names, repository};
 use serde_json::json;
-use terraform_provider_remotefs::remote::{self, Content, Ownership, WriteOptions};
+use terraform_provider_remotefs::remote::{self, Content, Member, Ownership, WriteOptions};
 use tokio::runtime::Runtime;
 
-use crate::conformance::reach;
+use crate::conformance::{Listings, check, reach};
 use crate::remote_host::RemoteHost;
 
 fn host_that_is(traits: &str) -> Sshd {
@@ -206,4 +208,61 @@ fn a_host_that_cannot_make_a_file_private_gets_no_secret() {
         );
     }
     assert_eq!(files(&sshd), "plain 644 new\nprivate 600 old\n");
+}
+
+#[test]
+#[ignore = "run by make interop"]
+fn asyncssh_conforms() -> Result {
+    let server = Sshd::prepare().asyncssh();
+    check(&server.provider(&json!({})), Listings::Complete)
+}
+
+#[test]
+#[ignore = "run by make interop"]
+fn rclone_conforms() -> Result {
+    let server = Sshd::prepare().rclone("077");
+    check(&server.provider(&json!({})), Listings::Complete)
+}
+
+/// asyncssh numbers its handles and never reuses one. From the 129th on, most are not UTF-8.
+#[test]
+#[ignore = "run by make interop"]
+fn three_hundred_files_are_written_read_and_listed_in_one_asyncssh_session() {
+    let server = Sshd::prepare().asyncssh();
+    let host = RemoteHost::new(&server.provider(&json!({ "max_retries": 0 })));
+    for index in 0..300 {
+        let path = format!("/{index}/file");
+        host.write(&path, &*path).unwrap();
+        assert_eq!(host.read(&path).unwrap(), Some(path.into()));
+        assert_eq!(host.names(&format!("/{index}")), ["file"]);
+    }
+    assert_eq!(names(server.path("root")).len(), 300);
+}
+
+#[test]
+#[ignore = "run by make interop"]
+fn a_symbolic_link_is_listed_as_what_it_points_to() {
+    for server in [Sshd::start(), Sshd::prepare().asyncssh()] {
+        server.shell(
+            "mkdir elsewhere; printf four >elsewhere/file; cd root
+             ln -s ../elsewhere directory; ln -s directory/file file; ln -s nowhere broken
+             ln -s loop loop",
+        );
+        let remote = terraform_provider_remotefs::connect(server.provider(&json!({}))).unwrap();
+        let listed = tokio::runtime::Runtime::new()
+            .unwrap()
+            .block_on(remote.list(&"/".parse().unwrap()));
+        let expected = [
+            ("broken", false, None),
+            ("directory", true, None),
+            ("file", false, Some(4)),
+            ("loop", false, None),
+        ]
+        .map(|(name, is_directory, size)| Member {
+            name: name.to_owned(),
+            is_directory,
+            size,
+        });
+        assert_eq!(listed.unwrap().unwrap(), expected);
+    }
 }

@@ -1,9 +1,9 @@
-//! Endpoints that change, are unknown, or belong to one resource.
+//! Endpoints that are unknown, belong to one resource, or change, also after a plan was saved.
 
 use std::fs;
 
 use davkeep::{Connection, Server};
-use davkeep_testkit::{Result, every_cli};
+use davkeep_testkit::{Bed, Plan, Result, every_cli};
 use davkeep_tests::{Fails, bed, builder};
 use serde_json::{Value, json};
 
@@ -14,6 +14,7 @@ every_cli!(
     a_change_of_the_providers_endpoint_leaves_the_old_file,
     a_resource_reaches_its_own_endpoint_with_named_credentials,
     a_resource_inherits_the_certificate_but_not_the_password,
+    a_create_on_another_endpoint_than_planned_names_both
 );
 
 pub(super) fn credentials(connection: &Connection) -> Value {
@@ -135,5 +136,84 @@ fn a_resource_inherits_the_certificate_but_not_the_password() -> Result {
         Some("Basic bWU6b3BlbiBzZXNhbWU=")
     );
     bed.assert_nowhere_stored("open sesame");
+    Ok(())
+}
+
+fn assert_refused_elsewhere(bed: &Bed, plan: &Plan, path: &str) -> Result {
+    let url = bed.server().url();
+    let outcome = bed
+        .step([])
+        .env("REMOTEFS_BASE_URL", format!("{url}/other"))
+        .apply_saved_fails(plan, &format!(
+        "endpoint has changed since the plan The plan is for {url}{path}, and this apply would \
+         use {url}/other{path}."
+    ))?;
+    assert!(!outcome.stdout.contains("bug in the provider"), "{outcome}");
+    assert!(!bed.server().exists("/other"));
+    Ok(())
+}
+
+fn a_create_on_another_endpoint_than_planned_names_both() -> Result {
+    let bed = bed("file")?;
+    let plan = bed.set_var("content", "x").plan([])?;
+    assert_refused_elsewhere(&bed, &plan, "/file")
+}
+
+#[test]
+fn a_directory_on_another_endpoint_than_planned_names_both() -> Result {
+    let bed = bed("directory")?;
+    assert_refused_elsewhere(&bed, &bed.plan([])?, "/a/b")
+}
+
+#[test]
+fn a_tree_on_another_endpoint_than_planned_names_both() -> Result {
+    let bed = bed("tree")?;
+    std::fs::create_dir(bed.path("source"))?;
+    bed.write("source/page", "text")?;
+    assert_refused_elsewhere(&bed, &bed.plan([])?, "/site")
+}
+
+#[test]
+fn an_update_on_another_endpoint_than_planned_names_both() -> Result {
+    let bed = bed("file")?;
+    bed.apply([("content", "old")])?;
+    let plan = bed.set_var("content", "new").plan([])?;
+    assert_refused_elsewhere(&bed, &plan, "/file")
+}
+
+#[test]
+fn a_replacement_on_another_endpoint_than_planned_keeps_the_old_file_in_state() -> Result {
+    let bed = bed("file")?;
+    bed.set_var("content", "x").apply([("round", "1")])?;
+    let plan = bed.set_var("round", "2").plan([])?;
+    assert_refused_elsewhere(&bed, &plan, "/file")?;
+    bed.plan([])?.assert_replaces(IT);
+    Ok(())
+}
+
+#[test]
+fn a_destroy_on_another_endpoint_than_planned_keeps_the_file_in_state() -> Result {
+    let bed = bed("file")?;
+    bed.set_var("content", "x").apply([])?;
+    let plan = bed.step([]).arg("-destroy").plan()?;
+    assert_refused_elsewhere(&bed, &plan, "/file")?;
+    bed.plan([])?.assert_empty();
+    Ok(())
+}
+
+#[test]
+fn one_path_on_two_endpoints_is_applied_as_planned() -> Result {
+    let bed = super::blocks::bed_with(
+        r#"variable "url" {}
+        resource "terraform_data" "late" { input = "${var.url}/late" }
+        resource "remotefs_directory" "known" { path = "/it" }
+        resource "remotefs_directory" "late" {
+          path   = "/it"
+          webdav = { base_url = terraform_data.late.output }
+        }"#,
+    )?;
+    let plan = bed.set_var("url", bed.server().url()).plan([])?;
+    bed.step([]).apply_saved(&plan)?;
+    assert!(bed.server().exists("/it") && bed.server().exists("/late/it"));
     Ok(())
 }

@@ -1,7 +1,8 @@
-//! Taking over files that exist, and the Go provider's state.
+//! Taking over files that exist, on any host, and the Go provider's state.
 
 use std::fs;
 
+use davkeep::Server;
 use davkeep_testkit::{Bed, Cli, Result, Secret, every_cli};
 use davkeep_tests::{Fails, assert_contains, bed, builder, scenario};
 use serde_json::json;
@@ -16,6 +17,7 @@ every_cli!(
     an_import_of_the_wrong_thing_changes_nothing,
     a_url_on_another_endpoint_is_imported_with_its_credentials,
     the_go_providers_state_plans_nothing_and_still_notices_changes,
+    an_import_block_uses_the_resources_own_ca
 );
 
 fn populated() -> Result<Bed> {
@@ -163,5 +165,60 @@ fn the_go_providers_state_plans_nothing_and_still_notices_changes() -> Result {
         .assert_updates("remotefs_file.salted")
         .assert_action("remotefs_file.kept", None);
     assert_eq!(bed.server().read_text("/conf/salted.txt")?, "goodbye\n");
+    Ok(())
+}
+
+const OTHER_SECRET: &str = "a secret on another host";
+
+/// The scenario `file`, whose own block reaches a server with another CA.
+fn bed_and_other_server() -> Result<(Bed, Server)> {
+    let bed = bed("file")?;
+    let other = Server::builder().start()?;
+    let connection = other.connection();
+    let block = json!({
+        "base_url": connection.url,
+        "ca_file_path": connection.ca,
+        "certificate_path": connection.client_cert,
+        "private_key_path": connection.client_key,
+    });
+    bed.set_var("webdav", block.to_string())
+        .set_var("content", "as configured");
+    Ok((bed, other))
+}
+
+fn an_import_block_uses_the_resources_own_ca() -> Result {
+    let (bed, other) = bed_and_other_server()?;
+    fs::write(other.root().join("file"), OTHER_SECRET)?;
+    let import = json!({ "import": { "to": IT, "id": format!("{}/file", other.url()) } });
+    bed.write("import.tf.json", import.to_string())?;
+
+    bed.apply([("round", "1")])?.assert_no_warnings();
+    assert_eq!(fs::read_to_string(other.root().join("file"))?, OTHER_SECRET);
+    assert!(bed.state()?.attribute(IT, "revision").is_string());
+    bed.assert_nowhere_stored(Secret::from(OTHER_SECRET).with_digests());
+    Ok(())
+}
+
+#[test]
+fn an_import_of_a_missing_file_fails_once_its_host_is_reached() -> Result {
+    let (bed, other) = bed_and_other_server()?;
+    bed.step([]).import(IT, &format!("{}/file", other.url()))?;
+    bed.step([]).apply_fails("/file: nothing is there")?;
+    assert!(!other.root().join("file").exists());
+    Ok(())
+}
+
+#[test]
+fn an_imported_file_is_not_deleted_before_its_first_apply() -> Result {
+    let (bed, other) = bed_and_other_server()?;
+    fs::write(other.root().join("file"), OTHER_SECRET)?;
+    bed.step([]).import(IT, &format!("{}/file", other.url()))?;
+    bed.step([])
+        .destroy_fails("Apply once with its webdav or sftp block")?;
+
+    bed.apply([])?.assert_updates(IT);
+    assert_eq!(fs::read(other.root().join("file"))?, b"as configured");
+    bed.destroy([])?;
+    assert!(!other.root().join("file").exists());
     Ok(())
 }

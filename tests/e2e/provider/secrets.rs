@@ -1,11 +1,14 @@
-//! The main job: content reaches the server, and nothing else.
+//! The main job: content reaches the server, and nothing else. State has no quick digest of it.
 
+use std::fs;
+
+use davkeep::Server;
 use davkeep_testkit::{Result, Secret, every_cli};
-use davkeep_tests::{Fails, bed};
+use davkeep_tests::{Fails, assert_contains, bed, builder};
 
-use super::IT;
+use super::{IT, private};
 
-const SECRET: &str = "remotefs_file.secret";
+const RESOURCE: &str = "remotefs_file.secret";
 
 every_cli!(
     a_pinned_file_adopts_restored_content_and_its_copy_follows,
@@ -17,6 +20,7 @@ every_cli!(
     a_tracked_file_is_restored_after_an_edit_or_a_delete,
     a_pinned_file_warns_of_an_edit_and_is_restored_after_a_delete,
     a_refused_upload_is_an_error_and_keeps_the_prior_state,
+    inline_content_leaves_no_quick_digest
 );
 
 fn a_file_is_created_updated_and_destroyed() -> Result {
@@ -57,8 +61,8 @@ fn a_salted_secret_is_written_when_it_changes() -> Result {
 
     bed.step([("secret", planned)]).run(["plan"])?;
     let plan = bed.plan([("secret", planned)])?;
-    plan.assert_unknown(SECRET, "revision")
-        .assert_updates(SECRET);
+    plan.assert_unknown(RESOURCE, "revision")
+        .assert_updates(RESOURCE);
     bed.step([("secret", applied)]).apply_saved(&plan)?;
     assert_eq!(bed.server().read_text("/secret")?, applied);
 
@@ -79,7 +83,7 @@ fn changing_a_keeper_rotates_the_secret() -> Result {
     assert_eq!(bed.server().read("/secret")?, first);
 
     let plan = bed.plan([("round", "2")])?;
-    plan.assert_replaces(SECRET);
+    plan.assert_replaces(RESOURCE);
     bed.step([("round", "2")]).apply_saved(&plan)?;
 
     let second = bed.server().read("/secret")?;
@@ -94,7 +98,7 @@ fn changing_the_content_version_rotates_the_secret_in_place() -> Result {
     bed.apply([("edition", "1")])?;
     let first = bed.server().read("/secret")?;
 
-    bed.apply([("edition", "2")])?.assert_updates(SECRET);
+    bed.apply([("edition", "2")])?.assert_updates(RESOURCE);
 
     let second = bed.server().read("/secret")?;
     assert_ne!(second, first);
@@ -111,8 +115,8 @@ fn an_unpinned_generated_password_changes_at_every_plan() -> Result {
     bed.step([])
         .without_empty_plan_check()
         .apply()?
-        .assert_updates(SECRET);
-    bed.plan([])?.assert_updates(SECRET);
+        .assert_updates(RESOURCE);
+    bed.plan([])?.assert_updates(RESOURCE);
 
     assert_ne!(bed.server().read("/secret")?, first);
     bed.assert_nowhere_stored(first);
@@ -223,5 +227,67 @@ fn a_pinned_file_is_refreshed_by_an_opaque_etag_and_by_no_other() -> Result {
         .without_empty_plan_check()
         .apply()?;
     bed.assert_nowhere_stored("from-the-content");
+    Ok(())
+}
+
+const SECRET: &str = "an ephemeral secret";
+
+fn inline_content_leaves_no_quick_digest() -> Result {
+    let bed = bed("file")?;
+    bed.apply([("content", SECRET)])?;
+    bed.apply([("content", "the next secret")])?;
+    assert_contains(private(&bed)?, "$hmac$");
+    for secret in [SECRET, "the next secret"] {
+        bed.assert_nowhere_stored(Secret::from(secret).with_digests());
+    }
+    Ok(())
+}
+
+#[test]
+fn a_plain_digest_goes_when_a_local_file_becomes_inline_content() -> Result {
+    let bed = builder("file").intercept().start()?;
+    bed.write("local", SECRET)?;
+    bed.apply([("local_file", "local")])?;
+    assert!(!private(&bed)?.contains('$'));
+
+    bed.apply([("content", SECRET)])?.assert_sent_no("PUT");
+    assert_contains(private(&bed)?, "\"digest\":\"$");
+    Ok(())
+}
+
+#[test]
+fn a_restored_file_is_no_drift_and_an_edit_is() -> Result {
+    let bed = bed("file")?;
+    bed.set_var("content", SECRET).apply([])?;
+    for (content, drifted) in [("an edit", true), (SECRET, false)] {
+        bed.server().write("/file", content)?;
+        bed.step([]).refresh()?;
+        bed.state()?.assert_attribute(IT, "drifted", drifted);
+    }
+
+    bed.server().write("/file", SECRET)?;
+    bed.write("main.tf", "")?;
+    bed.apply([])?.assert_no_warnings();
+    assert!(!bed.server().exists("/file"));
+    Ok(())
+}
+
+#[test]
+fn on_a_server_with_another_key_only_the_configured_content_is_ours() -> Result {
+    for (content, is_ours) in [(SECRET, true), ("someone else's", false)] {
+        let bed = bed("file")?;
+        bed.set_var("content", SECRET).apply([])?;
+        let other = Server::builder().start()?;
+        fs::write(other.root().join("file"), content)?;
+        let theirs = other.connection();
+        bed.set_env("REMOTEFS_BASE_URL", other.url())
+            .set_env("REMOTEFS_CA_FILE_PATH", &theirs.ca)
+            .set_env("REMOTEFS_CERTIFICATE_PATH", &theirs.client_cert)
+            .set_env("REMOTEFS_PRIVATE_KEY_PATH", &theirs.client_key);
+
+        assert_eq!(bed.plan([])?.action(IT).is_none(), is_ours);
+        bed.destroy([])?;
+        assert_eq!(other.root().join("file").exists(), !is_ours);
+    }
     Ok(())
 }

@@ -1,15 +1,91 @@
 //! The leak scan's command line: what it reads, what it admits to have skipped, and what it costs.
 
+use std::fs;
 use std::os::unix::fs::symlink;
+use std::path::PathBuf;
+use std::process::Command;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use davkeep_testkit::{Result, Secret};
-use davkeep_tests::assert_contains;
+use davkeep_tests::{assert_contains, binary};
 use sha2::{Digest, Sha256};
+use tempfile::TempDir;
 
 use super::encodings::{gzip, state, zip};
-use super::folder::Folder;
+
+/// A folder to scan, next to a file for the secret.
+pub(super) struct Folder(TempDir);
+
+#[derive(Debug)]
+pub(super) struct Scanned {
+    code: Option<i32>,
+    stdout: String,
+    stderr: String,
+}
+
+impl Folder {
+    pub(super) fn new() -> Self {
+        let folder = Self(tempfile::tempdir().unwrap());
+        fs::create_dir(folder.path("")).unwrap();
+        folder
+    }
+
+    pub(super) fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join("work").join(name)
+    }
+
+    pub(super) fn write(&self, name: &str, content: impl AsRef<[u8]>) -> &Self {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), content).unwrap();
+        self
+    }
+
+    pub(super) fn scan(&self, secret: &str, arguments: &str) -> Scanned {
+        self.write("../secret", secret)
+            .shell(&format!("$LEAKS {arguments} --secret-file ../secret"))
+    }
+
+    /// Runs a script in which `$LEAKS` is the program.
+    pub(super) fn shell(&self, script: &str) -> Scanned {
+        let mut command = Command::new("sh");
+        command
+            .args(["-c", &script.replace("$LEAKS", "\"$LEAKS\"")])
+            .current_dir(self.path(""));
+        let output = command
+            .env("LEAKS", binary("davkeep-leaks"))
+            .output()
+            .unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Scanned {
+            code: output.status.code(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
+    }
+}
+
+impl Scanned {
+    #[track_caller]
+    pub(super) fn leaks(self) -> String {
+        assert_eq!(self.code, Some(1), "{self:?}");
+        self.stdout
+    }
+
+    /// Returns what it said about the scan.
+    #[track_caller]
+    pub(super) fn assert_clean(self) -> String {
+        assert_eq!((self.code, self.stdout.as_str()), (Some(0), ""), "{self:?}");
+        self.stderr
+    }
+
+    #[track_caller]
+    pub(super) fn assert_fails(self, reason: &str) {
+        assert_eq!((self.code, self.stdout.as_str()), (Some(2), ""), "{self:?}");
+        assert_contains(&self.stderr, reason);
+        assert!(!self.stderr.contains("hunter2"));
+    }
+}
 
 const SECRET: &str = "hunter2&\"hunter2";
 

@@ -10,7 +10,7 @@ use proptest::strategy::{Strategy, ValueTree};
 use proptest::test_runner::TestRunner;
 
 use super::encodings::{ENCODINGS, gzip, saved_plan, state};
-use super::folder::Folder;
+use super::scan::Folder;
 
 /// Every mark of ASCII, some words, and things that look as if they were escaped already.
 const PIECES: &str = concat!(

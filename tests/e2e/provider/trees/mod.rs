@@ -1,7 +1,6 @@
 //! `remotefs_tree`.
 
 mod claims;
-mod pinned;
 mod removals;
 mod sources;
 

@@ -6,7 +6,7 @@ use davkeep_certs::{est, pem};
 use davkeep_tests::{Davkeep, assert_contains, eventually};
 use rustix::process::Signal;
 
-use super::support::*;
+use super::*;
 
 #[test]
 fn the_name_and_the_rights_come_from_the_invitation() {

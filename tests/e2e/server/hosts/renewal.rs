@@ -2,7 +2,7 @@ use davkeep_tests::{Davkeep, assert_contains};
 use rustix::process::Signal;
 use serde_json::json;
 
-use super::support::*;
+use super::*;
 
 #[test]
 fn the_first_use_of_a_renewal_ends_the_old_certificate() {

@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader};
 use davkeep_tests::{Client, Davkeep, Stream, assert_contains, eventually, read_until_closed};
 use rustix::process::Signal;
 
-use super::support::*;
+use super::*;
 
 /// Sends a request that may wait for longer than any test, and returns once the server holds it.
 fn hold(server: &Davkeep, client: &Client, method: &str, path: &str, etag: &str) -> Stream {

@@ -3,8 +3,8 @@
 use std::fs;
 use std::process::Command;
 
-use davkeep_testkit::{Result, every_cli};
-use davkeep_tests::{assert_contains, bed, binary, builder, run};
+use davkeep_testkit::{Cli, Result, every_cli};
+use davkeep_tests::{Fails, assert_contains, bed, binary, builder, run};
 
 every_cli!(
     an_installed_provider_is_found_without_any_configuration,
@@ -75,4 +75,13 @@ fn a_person_who_runs_it_gets_help() {
         provider().output().unwrap().stderr,
         "terraform-provider-remotefs install",
     );
+}
+
+#[test]
+fn opentofu_learns_that_there_are_no_functions() -> Result {
+    let configuration = r#"resource "remotefs_directory" "it" { path = provider::remotefs::it() }"#;
+    let bed = Cli::OpenTofu.run(|| super::blocks::bed_with(configuration))?;
+    let plan = bed.step([]).plan_fails("Function not found in provider")?;
+    assert!(!plan.stdout.contains("Unsupported plugin method"));
+    Ok(())
 }
