@@ -1,10 +1,18 @@
 //! HTTP clients that follow the identity folder.
+//!
+//! Several processes may share an identity folder, and each may have a request on its way. So each
+//! HTTP client holds a shared lock on the `identity.pem` that it was made from. A renewal keeps
+//! that file under a second name, and no client connects while the file of that name is locked.
 
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use davkeep_certs::{Summary, tls};
+use davkeep_disk::{Error, lock};
 use parking_lot::Mutex;
 use rustls::pki_types::CertificateDer;
 use rustls::sign::CertifiedKey;
@@ -12,9 +20,11 @@ use tokio::sync::watch;
 use tower::util::MapFutureLayer;
 
 use super::folder::{Contents, Folder, Version};
-use super::{handover, schedule};
+use super::renewal;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// A process that is stopped or stuck must not hold up the others for longer than this.
+pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
 /// A client of the mTLS listener, with one certificate.
 #[derive(Clone)]
@@ -49,7 +59,7 @@ impl Connector {
 
     pub(super) fn connection(&self) -> Result<Connection> {
         self.with_loaded(|loaded| {
-            schedule::check_not_expired(&loaded.certificate)?;
+            renewal::check_not_expired(&loaded.certificate)?;
             Ok(loaded.connection.clone())
         })?
     }
@@ -103,7 +113,7 @@ impl Loaded {
         });
         let client = client_of(contents.authorities, Some(contents.pair))
             .connector_layer(after_handover)
-            .connect_timeout(handover::LONGEST_WAIT + CONNECT_TIMEOUT)
+            .connect_timeout(LONGEST_WAIT + CONNECT_TIMEOUT)
             .build()?;
         Ok(Self {
             version,
@@ -134,4 +144,52 @@ pub(crate) fn client_builder(mut tls: rustls::ClientConfig) -> reqwest::ClientBu
         .redirect(reqwest::redirect::Policy::none())
         .user_agent(concat!("davkeep/", env!("CARGO_PKG_VERSION")))
         .connect_timeout(CONNECT_TIMEOUT)
+}
+
+/// While it exists, this process may still send a request with the certificate in one file.
+pub(super) struct Lease {
+    file: File,
+    replaced: PathBuf,
+}
+
+impl Lease {
+    pub(super) fn take(pair: &Path) -> Result<Self, Error> {
+        let file = File::open(pair).map_err(Error::of("read", pair))?;
+        file.lock_shared().map_err(Error::of("lock", pair))?;
+        Ok(Self {
+            file,
+            replaced: replaced_path(pair),
+        })
+    }
+
+    /// Waits until no process has a lease on the certificate that this one replaced.
+    pub(super) async fn wait_for_predecessor(&self) {
+        let Ok(replaced) = File::open(&self.replaced) else {
+            return;
+        };
+        let inode = |file: &File| file.metadata().map(|metadata| metadata.ino()).ok();
+        if inode(&replaced) == inode(&self.file) {
+            return;
+        }
+        let released = lock::wait(&replaced, "a request with the old certificate");
+        let _ = tokio::time::timeout(LONGEST_WAIT, released).await;
+    }
+}
+
+/// Call it just before `pair` is replaced. A failure risks only a false alarm in the server's log,
+/// so it does not stop the renewal.
+pub(super) fn begin(pair: &Path) {
+    end(pair);
+    if let Err(error) = fs::hard_link(pair, replaced_path(pair)) {
+        tracing::warn!("{}", Error::of("make a link to", pair)(error));
+    }
+}
+
+/// Call it when the server has seen the certificate in `pair`.
+pub(super) fn end(pair: &Path) {
+    let _ = fs::remove_file(replaced_path(pair));
+}
+
+fn replaced_path(pair: &Path) -> PathBuf {
+    pair.with_added_extension("replaced")
 }

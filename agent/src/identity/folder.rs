@@ -16,7 +16,7 @@ use rustls::sign::CertifiedKey;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use super::handover::{self, Lease};
+use super::connector::{self, Lease};
 
 const FORMAT: u32 = 1;
 const AUTHORITIES: &str = "ca.crt";
@@ -305,10 +305,10 @@ impl LockedFolder<'_> {
 
     pub(super) fn store_renewal(&self, pair: String) -> Result<()> {
         let path = self.folder.pair_path();
-        handover::begin(&path);
+        connector::begin(&path);
         let written = durable::write(&path, pair);
         if written.is_err() {
-            handover::end(&path);
+            connector::end(&path);
         }
         Ok(written?)
     }

@@ -4,11 +4,7 @@ mod connector;
 mod enrolment;
 mod est;
 mod folder;
-mod handover;
-mod invitation;
 mod renewal;
-mod schedule;
-mod watcher;
 
 use std::convert::Infallible;
 use std::path::{Path, PathBuf};
@@ -24,8 +20,7 @@ use connector::Connector;
 pub(crate) use connector::client_builder;
 pub(crate) use enrolment::InvitationRefused;
 use folder::Folder;
-pub use renewal::Renewal;
-pub use schedule::{check_not_expired, due_at};
+pub use renewal::{Renewal, check_not_expired, due_at};
 
 const FIRST_USE_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -67,7 +62,7 @@ impl Identity {
     /// Enrols, unless this invitation made the present identity. `-` is standard input.
     pub async fn enroll(&self, invitation: &Path) -> Result<()> {
         let was_enrolled = self.certificate().ok().map(|present| present.serial);
-        enrolment::enroll(&self.folder, &invitation::read(invitation)?).await?;
+        enrolment::enroll(&self.folder, &enrolment::read(invitation)?).await?;
         if was_enrolled != Some(self.certificate()?.serial) {
             // This tells the server that its reply has arrived. Any later request does so too.
             let first_use = async { renewal::est(&self.connector)?.authorities().await };
@@ -99,6 +94,6 @@ impl Identity {
 
     /// Renews whenever that is due or the CA changes. It logs its failures and tries again.
     pub async fn keep_renewed(&self) -> Infallible {
-        watcher::keep_renewed(&self.folder, &self.connector).await
+        renewal::keep_renewed(&self.folder, &self.connector).await
     }
 }

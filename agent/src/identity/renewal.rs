@@ -1,15 +1,28 @@
-//! Replaces the certificate with one for a new key.
+//! Replaces the certificate with one for a new key, once or for as long as `pull --watch` runs.
 
-use anyhow::{Context, Result, anyhow};
+use std::convert::Infallible;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, anyhow, ensure};
 use davkeep_certs::Summary;
 use davkeep_client::routes;
 use http::HeaderValue;
+use humantime::format_rfc3339_seconds;
+use sha2::{Digest, Sha256};
+use tokio::time::sleep;
 
-use super::connector::Connector;
+use super::connector::{self, Connector};
 use super::est::{Authorities, Est, Issued};
 use super::folder::{Contents, Folder, LockedFolder, Request};
-use super::{handover, schedule};
 use crate::reply::Refusal;
+use crate::retry::{FIRST_DELAY, Failures, with_jitter};
+
+/// The largest share of the lifetime by which a renewal comes early.
+const JITTER: f64 = 0.05;
+/// How often to look at the folder and the clock. A timer would not count the time for which the
+/// machine sleeps.
+const LOOK_INTERVAL: Duration = Duration::from_millis(500);
+const LONGEST_DELAY: Duration = Duration::from_secs(60);
 
 /// What a call of [`Identity::renew`](super::Identity::renew) did.
 pub struct Renewal {
@@ -71,7 +84,7 @@ impl Renewer<'_> {
             (certificate, authorities) = self.replace(&certificate).await?;
             has_new_certificate = true;
         }
-        if schedule::is_due(&certificate) || (force && !has_new_certificate) {
+        if is_due(&certificate) || (force && !has_new_certificate) {
             (certificate, authorities) = self.replace(&certificate).await?;
             has_new_certificate = true;
         }
@@ -99,7 +112,7 @@ impl Renewer<'_> {
         let authorities = est.authorities().await?;
         // It holds a lease on the certificate.
         drop(est);
-        handover::end(&self.folder.pair_path());
+        connector::end(&self.folder.pair_path());
         self.has_new_authorities |= self.locked.store_authorities(&authorities.certificates)?;
         self.connector.refresh()?;
         Ok(authorities)
@@ -136,5 +149,138 @@ fn add_advice(error: anyhow::Error) -> anyhow::Error {
             anyhow!("{error:#}\nTo get a new identity, enrol again with a new invitation.")
         }
         _ => error,
+    }
+}
+
+/// Two thirds into the certificate's life, or a little earlier, so that hosts that enrolled
+/// together do not renew together. Every process computes the same time for one certificate.
+pub fn due_at(certificate: &Summary) -> SystemTime {
+    let lifetime = certificate.not_after.duration_since(certificate.issued_at);
+    let digest = Sha256::digest(&certificate.serial);
+    let share = f64::from(u16::from_be_bytes([digest[0], digest[1]])) / f64::from(u16::MAX);
+    certificate.renew_at() - lifetime.unwrap_or_default().mul_f64(JITTER * share)
+}
+
+pub(super) fn is_due(certificate: &Summary) -> bool {
+    SystemTime::now() >= due_at(certificate)
+}
+
+/// The server would only end the handshake, and not say what to do.
+pub fn check_not_expired(certificate: &Summary) -> Result<()> {
+    ensure!(
+        SystemTime::now() <= certificate.not_after,
+        "this host's certificate expired at {}; if this host's clock is right, enrol again with a \
+         new invitation",
+        humantime::format_rfc3339_seconds(certificate.not_after)
+    );
+    Ok(())
+}
+
+pub(super) async fn keep_renewed(folder: &Folder, connector: &Connector) -> Infallible {
+    tokio::select! {
+        never = renew_repeatedly(folder, connector) => never,
+        never = follow_folder(connector) => never,
+    }
+}
+
+/// A renewal by another process waits until this one has let go of the old certificate.
+async fn follow_folder(connector: &Connector) -> Infallible {
+    loop {
+        sleep(LOOK_INTERVAL).await;
+        // Whoever next needs a connection gets the error, and logs it.
+        let _ = connector.refresh();
+    }
+}
+
+async fn renew_repeatedly(folder: &Folder, connector: &Connector) -> Infallible {
+    let mut changes = connector.changes();
+    let mut failures = Failures::new(LONGEST_DELAY);
+    loop {
+        let result = renew_and_log(folder, connector).await;
+        changes.mark_unchanged();
+        let next_attempt = async {
+            match result {
+                Ok(renewal) => {
+                    if failures.clear() {
+                        tracing::info!("renewal works again");
+                    }
+                    wait_for_reason(connector, &renewal).await;
+                }
+                Err(error) => sleep(failures.add(&error)).await,
+            }
+        };
+        tokio::select! {
+            biased;
+            () = next_attempt => {}
+            _ = changes.changed() => {}
+        }
+    }
+}
+
+async fn renew_and_log(folder: &Folder, connector: &Connector) -> Result<Renewal> {
+    let renewal = renew(folder, connector, false).await?;
+    if renewal.has_new_authorities {
+        tracing::info!("updated ca.crt");
+    }
+    if renewal.has_new_certificate {
+        let end = format_rfc3339_seconds(renewal.certificate.not_after);
+        tracing::info!("renewed the certificate, which now lasts until {end}");
+        // As a failure this gets a delay. Otherwise the host would renew without a pause.
+        ensure!(
+            !is_due(&renewal.certificate),
+            "a new certificate is due for renewal at once; check the clocks of this host and the \
+             server"
+        );
+    }
+    Ok(renewal)
+}
+
+/// Returns when the certificate is due, or when the CAs may have changed.
+async fn wait_for_reason(connector: &Connector, renewal: &Renewal) {
+    let due = async {
+        while !is_due(&renewal.certificate) {
+            sleep(LOOK_INTERVAL).await;
+        }
+    };
+    let authorities_changed = async {
+        let Some(etag) = &renewal.etag else {
+            return sleep(LONGEST_DELAY).await;
+        };
+        let held = async { est(connector)?.hold_authorities(etag).await };
+        // The next attempt finds the cause of a failure, and logs it.
+        if held.await.is_err() {
+            sleep(with_jitter(FIRST_DELAY)).await;
+        }
+    };
+    tokio::select! {
+        () = due => {}
+        () = authorities_changed => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn renewals_are_spread_over_the_twentieth_of_the_life_before_two_thirds() {
+        let day = Duration::from_secs(86_400);
+        let made = rcgen::generate_simple_self_signed([]).unwrap();
+        let mut certificate = Summary::of(made.cert.der()).unwrap();
+        certificate.issued_at = certificate.not_before + day;
+        certificate.not_after = certificate.issued_at + 30 * day;
+        let mut hours = HashSet::new();
+        for serial in 0..1000 {
+            certificate.serial = format!("{serial:032x}");
+            let age = due_at(&certificate).duration_since(certificate.issued_at);
+            let age = age.unwrap();
+            assert!((day * 37 / 2..=day * 20).contains(&age), "{age:?}");
+            assert_eq!(due_at(&certificate), certificate.issued_at + age);
+            hours.insert(age.as_secs() / 3600);
+        }
+        assert!(hours.len() >= 36, "{hours:?}");
     }
 }

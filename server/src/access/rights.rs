@@ -1,12 +1,18 @@
-//! What the rules let each caller do.
+//! Callers, and what the rules let each of them do.
+//!
+//! An issuer holds the invitation, so it can act as any host that it invites. It must gain nothing
+//! from that beyond its rule.
 
 use std::collections::{BTreeSet, HashMap};
+use std::fmt;
 use std::sync::Arc;
 
+use davkeep_certs::ADMIN;
+use davkeep_client::network::Mac;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
-use super::caller::Caller;
-use crate::config::{Access, Config, Groups, Issuer, Rules};
+use crate::config::{Access, CERT, Config, Groups, Issuer, Rules};
 use crate::store::{PathMap, StorePath};
 
 /// Enough for as many hosts as the default limit on connections.
@@ -81,6 +87,25 @@ impl Rights {
             verb,
         })
     }
+
+    /// Whoever gives a MAC a link chooses what that machine runs as root.
+    pub(crate) fn require_mac(&self, mac: Mac) -> Result<(), NotPermitted> {
+        if self.caller.is_admin() || self.issuer_rules.iter().any(|rule| rule.covers_mac(mac)) {
+            return Ok(());
+        }
+        Err(NotPermitted::Mac(self.caller.clone(), mac))
+    }
+
+    /// Whether the caller may revoke the hosts of this name that it manages.
+    pub(crate) fn require_issuer_of(&self, name: &str) -> Result<(), NotPermitted> {
+        if name == ADMIN {
+            return Err(NotPermitted::Admin);
+        }
+        if self.caller.is_admin() || self.issuer_rules.iter().any(|rule| rule.covers(name)) {
+            return Ok(());
+        }
+        Err(NotPermitted::Name(self.caller.clone(), name.to_owned()))
+    }
 }
 
 impl RightsCache {
@@ -135,6 +160,80 @@ impl RightsCache {
             issuer_rules,
         }
     }
+
+    /// Whether `issuer` may have a host of this name, with these groups in its enrolment.
+    pub(crate) fn check_invitation(
+        &self,
+        issuer: &Rights,
+        name: &str,
+        groups: &BTreeSet<String>,
+    ) -> Result<(), NotPermitted> {
+        issuer.require_issuer_of(name)?;
+        if issuer.caller.is_admin() {
+            return Ok(());
+        }
+        let mut all_groups = self.groups.of(CERT, name);
+        all_groups.extend(groups.iter().cloned());
+        let allows = |rule: &Issuer| rule.covers(name) && all_groups.is_subset(&rule.groups);
+        if !issuer.issuer_rules.iter().any(allows) {
+            let listed = Vec::from_iter(all_groups).join(", ");
+            let caller = issuer.caller.clone();
+            return Err(NotPermitted::Groups(caller, name.to_owned(), listed));
+        }
+        let host = self.of_host(Caller::with_certificate(name), groups.clone());
+        if !host.issuer_rules.is_empty() {
+            return Err(NotPermitted::Issuer(name.to_owned()));
+        }
+        Ok(())
+    }
+}
+
+/// Someone who has proved who they are. The same name in two realms means two callers.
+///
+/// The names of its fields are stored in the state folder.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Caller {
+    /// `cert`, `user`, or the name of an outside CA.
+    pub(crate) realm: String,
+    pub(crate) name: String,
+}
+
+impl Caller {
+    /// A client of our own CA.
+    pub(super) fn with_certificate(name: &str) -> Self {
+        Self {
+            realm: CERT.to_owned(),
+            name: name.to_owned(),
+        }
+    }
+
+    pub(crate) fn is_admin(&self) -> bool {
+        self.realm == CERT && self.name == davkeep_certs::ADMIN
+    }
+}
+
+/// An outside CA can put anything into a name, so it is escaped.
+impl fmt::Display for Caller {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{}:{}", self.realm, self.name.escape_debug())
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum NotPermitted {
+    #[error("no host can be called admin")]
+    Admin,
+    #[error("this client is known as {0}, and no [[issuer]] rule gives it the name {1}")]
+    Name(Caller, String),
+    #[error(
+        "this client is known as {0}, and no [[issuer]] rule lets it have the host {1} in these \
+         groups: {2}"
+    )]
+    Groups(Caller, String, String),
+    #[error("{0} would itself be an issuer, so only admin may invite it")]
+    Issuer(String),
+    #[error("this client is known as {0}, and no [[issuer]] rule has `macs` that match {1}")]
+    Mac(Caller, Mac),
 }
 
 #[cfg(test)]

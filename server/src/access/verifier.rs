@@ -1,11 +1,12 @@
 //! From a client's certificate chain to its name.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use davkeep_certs::Revocations;
+use davkeep_certs::{Revocations, Summary};
 use parking_lot::Mutex;
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::pki_types::{CertificateDer, UnixTime};
@@ -13,11 +14,10 @@ use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
 use serde::{Deserialize, Serialize};
 
-use super::caller::Caller;
+use super::passwords::Passwords;
 use super::realms::{self, Parsed, Realm};
-use super::rejected::RejectedCertificate;
-use super::rights::{Rights, RightsCache};
-use crate::config::CERT;
+use super::rights::{Caller, Rights, RightsCache};
+use crate::config::{CERT, USER};
 
 const CACHE_SIZE: usize = 1024;
 
@@ -236,4 +236,67 @@ fn first_expiry(chain: &[Parsed]) -> SystemTime {
         .map(|certificate| certificate.summary.not_after)
         .filter(|end| *end >= SystemTime::now())
         .fold(chain[0].summary.not_after, SystemTime::min)
+}
+
+/// Who is let in at the moment, and with what rights.
+pub(crate) struct Policy {
+    pub(crate) verifier: Arc<Verifier>,
+    /// `None` unless the configuration has `[passwords]`.
+    pub(crate) passwords: Option<Arc<Passwords>>,
+    pub(crate) rights: Arc<RightsCache>,
+}
+
+impl Policy {
+    /// Whether this is a user who is no longer in the password file.
+    pub(crate) fn has_lost_password(&self, caller: &Caller) -> bool {
+        let passwords = self.passwords.as_ref();
+        caller.realm == USER && !passwords.is_some_and(|all| all.has(&caller.name))
+    }
+}
+
+/// What a rejected certificate says about itself. None of it is proved.
+pub(crate) struct RejectedCertificate {
+    pub(crate) name: Option<String>,
+    pub(crate) serial: String,
+    /// Set where rustls's own message would not name the cause.
+    pub(crate) reason: Option<&'static str>,
+}
+
+tokio::task_local! {
+    /// rustls returns only an error, so the certificate is passed on beside it.
+    static REJECTED: Cell<Option<RejectedCertificate>>;
+}
+
+impl RejectedCertificate {
+    /// Runs a handshake. Also returns the client's certificate, if that was rejected.
+    pub(crate) async fn during<T>(handshake: impl Future<Output = T>) -> (T, Option<Self>) {
+        let observed = async {
+            let outcome = handshake.await;
+            (outcome, REJECTED.with(Cell::take))
+        };
+        REJECTED.scope(Cell::new(None), observed).await
+    }
+
+    pub(super) fn record(certificate: &CertificateDer, error: &Error) {
+        let Ok(summary) = Summary::of(certificate) else {
+            return;
+        };
+        let reason = match error {
+            _ if summary.is_version_1 => Some(
+                "the certificate is of X.509 version 1; issue it again with an extension, \
+                 such as extendedKeyUsage=clientAuth",
+            ),
+            Error::InvalidCertificate(CertificateError::ApplicationVerificationFailure) => Some(
+                "the certificate must have exactly one common name (CN), \
+                 or else none and exactly one DNS name",
+            ),
+            _ => None,
+        };
+        let rejected = Self {
+            name: summary.name,
+            serial: summary.serial,
+            reason,
+        };
+        let _ = REJECTED.try_with(|slot| slot.set(Some(rejected)));
+    }
 }

@@ -1,15 +1,19 @@
-//! The record, as the running server writes it.
+//! Writing the record, from the running server and from commands.
 
+use std::fs::File;
 use std::io;
 use std::path::PathBuf;
 
 use davkeep_disk::durable;
+use nix::unistd::{User, geteuid};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::event::AuditEvent;
+use super::search::AuditEvent;
 use super::stream::{Kind, OpenLines, Stream};
+use super::trail::Subject;
 use crate::config::AuditConfig;
+use crate::error::Error;
 use crate::state::State;
 
 pub(super) const FOLDER: &str = "audit";
@@ -104,4 +108,56 @@ impl Settings {
     pub(super) fn load(state: &State) -> crate::error::Result<Option<Self>> {
         state.load(&format!("{FOLDER}/{SETTINGS}.json"))
     }
+}
+
+/// Puts `work` on record first, and then does it.
+pub(crate) fn record_command<T>(
+    state: &State,
+    subject: Subject,
+    work: impl FnOnce() -> crate::error::Result<T>,
+) -> crate::error::Result<T> {
+    let must_go_through = subject.must_go_through;
+    let lines = match begin(state, subject) {
+        Err(error) if must_go_through => {
+            tracing::warn!("{error}; this is done without a record");
+            None
+        }
+        other => other?,
+    };
+    let outcome = work();
+    if let Some(lines) = lines {
+        // Without it, the line says that the outcome is not known.
+        let _ = lines.set_status(if outcome.is_ok() { 200 } else { 500 });
+    }
+    outcome
+}
+
+fn begin(state: &State, subject: Subject) -> crate::error::Result<Option<OpenLines>> {
+    let Some(settings) = Settings::load(state)? else {
+        return Ok(None);
+    };
+    let folder = state.path(FOLDER);
+    let caller = AuditEvent {
+        who: Some(format!("local:{}", user_name())),
+        ..AuditEvent::default()
+    };
+    let append = || {
+        let turn = File::open(&folder)?;
+        turn.lock()?;
+        let mut stream = Stream::new(folder.clone(), Kind::Commands);
+        let lines = stream.append(&mut subject.events(caller), settings.size)?;
+        stream
+            .take_unsynced()
+            .iter()
+            .try_for_each(|file| file.sync_data())?;
+        io::Result::Ok(Some(lines))
+    };
+    append().map_err(Error::file("write the audit record in", &folder))
+}
+
+/// Commands run as the server's user, so the one behind sudo says more.
+fn user_name() -> String {
+    let account = || Some(User::from_uid(geteuid()).ok()??.name);
+    let name = std::env::var("SUDO_USER").ok().or_else(account);
+    name.unwrap_or_else(|| geteuid().to_string())
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use davkeep_disk::durable;
 
-use super::event::{AuditEvent, OPEN_END};
+use super::search::{AuditEvent, OPEN_END};
 
 const FILES: usize = 8;
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::event::AuditEvent;
 use super::log::{Audit, AuditError};
+use super::search::AuditEvent;
 use super::stream::{Kind, OpenLines};
 use crate::access::Caller;
 use crate::config::AuditConfig;

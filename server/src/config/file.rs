@@ -8,17 +8,12 @@ use davkeep_disk::text;
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
-use super::boot::Boot;
-use super::groups::{Groups, check_group_name};
-use super::hosts::Hosts;
-use super::issuer::Issuer;
-use super::limits::Limits;
-use super::parse_error::explain;
-use super::records::{AuditConfig, HistoryConfig};
-use super::rules::Rules;
-use super::values::check_listen_address;
-use super::who::{CERT, GROUP, USER, Who};
+use super::rules::{CERT, GROUP, Groups, Issuer, Rules, USER, Who, check_group_name};
+use super::sections::{AuditConfig, Boot, HistoryConfig, Hosts, Limits, check_listen_address};
 use crate::error::{Error, Result};
+
+/// A good value for each key.
+pub(super) const EXAMPLES: &str = include_str!("examples.toml");
 
 /// The whole configuration. A path in the file is relative to the file, and loading makes it
 /// absolute.
@@ -210,6 +205,39 @@ fn check_outside_root(file: &Path, root: Option<&Path>) -> Result<()> {
         ));
     }
     Ok(())
+}
+
+/// The parser's own report quotes the line, which may hold a secret. This one gives only the line's
+/// number, and shows a good value if there is one.
+pub(super) fn explain(error: &toml::de::Error, text: &str) -> String {
+    let offset = error.span().map_or(0, |span| span.start);
+    let before_error = text.get(..offset).unwrap_or_default();
+    let line_number = before_error.matches('\n').count() + 1;
+    let explanation = format!("line {line_number}: {}", error.message());
+    match last_key(before_error).and_then(|key| example_for(key, before_error)) {
+        Some(example) => format!("{explanation}; for example: {example}"),
+        None => explanation,
+    }
+}
+
+/// The key before the last `=` on the last line of `text`.
+fn last_key(text: &str) -> Option<&str> {
+    let line = text.rsplit('\n').next()?;
+    let (before_equals, _) = line.rsplit_once('=')?;
+    let separators = [' ', '\t', '.', ',', '{'];
+    before_equals.trim_end().rsplit(separators).next()
+}
+
+/// A key such as `names` is in two sections. The example from the section of the error comes first.
+fn example_for(key: &str, before_error: &str) -> Option<&'static str> {
+    let mut lines = before_error.lines().map(str::trim);
+    let heading = lines.rfind(|line| line.starts_with('['));
+    let section_start = heading.and_then(|heading| EXAMPLES.find(heading));
+    let from_section = EXAMPLES[section_start.unwrap_or(0)..].lines();
+    from_section.chain(EXAMPLES.lines()).find(|line| {
+        line.split_once(" = ")
+            .is_some_and(|(example_key, _)| example_key == key)
+    })
 }
 
 #[cfg(test)]

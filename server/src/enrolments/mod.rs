@@ -2,17 +2,12 @@
 //!
 //! The running server alone writes their records, one file each in the state folder.
 
-mod certificate;
-mod error;
 mod invitations;
-mod recipient;
 mod record;
-mod renewal;
 mod stored;
 mod table;
 
-pub(crate) use error::EnrolmentError;
-pub(crate) use invitations::{NewInvitation, Requester};
+pub(crate) use invitations::{EnrolmentError, NewInvitation, Requester};
 pub(crate) use record::Enrolment;
 pub use stored::OpenInvitation;
 pub(crate) use stored::StoredEnrolments;

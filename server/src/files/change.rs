@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use super::content::Content;
-use super::error::FileError;
-use super::properties::PropertyEdit;
+use super::request::{FileError, FileRequest};
 use crate::access::Rights;
+use crate::config::Limits;
 use crate::locks::{Lock, Scope};
-use crate::store::{Entry, StorePath};
+use crate::store::{Entry, Property, StorePath};
 
 /// A change to what is at the request's path.
 pub(crate) enum Change {
@@ -126,4 +126,97 @@ impl Found {
     pub(crate) fn is_folder(&self) -> bool {
         self.at_path.is_some_and(|entry| entry.is_folder)
     }
+}
+
+pub(super) fn check_fit(
+    request: &FileRequest,
+    change: &Change,
+    found: &Found,
+) -> Result<(), FileError> {
+    let exists = found.at_path.is_some();
+    // A file has no address that ends with a slash.
+    let has_wrong_slash = request.names_folder && !found.is_folder();
+    match change {
+        Change::Write(_) if found.is_folder() || request.names_folder => {
+            Err(FileError::WriteToFolder)
+        }
+        Change::Write(_) => Ok(()),
+        // To a caller who may only create it, an existing folder is someone else's.
+        Change::CreateFolder if exists => Ok(request.rights.require_write(&request.path)?),
+        Change::CreateFolder => Ok(()),
+        Change::Lock(_) | Change::RefreshLock { .. } if has_wrong_slash && !exists => Err(
+            FileError::Conflict("no folder is there, and LOCK creates only files"),
+        ),
+        _ if has_wrong_slash => Err(FileError::NotFound),
+        Change::Lock(_) | Change::RefreshLock { .. } | Change::Unlock { .. } => Ok(()),
+        _ if !exists => Err(FileError::NotFound),
+        Change::Delete(Depth::One) if found.is_folder() => Err(FileError::WrongDepth(
+            "a folder is deleted with Depth: infinity, or with Depth: 0 if it is empty",
+        )),
+        Change::SetMode(_) if found.is_folder() => {
+            Err(FileError::Conflict("only a file's mode can be set"))
+        }
+        Change::Delete(_) | Change::EditProperties(_) | Change::SetMode(_) => Ok(()),
+        Change::Copy(to) => check_transfer(to, found, &[Depth::Zero, Depth::Infinity]),
+        Change::Move(to) => check_transfer(to, found, &[Depth::Infinity]),
+    }
+}
+
+fn check_transfer(
+    to: &Destination,
+    found: &Found,
+    folder_depths: &[Depth],
+) -> Result<(), FileError> {
+    if found.is_folder() && !folder_depths.contains(&to.depth) {
+        return Err(FileError::WrongDepth(
+            "a folder is moved with Depth: infinity, and copied with that or with Depth: 0",
+        ));
+    }
+    if found.at_destination.is_some() && !to.may_overwrite {
+        return Err(FileError::PreconditionFailed(
+            "the destination exists, and Overwrite is F",
+        ));
+    }
+    let named = found.at_destination.or(found.at_path);
+    if to.names_folder && named.is_some_and(|entry| !entry.is_folder) {
+        return Err(FileError::Conflict(
+            "the destination ends with a slash, but it would be a file",
+        ));
+    }
+    Ok(())
+}
+
+pub(crate) enum PropertyEdit {
+    Set(Property),
+    Remove { namespace: String, name: String },
+}
+
+/// Makes the edits in order. Edits that only remove are allowed even beyond the limits.
+pub(super) fn apply(
+    mut properties: Vec<Property>,
+    edits: Vec<PropertyEdit>,
+    limits: &Limits,
+) -> Result<Vec<Property>, FileError> {
+    let mut has_set = false;
+    for edit in edits {
+        match edit {
+            PropertyEdit::Set(new) => {
+                remove(&mut properties, &new.namespace, &new.name);
+                properties.push(new);
+                has_set = true;
+            }
+            PropertyEdit::Remove { namespace, name } => remove(&mut properties, &namespace, &name),
+        }
+    }
+    let size: usize = properties.iter().map(|property| property.xml.len()).sum();
+    let is_too_much =
+        properties.len() > limits.properties_per_resource || size as u64 > limits.property_size.0;
+    if has_set && is_too_much {
+        return Err(FileError::TooManyProperties);
+    }
+    Ok(properties)
+}
+
+fn remove(properties: &mut Vec<Property>, namespace: &str, name: &str) {
+    properties.retain(|property| property.namespace != namespace || property.name != name);
 }

@@ -5,11 +5,9 @@ use std::time::SystemTime;
 
 use davkeep_disk::durable;
 
-use super::change::{Change, Depth, Destination, Found, NewLock, Outcome};
-use super::error::FileError;
-use super::kept_uploads::KeptUploads;
-use super::properties;
-use super::request::{FileRequest, check_path_length};
+use super::change::{self, Change, Depth, Destination, Found, NewLock, Outcome};
+use super::content::KeptUploads;
+use super::request::{FileError, FileRequest, check_path_length};
 use crate::history::{History, Kept};
 use crate::locks::{Lock, Locks};
 use crate::store::{InitialMode, StoreWriter};
@@ -62,7 +60,7 @@ impl Operation<'_> {
             Change::EditProperties(edits) => {
                 let entry = self.found.at_path.ok_or(FileError::NotFound)?;
                 let old = self.store.properties(path, &entry)?;
-                let new = properties::apply(old, edits, &self.request.limits)?;
+                let new = change::apply(old, edits, &self.request.limits)?;
                 self.store.set_properties(path, new)?;
             }
             Change::Lock(new) => lock = Some(self.lock(new)?),

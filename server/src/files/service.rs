@@ -1,18 +1,20 @@
+//! The served files, and the one way to change them.
+//!
+//! These locks last for one request. They have nothing to do with WebDAV's locks.
+
 use std::io;
 use std::sync::Arc;
 
-use super::change::{Change, Found, Outcome};
-use super::checks::check_fit;
-use super::content::Content;
-use super::error::FileError;
-use super::kept_uploads::KeptUploads;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+
+use super::change::{Change, Found, Outcome, check_fit};
+use super::content::{Content, KeptUploads};
 use super::operation::Operation;
-use super::path_locks::PathLocks;
-use super::request::FileRequest;
-use super::watchers::{Watch, Watchers};
+use super::request::{FileError, FileRequest};
 use crate::history::History;
 use crate::locks::{Lock, Locks};
-use crate::store::{Entry, Store, StorePath, StoreWriter};
+use crate::store::{Entry, PathMap, Store, StorePath, StoreWriter};
 
 /// The served files. It owns the only [`StoreWriter`], so nothing else can change them.
 ///
@@ -162,5 +164,111 @@ impl Files {
     pub(crate) fn release_orphaned_locks(&self) {
         self.locks
             .release_missing(&self.store, &StorePath::default());
+    }
+}
+
+#[derive(Default)]
+pub(super) struct PathLocks {
+    held: Mutex<Vec<StorePath>>,
+    released: Notify,
+}
+
+/// The sole right to change some paths and everything below them, until it is dropped.
+pub(super) struct PathGuard {
+    locks: Arc<PathLocks>,
+    paths: Vec<StorePath>,
+}
+
+impl PathLocks {
+    /// Takes all of `paths` at once, so that two requests cannot deadlock.
+    pub(super) async fn lock(self: &Arc<Self>, paths: Vec<StorePath>) -> PathGuard {
+        loop {
+            let released = self.released.notified();
+            if self.try_lock(&paths) {
+                let locks = Arc::clone(self);
+                return PathGuard { locks, paths };
+            }
+            released.await;
+        }
+    }
+
+    fn try_lock(&self, paths: &[StorePath]) -> bool {
+        let mut held = self.held.lock();
+        let is_taken = |path: &StorePath| held.iter().any(|other| path.overlaps(other));
+        if paths.iter().any(is_taken) {
+            return false;
+        }
+        held.extend_from_slice(paths);
+        true
+    }
+}
+
+impl PathGuard {
+    pub(super) fn paths(&self) -> &[StorePath] {
+        &self.paths
+    }
+}
+
+impl Drop for PathGuard {
+    fn drop(&mut self) {
+        self.locks
+            .held
+            .lock()
+            .retain(|held| !self.paths.contains(held));
+        self.locks.released.notify_waiters();
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Watchers {
+    by_path: Mutex<PathMap<watch::Sender<()>>>,
+}
+
+/// Watches one path until it is dropped.
+pub(crate) struct Watch {
+    watchers: Arc<Watchers>,
+    path: StorePath,
+    /// It is `None` only during the drop.
+    changes: Option<watch::Receiver<()>>,
+}
+
+impl Watchers {
+    pub(super) fn watch(self: &Arc<Self>, path: &StorePath) -> Watch {
+        Watch {
+            watchers: Arc::clone(self),
+            path: path.clone(),
+            changes: Some(self.by_path.lock().entry(path).subscribe()),
+        }
+    }
+
+    pub(super) fn notify(&self, changed: &[StorePath]) {
+        let by_path = self.by_path.lock();
+        for path in changed {
+            for sender in by_path.at_and_above(path).chain(by_path.at_and_below(path)) {
+                sender.send_replace(());
+            }
+        }
+    }
+}
+
+impl Watch {
+    /// Returns once there has been a change since the last call.
+    pub(crate) async fn changed(&mut self) {
+        if let Some(changes) = &mut self.changes {
+            let _ = changes.changed().await;
+        }
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        let mut by_path = self.watchers.by_path.lock();
+        self.changes = None;
+        if by_path
+            .get(&self.path)
+            .is_some_and(watch::Sender::is_closed)
+        {
+            by_path.remove(&self.path);
+        }
     }
 }

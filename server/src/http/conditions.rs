@@ -7,7 +7,7 @@ use headers::{Header, IfModifiedSince, IfUnmodifiedSince};
 use http::header::{IF_MATCH, IF_NONE_MATCH, IF_RANGE};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
-use super::refusal::Refusal;
+use super::reply::Refusal;
 use crate::files::VersionCheck;
 use crate::store::{Entry, Store, StorePath};
 

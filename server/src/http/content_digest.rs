@@ -5,7 +5,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use http::HeaderMap;
 
-use super::refusal::Refusal;
+use super::reply::Refusal;
 use crate::files::Digests;
 
 /// The digests that a client announced. Unknown algorithms are skipped, as the RFC asks.

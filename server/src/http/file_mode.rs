@@ -3,8 +3,7 @@
 use davkeep_client::routes::{self, PRIVATE_MODE};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use super::refusal::Refusal;
-use super::reply;
+use super::reply::{self, Refusal};
 use crate::files::WantedMode;
 
 pub(crate) const NAME: HeaderName = HeaderName::from_static(routes::MODE);

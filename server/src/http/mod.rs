@@ -8,13 +8,8 @@ pub(crate) mod credentials;
 pub(crate) mod download;
 pub(crate) mod file_mode;
 pub(crate) mod prefer;
-mod ranges;
-mod refusal;
 pub(crate) mod reply;
-mod tap;
 
 pub(crate) use access_log::{LogLine, LoggedBody};
-pub(crate) use body::{LimitedBody, Request, RequestBody};
-pub(crate) use refusal::Refusal;
-pub(crate) use reply::{Body, Response};
-pub(crate) use tap::Tap;
+pub(crate) use body::{LimitedBody, Request, RequestBody, Tap};
+pub(crate) use reply::{Body, Refusal, Response};

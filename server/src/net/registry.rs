@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::activity::Activity;
+use super::socket::Activity;
 
 /// How soon to try again when no slot is free.
 pub(super) const RETRY_DELAY: Duration = Duration::from_millis(10);

@@ -17,9 +17,9 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::activity::Activity;
 use super::fragment::FragmentFilter;
 use super::shared::{Shared, Snapshot};
+use super::socket::Activity;
 use crate::audit::Trail;
 use crate::http::{Body, LoggedBody};
 use crate::routes::{self, HangUp, ListenerKind, Peer};

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 
-use super::budget::Budget;
 use super::registry::Registry;
+use super::threads::Budget;
 use super::tls::Tls;
 use crate::config::Limits;
 use crate::routes::{Context, Settings};

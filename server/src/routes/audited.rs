@@ -3,8 +3,7 @@
 use davkeep_client::routes;
 use http::{Method, StatusCode, Uri};
 
-use super::context::Context;
-use super::peer::{ListenerKind, Peer};
+use super::context::{Context, ListenerKind, Peer};
 use crate::audit::{Subject, Trail};
 use crate::http::{Refusal, Request, Response};
 

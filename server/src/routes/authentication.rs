@@ -5,8 +5,7 @@ use std::sync::Arc;
 use http::HeaderMap;
 use http::header::ORIGIN;
 
-use super::context::{Context, blocking};
-use super::peer::Peer;
+use super::context::{Context, Peer, blocking};
 use crate::access::{Identity, PasswordError, Rights};
 use crate::enrolments::EnrolmentError;
 use crate::http::{Refusal, credentials};

@@ -14,8 +14,7 @@ use http::request::Parts;
 use http::{HeaderMap, Method, StatusCode};
 
 use super::audited;
-use super::context::{Context, Settings, blocking};
-use super::peer::Peer;
+use super::context::{Context, Peer, Settings, blocking};
 use crate::access::token;
 use crate::audit::Subject;
 use crate::http::{Refusal, Response, credentials, download, reply};

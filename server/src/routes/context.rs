@@ -1,20 +1,21 @@
 //! What all requests of one running server share.
 
+use std::collections::HashSet;
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use davkeep_certs::Revocations;
 use davkeep_certs::acme::Proofs;
 use http::StatusCode;
+use parking_lot::Mutex;
 use rustls::pki_types::CertificateDer;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::good_configs::GoodConfigs;
 use super::status::Status;
-use crate::access::{Policy, Throttle};
+use crate::access::{Identity, Policy, Throttle};
 use crate::audit::{Audit, Trail};
 use crate::config::Config;
 use crate::enrolments::Enrolments;
@@ -23,10 +24,11 @@ use crate::http::Refusal;
 use crate::intercept::Interceptor;
 use crate::links::Links;
 use crate::state::{DigestKeys, State};
-use crate::store::StorePath;
+use crate::store::{OpenFile, StorePath};
 
 /// The server looks for new revocations several times a second.
 const REVOCATION_TIMEOUT: Duration = Duration::from_secs(10);
+const MOST: usize = 10_000;
 
 /// The parts that last as long as the server.
 pub(crate) struct Context {
@@ -134,4 +136,46 @@ pub(super) async fn blocking<T: Send + 'static>(
 ) -> Result<T, Refusal> {
     let task = tokio::task::spawn_blocking(work);
     task.await.map_err(io::Error::from)?
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum ListenerKind {
+    /// WebDAV and the API, behind mutual TLS.
+    Dav,
+    /// Links and public folders, over TLS without client certificates.
+    Boot,
+    /// Public folders over plain HTTP, and ACME's HTTP-01.
+    Public,
+    /// ACME's HTTP-01 alone.
+    Challenge,
+}
+
+/// A client, as the current settings see it.
+#[derive(Clone)]
+pub(crate) struct Peer {
+    pub(crate) listener: ListenerKind,
+    pub(crate) address: SocketAddr,
+    pub(crate) settings: Arc<Settings>,
+    /// `None` without a client certificate.
+    pub(crate) identity: Option<Arc<Identity>>,
+    /// That of the present request.
+    pub(crate) trail: Trail,
+}
+
+/// Their ETags. Any change to a file gives it another.
+#[derive(Default)]
+pub(crate) struct GoodConfigs(Mutex<HashSet<String>>);
+
+impl GoodConfigs {
+    pub(super) fn contains(&self, file: &OpenFile) -> bool {
+        self.0.lock().contains(&file.entry.etag())
+    }
+
+    pub(super) fn insert(&self, file: &OpenFile) {
+        let mut etags = self.0.lock();
+        if etags.len() == MOST {
+            etags.clear();
+        }
+        etags.insert(file.entry.etag());
+    }
 }

@@ -15,8 +15,7 @@ use rustls::pki_types::CertificateDer;
 use sha2::{Digest, Sha256};
 
 use super::authentication::refuse_web_pages;
-use super::context::{Context, Settings, blocking};
-use super::peer::Peer;
+use super::context::{Context, Peer, Settings, blocking};
 use super::refusals::ca_failure;
 use crate::audit::Subject;
 use crate::enrolments::{Enrolment, EnrolmentError};

@@ -10,9 +10,8 @@ use http::{HeaderValue, StatusCode};
 use sha2::{Digest, Sha256};
 
 use super::authentication::authenticate_again;
-use super::context::Context;
+use super::context::{Context, Peer};
 use super::dav;
-use super::peer::Peer;
 use super::status::HeldRequest;
 use crate::access::Rights;
 use crate::files::Watch;

@@ -9,8 +9,7 @@ use http_body::Body as _;
 use http_body_util::Either;
 use hyper::body::Incoming;
 
-use super::context::Context;
-use super::peer::Peer;
+use super::context::{Context, Peer};
 use super::router::{Seen, route};
 use crate::http::{LoggedBody, RequestBody, Response, Tap, reply};
 use crate::intercept::{Cut, Effect, Interceptor, RecordedRequest, cut_reply};

@@ -1,15 +1,21 @@
-//! Collects the settings of a server, and starts it.
+//! The settings of a server, and checking them without a start.
 
+use std::fs::File;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use davkeep_certs::Lifetimes;
+use davkeep_certs::acme::Acme;
+use davkeep_disk::durable;
 
-use super::options::Options;
+use super::reload::ConfigFiles;
 use super::running::Server;
-use super::{check, start};
-use crate::error::Result;
+use super::start;
+use crate::config::Config;
+use crate::error::{Error, Result};
 use crate::intercept::Interceptor;
+use crate::net::{Budget, ListenOptions};
+use crate::state::RunningServer;
 
 /// The settings of a server that has not started yet. See [`Server::builder`].
 #[derive(Clone, Debug)]
@@ -122,13 +128,81 @@ impl Builder {
     /// Reads the configuration and the files that it names, as a start would. This changes nothing
     /// and opens no port.
     pub fn check(&self) -> Result<()> {
-        check::check_start(&self.options)?;
+        check_start(&self.options)?;
         Ok(())
     }
 
     /// Does what [`check`](Self::check) does. It also checks that the server which runs on the
     /// state folder could reload that configuration.
     pub fn check_reload(&self) -> Result<()> {
-        check::check_reload(&self.options)
+        check_reload(&self.options)
     }
+}
+
+/// The methods of `Builder` describe the fields.
+#[derive(Clone, Debug)]
+pub(super) struct Options {
+    pub(super) root: Option<PathBuf>,
+    pub(super) state: Option<PathBuf>,
+    pub(super) addresses: ListenOptions,
+    pub(super) config: Option<PathBuf>,
+    pub(super) ready_file: Option<PathBuf>,
+    pub(super) fsync: bool,
+    pub(super) lifetimes: Lifetimes,
+    pub(super) is_test: bool,
+    pub(super) interceptor: Option<Interceptor>,
+    pub(super) keep_uploads: Option<PathBuf>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            root: None,
+            state: None,
+            addresses: ListenOptions {
+                listen: "127.0.0.1:0".to_owned(),
+                url: None,
+                boot_listen: None,
+                boot_url: None,
+            },
+            config: None,
+            ready_file: None,
+            fsync: true,
+            lifetimes: Lifetimes::default(),
+            is_test: false,
+            interceptor: None,
+            keep_uploads: None,
+        }
+    }
+}
+
+/// Returns the configuration if a server could start with it.
+pub(super) fn check_start(options: &Options) -> Result<Config> {
+    // A root that does not exist yet cannot hold any file of the configuration.
+    let root = match &options.root {
+        Some(root) => root.canonicalize().ok(),
+        None => None,
+    };
+    let config = Config::load_or_default(options.config.as_deref(), root.as_deref())?;
+    let config = ConfigFiles::load(config)?.config;
+    if let Some(acme) = &config.acme {
+        Acme::check(acme)?;
+    }
+    Budget::of_this_process(config.limits.threads)?;
+    Ok(config)
+}
+
+pub(super) fn check_reload(options: &Options) -> Result<()> {
+    let config = check_start(options)?;
+    let Some(state) = &options.state else {
+        return Err(Error::Invalid("no state folder is set".to_owned()));
+    };
+    let server = match RunningServer::find(state) {
+        Ok(server) => server,
+        // On a full disk the server could not describe itself. It makes the same comparison when
+        // it reloads, so it is safe to skip here.
+        Err(Error::Invalid(_)) if File::open(state).is_ok_and(durable::is_full) => return Ok(()),
+        Err(error) => return Err(error),
+    };
+    config.check_reloadable(&server.fixed_at_start)
 }

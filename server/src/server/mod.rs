@@ -2,15 +2,12 @@
 
 mod builder;
 mod certificates;
-mod check;
 mod folders;
 mod housekeeping;
-mod options;
 mod records;
 mod reload;
 mod running;
 mod start;
-mod temporary;
 mod test_mode;
 
 pub use builder::Builder;

@@ -1,9 +1,8 @@
 //! The steps of a start, in their order.
 
-use std::io;
 use std::sync::{Arc, mpsc};
-use std::thread;
 use std::time::Duration;
+use std::{io, thread};
 
 use davkeep_certs::acme::{Acme, Proofs};
 use davkeep_disk::durable;
@@ -12,8 +11,8 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use super::builder::Options;
 use super::folders::Folders;
-use super::options::Options;
 use super::reload::{self, ConfigFiles, Reloader};
 use super::running::Server;
 use super::{housekeeping, test_mode};

@@ -4,7 +4,7 @@ use std::net::ToSocketAddrs;
 
 use url::{Host, Url};
 
-use super::options::Options;
+use super::builder::Options;
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::intercept::Interceptor;

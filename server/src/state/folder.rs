@@ -1,4 +1,4 @@
-//! Opens the state folder, and checks its format.
+//! The state folder, its format, and its JSON files.
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -6,11 +6,16 @@ use std::path::{Path, PathBuf};
 
 use davkeep_certs::Pki;
 use davkeep_disk::durable;
+use davkeep_disk::versioned::{self, Unreadable};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 
 const FORMAT: u32 = 1;
 const FORMAT_FILE: &str = "format";
+/// Of each JSON file.
+const RECORD_FORMAT: u32 = 1;
 
 /// A state folder of a format that this version knows.
 #[derive(Clone, Debug)]
@@ -142,4 +147,74 @@ impl State {
             known: FORMAT,
         })
     }
+
+    /// Reads one file. If it is missing, the result is the default value.
+    pub(crate) fn load<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T> {
+        let path = self.path(name);
+        let Some(json) = durable::read(&path)? else {
+            return Ok(T::default());
+        };
+        match versioned::read::<Stored<T>>(&json, RECORD_FORMAT) {
+            Ok(record) => Ok(record.entries),
+            Err(Unreadable::Newer { found, known }) => {
+                let found = found.to_string();
+                Err(Error::NewerFormat { path, found, known })
+            }
+            Err(Unreadable::Damaged(error)) => {
+                let reason = format!("it is damaged ({error}); restore it, or remove it");
+                Err(Error::malformed(&path, reason))
+            }
+        }
+    }
+
+    /// Reads each `ID.json` in a subfolder. This also removes unfinished files, so only the server
+    /// that holds the lock may call it.
+    pub(crate) fn load_each<T: DeserializeOwned>(&self, subfolder: &str) -> Result<Vec<T>> {
+        durable::sweep(&self.path(subfolder))?;
+        self.read_each(subfolder)
+    }
+
+    /// Reads each `ID.json` in a subfolder, and changes nothing.
+    pub(crate) fn read_each<T: DeserializeOwned>(&self, subfolder: &str) -> Result<Vec<T>> {
+        let mut records = Vec::new();
+        for name in durable::names(&self.path(subfolder))? {
+            if name.ends_with(".json")
+                && let Some(record) = self.load::<Option<T>>(&format!("{subfolder}/{name}"))?
+            {
+                records.push(record);
+            }
+        }
+        Ok(records)
+    }
+
+    /// Writes `ID.json` in a subfolder.
+    pub(crate) fn save_in(
+        &self,
+        subfolder: &str,
+        id: &str,
+        record: &impl Serialize,
+    ) -> davkeep_disk::Result<()> {
+        durable::create_subfolder(&self.path(subfolder))?;
+        let json = versioned::write(&Stored { entries: record }, RECORD_FORMAT);
+        durable::write(&self.record_path(subfolder, id), json)
+    }
+
+    /// Removes `ID.json` for each ID. This works on a full disk too.
+    pub(crate) fn remove_each<'a>(
+        &self,
+        subfolder: &str,
+        ids: impl IntoIterator<Item = &'a str>,
+    ) -> davkeep_disk::Result<()> {
+        durable::remove_all(ids.into_iter().map(|id| self.record_path(subfolder, id)))
+    }
+
+    fn record_path(&self, subfolder: &str, id: &str) -> PathBuf {
+        self.path(&format!("{subfolder}/{id}.json"))
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored<T> {
+    #[serde(default)]
+    entries: T,
 }

@@ -1,18 +1,22 @@
-//! The lock that a running server holds on its state folder.
+//! The lock that a running server holds on its state folder, and how a command makes that server act.
+//!
+//! The command creates an empty file, which fits even on a full disk. The server reads the folder
+//! again, and then removes that file to confirm it.
 
 use std::fs::{self, File, Metadata, TryLockError};
 use std::os::unix::fs::MetadataExt;
-use std::time::Duration;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use davkeep_disk::durable;
 
-use super::connection::write_json;
 use super::folder::State;
-use super::running::{RUNNING_FILE, RunningServer};
+use super::running::{COMMAND_TIMEOUT, POLL_INTERVAL, RUNNING_FILE, RunningServer, write_json};
 use crate::error::{Error, Result};
 
 const ATTEMPTS: u32 = 10;
 const RETRY_DELAY: Duration = Duration::from_millis(20);
+const FILE_PREFIX: &str = "refresh-";
 
 /// The system releases the lock when the process dies.
 pub(crate) struct StateLock {
@@ -92,4 +96,54 @@ fn lock_folder(state: &State) -> Result<File> {
         }
     }
     Err(Error::StateInUse(state.folder().to_owned()))
+}
+
+pub(crate) struct RefreshRequest {
+    path: PathBuf,
+}
+
+impl RefreshRequest {
+    /// Returns once the running server has acted on all that the state folder holds. If no server
+    /// runs, it returns at once.
+    pub(crate) fn send(state: &State) -> Result<()> {
+        if !state.is_locked()? {
+            return Ok(());
+        }
+        let id = hex::encode(rand::random::<[u8; 8]>());
+        let path = state.path(&format!("{FILE_PREFIX}{id}"));
+        File::create(&path).map_err(|error| unconfirmed(&error.to_string()))?;
+        let start = Instant::now();
+        while path.exists() && state.is_locked()? && start.elapsed() < COMMAND_TIMEOUT {
+            std::thread::sleep(POLL_INTERVAL);
+        }
+        let was_still_there = fs::remove_file(&path).is_ok();
+        // A server that has stopped meanwhile reads the change when it starts again.
+        if was_still_there && state.is_locked()? {
+            return Err(unconfirmed("no answer"));
+        }
+        Ok(())
+    }
+
+    /// The requests that the server has not confirmed yet.
+    pub(crate) fn pending(state: &State) -> Vec<Self> {
+        let names = durable::names(state.folder()).unwrap_or_default();
+        names
+            .iter()
+            .filter(|name| name.starts_with(FILE_PREFIX))
+            .map(|name| Self {
+                path: state.path(name),
+            })
+            .collect()
+    }
+
+    pub(crate) fn confirm(self) {
+        let _ = fs::remove_file(self.path);
+    }
+}
+
+fn unconfirmed(cause: &str) -> Error {
+    Error::Invalid(format!(
+        "the change is stored, but the running server has not confirmed it ({cause}); read its \
+         log, and restart it to be sure that the change is in force"
+    ))
 }

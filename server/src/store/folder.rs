@@ -1,10 +1,15 @@
 //! System calls on the members of an open folder. None of them follows a symbolic link.
+//!
+//! Several servers may share a root. Each holds a shared `flock` on a folder while it has
+//! unfinished work there. The system drops that lock when the process dies. So the temporary files
+//! in an unlocked folder belong to no running server.
 
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::time::Duration;
 
-use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, Stat};
+use rustix::fs::{AtFlags, Dir, FileType, FlockOperation, Mode, OFlags, Stat};
 use rustix::io::Errno;
 
 use super::entry::Entry;
@@ -13,12 +18,25 @@ use super::error::if_found;
 pub(super) const FOLDER_FLAGS: OFlags = OFlags::RDONLY
     .union(OFlags::DIRECTORY)
     .union(OFlags::CLOEXEC);
-
 /// Without `NONBLOCK`, opening a named pipe would wait for a writer.
 pub(super) const READ_FLAGS: OFlags = OFlags::RDONLY
     .union(OFlags::NOFOLLOW)
     .union(OFlags::NONBLOCK)
     .union(OFlags::CLOEXEC);
+/// Every name here is this one, followed by a hyphen and more.
+const RESERVED: &[u8] = b".davkeep";
+pub(super) const TEMPORARY_PREFIX: &str = ".davkeep-tmp-";
+/// Starts the name of a temporary folder that holds what a copy or move is replacing. The replaced
+/// file or folder keeps its own name in there.
+pub(super) const BACKUP_PREFIX: &str = ".davkeep-aside-";
+/// The folder that holds the properties of the files and folders beside it.
+pub(super) const SIDECAR_FOLDER: &[u8] = b".davkeep-props";
+/// The root has no folder above it, so its sidecar is among those of its members.
+pub(super) const ROOT_SIDECAR: &[u8] = b".davkeep-root";
+/// Starts the name of a sidecar whose file is about to be copied or moved into place.
+pub(super) const PENDING_SIDECAR_PREFIX: &str = ".davkeep-next-";
+const ATTEMPTS: u32 = 20;
+const RETRY_DELAY: Duration = Duration::from_millis(2);
 
 /// A name in an open folder.
 #[derive(Clone, Copy)]
@@ -109,4 +127,43 @@ fn hide_unserved(errno: Errno) -> io::Error {
         Errno::LOOP | Errno::NOTDIR | Errno::NXIO => Errno::NOENT.into(),
         other => other.into(),
     }
+}
+
+/// Letter case is ignored, because some file systems ignore it.
+pub(super) fn is_reserved(name: &[u8]) -> bool {
+    let Some((start, rest)) = name.split_at_checked(RESERVED.len()) else {
+        return false;
+    };
+    start.eq_ignore_ascii_case(RESERVED) && matches!(rest, [] | [b'-', ..])
+}
+
+pub(super) fn is_temporary(name: &[u8]) -> bool {
+    name.starts_with(TEMPORARY_PREFIX.as_bytes()) || is_backup(name)
+}
+
+pub(super) fn is_backup(name: &[u8]) -> bool {
+    name.starts_with(BACKUP_PREFIX.as_bytes())
+}
+
+/// Keeps sweeps out of `folder` until this descriptor is closed.
+///
+/// A sweep holds its lock only for an instant. Another program may hold one for long, and then
+/// this gives up. That is safe, because the other program's lock keeps sweeps out too.
+pub(super) fn lock_for_change(folder: impl AsFd) {
+    for _ in 0..ATTEMPTS {
+        if try_lock(&folder, FlockOperation::NonBlockingLockShared) {
+            return;
+        }
+        std::thread::sleep(RETRY_DELAY);
+    }
+}
+
+/// Returns false if someone is working in `folder`. The lock lasts until this descriptor is closed.
+pub(super) fn try_lock_for_sweep(folder: impl AsFd) -> bool {
+    try_lock(folder, FlockOperation::NonBlockingLockExclusive)
+}
+
+/// Only a conflicting lock counts as failure, because some file systems have no locks.
+fn try_lock(folder: impl AsFd, operation: FlockOperation) -> bool {
+    rustix::fs::flock(folder, operation) != Err(Errno::WOULDBLOCK)
 }

@@ -1,19 +1,36 @@
-//! The open root folder, and the steps that reads and changes share.
+//! The open root folder: looking paths up, listing folders and reading files.
+//!
+//! What the kernel has cached is read on the calling thread, because a switch between threads costs
+//! more than a small request. The rest is read on the blocking pool, so that a slow disk stalls no
+//! other request.
 
-use std::io;
+use std::fs::File;
+use std::num::NonZeroUsize;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::SystemTime;
+use std::{io, thread};
 
+use bytes::Bytes;
 use davkeep_disk::durable;
 use parking_lot::Mutex;
-use rustix::fs::Mode;
+use rustix::fs::{AtFlags, CWD, Mode};
 
-use super::error::PartlyDone;
-use super::folder::{FOLDER_FLAGS, open_subfolder};
-use super::names::TEMPORARY_PREFIX;
+use super::entry::{Entry, stable_entry};
+use super::error::{PartlyDone, if_found};
+use super::folder::{
+    FOLDER_FLAGS, Member, TEMPORARY_PREFIX, is_reserved, list_members, open_member, open_subfolder,
+    served_entry,
+};
 use super::path::StorePath;
+use super::walk::{Step, Walk};
+
+/// Fewer members than this are not worth a thread.
+const MIN_MEMBERS_PER_THREAD: usize = 1024;
+const MAX_THREADS: usize = 4;
 
 /// Reads served files. Changing them takes a `StoreWriter`.
 pub(crate) struct Store {
@@ -97,5 +114,259 @@ impl Store {
         #[cfg(target_vendor = "apple")]
         rustix::fs::fcntl_fullfsync(&file)?;
         Ok(rustix::fs::fsync(file)?)
+    }
+
+    /// Returns `None` unless a file or folder is at `path`.
+    pub(crate) fn entry(&self, path: &StorePath) -> io::Result<Option<Entry>> {
+        let Some((parent, name)) = path.split() else {
+            return Ok(Entry::from_stat(&rustix::fs::fstat(&self.root)?));
+        };
+        let Some(folder) = if_found(self.open_folder(&parent))? else {
+            return Ok(None);
+        };
+        stable_entry(|| served_entry(&folder, name))
+    }
+
+    /// The members of a folder, in no order.
+    pub(crate) fn list(&self, path: &StorePath) -> io::Result<Listing> {
+        let folder = self.open_folder(path)?;
+        let members = list_members(&folder)?;
+        if members.len() < 2 * MIN_MEMBERS_PER_THREAD {
+            stat_members(&folder, path, &members)
+        } else {
+            stat_members_in_parallel(&folder, path, &members)
+        }
+    }
+
+    /// The last time that any folder above `path` changed, apart from the root.
+    ///
+    /// A folder that was moved brings old files along. So a file's own date does not tell since
+    /// when it has been at `path`.
+    pub(crate) fn last_change_above(&self, path: &StorePath) -> io::Result<SystemTime> {
+        let mut folder = open_subfolder(&self.root, b".")?;
+        let mut last_change = SystemTime::UNIX_EPOCH;
+        for name in path.parent().unwrap_or_default().names() {
+            if let Some(entry) = served_entry(&folder, name)? {
+                last_change = last_change.max(entry.changed);
+            }
+            folder = open_subfolder(&folder, name)?;
+        }
+        Ok(last_change)
+    }
+
+    /// How many bytes longer than `folder` the longest path below it is.
+    pub(crate) fn longest_below(&self, folder: &StorePath) -> io::Result<usize> {
+        let mut walk = Walk::inside(self.open_folder(folder)?)?;
+        let mut folder_len = 0;
+        let mut longest = 0;
+        while let Some(step) = walk.next()? {
+            let member = match step {
+                Step::Member(member) => member,
+                Step::LeftFolder(name) => {
+                    folder_len -= 1 + name.len();
+                    continue;
+                }
+            };
+            if is_reserved(&member.name) {
+                continue;
+            }
+            let member_len = folder_len + 1 + member.name.len();
+            longest = longest.max(member_len);
+            match walk.enter(&member) {
+                Ok(true) => folder_len = member_len,
+                Ok(false) => {}
+                // No client can reach into a folder that the server may not read.
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(longest)
+    }
+
+    /// Opens a file or folder. This does not block.
+    pub(crate) async fn read(self: &Arc<Self>, path: &StorePath) -> io::Result<Option<OpenFile>> {
+        if let Some(file) = cached::open(&self.root, path.as_bytes())
+            && let Some(entry) = entry_of(&file)?
+            && entry.time_until_stable().is_none()
+        {
+            return Ok(Some(OpenFile::new(file, entry)));
+        }
+        let path = path.clone();
+        self.run(move |store| {
+            let Some(file) = if_found(store.open_file(&path))? else {
+                return Ok(None);
+            };
+            let entry = stable_entry(|| entry_of(&file))?;
+            Ok(entry.map(|entry| OpenFile::new(file, entry)))
+        })
+        .await
+    }
+
+    pub(crate) fn open_file(&self, path: &StorePath) -> io::Result<File> {
+        if path.is_root() {
+            return self.open_folder(path).map(File::from);
+        }
+        let (folder, name) = self.open_parent(path)?;
+        open_member(&folder, name)
+    }
+
+    /// A file's inode, and how many names it has.
+    #[allow(
+        clippy::unnecessary_cast,
+        reason = "the fields' types differ between systems"
+    )]
+    pub(crate) fn inode_and_links(&self, path: &StorePath) -> io::Result<(u64, u64)> {
+        let (folder, name) = self.open_parent(path)?;
+        let stat = rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)?;
+        Ok((stat.st_ino as u64, stat.st_nlink as u64))
+    }
+
+    /// Gives a file a second name, outside the root.
+    pub(crate) fn hard_link(&self, path: &StorePath, target: &Path) -> io::Result<()> {
+        let (folder, name) = self.open_parent(path)?;
+        Ok(rustix::fs::linkat(
+            folder,
+            name,
+            CWD,
+            target,
+            AtFlags::empty(),
+        )?)
+    }
+
+    /// Waits for a file or folder outside the root, if this store waits for the disk at all.
+    pub(crate) fn sync_path(&self, path: &Path) -> io::Result<()> {
+        if !self.fsync {
+            return Ok(());
+        }
+        self.sync_folder(File::open(path)?)
+    }
+}
+
+type Listing = Vec<(StorePath, Entry)>;
+
+/// Most of the time of a listing goes into one `stat` for each member. So the members of a large
+/// folder are split among threads.
+fn stat_members_in_parallel(
+    folder: &OwnedFd,
+    path: &StorePath,
+    members: &[Member],
+) -> io::Result<Listing> {
+    let thread_count = thread::available_parallelism()
+        .map_or(1, NonZeroUsize::get)
+        .min(MAX_THREADS);
+    let chunk_len = members
+        .len()
+        .div_ceil(thread_count)
+        .max(MIN_MEMBERS_PER_THREAD);
+    let (first_chunk, rest) = members.split_at(chunk_len);
+    thread::scope(|scope| {
+        let mut workers = Vec::new();
+        for chunk in rest.chunks(chunk_len) {
+            // Threads that shared a descriptor would contend for its reference count.
+            let folder = open_subfolder(folder, b".")?;
+            let work = move || stat_members(&folder, path, chunk);
+            workers.push(thread::Builder::new().spawn_scoped(scope, work)?);
+        }
+        let mut listing = stat_members(folder, path, first_chunk)?;
+        for worker in workers {
+            match worker.join() {
+                Ok(part) => listing.extend(part?),
+                Err(panic) => std::panic::resume_unwind(panic),
+            }
+        }
+        Ok(listing)
+    })
+}
+
+/// Leaves out the store's own files, and whatever else is not served.
+fn stat_members(folder: &OwnedFd, path: &StorePath, members: &[Member]) -> io::Result<Listing> {
+    let mut listing = Vec::with_capacity(members.len());
+    for member in members {
+        if let Ok(member_path) = path.join(&member.name)
+            && let Some(entry) = stable_entry(|| served_entry(folder, &member.name))?
+        {
+            listing.push((member_path, entry));
+        }
+    }
+    Ok(listing)
+}
+
+/// One version of a file. An upload replaces the file under its name, and never changes its bytes.
+#[derive(Clone)]
+pub(crate) struct OpenFile {
+    file: Arc<File>,
+    pub(crate) entry: Entry,
+}
+
+impl OpenFile {
+    fn new(file: File, entry: Entry) -> Self {
+        Self {
+            file: Arc::new(file),
+            entry,
+        }
+    }
+
+    pub(crate) fn file(&self) -> &File {
+        &self.file
+    }
+
+    /// Reads exactly `len` bytes from `offset`. This does not block.
+    pub(crate) async fn read_at(&self, offset: u64, len: usize) -> io::Result<Bytes> {
+        let mut buffer = vec![0; len];
+        let filled = cached::read(&self.file, &mut buffer, offset);
+        if filled == len {
+            return Ok(buffer.into());
+        }
+        let file = Arc::clone(&self.file);
+        let read_rest = move || {
+            file.read_exact_at(&mut buffer[filled..], offset + filled as u64)?;
+            Ok(buffer.into())
+        };
+        tokio::task::spawn_blocking(read_rest).await?
+    }
+}
+
+fn entry_of(file: &File) -> io::Result<Option<Entry>> {
+    Ok(Entry::from_stat(&rustix::fs::fstat(file)?))
+}
+
+/// Calls that give up where they would wait for the disk. They drop any error, because the
+/// blocking call that follows reports it.
+#[cfg(target_os = "linux")]
+mod cached {
+    use std::fs::File;
+    use std::io::IoSliceMut;
+    use std::os::fd::OwnedFd;
+
+    use rustix::fs::{Mode, ResolveFlags};
+    use rustix::io::ReadWriteFlags;
+
+    use crate::store::folder::READ_FLAGS;
+
+    pub(super) fn open(root: &OwnedFd, path: &[u8]) -> Option<File> {
+        let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS | ResolveFlags::CACHED;
+        let opened = rustix::fs::openat2(root, path, READ_FLAGS, Mode::empty(), resolve);
+        opened.ok().map(File::from)
+    }
+
+    /// Returns how many bytes were read.
+    pub(super) fn read(file: &File, buffer: &mut [u8], offset: u64) -> usize {
+        let mut buffers = [IoSliceMut::new(buffer)];
+        rustix::io::preadv2(file, &mut buffers, offset, ReadWriteFlags::NOWAIT).unwrap_or(0)
+    }
+}
+
+/// Other systems have no such calls, so every read goes to the blocking pool.
+#[cfg(not(target_os = "linux"))]
+mod cached {
+    use std::fs::File;
+    use std::os::fd::OwnedFd;
+
+    pub(super) fn open(_root: &OwnedFd, _path: &[u8]) -> Option<File> {
+        None
+    }
+
+    pub(super) fn read(_file: &File, _buffer: &mut [u8], _offset: u64) -> usize {
+        0
     }
 }

@@ -3,14 +3,13 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
-use std::time::Duration;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rustix::fs::AtFlags;
 
-use super::clock::unique_time;
 use super::entry::Entry;
-use super::folder::{InitialMode, create_file};
-use super::folder_lock::lock_for_change;
+use super::folder::{InitialMode, create_file, lock_for_change};
 use super::root::Store;
 
 /// Writeback is started each time that this many more bytes have arrived.
@@ -103,3 +102,18 @@ fn start_writeback(file: &File) {
 
 #[cfg(not(target_os = "linux"))]
 fn start_writeback(_file: &File) {}
+
+/// Returns the current time, but never the same one twice.
+///
+/// Inodes are reused, and the kernel's own timestamps are coarse. So without this, two versions of
+/// a file could get the same ETag.
+pub(super) fn unique_time() -> SystemTime {
+    static LAST_NANOS: AtomicU64 = AtomicU64::new(0);
+    let now = SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_nanos() as u64;
+    let next_after = |last: u64| now.max(last + 1);
+    let last = LAST_NANOS.update(Ordering::Relaxed, Ordering::Relaxed, next_after);
+    UNIX_EPOCH + Duration::from_nanos(next_after(last))
+}

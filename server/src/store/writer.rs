@@ -7,18 +7,18 @@ use std::sync::Arc;
 
 use rustix::fs::{AtFlags, Mode};
 
-use super::copy::CopyMode;
 use super::entry::Entry;
 use super::error::{PartlyDone, warn_if_failed};
-use super::folder::{InitialMode, Location, list_members, open_subfolder, served_entry, stat};
-use super::folder_lock::lock_for_change;
-use super::names::SIDECAR_FOLDER;
+use super::folder::{
+    InitialMode, Location, SIDECAR_FOLDER, list_members, lock_for_change, open_subfolder,
+    served_entry, stat,
+};
 use super::path::StorePath;
 use super::permissions::{Permissions, chmod};
 use super::remove::{check_removable, remove_tree};
 use super::root::Store;
 use super::sidecars::{self, Property};
-use super::transfer::raw_properties;
+use super::transfer::{CopyMode, raw_properties};
 use super::upload::Upload;
 
 /// The right to change served files. A [`Store`] can only read them, and clean up after a crash.

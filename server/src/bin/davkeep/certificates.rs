@@ -6,15 +6,16 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
-use davkeep::{Certificates, Record};
+use davkeep::{Certificates, OpenInvitation, Record};
 use davkeep_certs::ADMIN;
 use davkeep_client::identities::InviteRequest;
 use davkeep_disk::{durable, text};
+use serde::Serialize;
 
+use crate::admin::{self, print_json};
 use crate::arguments::{
     CaCommand, CertCommand, InviteFlags, IssueFlags, STATE_VARIABLE, StateFlag,
 };
-use crate::{admin, certificate_list};
 
 pub(crate) fn cert(command: CertCommand, state_flag: &StateFlag) -> Result<()> {
     let state = state_flag.folder()?;
@@ -27,7 +28,7 @@ pub(crate) fn cert(command: CertCommand, state_flag: &StateFlag) -> Result<()> {
     match command {
         CertCommand::Issue(flags) => issue(&flags, &state),
         CertCommand::Invite(flags) => invite(flags, &state),
-        CertCommand::List { json } => certificate_list::list(&Certificates::open(&state)?, json),
+        CertCommand::List { json } => list(&Certificates::open(&state)?, json),
         CertCommand::Revoke { name, serial } => revoke(name, serial, &state),
     }
 }
@@ -210,4 +211,82 @@ fn name_of(record: &Record) -> &str {
 
 fn format_date(time: SystemTime) -> impl std::fmt::Display {
     humantime::format_rfc3339_seconds(time)
+}
+
+/// A certificate, or an open invitation.
+#[derive(Serialize)]
+struct Row {
+    name: String,
+    /// An invitation has its ID here.
+    serial: String,
+    /// RFC 3339.
+    expires: String,
+    /// The number of the CA that signed it, while that CA is in use.
+    ca: Option<u32>,
+    status: &'static str,
+    /// Whether it belongs to an enrolled host, and so renews itself.
+    enrolled: bool,
+}
+
+pub(crate) fn list(certificates: &Certificates, json: bool) -> Result<()> {
+    let mut rows: Vec<Row> = certificates.list()?.into_iter().map(Row::from).collect();
+    rows.extend(certificates.invitations()?.into_iter().map(Row::from));
+    rows.sort_by_key(|row| row.name.clone());
+    if json {
+        return print_json(&rows);
+    }
+
+    let name_lengths = rows.iter().map(|row| row.name.len());
+    let width = name_lengths.fold("NAME".len(), usize::max);
+    let mut out = stdout().lock();
+    writeln!(
+        out,
+        "{:width$}  {:32}  {:20}  CA  STATUS",
+        "NAME", "SERIAL", "EXPIRES"
+    )?;
+    for row in rows {
+        let ca = row.ca.map_or("-".to_owned(), |number| number.to_string());
+        writeln!(
+            out,
+            "{:width$}  {}  {}  {ca:2}  {}",
+            row.name, row.serial, row.expires, row.status
+        )?;
+    }
+    Ok(())
+}
+
+impl From<Record> for Row {
+    fn from(record: Record) -> Self {
+        let status = if record.revoked {
+            "revoked"
+        } else if record.authority.is_none() {
+            "retired"
+        } else if record.is_valid() {
+            "valid"
+        } else {
+            "expired"
+        };
+        let summary = record.summary;
+        Self {
+            name: summary.name.unwrap_or_default(),
+            serial: summary.serial,
+            expires: humantime::format_rfc3339_seconds(summary.not_after).to_string(),
+            ca: record.authority,
+            status,
+            enrolled: summary.enrolment.is_some(),
+        }
+    }
+}
+
+impl From<OpenInvitation> for Row {
+    fn from(invitation: OpenInvitation) -> Self {
+        Self {
+            name: invitation.name,
+            serial: invitation.id,
+            expires: humantime::format_rfc3339_seconds(invitation.expires).to_string(),
+            ca: None,
+            status: "invited",
+            enrolled: false,
+        }
+    }
 }

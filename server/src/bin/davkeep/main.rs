@@ -2,17 +2,12 @@
 
 mod admin;
 mod arguments;
-mod certificate_list;
 mod certificates;
-mod env;
 mod examples;
-mod exit_codes;
-mod health;
-mod identity;
+mod host;
 mod link;
 mod log;
 mod memory;
-mod pull;
 mod records;
 mod run;
 mod serve;
@@ -54,8 +49,8 @@ fn execute(command: Command) -> Result<ExitCode> {
             exit_with_stdin,
         } => serve::serve(flags, test.is_test, exit_with_stdin)?,
         Command::Check { flags, for_reload } => serve::check(&flags, for_reload)?,
-        Command::Env(state) => env::env(&state.folder()?)?,
-        Command::Health(state) => health::health(&state.folder()?)?,
+        Command::Env(state) => admin::env(&state.folder()?)?,
+        Command::Health(state) => admin::health(&state.folder()?)?,
         Command::Link(flags) => link::link(flags)?,
         Command::Links { state, command } => link::links(command, &state.folder()?)?,
         Command::Cert { state, command } => certificates::cert(command, &state)?,
@@ -70,9 +65,9 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Enroll {
             invitation,
             identity,
-        } => identity::enroll(&invitation, &identity)?,
-        Command::Renew { identity, force } => identity::renew(&identity, force)?,
-        Command::Pull(flags) => return pull::pull(flags),
+        } => host::enroll(&invitation, &identity)?,
+        Command::Renew { identity, force } => host::renew(&identity, force)?,
+        Command::Pull(flags) => return host::pull(flags),
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -1,6 +1,9 @@
 //! `davkeep run`.
 
-use std::process::ExitCode;
+use std::ffi::OsStr;
+use std::io::{self, ErrorKind};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{ExitCode, ExitStatus};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -10,12 +13,15 @@ use tokio::process::{Child, Command};
 use tracing::level_filters::LevelFilter;
 
 use crate::arguments::{RunFlags, STATE_VARIABLE};
-use crate::exit_codes::{exit_code, report_spawn_failure};
 use crate::serve::apply_flags;
 use crate::signals::Signals;
 use crate::{log, memory, supervise};
 
 const PARENT_INTERVAL: Duration = Duration::from_millis(100);
+/// The exit codes are those that a shell uses.
+const EXIT_CANNOT_EXECUTE: u8 = 126;
+const EXIT_NOT_FOUND: u8 = 127;
+const EXIT_SIGNAL_BASE: i32 = 128;
 
 #[tokio::main(flavor = "current_thread")]
 pub(crate) async fn run(flags: RunFlags) -> Result<ExitCode> {
@@ -105,4 +111,24 @@ fn is_in_foreground() -> bool {
         return false;
     };
     rustix::termios::tcgetpgrp(terminal) == Ok(rustix::process::getpgrp())
+}
+
+pub(crate) fn report_spawn_failure(program: &OsStr, error: &io::Error) -> ExitCode {
+    let program = program.display();
+    if error.kind() == ErrorKind::NotFound {
+        eprintln!("davkeep: cannot run {program}: it is not installed, or not on PATH");
+        ExitCode::from(EXIT_NOT_FOUND)
+    } else {
+        eprintln!("davkeep: cannot run {program}: {error}");
+        ExitCode::from(EXIT_CANNOT_EXECUTE)
+    }
+}
+
+pub(crate) fn exit_code(status: ExitStatus) -> ExitCode {
+    let code = match (status.code(), status.signal()) {
+        (Some(code), _) => code,
+        (None, Some(signal)) => EXIT_SIGNAL_BASE + signal,
+        (None, None) => return ExitCode::FAILURE,
+    };
+    u8::try_from(code).map_or(ExitCode::FAILURE, ExitCode::from)
 }

@@ -10,7 +10,7 @@ use davkeep_client::identities::{
 use davkeep_client::routes::est;
 use http::{Method, StatusCode};
 
-use super::call::ApiCall;
+use super::ApiCall;
 use crate::audit::Subject;
 use crate::enrolments::{Enrolment, NewInvitation};
 use crate::http::{Refusal, Response, reply};

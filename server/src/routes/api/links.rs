@@ -8,7 +8,7 @@ use davkeep_client::routes;
 use davkeep_ignition as ignition;
 use http::{Method, StatusCode};
 
-use super::call::ApiCall;
+use super::ApiCall;
 use crate::access::token;
 use crate::audit::Subject;
 use crate::http::{Refusal, Response, reply};

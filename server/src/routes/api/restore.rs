@@ -7,7 +7,7 @@ use std::sync::Arc;
 use davkeep_client::history::RestoreRequest;
 use http::{HeaderMap, Method, StatusCode};
 
-use super::call::ApiCall;
+use super::ApiCall;
 use crate::audit::Subject;
 use crate::config::HistoryConfig;
 use crate::files::{

@@ -10,7 +10,7 @@ use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::call::ApiCall;
+use super::ApiCall;
 use crate::http::{Refusal, Response, reply};
 use crate::intercept::{Cut, Effect, Fault, Interceptor};
 use crate::routes::context::blocking;

@@ -1,6 +1,7 @@
 //! PROPFIND. The answer is written a slice at a time, so a long listing takes little memory.
 
 use std::collections::BTreeSet;
+use std::fmt::Write;
 use std::io;
 use std::sync::Arc;
 
@@ -9,10 +10,11 @@ use futures_util::{StreamExt, stream};
 use http::StatusCode;
 use http::header::ETAG;
 
-use super::live_properties::{self, LiveProperties, is_live};
+use super::lock_xml;
 use super::request::DavRequest;
 use super::xml::{self, DAV, Name};
-use crate::files::Depth;
+use crate::files::{Depth, Files};
+use crate::http::download::media_type;
 use crate::http::reply::{self, XML};
 use crate::http::{Body, Refusal, RequestBody, Response, file_mode};
 use crate::routes::context::blocking;
@@ -21,6 +23,20 @@ use crate::store::{Entry, Property, Sidecars, StorePath};
 const SLICE_SIZE: usize = 256 << 10;
 const INFINITE_DEPTH: &str = "<D:error xmlns:D=\"DAV:\"><D:propfind-finite-depth/>\
     <!-- Send Depth: 0 or Depth: 1. --></D:error>\n";
+pub(super) const NAMES: [&str; 7] = [
+    "resourcetype",
+    "getcontentlength",
+    "getcontenttype",
+    "getetag",
+    "getlastmodified",
+    "lockdiscovery",
+    "supportedlock",
+];
+const SUPPORTED_LOCKS: &str = "\
+    <D:lockentry><D:lockscope><D:exclusive/></D:lockscope>\
+    <D:locktype><D:write/></D:locktype></D:lockentry>\
+    <D:lockentry><D:lockscope><D:shared/></D:lockscope>\
+    <D:locktype><D:write/></D:locktype></D:lockentry>";
 
 /// Which properties the client asks for.
 enum Query {
@@ -193,7 +209,7 @@ impl Listing {
             }
         }
 
-        let live_names = live_properties::NAMES.into_iter();
+        let live_names = NAMES.into_iter();
         let live_names = live_names.filter(|name| live.has(name));
         match &self.query {
             Query::All => {
@@ -255,4 +271,48 @@ impl Propstats {
             properties.clear();
         }
     }
+}
+
+/// The live properties of one resource.
+pub(super) struct LiveProperties<'a> {
+    pub(super) files: &'a Files,
+    pub(super) path: &'a StorePath,
+    pub(super) entry: &'a Entry,
+    /// False for a folder that only leads to something readable. It shows only that it is a folder.
+    pub(super) is_readable: bool,
+}
+
+impl LiveProperties<'_> {
+    pub(super) fn has(&self, name: &str) -> bool {
+        match name {
+            "resourcetype" => true,
+            "getcontentlength" | "getcontenttype" => self.is_readable && !self.entry.is_folder,
+            _ => self.is_readable && NAMES.contains(&name),
+        }
+    }
+
+    /// Appends a property that the resource [has](Self::has).
+    pub(super) fn write(&self, name: &str, out: &mut String) {
+        let entry = self.entry;
+        out.extend(["<D:", name, ">"]);
+        match name {
+            "resourcetype" if entry.is_folder => out.push_str("<D:collection/>"),
+            "getcontentlength" => _ = write!(out, "{}", entry.len),
+            "getcontenttype" => out.push_str(media_type(self.path)),
+            "getetag" => out.push_str(&entry.etag()),
+            "getlastmodified" => _ = write!(out, "{}", httpdate::HttpDate::from(entry.modified)),
+            "lockdiscovery" => {
+                for lock in self.files.locks_covering(self.path) {
+                    out.push_str(&lock_xml::active_lock(&lock));
+                }
+            }
+            "supportedlock" => out.push_str(SUPPORTED_LOCKS),
+            _ => {}
+        }
+        out.extend(["</D:", name, ">"]);
+    }
+}
+
+pub(super) fn is_live(name: &Name) -> bool {
+    name.namespace == DAV && NAMES.contains(&name.local.as_str())
 }

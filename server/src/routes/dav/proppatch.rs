@@ -6,7 +6,7 @@ use std::sync::Arc;
 use http::StatusCode;
 use roxmltree::Node;
 
-use super::live_properties::is_live;
+use super::propfind::is_live;
 use super::request::DavRequest;
 use super::xml::{self, DAV, Name};
 use crate::config::Limits;

@@ -1,4 +1,4 @@
-//! PUT: receives the body into a temporary file, and then asks `files` to put that in place.
+//! PUT, which writes a file, and PATCH with `Davkeep-Mode`, which sets only its mode.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use http::header::{CONTENT_ENCODING, CONTENT_RANGE, ETAG, EXPECT};
 use http::{HeaderMap, StatusCode};
 
 use super::request::DavRequest;
-use crate::files::{Change, Content, FileRequest, Files};
+use crate::files::{Change, Content, FileRequest, Files, WantedMode};
 use crate::http::reply::{self, header};
 use crate::http::{LimitedBody, Refusal, RequestBody, Response, content_digest, file_mode};
 use crate::routes::context::blocking;
@@ -128,4 +128,23 @@ impl Target {
         })
         .await
     }
+}
+
+pub(super) async fn patch(
+    request: Arc<DavRequest>,
+    body: RequestBody,
+) -> Result<Response, Refusal> {
+    let WantedMode::Exactly(mode) = file_mode::wanted(&request.head.headers)? else {
+        return Err(Refusal::bad_request("a PATCH needs the mode in octal"));
+    };
+    if !request.read_xml(body).await?.is_empty() {
+        let reason = "a PATCH changes only the mode, and has no body; PUT writes content";
+        return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, reason));
+    }
+    let change = Change::SetMode(mode);
+    request
+        .files()
+        .change(request.file_request()?, change)
+        .await?;
+    Ok(reply::empty(StatusCode::NO_CONTENT))
 }

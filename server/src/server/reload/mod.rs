@@ -3,10 +3,7 @@
 
 mod config_files;
 mod reloader;
-mod reports;
-mod snapshot;
 mod trust;
-mod watch;
 
 pub(super) use config_files::ConfigFiles;
 pub(super) use reloader::{Reloader, run};

@@ -12,7 +12,7 @@ use rustix::process::{self, Pid, Signal, WaitOptions};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::arguments::SuperviseFlags;
-use crate::exit_codes::{exit_code, report_spawn_failure};
+use crate::run::{exit_code, report_spawn_failure};
 use crate::signals::Signals;
 
 /// Dropping it kills every process below this one.

@@ -1,12 +1,94 @@
-//! Finds the request lines in a stream of HTTP/1 requests, however the bytes are cut up.
+//! Refuses an HTTP/1.1 request whose target has a `#`.
+//!
+//! hyper silently drops the fragment, so a careless client's `DELETE /d/#x` would delete `/d/`.
+//! The fragment can be seen only in the raw bytes of the connection. Over HTTP/2 that would
+//! take a second HPACK decoder, and its clients strip a fragment before they send.
+
+use std::io::{self, IoSlice};
+use std::net::IpAddr;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 /// hyper's own limit on a request's head is lower than this. But it reads the size line of a chunk
 /// however long that is, so the scanner needs a limit too.
 const MAX_LINE_LEN: usize = 512 << 10;
 
+/// Scans what is read from `stream`. Writes pass through unchanged.
+pub(in crate::net) struct FragmentFilter<S> {
+    stream: S,
+    client: IpAddr,
+    /// `None` for HTTP/2.
+    scanner: Option<Scanner>,
+}
+
+impl<S> FragmentFilter<S> {
+    pub(in crate::net) fn new(stream: S, client: IpAddr, is_http2: bool) -> Self {
+        Self {
+            stream,
+            client,
+            scanner: (!is_http2).then(Scanner::default),
+        }
+    }
+
+    fn log_refusal(&self) {
+        let reason = "it is malformed, or its path has a #, which must be sent as %23";
+        tracing::info!(target: "access", { client = %self.client, reason }, "request refused");
+    }
+}
+
+impl<S: AsyncRead + Unpin> AsyncRead for FragmentFilter<S> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
+        let start = buffer.filled().len();
+        ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
+        let bytes = &mut buffer.filled_mut()[start..];
+        if let Some(offset) = self.scanner.as_mut().and_then(|it| it.scan(bytes)) {
+            // hyper answers a NUL with 400, after it has answered the earlier requests.
+            bytes[offset] = 0;
+            self.log_refusal();
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl<S: AsyncWrite + Unpin> AsyncWrite for FragmentFilter<S> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(context, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        slices: &[IoSlice],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write_vectored(context, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.stream.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(context)
+    }
+}
+
 /// It follows valid requests exactly. After an invalid one, hyper closes the connection.
 #[derive(Default)]
-pub(super) struct Scanner {
+struct Scanner {
     expected: LineKind,
     /// As much of the current line as has arrived.
     line: Vec<u8>,
@@ -28,7 +110,7 @@ enum LineKind {
 impl Scanner {
     /// Takes the next bytes. Returns the offset of a `#` in a request line, or of a byte in a line
     /// that is too long.
-    pub(super) fn scan(&mut self, bytes: &[u8]) -> Option<usize> {
+    fn scan(&mut self, bytes: &[u8]) -> Option<usize> {
         let mut offset = 0;
         while offset < bytes.len() {
             let rest = &bytes[offset..];

@@ -1,16 +1,54 @@
-//! `davkeep pull`.
+//! The commands of a host: `davkeep enroll`, `renew` and `pull`.
 
+use std::io::{Write, stdout};
 use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
+use davkeep_agent::identity::{self, Identity};
 use davkeep_agent::pull::{self, Config, Job, JobText};
+use humantime::format_rfc3339_seconds;
 use rustix::process::Signal;
 use tracing::level_filters::LevelFilter;
 
 use crate::arguments::{LogFormat, PullFlags};
 use crate::log;
 use crate::signals::Signals;
+
+#[tokio::main(flavor = "current_thread")]
+pub(crate) async fn enroll(invitation: &Path, folder: &Path) -> Result<()> {
+    let identity = Identity::new(folder);
+    identity.enroll(invitation).await?;
+    let certificate = identity.certificate()?;
+    // The invitation may have made this identity long ago.
+    if let Err(error) = identity::check_not_expired(&certificate) {
+        tracing::warn!("{error}");
+        return Ok(());
+    }
+    writeln!(
+        stdout(),
+        "Enrolled as {}. The certificate lasts until {}.",
+        certificate.name.unwrap_or_default(),
+        format_rfc3339_seconds(certificate.not_after)
+    )?;
+    Ok(())
+}
+
+#[tokio::main(flavor = "current_thread")]
+pub(crate) async fn renew(folder: &Path, force: bool) -> Result<()> {
+    let renewal = Identity::new(folder).renew(force).await?;
+    if renewal.has_new_authorities {
+        writeln!(stdout(), "Updated {}.", folder.join("ca.crt").display())?;
+    }
+    if renewal.has_new_certificate {
+        let end = format_rfc3339_seconds(renewal.certificate.not_after);
+        writeln!(stdout(), "Renewed. The certificate lasts until {end}.")?;
+    } else {
+        let due = format_rfc3339_seconds(identity::due_at(&renewal.certificate));
+        writeln!(stdout(), "The certificate is not due until {due}.")?;
+    }
+    Ok(())
+}
 
 /// A signal drops the work, which removes its temporary files and stops its hook.
 #[tokio::main(flavor = "current_thread")]

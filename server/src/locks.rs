@@ -1,21 +1,22 @@
-//! Grants, checks and ends locks.
+//! WebDAV locks. They expire, and each is kept in a file of its own in the state folder.
 
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use davkeep_disk::durable;
 use parking_lot::{Mutex, MutexGuard, RwLock};
+use serde::{Deserialize, Serialize};
 
-use super::lock::Lock;
-use super::table::LockTable;
 use crate::access::Caller;
 use crate::config::Limits;
 use crate::state::State;
-use crate::store::{Store, StorePath};
+use crate::store::{PathMap, Store, StorePath};
 
 const FOLDER: &str = "locks";
 /// Version 0.1.0 kept all locks in this one file.
 const OLD_FILE: &str = "locks.json";
+const TOKEN_PREFIX: &str = "urn:uuid:";
 
 /// Calls that change something block. A change counts only once it is on disk.
 pub(crate) struct Locks {
@@ -238,4 +239,105 @@ fn check_room(table: &LockTable, new: &Lock, limits: &Limits) -> Result<(), Lock
         return Err(LockError::TooManyOfCaller);
     }
     Ok(())
+}
+
+/// The names of its fields are stored in the state folder.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Lock {
+    pub(crate) token: String,
+    pub(crate) path: StorePath,
+    pub(crate) is_folder: bool,
+    pub(crate) holder: Caller,
+    /// The `owner` element, as the client sent it.
+    pub(crate) owner: String,
+    pub(crate) shared: bool,
+    /// It also covers everything below its path.
+    pub(crate) deep: bool,
+    #[serde(with = "humantime_serde")]
+    pub(crate) expires: SystemTime,
+}
+
+impl Lock {
+    pub(crate) fn new_token() -> String {
+        let uuid = uuid::Builder::from_random_bytes(rand::random()).into_uuid();
+        format!("{TOKEN_PREFIX}{uuid}")
+    }
+
+    fn covers(&self, path: &StorePath) -> bool {
+        if self.deep {
+            self.path.contains(path)
+        } else {
+            self.path == *path
+        }
+    }
+
+    /// Whether the two cannot cover the same thing.
+    fn excludes(&self, other: &Self) -> bool {
+        !(self.shared && other.shared)
+    }
+
+    fn is_live(&self) -> bool {
+        self.expires > SystemTime::now()
+    }
+
+    /// The UUID in its token, which names its file.
+    fn id(&self) -> &str {
+        self.token.trim_start_matches(TOKEN_PREFIX)
+    }
+}
+
+#[derive(Default)]
+struct LockTable {
+    by_path: PathMap<Vec<Arc<Lock>>>,
+    by_expiry: BTreeMap<(SystemTime, String), Arc<Lock>>,
+    per_holder: HashMap<Caller, usize>,
+}
+
+impl LockTable {
+    /// Replaces a lock with the same token.
+    fn insert(&mut self, lock: Arc<Lock>) {
+        self.remove(&lock);
+        *self.per_holder.entry(lock.holder.clone()).or_default() += 1;
+        self.by_expiry
+            .insert((lock.expires, lock.token.clone()), Arc::clone(&lock));
+        self.by_path.entry(&lock.path).push(lock);
+    }
+
+    fn remove(&mut self, lock: &Lock) {
+        let at_path = self.by_path.entry(&lock.path);
+        if let Some(index) = at_path.iter().position(|held| held.token == lock.token) {
+            let held = at_path.remove(index);
+            self.by_expiry.remove(&(held.expires, held.token.clone()));
+            self.per_holder
+                .entry(held.holder.clone())
+                .and_modify(|count| *count -= 1);
+        }
+        if at_path.is_empty() {
+            self.by_path.remove(&lock.path);
+        }
+    }
+
+    /// The live locks that protect `path`: its own, and the deep ones above it.
+    fn covering(&self, path: &StorePath) -> impl Iterator<Item = &Arc<Lock>> {
+        self.by_path
+            .at_and_above(path)
+            .flatten()
+            .filter(|lock| lock.covers(path) && lock.is_live())
+    }
+
+    /// The live locks on `path` and on all below it.
+    fn inside(&self, path: &StorePath) -> impl Iterator<Item = &Arc<Lock>> {
+        self.by_path
+            .at_and_below(path)
+            .flatten()
+            .filter(|lock| lock.is_live())
+    }
+
+    fn expired(&self) -> impl Iterator<Item = &Arc<Lock>> {
+        self.by_expiry.values().take_while(|lock| !lock.is_live())
+    }
+
+    fn held_by(&self, holder: &Caller) -> usize {
+        self.per_holder.get(holder).copied().unwrap_or_default()
+    }
 }
