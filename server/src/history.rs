@@ -144,8 +144,8 @@ impl History {
         store: &'a Store,
         config: &'a HistoryConfig,
         who: String,
-    ) -> Kept<'a> {
-        Kept {
+    ) -> PendingVersions<'a> {
+        PendingVersions {
             history: self,
             store,
             config,
@@ -214,7 +214,7 @@ fn if_there<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
 }
 
 /// The versions that one change adds. Dropping it settles them, by what the change has really done.
-pub(crate) struct Kept<'a> {
+pub(crate) struct PendingVersions<'a> {
     history: &'a History,
     store: &'a Store,
     config: &'a HistoryConfig,
@@ -232,9 +232,9 @@ struct Added {
     surplus: Vec<PathBuf>,
 }
 
-impl Kept<'_> {
+impl PendingVersions<'_> {
     /// Keeps the file at `path`, or the files below it. Those are about to go for good.
-    pub(crate) fn add_doomed(&mut self, path: &StorePath) -> io::Result<()> {
+    pub(crate) fn keep_replaced(&mut self, path: &StorePath) -> io::Result<()> {
         for file in self.covered_files(path)? {
             self.add(file, true)?;
         }
@@ -242,7 +242,7 @@ impl Kept<'_> {
     }
 
     /// Keeps the files that a move takes to where there is no history.
-    pub(crate) fn add_leaving(&mut self, from: &StorePath, to: &StorePath) -> io::Result<()> {
+    pub(crate) fn keep_moved_out(&mut self, from: &StorePath, to: &StorePath) -> io::Result<()> {
         if self.config.paths.cover(to) {
             return Ok(());
         }
@@ -337,7 +337,7 @@ impl Kept<'_> {
     }
 }
 
-impl Drop for Kept<'_> {
+impl Drop for PendingVersions<'_> {
     fn drop(&mut self) {
         for added in &self.added {
             let is_still_served = || {

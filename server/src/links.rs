@@ -20,8 +20,8 @@ const MAX_LATER_TOKENS: usize = 64;
 /// How long a link is kept that expired unused, so that a plan can warn of it.
 const KEPT_IF_UNUSED: Duration = Duration::from_secs(30 * 86_400);
 
-/// [`Link::why_dead`], under the present settings.
-type WhyDead<'a> = &'a dyn Fn(&Link) -> Option<&'static str>;
+/// [`Link::why_ended`], under the present settings.
+type WhyEnded<'a> = &'a dyn Fn(&Link) -> Option<&'static str>;
 
 /// Calls that change a link block. A change counts only once it is on disk.
 pub(crate) struct Links {
@@ -43,7 +43,7 @@ pub(crate) enum LinkError {
     )]
     MacTaken(Mac, String),
     #[error("the link would not work, because {0}; make a new one")]
-    Dead(&'static str),
+    Ended(&'static str),
     #[error(transparent)]
     State(#[from] davkeep_disk::Error),
 }
@@ -98,7 +98,7 @@ impl Links {
         &self,
         link: Link,
         most_per_caller: usize,
-        why_dead: WhyDead,
+        why_ended: WhyEnded,
         may_replace: impl Fn(&Link) -> bool,
     ) -> Result<(), LinkError> {
         let _changing = self.changing.lock();
@@ -106,7 +106,7 @@ impl Links {
         self.delete(&gone)?;
         let mut unspent = self.table.lock().unspent_of(&link.creator);
         let mut replaced = Vec::new();
-        for (mac, open) in self.open_for_same_mac(&link, why_dead) {
+        for (mac, open) in self.open_for_same_mac(&link, why_ended) {
             if !may_replace(&open) {
                 return Err(LinkError::MacTaken(mac, open.id));
             }
@@ -146,16 +146,16 @@ impl Links {
     pub(crate) fn edit(
         &self,
         id: &str,
-        why_dead: WhyDead,
+        why_ended: WhyEnded,
         edit: impl FnOnce(&mut Link) -> Result<(), LinkError>,
     ) -> Result<Link, LinkError> {
         let _changing = self.changing.lock();
         let mut link = self.get(id).ok_or(LinkError::NotFound)?;
-        let was_dead = why_dead(&link).is_some();
+        let had_ended = why_ended(&link).is_some();
         edit(&mut link)?;
-        if was_dead
-            && why_dead(&link).is_none()
-            && let Some((mac, open)) = self.open_for_same_mac(&link, why_dead).pop()
+        if had_ended
+            && why_ended(&link).is_none()
+            && let Some((mac, open)) = self.open_for_same_mac(&link, why_ended).pop()
         {
             return Err(LinkError::MacTaken(mac, open.id));
         }
@@ -173,12 +173,12 @@ impl Links {
         self.delete(&ids)
     }
 
-    fn open_for_same_mac(&self, link: &Link, why_dead: WhyDead) -> Vec<(Mac, Link)> {
+    fn open_for_same_mac(&self, link: &Link, why_ended: WhyEnded) -> Vec<(Mac, Link)> {
         let Some(mac) = link.mac else {
             return Vec::new();
         };
         let mut links = self.of_mac(mac);
-        links.retain(|other| other.id != link.id && why_dead(other).is_none());
+        links.retain(|other| other.id != link.id && why_ended(other).is_none());
         links.into_iter().map(|open| (mac, open)).collect()
     }
 
@@ -309,7 +309,7 @@ impl Link {
     /// Why its token no longer works, or `None` if it does.
     ///
     /// A link lasts only while its creator could make it again.
-    pub(crate) fn why_dead(
+    pub(crate) fn why_ended(
         &self,
         policy: &Policy,
         enrolments: &Enrolments,

@@ -13,7 +13,7 @@ use url::Url;
 
 use super::connector::client_of;
 use super::est::{Est, Issued};
-use super::folder::{Folder, LockedFolder, Record, Request};
+use super::folder::{Folder, LockedFolder, IdentityFile, Request};
 use crate::reply::Refusal;
 
 /// The server will never accept this invitation.
@@ -67,7 +67,7 @@ async fn fetch_and_store(folder: &LockedFolder<'_>, invitation: &CheckedInvitati
     let authorities = est.authorities().await?;
     let issued = Issued::check(&reply, &key, &authorities)?;
 
-    let record = Record::new(&invitation.url, &invitation.digest, &issued.certificate);
+    let record = IdentityFile::new(&invitation.url, &invitation.digest, &issued.certificate);
     folder.store_enrolment(&record, &authorities.certificates, &age_key, issued.pair)?;
     folder.remove_finished_keys(&record, &issued.certificate)
 }

@@ -40,7 +40,7 @@ pub(super) struct LockedFolder<'a> {
 
 /// `identity.json`.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Record {
+pub(super) struct IdentityFile {
     format: u32,
     /// The mTLS listener.
     pub(super) url: String,
@@ -53,7 +53,7 @@ pub(super) struct Record {
 
 /// All that an enrolled folder holds.
 pub(super) struct Contents {
-    pub(super) record: Record,
+    pub(super) record: IdentityFile,
     pub(super) authorities: Vec<CertificateDer<'static>>,
     pub(super) pair: CertifiedKey,
     pub(super) certificate: Summary,
@@ -259,7 +259,7 @@ impl LockedFolder<'_> {
 
     /// Removes the keys of the requests that led to the present certificate. The key for another
     /// invitation stays, because the server may have given it a certificate that we never got.
-    pub(super) fn remove_finished_keys(&self, record: &Record, present: &Summary) -> Result<()> {
+    pub(super) fn remove_finished_keys(&self, record: &IdentityFile, present: &Summary) -> Result<()> {
         if record.is_of(present) {
             self.remove_key(Request::Enrolment(&record.invitation))?;
         }
@@ -288,7 +288,7 @@ impl LockedFolder<'_> {
     /// Replaces nothing until all four files are on the disk. `identity.pem` comes last.
     pub(super) fn store_enrolment(
         &self,
-        record: &Record,
+        record: &IdentityFile,
         authorities: &[CertificateDer],
         age_key: &HostKey,
         pair: String,
@@ -326,7 +326,7 @@ impl LockedFolder<'_> {
     }
 }
 
-impl Record {
+impl IdentityFile {
     pub(super) fn new(url: &str, invitation: &str, certificate: &Summary) -> Self {
         Self {
             format: FORMAT,

@@ -34,7 +34,7 @@ pub struct Renewal {
     pub(super) etag: Option<HeaderValue>,
 }
 
-/// One call of [`renew`]. It holds the folder's lock, so the certificate changes only by its hand.
+/// One call of [`renew`]. It holds the lock, so only this task replaces the certificate.
 struct Renewer<'a> {
     folder: &'a Folder,
     locked: LockedFolder<'a>,

@@ -33,12 +33,12 @@ pub(crate) struct Verifier {
     rights: Arc<RightsCache>,
     is_mandatory: bool,
     /// Chains that have passed. Each handshake still has to prove that it holds the key.
-    verified: Mutex<HashMap<Chain, Arc<Identity>>>,
+    verified: Mutex<HashMap<Chain, Arc<VerifiedClient>>>,
 }
 
 /// A client whose certificate has been verified.
 #[derive(Debug)]
-pub(crate) struct Identity {
+pub(crate) struct VerifiedClient {
     pub(crate) rights: Arc<Rights>,
     /// `None` for a certificate of an outside CA.
     pub(crate) own: Option<OwnCertificate>,
@@ -85,7 +85,7 @@ impl Verifier {
     pub(crate) fn identify(
         &self,
         chain: &[CertificateDer<'static>],
-    ) -> Result<Arc<Identity>, Error> {
+    ) -> Result<Arc<VerifiedClient>, Error> {
         if let Some(identity) = self.verified.lock().get(chain)
             && identity.is_valid()
         {
@@ -125,7 +125,7 @@ impl Verifier {
         &newest.expect("there is always a CA").subject
     }
 
-    fn verify(&self, sent: &[CertificateDer<'static>]) -> Result<Identity, Error> {
+    fn verify(&self, sent: &[CertificateDer<'static>]) -> Result<VerifiedClient, Error> {
         let chain = realms::parse(sent)?;
         let realm = Realm::find(&self.realms, &chain)?;
         let leaf = &chain[0].summary;
@@ -144,7 +144,7 @@ impl Verifier {
             realm: realm.name.clone(),
             name,
         };
-        Ok(Identity {
+        Ok(VerifiedClient {
             rights: self.rights.of(caller),
             serial: leaf.serial.clone(),
             own,
@@ -162,7 +162,7 @@ impl OwnCertificate {
     }
 }
 
-impl Identity {
+impl VerifiedClient {
     /// The ID of its enrolment, if it is an enrolled host.
     pub(crate) fn enrolment(&self) -> Option<&str> {
         self.own.as_ref()?.enrolment.as_deref()

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::search::AuditEvent;
 use super::stream::{Kind, OpenLines, Stream};
-use super::trail::Subject;
+use super::entry::Subject;
 use crate::config::AuditConfig;
 use crate::error::Error;
 use crate::state::State;
@@ -116,9 +116,9 @@ pub(crate) fn record_command<T>(
     subject: Subject,
     work: impl FnOnce() -> crate::error::Result<T>,
 ) -> crate::error::Result<T> {
-    let must_go_through = subject.must_go_through;
+    let may_go_unrecorded = subject.may_go_unrecorded;
     let lines = match begin(state, subject) {
-        Err(error) if must_go_through => {
+        Err(error) if may_go_unrecorded => {
             tracing::warn!("{error}; this is done without a record");
             None
         }

@@ -5,9 +5,9 @@
 mod log;
 mod search;
 mod stream;
-mod trail;
+mod entry;
 
 pub(crate) use log::{Audit, AuditError, record_command};
 pub(crate) use search::search;
 pub use search::{AuditEvent, AuditQuery};
-pub(crate) use trail::{Subject, Trail};
+pub(crate) use entry::{Subject, AuditEntry};

@@ -16,7 +16,7 @@ use rustls::pki_types::CertificateDer;
 
 use super::invitations::EnrolmentError;
 use super::record::{Enrolment, FOLDER, HostCertificate};
-use crate::access::{Caller, Identity, OwnCertificate, Policy, Rights};
+use crate::access::{Caller, VerifiedClient, OwnCertificate, Policy, Rights};
 use crate::state::State;
 
 /// Calls that change an enrolment block.
@@ -146,7 +146,7 @@ impl Enrolments {
     }
 
     /// Whether this is the certificate that its host already uses. It does not block.
-    pub(crate) fn is_current(&self, identity: &Identity) -> bool {
+    pub(crate) fn is_current(&self, identity: &VerifiedClient) -> bool {
         let Some(enrolment) = identity.enrolment().and_then(|id| self.get(id)) else {
             return false;
         };
@@ -156,13 +156,13 @@ impl Enrolments {
     }
 
     /// For a host that has been admitted: whether it has used a newer certificate since.
-    pub(crate) fn is_replaced(&self, identity: &Identity) -> bool {
+    pub(crate) fn is_replaced(&self, identity: &VerifiedClient) -> bool {
         let enrolment = identity.enrolment().and_then(|id| self.get(id));
         enrolment.is_some_and(|enrolment| !has_serial(&enrolment.current, identity))
     }
 
     /// Makes this the certificate that its host uses, unless a newer one has replaced it.
-    pub(crate) fn admit(&self, identity: &Identity) -> Result<(), EnrolmentError> {
+    pub(crate) fn admit(&self, identity: &VerifiedClient) -> Result<(), EnrolmentError> {
         let _changing = self.begin_change();
         let shown = HostCertificate::new(identity.chain[0].clone())?;
         let tag = shown.summary.enrolment.as_ref();
@@ -204,7 +204,7 @@ impl Enrolments {
     /// key gets the same certificate again, in case a reply was lost.
     pub(crate) fn renew(
         &self,
-        identity: &Identity,
+        identity: &VerifiedClient,
         key: &RequestedKey,
         lifetime: Duration,
     ) -> Result<CertificateDer<'static>, EnrolmentError> {
@@ -278,7 +278,7 @@ impl Enrolments {
     }
 }
 
-fn has_serial(certificate: &Option<HostCertificate>, identity: &Identity) -> bool {
+fn has_serial(certificate: &Option<HostCertificate>, identity: &VerifiedClient) -> bool {
     certificate
         .as_ref()
         .is_some_and(|certificate| certificate.summary.serial == identity.serial)

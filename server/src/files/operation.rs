@@ -8,7 +8,7 @@ use davkeep_disk::durable;
 use super::change::{self, Change, Depth, Destination, Found, NewLock, Outcome};
 use super::content::KeptUploads;
 use super::request::{FileError, FileRequest, check_path_length};
-use crate::history::{History, Kept};
+use crate::history::{History, PendingVersions};
 use crate::locks::{Lock, Locks};
 use crate::store::{InitialMode, StoreWriter};
 
@@ -44,7 +44,7 @@ impl Operation<'_> {
                     .request
                     .check_ignition(path, || upload.file().try_clone())?;
                 let commit = || self.store.commit(upload, path, mode);
-                written = Some(self.with_history(|kept| kept.add_doomed(path), commit)?);
+                written = Some(self.with_history(|kept| kept.keep_replaced(path), commit)?);
                 if let Some(mode) = mode {
                     self.history.narrow(path, mode);
                 }
@@ -80,7 +80,7 @@ impl Operation<'_> {
     /// Runs `change` only once the versions that `keep` adds are on the disk.
     fn with_history<T>(
         &self,
-        keep: impl FnOnce(&mut Kept) -> io::Result<()>,
+        keep: impl FnOnce(&mut PendingVersions) -> io::Result<()>,
         change: impl FnOnce() -> io::Result<T>,
     ) -> io::Result<T> {
         let Some(config) = &self.request.history else {
@@ -116,7 +116,7 @@ impl Operation<'_> {
         let removed = if must_be_empty {
             self.store.remove_empty(path)
         } else {
-            self.with_history(|kept| kept.add_doomed(path), || self.store.remove(path))
+            self.with_history(|kept| kept.keep_replaced(path), || self.store.remove(path))
         };
         // A delete that failed may still have removed some members.
         self.locks.release_missing(self.store, path);
@@ -147,11 +147,11 @@ impl Operation<'_> {
             check_path_length(longest, &self.request.limits)?;
         }
 
-        let keep = |kept: &mut Kept| {
-            kept.add_doomed(to)?;
+        let keep = |kept: &mut PendingVersions| {
+            kept.keep_replaced(to)?;
             match transfer {
                 Transfer::Copy => Ok(()),
-                Transfer::Move => kept.add_leaving(from, to),
+                Transfer::Move => kept.keep_moved_out(from, to),
             }
         };
         let change = || match transfer {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use davkeep_ignition as ignition;
 
 use crate::access::{Denied, Rights};
-use crate::audit::{AuditError, Trail};
+use crate::audit::{AuditError, AuditEntry};
 use crate::config::{HistoryConfig, Limits};
 use crate::locks::{LockError, Locks};
 use crate::store::{Entry, Store, StorePath};
@@ -26,7 +26,7 @@ pub(crate) struct FileRequest {
     /// Machines boot from this server, so a `.ign` file must be an Ignition config.
     pub(crate) checks_ignition: bool,
     pub(crate) history: Option<HistoryConfig>,
-    pub(crate) trail: Trail,
+    pub(crate) audit: AuditEntry,
 }
 
 impl FileRequest {

@@ -58,7 +58,7 @@ impl Files {
         // half-way, and cannot free its paths early.
         let task = tokio::task::spawn_blocking(move || {
             let found = files.check(&request, &change)?;
-            request.trail.begin()?;
+            request.audit.begin()?;
             let operation = Operation {
                 history: &files.history,
                 store: &files.store,

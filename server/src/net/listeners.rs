@@ -26,11 +26,11 @@ pub(crate) struct Listeners {
     /// The WebDAV listener comes first.
     pub(crate) all: Vec<Listener>,
     /// How this machine reaches WebDAV.
-    pub(crate) local: Address,
+    pub(crate) local: Origin,
     /// How other machines reach WebDAV.
-    pub(crate) public: Address,
+    pub(crate) public: Origin,
     /// How machines reach the boot listener, if there is one.
-    pub(crate) boot: Option<Address>,
+    pub(crate) boot: Option<Origin>,
 }
 
 pub(crate) struct Listener {
@@ -60,10 +60,10 @@ impl Listeners {
         }
 
         let dav_address = all[0].address;
-        let local = Address::of_socket(dav_address);
-        let public = Address::of_listener(options.url.as_deref(), dav_address)?;
+        let local = Origin::of_socket(dav_address);
+        let public = Origin::of_listener(options.url.as_deref(), dav_address)?;
         let boot = match find_boot_address(&all) {
-            Some(address) => Some(Address::of_listener(options.boot_url.as_deref(), address)?),
+            Some(address) => Some(Origin::of_listener(options.boot_url.as_deref(), address)?),
             None => None,
         };
         Ok(Self {
@@ -116,14 +116,14 @@ fn find_boot_address(listeners: &[Listener]) -> Option<SocketAddr> {
 
 /// An `https://host[:port]` by which clients reach a listener.
 #[derive(Clone, Debug)]
-pub(crate) struct Address {
+pub(crate) struct Origin {
     /// It has no final slash.
     pub(crate) url: String,
     /// The host as a certificate spells it, so an IPv6 address has no brackets.
     pub(crate) host: String,
 }
 
-impl Address {
+impl Origin {
     /// The URL that the operator gave, or else the one by which this machine reaches `socket`.
     pub(super) fn of_listener(given_url: Option<&str>, socket: SocketAddr) -> Result<Self> {
         match given_url {

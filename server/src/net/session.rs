@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 use super::fragment::FragmentFilter;
 use super::shared::{Shared, Snapshot};
 use super::socket::Activity;
-use crate::audit::Trail;
+use crate::audit::AuditEntry;
 use crate::http::{Body, LoggedBody};
 use crate::routes::{self, HangUp, ListenerKind, Peer};
 
@@ -145,7 +145,7 @@ impl HttpSession<'_> {
             address: *self.address,
             settings,
             identity,
-            trail: Trail::default(),
+            audit: AuditEntry::default(),
         })
     }
 

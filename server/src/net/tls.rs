@@ -232,13 +232,13 @@ fn report_refusal(
     tracing::info!(target: "access", { %client, reason, name, serial }, "handshake refused");
     // A scanner that shows no certificate is not worth a line.
     if let Some(rejected) = rejected {
-        let trail = shared
+        let audit = shared
             .context
-            .trail(&shared.current.borrow().settings, client);
+            .audit_entry(&shared.current.borrow().settings, client);
         let who = || format!("cert:{}", name.map_or("", String::as_str).escape_debug());
-        trail.set_claimed_caller(who, Some(&rejected.serial));
-        trail.describe(Subject::new("handshake"));
-        trail.finish(StatusCode::FORBIDDEN.as_u16(), true);
+        audit.set_claimed_caller(who, Some(&rejected.serial));
+        audit.describe(Subject::new("handshake"));
+        audit.finish(StatusCode::FORBIDDEN.as_u16(), true);
     }
     if let Some(interceptor) = &shared.context.interceptor {
         let reason = in_plain_words(error).map_or(reason, str::to_owned);

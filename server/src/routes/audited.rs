@@ -4,10 +4,10 @@ use davkeep_client::routes;
 use http::{Method, StatusCode, Uri};
 
 use super::context::{Context, ListenerKind, Peer};
-use crate::audit::{Subject, Trail};
+use crate::audit::{Subject, AuditEntry};
 use crate::http::{Refusal, Request, Response};
 
-/// Starts the request's trail. The routes of links and certificates say more about it later.
+/// Starts the request's entry. The routes of links and certificates say more about it later.
 pub(super) fn begin(context: &Context, peer: &mut Peer, request: &Request) {
     let Some(config) = &peer.settings.config.audit else {
         return;
@@ -31,40 +31,40 @@ pub(super) fn begin(context: &Context, peer: &mut Peer, request: &Request) {
     if !is_audited && !is_own_route {
         return;
     }
-    peer.trail = context.trail(&peer.settings, peer.address.ip());
+    peer.audit = context.audit_entry(&peer.settings, peer.address.ip());
     if let Some(identity) = &peer.identity {
-        peer.trail
+        peer.audit
             .set_caller(&identity.rights.caller, Some(&identity.serial));
     }
     if is_audited {
-        peer.trail.describe(subject);
+        peer.audit.describe(subject);
     } else if peer.listener == ListenerKind::Dav {
-        peer.trail.describe(Subject::new("call"));
+        peer.audit.describe(Subject::new("call"));
     }
 }
 
 /// Call it with each file that is about to be sent. A 304 or a HEAD sends none.
 pub(super) fn record_download(
-    trail: &Trail,
+    audit: &AuditEntry,
     method: &Method,
     response: Response,
 ) -> Result<Response, Refusal> {
     if method == Method::GET && response.status().is_success() {
-        trail.record_read(response.status().as_u16())?;
+        audit.record_read(response.status().as_u16())?;
     }
     Ok(response)
 }
 
-pub(super) fn finish(trail: &Trail, only_looks: bool, status: StatusCode) {
+pub(super) fn finish(audit: &AuditEntry, is_read_only: bool, status: StatusCode) {
     // An agent that waits for its file gets 404 and 412 all day.
     let is_refusal = match status {
         StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => true,
-        _ => !only_looks && status.as_u16() >= 400,
+        _ => !is_read_only && status.as_u16() >= 400,
     };
-    trail.finish(status.as_u16(), is_refusal);
+    audit.finish(status.as_u16(), is_refusal);
 }
 
-pub(super) fn only_looks(method: &Method) -> bool {
+pub(super) fn is_read_only(method: &Method) -> bool {
     matches!(action(method), "read" | "list")
 }
 

@@ -6,7 +6,7 @@ use http::HeaderMap;
 use http::header::ORIGIN;
 
 use super::context::{Context, Peer, blocking};
-use crate::access::{Identity, PasswordError, Rights};
+use crate::access::{VerifiedClient, PasswordError, Rights};
 use crate::enrolments::EnrolmentError;
 use crate::http::{Refusal, credentials};
 
@@ -85,7 +85,7 @@ async fn rights(
 async fn admit_host(
     context: &Arc<Context>,
     peer: &Peer,
-    identity: &Arc<Identity>,
+    identity: &Arc<VerifiedClient>,
 ) -> Result<(), Refusal> {
     let context = Arc::clone(context);
     let identity = Arc::clone(identity);

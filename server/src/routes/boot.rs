@@ -38,7 +38,7 @@ pub(super) async fn fetch_public(
     };
     let store = context.files.store();
     let response = download::send(store, &head.method, &head.headers, &path, file).await?;
-    audited::record_download(&peer.trail, &head.method, response)
+    audited::record_download(&peer.audit, &head.method, response)
 }
 
 /// The file behind a link, for the holder of its token.
@@ -50,13 +50,13 @@ pub(super) async fn fetch_link(
     let client = peer.address.ip();
     let id = routes::below(routes::LINKS, head.uri.path()).unwrap_or_default();
     let link = context.links.get(id).ok_or_else(Refusal::not_found)?;
-    peer.trail
+    peer.audit
         .describe(Subject::new("link_fetch").at(&link.path).named(id));
     let token = credentials::bearer(&head.headers).or_else(|| token_in_query(head));
     let Some(token) = token.filter(|token| is_read(head) && link.has_token(token)) else {
         return Err(refuse(peer));
     };
-    peer.trail.set_claimed_caller(|| format!("link:{id}"), None);
+    peer.audit.set_claimed_caller(|| format!("link:{id}"), None);
     let mac = link.mac.map(tracing::field::display);
     if let Some(reason) = why_refused(context, peer, &link) {
         tracing::warn!(
@@ -77,7 +77,7 @@ pub(super) async fn fetch_link(
     headers.typed_insert(CacheControl::new().with_no_store());
 
     if head.method == Method::GET {
-        peer.trail.begin()?;
+        peer.audit.begin()?;
         let context = Arc::clone(context);
         let link = blocking(move || Ok(context.links.spend(&link.id, &token)?)).await?;
         tracing::info!(
@@ -115,7 +115,7 @@ pub(super) async fn fetch_pointer(
             .and_then(|link| why_refused(context, peer, link));
         let reason = reason.unwrap_or("this MAC has no link");
         tracing::warn!({ %mac, %client, reason }, "pointer refused");
-        peer.trail
+        peer.audit
             .describe(Subject::new("pointer_fetch").named(mac));
         return Err(refuse(peer));
     };
@@ -123,10 +123,10 @@ pub(super) async fn fetch_pointer(
     let ca = peer.settings.pointer_ca.as_deref();
     let pointer = ignition::pointer(&link.url(boot_url), Some(&token), ca);
     if head.method == Method::GET {
-        peer.trail
+        peer.audit
             .describe(Subject::new("pointer_fetch").at(&link.path).named(mac));
         // A pointer spends nothing, so anyone in `from` can fetch it without end.
-        peer.trail.record_read(StatusCode::OK.as_u16())?;
+        peer.audit.record_read(StatusCode::OK.as_u16())?;
         let context = Arc::clone(context);
         let id = link.id.clone();
         blocking(move || Ok(context.links.add_token(&id, &token)?)).await?;
@@ -145,7 +145,7 @@ fn requested_mac(head: &Parts) -> Option<Mac> {
 }
 
 fn why_refused(context: &Context, peer: &Peer, link: &Link) -> Option<&'static str> {
-    let reason = link.why_dead(&peer.settings.policy, &context.enrolments);
+    let reason = link.why_ended(&peer.settings.policy, &context.enrolments);
     let is_outside = !link.admits(peer.address.ip());
     reason.or(is_outside.then_some("the client's address is not in the link's from"))
 }
@@ -162,7 +162,7 @@ fn public_path(settings: &Settings, head: &Parts) -> Option<StorePath> {
 
 /// The client gets the same 404 as for anything else, but this goes on record.
 fn refuse(peer: &Peer) -> Refusal {
-    peer.trail.finish(StatusCode::NOT_FOUND.as_u16(), true);
+    peer.audit.finish(StatusCode::NOT_FOUND.as_u16(), true);
     Refusal::not_found()
 }
 

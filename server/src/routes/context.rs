@@ -15,8 +15,8 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::status::Status;
-use crate::access::{Identity, Policy, Throttle};
-use crate::audit::{Audit, Trail};
+use crate::access::{VerifiedClient, Policy, Throttle};
+use crate::audit::{Audit, AuditEntry};
 use crate::config::Config;
 use crate::enrolments::Enrolments;
 use crate::files::{Files, check_path_length};
@@ -89,10 +89,10 @@ impl Context {
         self.boot_url.is_some() || settings.config.boot.http_listen.is_some()
     }
 
-    pub(crate) fn trail(&self, settings: &Settings, client: IpAddr) -> Trail {
+    pub(crate) fn audit_entry(&self, settings: &Settings, client: IpAddr) -> AuditEntry {
         let config = settings.config.audit.as_ref();
-        config.map_or_else(Trail::default, |config| {
-            Trail::new(&self.audit, config, client)
+        config.map_or_else(AuditEntry::default, |config| {
+            AuditEntry::new(&self.audit, config, client)
         })
     }
 
@@ -157,9 +157,9 @@ pub(crate) struct Peer {
     pub(crate) address: SocketAddr,
     pub(crate) settings: Arc<Settings>,
     /// `None` without a client certificate.
-    pub(crate) identity: Option<Arc<Identity>>,
+    pub(crate) identity: Option<Arc<VerifiedClient>>,
     /// That of the present request.
-    pub(crate) trail: Trail,
+    pub(crate) audit: AuditEntry,
 }
 
 /// Their ETags. Any change to a file gives it another.

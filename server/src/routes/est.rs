@@ -24,16 +24,16 @@ use crate::http::reply::{self, header};
 use crate::http::{LimitedBody, Refusal, Request, Response, credentials, prefer};
 
 /// Whether this is a request of EST on the boot listener.
-pub(super) fn is_for_newcomers(request: &Request) -> bool {
+pub(super) fn is_enrolment(request: &Request) -> bool {
     matches!(operation(request), Some(CACERTS | SIMPLE_ENROLL))
 }
 
 /// Whether this is a request of EST on the mTLS listener.
-pub(super) fn is_for_hosts(request: &Request) -> bool {
+pub(super) fn is_renewal(request: &Request) -> bool {
     matches!(operation(request), Some(CACERTS | SIMPLE_REENROLL))
 }
 
-pub(super) async fn handle_for_newcomer(
+pub(super) async fn handle_enrolment(
     context: &Arc<Context>,
     peer: &Peer,
     request: Request,
@@ -48,11 +48,11 @@ pub(super) async fn handle_for_newcomer(
         return Err(Refusal::method_not_allowed(reason, "POST"));
     }
     let client = peer.address.ip();
-    let trail = peer.trail.clone();
-    trail.describe(Subject::new("enroll"));
+    let audit = peer.audit.clone();
+    audit.describe(Subject::new("enroll"));
     let enrolment = invited(context, request.headers(), client)?;
-    trail.set_claimed_caller(|| format!("invitation:{}", enrolment.id), None);
-    trail.describe(Subject::new("enroll").named(&enrolment.name));
+    audit.set_claimed_caller(|| format!("invitation:{}", enrolment.id), None);
+    audit.describe(Subject::new("enroll").named(&enrolment.name));
     let recipient = recipient(request.headers())?;
     let key = requested_key(request, &peer.settings).await?;
 
@@ -65,7 +65,7 @@ pub(super) async fn handle_for_newcomer(
         let enrolments = &context.enrolments;
         // Whoever has a spent token must not be able to fill the record of what was let in.
         if enrolments.may_redeem(id, &key, &settings.policy) {
-            trail.begin()?;
+            audit.begin()?;
         }
         match enrolments.redeem(id, &key, recipient, lifetime, &settings.policy) {
             Ok(certificate) => issued("host enrolled", certificate, client, lines),
@@ -82,7 +82,7 @@ pub(super) async fn handle_for_newcomer(
     .await
 }
 
-pub(super) async fn handle_for_host(
+pub(super) async fn handle_renewal(
     context: Arc<Context>,
     peer: Peer,
     request: Request,
@@ -96,7 +96,7 @@ pub(super) async fn handle_for_host(
         let reason = "a host renews with POST";
         return Err(Refusal::method_not_allowed(reason, "POST"));
     }
-    peer.trail.describe(Subject::new("renew").at_any_cost());
+    peer.audit.describe(Subject::new("renew").allow_unrecorded());
     refuse_web_pages(request.headers())?;
     let lines = lines_for(request.headers());
     let host = peer.identity.filter(|host| host.enrolment().is_some());
@@ -104,7 +104,7 @@ pub(super) async fn handle_for_host(
     let key = requested_key(request, &peer.settings).await?;
     let lifetime = peer.settings.config.hosts.certificate_lifetime;
     blocking(move || {
-        peer.trail.begin()?;
+        peer.audit.begin()?;
         let certificate = context.enrolments.renew(&host, &key, lifetime)?;
         issued("host renewed", certificate, peer.address.ip(), lines)
     })
@@ -126,10 +126,10 @@ async fn update_recipient(
     if !context.enrolments.takes_recipient(id, &recipient, policy) {
         return Ok(());
     }
-    peer.trail.begin_with(
+    peer.audit.begin_with(
         Subject::new("set_recipient")
             .named(&recipient)
-            .at_any_cost(),
+            .allow_unrecorded(),
     )?;
     let context = Arc::clone(context);
     let id = id.to_owned();

@@ -10,7 +10,7 @@ use http_body_util::Either;
 use hyper::body::Incoming;
 
 use super::context::{Context, Peer};
-use super::router::{Seen, route};
+use super::router::{RequestLog, route};
 use crate::http::{LoggedBody, RequestBody, Response, Tap, reply};
 use crate::intercept::{Cut, Effect, Interceptor, RecordedRequest, cut_reply};
 
@@ -33,7 +33,7 @@ pub(super) async fn respond(
     request: http::Request<Incoming>,
 ) -> Result<http::Response<LoggedBody>, HangUp> {
     let (head, incoming) = request.into_parts();
-    let mut seen = Seen::new(&peer, &head);
+    let mut log = RequestLog::new(&peer, &head);
     let caller = peer
         .identity
         .as_ref()
@@ -86,7 +86,7 @@ pub(super) async fn respond(
                 was_read: None,
             };
             let request = http::Request::from_parts(head, body);
-            route(context, peer, request, &mut seen).await
+            route(context, peer, request, &mut log).await
         }
     };
     if !waits_to_send {
@@ -97,7 +97,7 @@ pub(super) async fn respond(
     }
     interceptor.update(number, |request| {
         request.status = Some(response.status().as_u16());
-        request.caller = seen.caller().map(ToString::to_string);
+        request.caller = log.caller().map(ToString::to_string);
     });
     drop(entry);
 
@@ -115,7 +115,7 @@ pub(super) async fn respond(
         // This reply stands for a proxy's, so clients must not take it for davkeep's own word.
         Some(Effect::Status(..)) => {
             let named = response.headers().get(SERVER).cloned();
-            let mut response = seen.finish(context, response);
+            let mut response = log.finish(context, response);
             response.headers_mut().remove(SERVER);
             response
                 .headers_mut()
@@ -124,7 +124,7 @@ pub(super) async fn respond(
         }
         _ => response,
     };
-    Ok(seen.finish(context, response))
+    Ok(log.finish(context, response))
 }
 
 fn with_status(status: u16, headers: &[(String, String)]) -> Option<Response> {

@@ -80,7 +80,7 @@ impl From<LinkError> for Refusal {
         match error {
             LinkError::NotFound => Self::not_found(),
             LinkError::TooMany => Self::new(StatusCode::INSUFFICIENT_STORAGE, error.to_string()),
-            LinkError::MacTaken(..) | LinkError::Dead(_) => {
+            LinkError::MacTaken(..) | LinkError::Ended(_) => {
                 Self::new(StatusCode::CONFLICT, error.to_string())
             }
             LinkError::State(error) => error.into(),

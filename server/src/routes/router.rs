@@ -30,7 +30,7 @@ pub(crate) async fn respond(
         return Box::pin(intercepted::respond(interceptor, &context, peer, request)).await;
     }
     let (head, incoming) = request.into_parts();
-    let mut seen = Seen::new(&peer, &head);
+    let mut log = RequestLog::new(&peer, &head);
     let has_http1_body = head.version <= Version::HTTP_11 && !incoming.is_end_stream();
     let was_read = has_http1_body.then(Arc::<AtomicBool>::default);
     let body = RequestBody {
@@ -38,17 +38,17 @@ pub(crate) async fn respond(
         was_read: was_read.clone(),
     };
     let request = Request::from_parts(head, body);
-    let mut response = route(&context, peer, request, &mut seen).await;
+    let mut response = route(&context, peer, request, &mut log).await;
     // An unread body would be taken for the next request, so hyper closes the connection.
     // The client must know not to send another request on it.
     if was_read.is_some_and(|flag| !flag.load(Ordering::Relaxed)) {
         response.headers_mut().typed_insert(Connection::close());
     }
-    Ok(seen.finish(&context, response))
+    Ok(log.finish(&context, response))
 }
 
 /// What is known about a request, for the log and the record.
-pub(super) struct Seen {
+pub(super) struct RequestLog {
     line: Option<Box<LogLine>>,
     rights: Option<Arc<Rights>>,
 }
@@ -57,21 +57,21 @@ pub(super) async fn route(
     context: &Arc<Context>,
     mut peer: Peer,
     request: Request,
-    seen: &mut Seen,
+    log: &mut RequestLog,
 ) -> Response {
     audited::begin(context, &mut peer, &request);
-    let trail = peer.trail.clone();
-    let only_looks = audited::only_looks(request.method());
+    let audit = peer.audit.clone();
+    let is_read_only = audited::is_read_only(request.method());
     let outcome = match peer.listener {
-        ListenerKind::Dav => route_authenticated(context, peer, request, seen).await,
+        ListenerKind::Dav => route_authenticated(context, peer, request, log).await,
         _ => Box::pin(route_anonymous(context, &peer, request)).await,
     };
     let response = outcome.unwrap_or_else(Response::from);
-    audited::finish(&trail, only_looks, response.status());
+    audited::finish(&audit, is_read_only, response.status());
     response
 }
 
-impl Seen {
+impl RequestLog {
     pub(super) fn new(peer: &Peer, head: &Parts) -> Self {
         let mut line = LogLine::begin(peer.address.ip(), head);
         if let (Some(line), Some(identity)) = (&mut line, &peer.identity) {
@@ -101,21 +101,21 @@ async fn route_authenticated(
     context: &Arc<Context>,
     peer: Peer,
     request: Request,
-    seen: &mut Seen,
+    log: &mut RequestLog,
 ) -> Result<Response, Refusal> {
     let rights = authenticate(context, &peer, request.headers()).await?;
     if peer.identity.is_none() {
-        peer.trail.set_caller(&rights.caller, None);
+        peer.audit.set_caller(&rights.caller, None);
     }
-    seen.rights.get_or_insert_with(|| Arc::clone(&rights));
-    if let Some(line) = &mut seen.line {
+    log.rights.get_or_insert_with(|| Arc::clone(&rights));
+    if let Some(line) = &mut log.line {
         line.caller.get_or_insert_with(|| rights.caller.clone());
     }
     let context = Arc::clone(context);
     if request.uri().path().starts_with(routes::PREFIX) {
         Box::pin(api::handle(context, peer, rights, request)).await
-    } else if est::is_for_hosts(&request) {
-        Box::pin(est::handle_for_host(context, peer, request)).await
+    } else if est::is_renewal(&request) {
+        Box::pin(est::handle_renewal(context, peer, request)).await
     } else if let Some(wait) = held::requested_wait(&request) {
         Box::pin(held::handle(context, peer, rights, request, wait)).await
     } else {
@@ -128,8 +128,8 @@ async fn route_anonymous(
     peer: &Peer,
     request: Request,
 ) -> Result<Response, Refusal> {
-    if peer.listener == ListenerKind::Boot && est::is_for_newcomers(&request) {
-        return est::handle_for_newcomer(context, peer, request).await;
+    if peer.listener == ListenerKind::Boot && est::is_enrolment(&request) {
+        return est::handle_enrolment(context, peer, request).await;
     }
     let (head, _) = request.into_parts();
     let path = head.uri.path();

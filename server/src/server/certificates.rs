@@ -69,7 +69,7 @@ impl Certificates {
     /// backup, there may be none. If the name is `admin`, the state folder's own `admin` gets a new
     /// key.
     pub fn revoke(&self, name: &str) -> Result<Vec<Record>> {
-        let subject = Subject::new("cert_revoke").named(name).at_any_cost();
+        let subject = Subject::new("cert_revoke").named(name).allow_unrecorded();
         record_command(&self.state, subject, || {
             let mut revoked = self.state.pki().revoke(name)?;
             revoked.extend(StoredEnrolments::read_to_revoke(&self.state).revoke_name(name)?);
@@ -84,7 +84,7 @@ impl Certificates {
     /// If an enrolled host has that certificate now, its whole enrolment ends. Otherwise a renewal
     /// that was already under way would outlive the revocation.
     pub fn revoke_serial(&self, serial: &str) -> Result<Option<Record>> {
-        let subject = Subject::new("cert_revoke").named(serial).at_any_cost();
+        let subject = Subject::new("cert_revoke").named(serial).allow_unrecorded();
         record_command(&self.state, subject, || {
             let of_host = StoredEnrolments::read_to_revoke(&self.state).revoke_serial(serial)?;
             let revoked = self.state.pki().revoke_serial(serial)?;
@@ -120,7 +120,7 @@ impl Certificates {
 
     /// Like [`retire`](Self::retire), but it also locks out enrolled hosts, and ends invitations.
     pub fn force_retire(&self) -> Result<Vec<Record>> {
-        let subject = Subject::new("ca_retire").at_any_cost();
+        let subject = Subject::new("ca_retire").allow_unrecorded();
         record_command(&self.state, subject, || {
             let dependents = StoredEnrolments::read_to_revoke(&self.state).on_old_ca()?;
             let mut locked_out = self.state.pki().retire()?;

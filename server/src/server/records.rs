@@ -32,7 +32,7 @@ impl Records {
     pub fn purge(&self, path: &str) -> Result<usize> {
         let path = parse(path)?;
         // A purge is one way to make room on a full disk.
-        let subject = Subject::new("purge").at(&path).at_any_cost();
+        let subject = Subject::new("purge").at(&path).allow_unrecorded();
         audit::record_command(&self.state, subject, || {
             let purged = History::of(&self.state).purge(&path);
             purged.map_err(Error::file("purge the history in", self.state.folder()))

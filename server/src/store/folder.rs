@@ -40,7 +40,7 @@ const RETRY_DELAY: Duration = Duration::from_millis(2);
 
 /// A name in an open folder.
 #[derive(Clone, Copy)]
-pub(super) struct Location<'a> {
+pub(super) struct NameInFolder<'a> {
     pub(super) folder: &'a OwnedFd,
     pub(super) name: &'a [u8],
 }
@@ -61,7 +61,7 @@ pub(crate) enum InitialMode {
     Umask,
 }
 
-impl<'a> Location<'a> {
+impl<'a> NameInFolder<'a> {
     pub(super) fn new(folder: &'a OwnedFd, name: &'a [u8]) -> Self {
         Self { folder, name }
     }

@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use super::entry::Entry;
 use super::error::{PartlyDone, if_found, warn_if_failed};
 use super::folder::{
-    BACKUP_PREFIX, InitialMode, Location, create_file, is_same_file, is_temporary, list_members,
+    BACKUP_PREFIX, InitialMode, NameInFolder, create_file, is_same_file, is_temporary, list_members,
     open_member, open_subfolder, served_entry, stat,
 };
 use super::permissions::{Permissions, has_default_acl};
@@ -24,8 +24,8 @@ impl Store {
     /// Builds a copy of `from` under a temporary name, and then renames it to `to`.
     pub(super) fn copy_into_place(
         &self,
-        from: Location,
-        to: Location,
+        from: NameInFolder,
+        to: NameInFolder,
         mode: CopyMode,
     ) -> io::Result<()> {
         let overwrites_file = mode != CopyMode::ForMove && is_file(from)? && is_file(to)?;
@@ -37,7 +37,7 @@ impl Store {
         let properties = raw_properties(from)?;
 
         let temporary_name = self.temporary_name();
-        let copy = Location::new(to.folder, temporary_name.as_bytes());
+        let copy = NameInFolder::new(to.folder, temporary_name.as_bytes());
         self.copy_tree(from, copy, mode, replaced)
             .and_then(|()| self.rename_into_place(copy, to, properties.as_deref()))
             .inspect_err(|_| warn_if_failed(remove_tree(copy.folder, copy.name)))
@@ -47,8 +47,8 @@ impl Store {
     /// [`PartlyDone`], nothing has changed.
     pub(super) fn rename_into_place(
         &self,
-        from: Location,
-        to: Location,
+        from: NameInFolder,
+        to: NameInFolder,
         properties: Option<&[u8]>,
     ) -> io::Result<()> {
         let new = served_entry(from.folder, from.name)?.ok_or(io::ErrorKind::NotFound)?;
@@ -93,7 +93,7 @@ impl Store {
     ///
     /// One rename cannot replace a folder, or replace a file with a folder. If a crash comes
     /// between the two renames, a sweep restores the backup.
-    fn replace_with_backup(&self, from: Location, to: Location) -> io::Result<String> {
+    fn replace_with_backup(&self, from: NameInFolder, to: NameInFolder) -> io::Result<String> {
         let backup_name = format!("{BACKUP_PREFIX}{}", hex::encode(rand::random::<[u8; 8]>()));
         rustix::fs::mkdirat(to.folder, &backup_name, Mode::RWXU)?;
         if let Err(error) = back_up_and_rename(from, to, &backup_name) {
@@ -119,8 +119,8 @@ impl Store {
     /// If a file is copied over a file, `replaced` holds the permissions of the old one.
     pub(super) fn copy_tree(
         &self,
-        from: Location,
-        to: Location,
+        from: NameInFolder,
+        to: NameInFolder,
         mode: CopyMode,
         mut replaced: Option<Permissions>,
     ) -> io::Result<()> {
@@ -139,8 +139,8 @@ impl Store {
                 continue;
             }
             let copy_name = if source.is_at_start() { to.name } else { &name };
-            let original = Location::new(source.folder(), &name);
-            let copy = Location::new(target.folder(), copy_name);
+            let original = NameInFolder::new(source.folder(), &name);
+            let copy = NameInFolder::new(target.folder(), copy_name);
             let entry = served_entry(original.folder, original.name)?;
 
             if entry.is_some_and(|entry| entry.is_folder) {
@@ -167,8 +167,8 @@ impl Store {
 
     fn copy_file(
         &self,
-        from: Location,
-        to: Location,
+        from: NameInFolder,
+        to: NameInFolder,
         mode: CopyMode,
         replaced: Option<Permissions>,
     ) -> io::Result<()> {
@@ -189,7 +189,7 @@ impl Store {
 }
 
 /// Returns the content of the sidecar of the file or folder at `location`.
-pub(super) fn raw_properties(location: Location) -> io::Result<Option<Vec<u8>>> {
+pub(super) fn raw_properties(location: NameInFolder) -> io::Result<Option<Vec<u8>>> {
     let sidecars = Sidecars::open(location.folder)?;
     let entry = served_entry(location.folder, location.name)?;
     match (sidecars, entry) {
@@ -199,7 +199,7 @@ pub(super) fn raw_properties(location: Location) -> io::Result<Option<Vec<u8>>> 
 }
 
 /// Returns what is at `location`, or an error if the server could not replace it.
-fn replaceable_entry(location: Location) -> io::Result<Option<Entry>> {
+fn replaceable_entry(location: NameInFolder) -> io::Result<Option<Entry>> {
     let Some(stat) = stat(location.folder, location.name)? else {
         return Ok(None);
     };
@@ -210,7 +210,7 @@ fn replaceable_entry(location: Location) -> io::Result<Option<Entry>> {
     Ok(Some(entry))
 }
 
-fn back_up_and_rename(from: Location, to: Location, backup_name: &str) -> io::Result<()> {
+fn back_up_and_rename(from: NameInFolder, to: NameInFolder, backup_name: &str) -> io::Result<()> {
     let backup = open_subfolder(to.folder, backup_name.as_bytes())?;
     match rustix::fs::renameat(to.folder, to.name, backup, to.name) {
         Ok(()) => rename(from, to),
@@ -224,7 +224,7 @@ fn back_up_and_rename(from: Location, to: Location, backup_name: &str) -> io::Re
     }
 }
 
-fn replace_directly(from: Location, to: Location) -> io::Result<()> {
+fn replace_directly(from: NameInFolder, to: NameInFolder) -> io::Result<()> {
     // A rename between two hard links to one file does nothing.
     if are_hard_links(from, to)? {
         rustix::fs::unlinkat(from.folder, from.name, AtFlags::empty())?;
@@ -235,7 +235,7 @@ fn replace_directly(from: Location, to: Location) -> io::Result<()> {
 
 /// Whether these are two names of one file. Two spellings of one name do not count. A file system
 /// that ignores letter case has those.
-fn are_hard_links(one: Location, other: Location) -> io::Result<bool> {
+fn are_hard_links(one: NameInFolder, other: NameInFolder) -> io::Result<bool> {
     let one_file = stat(one.folder, one.name)?;
     let other_file = stat(other.folder, other.name)?;
     let (Some(one_file), Some(other_file)) = (one_file, other_file) else {
@@ -256,19 +256,19 @@ fn are_hard_links(one: Location, other: Location) -> io::Result<bool> {
     Ok(listed_names == 2)
 }
 
-fn is_file(location: Location) -> io::Result<bool> {
+fn is_file(location: NameInFolder) -> io::Result<bool> {
     let entry = served_entry(location.folder, location.name)?;
     Ok(entry.is_some_and(|entry| !entry.is_folder))
 }
 
 /// A failure is ignored, because only a file's owner may set its time.
-fn try_set_modified(location: Location, date: SystemTime) {
+fn try_set_modified(location: NameInFolder, date: SystemTime) {
     if let Ok(file) = open_member(location.folder, location.name) {
         let _ = file.set_modified(date);
     }
 }
 
-fn rename(from: Location, to: Location) -> io::Result<()> {
+fn rename(from: NameInFolder, to: NameInFolder) -> io::Result<()> {
     rustix::fs::renameat(from.folder, from.name, to.folder, to.name)?;
     Ok(())
 }
@@ -285,18 +285,18 @@ pub(super) enum CopyMode {
 }
 
 /// Copies a folder without its members, and returns the new one.
-fn copy_empty_folder(from: Location, to: Location, mode: CopyMode) -> io::Result<OwnedFd> {
+fn copy_empty_folder(from: NameInFolder, to: NameInFolder, mode: CopyMode) -> io::Result<OwnedFd> {
     rustix::fs::mkdirat(to.folder, to.name, Mode::RWXU)?;
     let created = open_subfolder(to.folder, to.name)?;
     permissions_for_copy(from, mode)?.apply_to(&created)?;
     Ok(created)
 }
 
-fn try_hard_link(from: Location, to: Location) -> bool {
+fn try_hard_link(from: NameInFolder, to: NameInFolder) -> bool {
     rustix::fs::linkat(from.folder, from.name, to.folder, to.name, AtFlags::empty()).is_ok()
 }
 
-fn permissions_for_copy(original: Location, mode: CopyMode) -> io::Result<Permissions> {
+fn permissions_for_copy(original: NameInFolder, mode: CopyMode) -> io::Result<Permissions> {
     let permissions =
         Permissions::of(original.folder, original.name)?.ok_or(io::ErrorKind::NotFound)?;
     // If the original's folder has a default ACL and the original has no ACL, then someone removed

@@ -10,7 +10,7 @@ use rustix::fs::{AtFlags, Mode};
 use super::entry::Entry;
 use super::error::{PartlyDone, warn_if_failed};
 use super::folder::{
-    InitialMode, Location, SIDECAR_FOLDER, list_members, lock_for_change, open_subfolder,
+    InitialMode, NameInFolder, SIDECAR_FOLDER, list_members, lock_for_change, open_subfolder,
     served_entry, stat,
 };
 use super::path::StorePath;
@@ -147,8 +147,8 @@ impl StoreWriter {
     ) -> io::Result<()> {
         let (source_folder, source_name) = self.open_parent(from)?;
         let (target_folder, target_name) = self.open_parent(to)?;
-        let source = Location::new(&source_folder, source_name);
-        let target = Location::new(&target_folder, target_name);
+        let source = NameInFolder::new(&source_folder, source_name);
+        let target = NameInFolder::new(&target_folder, target_name);
         let mode = if with_members {
             CopyMode::Deep
         } else {
@@ -162,8 +162,8 @@ impl StoreWriter {
     pub(crate) fn rename(&self, from: &StorePath, to: &StorePath) -> io::Result<()> {
         let (source_folder, source_name) = self.open_parent(from)?;
         let (target_folder, target_name) = self.open_parent(to)?;
-        let source = Location::new(&source_folder, source_name);
-        let target = Location::new(&target_folder, target_name);
+        let source = NameInFolder::new(&source_folder, source_name);
+        let target = NameInFolder::new(&target_folder, target_name);
         lock_for_change(target.folder);
         self.recover_sidecar(source.folder, source.name)?;
 

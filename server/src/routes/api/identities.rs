@@ -104,7 +104,7 @@ async fn revoke(call: ApiCall) -> Result<Response, Refusal> {
         let enrolments = &call.context.enrolments;
         let known = enrolments.managed_by(&call.requester(), &call.id).ok();
         let name = known.map(|it| it.name.clone()).or(request.name.clone());
-        let subject = Subject::new("cert_revoke").at_any_cost();
+        let subject = Subject::new("cert_revoke").allow_unrecorded();
         begin(&call, subject, &name.unwrap_or_default())?;
         let name = enrolments.revoke(&call.requester(), &call.id, request.name)?;
         tracing::info!({ name, identity = %call.id, by = %call.rights.caller }, "host revoked");
@@ -123,9 +123,9 @@ async fn revoke(call: ApiCall) -> Result<Response, Refusal> {
 
 /// A caller that is no issuer of this name is about to be refused, and goes on record as that.
 fn begin(call: &ApiCall, subject: Subject, name: &str) -> Result<(), Refusal> {
-    call.trail.describe(subject.named(name));
+    call.audit.describe(subject.named(name));
     if call.rights.require_issuer_of(name).is_ok() {
-        call.trail.begin()?;
+        call.audit.begin()?;
     }
     Ok(())
 }

@@ -55,7 +55,7 @@ fn create(call: &ApiCall) -> Result<NewLink, Refusal> {
     let url_path = StorePath::from_text(&request.path)?.to_string();
     let path = call.settings.parse_path(&url_path)?;
     let id = hex::encode(rand::random::<[u8; 12]>());
-    call.trail
+    call.audit
         .describe(Subject::new("link_create").at(&path).named(&id));
     call.rights.require_write(&path)?;
     let boot_url = boot_url(call)?;
@@ -87,13 +87,13 @@ fn create(call: &ApiCall) -> Result<NewLink, Refusal> {
         is_rearmed: false,
         later_tokens_sha256: Vec::new(),
     };
-    call.trail.begin()?;
+    call.audit.begin()?;
     let limit = call.settings.config.limits.links_per_caller;
     // Someone else's link to another file is more likely a mistake than a predecessor.
     let may_replace = |open: &Link| open.creator == link.creator || open.path == link.path;
-    let why_dead = |link: &Link| why_dead(call, link);
+    let why_ended = |link: &Link| why_ended(call, link);
     let links = &call.context.links;
-    links.add(link.clone(), limit, &why_dead, may_replace)?;
+    links.add(link.clone(), limit, &why_ended, may_replace)?;
     let mac = link.mac.map(tracing::field::display);
     tracing::info!(
         { link = %link.id, path = link.path.to_text(), creator = %link.creator, mac },
@@ -130,13 +130,13 @@ fn boot_url(call: &ApiCall) -> Result<&str, Refusal> {
 }
 
 fn rearm(call: &ApiCall, id: &str) -> Result<NewLink, Refusal> {
-    call.trail
+    call.audit
         .begin_with(about("link_rearm", &find(call, id)?))?;
     let boot_url = boot_url(call)?;
     let longest = call.settings.config.boot.max_link_ttl;
     let token = token::generate();
-    let why_dead = |link: &Link| why_dead(call, link);
-    let link = call.context.links.edit(id, &why_dead, |link| {
+    let why_ended = |link: &Link| why_ended(call, link);
+    let link = call.context.links.edit(id, &why_ended, |link| {
         if link.is_past_rearming() {
             return Err(LinkError::NotFound);
         }
@@ -149,7 +149,7 @@ fn rearm(call: &ApiCall, id: &str) -> Result<NewLink, Refusal> {
             link.creator = caller.clone();
             link.certificate = call.certificate.clone();
         }
-        why_dead(link).map_or(Ok(()), |reason| Err(LinkError::Dead(reason)))
+        why_ended(link).map_or(Ok(()), |reason| Err(LinkError::Ended(reason)))
     })?;
     let mac = link.mac.map(tracing::field::display);
     tracing::info!({ link = %link.id, by = %call.rights.caller, mac }, "link rearmed");
@@ -201,12 +201,12 @@ fn extend(call: &ApiCall) -> Result<Link, Refusal> {
     let mut expires = SystemTime::now() + ttl(call, &call.json(EXAMPLE)?)?;
     let link = find(call, &call.id)?;
     call.rights.require_write(&link.path)?;
-    call.trail.begin_with(about("link_extend", &link))?;
+    call.audit.begin_with(about("link_extend", &link))?;
     if let Some(longest) = call.settings.config.boot.max_link_ttl {
         expires = expires.min(link.created + longest);
     }
-    let why_dead = |link: &Link| why_dead(call, link);
-    Ok(call.context.links.edit(&link.id, &why_dead, |link| {
+    let why_ended = |link: &Link| why_ended(call, link);
+    Ok(call.context.links.edit(&link.id, &why_ended, |link| {
         // Only a rearm, which ends the old tokens, opens an expired link again.
         if link.has_expired() {
             return Err(LinkError::NotFound);
@@ -227,8 +227,8 @@ fn revoke(call: &ApiCall) -> Result<Response, Refusal> {
     if !has_token && !may_manage(call, &link) {
         return Err(Refusal::not_found());
     }
-    call.trail
-        .begin_with(about("link_revoke", &link).at_any_cost())?;
+    call.audit
+        .begin_with(about("link_revoke", &link).allow_unrecorded())?;
     call.context.links.remove(&link.id)?;
     tracing::info!({ link = %link.id, by = %call.rights.caller }, "link revoked");
     Ok(reply::empty(StatusCode::NO_CONTENT))
@@ -265,7 +265,7 @@ fn ttl(call: &ApiCall, request: &LinkRequest) -> Result<Duration, Refusal> {
 }
 
 fn describe(call: &ApiCall, link: &Link) -> json::Link {
-    let reason = why_dead(call, link);
+    let reason = why_ended(call, link);
     let boot_url = call.context.boot_url.as_ref();
     json::Link {
         id: link.id.clone(),
@@ -284,8 +284,8 @@ fn describe(call: &ApiCall, link: &Link) -> json::Link {
     }
 }
 
-fn why_dead(call: &ApiCall, link: &Link) -> Option<&'static str> {
-    link.why_dead(&call.settings.policy, &call.context.enrolments)
+fn why_ended(call: &ApiCall, link: &Link) -> Option<&'static str> {
+    link.why_ended(&call.settings.policy, &call.context.enrolments)
 }
 
 fn about(action: &'static str, link: &Link) -> Subject {

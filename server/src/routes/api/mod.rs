@@ -13,7 +13,7 @@ use http::Method;
 use serde::de::DeserializeOwned;
 
 use crate::access::{OwnCertificate, Rights};
-use crate::audit::Trail;
+use crate::audit::AuditEntry;
 use crate::enrolments::Requester;
 use crate::http::{LimitedBody, Refusal, Request, Response};
 use crate::routes::authentication::refuse_web_pages;
@@ -61,7 +61,7 @@ pub(crate) async fn handle(
         rights,
         certificate: peer.identity.and_then(|identity| identity.own.clone()),
         settings: peer.settings,
-        trail: peer.trail,
+        audit: peer.audit,
         id: id.trim_start_matches('/').to_owned(),
         query: head.uri.query().unwrap_or_default().to_owned(),
         method: head.method,
@@ -85,7 +85,7 @@ struct ApiCall {
     rights: Arc<Rights>,
     /// The caller's certificate, if it is one of ours.
     certificate: Option<OwnCertificate>,
-    trail: Trail,
+    audit: AuditEntry,
     method: Method,
     /// The member of the collection that it is about. Empty for the collection itself.
     id: String,

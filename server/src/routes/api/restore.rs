@@ -32,7 +32,7 @@ pub(super) async fn handle(call: ApiCall) -> Result<Response, Refusal> {
     }
     let RestoreRequest { path, version } = call.json(r#"{"path": "/a", "version": 1}"#)?;
     let path = StorePath::from_text(&path)?;
-    call.trail
+    call.audit
         .describe(Subject::new("restore").at(&path).named(version));
     let files = Arc::clone(&call.context.files);
     let history = files.history().clone();
@@ -45,7 +45,7 @@ pub(super) async fn handle(call: ApiCall) -> Result<Response, Refusal> {
         return Err(Refusal::new(StatusCode::NOT_FOUND, reason));
     };
 
-    call.trail.begin()?;
+    call.audit.begin()?;
     // The file's folders may have been deleted with it.
     let mut folder = StorePath::default();
     for name in path.parent().unwrap_or_default().names() {
@@ -84,7 +84,7 @@ fn request(call: &ApiCall, path: &StorePath) -> Arc<FileRequest> {
         limits: config.limits.clone(),
         checks_ignition: call.context.checks_ignition(&call.settings),
         history: Some(HistoryConfig::for_restore(config.history.as_ref())),
-        trail: call.trail.clone(),
+        audit: call.audit.clone(),
     })
 }
 

@@ -39,7 +39,7 @@ pub(super) async fn get(request: Arc<DavRequest>) -> Result<Response, Refusal> {
             if head.headers.contains_key(DIGEST_KEY) {
                 add_digest_key(&request, &mut response).await;
             }
-            return audited::record_download(&request.trail, &head.method, response);
+            return audited::record_download(&request.audit, &head.method, response);
         }
     }
     request.blocking(folder_page).await

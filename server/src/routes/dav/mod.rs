@@ -37,7 +37,7 @@ pub(crate) async fn handle(
         path: peer.settings.parse_path(head.uri.path())?,
         context,
         settings: peer.settings,
-        trail: peer.trail,
+        audit: peer.audit,
         rights,
         head,
     });

@@ -10,7 +10,7 @@ use http::request::Parts;
 
 use super::if_header;
 use crate::access::Rights;
-use crate::audit::Trail;
+use crate::audit::AuditEntry;
 use crate::config::Limits;
 use crate::files::{ConditionList, Depth, FileRequest, Files, Preconditions};
 use crate::http::conditions::Conditions;
@@ -22,7 +22,7 @@ pub(super) struct DavRequest {
     pub(super) context: Arc<Context>,
     pub(super) settings: Arc<Settings>,
     pub(super) rights: Arc<Rights>,
-    pub(super) trail: Trail,
+    pub(super) audit: AuditEntry,
     pub(super) head: Parts,
     pub(super) path: StorePath,
 }
@@ -71,7 +71,7 @@ impl DavRequest {
             limits: self.limits().clone(),
             checks_ignition: self.context.checks_ignition(&self.settings),
             history: self.settings.config.history.clone(),
-            trail: self.trail.clone(),
+            audit: self.audit.clone(),
         }))
     }
 

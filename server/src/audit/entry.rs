@@ -1,4 +1,4 @@
-//! One request's way into the record.
+//! What one request adds to the record.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -23,18 +23,18 @@ pub(crate) struct Subject {
     /// See [`AuditEvent::subject`].
     pub(crate) name: Option<String>,
     /// A revocation or a renewal is carried out even if it cannot be put on record.
-    pub(crate) must_go_through: bool,
+    pub(crate) may_go_unrecorded: bool,
 }
 
 /// Clones share it. Without `[audit]`, it is empty and each call does nothing.
 #[derive(Clone, Default)]
-pub(crate) struct Trail(Option<Arc<Mutex<Progress>>>);
+pub(crate) struct AuditEntry(Option<Arc<Mutex<Progress>>>);
 
 struct Progress {
     audit: Arc<Audit>,
     size: u64,
     caller: AuditEvent,
-    /// Without it, the request is none of the record's business.
+    /// Without it, the request is not audited.
     subject: Option<Subject>,
     begun: Option<OpenLines>,
 }
@@ -57,8 +57,8 @@ impl Subject {
         self
     }
 
-    pub(crate) fn at_any_cost(mut self) -> Self {
-        self.must_go_through = true;
+    pub(crate) fn allow_unrecorded(mut self) -> Self {
+        self.may_go_unrecorded = true;
         self
     }
 
@@ -81,7 +81,7 @@ impl Subject {
     }
 }
 
-impl Trail {
+impl AuditEntry {
     pub(crate) fn new(audit: &Arc<Audit>, config: &AuditConfig, client: IpAddr) -> Self {
         let caller = AuditEvent {
             client: Some(client.to_canonical()),
@@ -127,10 +127,10 @@ impl Trail {
         let Some(subject) = progress.subject.take() else {
             return Ok(());
         };
-        let must_go_through = subject.must_go_through;
+        let may_go_unrecorded = subject.may_go_unrecorded;
         match progress.write(Kind::Access, subject, None) {
             Ok(lines) => progress.begun = Some(lines),
-            Err(error) if !must_go_through => return Err(error),
+            Err(error) if !may_go_unrecorded => return Err(error),
             Err(_) => {}
         }
         Ok(())
