@@ -3,7 +3,6 @@
 //! It serves the `davkeep` binary, which names its exact version. It promises nothing to anyone
 //! else.
 
+mod failure;
 pub mod identity;
 pub mod pull;
-mod reply;
-mod retry;

@@ -8,8 +8,6 @@
 //! # Ok::<(), davkeep::Error>(())
 //! ```
 
-#![forbid(unsafe_code)]
-
 mod access;
 mod audit;
 mod config;

@@ -321,16 +321,10 @@ impl Link {
         if self.has_expired() {
             return Some("it has expired");
         }
-        if let Some(certificate) = &self.certificate {
-            if policy.verifier.is_revoked(&creator.name, certificate) {
-                return Some("the certificate that made it is revoked");
-            }
-            if policy.verifier.is_retired(certificate) {
-                return Some("the CA of the certificate that made it is retired");
-            }
-        }
-        if policy.has_lost_password(creator) {
-            return Some("its creator no longer has a password");
+        let own = &policy.verifier.own;
+        let of_certificate = own.why_creator_ended(creator, self.certificate.as_ref());
+        if let Some(reason) = of_certificate.or(policy.why_password_ended(creator)) {
+            return Some(reason);
         }
         let rights = enrolments.rights_of(creator, self.certificate.as_ref(), policy);
         if !rights.may_write(&self.path) {

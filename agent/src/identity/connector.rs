@@ -12,28 +12,17 @@ use std::time::Duration;
 
 use anyhow::Result;
 use davkeep_certs::{Summary, tls};
+use davkeep_client::{Https, Options};
 use davkeep_disk::{Error, lock};
 use parking_lot::Mutex;
-use rustls::pki_types::CertificateDer;
-use rustls::sign::CertifiedKey;
 use tokio::sync::watch;
 use tower::util::MapFutureLayer;
 
 use super::folder::{Contents, Folder, Version};
 use super::renewal;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A process that is stopped or stuck must not hold up the others for longer than this.
 pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(5);
-
-/// A client of the mTLS listener, with one certificate.
-#[derive(Clone)]
-pub struct Connection {
-    /// It has a connect timeout, but no timeout for a whole request: set that on each request.
-    pub client: reqwest::Client,
-    /// Without a final slash.
-    pub url: String,
-}
 
 /// Keeps one client for as long as the folder stays the same.
 pub(super) struct Connector {
@@ -45,7 +34,7 @@ pub(super) struct Connector {
 struct Loaded {
     version: Version,
     certificate: Summary,
-    connection: Connection,
+    connection: Https,
 }
 
 impl Connector {
@@ -57,7 +46,7 @@ impl Connector {
         }
     }
 
-    pub(super) fn connection(&self) -> Result<Connection> {
+    pub(super) fn connection(&self) -> Result<Https> {
         self.with_loaded(|loaded| {
             renewal::check_not_expired(&loaded.certificate)?;
             Ok(loaded.connection.clone())
@@ -111,39 +100,24 @@ impl Loaded {
                 IntoFuture::into_future(connecting).await
             }
         });
-        let client = client_of(contents.authorities, Some(contents.pair))
-            .connector_layer(after_handover)
-            .connect_timeout(LONGEST_WAIT + CONNECT_TIMEOUT)
-            .build()?;
+        let tls = tls::client_of_own_ca(contents.authorities, Some(contents.pair));
+        let mut options = with_http2(Options::new(tls));
+        options.connect_timeout += LONGEST_WAIT;
+        let connection = Https::with(&contents.record.url, options, |builder| {
+            builder.connector_layer(after_handover)
+        })?;
         Ok(Self {
             version,
             certificate: contents.certificate,
-            connection: Connection {
-                client,
-                url: contents.record.url,
-            },
+            connection,
         })
     }
 }
 
-/// A client that trusts only `authorities`.
-pub(super) fn client_of(
-    authorities: Vec<CertificateDer<'static>>,
-    pair: Option<CertifiedKey>,
-) -> reqwest::ClientBuilder {
-    client_builder(tls::client_of_own_ca(authorities, pair))
-}
-
-/// Like curl, the client obeys `HTTPS_PROXY` and `NO_PROXY`.
-pub(crate) fn client_builder(mut tls: rustls::ClientConfig) -> reqwest::ClientBuilder {
-    // With HTTP/2, all held requests share one connection.
-    tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-    reqwest::Client::builder()
-        .tls_backend_preconfigured(tls)
-        .https_only(true)
-        .redirect(reqwest::redirect::Policy::none())
-        .user_agent(concat!("davkeep/", env!("CARGO_PKG_VERSION")))
-        .connect_timeout(CONNECT_TIMEOUT)
+/// With HTTP/2, all held requests share one connection.
+pub(crate) fn with_http2(mut options: Options) -> Options {
+    options.tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+    options
 }
 
 /// While it exists, this process may still send a request with the certificate in one file.
@@ -178,15 +152,15 @@ impl Lease {
 
 /// Call it just before `pair` is replaced. A failure risks only a false alarm in the server's log,
 /// so it does not stop the renewal.
-pub(super) fn begin(pair: &Path) {
-    end(pair);
+pub(super) fn begin_handover(pair: &Path) {
+    end_handover(pair);
     if let Err(error) = fs::hard_link(pair, replaced_path(pair)) {
         tracing::warn!("{}", Error::of("make a link to", pair)(error));
     }
 }
 
 /// Call it when the server has seen the certificate in `pair`.
-pub(super) fn end(pair: &Path) {
+pub(super) fn end_handover(pair: &Path) {
     let _ = fs::remove_file(replaced_path(pair));
 }
 

@@ -4,17 +4,16 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use davkeep_certs::pem;
+use davkeep_certs::{pem, tls};
 use davkeep_client::identities::Invitation;
+use davkeep_client::{Https, Options, Refusal};
 use davkeep_disk::text;
 use rustls::pki_types::CertificateDer;
 use sha2::{Digest, Sha256};
 use url::Url;
 
-use super::connector::client_of;
-use super::est::{Est, Issued};
-use super::folder::{Folder, LockedFolder, IdentityFile, Request};
-use crate::reply::Refusal;
+use super::est::{Est, Issued, is_of_credentials};
+use super::folder::{Folder, IdentityFile, LockedFolder, Request};
 
 /// The server will never accept this invitation.
 #[derive(Debug, thiserror::Error)]
@@ -40,20 +39,28 @@ pub(super) async fn enroll(folder: &Folder, invitation: &CheckedInvitation) -> R
 
 async fn fetch_and_store(folder: &LockedFolder<'_>, invitation: &CheckedInvitation) -> Result<()> {
     let age_key = folder.next_age_key(&invitation.digest)?;
-    let est = Est {
-        client: client_of(invitation.authorities.clone(), None).build()?,
-        base: invitation.enroll_url.clone(),
-        recipient: Some(age_key.recipient()),
-    };
+    let tls = tls::client_of_own_ca(invitation.authorities.clone(), None);
+    let https = Https::new(&invitation.enroll_url, Options::new(tls))?;
+    let est = Est { https, base: "" };
     let request = Request::Enrolment(&invitation.digest);
     let is_retry = folder.has_key(request);
     let key = folder.key(request)?;
-    let reply = match est.enroll(&invitation.name, &invitation.token, &key).await {
+    let reply = match est
+        .enroll(
+            &invitation.name,
+            &invitation.token,
+            &key,
+            &age_key.recipient(),
+        )
+        .await
+    {
         Ok(reply) => reply,
         Err(error) => {
             let mut refusal: Refusal = error.downcast()?;
-            refusal.reason = refusal.reason.replace(&invitation.token, "(the token)");
-            if !refusal.is_of_credentials() {
+            refusal.reason = refusal
+                .reason
+                .map(|it| it.replace(&invitation.token, "(the token)"));
+            if !is_of_credentials(&refusal) {
                 return Err(refusal.into());
             }
             // An earlier attempt may have used up the invitation, and then only its key will do.

@@ -5,27 +5,26 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use davkeep_certs::{Summary, est, pem, tls};
 use davkeep_client::routes::est as route;
+use davkeep_client::{Https, Refusal};
 use http::header::{CONTENT_TYPE, ETAG, IF_NONE_MATCH};
-use http::{HeaderMap, HeaderValue, StatusCode};
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use rcgen::{KeyPair, PublicKeyData};
 use reqwest::RequestBuilder;
 use rustls::RootCertStore;
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::WebPkiClientVerifier;
 
-use crate::reply::{self, Refusal, explain};
+use crate::failure::explain;
 
-const TIMEOUT: Duration = Duration::from_secs(30);
 /// The longest that the server holds a request.
 const HOLD: Duration = Duration::from_secs(300);
-const MAX_REPLY_BYTES: usize = 256 << 10;
+const MAX_REPLY_BYTES: usize = 1 << 20;
 
 /// One listener's EST routes.
 pub(super) struct Est {
-    pub(super) client: reqwest::Client,
-    pub(super) base: String,
-    /// The server is told this with the enrolment, and with each request for the CAs.
-    pub(super) recipient: Option<String>,
+    pub(super) https: Https,
+    /// What the routes start with, after the client's URL.
+    pub(super) base: &'static str,
 }
 
 /// The server's CAs.
@@ -45,8 +44,8 @@ pub(super) struct Issued {
 
 impl Est {
     pub(super) async fn authorities(&self) -> Result<Authorities> {
-        let request = self.with_recipient(self.client.get(self.url(route::CACERTS)));
-        let (headers, body) = send(request, TIMEOUT).await?;
+        let request = self.request(Method::GET, route::CACERTS);
+        let (headers, body) = self.send(request, Duration::ZERO).await?;
         let newest = headers.get(route::NEWEST_CA);
         Ok(Authorities {
             certificates: decode(&body)?,
@@ -58,43 +57,57 @@ impl Est {
     /// Returns when the CAs no longer have this tag. It fails if the server stops holding it first.
     pub(super) async fn hold_authorities(&self, etag: &HeaderValue) -> Result<()> {
         let request = self
-            .client
-            .get(self.url(route::CACERTS))
+            .request(Method::GET, route::CACERTS)
             .header(IF_NONE_MATCH, etag)
             .header("prefer", format!("wait={}", HOLD.as_secs()));
-        send(request, HOLD + TIMEOUT).await.map(drop)
+        self.send(request, HOLD).await.map(drop)
     }
 
-    pub(super) async fn enroll(&self, name: &str, token: &str, key: &KeyPair) -> Result<Vec<u8>> {
+    pub(super) async fn enroll(
+        &self,
+        name: &str,
+        token: &str,
+        key: &KeyPair,
+        recipient: &str,
+    ) -> Result<Vec<u8>> {
         let request = self.signing_request(route::SIMPLE_ENROLL, name, key)?;
-        let request = self.with_recipient(request).basic_auth(name, Some(token));
-        let (_, body) = send(request, TIMEOUT).await?;
+        let request = request
+            .header(route::RECIPIENT, recipient)
+            .basic_auth(name, Some(token));
+        let (_, body) = self.send(request, Duration::ZERO).await?;
         Ok(body)
     }
 
     pub(super) async fn reenroll(&self, name: &str, key: &KeyPair) -> Result<Vec<u8>> {
         let request = self.signing_request(route::SIMPLE_REENROLL, name, key)?;
-        let (_, body) = send(request, TIMEOUT).await?;
+        let (_, body) = self.send(request, Duration::ZERO).await?;
         Ok(body)
     }
 
+    fn request(&self, method: Method, route: &str) -> RequestBuilder {
+        self.https.request(method, &format!("{}{route}", self.base))
+    }
+
+    async fn send(&self, request: RequestBuilder, wait: Duration) -> Result<(HeaderMap, Vec<u8>)> {
+        let mut reply = self.https.send(request, wait).await.map_err(explain)?;
+        if reply.status() != StatusCode::OK {
+            return Err(explain(reply.into_error().await));
+        }
+        let body = reply.body(MAX_REPLY_BYTES).await.map_err(explain)?;
+        Ok((reply.headers().clone(), body))
+    }
+
     fn signing_request(&self, route: &str, name: &str, key: &KeyPair) -> Result<RequestBuilder> {
-        let request = self.client.post(self.url(route));
+        let request = self.request(Method::POST, route);
         Ok(request
             .header(CONTENT_TYPE, route::REQUEST_TYPE)
             .body(est::encode_request(name, key)?))
     }
+}
 
-    fn with_recipient(&self, request: RequestBuilder) -> RequestBuilder {
-        match &self.recipient {
-            Some(recipient) => request.header(route::RECIPIENT, recipient),
-            None => request,
-        }
-    }
-
-    fn url(&self, route: &str) -> String {
-        format!("{}{route}", self.base)
-    }
+/// Whether the server has turned down the invitation or the certificate itself.
+pub(super) fn is_of_credentials(refusal: &Refusal) -> bool {
+    [StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN].contains(&refusal.status)
 }
 
 impl Issued {
@@ -120,15 +133,6 @@ impl Issued {
             certificate: Summary::of(&der)?,
         })
     }
-}
-
-async fn send(request: RequestBuilder, timeout: Duration) -> Result<(HeaderMap, Vec<u8>)> {
-    let response = request.timeout(timeout).send().await.map_err(explain)?;
-    if response.status() != StatusCode::OK {
-        return Err(Refusal::read(response).await.into());
-    }
-    let headers = response.headers().clone();
-    Ok((headers, reply::body(response, MAX_REPLY_BYTES).await?))
 }
 
 fn decode(body: &[u8]) -> Result<Vec<CertificateDer<'static>>> {

@@ -259,7 +259,11 @@ impl LockedFolder<'_> {
 
     /// Removes the keys of the requests that led to the present certificate. The key for another
     /// invitation stays, because the server may have given it a certificate that we never got.
-    pub(super) fn remove_finished_keys(&self, record: &IdentityFile, present: &Summary) -> Result<()> {
+    pub(super) fn remove_finished_keys(
+        &self,
+        record: &IdentityFile,
+        present: &Summary,
+    ) -> Result<()> {
         if record.is_of(present) {
             self.remove_key(Request::Enrolment(&record.invitation))?;
         }
@@ -305,10 +309,10 @@ impl LockedFolder<'_> {
 
     pub(super) fn store_renewal(&self, pair: String) -> Result<()> {
         let path = self.folder.pair_path();
-        connector::begin(&path);
+        connector::begin_handover(&path);
         let written = durable::write(&path, pair);
         if written.is_err() {
-            connector::end(&path);
+            connector::end_handover(&path);
         }
         Ok(written?)
     }

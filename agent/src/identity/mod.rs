@@ -13,11 +13,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use davkeep_certs::Summary;
+use davkeep_client::Https;
 use tokio::sync::watch;
 
-pub use connector::Connection;
 use connector::Connector;
-pub(crate) use connector::client_builder;
+pub(crate) use connector::with_http2;
 pub(crate) use enrolment::InvitationRefused;
 use folder::Folder;
 pub use renewal::{Renewal, check_not_expired, due_at};
@@ -82,7 +82,7 @@ impl Identity {
     /// by another process too.
     ///
     /// Drop it once the request is made, because a renewal waits a few seconds for that.
-    pub fn connection(&self) -> Result<Connection> {
+    pub fn connection(&self) -> Result<Https> {
         self.connector.connection()
     }
 

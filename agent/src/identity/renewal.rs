@@ -5,17 +5,16 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use davkeep_certs::Summary;
-use davkeep_client::routes;
+use davkeep_client::{Api, Refusal, routes};
 use http::HeaderValue;
 use humantime::format_rfc3339_seconds;
 use sha2::{Digest, Sha256};
 use tokio::time::sleep;
 
 use super::connector::{self, Connector};
-use super::est::{Authorities, Est, Issued};
+use super::est::{Authorities, Est, Issued, is_of_credentials};
 use super::folder::{Contents, Folder, LockedFolder, Request};
-use crate::reply::Refusal;
-use crate::retry::{FIRST_DELAY, Failures, with_jitter};
+use crate::failure::{FIRST_DELAY, Failures, with_jitter};
 
 /// The largest share of the lifetime by which a renewal comes early.
 const JITTER: f64 = 0.05;
@@ -66,11 +65,9 @@ pub(super) async fn renew(folder: &Folder, connector: &Connector, force: bool) -
 
 /// The EST routes of the mTLS listener, with the certificate that the folder holds now.
 pub(super) fn est(connector: &Connector) -> Result<Est> {
-    let connection = connector.connection()?;
     Ok(Est {
-        client: connection.client,
-        base: format!("{}{}", connection.url, routes::est::BASE),
-        recipient: None,
+        https: connector.connection()?,
+        base: routes::est::BASE,
     })
 }
 
@@ -78,6 +75,10 @@ impl Renewer<'_> {
     async fn run(mut self, mut certificate: Summary, force: bool) -> Result<Renewal> {
         // If a crash kept the last renewal from using its certificate, this request does it.
         let mut authorities = self.update_authorities().await?;
+        // Trouble with that key must not keep the certificate from being renewed.
+        if let Err(error) = self.send_recipient().await {
+            tracing::warn!("{error:#}");
+        }
         let mut has_new_certificate = false;
         if self.locked.has_key(Request::Renewal(&certificate.serial)) {
             // The reply to this retry may be an old one, so the checks below apply to it too.
@@ -102,17 +103,18 @@ impl Renewer<'_> {
         })
     }
 
+    /// A restore may have made the server forget the host's key for sealed files.
+    async fn send_recipient(&self) -> Result<()> {
+        let recipient = self.locked.age_key()?.recipient();
+        let sent = Api::<davkeep_client::Error>::new(self.connector.connection()?)
+            .set_recipient(recipient)
+            .await;
+        sent.context("cannot tell the server this host's key for sealed files")
+    }
+
     async fn update_authorities(&mut self) -> Result<Authorities> {
-        let mut est = est(self.connector)?;
-        // Trouble with that key must not keep the certificate from being renewed.
-        let recipient = self.locked.age_key().map(|key| key.recipient());
-        est.recipient = recipient
-            .inspect_err(|error| tracing::warn!("{error:#}"))
-            .ok();
-        let authorities = est.authorities().await?;
-        // It holds a lease on the certificate.
-        drop(est);
-        connector::end(&self.folder.pair_path());
+        let authorities = est(self.connector)?.authorities().await?;
+        connector::end_handover(&self.folder.pair_path());
         self.has_new_authorities |= self.locked.store_authorities(&authorities.certificates)?;
         self.connector.refresh()?;
         Ok(authorities)
@@ -145,7 +147,7 @@ impl Renewer<'_> {
 
 fn add_advice(error: anyhow::Error) -> anyhow::Error {
     match error.downcast_ref::<Refusal>() {
-        Some(refusal) if refusal.is_of_credentials() => {
+        Some(refusal) if is_of_credentials(refusal) => {
             anyhow!("{error:#}\nTo get a new identity, enrol again with a new invitation.")
         }
         _ => error,

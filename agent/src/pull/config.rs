@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use davkeep_client::environment::local_path;
 use davkeep_disk::text;
 use serde::Deserialize;
 
@@ -59,8 +60,8 @@ impl Config {
             jobs.push(job);
         }
         Ok(Self {
-            identity: config.identity.map(|path| folder.join(path)),
-            invitation: config.invitation.map(|path| folder.join(path)),
+            identity: config.identity.map(|path| folder.join(local_path(path))),
+            invitation: config.invitation.map(|path| folder.join(local_path(path))),
             jobs,
         })
     }

@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::time::sleep;
 
+use crate::failure::Failures;
 use crate::identity::{Identity, InvitationRefused};
-use crate::retry::Failures;
 
 const LONGEST_DELAY: Duration = Duration::from_secs(30);
 

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use davkeep_client::environment::local_path;
 use nix::unistd::{Group, User};
 use serde::Deserialize;
 
@@ -50,7 +51,7 @@ impl Job {
             !text.local.as_os_str().is_empty(),
             "the local path is empty"
         );
-        let local = base.join(text.local);
+        let local = base.join(local_path(text.local));
         let mut file_name = None;
         if !remote.ends_with('/') {
             file_name = Some(name_of_file(&local)?);
@@ -63,7 +64,7 @@ impl Job {
             file_name,
             permissions: Permissions { mode, user, group },
             hook: text.exec,
-            keys: Vec::from_iter(text.decrypt_with.map(|path| base.join(path))),
+            keys: Vec::from_iter(text.decrypt_with.map(|path| base.join(local_path(path)))),
             sealed_only: text.sealed_only,
         })
     }

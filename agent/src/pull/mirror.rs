@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, anyhow};
-use reqwest::Response;
+use davkeep_client::Reply;
 
 use super::directory::{Directory, Stamp, has_permissions};
 use super::job::Job;
@@ -11,7 +11,7 @@ use super::receive::receive;
 use super::record::{Change, Record};
 use super::remote::{self, Remote};
 use super::staging::{Outcome, Staged, Staging};
-use crate::reply::ConnectionError;
+use crate::failure::ConnectionError;
 
 pub(super) struct Mirror<'a> {
     remote: &'a Remote,
@@ -150,7 +150,7 @@ impl<'a> Mirror<'a> {
         directory: &'d Directory,
         path: &str,
         source: &str,
-        response: Response,
+        response: Reply,
     ) -> Result<Option<Staged<'d>>> {
         self.copies.remove(path);
         let response = self.remote.file(source, response).await?;

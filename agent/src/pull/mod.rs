@@ -2,7 +2,6 @@
 
 mod config;
 mod directory;
-mod environment;
 mod hook;
 mod invitation;
 mod job;

@@ -4,24 +4,24 @@ use std::fs;
 use std::io::{Seek, Write};
 
 use anyhow::{Context, Result, ensure};
+use davkeep_client::Reply;
 use davkeep_seal::{Keys, PREFIX_LEN, is_sealed};
-use reqwest::Response;
 
 use super::job::Job;
 use super::staging::Staging;
-use crate::reply;
+use crate::failure::explain;
 
 /// A larger sealed file waits on the disk until it is whole.
 const MAX_IN_MEMORY: usize = 1 << 20;
 
 pub(super) async fn receive(
     job: &Job,
-    mut response: Response,
+    mut response: Reply,
     staging: &mut Staging<'_>,
 ) -> Result<()> {
     let mut start = Vec::new();
     while start.len() < PREFIX_LEN
-        && let Some(piece) = reply::chunk(&mut response).await?
+        && let Some(piece) = response.chunk().await.map_err(explain)?
     {
         start.extend_from_slice(&piece);
     }
@@ -31,7 +31,7 @@ pub(super) async fn receive(
             "it is not sealed, and only sealed files are accepted"
         );
         staging.write(&start)?;
-        while let Some(piece) = reply::chunk(&mut response).await? {
+        while let Some(piece) = response.chunk().await.map_err(explain)? {
             staging.write(&piece)?;
         }
         return Ok(());
@@ -44,7 +44,7 @@ pub(super) async fn receive(
     let keys = keys(job)?;
     let mut sealed = tempfile::spooled_tempfile_in(MAX_IN_MEMORY, job.folder());
     sealed.write_all(&start)?;
-    while let Some(piece) = reply::chunk(&mut response).await? {
+    while let Some(piece) = response.chunk().await.map_err(explain)? {
         sealed.write_all(&piece)?;
     }
     sealed.rewind()?;

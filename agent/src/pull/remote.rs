@@ -5,28 +5,21 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use davkeep_client::listing::Listing;
-use http::header::{
-    ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, DATE, ETAG, IF_NONE_MATCH, LAST_MODIFIED,
-};
-use http::{HeaderName, StatusCode};
+use davkeep_client::{Https, Reply, environment};
+use http::StatusCode;
+use http::header::{CONTENT_TYPE, ETAG, IF_NONE_MATCH};
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use reqwest::Response;
 
 use super::directory::is_safe_name;
-use super::environment::{self, Access};
-use crate::identity::Identity;
-use crate::reply::{self, ConnectionError, Refusal};
+use crate::failure::{ConnectionError, explain};
+use crate::identity::{Identity, with_http2};
 
-const TIMEOUT: Duration = Duration::from_secs(30);
 /// This is also how long it can take to notice a local edit.
 const HOLD: Duration = Duration::from_secs(60);
 const MAX_LISTING_BYTES: usize = 32 << 20;
 const MAX_MEMBERS: usize = 100_000;
 const MAX_DEPTH: usize = 64;
-/// Other servers make an ETag from a time in whole seconds. Until a file is this old, its next
-/// version may get the same one.
-const ETAG_SETTLES: Duration = Duration::from_secs(2);
 const QUERY: &str = r#"<propfind xmlns="DAV:"><prop><resourcetype/><getetag/></prop></propfind>"#;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'/')
@@ -38,7 +31,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
 /// The server.
 pub(super) enum Remote {
     Enrolled(Identity),
-    Other(Mutex<Access>),
+    Other(Mutex<Https>),
 }
 
 /// The files below a folder.
@@ -54,12 +47,12 @@ impl Remote {
     pub(super) fn new(identity: Option<Identity>) -> Result<Self> {
         Ok(match identity {
             Some(identity) => Self::Enrolled(identity),
-            None => Self::Other(Mutex::new(environment::access()?)),
+            None => Self::Other(Mutex::new(from_environment()?)),
         })
     }
 
     /// Asks for a file, or for a listing if `path` ends in a slash.
-    pub(super) async fn open(&self, path: &str) -> Result<Response> {
+    pub(super) async fn open(&self, path: &str) -> Result<Reply> {
         let method = if path.ends_with('/') {
             "PROPFIND"
         } else {
@@ -69,16 +62,15 @@ impl Remote {
     }
 
     /// Checks that a reply of [`open`](Self::open) carries the whole file, as it is stored.
-    pub(super) async fn file(&self, path: &str, response: Response) -> Result<Response> {
+    pub(super) async fn file(&self, path: &str, response: Reply) -> Result<Reply> {
         if response.status() != StatusCode::OK {
             return Err(refusal(response).await);
         }
-        ensure!(
-            header(&response, CONTENT_ENCODING).is_none_or(|name| name == "identity"),
-            "the server sent it with a Content-Encoding; turn that off for this file"
-        );
         // Servers answer a GET of a folder with a web page.
-        if header(&response, CONTENT_TYPE).is_some_and(|name| name.starts_with("text/html")) {
+        if response
+            .header(CONTENT_TYPE.as_str())
+            .is_some_and(|name| name.starts_with("text/html"))
+        {
             let probe = self.send("PROPFIND", path, None, Duration::ZERO).await?;
             ensure!(
                 !listing(probe).await.is_ok_and(|found| found.is_directory),
@@ -89,7 +81,7 @@ impl Remote {
     }
 
     /// Lists all that is below `folder`. `top` is the reply of [`open`](Self::open) for it.
-    pub(super) async fn tree(&self, folder: &str, top: Response) -> Result<Tree> {
+    pub(super) async fn tree(&self, folder: &str, top: Reply) -> Result<Tree> {
         let mut tree = Tree::default();
         let mut count = 0;
         let mut subfolders = Vec::new();
@@ -160,23 +152,17 @@ impl Remote {
         path: &str,
         known_etag: Option<&str>,
         wait: Duration,
-    ) -> Result<Response> {
-        let Access { connection, login } = match self {
-            Self::Enrolled(identity) => Access {
-                connection: identity.connection()?,
-                login: None,
-            },
-            Self::Other(access) => access.lock().clone(),
+    ) -> Result<Reply> {
+        let https = match self {
+            Self::Enrolled(identity) => identity.connection()?,
+            Self::Other(https) => https.lock().clone(),
         };
-        let url = format!("{}{}", connection.url, utf8_percent_encode(path, ESCAPED));
-        let mut request = connection
-            .client
-            .request(method.parse()?, url)
-            .header(ACCEPT_ENCODING, "identity")
+        let mut request = https
+            .request(
+                method.parse()?,
+                &utf8_percent_encode(path, ESCAPED).to_string(),
+            )
             .header("prefer", format!("wait={}", wait.as_secs()));
-        if let Some((username, password)) = login {
-            request = request.basic_auth(username, Some(password));
-        }
         if let Some(etag) = known_etag {
             request = request.header(IF_NONE_MATCH, etag);
         }
@@ -187,60 +173,61 @@ impl Remote {
                 .header(CONTENT_TYPE, "application/xml")
                 .body(QUERY);
         }
-        match tokio::time::timeout(wait + TIMEOUT, request.send()).await {
-            Ok(Ok(response)) => Ok(response),
-            Ok(Err(error)) => Err(self.after_failure(reply::explain(error)).into()),
-            Err(_) => Err(ConnectionError::timed_out().into()),
-        }
+        https
+            .send(request, wait)
+            .await
+            .map_err(|error| self.after_failure(explain(error)))
     }
 
-    fn after_failure(&self, mut error: ConnectionError) -> ConnectionError {
-        if let Self::Other(access) = self {
-            error.advice = "check the server and the REMOTEFS_* variables";
+    fn after_failure(&self, mut error: anyhow::Error) -> anyhow::Error {
+        if let (Self::Other(https), Some(failure)) = (self, error.downcast_mut::<ConnectionError>())
+        {
+            failure.advice = "check the server and the REMOTEFS_* variables";
             // The files of the certificate or the CA may have been renewed.
-            if let Ok(renewed) = environment::access() {
-                *access.lock() = renewed;
+            if let Ok(renewed) = from_environment() {
+                *https.lock() = renewed;
             }
         }
         error
     }
 }
 
+fn from_environment() -> Result<Https> {
+    let (url, options) = environment::server()?
+        .context("give --identity, or set REMOTEFS_BASE_URL to name a WebDAV server")?;
+    Ok(Https::new(url.as_str(), with_http2(options))?)
+}
+
 /// What to [`hold`](Remote::hold) on. `None` if the server does not hold requests for this path.
-pub(super) fn version(response: &Response) -> Option<String> {
+pub(super) fn version(response: &Reply) -> Option<String> {
     response.headers().get("preference-applied")?;
-    header(response, ETAG).map(str::to_owned)
+    response.header(ETAG.as_str()).map(str::to_owned)
 }
 
 /// The ETag of a file, if every later version is sure to have another.
-pub(super) fn reliable_etag(response: &Response) -> Option<String> {
-    version(response).or_else(|| {
-        let date = |name| httpdate::parse_http_date(header(response, name)?).ok();
-        let age = date(DATE)?.duration_since(date(LAST_MODIFIED)?).ok()?;
-        let etag = header(response, ETAG)?;
-        (age >= ETAG_SETTLES).then(|| etag.to_owned())
-    })
+pub(super) fn reliable_etag(response: &Reply) -> Option<String> {
+    let etag = response
+        .header("etag")
+        .filter(|_| response.has_settled_etag());
+    version(response).or(etag.map(str::to_owned))
 }
 
-async fn listing(response: Response) -> Result<Listing> {
+async fn listing(mut response: Reply) -> Result<Listing> {
     if response.status() != StatusCode::MULTI_STATUS {
         return Err(refusal(response).await);
     }
-    let xml = reply::body(response, MAX_LISTING_BYTES).await?;
+    let xml = response.body(MAX_LISTING_BYTES).await.map_err(explain)?;
     let listing = Listing::parse(&xml)?.context("the server has no such folder")?;
     // What is left out would be taken for deleted.
     ensure!(listing.is_complete, "the server has cut its listing short");
     Ok(listing)
 }
 
-async fn refusal(response: Response) -> anyhow::Error {
-    let refusal = Refusal::read(response).await;
-    if refusal.status.is_redirection() {
+async fn refusal(response: Reply) -> anyhow::Error {
+    let is_redirect = response.status().is_redirection();
+    let refusal = explain(response.into_error().await);
+    if is_redirect {
         return anyhow!("{refusal}; if it is a folder, end the remote path with /");
     }
-    refusal.into()
-}
-
-fn header(response: &Response, name: HeaderName) -> Option<&str> {
-    response.headers().get(name)?.to_str().ok()
+    refusal
 }

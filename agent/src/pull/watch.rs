@@ -12,7 +12,7 @@ use super::hook;
 use super::job::Job;
 use super::mirror::Mirror;
 use super::remote::Remote;
-use crate::retry::{FIRST_DELAY, Failures, with_jitter};
+use crate::failure::{FIRST_DELAY, Failures, with_jitter};
 
 const LONGEST_DELAY: Duration = Duration::from_secs(15);
 

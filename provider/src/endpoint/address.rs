@@ -2,7 +2,7 @@ use std::fmt;
 use std::net::Ipv6Addr;
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use url::{Host, Url};
+use url::Host;
 
 use crate::remote::RemotePath;
 use crate::remote::sftp::Socket;
@@ -22,30 +22,11 @@ pub(crate) struct Address {
 impl Address {
     /// An error never quotes `text`, which may hold a password.
     pub(crate) fn from_http_url(text: &str) -> Result<Self, String> {
-        let expected = "It must be a URL such as https://files.example.test/base";
-        let url = Url::parse(text).map_err(|error| format!("{expected} ({error})."))?;
-        if !matches!(url.scheme(), "http" | "https") {
-            return Err(format!("{expected}."));
-        }
-        if !url.username().is_empty() || url.password().is_some() {
-            let reason = "A URL ends up in state, so it may not hold credentials. \
-                Use username and password.";
-            return Err(reason.to_owned());
-        }
-        if url.query().is_some() || url.fragment().is_some() {
-            let reason = "It may not have a query or a fragment. \
-                In a name, spell ? as %3F and # as %23.";
-            return Err(reason.to_owned());
-        }
-        let is_loopback = match url.host() {
-            Some(Host::Ipv4(address)) => address.is_loopback(),
-            Some(Host::Ipv6(address)) => address.is_loopback(),
-            host => host == Some(Host::Domain("localhost")),
-        };
+        let url = davkeep_client::environment::base_url(text)?;
         Ok(Self {
             origin: url.origin().ascii_serialization(),
             path: RemotePath::from_url(url.path())?,
-            is_loopback,
+            is_loopback: davkeep_client::is_loopback(&url),
         })
     }
 

@@ -12,7 +12,6 @@ use super::sftp::{self, SftpBlock};
 use super::webdav::{self, WebdavBlock};
 use crate::framework::{Attr, Diagnostic, Result};
 use crate::remote::sftp::{Connection, Sftp};
-use crate::remote::webdav::ApiTransport;
 use crate::remote::{self, Remote, RemotePath};
 
 /// Where a resource is, and the clients that reach it.
@@ -94,7 +93,7 @@ impl ConnectedPlace {
 }
 
 /// A client of davkeep's API on an endpoint's server.
-pub(crate) type Api = davkeep_client::Client<ApiTransport>;
+pub(crate) type Api = davkeep_client::Api<remote::Error>;
 
 /// The clients of one endpoint.
 #[derive(Clone)]
@@ -122,7 +121,7 @@ impl Pool {
         get_or_create(&self.webdav, block, || {
             let webdav = webdav::connect(block, base)?;
             Ok(Clients {
-                api: Some(Arc::new(Api::new(webdav.api_transport()))),
+                api: Some(Arc::new(webdav.api())),
                 remote: Arc::new(webdav),
                 exposes_secrets: block.exposes_secrets(base),
             })

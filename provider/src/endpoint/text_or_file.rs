@@ -1,6 +1,8 @@
 //! Text that the user gives either in an attribute or in a file.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
+
+pub(crate) use davkeep_client::environment::local_path;
 
 use super::diagnostics::both_set;
 use crate::framework::{Attr, Diagnostic, Name, Result};
@@ -73,17 +75,6 @@ impl Input {
             )),
         }
     }
-}
-
-/// A path on this machine, where `~` is the home directory.
-pub(crate) fn local_path(path: &str) -> PathBuf {
-    let path = PathBuf::from(path);
-    if let Ok(below_home) = path.strip_prefix("~")
-        && let Some(home) = std::env::home_dir()
-    {
-        return home.join(below_home);
-    }
-    path
 }
 
 /// Decodes text, and removes any byte-order mark, carriage returns and indentation.

@@ -1,4 +1,4 @@
-use std::time::Duration;
+pub(crate) use davkeep_client::Retry;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -14,14 +14,6 @@ pub struct Error {
     pub(crate) status: Option<u16>,
     /// The write failed, but the host may have stored the file.
     pub(crate) may_have_landed: bool,
-}
-
-/// Whether and when to try a failed operation again.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Retry {
-    Never,
-    Soon,
-    After(Duration),
 }
 
 impl Error {

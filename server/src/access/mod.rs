@@ -9,4 +9,6 @@ mod verifier;
 pub(crate) use passwords::{Credentials, PasswordError, Passwords, Throttle};
 pub(crate) use realms::Realm;
 pub(crate) use rights::{Caller, Denied, NotPermitted, Rights, RightsCache};
-pub(crate) use verifier::{VerifiedClient, OwnCertificate, Policy, RejectedCertificate, Verifier};
+pub(crate) use verifier::{
+    OwnCas, OwnCertificate, Policy, RejectedCertificate, VerifiedClient, Verifier,
+};

@@ -29,11 +29,19 @@ pub(crate) struct Verifier {
     /// Our own CA's realm comes first.
     realms: Vec<Realm>,
     hints: Vec<DistinguishedName>,
-    revocations: Arc<Revocations>,
+    pub(crate) own: OwnCas,
     rights: Arc<RightsCache>,
     is_mandatory: bool,
     /// Chains that have passed. Each handshake still has to prove that it holds the key.
     verified: Mutex<HashMap<Chain, Arc<VerifiedClient>>>,
+}
+
+/// Our own CAs, and what is revoked. A command knows as much of these as the running server.
+#[derive(Debug)]
+pub(crate) struct OwnCas {
+    /// Of the CAs that are in use, oldest first.
+    pub(crate) subjects: Vec<String>,
+    pub(crate) revocations: Arc<Revocations>,
 }
 
 /// A client whose certificate has been verified.
@@ -66,6 +74,7 @@ impl Verifier {
         rights: &Arc<RightsCache>,
         is_mandatory: bool,
     ) -> crate::error::Result<Self> {
+        let own_cas = OwnCas::new(own, revocations);
         let own = realms::parse(own)
             .map_err(|error| crate::error::Error::Certificate(error.to_string()))?;
         let realms = [&[Realm::new(CERT, own)?], outside].concat();
@@ -75,7 +84,7 @@ impl Verifier {
                 .flat_map(|realm| realm.verifier.root_hint_subjects().to_vec())
                 .collect(),
             realms,
-            revocations: Arc::clone(revocations),
+            own: own_cas,
             rights: Arc::clone(rights),
             is_mandatory,
             verified: Mutex::default(),
@@ -100,29 +109,13 @@ impl Verifier {
         Ok(identity)
     }
 
-    /// `name` is the one that the certificate was issued to.
-    pub(crate) fn is_revoked(&self, name: &str, certificate: &OwnCertificate) -> bool {
-        certificate.is_revoked(name, &self.revocations)
-    }
-
     pub(crate) fn revocations(&self) -> &Revocations {
-        &self.revocations
-    }
-
-    pub(crate) fn is_retired(&self, certificate: &OwnCertificate) -> bool {
-        !self.has_own_ca(&certificate.issuer)
-    }
-
-    /// Whether one of our CAs that are in use has this subject.
-    pub(crate) fn has_own_ca(&self, subject: &str) -> bool {
-        let mut authorities = self.realms[0].authorities.iter();
-        authorities.any(|ca| ca.subject == subject)
+        &self.own.revocations
     }
 
     /// The subject of the CA that signs new certificates.
     pub(crate) fn newest_ca(&self) -> &str {
-        let newest = self.realms[0].authorities.last();
-        &newest.expect("there is always a CA").subject
+        self.own.subjects.last().expect("there is always a CA")
     }
 
     fn verify(&self, sent: &[CertificateDer<'static>]) -> Result<VerifiedClient, Error> {
@@ -137,7 +130,10 @@ impl Verifier {
             issuer: leaf.issuer.clone(),
             enrolment: leaf.enrolment.as_ref().map(|tag| tag.id.clone()),
         });
-        if own.as_ref().is_some_and(|own| self.is_revoked(&name, own)) {
+        if own
+            .as_ref()
+            .is_some_and(|own| own.is_revoked(&name, &self.own.revocations))
+        {
             return Err(CertificateError::Revoked.into());
         }
         let caller = Caller {
@@ -154,8 +150,36 @@ impl Verifier {
     }
 }
 
+impl OwnCas {
+    pub(crate) fn new(certificates: &[CertificateDer], revocations: &Arc<Revocations>) -> Self {
+        let summaries = certificates.iter().filter_map(|ca| Summary::of(ca).ok());
+        Self {
+            subjects: summaries.map(|ca| ca.subject).collect(),
+            revocations: Arc::clone(revocations),
+        }
+    }
+
+    pub(crate) fn has(&self, subject: &str) -> bool {
+        self.subjects.iter().any(|own| own == subject)
+    }
+
+    /// Why a link or an invitation has ended with the certificate that made it, if it has.
+    pub(crate) fn why_creator_ended(
+        &self,
+        creator: &Caller,
+        certificate: Option<&OwnCertificate>,
+    ) -> Option<&'static str> {
+        let certificate = certificate?;
+        if certificate.is_revoked(&creator.name, &self.revocations) {
+            return Some("the certificate that made it is revoked");
+        }
+        (!self.has(&certificate.issuer))
+            .then_some("the CA of the certificate that made it is retired")
+    }
+}
+
 impl OwnCertificate {
-    pub(crate) fn is_revoked(&self, name: &str, revocations: &Revocations) -> bool {
+    fn is_revoked(&self, name: &str, revocations: &Revocations) -> bool {
         let enrolment = self.enrolment.as_ref();
         revocations.contains(name, &self.serial)
             || enrolment.is_some_and(|id| revocations.contains_enrolment(name, id))
@@ -247,10 +271,10 @@ pub(crate) struct Policy {
 }
 
 impl Policy {
-    /// Whether this is a user who is no longer in the password file.
-    pub(crate) fn has_lost_password(&self, caller: &Caller) -> bool {
-        let passwords = self.passwords.as_ref();
-        caller.realm == USER && !passwords.is_some_and(|all| all.has(&caller.name))
+    /// Why what a user has made has ended with their password, if it has.
+    pub(crate) fn why_password_ended(&self, creator: &Caller) -> Option<&'static str> {
+        let has_password = self.passwords.iter().any(|all| all.has(&creator.name));
+        (creator.realm == USER && !has_password).then_some("its creator no longer has a password")
     }
 }
 

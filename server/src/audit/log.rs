@@ -9,9 +9,9 @@ use nix::unistd::{User, geteuid};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::entry::Subject;
 use super::search::AuditEvent;
 use super::stream::{Kind, OpenLines, Stream};
-use super::entry::Subject;
 use crate::config::AuditConfig;
 use crate::error::Error;
 use crate::state::State;

@@ -2,12 +2,12 @@
 //!
 //! It has three streams, each with a share of the size. So refusals cannot push out what was let in.
 
+mod entry;
 mod log;
 mod search;
 mod stream;
-mod entry;
 
+pub(crate) use entry::{AuditEntry, Subject};
 pub(crate) use log::{Audit, AuditError, record_command};
 pub(crate) use search::search;
 pub use search::{AuditEvent, AuditQuery};
-pub(crate) use entry::{Subject, AuditEntry};

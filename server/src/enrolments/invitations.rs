@@ -46,9 +46,9 @@ impl Enrolments {
         self.check_name_is_free(&name, requester)?;
         self.remove_ended()?;
         let mut open = self.all();
-        open.retain(|other| other.creator == *creator);
-        open.retain(|other| other.open_invitation(verifier.revocations()).is_some());
-        if open.len() >= most_per_caller {
+        open.retain(|other| other.creator == *creator && !other.is_enrolled());
+        let is_open = |other: &&Arc<Enrolment>| self.why_ended(other, requester.policy).is_none();
+        if open.len() >= most_per_caller && open.iter().filter(is_open).count() >= most_per_caller {
             return Err(EnrolmentError::TooMany);
         }
 
@@ -137,22 +137,24 @@ impl Enrolments {
 
     /// Why no host can use this enrolment any more, or `None` if one can.
     pub(crate) fn why_ended(&self, enrolment: &Enrolment, policy: &Policy) -> Option<&'static str> {
-        let verifier = &policy.verifier;
-        if enrolment.is_revoked(verifier.revocations()) {
-            return Some("it is revoked");
+        let stored = enrolment.why_ended(&policy.verifier.own);
+        if stored.is_some() || enrolment.is_enrolled() {
+            return stored;
         }
-        if !enrolment.is_enrolled() {
-            return self.why_invitation_ended(enrolment, policy);
-        }
-        // A renewal that was never used may never have arrived.
-        if enrolment.current.iter().all(|own| own.has_expired()) {
-            return Some("its host's certificate has expired");
-        }
-        let mut issuers = enrolment.certificates().map(|own| &own.summary.issuer);
-        if !issuers.any(|issuer| verifier.has_own_ca(issuer)) {
-            return Some("the CA of its host's certificate is retired");
-        }
-        None
+        // An invitation lasts only while its creator could make it again.
+        let Enrolment {
+            creator,
+            name,
+            groups,
+            ..
+        } = enrolment;
+        let rights = self.rights_of(creator, enrolment.creator_certificate(), policy);
+        let is_refused = policy
+            .rights
+            .check_invitation(&rights, name, groups)
+            .is_err();
+        let of_rights = is_refused.then_some("its creator has lost the right to invite this host");
+        policy.why_password_ended(creator).or(of_rights)
     }
 
     /// The enrolments that this client may manage, oldest first. `name` leaves out all others.
@@ -206,37 +208,6 @@ impl Enrolments {
         requester.rights.require_issuer_of(&name)?;
         self.state.pki().revoke_enrolment(&name, id)?;
         Ok(name)
-    }
-
-    /// An invitation lasts only while its creator could make it again.
-    fn why_invitation_ended(&self, enrolment: &Enrolment, policy: &Policy) -> Option<&'static str> {
-        let creator = &enrolment.creator;
-        if enrolment.expires() <= SystemTime::now() {
-            return Some("it expired before a host used it");
-        }
-        if !policy
-            .verifier
-            .has_own_ca(&enrolment.invitation.as_ref()?.newest_ca)
-        {
-            return Some("the CA that it names is retired");
-        }
-        if enrolment.is_creator_revoked(policy.verifier.revocations()) {
-            return Some("the certificate that made it is revoked");
-        }
-        let certificate = enrolment.creator_certificate();
-        if certificate.is_some_and(|certificate| policy.verifier.is_retired(certificate)) {
-            return Some("the CA of the certificate that made it is retired");
-        }
-        if policy.has_lost_password(creator) {
-            return Some("its creator no longer has a password");
-        }
-        let rights = self.rights_of(creator, certificate, policy);
-        let permitted = policy
-            .rights
-            .check_invitation(&rights, &enrolment.name, &enrolment.groups);
-        permitted
-            .is_err()
-            .then_some("its creator has lost the right to invite this host")
     }
 
     /// An issuer must not take over the name of a client that it could not revoke.

@@ -8,7 +8,7 @@ use davkeep_certs::{EnrolmentTag, Error, Revocations, Summary};
 use rustls::pki_types::CertificateDer;
 use serde::{Deserialize, Serialize};
 
-use crate::access::{Caller, OwnCertificate};
+use crate::access::{Caller, OwnCas, OwnCertificate};
 
 /// The subfolder of the state folder.
 pub(super) const FOLDER: &str = "enrolments";
@@ -69,19 +69,35 @@ impl Enrolment {
         revocations.contains_enrolment(&self.name, &self.id)
     }
 
-    /// The invitation, unless it is used, has expired, or is revoked with or without its creator.
-    pub(super) fn open_invitation(&self, revocations: &Revocations) -> Option<&Invitation> {
-        let invitation = self.invitation.as_ref()?;
-        let is_open = !self.is_enrolled()
-            && invitation.expires > SystemTime::now()
-            && !self.is_revoked(revocations)
-            && !self.is_creator_revoked(revocations);
-        is_open.then_some(invitation)
+    /// Why no host can use it any more, as far as the state folder tells. The running server also
+    /// asks whether the creator of an unused invitation still has the right to it.
+    pub(super) fn why_ended(&self, own: &OwnCas) -> Option<&'static str> {
+        if self.is_revoked(&own.revocations) {
+            return Some("it is revoked");
+        }
+        // A renewal that was never used may never have arrived.
+        let has_expired = self.expires() <= SystemTime::now();
+        if self.is_enrolled() {
+            let mut certificates = self.certificates();
+            if has_expired {
+                return Some("its host's certificate has expired");
+            }
+            let has_ca = certificates.any(|certificate| own.has(&certificate.summary.issuer));
+            return (!has_ca).then_some("the CA of its host's certificate is retired");
+        }
+        if has_expired {
+            return Some("it expired before a host used it");
+        }
+        if !own.has(&self.invitation.as_ref()?.newest_ca) {
+            return Some("the CA that it names is retired");
+        }
+        own.why_creator_ended(&self.creator, self.creator_certificate())
     }
 
-    pub(super) fn is_creator_revoked(&self, revocations: &Revocations) -> bool {
-        self.creator_certificate()
-            .is_some_and(|certificate| certificate.is_revoked(&self.creator.name, revocations))
+    /// The invitation, unless it is used or has ended.
+    pub(super) fn open_invitation(&self, own: &OwnCas) -> Option<&Invitation> {
+        let is_open = !self.is_enrolled() && self.why_ended(own).is_none();
+        self.invitation.as_ref().filter(|_| is_open)
     }
 
     pub(super) fn creator_certificate(&self) -> Option<&OwnCertificate> {

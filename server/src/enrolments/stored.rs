@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use davkeep_certs::{Pki, Record, Summary};
 
 use super::record::{Enrolment, FOLDER};
+use crate::access::OwnCas;
 use crate::error::Result;
 use crate::state::State;
 
@@ -63,10 +64,10 @@ impl StoredEnrolments {
     }
 
     pub(crate) fn open_invitations(&self) -> Result<Vec<OpenInvitation>> {
-        let revocations = self.pki.revocations()?;
+        let own = self.own_cas()?;
         let mut open = Vec::new();
         for enrolment in &self.enrolments {
-            if let Some(invitation) = enrolment.open_invitation(&revocations) {
+            if let Some(invitation) = enrolment.open_invitation(&own) {
                 open.push(OpenInvitation {
                     id: enrolment.id.clone(),
                     name: enrolment.name.clone(),
@@ -112,28 +113,36 @@ impl StoredEnrolments {
     }
 
     pub(crate) fn on_old_ca(&self) -> Result<Dependents> {
-        let [old, _, ..] = &self.pki.authority_certificates()?[..] else {
+        let own = self.own_cas()?;
+        let [old, _, ..] = &own.subjects[..] else {
             return Ok(Dependents::default());
         };
-        let old = Summary::of(old).map(|ca| ca.subject).unwrap_or_default();
-        let revocations = self.pki.revocations()?;
+
         let mut dependents = Dependents::default();
         for enrolment in &self.enrolments {
-            let invitation = enrolment.open_invitation(&revocations);
+            let invitation = enrolment.open_invitation(&own);
             let creator = enrolment.creator_certificate();
             let needs_old_ca = invitation.is_some_and(|invitation| {
-                invitation.newest_ca == old || creator.is_some_and(|own| own.issuer == old)
+                invitation.newest_ca == *old || creator.is_some_and(|own| own.issuer == *old)
             });
-            let may_retry = enrolment.may_lack_new_ca && !enrolment.is_revoked(&revocations);
+            let may_retry = enrolment.may_lack_new_ca && !enrolment.is_revoked(&own.revocations);
             if needs_old_ca || may_retry {
                 dependents.invited.insert(enrolment.name.clone());
             }
         }
         dependents.hosts = self.certificates()?;
         let hosts = &mut dependents.hosts;
-        hosts.retain(|record| record.is_valid() && record.summary.issuer == old);
+        hosts.retain(|record| record.is_valid() && record.summary.issuer == *old);
         hosts.dedup_by_key(|record| record.summary.enrolment.clone());
         Ok(dependents)
+    }
+
+    fn own_cas(&self) -> Result<OwnCas> {
+        let revocations = self.pki.revocations()?.into();
+        Ok(OwnCas::new(
+            &self.pki.authority_certificates()?,
+            &revocations,
+        ))
     }
 
     /// After a revocation is stored, nothing may keep the command from putting it into effect.

@@ -16,7 +16,7 @@ use rustls::pki_types::CertificateDer;
 
 use super::invitations::EnrolmentError;
 use super::record::{Enrolment, FOLDER, HostCertificate};
-use crate::access::{Caller, VerifiedClient, OwnCertificate, Policy, Rights};
+use crate::access::{Caller, OwnCertificate, Policy, Rights, VerifiedClient};
 use crate::state::State;
 
 /// Calls that change an enrolment block.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use davkeep_ignition as ignition;
 
 use crate::access::{Denied, Rights};
-use crate::audit::{AuditError, AuditEntry};
+use crate::audit::{AuditEntry, AuditError};
 use crate::config::{HistoryConfig, Limits};
 use crate::locks::{LockError, Locks};
 use crate::store::{Entry, Store, StorePath};

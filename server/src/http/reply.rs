@@ -129,11 +129,16 @@ impl Refusal {
         Self::new(StatusCode::NOT_FOUND, "not found")
     }
 
-    pub(crate) fn method_not_allowed(
-        reason: impl Into<Cow<'static, str>>,
-        allowed: &'static str,
-    ) -> Self {
-        Self::new(StatusCode::METHOD_NOT_ALLOWED, reason).with_text(ALLOW, allowed)
+    pub(crate) fn method_not_allowed(reason: impl Into<Cow<'static, str>>, allowed: &str) -> Self {
+        let allowed = header(allowed.to_owned());
+        Self::new(StatusCode::METHOD_NOT_ALLOWED, reason).with_value(ALLOW, allowed)
+    }
+
+    /// Gives it an error code, unless it has one.
+    pub(crate) fn coded(mut self, code: &'static str) -> Self {
+        let entry = self.headers.entry(davkeep_client::routes::ERROR);
+        entry.or_insert(HeaderValue::from_static(code));
+        self
     }
 
     pub(crate) fn with(mut self, header: impl Header) -> Self {

@@ -104,7 +104,7 @@ impl Tls {
             return false;
         };
         let mut subjects = trusted.iter().map(hex::encode);
-        subjects.any(|subject| self.verifier.has_own_ca(&subject))
+        subjects.any(|subject| self.verifier.own.has(&subject))
     }
 
     fn find_own_of_new_ca(&self, hello: &ClientHello) -> Option<&CertificateConfig> {

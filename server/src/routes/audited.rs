@@ -4,7 +4,7 @@ use davkeep_client::routes;
 use http::{Method, StatusCode, Uri};
 
 use super::context::{Context, ListenerKind, Peer};
-use crate::audit::{Subject, AuditEntry};
+use crate::audit::{AuditEntry, Subject};
 use crate::http::{Refusal, Request, Response};
 
 /// Starts the request's entry. The routes of links and certificates say more about it later.

@@ -6,7 +6,7 @@ use http::HeaderMap;
 use http::header::ORIGIN;
 
 use super::context::{Context, Peer, blocking};
-use crate::access::{VerifiedClient, PasswordError, Rights};
+use crate::access::{PasswordError, Rights, VerifiedClient};
 use crate::enrolments::EnrolmentError;
 use crate::http::{Refusal, credentials};
 

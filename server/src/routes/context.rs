@@ -15,7 +15,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::status::Status;
-use crate::access::{VerifiedClient, Policy, Throttle};
+use crate::access::{Policy, Throttle, VerifiedClient};
 use crate::audit::{Audit, AuditEntry};
 use crate::config::Config;
 use crate::enrolments::Enrolments;

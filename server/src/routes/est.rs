@@ -53,7 +53,9 @@ pub(super) async fn handle_enrolment(
     let enrolment = invited(context, request.headers(), client)?;
     audit.set_claimed_caller(|| format!("invitation:{}", enrolment.id), None);
     audit.describe(Subject::new("enroll").named(&enrolment.name));
-    let recipient = recipient(request.headers())?;
+    let recipient = request.headers().get(RECIPIENT);
+    let recipient = recipient.map(|value| value.to_str().unwrap_or_default().to_owned());
+    recipient.as_deref().map(check_recipient).transpose()?;
     let key = requested_key(request, &peer.settings).await?;
 
     let context = Arc::clone(context);
@@ -89,14 +91,14 @@ pub(super) async fn handle_renewal(
 ) -> Result<Response, Refusal> {
     if operation(&request) == Some(CACERTS) {
         require_read(&request)?;
-        update_recipient(&context, &peer, request.headers()).await?;
         return watch_ca_certificates(&context, request.headers()).await;
     }
     if request.method() != Method::POST {
         let reason = "a host renews with POST";
         return Err(Refusal::method_not_allowed(reason, "POST"));
     }
-    peer.audit.describe(Subject::new("renew").allow_unrecorded());
+    peer.audit
+        .describe(Subject::new("renew").allow_unrecorded());
     refuse_web_pages(request.headers())?;
     let lines = lines_for(request.headers());
     let host = peer.identity.filter(|host| host.enrolment().is_some());
@@ -111,46 +113,13 @@ pub(super) async fn handle_renewal(
     .await
 }
 
-/// The agent sends its public key each time that it asks for the CAs.
-async fn update_recipient(
-    context: &Arc<Context>,
-    peer: &Peer,
-    headers: &HeaderMap,
-) -> Result<(), Refusal> {
-    let id = peer.identity.as_ref().and_then(|host| host.enrolment());
-    let (Some(id), Some(recipient)) = (id, recipient(headers)?) else {
-        return Ok(());
-    };
-    // This is a step of each renewal, so it must not fail.
-    let policy = &peer.settings.policy;
-    if !context.enrolments.takes_recipient(id, &recipient, policy) {
-        return Ok(());
-    }
-    peer.audit.begin_with(
-        Subject::new("set_recipient")
-            .named(&recipient)
-            .allow_unrecorded(),
-    )?;
-    let context = Arc::clone(context);
-    let id = id.to_owned();
-    blocking(move || {
-        context.enrolments.set_recipient(&id, recipient);
-        Ok(())
-    })
-    .await
-}
-
 /// One host's bad key would fail the plan for all, so only one that can go beside the others' is
 /// taken.
-fn recipient(headers: &HeaderMap) -> Result<Option<String>, Refusal> {
-    let Some(value) = headers.get(RECIPIENT) else {
-        return Ok(None);
-    };
-    let text = value.to_str().unwrap_or_default();
+pub(super) fn check_recipient(text: &str) -> Result<(), Refusal> {
     match text.parse::<Recipient>() {
-        Ok(key) if !key.is_post_quantum() => Ok(Some(text.to_owned())),
+        Ok(key) if !key.is_post_quantum() => Ok(()),
         _ => Err(Refusal::bad_request(
-            "Davkeep-Recipient must be one age or SSH public key, and not a post-quantum one",
+            "a host's recipient must be one age or SSH public key, and not a post-quantum one",
         )),
     }
 }

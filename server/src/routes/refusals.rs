@@ -77,37 +77,36 @@ impl From<LockError> for Refusal {
 
 impl From<LinkError> for Refusal {
     fn from(error: LinkError) -> Self {
-        match error {
-            LinkError::NotFound => Self::not_found(),
-            LinkError::TooMany => Self::new(StatusCode::INSUFFICIENT_STORAGE, error.to_string()),
-            LinkError::MacTaken(..) | LinkError::Ended(_) => {
-                Self::new(StatusCode::CONFLICT, error.to_string())
-            }
-            LinkError::State(error) => error.into(),
-        }
+        let (status, code) = match error {
+            LinkError::State(error) => return error.into(),
+            LinkError::NotFound => return Self::not_found(),
+            LinkError::TooMany => (StatusCode::INSUFFICIENT_STORAGE, "too_many"),
+            LinkError::MacTaken(..) => (StatusCode::CONFLICT, "mac_taken"),
+            LinkError::Ended(_) => (StatusCode::CONFLICT, "ended"),
+        };
+        Self::new(status, error.to_string()).coded(code)
     }
 }
 
 impl From<EnrolmentError> for Refusal {
     fn from(error: EnrolmentError) -> Self {
-        let status = match error {
-            EnrolmentError::State(error) => return error.into(),
-            EnrolmentError::Ca(cause) => return ca_failure(&cause),
-            EnrolmentError::WrongToken => {
-                return Self::new(StatusCode::UNAUTHORIZED, error.to_string())
-                    .with_text(WWW_AUTHENTICATE, BASIC_CHALLENGE);
+        let reason = error.to_string();
+        match error {
+            EnrolmentError::State(error) => error.into(),
+            EnrolmentError::Ca(cause) => ca_failure(&cause),
+            EnrolmentError::WrongToken => Self::new(StatusCode::UNAUTHORIZED, reason)
+                .with_text(WWW_AUTHENTICATE, BASIC_CHALLENGE),
+            EnrolmentError::NotPermitted(_) | EnrolmentError::BeyondRule => Self::forbidden(reason),
+            EnrolmentError::NameTaken(_) => Self::forbidden(reason).coded("name_taken"),
+            EnrolmentError::InvitationEnded(_) => Self::forbidden(reason).coded("ended"),
+            EnrolmentError::Replaced => Self::forbidden(reason).coded("replaced"),
+            EnrolmentError::NotEnrolled => Self::forbidden(reason).coded("not_enrolled"),
+            EnrolmentError::Invalid(_) | EnrolmentError::SameKey => Self::bad_request(reason),
+            EnrolmentError::NotFound => Self::not_found(),
+            EnrolmentError::TooMany => {
+                Self::new(StatusCode::INSUFFICIENT_STORAGE, reason).coded("too_many")
             }
-            EnrolmentError::NotPermitted(_)
-            | EnrolmentError::NameTaken(_)
-            | EnrolmentError::BeyondRule
-            | EnrolmentError::InvitationEnded(_)
-            | EnrolmentError::Replaced
-            | EnrolmentError::NotEnrolled => StatusCode::FORBIDDEN,
-            EnrolmentError::Invalid(_) | EnrolmentError::SameKey => StatusCode::BAD_REQUEST,
-            EnrolmentError::NotFound => StatusCode::NOT_FOUND,
-            EnrolmentError::TooMany => StatusCode::INSUFFICIENT_STORAGE,
-        };
-        Self::new(status, error.to_string())
+        }
     }
 }
 

@@ -58,7 +58,7 @@ impl Certificates {
         Ok(records)
     }
 
-    /// The invitations that have not been used, have not expired and are not revoked.
+    /// The invitations that have not been used, and have not ended by what the state folder holds.
     pub fn invitations(&self) -> Result<Vec<OpenInvitation>> {
         StoredEnrolments::read(&self.state)?.open_invitations()
     }

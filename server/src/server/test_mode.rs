@@ -2,7 +2,7 @@
 
 use std::net::ToSocketAddrs;
 
-use url::{Host, Url};
+use url::Url;
 
 use super::builder::Options;
 use crate::config::Config;
@@ -30,7 +30,7 @@ pub(super) fn prepare(options: &mut Options) -> Result<()> {
     ] {
         // A URL that cannot be read is refused later, with its own reason.
         if let Some(Ok(url)) = url.as_deref().map(Url::parse)
-            && !names_loopback(&url)
+            && !davkeep_client::is_loopback(&url)
         {
             return Err(not_loopback(flag));
         }
@@ -64,14 +64,6 @@ fn check_loopback(setting: &str, address: Option<&String>) -> Result<()> {
         return Ok(());
     }
     Err(not_loopback(setting))
-}
-
-fn names_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        _ => url.domain() == Some("localhost"),
-    }
 }
 
 fn not_loopback(setting: &str) -> Error {

@@ -8,13 +8,14 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use backon::{BlockingRetryable, ConstantBuilder};
 use davkeep_disk::durable;
 
 use super::folder::State;
 use super::running::{COMMAND_TIMEOUT, POLL_INTERVAL, RUNNING_FILE, RunningServer, write_json};
 use crate::error::{Error, Result};
 
-const ATTEMPTS: u32 = 10;
+const ATTEMPTS: usize = 10;
 const RETRY_DELAY: Duration = Duration::from_millis(20);
 const FILE_PREFIX: &str = "refresh-";
 
@@ -83,19 +84,15 @@ impl Drop for StateLock {
 fn lock_folder(state: &State) -> Result<File> {
     let folder = state.open_folder()?;
     // A command takes the lock for an instant to test it. That must not be mistaken for a server.
-    for _ in 0..ATTEMPTS {
-        match folder.try_lock() {
-            Ok(()) => {
-                durable::remove(&state.path(RUNNING_FILE))?;
-                return Ok(folder);
-            }
-            Err(TryLockError::WouldBlock) => std::thread::sleep(RETRY_DELAY),
-            Err(TryLockError::Error(error)) => {
-                return Err(Error::file("lock", state.folder())(error));
-            }
-        }
-    }
-    Err(Error::StateInUse(state.folder().to_owned()))
+    let pauses = ConstantBuilder::new()
+        .with_delay(RETRY_DELAY)
+        .with_max_times(ATTEMPTS);
+    match (|| folder.try_lock()).retry(pauses).call() {
+        Ok(()) => durable::remove(&state.path(RUNNING_FILE))?,
+        Err(TryLockError::WouldBlock) => return Err(Error::StateInUse(state.folder().to_owned())),
+        Err(TryLockError::Error(error)) => return Err(Error::file("lock", state.folder())(error)),
+    };
+    Ok(folder)
 }
 
 pub(crate) struct RefreshRequest {

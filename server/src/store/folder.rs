@@ -9,6 +9,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
+use backon::{BlockingRetryable, ConstantBuilder};
 use rustix::fs::{AtFlags, Dir, FileType, FlockOperation, Mode, OFlags, Stat};
 use rustix::io::Errno;
 
@@ -35,7 +36,7 @@ pub(super) const SIDECAR_FOLDER: &[u8] = b".davkeep-props";
 pub(super) const ROOT_SIDECAR: &[u8] = b".davkeep-root";
 /// Starts the name of a sidecar whose file is about to be copied or moved into place.
 pub(super) const PENDING_SIDECAR_PREFIX: &str = ".davkeep-next-";
-const ATTEMPTS: u32 = 20;
+const ATTEMPTS: usize = 20;
 const RETRY_DELAY: Duration = Duration::from_millis(2);
 
 /// A name in an open folder.
@@ -150,20 +151,18 @@ pub(super) fn is_backup(name: &[u8]) -> bool {
 /// A sweep holds its lock only for an instant. Another program may hold one for long, and then
 /// this gives up. That is safe, because the other program's lock keeps sweeps out too.
 pub(super) fn lock_for_change(folder: impl AsFd) {
-    for _ in 0..ATTEMPTS {
-        if try_lock(&folder, FlockOperation::NonBlockingLockShared) {
-            return;
-        }
-        std::thread::sleep(RETRY_DELAY);
-    }
+    let lock = || rustix::fs::flock(&folder, FlockOperation::NonBlockingLockShared);
+    let pauses = ConstantBuilder::new()
+        .with_delay(RETRY_DELAY)
+        .with_max_times(ATTEMPTS);
+    let _ = lock
+        .retry(pauses)
+        .when(|errno| *errno == Errno::WOULDBLOCK)
+        .call();
 }
 
 /// Returns false if someone is working in `folder`. The lock lasts until this descriptor is closed.
 pub(super) fn try_lock_for_sweep(folder: impl AsFd) -> bool {
-    try_lock(folder, FlockOperation::NonBlockingLockExclusive)
-}
-
-/// Only a conflicting lock counts as failure, because some file systems have no locks.
-fn try_lock(folder: impl AsFd, operation: FlockOperation) -> bool {
-    rustix::fs::flock(folder, operation) != Err(Errno::WOULDBLOCK)
+    // Only a conflicting lock counts as failure, because some file systems have no locks.
+    rustix::fs::flock(folder, FlockOperation::NonBlockingLockExclusive) != Err(Errno::WOULDBLOCK)
 }

@@ -10,8 +10,8 @@ use rustix::io::Errno;
 use super::entry::Entry;
 use super::error::{PartlyDone, if_found, warn_if_failed};
 use super::folder::{
-    BACKUP_PREFIX, InitialMode, NameInFolder, create_file, is_same_file, is_temporary, list_members,
-    open_member, open_subfolder, served_entry, stat,
+    BACKUP_PREFIX, InitialMode, NameInFolder, create_file, is_same_file, is_temporary,
+    list_members, open_member, open_subfolder, served_entry, stat,
 };
 use super::permissions::{Permissions, has_default_acl};
 use super::remove::{PARTLY_DELETED, check_removable, remove_tree};

@@ -24,6 +24,13 @@ pub struct GroupsRequest {
     pub groups: BTreeSet<String>,
 }
 
+/// What a host says of its key for sealed files.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RecipientRequest {
+    pub recipient: String,
+}
+
 /// The body of a DELETE, which may be left out.
 #[derive(Default, Serialize, Deserialize)]
 pub struct RevokeIdentityRequest {

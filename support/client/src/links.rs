@@ -22,7 +22,7 @@ pub struct LinkRequest {
     /// Only these addresses may use the link.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub from: Option<Network>,
-    /// It has no effect, because a retry takes the MAC over anyway.
+    /// It has no effect. The provider of 0.1 sends it, and is upgraded after the server.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub request_id: Option<String>,
 }

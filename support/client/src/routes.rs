@@ -1,24 +1,104 @@
-//! The paths that the server answers itself. No file can have one of them.
+//! The paths that the server answers itself, and its own headers. No file can have such a path.
+
+use http::Method;
 
 /// What every route starts with.
 pub const PREFIX: &str = "/.davkeep/";
-pub const HEALTH: &str = "/.davkeep/health";
-pub const METRICS: &str = "/.davkeep/metrics";
-/// On the mTLS listener this manages boot links. On the boot listener it serves their files.
+/// On the boot listener, the files of links are below this.
 pub const LINKS: &str = "/.davkeep/links";
-/// Follows the path of a link, to open it again.
-pub const REARM: &str = "/rearm";
 /// On the plain HTTP listener, `/MAC.ign` below this is the pointer of that machine.
 pub const POINTERS: &str = "/.davkeep/boot";
-
-/// Invites hosts, and manages their identities.
 pub const IDENTITIES: &str = "/.davkeep/identities";
-
-/// Makes an old version of a file its content again.
-pub const RESTORE: &str = "/.davkeep/restore";
-
 /// The routes of test mode are below this.
 pub const TEST: &str = "/.davkeep/test";
+
+/// Each route's method, and its path after [`PREFIX`]. `*` stands for an ID.
+const TABLE: &[(Route, Method, &str)] = &[
+    (Route::Health, Method::GET, "health"),
+    (Route::Metrics, Method::GET, "metrics"),
+    (Route::ListLinks, Method::GET, "links"),
+    (Route::CreateLink, Method::POST, "links"),
+    (Route::Link, Method::GET, "links/*"),
+    (Route::ExtendLink, Method::PATCH, "links/*"),
+    (Route::RevokeLink, Method::DELETE, "links/*"),
+    (Route::RearmLink, Method::POST, "links/*/rearm"),
+    (Route::ListIdentities, Method::GET, "identities"),
+    (Route::Invite, Method::POST, "identities"),
+    (Route::Identity, Method::GET, "identities/*"),
+    (Route::SetGroups, Method::PATCH, "identities/*"),
+    (Route::RevokeIdentity, Method::DELETE, "identities/*"),
+    (Route::SetRecipient, Method::PUT, "host/recipient"),
+    (Route::Restore, Method::POST, "restore"),
+    (Route::AddFault, Method::POST, "test/faults"),
+    (Route::Requests, Method::GET, "test/requests"),
+    (Route::Certificate, Method::POST, "test/certificates"),
+    (Route::Reset, Method::POST, "test/reset"),
+];
+
+/// A call of the API on the mTLS listener.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Route {
+    Health,
+    Metrics,
+    ListLinks,
+    CreateLink,
+    Link,
+    ExtendLink,
+    RevokeLink,
+    RearmLink,
+    ListIdentities,
+    Invite,
+    Identity,
+    SetGroups,
+    RevokeIdentity,
+    SetRecipient,
+    Restore,
+    AddFault,
+    Requests,
+    Certificate,
+    Reset,
+}
+
+impl Route {
+    /// The method and the path of a call.
+    pub(crate) fn call(self, id: &str) -> (Method, String) {
+        let row = TABLE.iter().find(|(route, ..)| *route == self);
+        let (_, method, pattern) = row.expect("each route has a row");
+        let path = pattern.replace("/*", &member("", id));
+        (method.clone(), format!("{PREFIX}{path}"))
+    }
+
+    /// The route and the ID that a request names. The error lists the methods that its path has.
+    pub fn find<'a>(method: &Method, path: &'a str) -> Result<(Self, &'a str), Vec<&'static str>> {
+        let path = path
+            .strip_prefix(PREFIX)
+            .unwrap_or(path)
+            .trim_end_matches('/');
+        let mut allowed = Vec::new();
+        for (route, own_method, pattern) in TABLE {
+            let id = match pattern.split_once('*') {
+                Some((start, end)) => path.strip_prefix(start).and_then(|id| id.strip_suffix(end)),
+                None => (path == *pattern).then_some(""),
+            };
+            let Some(id) = id.filter(|id| !id.contains('/')) else {
+                continue;
+            };
+            if method == own_method || (method == Method::HEAD && own_method == Method::GET) {
+                return Ok((*route, id));
+            }
+            allowed.push(own_method.as_str());
+        }
+        Err(allowed)
+    }
+}
+
+/// The header of a refusal that holds its code, so that no client has to read the reason.
+pub const ERROR: &str = "davkeep-error";
+
+/// The values of [`ERROR`] that our own clients act on. The manual lists all.
+pub mod code {
+    pub const NO_BOOT_LISTENER: &str = "no_boot_listener";
+}
 
 /// Enrollment over Secure Transport (RFC 7030).
 pub mod est {
@@ -33,7 +113,7 @@ pub mod est {
 
     pub const REQUEST_TYPE: &str = "application/pkcs10";
     pub const REPLY_TYPE: &str = "application/pkcs7-mime; smime-type=certs-only";
-    /// A header of a host's requests: the public half of its key for sealed files.
+    /// A header of [`SIMPLE_ENROLL`]: the public half of the host's key for sealed files.
     pub const RECIPIENT: &str = "davkeep-recipient";
     /// A header of [`CACERTS`]: the subject of the CA that signs new certificates, as hex DER.
     pub const NEWEST_CA: &str = "davkeep-newest-ca";

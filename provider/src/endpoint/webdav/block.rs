@@ -1,11 +1,16 @@
 //! The attributes of the `webdav` block, and what it inherits.
 
+use std::collections::BTreeMap;
+
+use davkeep_client::environment::{Invalid, Variable};
+
 use crate::endpoint::address::Address;
 use crate::endpoint::attributes::{fields_of, inherit, unverified};
 use crate::endpoint::credentials::{Credentials, HttpAuth, LoginConfig};
 use crate::endpoint::timeouts::TimeoutConfig;
 use crate::framework::{
-    Attr, BlockKind, Declaration, Diagnostic, Result, flatten, model, optional, required,
+    Attr, Attribute, BlockKind, Declaration, Diagnostic, Kind, Model, Result, Value, flatten,
+    model, optional, required,
 };
 
 model! {
@@ -100,4 +105,40 @@ fn base_url(block: BlockKind) -> Declaration<String> {
         _ => required(description),
     };
     declaration.checked(Address::from_http_url)
+}
+
+/// The block that the `REMOTEFS_*` variables describe. There is one for each attribute.
+pub(in crate::endpoint) fn block_from_environment() -> Result<WebdavBlock> {
+    let mut values = BTreeMap::new();
+    for attribute in WebdavBlock::attributes(BlockKind::Provider) {
+        let value = read_variable(&attribute).map_err(|Invalid { variable, reason }| {
+            Diagnostic::error(format!("invalid {variable}"), reason)
+        })?;
+        values.extend(value.map(|value| (attribute.name.to_owned(), value)));
+    }
+    Ok(WebdavBlock::from_object(Value::Map(values)))
+}
+
+fn read_variable(attribute: &Attribute) -> std::result::Result<Option<Value>, Invalid> {
+    let variable = Variable::of(attribute.name);
+    for other in &attribute.other_names {
+        let misspelled = Variable::of(other.name);
+        if misspelled.text()?.is_some() {
+            return Err(misspelled.invalid(format!("This variable is called {}.", variable.name())));
+        }
+    }
+    let value = match attribute.kind {
+        Kind::Bool => variable.flag()?.map(Value::Bool),
+        // The attribute's own check refuses other text, and says which numbers it takes.
+        Kind::Number => variable
+            .text()?
+            .map(|text| text.parse().map_or(Value::String(text), Value::Number)),
+        _ => variable.text()?.map(Value::String),
+    };
+    if let Some(value) = &value {
+        attribute
+            .check(value)
+            .map_err(|reason| variable.invalid(reason))?;
+    }
+    Ok(value)
 }

@@ -2,6 +2,7 @@
 
 use davkeep_certs::pem::{self, PemError};
 use davkeep_certs::tls;
+use davkeep_client::{Https, Options};
 use rustls::pki_types::CertificateDer;
 use rustls::sign::CertifiedKey;
 use secrecy::SecretString;
@@ -11,7 +12,8 @@ use crate::endpoint::address::Address;
 use crate::endpoint::credentials::{AuthMethod, CaSource, KeyPair};
 use crate::endpoint::text_or_file::Input;
 use crate::framework::{Diagnostic, Result};
-use crate::remote::webdav::{ClientConfig, Webdav};
+use crate::remote;
+use crate::remote::webdav::Webdav;
 
 pub(in crate::endpoint) fn connect(block: &WebdavBlock, base: &Address) -> Result<Webdav> {
     let uses_certificate = match block.http.method() {
@@ -39,16 +41,17 @@ pub(in crate::endpoint) fn connect(block: &WebdavBlock, base: &Address) -> Resul
     } else {
         None
     };
-    // A proxy would carry it off this machine, in the clear.
-    let is_plain_loopback = base.is_plain_http() && base.is_loopback;
-    let config = ClientConfig {
+    let timeouts = block.timeouts.with_defaults();
+    let options = Options {
         tls: tls::client(authorities, identity),
-        basic_auth,
-        timeouts: block.timeouts.with_defaults(),
-        use_proxy: !is_plain_loopback && !is_proxy_disabled(),
+        login: basic_auth,
+        connect_timeout: timeouts.connect,
+        idle_timeout: timeouts.idle,
+        max_retries: timeouts.max_retries,
     };
-    Webdav::new(base.origin.clone(), base.path.clone(), config)
-        .map_err(|error| error.about("reach", base))
+    let https = Https::new(&base.origin, options)
+        .map_err(|error| remote::Error::from(error).about("reach", base))?;
+    Ok(Webdav::new(https, base.path.clone()))
 }
 
 /// The username and the password, if Basic authentication is to be used.
@@ -70,14 +73,6 @@ fn basic_auth(block: &WebdavBlock) -> Result<Option<(String, SecretString)>> {
              A resource takes its password from the provider's credentials.",
         )),
     }
-}
-
-/// reqwest applies `NO_PROXY=*` only to host names, and not to addresses.
-fn is_proxy_disabled() -> bool {
-    let hosts = std::env::var("NO_PROXY")
-        .or_else(|_| std::env::var("no_proxy"))
-        .unwrap_or_default();
-    hosts.split(',').any(|host| host.trim() == "*")
 }
 
 /// `None` stands for the system's CAs.

@@ -2,8 +2,7 @@
 
 mod block;
 mod connect;
-mod environment;
 
 pub(crate) use block::WebdavBlock;
+pub(super) use block::block_from_environment;
 pub(super) use connect::connect;
-pub(super) use environment::block_from_environment;

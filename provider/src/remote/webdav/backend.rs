@@ -1,14 +1,12 @@
 //! [`Remote`] over WebDAV. It adds the base path and the retries to the single attempts that the
 //! other modules make.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
+use davkeep_client::{Api, Https};
 use tokio::sync::Mutex;
 
-use super::api::ApiTransport;
-use super::client::ClientConfig;
 use super::server::Server;
 use super::{directories, files, mode, propfind, removal};
 use crate::remote::backend::{Member, Probe, Read, Remote, Removal, Stat, WriteOptions};
@@ -17,19 +15,25 @@ use crate::remote::error::{Error, Result};
 use crate::remote::path::RemotePath;
 
 pub(crate) struct Webdav {
-    server: Arc<Server>,
+    server: Server,
     base: RemotePath,
 }
 
 impl Webdav {
-    pub(crate) fn new(origin: String, base: RemotePath, config: ClientConfig) -> Result<Self> {
-        let server = Arc::new(Server::new(origin, config)?);
-        Ok(Self { server, base })
+    pub(crate) fn new(https: Https, base: RemotePath) -> Self {
+        let known_directories = Mutex::default();
+        Self {
+            server: Server {
+                https,
+                known_directories,
+            },
+            base,
+        }
     }
 
-    /// A transport for davkeep's API that shares this back end's connections and credentials.
-    pub(crate) fn api_transport(&self) -> ApiTransport {
-        ApiTransport::new(Arc::clone(&self.server))
+    /// A client of davkeep's API that shares this back end's connections and credentials.
+    pub(crate) fn api(&self) -> Api<Error> {
+        Api::new(self.server.https.clone())
     }
 }
 
@@ -109,7 +113,7 @@ impl Remote for Webdav {
             match propfind::stat(server, &path).await? {
                 None => Ok(()),
                 Some(stat) if stat.is_directory => Err(Error::is_directory()),
-                Some(_) => files::delete(server, server.url(&path)).await,
+                Some(_) => files::delete(server, path.to_url()).await,
             }
         };
         server.with_retries(attempt).await

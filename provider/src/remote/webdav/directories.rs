@@ -1,8 +1,7 @@
 //! Creating a directory and its parents, and renaming one. Each function makes one attempt.
 
-use super::request::Request;
-use super::server::Server;
-use super::{propfind, status};
+use super::server::{Request, Server, directory_url};
+use super::{explain, propfind};
 use crate::remote::error::{Error, Result};
 use crate::remote::path::RemotePath;
 
@@ -23,8 +22,11 @@ pub(super) async fn create_for_upload(server: &Server, path: &RemotePath) -> Res
 }
 
 pub(super) async fn rename(server: &Server, from: &RemotePath, to: &RemotePath) -> Result<()> {
-    let request = Request::new("MOVE", server.directory_url(from))
-        .header("destination", &server.directory_url(to))
+    let request = Request::new("MOVE", directory_url(from))
+        .header(
+            "destination",
+            &format!("{}{}", server.https.url(), directory_url(to)),
+        )
         .header("overwrite", "F");
     let reply = server.send(&request).await?;
     // After a lost reply, the directory has gone already.
@@ -32,7 +34,7 @@ pub(super) async fn rename(server: &Server, from: &RemotePath, to: &RemotePath) 
     {
         return Ok(());
     }
-    Err(status::explain(reply).await)
+    Err(explain::status(reply).await)
 }
 
 async fn create_missing(
@@ -67,7 +69,7 @@ async fn create_missing(
 }
 
 async fn mkcol(server: &Server, path: &RemotePath) -> Result<()> {
-    let request = Request::new("MKCOL", server.directory_url(path));
+    let request = Request::new("MKCOL", directory_url(path));
     let reply = server.send(&request).await?;
     if reply.status().is_success() {
         return Ok(());
@@ -75,6 +77,6 @@ async fn mkcol(server: &Server, path: &RemotePath) -> Result<()> {
     // Another process may have created it first.
     match propfind::stat(server, path).await? {
         Some(stat) if stat.is_directory => Ok(()),
-        _ => Err(status::explain(reply).await),
+        _ => Err(explain::status(reply).await),
     }
 }

@@ -1,23 +1,17 @@
 //! Reading, writing and deleting a file. Each function makes one attempt.
 
-use std::time::{Duration, SystemTime};
-
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use davkeep_client::Reply;
 use davkeep_client::routes::{DIGEST_KEY, OPAQUE_ETAG_START};
-use headers::{CacheControl, Date, IfNoneMatch, LastModified};
+use headers::{CacheControl, IfNoneMatch};
 
-use super::reply::Reply;
-use super::request::Request;
-use super::server::Server;
-use super::{directories, mode, propfind, status};
+use super::server::{Request, Server};
+use super::{directories, explain, mode, propfind};
 use crate::remote::backend::{Probe, Read, WriteOptions};
 use crate::remote::content::{Content, Hasher, Sink};
 use crate::remote::error::{Error, Result};
 use crate::remote::path::RemotePath;
-
-/// nginx's ETag counts whole seconds, so a newer file may share its ETag with its next version.
-const MIN_AGE_FOR_ETAG: Duration = Duration::from_secs(2);
 
 pub(super) async fn read(
     server: &Server,
@@ -25,7 +19,7 @@ pub(super) async fn read(
     known_etag: Option<&str>,
     sink: &mut dyn Sink,
 ) -> Result<(Read, Probe)> {
-    let mut request = fresh_request("GET", server, path);
+    let mut request = fresh_request("GET", path);
     if let Some(etag) = known_etag {
         // It goes back exactly as it came, because some servers' ETags are not well formed.
         request = request.header("if-none-match", etag);
@@ -33,7 +27,10 @@ pub(super) async fn read(
     let mut reply = server.send(&request).await?;
     match reply.status().as_u16() {
         200 => {
-            reply.download(sink).await?;
+            sink.restart();
+            while let Some(chunk) = reply.chunk().await? {
+                sink.write(&chunk).map_err(|cause| Error::new(cause, ""))?;
+            }
             Ok((Read::Downloaded(reliable_etag(&reply)), probe_of(&reply)))
         }
         304 if known_etag.is_some() => Ok((Read::Unchanged, probe_of(&reply))),
@@ -43,11 +40,11 @@ pub(super) async fn read(
 }
 
 pub(super) async fn probe(server: &Server, path: &RemotePath) -> Result<Probe> {
-    let reply = server.send(&fresh_request("HEAD", server, path)).await?;
+    let reply = server.send(&fresh_request("HEAD", path)).await?;
     match reply.status().as_u16() {
         200 => Ok(probe_of(&reply)),
         404 | 410 => Ok(Probe::default()),
-        _ => Err(status::explain(reply).await),
+        _ => Err(explain::status(reply).await),
     }
 }
 
@@ -60,7 +57,7 @@ pub(super) async fn write(
 ) -> Result<Option<String>> {
     let sha256 = content.sha256().await.map_err(Error::local)?;
     let digest = format!("sha-256=:{}:", STANDARD.encode(sha256));
-    let request = Request::new("PUT", server.url(path))
+    let request = Request::new("PUT", path.to_url())
         .header("content-digest", &digest)
         .body(content);
     let mut request = mode::ask_for(request, options);
@@ -113,7 +110,7 @@ pub(super) async fn delete(server: &Server, url: String) -> Result<()> {
     let reply = server.send(&Request::new("DELETE", url)).await?;
     match reply.status().as_u16() {
         200 | 202 | 204 | 404 | 410 => Ok(()),
-        _ => Err(status::explain(reply).await),
+        _ => Err(explain::status(reply).await),
     }
 }
 
@@ -132,7 +129,7 @@ async fn confirm_write(server: &Server, path: &RemotePath, content: &Content) ->
 /// Servers have many ways to say that a file's path is a directory, so this looks at the path.
 async fn explain_failure(server: &Server, path: &RemotePath, reply: Reply) -> Error {
     let may_be_directory = matches!(reply.status().as_u16(), 404 | 405 | 409);
-    let error = status::explain(reply).await;
+    let error = explain::status(reply).await;
     if may_be_directory
         && !error.is_temporary()
         && let Ok(Some(stat)) = propfind::stat(server, path).await
@@ -143,8 +140,8 @@ async fn explain_failure(server: &Server, path: &RemotePath, reply: Reply) -> Er
     error
 }
 
-fn fresh_request(method: &str, server: &Server, path: &RemotePath) -> Request<'static> {
-    Request::new(method, server.url(path))
+fn fresh_request(method: &str, path: &RemotePath) -> Request<'static> {
+    Request::new(method, path.to_url())
         .typed_header(CacheControl::new().with_no_cache())
         .header(DIGEST_KEY, "?1")
 }
@@ -169,11 +166,5 @@ fn reliable_etag(reply: &Reply) -> Option<String> {
     if reply.header("etag")?.starts_with(OPAQUE_ETAG_START) {
         return strong_etag(reply);
     }
-    let now = SystemTime::from(reply.typed_header::<Date>()?);
-    let modified = SystemTime::from(reply.typed_header::<LastModified>()?);
-    let age = now.duration_since(modified).ok()?;
-    if age < MIN_AGE_FOR_ETAG {
-        return None;
-    }
-    strong_etag(reply)
+    strong_etag(reply).filter(|_| reply.has_settled_etag())
 }

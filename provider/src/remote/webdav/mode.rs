@@ -1,11 +1,10 @@
 //! The modes of files, which only davkeep has. Other servers ignore the header.
 
+use davkeep_client::Reply;
 use davkeep_client::routes::{MODE, PRIVATE_MODE};
 
-use super::reply::Reply;
-use super::request::Request;
-use super::server::Server;
-use super::{propfind, status};
+use super::server::{Request, Server};
+use super::{explain, propfind};
 use crate::remote::backend::WriteOptions;
 use crate::remote::error::{Error, Result};
 use crate::remote::path::RemotePath;
@@ -41,10 +40,10 @@ pub(super) async fn set(server: &Server, path: &RemotePath, mode: u32) -> Result
     if found.is_none_or(|found| found == mode) {
         return Ok(());
     }
-    let request = Request::new("PATCH", server.url(path)).header(MODE, &format!("{mode:04o}"));
+    let request = Request::new("PATCH", path.to_url()).header(MODE, &format!("{mode:04o}"));
     let reply = server.send(&request).await?;
     match reply.status().as_u16() {
         204 => Ok(()),
-        _ => Err(status::explain(reply).await),
+        _ => Err(explain::status(reply).await),
     }
 }

@@ -1,15 +1,14 @@
 //! Looking at a path with PROPFIND. Each function makes one attempt.
 
-use davkeep_client::listing::{self, Listing, ListingError};
+use davkeep_client::Reply;
+use davkeep_client::listing::{Listing, ListingError, self};
 
-use super::reply::Reply;
-use super::request::Request;
-use super::server::Server;
-use super::status;
 use crate::remote::backend::{Member, Ownership, Stat};
 use crate::remote::content::Content;
 use crate::remote::error::{Error, Result};
 use crate::remote::path::RemotePath;
+use super::explain;
+use super::server::{Request, Server, directory_url, is_directory_redirect};
 
 const QUERY: &str = concat!(
     r#"<?xml version="1.0" encoding="utf-8"?>"#,
@@ -46,12 +45,12 @@ pub(super) async fn stat(server: &Server, path: &RemotePath) -> Result<Option<St
         }
         Answer::Unsupported { .. } if path.is_root() => true,
         Answer::Unsupported { .. } => {
-            let reply = server.send(&Request::new("HEAD", server.url(path))).await?;
+            let reply = server.send(&Request::new("HEAD", path.to_url())).await?;
             match reply.status().as_u16() {
                 404 | 410 => return Ok(None),
                 200 => false,
-                _ if reply.is_directory_redirect => true,
-                _ => return Err(status::explain(reply).await),
+                _ if is_directory_redirect(&reply) => true,
+                _ => return Err(explain::status(reply).await),
             }
         }
     };
@@ -113,33 +112,23 @@ async fn ask(server: &Server, path: &RemotePath, depth: &str, query: &str) -> Re
             .header("content-type", "application/xml")
             .body(&query)
     };
-    let mut reply = server.send(&request(server.url(path))).await?;
-    if reply.is_directory_redirect {
-        reply = server.send(&request(server.directory_url(path))).await?;
+    let mut reply = server.send(&request(path.to_url())).await?;
+    if is_directory_redirect(&reply) {
+        reply = server.send(&request(directory_url(path))).await?;
     }
     match reply.status().as_u16() {
         207 => read_listing(reply).await,
         404 | 410 => Ok(Answer::Absent),
         405 | 501 => Ok(Answer::Unsupported {
-            from_apache: reply.is_from_apache(),
+            from_apache: explain::is_from_apache(reply.headers()),
         }),
-        _ => Err(status::explain(reply).await),
+        _ => Err(explain::status(reply).await),
     }
 }
 
 async fn read_listing(mut reply: Reply) -> Result<Answer> {
-    reply.check_not_compressed()?;
-    let mut xml = Vec::new();
-    while let Some(chunk) = reply.chunk().await? {
-        xml.extend_from_slice(&chunk);
-        if xml.len() > MAX_LISTING_SIZE {
-            return Err(Error::new(
-                "the listing is larger than 128 MiB",
-                "List a smaller directory.",
-            ));
-        }
-    }
-    let Some(listing) = Listing::parse(&xml).map_err(explain)? else {
+    let xml = reply.body(MAX_LISTING_SIZE).await?;
+    let Some(listing) = Listing::parse(&xml).map_err(unusable)? else {
         return Ok(Answer::Absent);
     };
     Ok(Answer::Listing {
@@ -157,7 +146,7 @@ fn member(listed: listing::Member) -> Member {
     }
 }
 
-fn explain(error: ListingError) -> Error {
+fn unusable(error: ListingError) -> Error {
     let advice = match error {
         ListingError::Malformed => "Check that base_url is a WebDAV folder.",
         ListingError::Status(_) => "Look at the server's log.",

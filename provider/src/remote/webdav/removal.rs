@@ -1,9 +1,8 @@
 //! Removing a directory. WebDAV's DELETE is recursive, so we must first show that it is empty.
 
 use super::propfind::{self, Answer};
-use super::request::Request;
-use super::server::Server;
-use super::{files, status};
+use super::server::{Request, Server, directory_url};
+use super::{explain, files};
 use crate::remote::backend::{Removal, WriteOptions};
 use crate::remote::content::Content;
 use crate::remote::error::{Error, Result};
@@ -52,12 +51,12 @@ pub(super) async fn remove_if_empty(server: &Server, path: &RemotePath) -> Resul
 
 /// davkeep takes `Depth: 0` to mean "only if empty", so no file that arrives meanwhile is lost.
 async fn remove_atomically(server: &Server, path: &RemotePath) -> Result<Removal> {
-    let request = Request::new("DELETE", server.directory_url(path)).header("depth", "0");
+    let request = Request::new("DELETE", directory_url(path)).header("depth", "0");
     let reply = server.send(&request).await?;
     match reply.status().as_u16() {
         200 | 204 | 404 | 410 => Ok(Removal::Gone),
         409 => Ok(Removal::NotEmpty),
-        _ => Err(status::explain(reply).await),
+        _ => Err(explain::status(reply).await),
     }
 }
 
@@ -72,7 +71,7 @@ async fn remove_after_probe(server: &Server, path: &RemotePath) -> Result<Remova
     // The probe is deleted even if the listing fails.
     let listed = server.with_retries(|| propfind::list(server, path)).await;
     server
-        .with_retries(|| files::delete(server, server.url(&probe)))
+        .with_retries(|| files::delete(server, probe.to_url()))
         .await?;
     match listed?.as_deref() {
         None => Ok(Removal::Gone),
@@ -84,7 +83,7 @@ async fn remove_after_probe(server: &Server, path: &RemotePath) -> Result<Remova
 
 async fn delete_directory(server: &Server, path: &RemotePath) -> Result<Removal> {
     let deleted = server
-        .with_retries(|| files::delete(server, server.directory_url(path)))
+        .with_retries(|| files::delete(server, directory_url(path)))
         .await;
     match deleted {
         Ok(()) => Ok(Removal::Gone),

@@ -7,16 +7,18 @@ use std::path::Path;
 use anyhow::Result;
 use davkeep::Connection;
 use davkeep_certs::{pem, tls};
-use davkeep_client::{Client, Https};
+use davkeep_client::{Api, Https, Options};
 use serde::Serialize;
 
 use crate::arguments::STATE_VARIABLE;
 
-pub(crate) fn connect(state: &Path) -> Result<Client<Https>> {
+pub(crate) fn connect(state: &Path) -> Result<Api> {
     let server = Connection::to_running(state)?;
     let identity = pem::read_certified_key(&server.client_cert, &server.client_key)?;
     let tls = tls::client_of_own_ca(pem::read_certificates(&server.ca)?, Some(identity));
-    Ok(Client::new(Https::new(&server.url, tls)?))
+    // The server is on this machine.
+    let https = Https::with(&server.url, Options::new(tls), |builder| builder.no_proxy())?;
+    Ok(Api::new(https))
 }
 
 pub(crate) fn print_json(output: &impl Serialize) -> Result<()> {

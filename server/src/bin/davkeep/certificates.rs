@@ -28,7 +28,7 @@ pub(crate) fn cert(command: CertCommand, state_flag: &StateFlag) -> Result<()> {
     match command {
         CertCommand::Issue(flags) => issue(&flags, &state),
         CertCommand::Invite(flags) => invite(flags, &state),
-        CertCommand::List { json } => list(&Certificates::open(&state)?, json),
+        CertCommand::List { json } => list(&state, json),
         CertCommand::Revoke { name, serial } => revoke(name, serial, &state),
     }
 }
@@ -228,9 +228,21 @@ struct Row {
     enrolled: bool,
 }
 
-pub(crate) fn list(certificates: &Certificates, json: bool) -> Result<()> {
+#[tokio::main(flavor = "current_thread")]
+async fn list(state: &Path, json: bool) -> Result<()> {
+    let certificates = Certificates::open(state)?;
+    let mut invitations = certificates.invitations()?;
+    // Only the running server knows whether an invitation's creator still has the right to it.
+    if !invitations.is_empty()
+        && let Ok(api) = admin::connect(state)
+        && let Ok(mut ended) = api.identities().await
+    {
+        ended.retain(|identity| identity.ended.is_some());
+        let ended: HashSet<String> = ended.into_iter().map(|identity| identity.id).collect();
+        invitations.retain(|invitation| !ended.contains(&invitation.id));
+    }
     let mut rows: Vec<Row> = certificates.list()?.into_iter().map(Row::from).collect();
-    rows.extend(certificates.invitations()?.into_iter().map(Row::from));
+    rows.extend(invitations.into_iter().map(Row::from));
     rows.sort_by_key(|row| row.name.clone());
     if json {
         return print_json(&rows);

@@ -7,7 +7,6 @@ mod examples;
 mod host;
 mod link;
 mod log;
-mod memory;
 mod records;
 mod run;
 mod serve;

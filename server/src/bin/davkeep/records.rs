@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 use davkeep::{AuditEvent, AuditQuery, Error, Records, Version};
-use davkeep_client::history::RestoreRequest;
+use davkeep_client::RestoreRequest;
 use humantime::format_rfc3339_seconds;
 use serde_json::{Value, json};
 

@@ -15,7 +15,7 @@ use tracing::level_filters::LevelFilter;
 use crate::arguments::{RunFlags, STATE_VARIABLE};
 use crate::serve::apply_flags;
 use crate::signals::Signals;
-use crate::{log, memory, supervise};
+use crate::{log, supervise};
 
 const PARENT_INTERVAL: Duration = Duration::from_millis(100);
 /// The exit codes are those that a shell uses.
@@ -37,7 +37,6 @@ pub(crate) async fn run(flags: RunFlags) -> Result<ExitCode> {
         builder = builder.keep_uploads(folder);
     }
     let server = apply_flags(&flags.serve, builder).start()?;
-    tokio::spawn(memory::trim_periodically());
 
     let (command, _descendants) = supervise::command(&flags.command)?;
     let mut command = Command::from(command);

@@ -9,8 +9,8 @@ use sd_notify::NotifyState;
 use tracing::level_filters::LevelFilter;
 
 use crate::arguments::{ServeFlags, StateFlag};
+use crate::log;
 use crate::signals::Signals;
-use crate::{log, memory};
 
 #[tokio::main(flavor = "current_thread")]
 pub(crate) async fn serve(flags: ServeFlags, is_test: bool, exit_with_stdin: bool) -> Result<()> {
@@ -32,7 +32,6 @@ pub(crate) async fn serve(flags: ServeFlags, is_test: bool, exit_with_stdin: boo
     if let Err(error) = sd_notify::notify(&[NotifyState::Ready]) {
         tracing::warn!("cannot tell systemd that the server is ready: {error}");
     }
-    tokio::spawn(memory::trim_periodically());
 
     let first_words = if is_test {
         serde_json::to_string(server.connection())?

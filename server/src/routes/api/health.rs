@@ -7,9 +7,8 @@ use davkeep_certs::Summary;
 use http::StatusCode;
 use serde_json::json;
 
-use crate::access::Caller;
-use crate::http::Response;
-use crate::http::reply::{self, JSON};
+use super::ApiCall;
+use crate::http::{Refusal, Response, reply};
 use crate::routes::context::{Context, Settings};
 
 const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -17,13 +16,16 @@ const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 const MOST_NAMED: usize = 20;
 
 /// The status is 200 even with a problem, because the server is still serving.
-pub(super) fn health(context: &Context, settings: &Settings, caller: &Caller) -> Response {
+pub(super) fn health(call: &ApiCall) -> Result<Response, Refusal> {
+    let ApiCall {
+        context, settings, ..
+    } = call;
     context.check_disks();
     context.check_audit();
     let hosts = check_hosts(context, settings);
     let mut problems = context.status.problems();
     // The causes name files and hosts, so only `admin` gets them.
-    if !caller.is_admin() {
+    if !call.rights.caller.is_admin() {
         for cause in problems.values_mut() {
             "see the log".clone_into(cause);
         }
@@ -40,19 +42,22 @@ pub(super) fn health(context: &Context, settings: &Settings, caller: &Caller) ->
     if let Some(next_expiry) = hosts.values().min() {
         body["hosts"] = json!({ "enrolled": hosts.len(), "next_expiry": date(*next_expiry) });
     }
-    reply::whole(StatusCode::OK, JSON, format!("{body}\n"))
+    Ok(reply::json(StatusCode::OK, &body))
 }
 
-pub(super) fn metrics(context: &Context, settings: &Settings, caller: &Caller) -> Response {
+pub(super) fn metrics(call: &ApiCall) -> Result<Response, Refusal> {
+    let ApiCall {
+        context, settings, ..
+    } = call;
     context.check_disks();
     context.check_audit();
     let mut hosts = check_hosts(context, settings);
     // One host is not told the names of the others.
-    if !caller.is_admin() {
+    if !call.rights.caller.is_admin() {
         hosts.clear();
     }
     let text = context.status.metrics(hosts);
-    reply::whole(StatusCode::OK, PROMETHEUS_TEXT, text)
+    Ok(reply::whole(StatusCode::OK, PROMETHEUS_TEXT, text))
 }
 
 /// Reports the hosts that have failed to renew. Returns when each host's certificate ends.

@@ -4,54 +4,60 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use davkeep_client::identities::{
-    GroupsRequest, Identity, Invitation, InviteRequest, NewIdentity, RevokeIdentityRequest,
-    RevokedIdentity,
+    GroupsRequest, Identity, Invitation, InviteRequest, NewIdentity, RecipientRequest,
+    RevokeIdentityRequest, RevokedIdentity,
 };
 use davkeep_client::routes::est;
-use http::{Method, StatusCode};
+use http::StatusCode;
 
 use super::ApiCall;
 use crate::audit::Subject;
-use crate::enrolments::{Enrolment, NewInvitation};
+use crate::enrolments::{Enrolment, EnrolmentError, NewInvitation};
 use crate::http::{Refusal, Response, reply};
 use crate::routes::context::blocking;
+use crate::routes::est::check_recipient;
 
 const DEFAULT_TTL: Duration = Duration::from_secs(3600);
 
-pub(super) async fn handle(call: ApiCall) -> Result<Response, Refusal> {
-    match (call.id.as_str(), &call.method) {
-        ("", &Method::POST) => blocking(move || invite(&call)).await,
-        ("", &Method::GET) => {
-            let name = call.parameter("name");
-            let enrolments = &call.context.enrolments;
-            let all = enrolments.list(&call.requester(), name.as_deref());
-            let all: Vec<Identity> = all.iter().map(|one| describe(&call, one)).collect();
-            Ok(reply::json(StatusCode::OK, &all))
-        }
-        ("", _) => Err(Refusal::method_not_allowed(
-            "hosts are invited with POST and listed with GET",
-            "GET, POST",
-        )),
-        (id, &Method::GET) => {
-            let enrolment = call.context.enrolments.managed_by(&call.requester(), id)?;
-            Ok(reply::json(StatusCode::OK, &describe(&call, &enrolment)))
-        }
-        (_, &Method::PATCH) => blocking(move || set_groups(&call)).await,
-        (_, &Method::DELETE) => revoke(call).await,
-        _ => Err(Refusal::method_not_allowed(
-            "an identity is read, given other groups, or revoked",
-            "GET, PATCH, DELETE",
-        )),
-    }
+pub(super) fn list(call: &ApiCall) -> Result<Response, Refusal> {
+    let name = call.parameter("name");
+    let all = call
+        .context
+        .enrolments
+        .list(&call.requester(), name.as_deref());
+    let all: Vec<Identity> = all.iter().map(|one| describe(call, one)).collect();
+    Ok(reply::json(StatusCode::OK, &all))
 }
 
-fn invite(call: &ApiCall) -> Result<Response, Refusal> {
+pub(super) fn get(call: &ApiCall) -> Result<Response, Refusal> {
+    let enrolment = call
+        .context
+        .enrolments
+        .managed_by(&call.requester(), &call.id)?;
+    Ok(reply::json(StatusCode::OK, &describe(call, &enrolment)))
+}
+
+/// For a host that enrolled without a key for sealed files, or whose key a restore has lost.
+pub(super) fn set_recipient(call: &ApiCall) -> Result<Response, Refusal> {
+    let RecipientRequest { recipient } = call.json(r#"{"recipient": "age1…"}"#)?;
+    check_recipient(&recipient)?;
+    let id = call
+        .certificate
+        .as_ref()
+        .and_then(|own| own.enrolment.as_deref());
+    let id = id.ok_or(EnrolmentError::NotEnrolled)?;
+    let enrolments = &call.context.enrolments;
+    if enrolments.takes_recipient(id, &recipient, &call.settings.policy) {
+        let subject = Subject::new("set_recipient").named(&recipient);
+        call.audit.begin_with(subject.allow_unrecorded())?;
+        enrolments.set_recipient(id, recipient);
+    }
+    Ok(reply::empty(StatusCode::NO_CONTENT))
+}
+
+pub(super) fn invite(call: &ApiCall) -> Result<Response, Refusal> {
     let request: InviteRequest = call.json(r#"{"name": "web1", "groups": ["db"], "ttl": "1h"}"#)?;
-    let Some(boot_url) = &call.context.boot_url else {
-        let reason = "hosts enrol on the boot listener, and this server has none; start it with \
-                      --boot-listen";
-        return Err(Refusal::new(StatusCode::CONFLICT, reason));
-    };
+    let boot_url = call.boot_url()?;
     let new = NewInvitation {
         name: request.name,
         groups: request.groups,
@@ -83,7 +89,7 @@ fn invite(call: &ApiCall) -> Result<Response, Refusal> {
     Ok(reply::json(StatusCode::CREATED, &created))
 }
 
-fn set_groups(call: &ApiCall) -> Result<Response, Refusal> {
+pub(super) fn set_groups(call: &ApiCall) -> Result<Response, Refusal> {
     let request: GroupsRequest = call.json(r#"{"groups": ["db"]}"#)?;
     let enrolments = &call.context.enrolments;
     let name = &enrolments.managed_by(&call.requester(), &call.id)?.name;
@@ -96,7 +102,7 @@ fn set_groups(call: &ApiCall) -> Result<Response, Refusal> {
 }
 
 /// Answers only once the server refuses the host.
-async fn revoke(call: ApiCall) -> Result<Response, Refusal> {
+pub(super) async fn revoke(call: ApiCall) -> Result<Response, Refusal> {
     let id = call.id.clone();
     let context = Arc::clone(&call.context);
     let name = blocking(move || {

@@ -4,9 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use davkeep_client::links::{self as json, LinkRequest, LinkStatus, NewLink, RevokeRequest};
 use davkeep_client::network::Mac;
-use davkeep_client::routes;
 use davkeep_ignition as ignition;
-use http::{Method, StatusCode};
+use http::StatusCode;
 
 use super::ApiCall;
 use crate::access::token;
@@ -18,39 +17,11 @@ use crate::store::StorePath;
 const DEFAULT_TTL: Duration = Duration::from_secs(3600);
 const EXAMPLE: &str = r#"{"path": "/a.ign", "ttl": "1h", "uses": 1}"#;
 
-pub(super) fn handle(call: &ApiCall) -> Result<Response, Refusal> {
-    if call.id.is_empty() {
-        return match call.method {
-            Method::POST => Ok(reply::json(StatusCode::CREATED, &create(call)?)),
-            Method::GET => Ok(reply::json(StatusCode::OK, &list(call))),
-            _ => Err(Refusal::method_not_allowed(
-                "links are made with POST and listed with GET",
-                "GET, POST",
-            )),
-        };
-    }
-    if let Some(id) = call.id.strip_suffix(routes::REARM) {
-        if call.method != Method::POST {
-            return Err(Refusal::method_not_allowed(
-                "a link is rearmed with POST",
-                "POST",
-            ));
-        }
-        return Ok(reply::json(StatusCode::OK, &rearm(call, id)?));
-    }
-    let link = match call.method {
-        Method::GET => find(call, &call.id)?,
-        Method::PATCH => extend(call)?,
-        Method::DELETE => return revoke(call),
-        _ => {
-            let reason = "a link is read, extended or revoked";
-            return Err(Refusal::method_not_allowed(reason, "GET, PATCH, DELETE"));
-        }
-    };
-    Ok(reply::json(StatusCode::OK, &describe(call, &link)))
+pub(super) fn get(call: &ApiCall) -> Result<Response, Refusal> {
+    Ok(reply::json(StatusCode::OK, &describe(call, &find(call)?)))
 }
 
-fn create(call: &ApiCall) -> Result<NewLink, Refusal> {
+pub(super) fn create(call: &ApiCall) -> Result<Response, Refusal> {
     let request: LinkRequest = call.json(EXAMPLE)?;
     let url_path = StorePath::from_text(&request.path)?.to_string();
     let path = call.settings.parse_path(&url_path)?;
@@ -58,7 +29,7 @@ fn create(call: &ApiCall) -> Result<NewLink, Refusal> {
     call.audit
         .describe(Subject::new("link_create").at(&path).named(&id));
     call.rights.require_write(&path)?;
-    let boot_url = boot_url(call)?;
+    let boot_url = call.boot_url()?;
     check_mac(call, &request)?;
     let entry = call.context.files.store().entry(&path)?;
     if entry.is_some_and(|entry| entry.is_folder) {
@@ -99,7 +70,8 @@ fn create(call: &ApiCall) -> Result<NewLink, Refusal> {
         { link = %link.id, path = link.path.to_text(), creator = %link.creator, mac },
         "link made"
     );
-    Ok(with_token(call, boot_url, &link, token, request.in_url))
+    let created = with_token(call, boot_url, &link, token, request.in_url);
+    Ok(reply::json(StatusCode::CREATED, &created))
 }
 
 fn check_mac(call: &ApiCall, request: &LinkRequest) -> Result<(), Refusal> {
@@ -113,7 +85,7 @@ fn check_mac(call: &ApiCall, request: &LinkRequest) -> Result<(), Refusal> {
     }
     if call.settings.config.boot.http_listen.is_none() {
         let reason = "a machine fetches its pointer over plain HTTP; set http_listen in [boot]";
-        return Err(Refusal::new(StatusCode::CONFLICT, reason));
+        return Err(Refusal::new(StatusCode::CONFLICT, reason).coded("no_http_listener"));
     }
     Ok(())
 }
@@ -123,20 +95,13 @@ fn require_mac(call: &ApiCall, mac: Mac) -> Result<(), Refusal> {
     permitted.map_err(|error| Refusal::forbidden(error.to_string()))
 }
 
-fn boot_url(call: &ApiCall) -> Result<&str, Refusal> {
-    let reason = "this server has no boot listener; start it with --boot-listen";
-    let boot_url = call.context.boot_url.as_deref();
-    boot_url.ok_or_else(|| Refusal::new(StatusCode::CONFLICT, reason))
-}
-
-fn rearm(call: &ApiCall, id: &str) -> Result<NewLink, Refusal> {
-    call.audit
-        .begin_with(about("link_rearm", &find(call, id)?))?;
-    let boot_url = boot_url(call)?;
+pub(super) fn rearm(call: &ApiCall) -> Result<Response, Refusal> {
+    call.audit.begin_with(about("link_rearm", &find(call)?))?;
+    let boot_url = call.boot_url()?;
     let longest = call.settings.config.boot.max_link_ttl;
     let token = token::generate();
     let why_ended = |link: &Link| why_ended(call, link);
-    let link = call.context.links.edit(id, &why_ended, |link| {
+    let link = call.context.links.edit(&call.id, &why_ended, |link| {
         if link.is_past_rearming() {
             return Err(LinkError::NotFound);
         }
@@ -153,7 +118,8 @@ fn rearm(call: &ApiCall, id: &str) -> Result<NewLink, Refusal> {
     })?;
     let mac = link.mac.map(tracing::field::display);
     tracing::info!({ link = %link.id, by = %call.rights.caller, mac }, "link rearmed");
-    Ok(with_token(call, boot_url, &link, token, false))
+    let rearmed = with_token(call, boot_url, &link, token, false);
+    Ok(reply::json(StatusCode::OK, &rearmed))
 }
 
 fn with_token(call: &ApiCall, boot_url: &str, link: &Link, token: String, in_url: bool) -> NewLink {
@@ -189,35 +155,37 @@ fn has_kernel_arguments(call: &ApiCall, path: &StorePath) -> bool {
     ignition::is_config(path.name()) && matches!(check(), Ok(Ok(it)) if it.has_kernel_arguments)
 }
 
-fn list(call: &ApiCall) -> Vec<json::Link> {
+pub(super) fn list(call: &ApiCall) -> Result<Response, Refusal> {
     let mut links = call.context.links.all();
     links.retain(|link| may_manage(call, link) && !link.is_past_rearming());
     links.sort_by_key(|link| link.created);
-    links.iter().map(|link| describe(call, link)).collect()
+    let links: Vec<json::Link> = links.iter().map(|link| describe(call, link)).collect();
+    Ok(reply::json(StatusCode::OK, &links))
 }
 
 /// The new `ttl` counts from now. The link's whole life stays within `max_link_ttl`.
-fn extend(call: &ApiCall) -> Result<Link, Refusal> {
+pub(super) fn extend(call: &ApiCall) -> Result<Response, Refusal> {
     let mut expires = SystemTime::now() + ttl(call, &call.json(EXAMPLE)?)?;
-    let link = find(call, &call.id)?;
+    let link = find(call)?;
     call.rights.require_write(&link.path)?;
     call.audit.begin_with(about("link_extend", &link))?;
     if let Some(longest) = call.settings.config.boot.max_link_ttl {
         expires = expires.min(link.created + longest);
     }
     let why_ended = |link: &Link| why_ended(call, link);
-    Ok(call.context.links.edit(&link.id, &why_ended, |link| {
+    let link = call.context.links.edit(&link.id, &why_ended, |link| {
         // Only a rearm, which ends the old tokens, opens an expired link again.
         if link.has_expired() {
             return Err(LinkError::NotFound);
         }
         link.expires = expires;
         Ok(())
-    })?)
+    })?;
+    Ok(reply::json(StatusCode::OK, &describe(call, &link)))
 }
 
 /// Whoever has the token may revoke the link, because they could also use it up.
-fn revoke(call: &ApiCall) -> Result<Response, Refusal> {
+pub(super) fn revoke(call: &ApiCall) -> Result<Response, Refusal> {
     let request: RevokeRequest = serde_json::from_slice(&call.body).unwrap_or_default();
     let link = call.context.links.get(&call.id);
     let link = link.ok_or_else(Refusal::not_found)?;
@@ -235,8 +203,8 @@ fn revoke(call: &ApiCall) -> Result<Response, Refusal> {
 }
 
 /// A link that the caller may not manage is reported as missing.
-fn find(call: &ApiCall, id: &str) -> Result<Link, Refusal> {
-    match call.context.links.get(id) {
+fn find(call: &ApiCall) -> Result<Link, Refusal> {
+    match call.context.links.get(&call.id) {
         Some(link) if may_manage(call, &link) => Ok(link),
         _ => Err(Refusal::not_found()),
     }

@@ -8,8 +8,9 @@ mod test_mode;
 
 use std::sync::Arc;
 
-use davkeep_client::routes;
-use http::Method;
+use davkeep_client::routes::{self, Route, code};
+use http::StatusCode;
+use http::request::Parts;
 use serde::de::DeserializeOwned;
 
 use crate::access::{OwnCertificate, Rights};
@@ -19,42 +20,32 @@ use crate::http::{LimitedBody, Refusal, Request, Response};
 use crate::routes::authentication::refuse_web_pages;
 use crate::routes::context::{Context, Peer, Settings, blocking};
 
-pub(crate) async fn handle(
+pub(super) async fn handle(
+    context: Arc<Context>,
+    peer: Peer,
+    rights: Arc<Rights>,
+    request: Request,
+) -> Result<Response, Refusal> {
+    let outcome = dispatch(context, peer, rights, request).await;
+    outcome.map_err(|refusal| match refusal.status.as_u16() {
+        403 => refusal.coded("forbidden"),
+        404 => refusal.coded("not_found"),
+        500.. => refusal.coded("server_error"),
+        _ => refusal.coded("invalid"),
+    })
+}
+
+async fn dispatch(
     context: Arc<Context>,
     peer: Peer,
     rights: Arc<Rights>,
     request: Request,
 ) -> Result<Response, Refusal> {
     let (head, body) = request.into_parts();
-    let path = head.uri.path();
-    let is_read = matches!(head.method, Method::GET | Method::HEAD);
-    if is_read && path == routes::HEALTH {
-        return blocking(move || Ok(health::health(&context, &peer.settings, &rights.caller)))
-            .await;
+    let (route, id) = find_route(&head, &peer.settings, &rights)?;
+    if !matches!(route, Route::Health | Route::Metrics) {
+        refuse_web_pages(&head.headers)?;
     }
-    if is_read && path == routes::METRICS {
-        return blocking(move || Ok(health::metrics(&context, &peer.settings, &rights.caller)))
-            .await;
-    }
-    let link_id = routes::below(routes::LINKS, path);
-    let test_route = routes::below(routes::TEST, path);
-    if test_route.is_some() && !peer.settings.config.is_test {
-        return Err(Refusal::not_found());
-    }
-    let Some(id) = link_id
-        .or(test_route)
-        .or((path == routes::RESTORE).then_some(""))
-        .or(routes::below(routes::IDENTITIES, path))
-    else {
-        return Err(if is_read {
-            Refusal::not_found()
-        } else {
-            Refusal::forbidden("/.davkeep/ is reserved")
-        });
-    };
-
-    refuse_web_pages(&head.headers)?;
-    let is_restore = path == routes::RESTORE;
     let mut body = LimitedBody::xml(body, &peer.settings.config.limits)?;
     let call = ApiCall {
         context,
@@ -62,23 +53,59 @@ pub(crate) async fn handle(
         certificate: peer.identity.and_then(|identity| identity.own.clone()),
         settings: peer.settings,
         audit: peer.audit,
-        id: id.trim_start_matches('/').to_owned(),
+        id: id.to_owned(),
         query: head.uri.query().unwrap_or_default().to_owned(),
-        method: head.method,
         body: body.collect().await?,
     };
-    if link_id.is_some() {
-        blocking(move || links::handle(&call)).await
-    } else if is_restore {
-        restore::handle(call).await
-    } else if test_route.is_some() {
-        test_mode::handle(call).await
-    } else {
-        identities::handle(call).await
-    }
+    let handler: fn(&ApiCall) -> Result<Response, Refusal> = match route {
+        Route::Health => health::health,
+        Route::Metrics => health::metrics,
+        Route::ListLinks => links::list,
+        Route::CreateLink => links::create,
+        Route::Link => links::get,
+        Route::ExtendLink => links::extend,
+        Route::RevokeLink => links::revoke,
+        Route::RearmLink => links::rearm,
+        Route::ListIdentities => identities::list,
+        Route::Invite => identities::invite,
+        Route::Identity => identities::get,
+        Route::SetGroups => identities::set_groups,
+        Route::SetRecipient => identities::set_recipient,
+        Route::AddFault => test_mode::add_fault,
+        Route::Requests => test_mode::requests,
+        Route::RevokeIdentity => return identities::revoke(call).await,
+        Route::Restore => return restore::restore(call).await,
+        Route::Certificate => return test_mode::certificate(call).await,
+        Route::Reset => return test_mode::reset(call).await,
+    };
+    blocking(move || handler(&call)).await
 }
 
-/// A request to the API, with its whole body. Its handler runs on a thread that may block.
+fn find_route<'a>(
+    head: &'a Parts,
+    settings: &Settings,
+    rights: &Rights,
+) -> Result<(Route, &'a str), Refusal> {
+    let path = head.uri.path();
+    let is_of_test_mode = routes::below(routes::TEST, path).is_some();
+    if is_of_test_mode && !settings.config.is_test {
+        return Err(Refusal::not_found());
+    }
+    if is_of_test_mode && !rights.caller.is_admin() {
+        return Err(Refusal::forbidden(
+            "only admin may use the routes of test mode",
+        ));
+    }
+    Route::find(&head.method, path).map_err(|allowed| match allowed.join(", ") {
+        methods if !allowed.is_empty() => {
+            Refusal::method_not_allowed(format!("use {methods}"), &methods)
+        }
+        _ if is_of_test_mode || head.method.is_safe() => Refusal::not_found(),
+        _ => Refusal::forbidden("/.davkeep/ is reserved"),
+    })
+}
+
+/// A request to the API, with its whole body. A handler that is not `async` may block.
 struct ApiCall {
     context: Arc<Context>,
     settings: Arc<Settings>,
@@ -86,7 +113,6 @@ struct ApiCall {
     /// The caller's certificate, if it is one of ours.
     certificate: Option<OwnCertificate>,
     audit: AuditEntry,
-    method: Method,
     /// The member of the collection that it is about. Empty for the collection itself.
     id: String,
     query: String,
@@ -100,6 +126,13 @@ impl ApiCall {
             certificate: self.certificate.as_ref(),
             policy: &self.settings.policy,
         }
+    }
+
+    fn boot_url(&self) -> Result<&str, Refusal> {
+        self.context.boot_url.as_deref().ok_or_else(|| {
+            let reason = "this server has no boot listener; start it with --boot-listen";
+            Refusal::new(StatusCode::CONFLICT, reason).coded(code::NO_BOOT_LISTENER)
+        })
     }
 
     fn parameter(&self, name: &str) -> Option<String> {

@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::Read;
 use std::sync::Arc;
 
-use davkeep_client::history::RestoreRequest;
-use http::{HeaderMap, Method, StatusCode};
+use davkeep_client::RestoreRequest;
+use http::{HeaderMap, StatusCode};
 
 use super::ApiCall;
 use crate::audit::Subject;
@@ -20,13 +20,7 @@ use crate::store::{StorePath, mode_without_acl};
 
 const PIECE_SIZE: usize = 1 << 20;
 
-pub(super) async fn handle(call: ApiCall) -> Result<Response, Refusal> {
-    if call.method != Method::POST {
-        return Err(Refusal::method_not_allowed(
-            "a version is restored with POST",
-            "POST",
-        ));
-    }
+pub(super) async fn restore(call: ApiCall) -> Result<Response, Refusal> {
     if !call.rights.caller.is_admin() {
         return Err(Refusal::forbidden("only admin may restore a version"));
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use davkeep_certs::Flaw;
 use davkeep_client::routes;
-use http::{HeaderValue, Method, StatusCode};
+use http::{HeaderValue, StatusCode};
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -39,45 +39,31 @@ struct CertificateRequest {
     flaw: Option<Value>,
 }
 
-pub(super) async fn handle(call: ApiCall) -> Result<Response, Refusal> {
-    if !call.rights.caller.is_admin() {
-        return Err(Refusal::forbidden(
-            "only admin may use the routes of test mode",
-        ));
-    }
-    let interceptor = call
-        .context
-        .interceptor
-        .clone()
-        .ok_or_else(Refusal::not_found)?;
-    match (call.id.as_str(), &call.method) {
-        ("faults", &Method::POST) => {
-            let request: FaultRequest =
-                call.json(r#"{"method": "PUT", "status": 503, "times": 2}"#)?;
-            interceptor.add_fault(request.fault().map_err(Refusal::bad_request)?);
-            Ok(reply::empty(StatusCode::NO_CONTENT))
-        }
-        ("requests", &Method::GET) => {
-            let (requests, dropped) = interceptor.requests();
-            let mut response = reply::json(StatusCode::OK, &requests);
-            if dropped > 0 {
-                response
-                    .headers_mut()
-                    .insert(DROPPED_HEADER, dropped.into());
-            }
-            Ok(response)
-        }
-        ("certificates", &Method::POST) => certificate(call).await,
-        ("reset", &Method::POST) => reset(call, &interceptor).await,
-        ("requests", _) => Err(Refusal::method_not_allowed("use GET", "GET")),
-        ("faults" | "certificates" | "reset", _) => {
-            Err(Refusal::method_not_allowed("use POST", "POST"))
-        }
-        _ => Err(Refusal::not_found()),
-    }
+pub(super) fn add_fault(call: &ApiCall) -> Result<Response, Refusal> {
+    let request: FaultRequest = call.json(r#"{"method": "PUT", "status": 503, "times": 2}"#)?;
+    interceptor(call)?.add_fault(request.fault().map_err(Refusal::bad_request)?);
+    Ok(reply::empty(StatusCode::NO_CONTENT))
 }
 
-async fn certificate(call: ApiCall) -> Result<Response, Refusal> {
+pub(super) fn requests(call: &ApiCall) -> Result<Response, Refusal> {
+    let (requests, dropped) = interceptor(call)?.requests();
+    let mut response = reply::json(StatusCode::OK, &requests);
+    if dropped > 0 {
+        response
+            .headers_mut()
+            .insert(DROPPED_HEADER, dropped.into());
+    }
+    Ok(response)
+}
+
+fn interceptor(call: &ApiCall) -> Result<&Interceptor, Refusal> {
+    call.context
+        .interceptor
+        .as_ref()
+        .ok_or_else(Refusal::not_found)
+}
+
+pub(super) async fn certificate(call: ApiCall) -> Result<Response, Refusal> {
     let CertificateRequest { name, flaw } = call.json(r#"{"name": "alice", "flaw": "expired"}"#)?;
     davkeep_certs::check_name(&name).map_err(|error| Refusal::bad_request(error.to_string()))?;
     let flaw = flaw.filter(|flaw| flaw != "none").map(Flaw::deserialize);
@@ -103,9 +89,9 @@ async fn certificate(call: ApiCall) -> Result<Response, Refusal> {
     Ok(reply::json(StatusCode::OK, &pair))
 }
 
-async fn reset(call: ApiCall, interceptor: &Interceptor) -> Result<Response, Refusal> {
+pub(super) async fn reset(call: ApiCall) -> Result<Response, Refusal> {
     // This comes first, so that no delayed request lands afterwards.
-    interceptor.reset();
+    interceptor(&call)?.reset();
     call.context.files.clear().await?;
     let context = Arc::clone(&call.context);
     blocking(move || Ok(context.links.clear()?)).await?;

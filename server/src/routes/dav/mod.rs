@@ -3,7 +3,7 @@
 mod delegated;
 mod get;
 mod if_header;
-mod lock_xml;
+mod lock;
 mod propfind;
 mod proppatch;
 mod put;
@@ -50,6 +50,8 @@ pub(crate) async fn handle(
         "PROPFIND" => Box::pin(propfind::propfind(request, body)).await,
         "PROPPATCH" => Box::pin(proppatch::proppatch(request, body)).await,
         "COPY" | "MOVE" => Box::pin(transfer::transfer(request, body)).await,
+        "LOCK" => Box::pin(lock::lock(request, body)).await,
+        "UNLOCK" => Box::pin(lock::unlock(request, body)).await,
         _ => Box::pin(delegated::handle(request, body)).await,
     }
 }

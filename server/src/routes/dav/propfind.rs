@@ -10,7 +10,7 @@ use futures_util::{StreamExt, stream};
 use http::StatusCode;
 use http::header::ETAG;
 
-use super::lock_xml;
+use super::lock::active_lock;
 use super::request::DavRequest;
 use super::xml::{self, DAV, Name};
 use crate::files::{Depth, Files};
@@ -303,7 +303,7 @@ impl LiveProperties<'_> {
             "getlastmodified" => _ = write!(out, "{}", httpdate::HttpDate::from(entry.modified)),
             "lockdiscovery" => {
                 for lock in self.files.locks_covering(self.path) {
-                    out.push_str(&lock_xml::active_lock(&lock));
+                    out.push_str(&active_lock(&lock));
                 }
             }
             "supportedlock" => out.push_str(SUPPORTED_LOCKS),
