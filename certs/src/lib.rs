@@ -19,7 +19,7 @@ pub mod tls;
 pub use crypto::new_key;
 pub use error::{Error, Result};
 pub use pki::{
-    ADMIN, Flaw, Issued, Lifetimes, Pki, Record, RequestedKey, Revocations, ServerCertificate,
+    ADMIN, Flaw, Issued, Lifetimes, Pki, CertificateRecord, RequestedKey, Revocations, ServerCertificate,
     check_name, is_valid_name,
 };
 pub use retry_after::retry_after;

@@ -51,7 +51,7 @@ impl Issued {
 /// A client certificate that was issued here.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Record {
+pub struct CertificateRecord {
     pub summary: Summary,
     /// The number of the CA that signed it. It is `None` once that CA has retired.
     pub authority: Option<u32>,
@@ -61,7 +61,7 @@ pub struct Record {
 /// Each CA's number, with its certificate.
 type Authorities = [(u32, (CertificateDer<'static>, Summary))];
 
-impl Record {
+impl CertificateRecord {
     pub(super) fn new(
         summary: Summary,
         authorities: &Authorities,

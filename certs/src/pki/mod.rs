@@ -17,7 +17,7 @@ mod own;
 mod request;
 mod revoked;
 
-pub use issued::{Flaw, Issued, Record};
+pub use issued::{Flaw, Issued, CertificateRecord};
 pub use own::{Lifetimes, ServerCertificate};
 pub use request::{ADMIN, RequestedKey, check_name, is_valid_name};
 pub use revoked::Revocations;
@@ -238,11 +238,11 @@ impl Pki {
     }
 
     /// Adds what the state folder knows about these certificates of ours.
-    pub fn records_of(&self, certificates: Vec<Summary>) -> Result<Vec<Record>> {
+    pub fn records_of(&self, certificates: Vec<Summary>) -> Result<Vec<CertificateRecord>> {
         let _lock = self.lock()?;
         let authorities = self.load_authorities(Authority::load_certificate)?;
         let revocations = self.revocations()?;
-        let record = |summary| Record::new(summary, &authorities, &revocations);
+        let record = |summary| CertificateRecord::new(summary, &authorities, &revocations);
         Ok(certificates.into_iter().map(record).collect())
     }
 
@@ -265,14 +265,14 @@ impl Pki {
     }
 
     /// Every client certificate, by name and then by age.
-    pub fn list(&self) -> Result<Vec<Record>> {
+    pub fn list(&self) -> Result<Vec<CertificateRecord>> {
         let _lock = self.lock()?;
         self.records()
     }
 
     /// Revokes every certificate that was issued to `name` until now. Returns those that the state
     /// folder has a record of.
-    pub fn revoke(&self, name: &str) -> Result<Vec<Record>> {
+    pub fn revoke(&self, name: &str) -> Result<Vec<CertificateRecord>> {
         check_name(name)?;
         let _lock = self.lock()?;
         let records = self.records_to_revoke(|record| record.summary.name.as_deref() == Some(name));
@@ -286,7 +286,7 @@ impl Pki {
     }
 
     /// Revokes one certificate. Returns it, if the state folder has a record of it.
-    pub fn revoke_serial(&self, text: &str) -> Result<Option<Record>> {
+    pub fn revoke_serial(&self, text: &str) -> Result<Option<CertificateRecord>> {
         let Some(serial) = serial::parse(text) else {
             return Err(Error::Refused(format!(
                 "{text:?} is not a serial of this CA: give the 32 hex digits that \
@@ -326,7 +326,7 @@ impl Pki {
 
     /// Removes the old CA. Returns the certificates whose holders that locks out: they were valid
     /// until now, and their name has no certificate from the new CA.
-    pub fn retire(&self) -> Result<Vec<Record>> {
+    pub fn retire(&self) -> Result<Vec<CertificateRecord>> {
         let _lock = self.lock()?;
         let [(old, _), _, ..] = self.authorities()?[..] else {
             return Err(Error::Refused(
@@ -334,7 +334,7 @@ impl Pki {
             ));
         };
         let mut records = self.records()?;
-        records.retain(Record::is_valid);
+        records.retain(CertificateRecord::is_valid);
         let (mut locked_out, renewed): (Vec<_>, Vec<_>) = records
             .into_iter()
             .partition(|record| record.authority == Some(old));
@@ -461,9 +461,9 @@ impl Pki {
         Ok((certificate, summary))
     }
 
-    fn records(&self) -> Result<Vec<Record>> {
+    fn records(&self) -> Result<Vec<CertificateRecord>> {
         let authorities = self.load_authorities(Authority::load_certificate)?;
-        Record::read_all(&self.issued_folder(), &authorities, &self.revocations()?)
+        CertificateRecord::read_all(&self.issued_folder(), &authorities, &self.revocations()?)
     }
 
     fn write_record(&self, serial: &str, certificate: &CertificateDer) -> Result<()> {
@@ -475,7 +475,7 @@ impl Pki {
 
     /// The matching records, marked as revoked. An error is only logged, because damage elsewhere
     /// in the state folder must not prevent a revocation.
-    fn records_to_revoke(&self, matches: impl Fn(&Record) -> bool) -> Vec<Record> {
+    fn records_to_revoke(&self, matches: impl Fn(&CertificateRecord) -> bool) -> Vec<CertificateRecord> {
         let mut records = self.records().unwrap_or_else(|error| {
             tracing::warn!("{error}");
             Vec::new()

@@ -11,7 +11,7 @@ pub(super) const DEFAULT_SFTP_PORT: u16 = 22;
 
 /// A place on a host. All spellings of one place are equal, and display as the same URL.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Address {
+pub(crate) struct EndpointUrl {
     /// Scheme, host and port. The default port is left out.
     pub(crate) origin: String,
     pub(crate) path: RemotePath,
@@ -19,7 +19,7 @@ pub(crate) struct Address {
     pub(crate) is_loopback: bool,
 }
 
-impl Address {
+impl EndpointUrl {
     /// An error never quotes `text`, which may hold a password.
     pub(crate) fn from_http_url(text: &str) -> Result<Self, String> {
         let url = davkeep_client::environment::base_url(text)?;
@@ -64,7 +64,7 @@ impl Address {
     }
 }
 
-impl fmt::Display for Address {
+impl fmt::Display for EndpointUrl {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         write!(out, "{}{}", self.origin, self.path.to_url())
     }

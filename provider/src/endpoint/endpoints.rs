@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use davkeep_seal::Keys;
 
-use super::address::Address;
+use super::address::EndpointUrl;
 use super::attributes::fields_of;
 use super::blocks::{EndpointBlocks, ProviderConfig};
 use super::diagnostics::about_stored_block;
@@ -162,7 +162,7 @@ impl Endpoints {
     }
 
     /// The base of a resource's endpoint. It is `None` until it is known.
-    fn base(&self, location: &LocationConfig) -> Result<Option<Address>> {
+    fn base(&self, location: &LocationConfig) -> Result<Option<EndpointUrl>> {
         match self.block(location)? {
             Block::Webdav(block) if block.base_url.is_null() => Err(Diagnostic::error(
                 "no endpoint is configured",
@@ -195,7 +195,7 @@ impl Endpoints {
         &self,
         location: &LocationConfig,
         mut block: WebdavBlock,
-        base: &Address,
+        base: &EndpointUrl,
     ) -> Result<Option<Clients>> {
         let provider = &self.defaults()?.config;
         if location.has_own_endpoint() {
@@ -213,7 +213,7 @@ impl Endpoints {
         &self,
         location: &LocationConfig,
         mut block: SftpBlock,
-        base: &Address,
+        base: &EndpointUrl,
     ) -> Result<Option<Clients>> {
         let provider = &self.defaults()?.config;
         if location.has_own_endpoint() {

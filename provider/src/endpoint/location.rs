@@ -3,7 +3,7 @@
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use super::address::{Address, DEFAULT_SFTP_PORT};
+use super::address::{EndpointUrl, DEFAULT_SFTP_PORT};
 use super::blocks::{EndpointBlocks, validate_blocks};
 use super::diagnostics::both_set;
 use super::sftp::SftpBlock;
@@ -84,7 +84,7 @@ impl LocationConfig {
 /// user, or one that ends in `#NAME` to name its credentials.
 pub(super) fn parse_import_id(
     id: &str,
-    provider_base: Option<&Address>,
+    provider_base: Option<&EndpointUrl>,
 ) -> Result<LocationConfig, String> {
     if !is_url(id) {
         return Ok(at_path(id.to_owned()));
@@ -139,8 +139,8 @@ fn at_path(path: String) -> LocationConfig {
 fn from_http_url(
     url: &str,
     credentials: Attr<String>,
-) -> Result<(Address, LocationConfig), String> {
-    let address = Address::from_http_url(url)?;
+) -> Result<(EndpointUrl, LocationConfig), String> {
+    let address = EndpointUrl::from_http_url(url)?;
     let mut block = WebdavBlock {
         base_url: Attr::Known(address.origin.clone()),
         ..WebdavBlock::default()
@@ -156,7 +156,7 @@ fn from_http_url(
 fn from_sftp_url(
     url: &Url,
     credentials: Attr<String>,
-) -> Result<(Address, LocationConfig), String> {
+) -> Result<(EndpointUrl, LocationConfig), String> {
     if url.password().is_some() || url.query().is_some() {
         let reason = "It may not hold a password or a query. \
             End it with #NAME to use the provider's credentials.";
@@ -164,7 +164,7 @@ fn from_sftp_url(
     }
     let host = percent_decode_str(url.host_str().unwrap_or_default()).decode_utf8_lossy();
     let port = url.port().unwrap_or(DEFAULT_SFTP_PORT);
-    let address = Address::from_sftp(&host, port, RemotePath::from_url(url.path())?)?;
+    let address = EndpointUrl::from_sftp(&host, port, RemotePath::from_url(url.path())?)?;
 
     let mut block = SftpBlock {
         host: Attr::Known(host.into_owned()),

@@ -14,7 +14,7 @@ mod text_or_file;
 mod timeouts;
 mod webdav;
 
-pub(crate) use address::Address;
+pub(crate) use address::EndpointUrl;
 pub(crate) use blocks::{EndpointBlocks, ProviderConfig};
 pub(crate) use endpoints::Endpoints;
 pub(crate) use location::LocationConfig;

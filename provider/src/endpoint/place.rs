@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::address::Address;
+use super::address::EndpointUrl;
 use super::diagnostics::about_stored_block;
 use super::sftp::{self, SftpBlock};
 use super::webdav::{self, WebdavBlock};
@@ -31,7 +31,7 @@ pub(crate) struct ConnectedPlace {
 }
 
 impl ConnectedPlace {
-    pub(super) fn new(clients: Clients, base: &Address, path: RemotePath) -> Self {
+    pub(super) fn new(clients: Clients, base: &EndpointUrl, path: RemotePath) -> Self {
         let address = base.join(&path);
         Self {
             remote: clients.remote,
@@ -117,7 +117,7 @@ pub(super) struct Pool {
 type Cache<K, V> = Mutex<HashMap<K, V>>;
 
 impl Pool {
-    pub(super) fn webdav(&self, block: &WebdavBlock, base: &Address) -> Result<Clients> {
+    pub(super) fn webdav(&self, block: &WebdavBlock, base: &EndpointUrl) -> Result<Clients> {
         get_or_create(&self.webdav, block, || {
             let webdav = webdav::connect(block, base)?;
             Ok(Clients {
@@ -128,7 +128,7 @@ impl Pool {
         })
     }
 
-    pub(super) fn sftp(&self, block: &SftpBlock, base: &Address) -> Result<Clients> {
+    pub(super) fn sftp(&self, block: &SftpBlock, base: &EndpointUrl) -> Result<Clients> {
         get_or_create(&self.sftp, block, || {
             let connection = self.ssh_connection(block)?;
             Ok(Clients {

@@ -14,7 +14,7 @@ use super::difference::Difference;
 use super::link::{self, LinkModel, LinkState};
 use super::location;
 use super::stored::Issued;
-use crate::endpoint::{Address, Endpoints};
+use crate::endpoint::{EndpointUrl, Endpoints};
 use crate::framework::{
     ApplyRequest, Block, Diagnostic, Diagnostics, Model, Object, Plan, PlanRequest, Resource,
     Result,
@@ -222,7 +222,7 @@ fn has_expired(link: &LinkModel) -> bool {
 
 /// That is the usual case with `davkeep run`, whose server has a new port each time.
 async fn is_stopped_local_server(origin: &str) -> bool {
-    if !Address::from_http_url(origin).is_ok_and(|address| address.is_loopback) {
+    if !EndpointUrl::from_http_url(origin).is_ok_and(|address| address.is_loopback) {
         return false;
     }
     let (_scheme, host_and_port) = origin.split_once("://").unwrap_or_default();

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::SystemTime;
 
-use davkeep_certs::{Pki, Record, Summary};
+use davkeep_certs::{Pki, CertificateRecord, Summary};
 
 use super::record::{Enrolment, FOLDER};
 use crate::access::OwnCas;
@@ -31,7 +31,7 @@ pub(crate) struct StoredEnrolments {
 /// Those whom the retirement of the old CA would lock out.
 #[derive(Default)]
 pub(crate) struct Dependents {
-    pub(crate) hosts: Vec<Record>,
+    pub(crate) hosts: Vec<CertificateRecord>,
     invited: BTreeSet<String>,
 }
 
@@ -54,7 +54,7 @@ impl StoredEnrolments {
         })
     }
 
-    pub(crate) fn certificates(&self) -> Result<Vec<Record>> {
+    pub(crate) fn certificates(&self) -> Result<Vec<CertificateRecord>> {
         let certificates = self.enrolments.iter().flat_map(Enrolment::certificates);
         let summaries: Vec<Summary> = certificates.map(|own| own.summary.clone()).collect();
         if summaries.is_empty() {
@@ -80,7 +80,7 @@ impl StoredEnrolments {
 
     /// Returns the certificates of these enrolments. The revocation of the name has ended them
     /// already, unless the clock went back after they were made.
-    pub(crate) fn revoke_name(mut self, name: &str) -> Result<Vec<Record>> {
+    pub(crate) fn revoke_name(mut self, name: &str) -> Result<Vec<CertificateRecord>> {
         self.enrolments.retain(|enrolment| enrolment.name == name);
         if self.enrolments.is_empty() {
             return Ok(Vec::new());
@@ -95,7 +95,7 @@ impl StoredEnrolments {
     }
 
     /// Ends the enrolment whose host has this certificate now, or is about to have it.
-    pub(crate) fn revoke_serial(mut self, serial: &str) -> Result<Option<Record>> {
+    pub(crate) fn revoke_serial(mut self, serial: &str) -> Result<Option<CertificateRecord>> {
         let Some(serial) = davkeep_certs::parse_serial(serial) else {
             return Ok(None);
         };
@@ -146,7 +146,7 @@ impl StoredEnrolments {
     }
 
     /// After a revocation is stored, nothing may keep the command from putting it into effect.
-    fn certificates_for_report(&self) -> Vec<Record> {
+    fn certificates_for_report(&self) -> Vec<CertificateRecord> {
         self.certificates().unwrap_or_else(|error| {
             tracing::warn!("{error}");
             Vec::new()

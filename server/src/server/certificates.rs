@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use davkeep_certs::{Issued, Lifetimes, Record};
+use davkeep_certs::{Issued, Lifetimes, CertificateRecord};
 
 use crate::audit::{Subject, record_command};
 use crate::enrolments::{OpenInvitation, StoredEnrolments};
@@ -50,7 +50,7 @@ impl Certificates {
     }
 
     /// Every client certificate that was issued. Of an enrolled host, only the latest are kept.
-    pub fn list(&self) -> Result<Vec<Record>> {
+    pub fn list(&self) -> Result<Vec<CertificateRecord>> {
         let mut records = self.state.pki().list()?;
         records.extend(StoredEnrolments::read(&self.state)?.certificates()?);
         records
@@ -68,7 +68,7 @@ impl Certificates {
     /// Returns the certificates that the state folder has a record of. After a restore from a
     /// backup, there may be none. If the name is `admin`, the state folder's own `admin` gets a new
     /// key.
-    pub fn revoke(&self, name: &str) -> Result<Vec<Record>> {
+    pub fn revoke(&self, name: &str) -> Result<Vec<CertificateRecord>> {
         let subject = Subject::new("cert_revoke").named(name).allow_unrecorded();
         record_command(&self.state, subject, || {
             let mut revoked = self.state.pki().revoke(name)?;
@@ -83,7 +83,7 @@ impl Certificates {
     ///
     /// If an enrolled host has that certificate now, its whole enrolment ends. Otherwise a renewal
     /// that was already under way would outlive the revocation.
-    pub fn revoke_serial(&self, serial: &str) -> Result<Option<Record>> {
+    pub fn revoke_serial(&self, serial: &str) -> Result<Option<CertificateRecord>> {
         let subject = Subject::new("cert_revoke").named(serial).allow_unrecorded();
         record_command(&self.state, subject, || {
             let of_host = StoredEnrolments::read_to_revoke(&self.state).revoke_serial(serial)?;
@@ -106,7 +106,7 @@ impl Certificates {
     /// Drops the old CA. Returns the certificates that this locks out.
     ///
     /// It is refused while an enrolled host or an open invitation depends on that CA.
-    pub fn retire(&self) -> Result<Vec<Record>> {
+    pub fn retire(&self) -> Result<Vec<CertificateRecord>> {
         let dependents = StoredEnrolments::read(&self.state)?.on_old_ca()?;
         if let Some(names) = dependents.describe() {
             return Err(Error::Invalid(format!(
@@ -119,7 +119,7 @@ impl Certificates {
     }
 
     /// Like [`retire`](Self::retire), but it also locks out enrolled hosts, and ends invitations.
-    pub fn force_retire(&self) -> Result<Vec<Record>> {
+    pub fn force_retire(&self) -> Result<Vec<CertificateRecord>> {
         let subject = Subject::new("ca_retire").allow_unrecorded();
         record_command(&self.state, subject, || {
             let dependents = StoredEnrolments::read_to_revoke(&self.state).on_old_ca()?;

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 
-use crate::endpoint::address::{Address, DEFAULT_SFTP_PORT, parse_sftp_host};
+use crate::endpoint::address::{EndpointUrl, DEFAULT_SFTP_PORT, parse_sftp_host};
 use crate::endpoint::attributes::{fields_of, inherit, is_left_out, unverified};
 use crate::endpoint::credentials::{Credentials, LoginConfig, use_agent};
 use crate::endpoint::text_or_file::normalize;
@@ -104,7 +104,7 @@ impl SftpBlock {
     }
 
     /// `None` while the address is unknown.
-    pub(in crate::endpoint) fn address(&self) -> Result<Option<Address>> {
+    pub(in crate::endpoint) fn address(&self) -> Result<Option<EndpointUrl>> {
         let Some(host) = self.host.as_deref() else {
             return Ok(None);
         };
@@ -114,7 +114,7 @@ impl SftpBlock {
         let invalid = |reason: String| Diagnostic::error("invalid sftp address", reason);
         let base_path = self.base_path.as_deref().unwrap_or_default();
         let base_path = base_path.parse().map_err(invalid)?;
-        let address = Address::from_sftp(host, self.hop.port(), base_path).map_err(invalid)?;
+        let address = EndpointUrl::from_sftp(host, self.hop.port(), base_path).map_err(invalid)?;
         Ok(Some(address))
     }
 

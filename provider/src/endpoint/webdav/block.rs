@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use davkeep_client::environment::{Invalid, Variable};
 
-use crate::endpoint::address::Address;
+use crate::endpoint::address::EndpointUrl;
 use crate::endpoint::attributes::{fields_of, inherit, unverified};
 use crate::endpoint::credentials::{Credentials, HttpAuth, LoginConfig};
 use crate::endpoint::timeouts::TimeoutConfig;
@@ -32,11 +32,11 @@ impl WebdavBlock {
     }
 
     /// `None` while the address is unknown.
-    pub(in crate::endpoint) fn address(&self) -> Result<Option<Address>> {
+    pub(in crate::endpoint) fn address(&self) -> Result<Option<EndpointUrl>> {
         let Some(url) = self.base_url.as_deref() else {
             return Ok(None);
         };
-        match Address::from_http_url(url) {
+        match EndpointUrl::from_http_url(url) {
             Ok(address) => Ok(Some(address)),
             Err(reason) => Err(Diagnostic::error("invalid base_url", reason)),
         }
@@ -80,7 +80,7 @@ impl WebdavBlock {
     }
 
     /// Whether others could read what is sent to `base`, and the user has not accepted that.
-    pub(in crate::endpoint) fn exposes_secrets(&self, base: &Address) -> bool {
+    pub(in crate::endpoint) fn exposes_secrets(&self, base: &EndpointUrl) -> bool {
         base.is_plain_http() && !base.is_loopback && self.allow_insecure_http.get() != Some(true)
     }
 
@@ -104,7 +104,7 @@ fn base_url(block: BlockKind) -> Declaration<String> {
         BlockKind::Provider => optional(description),
         _ => required(description),
     };
-    declaration.checked(Address::from_http_url)
+    declaration.checked(EndpointUrl::from_http_url)
 }
 
 /// The block that the `REMOTEFS_*` variables describe. There is one for each attribute.

@@ -8,14 +8,14 @@ use rustls::sign::CertifiedKey;
 use secrecy::SecretString;
 
 use super::block::WebdavBlock;
-use crate::endpoint::address::Address;
+use crate::endpoint::address::EndpointUrl;
 use crate::endpoint::credentials::{AuthMethod, CaSource, KeyPair};
 use crate::endpoint::text_or_file::Input;
 use crate::framework::{Diagnostic, Result};
 use crate::remote;
 use crate::remote::webdav::Webdav;
 
-pub(in crate::endpoint) fn connect(block: &WebdavBlock, base: &Address) -> Result<Webdav> {
+pub(in crate::endpoint) fn connect(block: &WebdavBlock, base: &EndpointUrl) -> Result<Webdav> {
     let uses_certificate = match block.http.method() {
         Some(method) => method == AuthMethod::Certificate,
         None => block.login.key_pair.has_certificate_or_key(),

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
-use davkeep::{Certificates, OpenInvitation, Record};
+use davkeep::{Certificates, OpenInvitation, CertificateRecord};
 use davkeep_certs::ADMIN;
 use davkeep_client::identities::InviteRequest;
 use davkeep_disk::{durable, text};
@@ -205,7 +205,7 @@ fn revoke(name: Option<String>, serial: Option<String>, state: &Path) -> Result<
     Ok(())
 }
 
-fn name_of(record: &Record) -> &str {
+fn name_of(record: &CertificateRecord) -> &str {
     record.summary.name.as_deref().unwrap_or_default()
 }
 
@@ -267,8 +267,8 @@ async fn list(state: &Path, json: bool) -> Result<()> {
     Ok(())
 }
 
-impl From<Record> for Row {
-    fn from(record: Record) -> Self {
+impl From<CertificateRecord> for Row {
+    fn from(record: CertificateRecord) -> Self {
         let status = if record.revoked {
             "revoked"
         } else if record.authority.is_none() {
