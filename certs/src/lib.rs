@@ -19,8 +19,8 @@ pub mod tls;
 pub use crypto::new_key;
 pub use error::{Error, Result};
 pub use pki::{
-    ADMIN, Flaw, Issued, Lifetimes, Pki, CertificateRecord, RequestedKey, Revocations, ServerCertificate,
-    check_name, is_valid_name,
+    ADMIN, CertificateRecord, Flaw, Issued, Lifetimes, Pki, RequestedKey, Revocations,
+    ServerCertificate, check_name, is_valid_name,
 };
 pub use retry_after::retry_after;
 pub use serial::parse as parse_serial;

@@ -26,7 +26,7 @@ mod state;
 mod store;
 
 pub use audit::{AuditEvent, AuditQuery};
-pub use davkeep_certs::{Issued, CertificateRecord, Summary};
+pub use davkeep_certs::{CertificateRecord, Issued, Summary};
 pub use enrolments::OpenInvitation;
 pub use error::{Error, Result};
 pub use history::Version;

@@ -17,7 +17,7 @@ mod own;
 mod request;
 mod revoked;
 
-pub use issued::{Flaw, Issued, CertificateRecord};
+pub use issued::{CertificateRecord, Flaw, Issued};
 pub use own::{Lifetimes, ServerCertificate};
 pub use request::{ADMIN, RequestedKey, check_name, is_valid_name};
 pub use revoked::Revocations;
@@ -475,7 +475,10 @@ impl Pki {
 
     /// The matching records, marked as revoked. An error is only logged, because damage elsewhere
     /// in the state folder must not prevent a revocation.
-    fn records_to_revoke(&self, matches: impl Fn(&CertificateRecord) -> bool) -> Vec<CertificateRecord> {
+    fn records_to_revoke(
+        &self,
+        matches: impl Fn(&CertificateRecord) -> bool,
+    ) -> Vec<CertificateRecord> {
         let mut records = self.records().unwrap_or_else(|error| {
             tracing::warn!("{error}");
             Vec::new()

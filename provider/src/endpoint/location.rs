@@ -3,7 +3,7 @@
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use super::address::{EndpointUrl, DEFAULT_SFTP_PORT};
+use super::address::{DEFAULT_SFTP_PORT, EndpointUrl};
 use super::blocks::{EndpointBlocks, validate_blocks};
 use super::diagnostics::both_set;
 use super::sftp::SftpBlock;

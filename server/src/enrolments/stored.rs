@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::SystemTime;
 
-use davkeep_certs::{Pki, CertificateRecord, Summary};
+use davkeep_certs::{CertificateRecord, Pki, Summary};
 
 use super::record::{Enrolment, FOLDER};
 use crate::access::OwnCas;

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use davkeep_certs::{Issued, Lifetimes, CertificateRecord};
+use davkeep_certs::{CertificateRecord, Issued, Lifetimes};
 
 use crate::audit::{Subject, record_command};
 use crate::enrolments::{OpenInvitation, StoredEnrolments};

@@ -135,7 +135,7 @@ fn a_server_of_another_ca_never_gets_the_token() {
     let other_ca = rcgen::generate_simple_self_signed([]).unwrap().cert.pem();
     server.write("other.json", with_field(&read_json(&path), "ca", other_ca));
     let error = error_of(server.host("h1").enroll(&server.path("other.json")));
-    assert_contains(error, "not from a CA that this host knows");
+    assert_contains(error, "from an unknown CA");
 
     // The invitation is still unused.
     run(&mut server.host("elsewhere").enroll(&path));
@@ -147,7 +147,7 @@ fn a_redirect_is_not_followed_and_an_echoed_token_is_not_shown() {
     let mut invitation = read_json(&server.invite("h1", &[]));
     let token = invitation["token"].as_str().unwrap().to_owned();
     let reply = format!(
-        "HTTP/1.1 307 Moved\r\nLocation: {}/simpleenroll\r\nContent-Length: {}\r\n\r\n\x1b{token}",
+        "HTTP/1.1 307 Moved\r\nServer: davkeep\r\nLocation: {}/simpleenroll\r\nContent-Length: {}\r\n\r\n\x1b{token}",
         invitation["enroll_url"].as_str().unwrap(),
         token.len() + 1
     );
@@ -172,7 +172,7 @@ fn a_redirect_is_not_followed_and_an_echoed_token_is_not_shown() {
     });
 
     let error = error_of(server.host("h1").enroll(&server.path("h1.json")));
-    assert_contains(error, "307 Temporary Redirect:  (the token)\n");
+    assert_contains(error, "307 Temporary Redirect: (the token)\n");
 }
 
 #[test]

@@ -390,3 +390,20 @@ fn an_agent_enrols_when_its_invitation_and_its_server_are_there() {
     fs::rename(server.invite("h1", &[]), host.path("later.json")).unwrap();
     host.wait_for("a", "1");
 }
+
+#[test]
+fn the_home_folder_and_no_proxy_are_read_as_the_provider_reads_them() {
+    let server = Davkeep::start(&[]);
+    server.put("/a", "one");
+    let mut pull = server.host("h1").davkeep(&["pull", "/a", "~/app/a"]);
+    pull.envs(server.connection.env())
+        .env("HOME", server.path(""))
+        .env("REMOTEFS_CA_FILE_PATH", "~/state/ca.crt")
+        .env(
+            "HTTPS_PROXY",
+            format!("http://127.0.0.1:{}", davkeep_tests::free_port()),
+        )
+        .env("NO_PROXY", "*");
+    run(&mut pull);
+    assert_eq!(fs::read(server.path("app/a")).unwrap(), b"one");
+}

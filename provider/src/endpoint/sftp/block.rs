@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 
-use crate::endpoint::address::{EndpointUrl, DEFAULT_SFTP_PORT, parse_sftp_host};
+use crate::endpoint::address::{DEFAULT_SFTP_PORT, EndpointUrl, parse_sftp_host};
 use crate::endpoint::attributes::{fields_of, inherit, is_left_out, unverified};
 use crate::endpoint::credentials::{Credentials, LoginConfig, use_agent};
 use crate::endpoint::text_or_file::normalize;

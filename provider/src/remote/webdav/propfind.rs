@@ -1,14 +1,14 @@
 //! Looking at a path with PROPFIND. Each function makes one attempt.
 
 use davkeep_client::Reply;
-use davkeep_client::listing::{Listing, ListingError, self};
+use davkeep_client::listing::{self, Listing, ListingError};
 
+use super::explain;
+use super::server::{Request, Server, directory_url, is_directory_redirect};
 use crate::remote::backend::{Member, Ownership, Stat};
 use crate::remote::content::Content;
 use crate::remote::error::{Error, Result};
 use crate::remote::path::RemotePath;
-use super::explain;
-use super::server::{Request, Server, directory_url, is_directory_redirect};
 
 const QUERY: &str = concat!(
     r#"<?xml version="1.0" encoding="utf-8"?>"#,

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
-use davkeep::{Certificates, OpenInvitation, CertificateRecord};
+use davkeep::{CertificateRecord, Certificates, OpenInvitation};
 use davkeep_certs::ADMIN;
 use davkeep_client::identities::InviteRequest;
 use davkeep_disk::{durable, text};

@@ -221,3 +221,69 @@ fn revoking_the_id_of_a_used_invitation_names_the_host_that_it_locks_out() {
     assert_contains(report, &format!("h1, serial {}", host.certificate.serial));
     assert!(!host.client.is_admitted());
 }
+
+#[test]
+fn an_invitation_of_a_retired_ca_is_ended_for_the_list_and_the_limit() {
+    let server = Davkeep::for_hosts("[limits]\ninvitations_per_caller = 1");
+    invite(&server, "h1", &[]);
+    server.run(&["ca", "rotate"]);
+    server.run(&["ca", "retire", "--force"]);
+
+    let identities = server.admin().get("/.davkeep/identities").json();
+    assert_eq!(identities[0]["ended"], "the CA that it names is retired");
+    assert!(list(&server, "h1").is_empty());
+    invite(&server, "h2", &[]);
+}
+
+#[test]
+fn an_invitation_whose_issuer_has_lost_its_rule_is_not_listed() {
+    let server = Davkeep::for_hosts("[[issuer]]\nwho = 'cert:deploy'\nnames = 'h*'");
+    let deploy = server.issue("deploy", &[]);
+    deploy
+        .send("POST", "/.davkeep/identities", &[], r#"{"name": "h1"}"#)
+        .is(201);
+    assert_eq!(list(&server, "h1").len(), 1);
+    server.reload("");
+    assert!(list(&server, "h1").is_empty());
+}
+
+#[test]
+fn a_refusal_of_the_api_has_a_code() {
+    let server = Davkeep::start(&[]);
+    for (method, path, body, code) in [
+        (
+            "POST",
+            "identities",
+            r#"{"name": "h1"}"#,
+            "no_boot_listener",
+        ),
+        ("POST", "identities", "{", "invalid"),
+        ("GET", "identities/00", "", "not_found"),
+    ] {
+        let reply = server
+            .admin()
+            .send(method, &format!("/.davkeep/{path}"), &[], body);
+        assert_eq!(reply.header("davkeep-error"), code);
+    }
+}
+
+#[test]
+fn only_its_own_call_gives_a_host_a_key_for_sealed_files() {
+    let server = Davkeep::for_hosts("");
+    let host = Credential::enroll(&server, &invite(&server, "h1", &[]));
+    let stored = || server.admin().get("/.davkeep/identities").json()[0]["recipient"].clone();
+    let key = davkeep_seal::HostKey::generate().recipient();
+
+    let header = [("davkeep-recipient", key.as_str())];
+    assert_eq!(
+        host.client.status("GET", davkeep_tests::CACERTS, &header),
+        200
+    );
+    assert!(stored().is_null());
+
+    let body = serde_json::json!({ "recipient": key }).to_string();
+    host.client
+        .send("PUT", "/.davkeep/host/recipient", &[], body)
+        .is(204);
+    assert_eq!(stored(), key);
+}
