@@ -305,7 +305,7 @@ pub(crate) enum EnrolmentError {
     )]
     Replaced,
     #[error(
-        "only the certificate of an enrolled host renews itself; get an invitation from \
+        "only an enrolled host renews itself, or speaks as a host; get an invitation from \
          `davkeep cert invite`"
     )]
     NotEnrolled,

@@ -88,10 +88,9 @@ impl Enrolment {
         if has_expired {
             return Some("it expired before a host used it");
         }
-        if !own.has(&self.invitation.as_ref()?.newest_ca) {
-            return Some("the CA that it names is retired");
-        }
+        let lacks_ca = !own.has(&self.invitation.as_ref()?.newest_ca);
         own.why_creator_ended(&self.creator, self.creator_certificate())
+            .or(lacks_ca.then_some("the CA that it names is retired"))
     }
 
     /// The invitation, unless it is used or has ended.

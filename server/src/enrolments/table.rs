@@ -231,23 +231,30 @@ impl Enrolments {
         Ok(successor.der)
     }
 
-    /// Whether [`set_recipient`](Self::set_recipient) would take this key. It logs a key that it
-    /// would refuse, and does not block.
-    pub(crate) fn takes_recipient(&self, id: &str, recipient: &str, policy: &Policy) -> bool {
-        let Some(enrolment) = self.get(id) else {
-            return false;
+    /// Whether this key is news. A key that cannot be the host's is logged and refused.
+    pub(crate) fn lacks_recipient(
+        &self,
+        id: &str,
+        recipient: &str,
+        policy: &Policy,
+    ) -> Result<bool, EnrolmentError> {
+        let enrolment = self.get(id).ok_or(EnrolmentError::NotEnrolled)?;
+        let reason = match &enrolment.recipient {
+            Some(first) if first == recipient => return Ok(false),
+            None if self.may_have_recipient(&enrolment, recipient, policy) => return Ok(true),
+            None => "it is that of a revoked host",
+            Some(_) => {
+                tracing::warn!(
+                    { name = enrolment.name, identity = %id, recipient },
+                    "a host shows another key for sealed files than its first, which stays; if \
+                     nobody replaced its age.key, this is a possible theft"
+                );
+                "it is not the one that this host enrolled with"
+            }
         };
-        let Some(first) = &enrolment.recipient else {
-            return self.may_have_recipient(&enrolment, recipient, policy);
-        };
-        if first != recipient {
-            tracing::warn!(
-                { name = enrolment.name, identity = %id, recipient },
-                "a host shows another key for sealed files than its first, which stays; if nobody \
-                 replaced its age.key, this is a possible theft"
-            );
-        }
-        false
+        Err(EnrolmentError::Invalid(format!(
+            "nothing is sealed to this age.key, because {reason}; a new invitation gives a new key"
+        )))
     }
 
     /// For a host that enrolled without a key, or whose key was lost in a restore.

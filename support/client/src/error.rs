@@ -13,6 +13,7 @@ use crate::routes;
 
 /// If a server asks for a longer pause than this, the operation fails at once.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
+const PROXY_VARIABLES: [&str; 4] = ["HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"];
 /// The alerts with which a server refuses a client's certificate.
 const ALERTS: [(Alert, TlsFailure); 9] = [
     (Alert::CertificateRequired, TlsFailure::ClientRequired),
@@ -135,7 +136,12 @@ impl From<reqwest::Error> for Error {
         } else if error.is_timeout() {
             Self::ConnectTimeout
         } else {
-            Self::Connect(cause)
+            // The address that could not be reached may be the proxy's.
+            let is_set = |name: &&str| std::env::var_os(name).is_some_and(|it| !it.is_empty());
+            match PROXY_VARIABLES.into_iter().find(is_set) {
+                Some(name) => Self::Connect(format!("{cause}, and {name} names a proxy")),
+                None => Self::Connect(cause),
+            }
         }
     }
 }

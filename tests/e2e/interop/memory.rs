@@ -9,7 +9,7 @@ use davkeep_tests::{Davkeep, Stream, eventually, names};
 fn memory_returns_when_stalled_clients_have_gone() {
     // With this, glibc gives large blocks back at once, as the allocator of the static binary does.
     let line = r#"printf '[limits]\nstall_timeout = "5m"' >davkeep.toml
-        MALLOC_MMAP_THRESHOLD_=16384 exec "$@" --config davkeep.toml"#;
+        MALLOC_MMAP_THRESHOLD_=131072 exec "$@" --config davkeep.toml"#;
     let server = Davkeep::start_by_shell(&[], line);
     std::fs::File::create(server.path("files/large"))
         .unwrap()

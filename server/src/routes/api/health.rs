@@ -65,7 +65,9 @@ fn check_hosts(context: &Context, settings: &Settings) -> BTreeMap<String, Syste
     let mut expiries = BTreeMap::new();
     let mut overdue = Vec::new();
     for (name, certificate) in context.enrolments.hosts(&settings.policy) {
-        if is_overdue(&certificate) {
+        if !settings.policy.verifier.own.has(&certificate.issuer) {
+            overdue.push(format!("{name} (its CA is retired)"));
+        } else if is_overdue(&certificate) {
             overdue.push(format!("{name} (expiry {})", date(certificate.not_after)));
         }
         expiries.insert(name, certificate.not_after);

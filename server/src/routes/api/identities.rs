@@ -47,7 +47,7 @@ pub(super) fn set_recipient(call: &ApiCall) -> Result<Response, Refusal> {
         .and_then(|own| own.enrolment.as_deref());
     let id = id.ok_or(EnrolmentError::NotEnrolled)?;
     let enrolments = &call.context.enrolments;
-    if enrolments.takes_recipient(id, &recipient, &call.settings.policy) {
+    if enrolments.lacks_recipient(id, &recipient, &call.settings.policy)? {
         let subject = Subject::new("set_recipient").named(&recipient);
         call.audit.begin_with(subject.allow_unrecorded())?;
         enrolments.set_recipient(id, recipient);

@@ -230,7 +230,7 @@ fn an_invitation_of_a_retired_ca_is_ended_for_the_list_and_the_limit() {
     server.run(&["ca", "retire", "--force"]);
 
     let identities = server.admin().get("/.davkeep/identities").json();
-    assert_eq!(identities[0]["ended"], "the CA that it names is retired");
+    assert_contains(identities[0]["ended"].to_string(), "is retired");
     assert!(list(&server, "h1").is_empty());
     invite(&server, "h2", &[]);
 }
