@@ -3,6 +3,7 @@
 //! Those of `/a/b` are in `history/a/b/`. Their names start like the store's own, so no served
 //! file's folder can be in their way.
 
+use std::cmp::Reverse;
 use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io;
@@ -13,6 +14,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use davkeep_disk::durable;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
+use sha2::{Digest, Sha256};
 use walkdir::WalkDir;
 
 use crate::config::HistoryConfig;
@@ -22,6 +24,8 @@ use crate::store::{GROUP_AND_OTHERS, Store, StorePath, mode_without_acl};
 /// A version's name is this, its number, the Unix time in milliseconds, and who, joined by `-`.
 /// The `1` is the number of this format.
 const PREFIX: &str = ".davkeep-v1-";
+/// The folder that keeps numbers from being used again.
+const NUMBERS: &str = ".davkeep-numbers-v1";
 const MAX_WHO_BYTES: usize = 200;
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'/').add(b'%').add(b':').add(b'\\');
 
@@ -97,6 +101,41 @@ impl History {
         self.remove(self.all_below(path)?)
     }
 
+    /// Keeps only the newest `keep` versions of each file.
+    pub(crate) fn trim(&self, keep: usize) -> io::Result<()> {
+        let mut versions = self.all_below(&StorePath::default())?;
+        versions.sort_by(|a, b| (a.file.parent(), b.number).cmp(&(b.file.parent(), a.number)));
+        let files = versions.chunk_by(|a, b| a.file.parent() == b.file.parent());
+        let surplus = files.flat_map(|newest_first| newest_first.iter().skip(keep));
+        durable::remove_all(surplus.map(|stored| stored.file.clone())).map_err(|error| error.cause)
+    }
+
+    /// For the reset of test mode. Numbers start from 1 again.
+    pub(crate) fn clear(&self) -> io::Result<()> {
+        if_there(fs::remove_dir_all(&self.folder)).map(drop)
+    }
+
+    /// The highest number that a purge or `max_age` has taken from the file with this folder.
+    fn last_removed(&self, folder: &Path) -> u64 {
+        let text = fs::read_to_string(self.number_file(folder)).unwrap_or_default();
+        text.parse().unwrap_or_default()
+    }
+
+    fn note_removed(&self, folder: &Path, number: u64) -> davkeep_disk::Result<()> {
+        if self.last_removed(folder) >= number {
+            return Ok(());
+        }
+        durable::create_subfolder(&self.folder.join(NUMBERS))?;
+        durable::write(&self.number_file(folder), number.to_string())
+    }
+
+    /// It is named by a hash, so that a purge leaves no name behind.
+    fn number_file(&self, folder: &Path) -> PathBuf {
+        let path = folder.strip_prefix(&self.folder).unwrap_or(folder);
+        let name = hex::encode(Sha256::digest(path.as_os_str().as_bytes()));
+        self.folder.join(NUMBERS).join(name)
+    }
+
     pub(crate) fn remove_older_than(&self, age: Duration) -> io::Result<usize> {
         let mut versions = self.all_below(&StorePath::default())?;
         versions.retain(|stored| stored.time.elapsed().is_ok_and(|elapsed| elapsed > age));
@@ -129,9 +168,16 @@ impl History {
         Ok(versions)
     }
 
-    fn remove(&self, versions: Vec<Stored>) -> io::Result<usize> {
+    fn remove(&self, mut versions: Vec<Stored>) -> io::Result<usize> {
+        versions.sort_by_key(|stored| Reverse(stored.number));
         for stored in &versions {
+            let folder = stored.file.parent().unwrap_or(&self.folder);
+            let is_noted = self.note_removed(folder, stored.number).is_ok();
             durable::remove(&stored.file).map_err(|error| error.cause)?;
+            // A full disk may have room by now.
+            if !is_noted {
+                let _ = self.note_removed(folder, stored.number);
+            }
             // A folder that still holds anything stays.
             let mut folders = stored.file.ancestors().skip(1);
             folders.find(|folder| *folder == self.folder || fs::remove_dir(folder).is_err());
@@ -285,7 +331,8 @@ impl PendingVersions<'_> {
             fs::remove_file(premature.file)?;
             links -= 1;
         }
-        let number = older.last().map_or(1, |newest| newest.number + 1);
+        let newest = older.last().map_or(0, |newest| newest.number);
+        let number = 1 + newest.max(self.history.last_removed(&self.history.folder_of(&path)));
         let folder = self.history.folder_of(&path);
         let file = folder.join(Stored::name(number, &self.who));
         if older.is_empty() {

@@ -48,7 +48,7 @@ mod wire;
 
 /// The server on its own, for tests that need no Terraform.
 #[cfg(unix)]
-pub use davkeep::{Connection, Server};
+pub use davkeep::{Connection, Server, intercept::Fault};
 #[cfg(unix)]
 pub use {
     bed::{Bed, Builder},
@@ -58,5 +58,5 @@ pub use {
     runner::Running,
     server::TestServer,
     step::Step,
-    wire::{Fault, Wire},
+    wire::Wire,
 };

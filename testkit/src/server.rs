@@ -38,9 +38,10 @@ impl TestServer {
             connection.url = format!("https://{}", server.local_addr());
         }
         let instance = Arc::new(Instance::new(server, settings));
-        let wire = interceptor.map(|interceptor| Wire {
-            interceptor,
-            server: Arc::clone(&instance),
+        let wire = interceptor.map(|interceptor| {
+            let server = Arc::downgrade(&instance);
+            interceptor.on_restart(move || Instance::restart_in_background(&server));
+            Wire { interceptor }
         });
         Ok(Self {
             wire,

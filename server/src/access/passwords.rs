@@ -35,6 +35,10 @@ pub(crate) struct Credentials {
 pub(crate) enum PasswordError {
     #[error("a client certificate or a password is needed")]
     Missing,
+    #[error(
+        "a login is needed; `davkeep env` prints DAVKEEP_LOCAL_USER and DAVKEEP_LOCAL_PASSWORD"
+    )]
+    MissingLogin,
     #[error("wrong name or password")]
     Wrong,
     #[error("too many wrong passwords; wait before the next try")]
@@ -149,6 +153,10 @@ struct Failures {
 }
 
 impl Throttle {
+    pub(crate) fn clear(&self) {
+        self.failures.lock().clear();
+    }
+
     /// One password is checked at a time. So parallel guesses gain nothing, and use one core.
     pub(super) async fn wait_for_turn(&self) -> tokio::sync::MutexGuard<'_, ()> {
         self.checking.lock().await

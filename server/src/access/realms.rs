@@ -5,7 +5,7 @@ use std::sync::Arc;
 use davkeep_certs::Summary;
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::WebPkiClientVerifier;
-use rustls::server::danger::ClientCertVerifier;
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{CertificateError, RootCertStore};
 
 use crate::error::{Error, Result};
@@ -22,6 +22,8 @@ pub(super) struct Parsed<'a> {
 pub(crate) struct Realm {
     pub(super) name: String,
     pub(super) verifier: Arc<dyn ClientCertVerifier>,
+    /// For those of the CAs that have no child here. Only they bring in CAs that are not listed.
+    last_of_chains: Option<Arc<dyn ClientCertVerifier>>,
     pub(super) authorities: Vec<Summary>,
 }
 
@@ -33,19 +35,14 @@ struct CaFile<'a> {
 
 impl Realm {
     pub(super) fn new(name: &str, authorities: Vec<Parsed>) -> Result<Self> {
-        let mut roots = RootCertStore::empty();
-        for ca in &authorities {
-            roots
-                .add(ca.der.clone())
-                .map_err(|error| unusable(name, error))?;
-        }
-        let verifier = WebPkiClientVerifier::builder_with_provider(
-            Arc::new(roots),
-            davkeep_certs::tls::crypto(),
-        );
+        let mut last = authorities.clone();
+        last.retain(|ca| !has_child(&ca.summary, &authorities));
         Ok(Self {
             name: name.to_owned(),
-            verifier: verifier.build().map_err(|error| unusable(name, error))?,
+            verifier: verifier_of(name, &authorities)?,
+            last_of_chains: (!last.is_empty())
+                .then(|| verifier_of(name, &last))
+                .transpose()?,
             authorities: authorities.into_iter().map(|ca| ca.summary).collect(),
         })
     }
@@ -84,16 +81,39 @@ impl Realm {
                 .filter(|ca| !is_foreign(&ca.summary))
                 .map(|ca| ca.der.clone())
                 .collect();
-            match realm
-                .verifier
-                .verify_client_cert(leaf.der, &usable, UnixTime::now())
-            {
+            match realm.verify(leaf.der, &usable) {
                 Ok(_) => return Ok(realm),
                 Err(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer)) => {}
                 Err(other) => refusal = other,
             }
         }
         Err(refusal)
+    }
+
+    fn verify(
+        &self,
+        leaf: &CertificateDer,
+        intermediates: &[CertificateDer],
+    ) -> std::result::Result<ClientCertVerified, rustls::Error> {
+        let now = UnixTime::now();
+        let direct = self.verifier.verify_client_cert(leaf, &[], now);
+        match (direct, &self.last_of_chains) {
+            (Err(_), Some(last)) if !intermediates.is_empty() => {
+                last.verify_client_cert(leaf, intermediates, now)
+            }
+            (direct, _) => direct,
+        }
+    }
+
+    /// Whether both admit the same clients under the same name.
+    pub(super) fn is_same(&self, other: &Self) -> bool {
+        let serials = |realm: &Self| -> Vec<(Vec<u8>, String)> {
+            let authorities = realm.authorities.iter();
+            authorities
+                .map(|ca| (ca.public_key.clone(), ca.serial.clone()))
+                .collect()
+        };
+        self.name == other.name && serials(self) == serials(other)
     }
 
     fn has(&self, ca: &Summary) -> bool {
@@ -124,12 +144,6 @@ impl<'a> CaFile<'a> {
                     other.name
                 )));
             }
-            if !self.ends_with(ca) {
-                tracing::warn!(
-                    "[client_cas] {name} also admits the clients of every other CA below \
-                     {label:?}; if you do not mean those, take that certificate out of its file"
-                );
-            }
             own.push(certificate.clone());
         }
         Ok(own)
@@ -141,14 +155,29 @@ impl<'a> CaFile<'a> {
 
     /// Whether `ca` has issued no other CA in this file.
     fn ends_with(&self, ca: &Summary) -> bool {
-        !self
-            .summaries()
-            .any(|other| other.issuer == ca.subject && !other.has_key_of(ca))
+        !has_child(ca, &self.certificates)
     }
 
     fn summaries(&self) -> impl Iterator<Item = &Summary> {
         self.certificates.iter().map(|parsed| &parsed.summary)
     }
+}
+
+fn has_child(ca: &Summary, listed: &[Parsed]) -> bool {
+    let mut others = listed.iter().map(|parsed| &parsed.summary);
+    others.any(|other| other.issuer == ca.subject && !other.has_key_of(ca))
+}
+
+fn verifier_of(name: &str, authorities: &[Parsed]) -> Result<Arc<dyn ClientCertVerifier>> {
+    let mut roots = RootCertStore::empty();
+    for ca in authorities {
+        roots
+            .add(ca.der.clone())
+            .map_err(|error| unusable(name, error))?;
+    }
+    WebPkiClientVerifier::builder_with_provider(roots.into(), davkeep_certs::tls::crypto())
+        .build()
+        .map_err(|error| unusable(name, error))
 }
 
 pub(super) fn parse<'a>(

@@ -51,6 +51,25 @@ pub(crate) struct RightsCache {
 type Key = (Caller, BTreeSet<String>);
 
 impl Rights {
+    /// The login of the local listener may do to files all that `admin` may.
+    pub(crate) fn over_all_files(caller: Caller) -> Self {
+        let everything = || {
+            let mut paths = PathMap::default();
+            paths.entry(&StorePath::default());
+            paths
+        };
+        Self {
+            caller,
+            readable: everything(),
+            writable: everything(),
+            issuer_rules: Vec::new(),
+        }
+    }
+
+    pub(crate) fn reads_same_as(&self, other: &Self) -> bool {
+        self.readable == other.readable
+    }
+
     pub(crate) fn may_read(&self, path: &StorePath) -> bool {
         self.readable.at_and_above(path).next().is_some()
     }

@@ -19,7 +19,7 @@ use super::realms::{self, Parsed, Realm};
 use super::rights::{Caller, Rights, RightsCache};
 use crate::config::{CERT, USER};
 
-const CACHE_SIZE: usize = 1024;
+const CACHE_SIZE: usize = 8192;
 
 type Chain = Vec<CertificateDer<'static>>;
 
@@ -45,7 +45,7 @@ pub(crate) struct OwnCas {
 }
 
 /// A client whose certificate has been verified.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct VerifiedClient {
     pub(crate) rights: Arc<Rights>,
     /// `None` for a certificate of an outside CA.
@@ -107,6 +107,28 @@ impl Verifier {
         }
         verified.insert(chain.to_vec(), Arc::clone(&identity));
         Ok(identity)
+    }
+
+    /// Spares each open connection a new check of its signatures, unless the CAs have changed.
+    pub(crate) fn take_over(&self, old: &Self) {
+        let mut pairs = self.realms.iter().zip(&old.realms);
+        if self.realms.len() != old.realms.len() || !pairs.all(|(new, old)| new.is_same(old)) {
+            return;
+        }
+        let clients: Vec<Arc<VerifiedClient>> = old.verified.lock().values().cloned().collect();
+        let mut verified = self.verified.lock();
+        for client in clients {
+            let caller = &client.rights.caller;
+            let mut own = client.own.iter();
+            if !own.any(|own| own.is_revoked(&caller.name, &self.own.revocations)) {
+                let rights = self.rights.of(caller.clone());
+                let client = VerifiedClient {
+                    rights,
+                    ..VerifiedClient::clone(&client)
+                };
+                verified.insert(client.chain.clone(), Arc::new(client));
+            }
+        }
     }
 
     pub(crate) fn revocations(&self) -> &Revocations {

@@ -1,8 +1,10 @@
 //! Writing the record, from the running server and from commands.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use davkeep_disk::durable;
 use nix::unistd::{User, geteuid};
@@ -10,11 +12,12 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::entry::Subject;
-use super::search::AuditEvent;
+use super::search::{AuditEvent, timestamp};
 use super::stream::{Kind, OpenLines, Stream};
 use crate::config::AuditConfig;
 use crate::error::Error;
 use crate::state::State;
+use crate::store::StorePath;
 
 pub(super) const FOLDER: &str = "audit";
 /// It exists while `[audit]` is set. Commands do not know the configuration, and go by this.
@@ -32,6 +35,8 @@ pub(crate) struct Audit {
 #[derive(PartialEq, Serialize, Deserialize)]
 pub(super) struct Settings {
     pub(super) size: u64,
+    /// Each audited path, and since when it has been. 0.1 did not store them.
+    pub(super) paths: Option<BTreeMap<StorePath, String>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -52,10 +57,24 @@ impl Audit {
 
     /// Tells the commands whether to add to the record. This blocks.
     pub(crate) fn publish(&self, config: Option<&AuditConfig>) -> crate::error::Result<()> {
+        let stored = Settings::load(&self.state);
+        let earlier = stored.as_ref().ok().and_then(Option::as_ref);
+        let since = |path: &StorePath| {
+            let start = match earlier {
+                // How long 0.1 had audited it is not known, but the record's first line is.
+                Some(Settings { paths: None, .. }) => Some(String::new()),
+                _ => earlier.and_then(|settings| settings.audited_since(path)),
+            };
+            (
+                path.clone(),
+                start.unwrap_or_else(|| timestamp(SystemTime::now())),
+            )
+        };
         let wanted = config.map(|config| Settings {
             size: config.size.0,
+            paths: Some(config.paths.iter().map(since).collect()),
         });
-        if Settings::load(&self.state).is_ok_and(|stored| stored == wanted) {
+        if stored.is_ok_and(|stored| stored == wanted) {
             return Ok(());
         }
         match wanted {
@@ -71,6 +90,27 @@ impl Audit {
         files
             .iter()
             .try_for_each(|file| durable::if_supported(file.sync_data()))
+    }
+
+    /// Removes the oldest lines beyond `size`. This blocks.
+    pub(crate) fn trim(&self, size: u64) -> io::Result<()> {
+        self.access.lock().trim(size)?;
+        self.refusals.lock().trim(size)?;
+        let Ok(turn) = File::open(&self.folder) else {
+            return Ok(());
+        };
+        turn.lock()?;
+        Stream::new(self.folder.clone(), Kind::Commands).trim(size)
+    }
+
+    /// For the reset of test mode.
+    pub(crate) fn clear(&self) -> io::Result<()> {
+        for kind in Kind::ALL {
+            kind.files(&self.folder)?
+                .iter()
+                .try_for_each(|(_, path)| std::fs::remove_file(path))?;
+        }
+        Ok(())
     }
 
     pub(crate) fn health(&self) -> Result<(), String> {
@@ -105,6 +145,16 @@ impl Audit {
 }
 
 impl Settings {
+    /// `None` unless all of `path` is audited.
+    pub(super) fn audited_since(&self, path: &StorePath) -> Option<String> {
+        let covering = self
+            .paths
+            .iter()
+            .flatten()
+            .filter(|(listed, _)| listed.contains(path));
+        covering.map(|(_, since)| since.clone()).min()
+    }
+
     pub(super) fn load(state: &State) -> crate::error::Result<Option<Self>> {
         state.load(&format!("{FOLDER}/{SETTINGS}.json"))
     }

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::log::FOLDER;
+use super::log::{FOLDER, Settings};
 use super::stream::Kind;
 use crate::error::{Error, Result};
 use crate::state::State;
@@ -77,21 +77,31 @@ struct Reader {
     line: Vec<u8>,
 }
 
+/// Returns what the record cannot tell about the query, as sentences.
 pub(crate) fn search(
     state: &State,
     query: &AuditQuery,
     mut found: impl FnMut(&AuditEvent) -> io::Result<()>,
-) -> Result<()> {
+) -> Result<Vec<String>> {
     let folder = state.path(FOLDER);
     if !folder.exists() {
         let reason =
             "this state folder has no audit record; set [audit] in the server's configuration";
         return Err(Error::Invalid(reason.to_owned()));
     }
-    let path = query.path.as_deref().map(StorePath::from_text).transpose();
+    let path = query
+        .path
+        .as_deref()
+        .map(StorePath::from_listed)
+        .transpose();
     let path = path.map_err(|error| Error::Invalid(error.to_string()))?;
-    let path = path.as_ref().map(StorePath::to_text);
     let since = query.since.map(timestamp).unwrap_or_default();
+    let mut gaps = Vec::from_iter(gap_in_settings(
+        Settings::load(state)?,
+        path.as_ref(),
+        &since,
+    ));
+    let path = path.as_ref().map(StorePath::to_text);
     let matches = |event: &AuditEvent| {
         event.time >= since
             && query.who.as_ref().is_none_or(|who| is_by(event, who))
@@ -101,12 +111,20 @@ pub(crate) fn search(
     let mut merge = || {
         let mut heads = Vec::new();
         for kind in Kind::ALL {
+            let files = kind.files(&folder)?;
+            let has_lost_lines = files.first().is_some_and(|(number, _)| *number > 1);
             let mut reader = Reader {
-                files: kind.files(&folder)?.into_iter(),
+                files: files.into_iter(),
                 open: None,
                 line: Vec::new(),
             };
-            heads.extend(reader.next()?.map(|event| (event, reader)));
+            let Some(first) = reader.next()? else {
+                continue;
+            };
+            if has_lost_lines && since < first.time {
+                gaps.push(format!("the record of {} starts at {}, since older lines have made room; raise the size of [audit] to keep more", kind.topic(), first.time));
+            }
+            heads.push((first, reader));
         }
         while let Some(index) = (0..heads.len()).min_by_key(|index| &heads[*index].0.time) {
             let (event, reader) = &mut heads[index];
@@ -120,7 +138,33 @@ pub(crate) fn search(
         }
         Ok(())
     };
-    merge().map_err(Error::file("search", &folder))
+    merge().map_err(Error::file("search", &folder))?;
+    Ok(gaps)
+}
+
+fn gap_in_settings(
+    settings: Option<Settings>,
+    path: Option<&StorePath>,
+    since: &str,
+) -> Option<String> {
+    let Some(settings) = settings else {
+        return Some("the server has no [audit] now, so the record may have ended".to_owned());
+    };
+    let paths = settings.paths.as_ref()?;
+    let start = match path {
+        Some(path) => settings.audited_since(path),
+        None => Some(paths.values().min()?.clone()),
+    };
+    let text = path.map_or("anything".to_owned(), StorePath::to_text);
+    let Some(start) = start else {
+        let audited: Vec<String> = paths.keys().map(StorePath::to_text).collect();
+        return Some(format!(
+            "the paths of [audit] do not cover {text}; reads and changes are on record only below: {}",
+            audited.join(", ")
+        ));
+    };
+    (!since.is_empty() && since < start.as_str())
+        .then(|| format!("nothing is on record of {text} before {start}, when its auditing began"))
 }
 
 fn is_by(event: &AuditEvent, wanted: &str) -> bool {

@@ -54,6 +54,15 @@ impl Kind {
         }
     }
 
+    /// What its lines are about.
+    pub(super) fn topic(self) -> &'static str {
+        match self {
+            Self::Access => "reads and changes",
+            Self::Refusals => "refusals",
+            Self::Commands => "commands",
+        }
+    }
+
     fn largest_file(self, total_size: u64) -> u64 {
         let eighths = match self {
             Self::Access => 6,
@@ -107,7 +116,7 @@ impl Stream {
             .saturating_sub(lines.len() as u64);
         let mut current = match self.current.take() {
             Some(current) if current.len <= room && current.is_in_place() => current,
-            _ => self.open(room)?,
+            _ => self.open(room, total_size)?,
         };
         if let Err(error) = current.file.write_all_at(&lines, current.len) {
             let _ = current.file.set_len(current.len);
@@ -132,7 +141,7 @@ impl Stream {
     }
 
     /// Opens the newest file, or a new one if that is longer than `room`.
-    fn open(&self, room: u64) -> io::Result<Current> {
+    fn open(&self, room: u64, total_size: u64) -> io::Result<Current> {
         durable::create_subfolder(&self.folder).map_err(|error| error.cause)?;
         let files = self.kind.files(&self.folder)?;
         let mut number = 1;
@@ -143,15 +152,61 @@ impl Stream {
             }
             number += newest;
         }
-        let path = self
-            .folder
-            .join(format!("{}{number:06}.jsonl", self.kind.prefix()));
-        let current = Current::open(path)?;
+        let current = Current::open(self.path(number))?;
         durable::sync_name(&current.path).map_err(|error| error.cause)?;
-        for (_, old) in files.iter().rev().skip(FILES - 1) {
-            fs::remove_file(old)?;
-        }
+        self.remove_oldest(&files, total_size)?;
         Ok(current)
+    }
+
+    /// Brings the stream within a size that has been lowered.
+    pub(super) fn trim(&mut self, total_size: u64) -> io::Result<()> {
+        let mut files = self.kind.files(&self.folder)?;
+        let Some((number, newest)) = files.pop() else {
+            return Ok(());
+        };
+        let share = self.kind.largest_file(total_size) * FILES as u64;
+        let file = File::open(&newest)?;
+        let len = file.metadata()?.len();
+        if len <= share {
+            files.push((number, newest));
+            return self.remove_oldest_beyond(&files, share);
+        }
+        let mut tail = vec![0; (share / 2) as usize];
+        file.read_exact_at(&mut tail, len - share / 2)?;
+        let first_whole_line = tail
+            .iter()
+            .position(|&byte| byte == b'\n')
+            .map_or(0, |end| end + 1);
+        // Its space is free only once it is closed, and a full disk needs that for the last lines.
+        drop((file, self.current.take(), self.take_unsynced()));
+        files.push((number, newest));
+        self.remove_oldest_beyond(&files, 0)?;
+        durable::write(&self.path(number + 1), &tail[first_whole_line..])
+            .map_err(|error| error.cause)
+    }
+
+    /// Makes room for one more file.
+    fn remove_oldest(&self, files: &[(u64, PathBuf)], total_size: u64) -> io::Result<()> {
+        self.remove_oldest_beyond(
+            files,
+            self.kind.largest_file(total_size) * (FILES as u64 - 1),
+        )
+    }
+
+    fn remove_oldest_beyond(&self, files: &[(u64, PathBuf)], size: u64) -> io::Result<()> {
+        let mut newer = 0;
+        for (_, path) in files.iter().rev() {
+            newer += fs::metadata(path)?.len();
+            if newer > size {
+                fs::remove_file(path)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn path(&self, number: u64) -> PathBuf {
+        self.folder
+            .join(format!("{}{number:06}.jsonl", self.kind.prefix()))
     }
 }
 

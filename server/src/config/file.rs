@@ -243,7 +243,6 @@ fn example_for(key: &str, before_error: &str) -> Option<&'static str> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::parse_error::EXAMPLES;
 
     #[test]
     fn the_examples_are_good_values() {

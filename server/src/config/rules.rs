@@ -7,6 +7,7 @@ use davkeep_client::network::Mac;
 use serde::Deserialize;
 use wildmatch::WildMatch;
 
+use super::sections::check_no_stray_space;
 use crate::store::StorePath;
 
 /// In a rule's path, this stands for the caller's name.
@@ -110,6 +111,7 @@ impl TryFrom<String> for PathTemplate {
                  a folder covers all below it"
             ));
         }
+        check_no_stray_space(&text)?;
         StorePath::from_text(&filled).map_err(|error| error.to_string())?;
         Ok(Self(text))
     }

@@ -21,6 +21,8 @@ pub(crate) struct Limits {
     pub(crate) xml_depth: usize,
     pub(crate) header_size: ByteSize,
     pub(crate) path_length: usize,
+    /// Of a listing of infinite depth.
+    pub(crate) listing_members: usize,
     pub(crate) properties_per_resource: usize,
     pub(crate) property_size: ByteSize,
     pub(crate) locks_per_resource: usize,
@@ -46,6 +48,7 @@ impl Default for Limits {
             xml_depth: 32,
             header_size: ByteSize::kib(32),
             path_length: 2048,
+            listing_members: 100_000,
             properties_per_resource: 128,
             property_size: ByteSize::kib(256),
             locks_per_resource: 32,
@@ -165,6 +168,10 @@ impl Paths {
         Self(vec![Listed(StorePath::default())])
     }
 
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &StorePath> {
+        self.0.iter().map(|listed| &listed.0)
+    }
+
     pub(crate) fn cover(&self, path: &StorePath) -> bool {
         self.0.iter().any(|listed| listed.0.contains(path))
     }
@@ -185,6 +192,7 @@ impl TryFrom<String> for Listed {
                 "{text:?} must start with a slash, and takes no patterns"
             ));
         }
+        check_no_stray_space(&text)?;
         StorePath::from_text(&text)
             .map(Self)
             .map_err(|error| error.to_string())
@@ -210,4 +218,16 @@ pub(crate) fn check_listen_address(address: &str) -> Result<(), String> {
             "{address:?} is no address to listen on; write HOST:PORT, such as 127.0.0.1:8443"
         )),
     }
+}
+
+/// A setting for `"/shared "` would look right, and cover nothing.
+pub(super) fn check_no_stray_space(path: &str) -> Result<(), String> {
+    let is_invisible = |it: char| it.is_whitespace() || matches!(it, '\u{200b}' | '\u{feff}');
+    let has_stray = |name: &str| name.trim_matches(is_invisible) != name;
+    if path.contains(char::is_control) || path.split('/').any(has_stray) {
+        return Err(format!(
+            "{path:?} has a control character, or a space at the start or end of a name; take it out"
+        ));
+    }
+    Ok(())
 }

@@ -231,6 +231,14 @@ impl Enrolments {
         Ok(())
     }
 
+    /// For the reset of test mode, which leaves the hosts their certificates.
+    pub(crate) fn remove_invitations(&self) -> davkeep_disk::Result<()> {
+        let _changing = self.begin_change();
+        let all = self.all();
+        let unused = all.iter().filter(|enrolment| !enrolment.is_enrolled());
+        self.remove(&unused.map(|it| it.id.as_str()).collect::<Vec<_>>())
+    }
+
     fn remove_ended(&self) -> davkeep_disk::Result<()> {
         let long_ago = SystemTime::now() - KEPT_AFTER_END;
         let mut ended = self.all();

@@ -33,6 +33,7 @@ pub(crate) struct StoredEnrolments {
 pub(crate) struct Dependents {
     pub(crate) hosts: Vec<CertificateRecord>,
     invited: BTreeSet<String>,
+    superseded: BTreeSet<String>,
 }
 
 impl StoredEnrolments {
@@ -61,6 +62,17 @@ impl StoredEnrolments {
             return Ok(Vec::new());
         }
         Ok(self.pki.records_of(summaries)?)
+    }
+
+    /// The serials of each enrolment whose name has a newer one with a live host.
+    pub(crate) fn superseded(&self) -> Result<BTreeSet<String>> {
+        let own = self.own_cas()?;
+        let is_live = |it: &&Enrolment| it.is_enrolled() && it.why_ended(&own).is_none();
+        let mut live: Vec<&Enrolment> = self.enrolments.iter().filter(is_live).collect();
+        live.sort_by_key(|it| (&it.name, &it.id));
+        let older = live.windows(2).filter(|pair| pair[0].name == pair[1].name);
+        let certificates = older.flat_map(|pair| pair[0].certificates());
+        Ok(certificates.map(|own| own.summary.serial.clone()).collect())
     }
 
     pub(crate) fn open_invitations(&self) -> Result<Vec<OpenInvitation>> {
@@ -130,6 +142,7 @@ impl StoredEnrolments {
                 dependents.invited.insert(enrolment.name.clone());
             }
         }
+        dependents.superseded = self.superseded()?;
         dependents.hosts = self.certificates()?;
         let hosts = &mut dependents.hosts;
         hosts.retain(|record| record.is_valid() && record.summary.issuer == *old);
@@ -157,10 +170,12 @@ impl StoredEnrolments {
 impl Dependents {
     /// A list for an error message, or `None` if there are no dependents.
     pub(crate) fn describe(&self) -> Option<String> {
-        let hosts = self
-            .hosts
-            .iter()
-            .filter_map(|host| host.summary.name.clone());
+        let hosts = self.hosts.iter().filter_map(|host| {
+    let Summary { name, serial, .. } = &host.summary;
+    let name = name.as_ref()?;
+    if !self.superseded.contains(serial) { return Some(name.clone()); }
+    Some(format!("an older enrolment of {name} (`davkeep cert revoke --serial {serial}` ends only that)"))
+});
         let mut names: Vec<String> = hosts.collect::<BTreeSet<_>>().into_iter().collect();
         let invitations = self.invited.iter();
         names.extend(invitations.map(|name| format!("the invitation of {name}")));

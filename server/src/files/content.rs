@@ -6,6 +6,7 @@ use std::io::{self, Read, Seek, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use aws_lc_rs::digest::{Algorithm, Context};
 use tempfile::NamedTempFile;
@@ -21,6 +22,8 @@ pub(crate) struct Content {
     /// Made by the first write. So a small upload takes one trip to the blocking pool.
     upload: Option<Upload>,
     pub(super) mode: WantedMode,
+    /// The date that the client wants the file to have.
+    pub(crate) date: Option<SystemTime>,
     digests: Digests,
     /// The end of the content, which is written as part of the change.
     last_batch: Vec<u8>,
@@ -62,7 +65,8 @@ impl Content {
         path: &StorePath,
     ) -> Result<Upload, FileError> {
         let last_batch = std::mem::take(&mut self.last_batch);
-        let upload = self.write(store, path, &last_batch)?;
+        let mut upload = self.write(store, path, &last_batch)?;
+        upload.date = self.date;
         self.digests.verify()?;
         upload.file().rewind()?;
         self.trailing_digests.verify_all(upload.file())?;

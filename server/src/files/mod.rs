@@ -12,4 +12,4 @@ pub(crate) use request::{
     Condition, ConditionList, FileError, FileRequest, Preconditions, Test, VersionCheck,
     check_path_length,
 };
-pub(crate) use service::{Files, Watch};
+pub(crate) use service::{Files, Watch, Watchers};

@@ -14,7 +14,7 @@ use super::operation::Operation;
 use super::request::{FileError, FileRequest};
 use crate::history::History;
 use crate::locks::{Lock, Locks};
-use crate::store::{Entry, PathMap, Store, StorePath, StoreWriter};
+use crate::store::{Entry, PathMap, RootUnavailable, Store, StorePath, StoreWriter};
 
 /// The served files. It owns the only [`StoreWriter`], so nothing else can change them.
 ///
@@ -57,6 +57,7 @@ impl Files {
         // The blocking task owns the guard. So a client that hangs up cannot stop the change
         // half-way, and cannot free its paths early.
         let task = tokio::task::spawn_blocking(move || {
+            let root = files.store.root_inode()?;
             let found = files.check(&request, &change)?;
             request.audit.begin()?;
             let operation = Operation {
@@ -70,6 +71,9 @@ impl Files {
             let outcome = operation.perform(change);
             // A change that failed may have been made in part.
             files.watchers.notify(guard.paths());
+            if files.store.root_inode()? != root {
+                return Err(io::Error::other(RootUnavailable::Replaced).into());
+            }
             outcome
         });
         task.await.map_err(io::Error::from)?
@@ -83,7 +87,7 @@ impl Files {
             let outcome = files.store.clear();
             files.locks.release_all();
             files.watchers.notify(guard.paths());
-            outcome.and(files.history.purge(&StorePath::default()).map(drop))
+            outcome.and(files.history.clear())
         });
         task.await?
     }
@@ -220,7 +224,7 @@ impl Drop for PathGuard {
 }
 
 #[derive(Default)]
-pub(super) struct Watchers {
+pub(crate) struct Watchers {
     by_path: Mutex<PathMap<watch::Sender<()>>>,
 }
 
@@ -233,7 +237,7 @@ pub(crate) struct Watch {
 }
 
 impl Watchers {
-    pub(super) fn watch(self: &Arc<Self>, path: &StorePath) -> Watch {
+    pub(crate) fn watch(self: &Arc<Self>, path: &StorePath) -> Watch {
         Watch {
             watchers: Arc::clone(self),
             path: path.clone(),
@@ -241,7 +245,7 @@ impl Watchers {
         }
     }
 
-    pub(super) fn notify(&self, changed: &[StorePath]) {
+    pub(crate) fn notify(&self, changed: &[StorePath]) {
         let by_path = self.by_path.lock();
         for path in changed {
             for sender in by_path.at_and_above(path).chain(by_path.at_and_below(path)) {

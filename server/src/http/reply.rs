@@ -14,7 +14,7 @@ use http_body::{Frame, SizeHint};
 use rustix::io::Errno;
 use serde::Serialize;
 
-use crate::store::PartlyDone;
+use crate::store::{PartlyDone, RootUnavailable};
 
 pub(crate) const TEXT: &str = "text/plain; charset=utf-8";
 pub(crate) const XML: &str = "application/xml; charset=utf-8";
@@ -177,6 +177,12 @@ impl From<io::Error> for Refusal {
                 StatusCode::INTERNAL_SERVER_ERROR,
                 format!("{}; the server's log has the cause", change.what),
             );
+        }
+        if error
+            .get_ref()
+            .is_some_and(|inner| inner.is::<RootUnavailable>())
+        {
+            return Self::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string());
         }
         let (status, reason) = match error.kind() {
             // A read of a missing file is no error. So this is a change in a missing folder.

@@ -10,6 +10,7 @@ use http::{HeaderMap, header};
 use parking_lot::{Condvar, Mutex};
 use percent_encoding::percent_decode_str;
 use serde::{Serialize, Serializer};
+use tokio::sync::{RwLock, RwLockWriteGuard};
 use tokio_util::sync::CancellationToken;
 
 use super::fault::{Effect, Fault};
@@ -22,6 +23,8 @@ const REDACTED: &str = "redacted";
 pub struct Interceptor {
     state: Arc<Mutex<State>>,
     fault_signal: Arc<Condvar>,
+    /// Each request holds a share of it, so that a reset can wait until all have ended.
+    under_way: Arc<RwLock<()>>,
 }
 
 #[derive(Default)]
@@ -36,6 +39,7 @@ struct State {
     /// Whether any fault has taken effect since the last one was added.
     fault_took_effect: bool,
     next_reset: CancellationToken,
+    on_restart: Option<Arc<dyn Fn() + Send + Sync>>,
 }
 
 impl Interceptor {
@@ -48,6 +52,7 @@ impl Interceptor {
         Self {
             state: Arc::new(Mutex::new(state)),
             fault_signal: Arc::default(),
+            under_way: Arc::default(),
         }
     }
 
@@ -57,6 +62,18 @@ impl Interceptor {
         state.faults.retain(|fault| fault.times > 0);
         state.faults.push(fault);
         state.fault_took_effect = false;
+    }
+
+    /// Sets what [`Fault::restart`] calls, on one of the server's own threads.
+    pub fn on_restart(&self, restart: impl Fn() + Send + Sync + 'static) {
+        self.state.lock().on_restart = Some(Arc::new(restart));
+    }
+
+    pub fn clear_requests(&self) {
+        let mut state = self.state.lock();
+        state.first_number += state.requests.len();
+        state.requests.clear();
+        state.dropped = 0;
     }
 
     pub fn clear_faults(&self) {
@@ -77,18 +94,27 @@ impl Interceptor {
         (state.requests.clone().into(), state.dropped)
     }
 
-    /// Removes all faults and entries, and ends the requests that are being delayed.
-    pub(crate) fn reset(&self) {
-        let mut state = self.state.lock();
-        state.faults.clear();
-        state.first_number += state.requests.len();
-        state.requests.clear();
-        state.dropped = 0;
-        std::mem::take(&mut state.next_reset).cancel();
+    /// Ends all requests, and removes the faults and the record. No request begins until the
+    /// result is dropped.
+    pub(crate) async fn reset(&self) -> RwLockWriteGuard<'_, ()> {
+        self.state.lock().next_reset.cancel();
+        let paused = self.under_way.write().await;
+        self.state.lock().next_reset = CancellationToken::new();
+        self.clear_faults();
+        self.clear_requests();
+        paused
     }
 
-    pub(crate) fn next_reset(&self) -> CancellationToken {
-        self.state.lock().next_reset.clone()
+    pub(crate) fn restart(&self) {
+        let restart = self.state.lock().on_restart.clone();
+        restart.inspect(|restart| restart());
+    }
+
+    /// Runs a request. `None` if a reset has ended it.
+    pub(crate) async fn until_reset<T>(&self, request: impl Future<Output = T>) -> Option<T> {
+        let _under_way = self.under_way.read().await;
+        let reset = self.state.lock().next_reset.clone();
+        reset.run_until_cancelled_owned(request).await
     }
 
     /// Records a request. Returns its number, and the effect that applies to it.
@@ -96,7 +122,7 @@ impl Interceptor {
         let mut state = self.state.lock();
         let mut faults = state.faults.iter_mut();
         let effect = faults.find_map(|fault| {
-            let applies = fault.count_and_check(&request);
+            let applies = fault.count_and_check(&request.method, &request.path);
             applies.then(|| fault.effect.clone())
         });
         request.fault = effect.as_ref().map(Effect::name);

@@ -3,6 +3,6 @@
 mod fault;
 mod interceptor;
 
-pub(crate) use fault::cut_reply;
-pub use fault::{Cut, Effect, Fault};
+pub use fault::Fault;
+pub(crate) use fault::{Cut, Effect, cut_reply};
 pub use interceptor::{Interceptor, RecordedRequest};

@@ -50,7 +50,7 @@ impl ClientConnection {
         let socket = Socket::new(stream, &self.slot.activity);
         match self.kind {
             ListenerKind::Dav | ListenerKind::Boot => self.serve_tls(socket).await,
-            ListenerKind::Public | ListenerKind::Challenge => {
+            ListenerKind::Local | ListenerKind::Public | ListenerKind::Challenge => {
                 Box::pin(self.session().serve(socket)).await;
             }
         }

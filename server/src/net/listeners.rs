@@ -20,6 +20,7 @@ pub(crate) struct ListenOptions {
     pub(crate) url: Option<String>,
     pub(crate) boot_listen: Option<String>,
     pub(crate) boot_url: Option<String>,
+    pub(crate) local_listen: Option<String>,
 }
 
 pub(crate) struct Listeners {
@@ -48,6 +49,15 @@ impl Listeners {
         if let Some(address) = &options.boot_listen {
             all.push(Listener::open(ListenerKind::Boot, address)?);
         }
+        if let Some(address) = &options.local_listen {
+            if !is_loopback(address) {
+                return Err(Error::Invalid(
+                    "--local-listen has no TLS, so it must be on loopback, such as 127.0.0.1:8080"
+                        .to_owned(),
+                ));
+            }
+            all.push(Listener::open(ListenerKind::Local, address)?);
+        }
         if let Some(address) = &config.boot.http_listen {
             all.push(Listener::open(ListenerKind::Public, address)?);
         }
@@ -62,7 +72,7 @@ impl Listeners {
         let dav_address = all[0].address;
         let local = Origin::of_socket(dav_address);
         let public = Origin::of_listener(options.url.as_deref(), dav_address)?;
-        let boot = match find_boot_address(&all) {
+        let boot = match find_address(&all, ListenerKind::Boot) {
             Some(address) => Some(Origin::of_listener(options.boot_url.as_deref(), address)?),
             None => None,
         };
@@ -78,8 +88,8 @@ impl Listeners {
         self.all[0].address
     }
 
-    pub(crate) fn boot_socket_address(&self) -> Option<SocketAddr> {
-        find_boot_address(&self.all)
+    pub(crate) fn socket_address(&self, kind: ListenerKind) -> Option<SocketAddr> {
+        find_address(&self.all, kind)
     }
 
     pub(crate) fn boot_url(&self) -> Option<String> {
@@ -107,10 +117,16 @@ impl Listener {
     }
 }
 
-fn find_boot_address(listeners: &[Listener]) -> Option<SocketAddr> {
+/// An address that cannot be resolved passes, because it cannot be bound either.
+pub(crate) fn is_loopback(address: &str) -> bool {
+    let mut resolved = address.to_socket_addrs().into_iter().flatten();
+    resolved.all(|socket| socket.ip().is_loopback())
+}
+
+fn find_address(listeners: &[Listener], kind: ListenerKind) -> Option<SocketAddr> {
     listeners
         .iter()
-        .find(|listener| listener.kind == ListenerKind::Boot)
+        .find(|listener| listener.kind == kind)
         .map(|listener| listener.address)
 }
 

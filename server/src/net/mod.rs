@@ -11,7 +11,7 @@ mod threads;
 mod tls;
 
 pub(crate) use connection::accept;
-pub(crate) use listeners::{ListenOptions, Listener, Listeners};
+pub(crate) use listeners::{ListenOptions, Listener, Listeners, is_loopback};
 pub(crate) use registry::Registry;
 pub(crate) use shared::{Shared, Snapshot};
 pub(crate) use threads::{Budget, Threads};

@@ -7,13 +7,15 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use futures_util::{StreamExt, stream};
+use http::Extensions;
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use parking_lot::Mutex;
 use rustls::pki_types::CertificateDer;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::watch;
+use tokio::sync::{OnceCell, watch};
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -28,6 +30,8 @@ use crate::routes::{self, HangUp, ListenerKind, Peer};
 pub(super) const CLOSE_TIMEOUT: Duration = Duration::from_millis(200);
 const CHECKS_PER_STALL_TIMEOUT: u32 = 4;
 const MAX_HTTP2_STREAMS: u32 = 100;
+
+static IRREGULAR_SPELLINGS: OnceCell<Extensions> = OnceCell::const_new();
 
 pub(super) struct HttpSession<'a> {
     pub(super) kind: ListenerKind,
@@ -76,8 +80,8 @@ impl HttpSession<'_> {
             } else {
                 let connection = http1::Builder::new()
                     .max_header_size(header_size as usize)
-                    // GRUB knows `Content-Length` only in this spelling.
-                    .title_case_headers(self.kind != ListenerKind::Dav)
+                    // GRUB and libest know a header only in its usual spelling.
+                    .title_case_headers(true)
                     .serve_connection(stream, service);
                 self.drive(pin!(connection), http1::Connection::graceful_shutdown)
                     .await
@@ -110,6 +114,7 @@ impl HttpSession<'_> {
         let context = Arc::clone(&self.shared.context);
         let activity = Arc::clone(self.activity);
         let request_guard = activity.start_request();
+        let is_http1 = !self.is_http2;
         async move {
             let mut response = routes::respond(context, peer, request).await?;
             // The router adds `Connection: close` if it has left the request's body unread.
@@ -124,6 +129,12 @@ impl HttpSession<'_> {
                 };
                 let unguarded = std::mem::replace(chunks, stream::empty().boxed());
                 *chunks = unguarded.inspect(keep_guard).boxed();
+            }
+            if is_http1 {
+                *response.extensions_mut() = IRREGULAR_SPELLINGS
+                    .get_or_init(|| Box::pin(irregular_spellings()))
+                    .await
+                    .clone();
             }
             drop(request_guard);
             Ok(response)
@@ -208,4 +219,24 @@ async fn sleep_coarsely(pause: Duration) {
     let step = (pause / 16).as_nanos().max(1);
     let end = (START.elapsed() + pause).as_nanos().next_multiple_of(step);
     sleep_until(*START + Duration::from_nanos_u128(end)).await;
+}
+
+/// What makes hyper spell these headers so. It has no other way to take spellings than from a
+/// request that it has read, as a proxy would.
+async fn irregular_spellings() -> Extensions {
+    const REQUEST: &str = "GET / HTTP/1.0\r\nWWW-Authenticate:\r\nETag:\r\nDAV:\r\n\
+                           MS-Author-Via:\r\nX-OC-Mtime:\r\n\r\n";
+    let spellings = Mutex::new(Extensions::new());
+    let service = service_fn(|request: http::Request<Incoming>| {
+        *spellings.lock() = request.into_parts().0.extensions;
+        std::future::ready(Err::<http::Response<Body>, HangUp>(HangUp))
+    });
+    let stream = TokioIo::new(tokio::io::join(REQUEST.as_bytes(), tokio::io::sink()));
+    let mut builder = http1::Builder::new();
+    let _ = builder
+        .preserve_header_case(true)
+        .half_close(true)
+        .serve_connection(stream, service)
+        .await;
+    spellings.into_inner()
 }

@@ -29,6 +29,8 @@ impl Shared {
     /// further request is served under the old ones.
     pub(crate) fn replace(&self, snapshot: Snapshot) {
         let settings = Arc::clone(&snapshot.settings);
+        let old = Arc::clone(&self.current.borrow().settings);
+        settings.policy.verifier.take_over(&old.policy.verifier);
         self.current.send_replace(snapshot);
         self.context.latest.send_replace(settings);
     }

@@ -38,7 +38,7 @@ pub(super) fn begin(context: &Context, peer: &mut Peer, request: &Request) {
     }
     if is_audited {
         peer.audit.describe(subject);
-    } else if peer.listener == ListenerKind::Dav {
+    } else if matches!(peer.listener, ListenerKind::Dav | ListenerKind::Local) {
         peer.audit.describe(Subject::new("call"));
     }
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use http::HeaderMap;
 use http::header::ORIGIN;
 
-use super::context::{Context, Peer, blocking};
+use super::context::{Context, ListenerKind, Peer, blocking};
+use super::local;
 use crate::access::{PasswordError, Rights, VerifiedClient};
 use crate::enrolments::EnrolmentError;
 use crate::http::{Refusal, credentials};
@@ -67,6 +68,7 @@ async fn rights(
 ) -> Result<Arc<Rights>, Refusal> {
     let policy = &peer.settings.policy;
     match (&peer.identity, &policy.passwords) {
+        _ if peer.listener == ListenerKind::Local => local::authenticate(context, headers),
         // A host's groups can change while its connection lasts.
         (Some(host), _) if host.is_valid() && host.enrolment().is_some() => {
             let enrolments = &context.enrolments;

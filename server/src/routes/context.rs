@@ -19,11 +19,11 @@ use crate::access::{Policy, Throttle, VerifiedClient};
 use crate::audit::{Audit, AuditEntry};
 use crate::config::Config;
 use crate::enrolments::Enrolments;
-use crate::files::{Files, check_path_length};
+use crate::files::{Files, Watch, Watchers, check_path_length};
 use crate::http::Refusal;
 use crate::intercept::Interceptor;
 use crate::links::Links;
-use crate::state::{DigestKeys, State};
+use crate::state::{DigestKeys, LocalLogin, State};
 use crate::store::{OpenFile, StorePath};
 
 /// The server looks for new revocations several times a second.
@@ -43,6 +43,10 @@ pub(crate) struct Context {
     pub(crate) url: String,
     /// `None` without a boot listener.
     pub(crate) boot_url: Option<String>,
+    /// `None` without a local listener.
+    pub(crate) local_login: Option<LocalLogin>,
+    /// Wakes the held requests of one host. The paths are the IDs of enrolments.
+    pub(crate) regrouped: Arc<Watchers>,
     pub(crate) proofs: Arc<Proofs>,
     pub(crate) throttle: Throttle,
     pub(crate) status: Status,
@@ -67,6 +71,30 @@ pub(crate) struct Settings {
 }
 
 impl Context {
+    /// Tells of each change of this client's groups.
+    pub(super) fn watch_groups(&self, peer: &Peer) -> Watch {
+        let id = peer.identity.as_ref().and_then(|client| client.enrolment());
+        self.regrouped
+            .watch(&StorePath::from_text(id.unwrap_or("none")).unwrap_or_default())
+    }
+
+    pub(super) fn groups_have_changed(&self, id: &str) {
+        self.regrouped
+            .notify(&[StorePath::from_text(id).unwrap_or_default()]);
+    }
+
+    /// Removes the old versions and audit lines that the settings have no room for. Blocks.
+    pub(crate) fn trim_records(&self) {
+        let settings = Arc::clone(&self.latest.borrow());
+        let Config { history, audit, .. } = &settings.config;
+        let versions = history
+            .as_ref()
+            .map(|it| self.files.history().trim(it.keep.get()));
+        self.status.report("history", &versions.transpose());
+        let lines = audit.as_ref().map(|it| self.audit.trim(it.size.0));
+        self.status.report("audit_size", &lines.transpose());
+    }
+
     /// Returns once the server acts on a revocation that has been stored.
     pub(super) async fn wait_until_revoked(
         &self,
@@ -119,6 +147,8 @@ impl Context {
             };
             self.status.report(part, &outcome);
         }
+        self.status
+            .report("root_folder", &self.files.store().root_inode());
     }
 }
 
@@ -142,6 +172,8 @@ pub(super) async fn blocking<T: Send + 'static>(
 pub(crate) enum ListenerKind {
     /// WebDAV and the API, behind mutual TLS.
     Dav,
+    /// WebDAV over plain HTTP on loopback, behind one login.
+    Local,
     /// Links and public folders, over TLS without client certificates.
     Boot,
     /// Public folders over plain HTTP, and ACME's HTTP-01.

@@ -6,9 +6,8 @@ use std::sync::Arc;
 use davkeep_certs::est::{self, Lines};
 use davkeep_certs::{RequestedKey, Summary};
 use davkeep_client::routes::est::{
-    BASE, CACERTS, NEWEST_CA, RECIPIENT, REPLY_TYPE, SIMPLE_ENROLL, SIMPLE_REENROLL,
+    BASE, CACERTS, CSR_ATTRIBUTES, NEWEST_CA, RECIPIENT, REPLY_TYPE, SIMPLE_ENROLL, SIMPLE_REENROLL,
 };
-use davkeep_seal::Recipient;
 use http::header::{ETAG, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use rustls::pki_types::CertificateDer;
@@ -25,12 +24,18 @@ use crate::http::{LimitedBody, Refusal, Request, Response, credentials, prefer};
 
 /// Whether this is a request of EST on the boot listener.
 pub(super) fn is_enrolment(request: &Request) -> bool {
-    matches!(operation(request), Some(CACERTS | SIMPLE_ENROLL))
+    matches!(
+        operation(request),
+        Some(CACERTS | CSR_ATTRIBUTES | SIMPLE_ENROLL)
+    )
 }
 
 /// Whether this is a request of EST on the mTLS listener.
 pub(super) fn is_renewal(request: &Request) -> bool {
-    matches!(operation(request), Some(CACERTS | SIMPLE_REENROLL))
+    matches!(
+        operation(request),
+        Some(CACERTS | CSR_ATTRIBUTES | SIMPLE_REENROLL)
+    )
 }
 
 pub(super) async fn handle_enrolment(
@@ -42,6 +47,9 @@ pub(super) async fn handle_enrolment(
     if operation(&request) == Some(CACERTS) {
         require_read(&request)?;
         return certificates_reply(&peer.settings.own_cas, lines);
+    }
+    if operation(&request) == Some(CSR_ATTRIBUTES) {
+        return require_read(&request).map(|()| reply::empty(StatusCode::NO_CONTENT));
     }
     if request.method() != Method::POST {
         let reason = "a host enrols with POST";
@@ -93,6 +101,9 @@ pub(super) async fn handle_renewal(
         require_read(&request)?;
         return watch_ca_certificates(&context, request.headers()).await;
     }
+    if operation(&request) == Some(CSR_ATTRIBUTES) {
+        return require_read(&request).map(|()| reply::empty(StatusCode::NO_CONTENT));
+    }
     if request.method() != Method::POST {
         let reason = "a host renews with POST";
         return Err(Refusal::method_not_allowed(reason, "POST"));
@@ -116,10 +127,10 @@ pub(super) async fn handle_renewal(
 /// One host's bad key would fail the plan for all, so only one that can go beside the others' is
 /// taken.
 pub(super) fn check_recipient(text: &str) -> Result<(), Refusal> {
-    match text.parse::<Recipient>() {
-        Ok(key) if !key.is_post_quantum() => Ok(()),
+    match bech32::decode(text) {
+        Ok((prefix, key)) if prefix.as_str() == "age" && key.len() == 32 => Ok(()),
         _ => Err(Refusal::bad_request(
-            "a host's recipient must be one age or SSH public key, and not a post-quantum one",
+            "a host's recipient must be one X25519 public key of age, which starts with age1",
         )),
     }
 }
@@ -130,7 +141,7 @@ fn operation(request: &Request) -> Option<&str> {
 
 fn require_read(request: &Request) -> Result<(), Refusal> {
     if !matches!(*request.method(), Method::GET | Method::HEAD) {
-        let reason = "this address holds the server's CA certificates";
+        let reason = "this address belongs to EST, and can only be read";
         return Err(Refusal::method_not_allowed(reason, "GET, HEAD"));
     }
     Ok(())

@@ -18,7 +18,7 @@ use crate::files::Watch;
 use crate::http::conditions::Conditions;
 use crate::http::reply::header;
 use crate::http::{Refusal, Request, Response, prefer};
-use crate::store::{Store, StorePath};
+use crate::store::{Entry, Store, StorePath};
 
 /// A request for a folder with more than this below it is not held. Each look lists all of it.
 const LARGEST_TREE: u32 = 10_000;
@@ -72,10 +72,10 @@ pub(super) async fn handle(
     };
     // The watch starts before the first look, so that no change falls between them.
     let mut watch = context.files.watch(&subject.path);
+    let mut regrouped = context.watch_groups(&peer);
     let mut settings = context.latest.subscribe();
-    if !Arc::ptr_eq(&settings.borrow(), &peer.settings) {
-        settings.mark_changed();
-    }
+    // The rights may have changed since the request was let in.
+    settings.mark_changed();
     let mut version = subject.look().await;
     let mut is_unchanged = false;
 
@@ -86,16 +86,18 @@ pub(super) async fn handle(
             let mut subject = subject.clone();
             loop {
                 tokio::select! {
-                    () = subject.wait_for_change(&known, &mut watch, &held) => return,
-                    _ = settings.changed() => {}
-                }
+                                    () = subject.wait_for_change(&known, &mut watch, &held) => return,
+                                    _ = settings.changed() => {}
+                () = regrouped.changed() => {}
+                                }
                 // With other rights, the caller may see more or less than before.
                 let again = authenticate_again(&context, peer.clone(), request.headers());
                 let Ok((_, rights)) = again.await else {
                     return;
                 };
+                let reads_same = rights.reads_same_as(&subject.rights);
                 subject.rights = rights;
-                if subject.has_changed(&known).await {
+                if !reads_same && subject.has_changed(&known).await {
                     return;
                 }
             }
@@ -183,23 +185,20 @@ impl Subject {
 
         let mut digest = Sha256::new();
         let mut members = 0;
-        let mut folders = vec![self.path.clone()];
-        while let Some(folder) = folders.pop() {
-            let mut listing = self.store.list(&folder)?;
-            listing.retain(|(path, entry)| self.rights.may_see(path, entry.is_folder));
-            listing.sort_by(|(one, _), (other, _)| one.as_bytes().cmp(other.as_bytes()));
-            for (path, entry) in listing {
-                members += 1;
-                if members > LARGEST_TREE {
-                    return Ok(None);
-                }
-                digest.update(path.href(entry.is_folder) + "\n");
-                // A folder's own ETag would also tell of members that the caller may not see.
-                if entry.is_folder {
-                    folders.push(path);
-                } else {
-                    digest.update(entry.etag());
-                }
+        let may_see = |path: &StorePath, entry: &Entry| self.rights.may_see(path, entry.is_folder);
+        let Some(mut tree) = self
+            .store
+            .tree(&self.path, LARGEST_TREE as usize, may_see)?
+        else {
+            return Ok(None);
+        };
+        tree.members.sort_by(|(one, _), (other, _)| one.cmp(other));
+        for (path, entry) in &tree.members {
+            members += 1;
+            digest.update(path.href(entry.is_folder) + "\n");
+            // A folder's own ETag would also tell of members that the caller may not see.
+            if !entry.is_folder {
+                digest.update(entry.etag());
             }
         }
         let own_etag = self.rights.may_read(&self.path).then(|| entry.etag());

@@ -3,15 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::header::{EXPECT, SERVER};
+use http::header::{EXPECT, SERVER, WWW_AUTHENTICATE};
 use http::{HeaderName, HeaderValue, Method, StatusCode};
 use http_body::Body as _;
 use http_body_util::Either;
 use hyper::body::Incoming;
 
 use super::context::{Context, Peer};
+use super::refusals::BASIC_CHALLENGE;
 use super::router::{RequestLog, route};
-use crate::http::{LoggedBody, RequestBody, Response, Tap, reply};
+use crate::http::{Body, LoggedBody, RequestBody, Response, Tap, reply};
 use crate::intercept::{Cut, Effect, Interceptor, RecordedRequest, cut_reply};
 
 /// In place of a reply. Over HTTP/1 it closes the connection, and over HTTP/2 it resets the stream.
@@ -54,14 +55,9 @@ pub(super) async fn respond(
     let stall = peer.settings.config.limits.stall_timeout;
     // Such a client sends its body only if it is asked for it.
     let waits_to_send = head.headers.contains_key(EXPECT);
-    let reset = interceptor.next_reset();
     let pause = async |time: Duration| {
         let sleep = context.stop.run_until_cancelled(tokio::time::sleep(time));
-        reset
-            .run_until_cancelled(sleep)
-            .await
-            .flatten()
-            .ok_or(HangUp)
+        sleep.await.ok_or(HangUp)
     };
 
     if !matches!(
@@ -71,9 +67,13 @@ pub(super) async fn respond(
         interceptor.signal_fault();
     }
     let response = match &effect {
-        Some(Effect::Status(status, headers)) => with_status(*status, headers).ok_or(HangUp)?,
-        Some(Effect::HangUp(action)) => {
-            action();
+        Some(Effect::Status {
+            status,
+            headers,
+            body,
+        }) => with_status(*status, headers, body).ok_or(HangUp)?,
+        Some(Effect::Restart) => {
+            interceptor.restart();
             return Err(HangUp);
         }
         _ => {
@@ -113,7 +113,7 @@ pub(super) async fn respond(
         }
         Some(Effect::Cut(cut)) => cut_reply(response, cut).ok_or(HangUp)?,
         // This reply stands for a proxy's, so clients must not take it for davkeep's own word.
-        Some(Effect::Status(..)) => {
+        Some(Effect::Status { .. }) => {
             let named = response.headers().get(SERVER).cloned();
             let mut response = log.finish(context, response);
             response.headers_mut().remove(SERVER);
@@ -127,13 +127,22 @@ pub(super) async fn respond(
     Ok(log.finish(context, response))
 }
 
-fn with_status(status: u16, headers: &[(String, String)]) -> Option<Response> {
+fn with_status(status: u16, headers: &[(String, String)], body: &str) -> Option<Response> {
     let mut response = reply::empty(StatusCode::from_u16(status).ok()?);
+    *response.body_mut() = Body::Whole(body.to_owned().into());
     for (name, value) in headers {
         let name = HeaderName::try_from(name).ok()?;
         response
             .headers_mut()
             .append(name, HeaderValue::try_from(value).ok()?);
+    }
+    // Many clients send their login only after a challenge.
+    if status == 401 {
+        let challenge = HeaderValue::from_static(BASIC_CHALLENGE);
+        response
+            .headers_mut()
+            .entry(WWW_AUTHENTICATE)
+            .or_insert(challenge);
     }
     Some(response)
 }

@@ -9,6 +9,7 @@ mod dav;
 mod est;
 mod held;
 mod intercepted;
+mod local;
 mod refusals;
 mod router;
 mod status;

@@ -20,7 +20,7 @@ const FILE_METHODS: &str =
     "OPTIONS, GET, HEAD, PUT, DELETE, COPY, MOVE, PROPFIND, PROPPATCH, LOCK, UNLOCK";
 const FOLDER_METHODS: &str =
     "OPTIONS, GET, HEAD, DELETE, COPY, MOVE, PROPFIND, PROPPATCH, LOCK, UNLOCK";
-const BASIC_CHALLENGE: &str = "Basic realm=\"davkeep\", charset=\"UTF-8\"";
+pub(super) const BASIC_CHALLENGE: &str = "Basic realm=\"davkeep\", charset=\"UTF-8\"";
 
 impl From<FileError> for Refusal {
     fn from(error: FileError) -> Self {
@@ -126,7 +126,7 @@ impl From<Denied> for Refusal {
 impl From<PasswordError> for Refusal {
     fn from(error: PasswordError) -> Self {
         match error {
-            PasswordError::Missing | PasswordError::Wrong => {
+            PasswordError::Missing | PasswordError::MissingLogin | PasswordError::Wrong => {
                 Self::new(StatusCode::UNAUTHORIZED, error.to_string())
                     .with_text(WWW_AUTHENTICATE, BASIC_CHALLENGE)
             }

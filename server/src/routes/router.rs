@@ -15,7 +15,7 @@ use hyper::body::Incoming;
 use super::authentication::authenticate;
 use super::context::{Context, ListenerKind, Peer};
 use super::intercepted::{self, HangUp};
-use super::{api, audited, boot, dav, est, held};
+use super::{api, audited, boot, dav, est, held, local};
 use crate::access::{Caller, Rights};
 use crate::http::{LogLine, LoggedBody, Refusal, Request, RequestBody, Response, reply};
 
@@ -27,7 +27,10 @@ pub(crate) async fn respond(
     if let Some(interceptor) = &context.interceptor
         && routes::below(routes::TEST, request.uri().path()).is_none()
     {
-        return Box::pin(intercepted::respond(interceptor, &context, peer, request)).await;
+        let intercepted = intercepted::respond(interceptor, &context, peer, request);
+        return Box::pin(interceptor.until_reset(intercepted))
+            .await
+            .unwrap_or(Err(HangUp));
     }
     let (head, incoming) = request.into_parts();
     let mut log = RequestLog::new(&peer, &head);
@@ -62,11 +65,17 @@ pub(super) async fn route(
     audited::begin(context, &mut peer, &request);
     let audit = peer.audit.clone();
     let is_read_only = audited::is_read_only(request.method());
-    let outcome = match peer.listener {
-        ListenerKind::Dav => route_authenticated(context, peer, request, log).await,
+    let listener = peer.listener;
+    let outcome = match listener {
+        ListenerKind::Dav | ListenerKind::Local => {
+            route_authenticated(context, peer, request, log).await
+        }
         _ => Box::pin(route_anonymous(context, &peer, request)).await,
     };
-    let response = outcome.unwrap_or_else(Response::from);
+    let mut response = outcome.unwrap_or_else(Response::from);
+    if listener == ListenerKind::Local {
+        local::forbid_embedding(response.headers_mut());
+    }
     audited::finish(&audit, is_read_only, response.status());
     response
 }
@@ -103,6 +112,9 @@ async fn route_authenticated(
     request: Request,
     log: &mut RequestLog,
 ) -> Result<Response, Refusal> {
+    if peer.listener == ListenerKind::Local {
+        local::check_origin(&request)?;
+    }
     let rights = authenticate(context, &peer, request.headers()).await?;
     if peer.identity.is_none() {
         peer.audit.set_caller(&rights.caller, None);

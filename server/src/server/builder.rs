@@ -15,7 +15,7 @@ use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::intercept::Interceptor;
 use crate::net::{Budget, ListenOptions};
-use crate::state::RunningServer;
+use crate::state::{LocalLogin, RunningServer};
 
 /// The settings of a server that has not started yet. See [`Server::builder`].
 #[derive(Clone, Debug)]
@@ -69,6 +69,22 @@ impl Builder {
     /// links.
     pub fn boot_url(mut self, url: impl Into<String>) -> Self {
         self.options.addresses.boot_url = Some(url.into());
+        self
+    }
+
+    /// The `host:port` of a listener for plain HTTP, which must be on loopback. It needs the login
+    /// that [`Server::connection`] has. By default there is none.
+    pub fn local_listen(mut self, address: impl ToString) -> Self {
+        self.options.addresses.local_listen = Some(address.to_string());
+        self
+    }
+
+    /// Sets the local listener's login, in test mode only. By default a password is drawn.
+    pub fn login(mut self, name: impl Into<String>, password: impl Into<String>) -> Self {
+        self.options.login = Some(LocalLogin {
+            name: name.into(),
+            password: password.into(),
+        });
         self
     }
 
@@ -150,6 +166,7 @@ pub(super) struct Options {
     pub(super) fsync: bool,
     pub(super) lifetimes: Lifetimes,
     pub(super) is_test: bool,
+    pub(super) login: Option<LocalLogin>,
     pub(super) interceptor: Option<Interceptor>,
     pub(super) keep_uploads: Option<PathBuf>,
 }
@@ -164,12 +181,14 @@ impl Default for Options {
                 url: None,
                 boot_listen: None,
                 boot_url: None,
+                local_listen: None,
             },
             config: None,
             ready_file: None,
             fsync: true,
             lifetimes: Lifetimes::default(),
             is_test: false,
+            login: None,
             interceptor: None,
             keep_uploads: None,
         }

@@ -1,14 +1,17 @@
 //! Issues and revokes certificates from outside the server.
 
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use davkeep_certs::{CertificateRecord, Issued, Lifetimes};
 
+use crate::access::Passwords;
 use crate::audit::{Subject, record_command};
+use crate::config::Config;
 use crate::enrolments::{OpenInvitation, StoredEnrolments};
 use crate::error::{Error, Result};
-use crate::state::{RefreshRequest, State};
+use crate::state::{RefreshRequest, RunningServer, State};
 
 /// The certificates of a state folder, whether or not a server runs on it.
 ///
@@ -61,6 +64,26 @@ impl Certificates {
     /// The invitations that have not been used, and have not ended by what the state folder holds.
     pub fn invitations(&self) -> Result<Vec<OpenInvitation>> {
         StoredEnrolments::read(&self.state)?.open_invitations()
+    }
+
+    /// The password file of the running server, if it has a user of this name. No revocation ends
+    /// a password.
+    pub fn password_file_with(&self, name: &str) -> Option<PathBuf> {
+        let config = Config::load(&self.config_file().ok()??, None).ok()?;
+        let file = config.passwords?.htpasswd;
+        Passwords::load(&file).ok()?.has(name).then_some(file)
+    }
+
+    /// The configuration file of the running server, if it has one.
+    pub fn config_file(&self) -> Result<Option<PathBuf>> {
+        Ok(RunningServer::find(self.state.folder())?
+            .config
+            .map(PathBuf::from))
+    }
+
+    /// The serials of the hosts that have enrolled again since, as after a restore from a backup.
+    pub fn superseded(&self) -> Result<BTreeSet<String>> {
+        StoredEnrolments::read(&self.state)?.superseded()
     }
 
     /// Revokes every certificate that was issued to this name until now, and its invitations.

@@ -9,15 +9,21 @@ use davkeep_disk::durable;
 use rustix::fs::Access;
 use tempfile::TempDir;
 
+use crate::enrolments::StoredEnrolments;
 use crate::error::{Error, Result};
 use crate::state::State;
 
+const ROOTS: &str = "roots";
+const SERVED: &str = "served";
 const PREFIX: &str = "davkeep-";
 /// Marks a folder as ours to remove. It is locked for as long as its server lives.
 const MARKER: &str = "throwaway.lock";
 
 pub(super) struct Folders {
+    /// Without symbolic links.
     pub(super) root: PathBuf,
+    /// What the store opens. It is `root`, unless the given name is itself a symbolic link.
+    pub(super) served: PathBuf,
     pub(super) state: State,
     /// Holds whichever of the two was not given. Dropping it removes them.
     _temporary: Option<Temporary>,
@@ -51,6 +57,8 @@ impl Folders {
     }
 
     fn open(root: &Path, state: &Path, temporary: Option<Temporary>) -> Result<Self> {
+        let name = std::path::absolute(root).map_err(Error::file("find", root))?;
+        check_not_lost(&name, state)?;
         let root = create(root).map_err(unusable(root, "root", "--root"))?;
         let state = create_writable(state).map_err(unusable(state, "state folder", "--state"))?;
         if state.starts_with(&root) {
@@ -68,11 +76,49 @@ impl Folders {
                 root.display()
             );
         }
+        let state = State::create(&state)?;
+        if temporary.is_none() {
+            remember_root(name.clone(), &state);
+        }
+        let name: PathBuf = name.components().collect();
         Ok(Self {
+            served: if name.is_symlink() {
+                name
+            } else {
+                root.clone()
+            },
             root,
-            state: State::create(&state)?,
+            state,
             _temporary: temporary,
         })
+    }
+}
+
+/// A root that hosts have pulled from may only be missing because its disk is not mounted.
+fn check_not_lost(root: &Path, state: &Path) -> Result<()> {
+    let (false, Some(state)) = (root.exists(), State::existing(state)?) else {
+        return Ok(());
+    };
+    let served: Vec<PathBuf> = state.load(&format!("{ROOTS}/{SERVED}.json"))?;
+    let is_other_root = !served.is_empty() && !served.iter().any(|known| known == root);
+    if is_other_root || StoredEnrolments::read(&state)?.certificates()?.is_empty() {
+        return Ok(());
+    }
+    Err(Error::Invalid(format!(
+        "the root {} is missing, and enrolled hosts may have pulled from it; mount or restore it, \
+         or make that folder yourself to start with no files",
+        root.display()
+    )))
+}
+
+/// A full disk must not stop the start.
+fn remember_root(root: PathBuf, state: &State) {
+    if let Ok(mut served) = state.load::<Vec<PathBuf>>(&format!("{ROOTS}/{SERVED}.json"))
+        && root.to_str().is_some()
+        && !served.contains(&root)
+    {
+        served.push(root);
+        let _ = state.save_in(ROOTS, SERVED, &served);
     }
 }
 

@@ -10,6 +10,8 @@ const INTERVAL: Duration = Duration::from_secs(1);
 const LONGEST_SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
 
 pub(super) async fn run(context: Arc<Context>) {
+    let at_start = Arc::clone(&context);
+    let _ = tokio::task::spawn_blocking(move || at_start.trim_records()).await;
     let mut last_sweep: Option<Instant> = None;
     loop {
         let settings = Arc::clone(&context.latest.borrow());

@@ -39,12 +39,13 @@ impl Records {
         })
     }
 
-    /// Calls `found` with each event that matches, oldest first.
+    /// Calls `found` with each event that matches, oldest first. Returns what the record cannot tell,
+    /// as sentences.
     pub fn search(
         &self,
         query: &AuditQuery,
         found: impl FnMut(&AuditEvent) -> io::Result<()>,
-    ) -> Result<()> {
+    ) -> Result<Vec<String>> {
         audit::search(&self.state, query, found)
     }
 }
@@ -56,5 +57,5 @@ fn parse(path: &str) -> Result<StorePath> {
             "the path is empty; for all files, give /".to_owned(),
         ));
     }
-    StorePath::from_text(path).map_err(|error| Error::Invalid(error.to_string()))
+    StorePath::from_listed(path).map_err(|error| Error::Invalid(error.to_string()))
 }

@@ -27,7 +27,7 @@ use crate::links::Links;
 use crate::locks::Locks;
 use crate::net::{self, Budget, Listener, Listeners, Registry, Shared, Threads};
 use crate::routes::{Context, GoodConfigs, ListenerKind, Status};
-use crate::state::{Connection, DigestKeys, RunningServer, State, StateLock};
+use crate::state::{Connection, DigestKeys, LocalLogin, RunningServer, State, StateLock};
 use crate::store::{Store, StoreWriter};
 
 /// How long a start waits for the sweep of the root. On a huge tree, the sweep then goes on in the
@@ -45,6 +45,10 @@ struct Tasks {
 pub(super) fn start(mut options: Options) -> Result<Server> {
     if options.is_test {
         test_mode::prepare(&mut options)?;
+    }
+
+    if options.login.is_some() && (!options.is_test || options.addresses.local_listen.is_none()) {
+        return Err(Error::Invalid("--login needs --test and --local-listen; without --test a password is drawn, and `davkeep env` prints it".to_owned()));
     }
 
     // Take the folders.
@@ -72,7 +76,8 @@ pub(super) fn start(mut options: Options) -> Result<Server> {
     let listeners = Listeners::open(&options.addresses, config)?;
 
     // Open the store and the CA, and clean up after any crash.
-    let store = StoreWriter::open(root, options.fsync).map_err(Error::file("open", root))?;
+    let store =
+        StoreWriter::open(&folders.served, options.fsync).map_err(Error::file("open", root))?;
     let sweep_ended = start_sweep(Arc::clone(store.reader()))?;
     state.create_ca(options.state.is_none())?;
     state.pki().sweep()?;
@@ -80,7 +85,25 @@ pub(super) fn start(mut options: Options) -> Result<Server> {
     history.sweep()?;
 
     // Build what the connections share.
-    state_lock.set_running_server(describe_for_commands(&listeners, state, config));
+    let local_login = match (options.login.clone(), &options.addresses.local_listen) {
+        (Some(given), _) => Some(given.checked()?),
+        (None, Some(_)) => Some(LocalLogin::of(state)?),
+        (None, None) => None,
+    };
+    let connection = admin_connection(&listeners, &folders, local_login.clone());
+    let config_path = options
+        .config
+        .as_deref()
+        .and_then(|path| std::path::absolute(path).ok());
+    state_lock.set_running_server(RunningServer {
+        // The public name may not resolve on this machine, or may have another CA's certificate.
+        connection: Connection {
+            url: listeners.local.url.clone(),
+            ..connection.clone()
+        },
+        fixed_at_start: config.fixed_at_start(),
+        config: config_path.map(|path| path.display().to_string()),
+    });
     let proofs = Arc::<Proofs>::default();
     let acme = prepare_acme(config, state, &proofs)?;
     let mut reloader = Reloader::new(
@@ -110,6 +133,8 @@ pub(super) fn start(mut options: Options) -> Result<Server> {
         enrolments: Enrolments::load(state)?,
         url: listeners.public.url.clone(),
         boot_url: listeners.boot_url(),
+        local_login,
+        regrouped: Arc::default(),
         proofs,
         throttle: Throttle::default(),
         status: Status::new(move || counted.len()),
@@ -130,9 +155,8 @@ pub(super) fn start(mut options: Options) -> Result<Server> {
     shared.context.files.release_orphaned_locks();
 
     // Begin to serve.
-    let connection = admin_connection(&listeners, state);
     let address = listeners.dav_socket_address();
-    let boot_address = listeners.boot_socket_address();
+    let boot_address = listeners.socket_address(ListenerKind::Boot);
     let reloader = Arc::new(Mutex::new(reloader));
     let tasks = Tasks {
         listeners: listeners.all,
@@ -200,8 +224,14 @@ fn start_sweep(store: Arc<Store>) -> Result<mpsc::Receiver<()>> {
     Ok(receiver)
 }
 
-fn admin_connection(listeners: &Listeners, state: &State) -> Connection {
-    let pki = state.pki();
+fn admin_connection(
+    listeners: &Listeners,
+    folders: &Folders,
+    login: Option<LocalLogin>,
+) -> Connection {
+    let pki = folders.state.pki();
+    let (local_user, local_password) = login.map(|login| (login.name, login.password)).unzip();
+    let local_address = listeners.socket_address(ListenerKind::Local);
     let (client_cert, client_key) = pki.admin_paths();
     Connection {
         url: listeners.public.url.clone(),
@@ -209,16 +239,10 @@ fn admin_connection(listeners: &Listeners, state: &State) -> Connection {
         ca: pki.ca_path(),
         client_cert,
         client_key,
-    }
-}
-
-fn describe_for_commands(listeners: &Listeners, state: &State, config: &Config) -> RunningServer {
-    let mut connection = admin_connection(listeners, state);
-    // The public name may not resolve on this machine, or may have another CA's certificate.
-    connection.url = listeners.local.url.clone();
-    RunningServer {
-        connection,
-        fixed_at_start: config.fixed_at_start(),
+        root: folders.served.clone(),
+        local_url: local_address.map(|address| format!("http://{address}")),
+        local_user,
+        local_password,
     }
 }
 

@@ -1,13 +1,12 @@
 //! What test mode refuses, so that its reset can never delete real files and no stranger reaches it.
 
-use std::net::ToSocketAddrs;
-
 use url::Url;
 
 use super::builder::Options;
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::intercept::Interceptor;
+use crate::net::is_loopback;
 
 const MOST_RECORDED: usize = 10_000;
 
@@ -54,13 +53,7 @@ pub(super) fn configure(config: &mut Config) -> Result<()> {
 }
 
 fn check_loopback(setting: &str, address: Option<&String>) -> Result<()> {
-    // An address that cannot be resolved cannot be bound either.
-    let resolved = address.and_then(|address| address.to_socket_addrs().ok());
-    if resolved
-        .into_iter()
-        .flatten()
-        .all(|socket| socket.ip().is_loopback())
-    {
+    if address.is_none_or(|address| is_loopback(address)) {
         return Ok(());
     }
     Err(not_loopback(setting))

@@ -1,11 +1,12 @@
 //! The address of a server with `admin`'s credentials, and how commands find them.
 
 use std::ffi::OsString;
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use davkeep_disk::durable;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::folder::State;
 use crate::error::{Error, Result};
@@ -16,7 +17,7 @@ pub(super) const COMMAND_TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// How to reach a server as `admin`. As JSON, this is the ready file.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Connection {
     /// The WebDAV address, without a final slash.
@@ -29,6 +30,15 @@ pub struct Connection {
     pub client_cert: PathBuf,
     /// The PEM file of its key.
     pub client_key: PathBuf,
+    /// The folder that is served.
+    #[serde(default, serialize_with = "lossy")]
+    pub root: PathBuf,
+    /// The local listener's address, if there is one.
+    pub local_url: Option<String>,
+    /// The name of its login.
+    pub local_user: Option<String>,
+    /// The password of its login.
+    pub local_password: Option<String>,
 }
 
 impl Connection {
@@ -40,6 +50,19 @@ impl Connection {
             ("REMOTEFS_CERTIFICATE_PATH", self.client_cert.clone().into()),
             ("REMOTEFS_PRIVATE_KEY_PATH", self.client_key.clone().into()),
         ]
+    }
+
+    /// `DAVKEEP_ROOT`, and the `DAVKEEP_LOCAL_*` variables if there is a local listener.
+    pub fn local_env(&self) -> Vec<(&'static str, OsString)> {
+        let mut variables = vec![("DAVKEEP_ROOT", self.root.clone().into())];
+        for (name, value) in [
+            ("DAVKEEP_LOCAL_URL", &self.local_url),
+            ("DAVKEEP_LOCAL_USER", &self.local_user),
+            ("DAVKEEP_LOCAL_PASSWORD", &self.local_password),
+        ] {
+            variables.extend(value.clone().map(|value| (name, value.into())));
+        }
+        variables
     }
 
     pub(crate) fn write_ready_file(&self, path: &Path) -> Result<()> {
@@ -67,6 +90,8 @@ pub(crate) struct RunningServer {
     pub(crate) connection: Connection,
     /// A digest of the settings that no reload can change.
     pub(crate) fixed_at_start: String,
+    /// Its configuration file.
+    pub(crate) config: Option<String>,
 }
 
 impl RunningServer {
@@ -90,4 +115,17 @@ impl RunningServer {
         }
         Err(not_running())
     }
+}
+
+impl fmt::Debug for Connection {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.debug_struct("Connection")
+            .field("url", &self.url)
+            .finish_non_exhaustive()
+    }
+}
+
+/// JSON cannot hold a name that is not UTF-8, and such a root must still be served.
+fn lossy<S: Serializer>(path: &Path, out: S) -> std::result::Result<S::Ok, S::Error> {
+    out.collect_str(&path.display())
 }

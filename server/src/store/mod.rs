@@ -1,6 +1,6 @@
 //! The served folder. Access stays inside it, and each change is atomic and durable.
 //!
-//! Every path is resolved from the root's descriptor, one name at a time. No symbolic link is
+//! Every path is resolved from the root, one name at a time. No symbolic link is
 //! followed. All calls here block unless they say otherwise, so run them through [`Store::run`].
 
 mod entry;
@@ -21,7 +21,7 @@ pub(crate) use error::PartlyDone;
 pub(crate) use folder::InitialMode;
 pub(crate) use path::{PathError, PathMap, StorePath};
 pub(crate) use permissions::{GROUP_AND_OTHERS, PRIVATE, mode_without_acl};
-pub(crate) use root::{OpenFile, Store};
+pub(crate) use root::{OpenFile, RootUnavailable, Store, Tree};
 pub(crate) use sidecars::{Property, Sidecars};
 pub(crate) use upload::Upload;
 pub(crate) use writer::StoreWriter;

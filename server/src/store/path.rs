@@ -4,7 +4,9 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
+use percent_encoding::{
+    AsciiSet, NON_ALPHANUMERIC, percent_decode, percent_decode_str, percent_encode,
+};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::folder::is_reserved;
@@ -121,21 +123,24 @@ impl StorePath {
         }
     }
 
-    /// The path as a person would type it. Control characters, and bytes that are not UTF-8, stay
-    /// percent-encoded.
+    /// The path as a person would type it. If it has control characters or bytes that are not
+    /// UTF-8, or could be taken for such a path, they and each `%` are percent-encoded.
     pub(crate) fn to_text(&self) -> String {
-        let mut text = String::from("/");
-        for chunk in self.0.utf8_chunks() {
-            for character in chunk.valid().chars() {
-                if character.is_control() {
-                    text.extend(percent_encode(character.to_string().as_bytes(), ESCAPED));
-                } else {
-                    text.push(character);
-                }
-            }
-            text.extend(percent_encode(chunk.invalid(), ESCAPED));
+        if needs_escapes(&self.0) {
+            return format!("/{}", with_escapes(&self.0));
         }
-        text
+        format!("/{}", String::from_utf8_lossy(&self.0))
+    }
+
+    /// Reads what [`to_text`](Self::to_text) gives.
+    pub(crate) fn from_listed(text: &str) -> Result<Self, PathError> {
+        let literal = Self::from_text(text)?;
+        match without_escapes(&literal.0) {
+            Some(meant) => meant
+                .split(|&byte| byte == b'/')
+                .try_fold(Self::default(), |path, name| path.join(name)),
+            None => Ok(literal),
+        }
     }
 
     /// Whether the path of a URL ends with `/` or `/.`, which only a folder's may.
@@ -162,6 +167,33 @@ impl StorePath {
         self.0.extend_from_slice(name);
         Ok(())
     }
+}
+
+fn needs_escapes(path: &[u8]) -> bool {
+    let is_printable = str::from_utf8(path).is_ok_and(|text| !text.contains(char::is_control));
+    !is_printable || without_escapes(path).is_some()
+}
+
+/// The path that is written with these escapes, if there is one.
+fn without_escapes(text: &[u8]) -> Option<Vec<u8>> {
+    let meant: Vec<u8> = percent_decode(text).collect();
+    (meant != text && with_escapes(&meant).as_bytes() == text && needs_escapes(&meant))
+        .then_some(meant)
+}
+
+fn with_escapes(path: &[u8]) -> String {
+    let mut text = String::new();
+    for chunk in path.utf8_chunks() {
+        for character in chunk.valid().chars() {
+            if character.is_control() || character == '%' {
+                text.extend(percent_encode(character.to_string().as_bytes(), ESCAPED));
+            } else {
+                text.push(character);
+            }
+        }
+        text.extend(percent_encode(chunk.invalid(), ESCAPED));
+    }
+    text
 }
 
 impl fmt::Display for StorePath {
@@ -191,7 +223,7 @@ impl<'de> Deserialize<'de> for StorePath {
 }
 
 /// Values by path. Finding those above or below a path does not look at the others.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub(crate) struct PathMap<T>(BTreeMap<Vec<u8>, T>);
 
 impl<T> Default for PathMap<T> {
@@ -315,6 +347,12 @@ mod tests {
             prop_assert_eq!(text, format!("/{}", names.join("/")));
             prop_assert!(!StorePath::names_folder(&url));
             prop_assert!(StorePath::names_folder(&(url + &separator)));
+        }
+
+        #[test]
+        fn a_listed_path_can_be_passed_back(url in "/(a|é|%0A|%FF|%25|%250A|0A|25|FF|/){0,6}") {
+            let path = StorePath::from_url(&url).unwrap();
+            prop_assert_eq!(StorePath::from_listed(&path.to_text()), Ok(path));
         }
 
         #[test]

@@ -46,7 +46,7 @@ impl Store {
     ///
     /// A folder that cannot be recovered does not stop the sweep. The first such error is returned.
     pub(crate) fn sweep(&self) -> io::Result<()> {
-        let mut walk = Walk::inside(&self.root)?;
+        let mut walk = Walk::inside(self.open_root()?)?;
         let mut outcome = self.recover_folder(walk.folder(), walk.remaining());
         while let Some(step) = walk.next()? {
             if let Step::Member(member) = step

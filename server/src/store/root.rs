@@ -4,11 +4,14 @@
 //! more than a small request. The rest is read on the blocking pool, so that a slow disk stalls no
 //! other request.
 
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::fs::File;
 use std::num::NonZeroUsize;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::SystemTime;
@@ -18,6 +21,7 @@ use bytes::Bytes;
 use davkeep_disk::durable;
 use parking_lot::Mutex;
 use rustix::fs::{AtFlags, CWD, Mode};
+use rustix::io::Errno;
 
 use super::entry::{Entry, stable_entry};
 use super::error::{PartlyDone, if_found};
@@ -34,7 +38,8 @@ const MAX_THREADS: usize = 4;
 
 /// Reads served files. Changing them takes a `StoreWriter`.
 pub(crate) struct Store {
-    pub(super) root: OwnedFd,
+    /// Each operation opens it anew. So the folder that has this name now is the one that is served.
+    root: PathBuf,
     pub(super) fsync: bool,
     /// Starts the name of each temporary file of this run. It has a random part, so that no other
     /// server picks the same name.
@@ -44,12 +49,28 @@ pub(crate) struct Store {
     pub(super) sidecar_lock: Mutex<()>,
 }
 
+#[derive(Default)]
+pub(crate) struct Tree {
+    /// Those of one folder stand together.
+    pub(crate) members: Listing,
+    /// The folders among them that the server may not list, such as `lost+found`.
+    pub(crate) closed: BTreeSet<StorePath>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum RootUnavailable {
+    #[error("the server's root folder is missing")]
+    Missing,
+    #[error("the server's root folder was replaced during the change; try again")]
+    Replaced,
+}
+
 impl Store {
     pub(super) fn open(root: &Path, fsync: bool) -> io::Result<Self> {
-        let root = rustix::fs::open(root, FOLDER_FLAGS, Mode::empty())?;
+        rustix::fs::open(root, FOLDER_FLAGS, Mode::empty())?;
         let run_id = hex::encode(rand::random::<[u8; 6]>());
         Ok(Self {
-            root,
+            root: std::path::absolute(root)?,
             fsync,
             temporary_prefix: format!("{TEMPORARY_PREFIX}{run_id}-"),
             next_temporary_number: AtomicU64::new(0),
@@ -74,13 +95,25 @@ impl Store {
 
     /// Whether the disk under the root has no room for one more small file.
     pub(crate) fn is_full(&self) -> bool {
-        durable::is_full(&self.root)
+        self.open_root().is_ok_and(durable::is_full)
+    }
+
+    /// It changes when another folder takes the root's place.
+    pub(crate) fn root_inode(&self) -> io::Result<(u64, u64)> {
+        let root = File::from(self.open_root()?).metadata()?;
+        Ok((root.dev(), root.ino()))
+    }
+
+    /// A missing root must not look like a missing file, or hosts would remove their copies.
+    pub(super) fn open_root(&self) -> io::Result<OwnedFd> {
+        match rustix::fs::open(&self.root, FOLDER_FLAGS, Mode::empty()) {
+            Err(Errno::NOENT | Errno::NOTDIR) => Err(io::Error::other(RootUnavailable::Missing)),
+            opened => Ok(opened?),
+        }
     }
 
     pub(super) fn open_folder(&self, path: &StorePath) -> io::Result<OwnedFd> {
-        let mut names = path.names();
-        let first = open_subfolder(&self.root, names.next().unwrap_or(b"."))?;
-        names.try_fold(first, open_subfolder)
+        path.names().try_fold(self.open_root()?, open_subfolder)
     }
 
     /// Returns the folder that holds `path`, and the name in it. This fails for the root, which
@@ -119,7 +152,7 @@ impl Store {
     /// Returns `None` unless a file or folder is at `path`.
     pub(crate) fn entry(&self, path: &StorePath) -> io::Result<Option<Entry>> {
         let Some((parent, name)) = path.split() else {
-            return Ok(Entry::from_stat(&rustix::fs::fstat(&self.root)?));
+            return Ok(Entry::from_stat(&rustix::fs::fstat(self.open_root()?)?));
         };
         let Some(folder) = if_found(self.open_folder(&parent))? else {
             return Ok(None);
@@ -138,12 +171,43 @@ impl Store {
         }
     }
 
+    /// All that is below a folder and passes `filter`. `None` if that is more than `limit`.
+    pub(crate) fn tree(
+        &self,
+        top: &StorePath,
+        limit: usize,
+        filter: impl Fn(&StorePath, &Entry) -> bool,
+    ) -> io::Result<Option<Tree>> {
+        let mut tree = Tree::default();
+        let mut folders = vec![top.clone()];
+        while let Some(folder) = folders.pop() {
+            let mut members = match self.list(&folder) {
+                Ok(members) => members,
+                Err(error) if folder == *top => return Err(error),
+                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                    tree.closed.insert(folder);
+                    continue;
+                }
+                Err(error) => return Err(error),
+            };
+            members.retain(|(path, entry)| filter(path, entry));
+            if tree.members.len() + members.len() > limit {
+                return Ok(None);
+            }
+            let subfolders = members.iter().filter(|(_, entry)| entry.is_folder);
+            folders.extend(subfolders.map(|(path, _)| path.clone()));
+            tree.members.append(&mut members);
+        }
+        Ok(Some(tree))
+    }
+
     /// The last time that any folder above `path` changed, apart from the root.
     ///
     /// A folder that was moved brings old files along. So a file's own date does not tell since
     /// when it has been at `path`.
     pub(crate) fn last_change_above(&self, path: &StorePath) -> io::Result<SystemTime> {
-        let mut folder = open_subfolder(&self.root, b".")?;
+        let mut folder = self.open_root()?;
         let mut last_change = SystemTime::UNIX_EPOCH;
         for name in path.parent().unwrap_or_default().names() {
             if let Some(entry) = served_entry(&folder, name)? {
@@ -185,7 +249,7 @@ impl Store {
 
     /// Opens a file or folder. This does not block.
     pub(crate) async fn read(self: &Arc<Self>, path: &StorePath) -> io::Result<Option<OpenFile>> {
-        if let Some(file) = cached::open(&self.root, path.as_bytes())
+        if let Some(file) = cached::open(&self.root.join(OsStr::from_bytes(path.as_bytes())))
             && let Some(entry) = entry_of(&file)?
             && entry.time_until_stable().is_none()
         {
@@ -336,16 +400,17 @@ fn entry_of(file: &File) -> io::Result<Option<Entry>> {
 mod cached {
     use std::fs::File;
     use std::io::IoSliceMut;
-    use std::os::fd::OwnedFd;
+    use std::path::Path;
 
-    use rustix::fs::{Mode, ResolveFlags};
+    use rustix::fs::{CWD, Mode, ResolveFlags};
     use rustix::io::ReadWriteFlags;
 
     use crate::store::folder::READ_FLAGS;
 
-    pub(super) fn open(root: &OwnedFd, path: &[u8]) -> Option<File> {
-        let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS | ResolveFlags::CACHED;
-        let opened = rustix::fs::openat2(root, path, READ_FLAGS, Mode::empty(), resolve);
+    /// A root that is reached through a symbolic link is left to the blocking call too.
+    pub(super) fn open(path: &Path) -> Option<File> {
+        let resolve = ResolveFlags::NO_SYMLINKS | ResolveFlags::CACHED;
+        let opened = rustix::fs::openat2(CWD, path, READ_FLAGS, Mode::empty(), resolve);
         opened.ok().map(File::from)
     }
 
@@ -360,9 +425,9 @@ mod cached {
 #[cfg(not(target_os = "linux"))]
 mod cached {
     use std::fs::File;
-    use std::os::fd::OwnedFd;
+    use std::path::Path;
 
-    pub(super) fn open(_root: &OwnedFd, _path: &[u8]) -> Option<File> {
+    pub(super) fn open(_path: &Path) -> Option<File> {
         None
     }
 

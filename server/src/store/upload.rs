@@ -26,6 +26,8 @@ pub(crate) struct Upload {
     bytes_written: u64,
     /// Whether the commit is going to wait for the disk.
     will_sync: bool,
+    /// The whole second that the client gives as the file's date.
+    pub(crate) date: Option<SystemTime>,
 }
 
 impl Store {
@@ -39,6 +41,7 @@ impl Store {
             temporary_name: Some(temporary_name),
             bytes_written: 0,
             will_sync: self.fsync,
+            date: None,
         })
     }
 
@@ -49,11 +52,20 @@ impl Store {
         name: &[u8],
     ) -> io::Result<Entry> {
         let date = unique_time();
-        upload.file.set_modified(date)?;
+        // The fraction keeps the ETags of two writes with one date apart.
+        let fraction = date
+            .duration_since(UNIX_EPOCH)
+            .unwrap_or_default()
+            .subsec_nanos()
+            .max(1);
+        let given = upload
+            .date
+            .map(|second| second + Duration::from_nanos(fraction.into()));
+        upload.file.set_modified(given.unwrap_or(date))?;
         self.sync_file(&upload.file)?;
         // During a slow sync, a client may have been told the old version's date. That date may
         // lie in the same second as ours.
-        if date.elapsed().is_ok_and(|elapsed| elapsed > SLOW_SYNC) {
+        if given.is_none() && date.elapsed().is_ok_and(|elapsed| elapsed > SLOW_SYNC) {
             upload.file.set_modified(unique_time())?;
         }
         let temporary_name = upload.temporary_name.as_deref().unwrap_or_default();
@@ -113,7 +125,14 @@ pub(super) fn unique_time() -> SystemTime {
         .duration_since(UNIX_EPOCH)
         .unwrap_or_default()
         .as_nanos() as u64;
-    let next_after = |last: u64| now.max(last + 1);
+    // A clock that was far ahead for a moment must not date all later files.
+    let next_after = |last: u64| {
+        if (now..now + 1_000_000_000).contains(&last) {
+            last + 1
+        } else {
+            now
+        }
+    };
     let last = LAST_NANOS.update(Ordering::Relaxed, Ordering::Relaxed, next_after);
     UNIX_EPOCH + Duration::from_nanos(next_after(last))
 }

@@ -30,7 +30,9 @@ const TABLE: &[(Route, Method, &str)] = &[
     (Route::SetRecipient, Method::PUT, "host/recipient"),
     (Route::Restore, Method::POST, "restore"),
     (Route::AddFault, Method::POST, "test/faults"),
+    (Route::ClearFaults, Method::DELETE, "test/faults"),
     (Route::Requests, Method::GET, "test/requests"),
+    (Route::ClearRequests, Method::DELETE, "test/requests"),
     (Route::Certificate, Method::POST, "test/certificates"),
     (Route::Reset, Method::POST, "test/reset"),
 ];
@@ -54,7 +56,9 @@ pub enum Route {
     SetRecipient,
     Restore,
     AddFault,
+    ClearFaults,
     Requests,
+    ClearRequests,
     Certificate,
     Reset,
 }
@@ -106,6 +110,8 @@ pub mod est {
     pub const BASE: &str = "/.well-known/est";
     /// On both TLS listeners.
     pub const CACERTS: &str = "/cacerts";
+    /// On both TLS listeners. The server asks for no attribute.
+    pub const CSR_ATTRIBUTES: &str = "/csrattrs";
     /// On the boot listener.
     pub const SIMPLE_ENROLL: &str = "/simpleenroll";
     /// On the mTLS listener.

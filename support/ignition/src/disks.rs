@@ -78,7 +78,8 @@ impl Rules {
         let deletes = partitions.iter().any(|it| it.should_exist == Some(false));
         let is_clear = !deletes || partitions.iter().all(has_number);
         let reason = "must all have a number if one has shouldExist false";
-        self.require_if(self.minor < 4, &list, is_clear, reason)
+        // Releases before 2.27 refuse this in every spec.
+        list.require(is_clear, reason)
     }
 
     fn filesystem(&self, at: &Path, filesystem: &Filesystem) -> Result<(), Fault> {

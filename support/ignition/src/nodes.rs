@@ -66,7 +66,8 @@ impl Rules {
             at.require(!is_below_link, "leads through a link of this config")?;
             let is_free = !unit_files.contains(node.path);
             let reason = "must differ from the files of $.systemd.units";
-            self.require_if(self.minor >= 4, &at, is_free, reason)?;
+            // Releases from 2.15 on refuse this in every spec.
+            at.require(is_free, reason)?;
         }
         Ok(())
     }

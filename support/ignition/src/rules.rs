@@ -16,22 +16,6 @@ impl Rules {
             self.warnings.add(path, reason);
         }
     }
-
-    /// For a rule that not every release of Ignition has.
-    pub(super) fn require_if(
-        &mut self,
-        is_certain: bool,
-        path: &Path,
-        holds: bool,
-        reason: &str,
-    ) -> Result<(), Fault> {
-        if is_certain {
-            return path.require(holds, reason);
-        }
-        let reason = format!("{reason}, or some releases of Ignition refuse it");
-        self.advise(path, holds, &reason);
-        Ok(())
-    }
 }
 
 /// To Ignition, an empty string is mostly the same as none.

@@ -35,7 +35,8 @@ pub(crate) async fn health(state: &Path) -> Result<()> {
 }
 
 pub(crate) fn env(state: &Path) -> Result<()> {
-    let mut variables = Connection::to_running(state)?.env();
+    let server = Connection::to_running(state)?;
+    let mut variables = [server.env(), server.local_env()].concat();
     variables.push((STATE_VARIABLE, state.canonicalize()?.into()));
     for (name, value) in variables {
         // The line is built from bytes, because a path need not be UTF-8.

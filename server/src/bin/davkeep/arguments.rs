@@ -38,13 +38,13 @@ pub(crate) enum Command {
     },
     /// Run a command against a throwaway server, and exit with its status
     ///
-    /// The command gets the REMOTEFS_* variables and DAVKEEP_STATE. Unless flags say otherwise, the
+    /// The command gets the REMOTEFS_* and DAVKEEP_* variables. Unless flags say otherwise, the
     /// server's folders are temporary and its port is a free one. On Linux, no process that the
     /// command has started outlives this one.
     #[command(after_help = examples::RUN)]
     #[command(mut_arg("root", |arg| arg.help("The folder to serve [default: a temporary one]")))]
     #[command(mut_arg("state", |arg| arg.help("The folder of keys, locks and links [default: a temporary one]")))]
-    #[command(mut_arg("listen", |arg| arg.help("Where to listen [default: a free port on 127.0.0.1]")))]
+    #[command(mut_arg("listen", |arg| arg.help("Where to listen [default: a free port on 127.0.0.1, which stays the same for one --root]")))]
     #[command(mut_arg("no_access_log", |arg| arg.hide(true)))]
     #[command(mut_arg("config", |arg| arg.help("A TOML file of access rules and limits")))]
     Run(RunFlags),
@@ -64,7 +64,7 @@ pub(crate) enum Command {
         #[arg(long)]
         for_reload: bool,
     },
-    /// Print the REMOTEFS_* and DAVKEEP_STATE exports for a running server
+    /// Print the REMOTEFS_* and DAVKEEP_* exports for a running server
     #[command(after_help = "Example:\n  eval \"$(davkeep env)\"")]
     Env(StateFlag),
     /// Print a running server's health as JSON; exit 1 if it does not answer
@@ -175,6 +175,9 @@ pub(crate) struct TestFlag {
     /// /.davkeep/test. Any certificate may write, unless --config has rules
     #[arg(long = "test")]
     pub(crate) is_test: bool,
+    /// With --test, the login of --local-listen [default: a password is drawn]
+    #[arg(long, value_name = "NAME:PASSWORD")]
+    pub(crate) login: Option<String>,
 }
 
 #[derive(Args)]
@@ -385,6 +388,10 @@ pub(crate) struct ServeFlags {
     /// links
     #[arg(long, value_name = "URL")]
     pub(crate) boot_url: Option<String>,
+    /// Also serve the files here over plain HTTP, for browsers and file managers; loopback only,
+    /// with the login that `davkeep env` prints
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) local_listen: Option<String>,
     /// A TOML file of access rules and limits, which SIGHUP reloads; without one, only admin has
     /// access
     #[arg(long, value_name = "FILE")]

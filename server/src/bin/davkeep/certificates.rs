@@ -5,7 +5,7 @@ use std::io::{Write, stdout};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use davkeep::{CertificateRecord, Certificates, OpenInvitation};
 use davkeep_certs::ADMIN;
 use davkeep_client::identities::InviteRequest;
@@ -123,6 +123,10 @@ fn issue(flags: &IssueFlags, state: &Path) -> Result<()> {
     for (path, _) in &files {
         report += &format!("  {}\n", path.display());
     }
+    if name != ADMIN && matches!(certificates.config_file(), Ok(None)) {
+        report += "\nThe running server has no --config file, so it lets only admin in. For your own \
+                   browser, issue the name admin. For anyone else, restart it with --config.\n";
+    }
     if name != ADMIN {
         report += &rule_advice(name);
     }
@@ -174,14 +178,14 @@ fn revoke(name: Option<String>, serial: Option<String>, state: &Path) -> Result<
     // A damaged record must not prevent the revocation, which warns of it.
     let open_invitations = || certificates.invitations().unwrap_or_default();
     let mut invitations = open_invitations();
-    let (records, criterion) = match serial {
+    let (records, criterion) = match &serial {
         Some(serial) => {
-            let record = certificates.revoke_serial(&serial)?;
+            let record = certificates.revoke_serial(serial)?;
             (Vec::from_iter(record), format!("with the serial {serial}"))
         }
         None => {
-            let name = name.unwrap_or_default();
-            (certificates.revoke(&name)?, format!("to {name:?}"))
+            let name = name.as_deref().unwrap_or_default();
+            (certificates.revoke(name)?, format!("to {name:?}"))
         }
     };
     let still_open: HashSet<String> = open_invitations().into_iter().map(|open| open.id).collect();
@@ -190,19 +194,39 @@ fn revoke(name: Option<String>, serial: Option<String>, state: &Path) -> Result<
     for invitation in &invitations {
         writeln!(stdout(), "Revoked the invitation of {}", invitation.name)?;
     }
-    if records.is_empty() && invitations.is_empty() {
-        tracing::warn!(
-            "by the state folder's records, no certificate was issued {criterion}; check the \
-             spelling with `davkeep cert list`. If a restore from a backup has lost the record, \
-             that certificate is refused from now on. Clients of [client_cas] and password users \
-             are not affected"
-        );
-    }
     for record in &records {
         let serial = &record.summary.serial;
         writeln!(stdout(), "Revoked {}, serial {serial}", name_of(record))?;
     }
+    if let Some(name) = &name
+        && let Some(file) = certificates.password_file_with(name)
+    {
+        bail!(
+            "the revocation is stored, but user:{name} still gets in with a password; take that line out of {}",
+            file.display()
+        );
+    }
+    ensure!(
+        !records.is_empty() || !invitations.is_empty(),
+        "by the state folder's records, no certificate was issued {criterion}.{} The revocation \
+         is stored, in case a restore has lost the record. It ends no password, and no \
+         certificate of [client_cas]",
+        suggestion(&certificates, name.as_deref(), serial.as_deref()).unwrap_or_default()
+    );
     Ok(())
+}
+
+fn suggestion(
+    certificates: &Certificates,
+    name: Option<&str>,
+    serial: Option<&str>,
+) -> Option<String> {
+    let records = certificates.list().ok()?.into_iter().map(Row::from);
+    let rows = records.chain(certificates.invitations().ok()?.into_iter().map(Row::from));
+    let known = rows.map(|row| if name.is_some() { row.name } else { row.serial });
+    let typed = name.or(serial)?;
+    let nearest = known.min_by_key(|known| strsim::damerau_levenshtein(typed, known))?;
+    Some(format!(" The nearest is {nearest}."))
 }
 
 fn name_of(record: &CertificateRecord) -> &str {
@@ -243,6 +267,18 @@ async fn list(state: &Path, json: bool) -> Result<()> {
     }
     let mut rows: Vec<Row> = certificates.list()?.into_iter().map(Row::from).collect();
     rows.extend(invitations.into_iter().map(Row::from));
+    let superseded = certificates.superseded()?;
+    for row in rows
+        .iter_mut()
+        .filter(|row| row.status == "valid" && superseded.contains(&row.serial))
+    {
+        row.status = "superseded";
+        tracing::warn!(
+            "{} has enrolled again; `davkeep cert revoke --serial {}` ends only its older enrolment",
+            row.name,
+            row.serial
+        );
+    }
     rows.sort_by_key(|row| row.name.clone());
     if json {
         return print_json(&rows);

@@ -8,7 +8,7 @@ Examples:
 
 pub(crate) const SERVE: &str = "\
 Examples:
-  davkeep serve --root site
+  davkeep serve --root site --local-listen 127.0.0.1:8080
   davkeep serve --test --exit-with-stdin
   davkeep serve --listen 127.0.0.1:0 --ready-file ready.json
   davkeep serve --config davkeep.toml --listen 0.0.0.0:8443 \
@@ -39,7 +39,7 @@ Examples:
 
 pub(crate) const ISSUE: &str = "\
 Examples:
-  davkeep cert issue me --out certs --p12
+  davkeep cert issue admin --out certs --p12
   davkeep cert issue web1 --out certs --csr web1.csr --ttl 90d";
 
 pub(crate) const CA: &str = "\

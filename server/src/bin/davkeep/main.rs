@@ -46,7 +46,7 @@ fn execute(command: Command) -> Result<ExitCode> {
             flags,
             test,
             exit_with_stdin,
-        } => serve::serve(flags, test.is_test, exit_with_stdin)?,
+        } => serve::serve(flags, &test, exit_with_stdin)?,
         Command::Check { flags, for_reload } => serve::check(&flags, for_reload)?,
         Command::Env(state) => admin::env(&state.folder()?)?,
         Command::Health(state) => admin::health(&state.folder()?)?,

@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, Write, stdout};
 use std::path::Path;
 use std::time::SystemTime;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use davkeep::{AuditEvent, AuditQuery, Error, Records, Version};
 use davkeep_client::RestoreRequest;
 use humantime::format_rfc3339_seconds;
@@ -68,7 +68,9 @@ pub(crate) fn audit(flags: AuditFlags) -> Result<()> {
     query.who = flags.who;
     query.since = flags.since.map(|age| SystemTime::now() - age);
     let mut out = BufWriter::new(stdout().lock());
+    let mut has_found = false;
     let searched = Records::open(&flags.state.folder()?)?.search(&query, |event| {
+        has_found = true;
         if !flags.json {
             return write_as_text(&mut out, event);
         }
@@ -79,7 +81,15 @@ pub(crate) fn audit(flags: AuditFlags) -> Result<()> {
         // The reader has seen enough, as `head` has.
         Err(Error::File { cause, .. }) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         Err(error) => Err(error.into()),
-        Ok(()) => Ok(out.flush()?),
+        // An empty answer would read as "nothing has happened".
+        Ok(gaps) if !has_found && !gaps.is_empty() => {
+            bail!("nothing was found, but {}", gaps.join("; and "))
+        }
+        Ok(gaps) => {
+            out.flush()?;
+            gaps.iter().for_each(|gap| tracing::warn!("{gap}"));
+            Ok(())
+        }
     }
 }
 

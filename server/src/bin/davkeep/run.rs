@@ -2,21 +2,27 @@
 
 use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
 use std::process::{ExitCode, ExitStatus};
 use std::time::Duration;
 
 use anyhow::Result;
-use davkeep::Server;
+use davkeep::{Builder, Error, Server};
 use rustix::process::{Pid, Signal};
+use sha2::{Digest, Sha256};
 use tokio::process::{Child, Command};
 use tracing::level_filters::LevelFilter;
 
-use crate::arguments::{RunFlags, STATE_VARIABLE};
-use crate::serve::apply_flags;
+use crate::arguments::{RunFlags, STATE_VARIABLE, ServeFlags};
+use crate::serve::{apply_flags, apply_test_flags};
 use crate::signals::Signals;
 use crate::{log, supervise};
 
+/// They lie below the ports that systems give to outgoing connections.
+const STABLE_PORTS: Range<u16> = 20_000..32_000;
+const SPARE_PORTS: u16 = 8;
 const PARENT_INTERVAL: Duration = Duration::from_millis(100);
 /// The exit codes are those that a shell uses.
 const EXIT_CANNOT_EXECUTE: u8 = 126;
@@ -29,14 +35,11 @@ pub(crate) async fn run(flags: RunFlags) -> Result<ExitCode> {
     let parent = rustix::process::getppid();
     let logs_requests = flags.access_log && !flags.serve.no_access_log;
     let _log = log::start(flags.serve.log_format, LevelFilter::WARN, logs_requests);
-    let mut builder = Server::builder();
-    if flags.test.is_test {
-        builder = builder.test_mode();
-    }
+    let mut builder = apply_test_flags(&flags.test, Server::builder());
     if let Some(folder) = &flags.keep_uploads {
         builder = builder.keep_uploads(folder);
     }
-    let server = apply_flags(&flags.serve, builder).start()?;
+    let server = start(&flags.serve, apply_flags(&flags.serve, builder))?;
 
     let (command, _descendants) = supervise::command(&flags.command)?;
     let mut command = Command::from(command);
@@ -54,6 +57,25 @@ pub(crate) async fn run(flags: RunFlags) -> Result<ExitCode> {
     }
 }
 
+/// A root that stays gets a port that stays, because saved plans and state hold its URL.
+fn start(flags: &ServeFlags, builder: Builder) -> Result<Server> {
+    if let (Some(root), None) = (&flags.root, &flags.listen) {
+        // The root may not exist yet, and must get the same port once it does.
+        let root: PathBuf = std::path::absolute(root)?.components().collect();
+        let digest = Sha256::digest(root.as_os_str().as_encoded_bytes());
+        let first = STABLE_PORTS.start
+            + u16::from_be_bytes([digest[0], digest[1]]) % (STABLE_PORTS.end - STABLE_PORTS.start);
+        for port in first..first + SPARE_PORTS {
+            let address = format!("127.0.0.1:{port}");
+            match builder.clone().listen(&address).start() {
+                Err(Error::Listen { address: taken, .. }) if taken == address => {}
+                started => return Ok(started?),
+            }
+        }
+    }
+    Ok(builder.start()?)
+}
+
 /// Linux can signal the death of a parent, but it also does so when only one of its threads ends.
 async fn end_of(parent: Option<Pid>) {
     while rustix::process::getppid() == parent {
@@ -64,16 +86,21 @@ async fn end_of(parent: Option<Pid>) {
 fn set_environment(command: &mut Command, server: &Server) {
     // Credentials for some other server would clash with ours.
     for (name, _) in std::env::vars_os() {
-        if name.as_encoded_bytes().starts_with(b"REMOTEFS_") {
+        let starts_with = |start: &[u8]| name.as_encoded_bytes().starts_with(start);
+        if starts_with(b"REMOTEFS_") || starts_with(b"DAVKEEP_LOCAL_") {
             command.env_remove(name);
         }
     }
     // Programs differ in which spelling they read first, so both are set.
-    let host = host_of(server.url()).unwrap_or_default();
+    let urls = [Some(server.url()), server.connection().local_url.as_deref()];
+    let mut hosts: Vec<String> = urls.into_iter().flatten().filter_map(host_of).collect();
+    hosts.dedup();
+    let host = hosts.join(",");
     command.env("NO_PROXY", no_proxy_list("NO_PROXY", "no_proxy", &host));
     command.env("no_proxy", no_proxy_list("no_proxy", "NO_PROXY", &host));
 
     command.envs(server.connection().env());
+    command.envs(server.connection().local_env());
     command.env(STATE_VARIABLE, server.state());
 }
 

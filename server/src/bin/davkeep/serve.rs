@@ -8,19 +8,20 @@ use rustix::process::{Resource, Signal};
 use sd_notify::NotifyState;
 use tracing::level_filters::LevelFilter;
 
-use crate::arguments::{ServeFlags, StateFlag};
+use crate::arguments::{ServeFlags, StateFlag, TestFlag};
 use crate::log;
 use crate::signals::Signals;
 
 #[tokio::main(flavor = "current_thread")]
-pub(crate) async fn serve(flags: ServeFlags, is_test: bool, exit_with_stdin: bool) -> Result<()> {
+pub(crate) async fn serve(flags: ServeFlags, test: &TestFlag, exit_with_stdin: bool) -> Result<()> {
     // This comes first, so that a signal that is sent as soon as the ready file appears stops the
     // server cleanly.
     let mut signals = Signals::listen()?;
     let _log = log::start(flags.log_format, LevelFilter::INFO, !flags.no_access_log);
     raise_descriptor_limit();
+    let is_test = test.is_test;
     let defaults = if is_test {
-        Server::builder().test_mode()
+        Server::builder()
     } else {
         let state = flags.state.folder()?;
         Server::builder()
@@ -28,7 +29,7 @@ pub(crate) async fn serve(flags: ServeFlags, is_test: bool, exit_with_stdin: boo
             .state(state)
             .listen("127.0.0.1:8443")
     };
-    let server = apply_flags(&flags, defaults).start()?;
+    let server = apply_flags(&flags, apply_test_flags(test, defaults)).start()?;
     if let Err(error) = sd_notify::notify(&[NotifyState::Ready]) {
         tracing::warn!("cannot tell systemd that the server is ready: {error}");
     }
@@ -80,6 +81,18 @@ pub(crate) fn check(flags: &ServeFlags, for_reload: bool) -> Result<()> {
     Ok(())
 }
 
+pub(crate) fn apply_test_flags(flags: &TestFlag, mut builder: Builder) -> Builder {
+    if let Some(login) = &flags.login {
+        let (name, password) = login.split_once(':').unwrap_or_default();
+        builder = builder.login(name, password);
+    }
+    if flags.is_test {
+        builder.test_mode()
+    } else {
+        builder
+    }
+}
+
 pub(crate) fn apply_flags(flags: &ServeFlags, mut builder: Builder) -> Builder {
     if let Some(root) = &flags.root {
         builder = builder.root(root);
@@ -99,6 +112,9 @@ pub(crate) fn apply_flags(flags: &ServeFlags, mut builder: Builder) -> Builder {
     if let Some(url) = &flags.boot_url {
         builder = builder.boot_url(url);
     }
+    if let Some(address) = &flags.local_listen {
+        builder = builder.local_listen(address);
+    }
     if let Some(path) = &flags.config {
         builder = builder.config(path);
     }
@@ -112,6 +128,10 @@ fn greeting(server: &Server, state_flag: &StateFlag) -> Result<String> {
     let mut serving = format!("Serving {} at {}", server.root().display(), server.url());
     if let Some(boot_url) = &server.connection().boot_url {
         serving += &format!(", and boot links at {boot_url}");
+    }
+    if let Some(local_url) = &server.connection().local_url {
+        serving +=
+            &format!("\nFor a browser: {local_url}, with the login that `davkeep env` prints");
     }
     let mut env_command = "davkeep env".to_owned();
     if state_flag.state.is_some() || state_flag.inherited().is_some() {

@@ -95,8 +95,7 @@ pub(super) fn set_groups(call: &ApiCall) -> Result<Response, Refusal> {
     let name = &enrolments.managed_by(&call.requester(), &call.id)?.name;
     begin(call, Subject::new("set_groups"), name)?;
     let enrolment = enrolments.set_groups(&call.requester(), &call.id, request.groups)?;
-    // This makes held requests check their rights again.
-    call.context.latest.send_modify(|_| ());
+    call.context.groups_have_changed(&enrolment.id);
     log(call, &enrolment, "host's groups changed");
     Ok(reply::json(StatusCode::OK, &describe(call, &enrolment)))
 }

@@ -18,7 +18,7 @@ use crate::audit::AuditEntry;
 use crate::enrolments::Requester;
 use crate::http::{LimitedBody, Refusal, Request, Response};
 use crate::routes::authentication::refuse_web_pages;
-use crate::routes::context::{Context, Peer, Settings, blocking};
+use crate::routes::context::{Context, ListenerKind, Peer, Settings, blocking};
 
 pub(super) async fn handle(
     context: Arc<Context>,
@@ -42,7 +42,7 @@ async fn dispatch(
     request: Request,
 ) -> Result<Response, Refusal> {
     let (head, body) = request.into_parts();
-    let (route, id) = find_route(&head, &peer.settings, &rights)?;
+    let (route, id) = find_route(&head, &peer, &rights)?;
     if !matches!(route, Route::Health | Route::Metrics) {
         refuse_web_pages(&head.headers)?;
     }
@@ -72,6 +72,8 @@ async fn dispatch(
         Route::SetGroups => identities::set_groups,
         Route::SetRecipient => identities::set_recipient,
         Route::AddFault => test_mode::add_fault,
+        Route::ClearFaults => test_mode::clear_faults,
+        Route::ClearRequests => test_mode::clear_requests,
         Route::Requests => test_mode::requests,
         Route::RevokeIdentity => return identities::revoke(call).await,
         Route::Restore => return restore::restore(call).await,
@@ -83,20 +85,30 @@ async fn dispatch(
 
 fn find_route<'a>(
     head: &'a Parts,
-    settings: &Settings,
+    peer: &Peer,
     rights: &Rights,
 ) -> Result<(Route, &'a str), Refusal> {
     let path = head.uri.path();
     let is_of_test_mode = routes::below(routes::TEST, path).is_some();
-    if is_of_test_mode && !settings.config.is_test {
+    if is_of_test_mode && !peer.settings.config.is_test {
         return Err(Refusal::not_found());
     }
-    if is_of_test_mode && !rights.caller.is_admin() {
+    let is_local = peer.listener == ListenerKind::Local;
+    let found = Route::find(&head.method, path);
+    if is_local
+        && !is_of_test_mode
+        && !matches!(found, Ok((Route::Health | Route::Metrics, _)) | Err(_))
+    {
+        return Err(Refusal::forbidden(
+            "the local login has rights over files only; this call needs a certificate",
+        ));
+    }
+    if is_of_test_mode && !rights.caller.is_admin() && !is_local {
         return Err(Refusal::forbidden(
             "only admin may use the routes of test mode",
         ));
     }
-    Route::find(&head.method, path).map_err(|allowed| match allowed.join(", ") {
+    found.map_err(|allowed| match allowed.join(", ") {
         methods if !allowed.is_empty() => {
             Refusal::method_not_allowed(format!("use {methods}"), &methods)
         }

@@ -25,7 +25,7 @@ pub(super) async fn restore(call: ApiCall) -> Result<Response, Refusal> {
         return Err(Refusal::forbidden("only admin may restore a version"));
     }
     let RestoreRequest { path, version } = call.json(r#"{"path": "/a", "version": 1}"#)?;
-    let path = StorePath::from_text(&path)?;
+    let path = StorePath::from_listed(&path)?;
     call.audit
         .describe(Subject::new("restore").at(&path).named(version));
     let files = Arc::clone(&call.context.files);

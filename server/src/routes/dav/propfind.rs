@@ -18,12 +18,11 @@ use crate::http::download::media_type;
 use crate::http::reply::{self, XML};
 use crate::http::{Body, Refusal, RequestBody, Response, file_mode};
 use crate::routes::context::blocking;
-use crate::store::{Entry, Property, Sidecars, StorePath};
+use crate::store::{Entry, Property, Sidecars, StorePath, Tree};
 
 const SLICE_SIZE: usize = 256 << 10;
-const INFINITE_DEPTH: &str = "<D:error xmlns:D=\"DAV:\"><D:propfind-finite-depth/>\
-    <!-- Send Depth: 0 or Depth: 1. --></D:error>\n";
-pub(super) const NAMES: [&str; 7] = [
+/// The properties that the server computes, and nobody can set.
+const NAMES: [&str; 7] = [
     "resourcetype",
     "getcontentlength",
     "getcontenttype",
@@ -32,6 +31,8 @@ pub(super) const NAMES: [&str; 7] = [
     "lockdiscovery",
     "supportedlock",
 ];
+/// These are computed too, unless a client has set them.
+const SETTABLE: [&str; 2] = ["creationdate", "displayname"];
 const SUPPORTED_LOCKS: &str = "\
     <D:lockentry><D:lockscope><D:exclusive/></D:lockscope>\
     <D:locktype><D:write/></D:locktype></D:lockentry>\
@@ -57,9 +58,10 @@ struct Propstats {
 struct Listing {
     request: Arc<DavRequest>,
     query: Query,
-    is_deep: bool,
-    /// Where the members' dead properties are, if they have any that are asked for.
-    sidecars: io::Result<Option<Sidecars>>,
+    /// The folder of the last resource, and where its members' dead properties are.
+    sidecars: Option<(StorePath, io::Result<Option<Sidecars>>)>,
+    /// The folders whose members are missing, because the server may not list them.
+    closed: BTreeSet<StorePath>,
     resources: std::vec::IntoIter<(StorePath, Entry)>,
 }
 
@@ -78,30 +80,26 @@ fn respond(request: Arc<DavRequest>, body: &str) -> Result<Response, Refusal> {
     let entry = request.visible_entry()?;
     let files = request.files();
     files.check_preconditions(&*request.file_request()?, Some(&entry))?;
-    let is_deep = entry.is_folder && depth == Depth::Infinity;
-    if is_deep && !request.settings.config.is_test {
-        let body = [xml::PROLOGUE, INFINITE_DEPTH].concat();
-        return Ok(reply::whole(StatusCode::FORBIDDEN, XML, body));
-    }
-
     let etag = request.rights.may_read(&request.path).then(|| entry.etag());
-    let mut resources = vec![(request.path.clone(), entry)];
-    let mut sidecars = Ok(None);
+    let mut below = Tree::default();
     if entry.is_folder && depth == Depth::One {
-        resources.extend(request.visible_members()?);
-        if query.wants_dead_properties() {
-            sidecars = files.store().sidecars(&request.path);
+        below.members = request.visible_members()?;
+    } else if entry.is_folder && depth == Depth::Infinity {
+        let limit = request.limits().listing_members;
+        let may_see =
+            |path: &StorePath, entry: &Entry| request.rights.may_see(path, entry.is_folder);
+        match files.store().tree(&request.path, limit, may_see)? {
+            Some(tree) => below = tree,
+            None => return Ok(too_many_members(limit)),
         }
     }
-    if is_deep {
-        add_all_below(&request, &mut resources)?;
-    }
+    below.members.insert(0, (request.path.clone(), entry));
     let listing = Listing {
-        is_deep,
         request,
         query,
-        sidecars,
-        resources: resources.into_iter(),
+        sidecars: None,
+        resources: below.members.into_iter(),
+        closed: below.closed,
     };
     let (first, rest) = listing.write_slice([xml::PROLOGUE, xml::MULTISTATUS].concat());
     let mut response = reply::whole(StatusCode::MULTI_STATUS, XML, first.clone());
@@ -119,21 +117,13 @@ fn respond(request: Arc<DavRequest>, body: &str) -> Result<Response, Refusal> {
     Ok(response)
 }
 
-/// Only test mode allows this, because one request could cost any amount of work.
-fn add_all_below(request: &DavRequest, resources: &mut Vec<(StorePath, Entry)>) -> io::Result<()> {
-    let mut folders = vec![request.path.clone()];
-    while let Some(folder) = folders.pop() {
-        for (path, entry) in request.files().store().list(&folder)? {
-            if !request.rights.may_see(&path, entry.is_folder) {
-                continue;
-            }
-            if entry.is_folder {
-                folders.push(path.clone());
-            }
-            resources.push((path, entry));
-        }
-    }
-    Ok(())
+fn too_many_members(limit: usize) -> Response {
+    let body = format!(
+        "{}<D:error xmlns:D=\"DAV:\"><D:propfind-finite-depth/><!-- The folder has more than \
+         {limit} members below it (listing_members). Send Depth: 1. --></D:error>\n",
+        xml::PROLOGUE
+    );
+    reply::whole(StatusCode::FORBIDDEN, XML, body)
 }
 
 async fn next_slice(listing: Option<Listing>) -> io::Result<Option<(Bytes, Option<Listing>)>> {
@@ -180,37 +170,49 @@ impl Listing {
                 out.push_str(xml::END);
                 return (out.into(), None);
             };
-            self.describe(&path, &entry, &mut propstats);
             out.push_str("<D:response><D:href>");
             path.append_href(entry.is_folder, &mut out);
             out.push_str("</D:href>");
-            propstats.drain_into(&mut out);
+            if self.closed.contains(&path) {
+                out.push_str("<D:status>HTTP/1.1 403 Forbidden</D:status>");
+            } else {
+                let dead = self.dead_properties(&path, &entry);
+                self.describe(&path, &entry, dead, &mut propstats);
+                propstats.drain_into(&mut out);
+            }
             out.push_str("</D:response>\n");
         }
         (out.into(), Some(self))
     }
 
-    fn describe(&self, path: &StorePath, entry: &Entry, out: &mut Propstats) {
+    fn describe(
+        &self,
+        path: &StorePath,
+        entry: &Entry,
+        dead: io::Result<Vec<Property>>,
+        out: &mut Propstats,
+    ) {
         let live = LiveProperties {
             files: self.request.files(),
             path,
             entry,
             is_readable: self.request.rights.may_read(path),
         };
-        let mut dead = Vec::new();
-        let mut is_damaged = false;
-        if live.is_readable && self.query.wants_dead_properties() {
-            match self.dead_properties(path, entry) {
-                Ok(properties) => dead = properties,
-                Err(error) => {
-                    tracing::error!("cannot read the properties of {path}: {error}");
-                    is_damaged = true;
-                }
-            }
-        }
-
-        let live_names = NAMES.into_iter();
-        let live_names = live_names.filter(|name| live.has(name));
+        let is_damaged = dead.is_err();
+        let dead = dead.unwrap_or_else(|error| {
+            tracing::error!("cannot read the properties of {path}: {error}");
+            Vec::new()
+        });
+        let is_computed = |name: &str| {
+            live.has(name)
+                && !dead
+                    .iter()
+                    .any(|set| set.namespace == DAV && set.name == name)
+        };
+        let live_names = NAMES
+            .into_iter()
+            .chain(SETTABLE)
+            .filter(|name| is_computed(name));
         match &self.query {
             Query::All => {
                 live_names.for_each(|name| live.write(name, &mut out.found));
@@ -220,12 +222,12 @@ impl Listing {
             Query::OnlyNames => {
                 out.found
                     .extend(live_names.map(|name| format!("<D:{name}/>")));
-                let names = dead.into_iter().map(Name::from);
+                let names = dead.iter().cloned().map(Name::from);
                 out.found.extend(names.map(|name| name.empty_element()));
             }
             Query::Listed(names) => {
                 for name in names {
-                    if name.namespace == DAV && live.has(&name.local) {
+                    if name.namespace == DAV && is_computed(&name.local) {
                         live.write(&name.local, &mut out.found);
                     } else if let Some(property) = dead.iter().find(|dead| name.is(dead)) {
                         out.found.push_str(&property.xml);
@@ -243,12 +245,21 @@ impl Listing {
         }
     }
 
-    fn dead_properties(&self, path: &StorePath, entry: &Entry) -> io::Result<Vec<Property>> {
-        if self.is_deep || *path == self.request.path {
-            return self.request.files().store().properties(path, entry);
+    fn dead_properties(&mut self, path: &StorePath, entry: &Entry) -> io::Result<Vec<Property>> {
+        if !self.query.wants_dead_properties() || !self.request.rights.may_read(path) {
+            return Ok(Vec::new());
         }
-        match &self.sidecars {
-            Ok(Some(sidecars)) => sidecars.properties(path.name(), entry),
+        let store = self.request.files().store();
+        let Some((folder, name)) = path.split() else {
+            return store.properties(path, entry);
+        };
+        self.sidecars.take_if(|(last, _)| *last != folder);
+        match &self
+            .sidecars
+            .get_or_insert_with(|| (folder.clone(), store.sidecars(&folder)))
+            .1
+        {
+            Ok(Some(sidecars)) => sidecars.properties(name, entry),
             Ok(None) => Ok(Vec::new()),
             Err(error) => Err(error.kind().into()),
         }
@@ -287,7 +298,7 @@ impl LiveProperties<'_> {
         match name {
             "resourcetype" => true,
             "getcontentlength" | "getcontenttype" => self.is_readable && !self.entry.is_folder,
-            _ => self.is_readable && NAMES.contains(&name),
+            _ => self.is_readable && (NAMES.contains(&name) || SETTABLE.contains(&name)),
         }
     }
 
@@ -301,6 +312,18 @@ impl LiveProperties<'_> {
             "getcontenttype" => out.push_str(media_type(self.path)),
             "getetag" => out.push_str(&entry.etag()),
             "getlastmodified" => _ = write!(out, "{}", httpdate::HttpDate::from(entry.modified)),
+            // Each write makes a new file, so that is when this one was created.
+            "creationdate" => {
+                let created = entry.modified.min(entry.changed);
+                _ = write!(out, "{}", humantime::format_rfc3339_seconds(created));
+            }
+            "displayname" => {
+                let name = String::from_utf8_lossy(self.path.name());
+                let is_no_xml = |it: char| it.is_control() || matches!(it, '\u{fffe}' | '\u{ffff}');
+                out.push_str(&quick_xml::escape::escape(
+                    name.replace(is_no_xml, "\u{fffd}"),
+                ));
+            }
             "lockdiscovery" => {
                 for lock in self.files.locks_covering(self.path) {
                     out.push_str(&active_lock(&lock));

@@ -1,6 +1,7 @@
 //! PUT, which writes a file, and PATCH with `Davkeep-Mode`, which sets only its mode.
 
 use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use http::header::{CONTENT_ENCODING, CONTENT_RANGE, ETAG, EXPECT};
 use http::{HeaderMap, StatusCode};
@@ -13,6 +14,8 @@ use crate::routes::context::blocking;
 
 /// How much is collected for one write. One large write is much cheaper than one per TLS record.
 const BATCH_SIZE: usize = 1 << 20;
+/// ownCloud's header for a file's date, which rclone sends.
+const MTIME: &str = "x-oc-mtime";
 
 /// A piece of the body. An upload holds two of them at most.
 #[derive(Default)]
@@ -39,6 +42,7 @@ pub(super) async fn put(request: Arc<DavRequest>, body: RequestBody) -> Result<R
     target.request.check_size(body.known_len())?;
     let mode = file_mode::wanted(headers)?;
     let mut content = Content::new(mode, content_digest::announced(headers)?);
+    content.date = given_date(headers)?;
 
     let may_be_large = body
         .declared_len()
@@ -57,8 +61,30 @@ pub(super) async fn put(request: Arc<DavRequest>, body: RequestBody) -> Result<R
     if let Some(written) = outcome.written {
         response.headers_mut().insert(ETAG, header(written.etag()));
     }
+    if headers.contains_key(MTIME) {
+        response
+            .headers_mut()
+            .insert(MTIME, header("accepted".to_owned()));
+    }
     reply::add_warnings(&mut response, outcome.warnings);
     Ok(response)
+}
+
+fn given_date(headers: &HeaderMap) -> Result<Option<SystemTime>, Refusal> {
+    let Some(value) = headers.get(MTIME) else {
+        return Ok(None);
+    };
+    let seconds = value
+        .to_str()
+        .ok()
+        .and_then(|text| text.parse::<f64>().ok());
+    // Some file systems cannot store a later date. An earlier one than 1970 is served as that.
+    match seconds.filter(|seconds| *seconds < f64::from(u32::MAX)) {
+        Some(seconds) => Ok(Some(UNIX_EPOCH + Duration::from_secs(seconds as u64))),
+        None => Err(Refusal::bad_request(
+            "X-OC-Mtime must be the seconds since 1970, before the year 2106",
+        )),
+    }
 }
 
 fn check_headers(headers: &HeaderMap) -> Result<(), Refusal> {

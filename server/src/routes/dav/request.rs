@@ -110,8 +110,13 @@ impl DavRequest {
         let host_header = host_header.and_then(|host| Uri::try_from(host).ok());
         let own_host = self.head.uri.host();
         let own_host = own_host.or(host_header.as_ref().and_then(Uri::host));
-        if let (Some(theirs), Some(ours)) = (url.host(), own_host)
-            && !theirs.eq_ignore_ascii_case(ours)
+        // A proxy in front may send a `Host` of its own.
+        let public = Uri::try_from(&self.context.url).ok();
+        let mut our_hosts = own_host
+            .into_iter()
+            .chain(public.as_ref().and_then(Uri::host));
+        if let (Some(theirs), Some(_)) = (url.host(), own_host)
+            && !our_hosts.any(|ours| theirs.eq_ignore_ascii_case(ours))
         {
             return Ok(None);
         }

@@ -1,5 +1,6 @@
 //! The loop that looks for changes and puts them into effect.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -29,8 +30,9 @@ pub(crate) struct Reloader {
     state_lock: StateLock,
     trust: Trust,
     state_changes: ChangeDetector,
-    /// When to read the state folder again, even if it has not changed.
-    next_refresh: SystemTime,
+    /// Outside this time the state folder is read again, even if it has not changed. A clock that
+    /// goes back leaves it too, because a certificate from the future must be replaced.
+    fresh: Range<SystemTime>,
     admin_lifetime: Duration,
     config_path: Option<PathBuf>,
     config_files: ConfigFiles,
@@ -63,7 +65,7 @@ impl Reloader {
         Ok(Self {
             state_changes: ChangeDetector::new(state.pki().watched_folders()),
             trust: Trust::load(state, listeners.hosts(), options.lifetimes.server)?,
-            next_refresh: SystemTime::now(),
+            fresh: SystemTime::now()..SystemTime::UNIX_EPOCH,
             admin_lifetime: options.lifetimes.admin,
             config_path: options.config.clone(),
             boot_host: listeners.boot.as_ref().map(|boot| boot.host.clone()),
@@ -104,6 +106,7 @@ impl Reloader {
         let (config_files, snapshot) = loaded?;
 
         shared.replace(snapshot);
+        shared.context.trim_records();
         shared.context.check_audit();
         self.config_files = config_files;
         self.config_files.report_healthy(status);
@@ -139,11 +142,13 @@ impl Reloader {
         let requests = RefreshRequest::pending(self.state_lock.state());
         if self.state_changes.may_have_changed()
             || !requests.is_empty()
-            || SystemTime::now() >= self.next_refresh
+            || !self.fresh.contains(&SystemTime::now())
         {
+            let began = SystemTime::now();
             let next_renewal = self.refresh_from_state(shared, requests);
             status.report("certificates", &next_renewal);
-            self.next_refresh = next_renewal.unwrap_or(SystemTime::now() + RETRY_DELAY);
+            let now = SystemTime::now();
+            self.fresh = began.max(now)..next_renewal.unwrap_or(now + RETRY_DELAY);
         }
     }
 
