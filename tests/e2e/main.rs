@@ -2,7 +2,7 @@
 
 mod conformance;
 mod docs;
-
+mod embedding;
 mod formats;
 mod hosts;
 mod interop;

@@ -225,7 +225,7 @@ impl TryFrom<FaultJson> for Fault {
             if !path.starts_with('/') || exact.contains(['?', '*']) {
                 return Err(
                     "path must start with a slash, and takes no query and no pattern but a \
-                            final /*; in a name, spell ? as %3F and * as %2A"
+                     final /*; in a name, spell ? as %3F and * as %2A"
                         .into(),
                 );
             }

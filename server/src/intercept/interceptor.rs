@@ -118,11 +118,15 @@ impl Interceptor {
     }
 
     /// Records a request. Returns its number, and the effect that applies to it.
-    pub(crate) fn begin(&self, mut request: RecordedRequest) -> (usize, Option<Effect>) {
+    pub(crate) fn begin(
+        &self,
+        mut request: RecordedRequest,
+        may_get_fault: bool,
+    ) -> (usize, Option<Effect>) {
         let mut state = self.state.lock();
         let mut faults = state.faults.iter_mut();
         let effect = faults.find_map(|fault| {
-            let applies = fault.count_and_check(&request.method, &request.path);
+            let applies = may_get_fault && fault.count_and_check(&request.method, &request.path);
             applies.then(|| fault.effect.clone())
         });
         request.fault = effect.as_ref().map(Effect::name);

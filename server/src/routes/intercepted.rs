@@ -9,7 +9,8 @@ use http_body::Body as _;
 use http_body_util::Either;
 use hyper::body::Incoming;
 
-use super::context::{Context, Peer};
+use super::context::{Context, ListenerKind, Peer};
+use super::local;
 use super::refusals::BASIC_CHALLENGE;
 use super::router::{RequestLog, route};
 use crate::http::{Body, LoggedBody, RequestBody, Response, Tap, reply};
@@ -33,13 +34,19 @@ pub(super) async fn respond(
     peer: Peer,
     request: http::Request<Incoming>,
 ) -> Result<http::Response<LoggedBody>, HangUp> {
+    // Many clients send their login only after a 401. That first try must not use up a fault,
+    // and neither may a stranger.
+    let is_local = peer.listener == ListenerKind::Local;
+    let local_caller = is_local.then(|| local::caller(context, &request)).flatten();
+    let may_get_fault = !is_local || local_caller.is_some();
     let (head, incoming) = request.into_parts();
     let mut log = RequestLog::new(&peer, &head);
     let caller = peer
         .identity
         .as_ref()
-        .map(|it| it.rights.caller.to_string());
-    let (number, effect) = interceptor.begin(RecordedRequest::of(&head, caller));
+        .map(|it| it.rights.caller.to_string())
+        .or(local_caller.map(|it| it.to_string()));
+    let (number, effect) = interceptor.begin(RecordedRequest::of(&head, caller), may_get_fault);
     let upload_cut = match effect {
         Some(Effect::Cut(cut @ Cut::HalfWay)) if !incoming.is_end_stream() => Some(cut),
         Some(Effect::Cut(cut)) if head.method == Method::PUT => Some(cut),
@@ -97,7 +104,9 @@ pub(super) async fn respond(
     }
     interceptor.update(number, |request| {
         request.status = Some(response.status().as_u16());
-        request.caller = log.caller().map(ToString::to_string);
+        if let Some(caller) = log.caller() {
+            request.caller = Some(caller.to_string());
+        }
     });
     drop(entry);
 

@@ -6,17 +6,24 @@
 use std::sync::Arc;
 
 use http::header::{HOST, ORIGIN, X_FRAME_OPTIONS};
-use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use http::{HeaderMap, HeaderValue, Method, Request};
 use sha2::{Digest, Sha256};
 use url::Url;
 
 use super::context::Context;
 use crate::access::{Caller, PasswordError, Rights};
-use crate::http::{Refusal, Request, credentials};
+use crate::http::{Refusal, credentials};
 
 const REALM: &str = "local";
 
-pub(super) fn check_origin(request: &Request) -> Result<(), Refusal> {
+/// `None` if the request will be refused.
+pub(super) fn caller<B>(context: &Context, request: &Request<B>) -> Option<Caller> {
+    check_origin(request).ok()?;
+    let rights = authenticate(context, request.headers()).ok()?;
+    Some(rights.caller.clone())
+}
+
+pub(super) fn check_origin<B>(request: &Request<B>) -> Result<(), Refusal> {
     let headers = request.headers();
     let text = |name: &str| Some(headers.get(name)?.to_str().unwrap_or_default());
     // A site can point its own name at 127.0.0.1.
@@ -36,13 +43,12 @@ pub(super) fn check_origin(request: &Request) -> Result<(), Refusal> {
     let follows_link = request.method() == Method::GET
         && text("sec-fetch-mode") == Some("navigate")
         && text("sec-fetch-dest") == Some("document");
-    let is_from_elsewhere = matches!(text("sec-fetch-site"), Some("cross-site" | "same-site"));
+    let is_from_elsewhere = !matches!(text("sec-fetch-site"), None | Some("same-origin" | "none"));
     let own_origin = text(HOST.as_str()).map(|host| format!("http://{host}"));
     let has_other_origin =
         text(ORIGIN.as_str()).is_some_and(|it| Some(it) != own_origin.as_deref());
     if has_other_origin || (is_from_elsewhere && !follows_link) {
-        return Err(Refusal::new(
-            StatusCode::FORBIDDEN,
+        return Err(Refusal::forbidden(
             "the local listener does not serve the pages of other origins",
         ));
     }

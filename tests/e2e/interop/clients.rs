@@ -1,12 +1,44 @@
 //! Other people's clients against our server.
 
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::path::Path;
 use std::process::Command;
+use std::thread;
 
 use davkeep_testkit::Result;
-use davkeep_tests::{Davkeep, Fails, assert_contains, bed, run, system};
+use davkeep_tests::{Davkeep, Fails, assert_contains, bed, free_port, run, system};
 use serde_json::json;
 
+use super::manual::{code_blocks, run_script};
 use crate::server::allow;
+use crate::server::local::{LOCAL_LISTEN, Local, test_server};
+
+/// Tries to read and to change the files at `TARGET`, in each way that a page has.
+const FOREIGN_PAGE: &str = r#"<!doctype html><p id=result></p><iframe name=sink></iframe>
+<form method=post action="TARGET/.davkeep/test/reset" target=sink></form>
+<script src="TARGET/secret.js"></script>
+<script>
+const loaded = (element) => new Promise((end) => element.onload = element.onerror = end);
+const send = (method, path, mode) => fetch("TARGET" + path, { method, mode, credentials: "include" })
+  .then((reply) => reply.text(), () => "");
+onload = async () => {
+  const read = [
+    window.secret,
+    await send("GET", "/secret.js", "cors"),
+    await send("PROPFIND", "/", "cors"),
+    await send("PUT", "/new", "cors"),
+    await send("DELETE", "/secret.js", "cors"),
+    await send("POST", "/.davkeep/test/reset", "no-cors"),
+  ];
+  const frame = document.querySelector("iframe");
+  frame.src = "TARGET/secret.js";
+  await loaded(frame);
+  document.forms[0].submit();
+  await loaded(frame);
+  result.textContent = `read [${read.join("")}]`;
+};
+</script>"#;
 
 /// A server at which `certs/me.*` may write everywhere.
 fn server() -> Davkeep {
@@ -29,6 +61,26 @@ fn shell(server: &Davkeep, script: &str) -> String {
 #[ignore = "run by make interop"]
 fn litmus_passes_in_full() {
     let printed = shell(&server(), "litmus -k -c certs/me.p12 $URL/ 2>&1");
+    // Of its 104 tests, one is skipped over TLS.
+    assert_litmus_passed(&printed, 103);
+}
+
+#[test]
+#[ignore = "run by make interop"]
+fn litmus_passes_in_full_on_the_local_listener() {
+    let server = Davkeep::start(&LOCAL_LISTEN);
+    let Local {
+        url,
+        user,
+        password,
+        ..
+    } = Local::of(&server.connection);
+    let printed = shell(&server, &format!("litmus -k {url}/ {user} {password} 2>&1"));
+    assert_litmus_passed(&printed, 104);
+}
+
+#[track_caller]
+fn assert_litmus_passed(printed: &str, tests: usize) {
     let summaries: Vec<&str> = printed
         .lines()
         .filter(|line| line.contains("<- summary"))
@@ -37,13 +89,12 @@ fn litmus_passes_in_full() {
         summaries.len() == 5 && summaries.iter().all(|line| line.contains(" 0 failed")),
         "{printed}"
     );
-    // Of its 104 tests, one is skipped over TLS.
     assert_eq!(
         (
             printed.matches(" pass\n").count(),
             printed.matches("WARNING").count()
         ),
-        (103, 0),
+        (tests, 0),
         "{printed}"
     );
 }
@@ -112,6 +163,24 @@ fn cadaver_and_curl_work() {
 
 #[test]
 #[ignore = "run by make interop"]
+fn each_client_of_the_manual_works_on_the_local_listener() {
+    let blocks = code_blocks("docs/local.md", "sh");
+    let is_sync = |line: &&str| line.starts_with("rclone sync");
+    let page = blocks.concat().replace("8080", &free_port().to_string());
+    let sync = page.lines().find(is_sync).unwrap();
+    let script = format!(
+        "mkdir site; echo old >site/index.html; touch -d 2020-01-01 site/index.html
+        echo hello >notes.txt
+        {page}
+        echo new >site/index.html; {sync}
+        diff -r site files/site
+        for client in curl cadaver python node; do diff notes.txt files/$client.txt; done"
+    );
+    run_script(&[], &script);
+}
+
+#[test]
+#[ignore = "run by make interop"]
 fn a_really_full_disk_is_a_507_and_leaves_the_old_file() -> Result {
     let server = Davkeep::start_by_shell(
         &["unshare", "-Urm"],
@@ -153,6 +222,61 @@ fn a_browser_shows_the_listing_and_runs_no_served_script() {
     assert_contains(open("/cl%C3%A9/page.html"), "<p id=\"p\">inert</p>");
 }
 
+#[test]
+#[ignore = "run by make interop"]
+fn a_browser_shows_the_listing_of_the_local_listener() {
+    let server = Davkeep::start(&LOCAL_LISTEN);
+    server.write("files/clé/page.html", "x");
+    let home = tempfile::tempdir().unwrap();
+    let url = Local::of(&server.connection).url_with_login();
+    assert_contains(chromium(home.path(), &format!("{url}/")), ">clé/</a>");
+}
+
+#[test]
+#[ignore = "run by make interop"]
+fn a_page_of_another_origin_can_neither_read_nor_change_anything() {
+    let (server, local) = test_server();
+    local
+        .send("PUT", "/secret.js", &[], "secret = 'known'")
+        .is(201);
+    let foreign = serve_page(FOREIGN_PAGE.replace("TARGET", &local.url));
+    // The browser logs in first, so it has the password when it comes to that page.
+    local.fault(json!({ "path": "/away", "status": 302, "headers": { "location": foreign } }));
+
+    let home = tempfile::tempdir().unwrap();
+    let page = chromium(home.path(), &format!("{}/away", local.url_with_login()));
+
+    assert_contains(page, ">read []</p>");
+    assert_eq!(davkeep_tests::names(server.root()), ["secret.js"]);
+    let mut tries = local.requests();
+    tries.retain(|entry| entry["headers"]["sec-fetch-site"] == "same-site");
+    assert!(
+        tries.iter().all(|entry| entry["status"] == 403),
+        "{tries:?}"
+    );
+    let has_password = |entry: &serde_json::Value| entry["headers"]["authorization"].is_string();
+    assert!(tries.iter().any(has_password), "{tries:?}");
+}
+
+/// Answers every request with `page`, until the tests end. Returns its URL.
+fn serve_page(page: String) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}/", listener.local_addr().unwrap());
+    let reply = format!("HTTP/1.0 200 OK\r\nContent-Type: text/html\r\n\r\n{page}");
+    thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let reply = reply.clone();
+            // A browser opens spare connections, and sends nothing on them.
+            thread::spawn(move || {
+                let mut lines = BufReader::new(&stream).lines().map_while(|line| line.ok());
+                lines.find(String::is_empty);
+                let _ = stream.write_all(reply.as_bytes());
+            });
+        }
+    });
+    url
+}
+
 /// Returns the page at `path` after its scripts have run. The browser logs in with `certs/me.p12`.
 fn dom(server: &Davkeep, path: &str) -> String {
     let home = tempfile::tempdir().unwrap();
@@ -182,6 +306,11 @@ fn dom(server: &Davkeep, path: &str) -> String {
     )
     .unwrap();
 
+    chromium(home.path(), &format!("{url}{path}"))
+}
+
+/// Returns the page at `url` after its scripts have run.
+fn chromium(home: &Path, url: &str) -> String {
     let mut chromium = Command::new("timeout");
     chromium.args([
         "60",
@@ -192,6 +321,7 @@ fn dom(server: &Davkeep, path: &str) -> String {
         "--no-first-run",
         "--no-proxy-server",
         "--disable-sync",
+        "--virtual-time-budget=10000",
     ]);
     chromium.args([
         "--disable-background-networking",
@@ -201,15 +331,11 @@ fn dom(server: &Davkeep, path: &str) -> String {
     if rustix::process::geteuid().is_root() {
         chromium.arg("--no-sandbox");
     }
-    if let Some(file) = std::env::var_os("DAVKEEP_SCREENSHOT").filter(|_| path == "/") {
+    if let Some(file) = std::env::var_os("DAVKEEP_SCREENSHOT").filter(|_| url.ends_with('/')) {
         chromium.arg(format!("--screenshot={}", file.display()));
     }
     run(chromium
-        .args([
-            "--user-data-dir=profile",
-            "--dump-dom",
-            &format!("{url}{path}"),
-        ])
-        .env("HOME", home.path())
-        .current_dir(home.path()))
+        .args(["--user-data-dir=profile", "--dump-dom", url])
+        .env("HOME", home)
+        .current_dir(home))
 }

@@ -12,6 +12,7 @@ pub(crate) mod hosts;
 mod ignition;
 mod lifecycle;
 mod limits;
+pub(crate) mod local;
 pub(crate) mod locks;
 mod logs;
 mod netboot;

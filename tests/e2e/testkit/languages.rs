@@ -127,7 +127,7 @@ fn the_shell_fixture_passes() {
 #[ignore = "run by make interop"]
 fn the_pytest_fixture_passes() {
     let arguments = ["-B", "-m", "pytest", "-p", "no:cacheprovider"];
-    assert_contains(run_example("/usr/bin/python3", &arguments), "4 passed");
+    assert_contains(run_example("/usr/bin/python3", &arguments), "6 passed");
 }
 
 #[test]
