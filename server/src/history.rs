@@ -170,17 +170,21 @@ impl History {
 
     fn remove(&self, mut versions: Vec<Stored>) -> io::Result<usize> {
         versions.sort_by_key(|stored| Reverse(stored.number));
+        let mut not_noted = Vec::new();
         for stored in &versions {
             let folder = stored.file.parent().unwrap_or(&self.folder);
-            let is_noted = self.note_removed(folder, stored.number).is_ok();
-            durable::remove(&stored.file).map_err(|error| error.cause)?;
-            // A full disk may have room by now.
-            if !is_noted {
-                let _ = self.note_removed(folder, stored.number);
+            if self.note_removed(folder, stored.number).is_err() {
+                not_noted.push((folder, stored.number));
             }
+            durable::remove(&stored.file).map_err(|error| error.cause)?;
             // A folder that still holds anything stays.
             let mut folders = stored.file.ancestors().skip(1);
             folders.find(|folder| *folder == self.folder || fs::remove_dir(folder).is_err());
+        }
+        // A full disk may have room by now.
+        let mut retries = not_noted.into_iter();
+        if let Err(error) = retries.try_for_each(|(at, number)| self.note_removed(at, number)) {
+            tracing::warn!("{error}; so the numbers of removed versions may be used again");
         }
         Ok(versions.len())
     }

@@ -182,8 +182,9 @@ fn certificates_on_both_cas(count: usize) -> Result<LoadedServer> {
 fn revocations(count: usize) -> Result<LoadedServer> {
     let server = Davkeep::start(FLAGS);
     (0..count).for_each(|index| server.write(&format!("state/revoked/45{index:030x}"), ""));
+    server.issue("last", &[]);
     // This returns when the server has read them all.
-    server.run(&["cert", "revoke", "--serial", &format!("45{count:030x}")]);
+    server.run(&["cert", "revoke", "last"]);
     // The server reads a folder again until it is two seconds old, and then once more.
     let changed = fs::metadata(server.path("state/revoked"))?.modified()?;
     eventually("the folder is too old to be read again", || {

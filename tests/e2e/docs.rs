@@ -119,3 +119,19 @@ fn the_containers_health_check_fails_only_without_a_server() {
         server.command(&["health"]).status.code() == Some(1)
     });
 }
+
+#[test]
+fn the_units_pause_before_a_restart() {
+    for unit in ["packaging/davkeep.service", "packaging/davkeep.container"] {
+        assert_contains(read(unit), "\nRestart=on-failure\nRestartSec=2\n");
+    }
+    assert_contains(
+        read("packaging/davkeep.service"),
+        "\nStartLimitIntervalSec=0\n",
+    );
+}
+
+#[test]
+fn systemd_waits_until_the_container_listens() {
+    assert_contains(read("packaging/davkeep.container"), "\nNotify=true\n");
+}

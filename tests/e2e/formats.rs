@@ -8,7 +8,7 @@ use std::process::Command;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use davkeep_testkit::{Bed, Result, every_cli};
-use davkeep_tests::{Davkeep, Fails, assert_contains, builder, repository, run};
+use davkeep_tests::{Davkeep, Fails, assert_contains, bed, builder, point_at, repository, run};
 use serde_json::Value;
 
 every_cli!(
@@ -56,6 +56,27 @@ fn newer_private_state_is_refused_by_name_and_left_untouched() -> Result {
         .apply_fails("has format 3, and this version knows only format 2")?
         .assert_sent_no("PUT");
     assert_eq!(bed.state()?.resources["remotefs_file.plain"].private, newer);
+    Ok(())
+}
+
+#[test]
+fn newer_private_state_of_an_identity_is_refused_by_name_and_left_untouched() -> Result {
+    let (bed, server) = (bed("identity")?, Davkeep::for_hosts(""));
+    point_at(&bed, &server);
+    bed.step([]).without_empty_plan_check().apply()?;
+    let ours = STANDARD.encode(&bed.state()?.resources["remotefs_identity.it"].private);
+    let newer = br#"{"format": 2, "server": ["another shape"]}"#;
+    let state = fs::read_to_string(bed.path("terraform.tfstate"))?;
+    bed.write(
+        "terraform.tfstate",
+        state.replace(&ours, &STANDARD.encode(newer)),
+    )?;
+
+    bed.step([]).apply_fails("has format 2")?;
+    assert_eq!(
+        bed.state()?.resources["remotefs_identity.it"].private,
+        newer
+    );
     Ok(())
 }
 

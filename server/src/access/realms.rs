@@ -163,9 +163,10 @@ impl<'a> CaFile<'a> {
     }
 }
 
+/// A CA's successor has its name and another key, and is no child.
 fn has_child(ca: &Summary, listed: &[Parsed]) -> bool {
     let mut others = listed.iter().map(|parsed| &parsed.summary);
-    others.any(|other| other.issuer == ca.subject && !other.has_key_of(ca))
+    others.any(|other| other.issuer == ca.subject && other.subject != ca.subject)
 }
 
 fn verifier_of(name: &str, authorities: &[Parsed]) -> Result<Arc<dyn ClientCertVerifier>> {

@@ -122,7 +122,12 @@ pub(crate) fn search(
                 continue;
             };
             if has_lost_lines && since < first.time {
-                gaps.push(format!("the record of {} starts at {}, since older lines have made room; raise the size of [audit] to keep more", kind.topic(), first.time));
+                gaps.push(format!(
+                    "the record of {} starts at {}, because older lines have made room (raise the \
+                     size of [audit] to keep more)",
+                    kind.topic(),
+                    first.time
+                ));
             }
             heads.push((first, reader));
         }

@@ -167,7 +167,8 @@ impl Stream {
         let share = self.kind.largest_file(total_size) * FILES as u64;
         let file = File::open(&newest)?;
         let len = file.metadata()?.len();
-        if len <= share {
+        // A longer file might go as a whole when the next one is opened.
+        if len <= share / 2 {
             files.push((number, newest));
             return self.remove_oldest_beyond(&files, share);
         }

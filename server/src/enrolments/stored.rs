@@ -171,11 +171,16 @@ impl Dependents {
     /// A list for an error message, or `None` if there are no dependents.
     pub(crate) fn describe(&self) -> Option<String> {
         let hosts = self.hosts.iter().filter_map(|host| {
-    let Summary { name, serial, .. } = &host.summary;
-    let name = name.as_ref()?;
-    if !self.superseded.contains(serial) { return Some(name.clone()); }
-    Some(format!("an older enrolment of {name} (`davkeep cert revoke --serial {serial}` ends only that)"))
-});
+            let Summary { name, serial, .. } = &host.summary;
+            let name = name.as_ref()?;
+            if !self.superseded.contains(serial) {
+                return Some(name.clone());
+            }
+            Some(format!(
+                "an older enrolment of {name} (`davkeep cert revoke --serial {serial}` ends only \
+                 that)"
+            ))
+        });
         let mut names: Vec<String> = hosts.collect::<BTreeSet<_>>().into_iter().collect();
         let invitations = self.invited.iter();
         names.extend(invitations.map(|name| format!("the invitation of {name}")));

@@ -7,7 +7,9 @@ use std::process::Command;
 use std::thread;
 
 use davkeep_testkit::Result;
-use davkeep_tests::{Davkeep, Fails, assert_contains, bed, free_port, run, system};
+use davkeep_tests::{
+    Daemon, Davkeep, Fails, assert_contains, bed, free_port, repository, run, system,
+};
 use serde_json::json;
 
 use super::manual::{code_blocks, run_script};
@@ -124,6 +126,55 @@ fn rclone_syncs_and_checks() {
     rclone(&["sync"]);
     rclone(&["check", "--download"]);
     shell(&server, "diff -r source files/copy");
+}
+
+#[test]
+#[ignore = "run by make interop"]
+fn rclone_syncs_an_edit_of_equal_size_with_its_date() {
+    let server = server();
+    for (content, date) in [("one", "2020-01-01"), ("two", "2020-01-02")] {
+        server.write("source/a", content);
+        server.shell(&format!("touch -d {date} source/a"));
+        run(system("rclone")
+            .current_dir(server.path(""))
+            .args([
+                "sync",
+                "source",
+                ":webdav:",
+                "--config=",
+                "--webdav-vendor=rclone",
+            ])
+            .args([
+                "--webdav-url",
+                &server.connection.url,
+                "--ca-cert=certs/ca.crt",
+            ])
+            .args(["--client-cert=certs/me.crt", "--client-key=certs/me.key"])
+            .env("NO_PROXY", "*"));
+        assert_eq!(server.admin().get("/a").text(), content);
+        assert_eq!(server.shell("date -I -r files/a").trim(), date);
+    }
+}
+
+#[test]
+#[ignore = "run by make interop"]
+fn a_move_works_through_nginx_with_its_default_host() {
+    let (front, back) = (free_port(), free_port());
+    let url = format!("https://localhost:{front}");
+    let server = Davkeep::start(&["--listen", &format!("127.0.0.1:{back}"), "--url", &url]);
+    let template = std::fs::read_to_string(repository().join("tests/peers/nginx-proxy.conf"));
+    let config = template.unwrap().replace("{front}", &front.to_string());
+    server.write("nginx.conf", config.replace("{back}", &back.to_string()));
+    let mut nginx = system("nginx");
+    nginx.args(["-e", "stderr", "-c", "nginx.conf", "-p"]);
+    let _nginx = Daemon::spawn(nginx.arg(server.path(""))).until_listening(front);
+
+    let client = server.admin();
+    assert_contains(client.put("/a", "x").is(201).header("server"), "nginx");
+    let destination = format!("{url}/b");
+    client
+        .send("MOVE", "/a", &[("destination", &destination)], "")
+        .is(201);
 }
 
 #[test]

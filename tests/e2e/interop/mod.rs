@@ -3,6 +3,7 @@
 
 mod acme;
 mod clients;
+mod clock;
 mod disks;
 mod est;
 mod guests;

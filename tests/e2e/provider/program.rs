@@ -4,7 +4,10 @@ use std::fs;
 use std::process::Command;
 
 use davkeep_testkit::{Cli, Result, every_cli};
-use davkeep_tests::{Fails, assert_contains, bed, binary, builder, run};
+use davkeep_tests::{
+    Davkeep, Fails, assert_contains, bed, binary, builder, davkeep_in, point_at, run,
+};
+use rustix::process::Signal;
 
 every_cli!(
     an_installed_provider_is_found_without_any_configuration,
@@ -37,6 +40,34 @@ fn the_plugin_starts_with_a_long_tmpdir_and_without_tls() -> Result {
         .env("TF_DISABLE_PLUGIN_TLS", "1")
         .apply()?;
     assert_eq!(bed.server().read_text("/file")?, "hello");
+    Ok(())
+}
+
+#[test]
+fn a_plan_is_applied_under_another_run_on_the_same_root() -> Result {
+    let bed = bed("file")?;
+    bed.set_var("content", "hello");
+    let folder = Davkeep::folder();
+    let start = || {
+        let flags = ["run", "--root", "files", "--ready-file", "ready.json"];
+        let mut command = davkeep_in(folder.path(), &flags);
+        let server = Davkeep::launch(folder.clone(), command.args(["--", "sleep", "600"]));
+        point_at(&bed, &server);
+        server
+    };
+
+    let mut server = start();
+    let plan = bed.plan([])?;
+    server.daemon.stop(Signal::TERM);
+
+    let mut server = start();
+    bed.step([]).apply_saved(&plan)?;
+    server.daemon.stop(Signal::TERM);
+
+    let mut server = start();
+    bed.plan([])?.assert_empty();
+    server.daemon.stop(Signal::TERM);
+    assert_eq!(fs::read_to_string(server.path("files/file"))?, "hello");
     Ok(())
 }
 

@@ -210,3 +210,13 @@ fn the_provider_logs_in_with_a_password_and_shows_the_servers_reason() -> Result
     assert!(server.path("files/ann/file").exists());
     Ok(())
 }
+
+#[test]
+fn revoking_a_name_that_keeps_its_password_is_no_success() {
+    let (server, _) = with_passwords();
+    let certificate = server.issue("ann", &[]);
+    let output = server.command(&["cert", "revoke", "ann"]);
+    assert_eq!(output.status.code(), Some(1));
+    assert_contains(output.stderr, "user:ann still gets in with a password");
+    assert!(!certificate.is_admitted());
+}

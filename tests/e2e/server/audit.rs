@@ -36,6 +36,27 @@ fn events(server: &Davkeep, flags: &[&str]) -> Vec<String> {
         .collect()
 }
 
+fn size_of_record(server: &Davkeep) -> u64 {
+    let folder = server.path("state/audit");
+    let files = names(&folder).into_iter().map(|name| folder.join(name));
+    files.map(|file| file.metadata().unwrap().len()).sum()
+}
+
+/// A server whose record has outgrown 1 MiB, and has then been given that size.
+fn with_lowered_size() -> Davkeep {
+    let server = start("");
+    let admin = server.admin();
+    admin.get("/in/shut/a").is(200);
+    let long = "/in/open".to_owned() + &format!("/{}", "x".repeat(240)).repeat(8);
+    server.write(&format!("files{long}"), "");
+    for _ in 0..520 {
+        admin.get(&long).is(200);
+    }
+    assert!(size_of_record(&server) > 1 << 20);
+    server.reload("[audit]\npaths = ['/in/open', '/in/shut']\nsize = '1 MiB'");
+    server
+}
+
 #[test]
 fn reads_changes_and_refusals_are_on_record_and_a_304_is_not() {
     let server = start("");
@@ -145,13 +166,7 @@ fn a_flood_of_refusals_pushes_out_no_read_and_the_size_holds() {
     for _ in 0..700 {
         host.get(&long).is(403);
     }
-    let size = || {
-        let folder = server.path("state/audit");
-        let sizes = names(&folder)
-            .into_iter()
-            .map(|name| folder.join(name).metadata().unwrap().len());
-        sizes.sum::<u64>()
-    };
+    let size = || size_of_record(&server);
     assert!((64 << 10..=130 << 10).contains(&size()), "{}", size());
     assert_eq!(events(&server, &["/in/open"]).len(), 1);
     let admin = server.admin();
@@ -166,6 +181,7 @@ fn a_record_that_cannot_be_written_stops_reads_and_changes_and_spends_no_link() 
     let server = start("");
     let admin = server.admin();
     let made = link(&server, &["/out"]);
+    server.issue("h3", &[]);
     fs::remove_dir_all(server.path("state/audit")).unwrap();
     eventually("a file is in the folder's place", || {
         let _ = fs::remove_dir_all(server.path("state/audit"));
@@ -177,11 +193,48 @@ fn a_record_that_cannot_be_written_stops_reads_and_changes_and_spends_no_link() 
     assert_contains(server.health(), "cannot write the record");
     let error = server.error_of(&["cert", "issue", "h2", "--out", "certs"]);
     assert_contains(error, "audit/settings.json: Not a directory");
-    server.run(&["cert", "revoke", "h2"]);
+    server.run(&["cert", "revoke", "h3"]);
 
     fs::remove_file(server.path("state/audit")).unwrap();
     admin.get("/in/open/a").is(200);
     fetch(&server.stranger(), "GET", &made).is(200);
     assert_eq!(events(&server, &[]).len(), 2);
     assert_contains(server.health(), r#""status":"ok""#);
+}
+
+#[test]
+fn a_reload_with_a_lower_size_frees_the_oldest_lines() {
+    let server = with_lowered_size();
+    assert!(size_of_record(&server) <= 1 << 20);
+    server.admin().get("/in/open/a").is(200);
+    assert!(events(&server, &["/in/open"]).len() > 100);
+}
+
+#[test]
+fn an_empty_answer_from_a_record_that_has_lost_lines_is_an_error() {
+    assert_contains(
+        with_lowered_size().error_of(&["audit", "/in/shut"]),
+        "the record of reads and changes starts at",
+    );
+}
+
+#[test]
+fn an_empty_answer_about_what_was_not_audited_is_an_error() {
+    let server = start("");
+    assert_contains(server.error_of(&["audit", "/out"]), "do not cover /out");
+    assert_contains(
+        server.error_of(&["audit", "/in/open", "--since", "30d"]),
+        "when its auditing began",
+    );
+    assert_eq!(server.run(&["audit", "/in/open"]), "");
+}
+
+#[test]
+fn an_answer_that_may_be_incomplete_comes_with_a_warning() {
+    let server = start("");
+    server.admin().get("/in/open/a").is(200);
+    let output = server.command(&["audit", "/in"]);
+    assert!(output.status.success());
+    assert_contains(output.stdout, "/in/open/a");
+    assert_contains(output.stderr, "do not cover /in;");
 }

@@ -95,6 +95,17 @@ fn issue_prints_a_rule_that_works_and_refuses_unsafe_names() {
 }
 
 #[test]
+fn a_server_without_rules_points_to_the_browser_certificate_that_works() {
+    let server = Davkeep::start(&[]);
+    assert_contains(
+        server.run(&["cert", "issue", "me", "--out", "certs", "--p12"]),
+        "For your own browser, issue the name admin",
+    );
+    server.issue("admin", &["--p12"]).get("/").is(200);
+    assert!(server.path("certs/admin.p12").exists());
+}
+
+#[test]
 fn a_signing_request_supplies_its_key_and_nothing_else() {
     let server = Davkeep::start(&[]);
     let key = KeyPair::generate().unwrap();
@@ -176,7 +187,7 @@ fn revocation_ends_open_connections_downloads_and_resumed_sessions() {
     states.sort_unstable();
     assert_eq!(states, ["revoked", "valid"]);
     assert_contains(
-        server.command(&["cert", "revoke", "nobody"]).stderr,
+        server.error_of(&["cert", "revoke", "nobody"]),
         "no certificate was issued",
     );
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Barrier;
 use std::{fs, thread};
 
-use davkeep_tests::{assert_contains, eventually};
+use davkeep_tests::{Davkeep, assert_contains, eventually};
 
 use super::start;
 
@@ -209,4 +209,22 @@ fn an_odd_or_repeated_precondition_still_prevents_a_write() {
         client.send("PUT", "/a", &headers, "new").is(412);
     }
     assert_eq!(client.get("/a").text(), "old");
+}
+
+#[test]
+fn a_put_can_give_its_file_a_date() {
+    let server = Davkeep::start(&[]);
+    let client = server.admin();
+    let put = |date| client.send("PUT", "/a", &[("x-oc-mtime", date)], "x");
+    let first = put("1577934245").is(201);
+    assert_eq!(first.header("x-oc-mtime"), "accepted");
+    assert_eq!(
+        client.get("/a").header("last-modified"),
+        "Thu, 02 Jan 2020 03:04:05 GMT"
+    );
+    assert_ne!(
+        put("1577934245").is(204).header("etag"),
+        first.header("etag")
+    );
+    assert_contains(put("yesterday").is(400).body, "X-OC-Mtime");
 }

@@ -1,6 +1,6 @@
 //! The configuration file.
 
-use davkeep_tests::{Client, Davkeep, assert_contains};
+use davkeep_tests::{Client, Davkeep, assert_contains, davkeep_in, error_of};
 
 use super::allow;
 
@@ -97,6 +97,24 @@ fn a_configuration_that_cannot_mean_what_it_says_is_refused() {
         assert_contains(
             Davkeep::startup_error(folder.path(), &["--config", "davkeep.toml"]),
             reason,
+        );
+    }
+}
+
+#[test]
+fn a_path_with_a_stray_space_is_refused_by_name() {
+    let folder = Davkeep::folder();
+    for config in [
+        "[history]\npaths = ['/shared ']",
+        "[audit]\npaths = ['/shared ']",
+        "[boot]\npublic = ['/shared ']",
+        &allow("cert:*", "/shared ", "read"),
+    ] {
+        std::fs::write(folder.path().join("davkeep.toml"), config).unwrap();
+        let check = davkeep_in(folder.path(), &["check", "--config", "davkeep.toml"]);
+        assert_contains(
+            error_of(check),
+            "\"/shared \" has a control character, or a space",
         );
     }
 }

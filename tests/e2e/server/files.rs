@@ -220,6 +220,50 @@ fn nothing_outside_the_root_is_reachable() {
 }
 
 #[test]
+fn the_folder_that_has_the_roots_name_now_is_served() {
+    let server = Davkeep::start(&[]);
+    let client = server.admin();
+    client.put("/a", "old").is(201);
+    server.shell("mv files files.old; cp -a files.old files");
+    client.put("/a", "new").is(204);
+    assert_eq!(server.shell("cat files/a files.old/a"), "newold");
+    server.write("files/a", "edited");
+    assert_eq!(client.get("/a").text(), "edited");
+}
+
+#[test]
+fn a_missing_root_is_a_503_until_it_is_back() {
+    let server = Davkeep::start(&[]);
+    let client = server.admin();
+    client.put("/a", "x").is(201);
+    server.shell("mv files away");
+    for (method, path) in [
+        ("GET", "/a"),
+        ("GET", "/b"),
+        ("PUT", "/a"),
+        ("PROPFIND", "/"),
+    ] {
+        let reply = client.send(method, path, &[], "").is(503);
+        assert_contains(reply.body, "root folder is missing");
+    }
+    assert_contains(server.health(), "root folder is missing");
+    server.shell("mv away files");
+    client.get("/a").is(200);
+    assert_contains(server.health(), r#""status":"ok""#);
+}
+
+#[test]
+fn a_destination_may_have_the_host_of_the_public_url() {
+    let listen = format!("127.0.0.1:{}", davkeep_tests::free_port());
+    let server = Davkeep::start(&["--listen", &listen, "--url", "https://files.example.test"]);
+    let client = server.admin().at(&format!("https://{listen}"));
+    client.put("/a", "x").is(201);
+    let status = |to| client.status("MOVE", "/a", &[("destination", to)]);
+    assert_eq!(status("https://other.example.test/b"), 502);
+    assert_eq!(status("https://files.example.test/b"), 201);
+}
+
+#[test]
 fn a_listing_keeps_names_as_text_and_nothing_served_may_run_script() {
     let (server, client) = start();
     fs::create_dir(server.root().join("<i>")).unwrap();

@@ -145,8 +145,47 @@ fn a_purge_and_the_age_limit_leave_nothing() {
     assert_eq!(names(server.path("state/history/in")), ["ab"]);
     server.reload("[history]\npaths = ['/in']\nmax_age = '1s'");
     eventually("the version is too old", || {
-        names(server.path("state/history")).is_empty()
+        names(server.path("state/history")) == [".davkeep-numbers-v1"]
     });
+}
+
+#[test]
+fn a_reload_with_a_lower_keep_frees_the_oldest_versions() {
+    let server = start("");
+    for content in ["one", "two", "three", "four"] {
+        server.put("/in/a", content);
+        server.put("/in/b", content);
+    }
+    server.reload("[history]\npaths = ['/in']\nkeep = 1");
+    for path in ["/in/a", "/in/b"] {
+        assert_eq!(contents(&server, path), [b"three"]);
+    }
+}
+
+#[test]
+fn the_number_of_a_purged_version_is_not_used_again() {
+    let server = start("");
+    for content in ["one", "two", "three"] {
+        server.put("/in/a", content);
+    }
+    server.run(&["history", "/in/a", "--purge"]);
+    server.put("/in/a", "four");
+    assert_eq!(versions(&server, "/in/a")[0]["version"], 3);
+}
+
+#[test]
+fn a_path_is_restored_and_purged_as_it_is_listed() {
+    let server = start("");
+    // The second name is what the first one looks like in a list.
+    for url in ["/in/a%0Ab", "/in/a%250Ab", "/in/%FF", "/in/100%25"] {
+        server.put(url, url);
+        server.put(url, "new");
+        let listed = versions(&server, "/in").remove(0);
+        let path = listed["path"].as_str().unwrap();
+        server.run(&["restore", path, "1"]);
+        assert_eq!(server.admin().get(url).text(), url);
+        assert_contains(server.run(&["history", path, "--purge"]), "Removed 2 ");
+    }
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The check of uploaded Ignition configs.
 
-use davkeep_tests::Davkeep;
+use davkeep_tests::{Davkeep, assert_contains};
 
 use super::boot::{BOOT, CONFIG};
 
@@ -26,7 +26,7 @@ fn what_ignition_only_warns_of_is_accepted_and_passed_on() {
         "0 has an unused key",
         "0644 is 420",
     ] {
-        davkeep_tests::assert_contains(&warnings, part);
+        assert_contains(&warnings, part);
         server.assert_logs(part);
     }
     assert!(!(warnings + &server.daemon.log()).contains("hunter2"));
@@ -59,6 +59,24 @@ fn rules_of_the_newer_specs_apply_from_their_version_on() {
             );
             let verdict = davkeep_ignition::check(config.as_bytes());
             assert_eq!(verdict.is_ok(), accepted_by.contains(&minor), "{config}");
+        }
+    }
+}
+
+#[test]
+fn what_some_release_of_ignition_refuses_is_refused_in_every_spec() {
+    let server = Davkeep::start(&BOOT);
+    let unit = r#""storage": {"files": [{"path": "/etc/systemd/system/a.service"}]},
+        "systemd": {"units": [{"name": "a.service", "contents": "[Unit]"}]}"#;
+    let partitions = r#""storage": {"disks": [{"device": "/dev/a",
+        "partitions": [{"number": 1, "shouldExist": false}, {"label": "a"}]}]}"#;
+    for (rest, reason) in [
+        (unit, "the files of $.systemd.units"),
+        (partitions, "all have a number"),
+    ] {
+        for minor in 0..=6 {
+            let config = format!(r#"{{"ignition": {{"version": "3.{minor}.0"}}, {rest}}}"#);
+            assert_contains(server.admin().put("/a.ign", config).is(422).body, reason);
         }
     }
 }

@@ -86,7 +86,17 @@ fn the_first_start_makes_private_keys_and_later_starts_reuse_them() {
     let ready: serde_json::Value = read_json(&server.path("ready.json"));
     assert_eq!(
         ready.as_object().unwrap().keys().collect::<Vec<_>>(),
-        ["boot_url", "ca", "client_cert", "client_key", "url"]
+        [
+            "boot_url",
+            "ca",
+            "client_cert",
+            "client_key",
+            "local_password",
+            "local_url",
+            "local_user",
+            "root",
+            "url"
+        ]
     );
     assert!(ready["boot_url"].is_null());
 

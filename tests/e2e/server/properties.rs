@@ -3,7 +3,7 @@
 use davkeep_tests::{Client, Davkeep, assert_contains, names};
 use rustix::process::Signal;
 
-use super::start;
+use super::{allow, start};
 
 pub(crate) fn patch(client: &Client, path: &str, instructions: &str) -> String {
     let body = format!(
@@ -111,18 +111,46 @@ fn propfind_quotes_etags_and_reports_missing_properties() {
 }
 
 #[test]
-fn no_header_lifts_the_ban_on_infinite_depth() {
-    let (_server, client) = start();
-    for headers in [
-        &[][..],
-        &[("depth", "infinity")],
-        &[("depth", "infinity"), ("x-litmus", "props: 1")],
-    ] {
-        assert_contains(
-            client.send("PROPFIND", "/", headers, "").is(403).body,
-            "propfind-finite-depth",
-        );
+fn a_listing_of_infinite_depth_is_whole_or_refused_at_its_limit() {
+    let server = Davkeep::configured("", &[]);
+    server.write("files/a/b/c", "x");
+    let list = |headers| server.admin().send("PROPFIND", "/", headers, "");
+    let infinite = [&[][..], &[("depth", "infinity")]];
+    for headers in infinite {
+        assert_contains(list(headers).is(207).body, "<D:href>/a/b/c</D:href>");
     }
+
+    server.reload("limits.listing_members = 3");
+    assert_eq!(list(&[]).is(207).text().matches("<D:response>").count(), 4);
+    server.write("files/a/b/d", "x");
+    for headers in infinite {
+        let refusal = list(headers).is(403).text();
+        assert_contains(&refusal, "propfind-finite-depth");
+        assert_contains(&refusal, "listing_members");
+    }
+}
+
+#[test]
+fn a_listing_of_infinite_depth_has_only_what_the_caller_may_see() {
+    let server = Davkeep::configured(&allow("cert:*", "/hosts/{name}", "read"), &[]);
+    server.write("files/hosts/h1/deep/a", "x");
+    server.write("files/hosts/h2/a", "x");
+    let reply = server.issue("h1", &[]).send("PROPFIND", "/", &[], "");
+    let listing = reply.is(207).text();
+    assert!(
+        listing.contains("/hosts/h1/deep/a") && !listing.contains("h2"),
+        "{listing}"
+    );
+}
+
+#[test]
+fn a_file_has_a_creation_date_and_a_display_name() {
+    let server = Davkeep::start(&[]);
+    server.put("/a%26b", "x");
+    server.shell("touch -d 2020-01-02T03:04:05Z 'files/a&b'");
+    let listing = all_properties(&server.admin(), "/a%26b");
+    assert_contains(&listing, "<D:creationdate>2020-01-02T03:04:05Z<");
+    assert_contains(&listing, "<D:displayname>a&amp;b<");
 }
 
 #[test]

@@ -1,13 +1,15 @@
 //! `davkeep serve --test`.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::thread;
 
 use davkeep::Connection;
 use davkeep_certs::{pem, tls};
-use davkeep_tests::{Client, Davkeep, Reply, assert_contains, binary, eventually};
+use davkeep_tests::{
+    Client, Davkeep, Reply, assert_contains, binary, eventually, read_until_closed,
+};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
@@ -199,7 +201,7 @@ fn a_fault_with_an_unknown_key_or_no_effect_is_refused_by_name() {
         ),
         (json!({ "delay": "soon" }), "delay"),
         (json!({ "status": 503, "delay": "2s" }), "[status, delay]"),
-        (json!({ "status": 503, "path": "/a/*" }), "path"),
+        (json!({ "status": 503, "path": "/a*" }), "path"),
         (
             json!({ "status": 503, "path": "/.davkeep/test/reset" }),
             "no effect",
@@ -271,6 +273,67 @@ fn a_reset_leaves_nothing_but_the_ca_and_ends_delayed_requests() {
     assert!(!everything().contains(">red<"));
     assert_eq!(alice.get("/.davkeep/links").text().trim(), "[]");
     fixture.admin.put("/a", "x").is(201);
+}
+
+#[test]
+fn a_reset_forgets_wrong_passwords() {
+    let folder = tempfile::tempdir().unwrap();
+    let config = folder.path().join("davkeep.toml");
+    std::fs::write(&config, "passwords.htpasswd = 'users'").unwrap();
+    let hash = bcrypt::hash("right", 4).unwrap();
+    std::fs::write(folder.path().join("users"), format!("ann:{hash}")).unwrap();
+    let fixture = Fixture::start(&["--config", config.to_str().unwrap()]);
+    let client = Client::new(&fixture.connection.url, &fixture.connection.ca, None);
+    let status = |password| {
+        let request = client.request("GET", "/.davkeep/health", &[]);
+        request
+            .basic_auth("ann", Some(password))
+            .send()
+            .unwrap()
+            .status()
+    };
+    eventually("guessing is slowed down", || status("wrong") == 429);
+    fixture.post("reset", json!({})).is(204);
+    assert_eq!(status("right"), 200);
+}
+
+#[test]
+fn an_upload_that_began_before_a_reset_does_not_land() {
+    let fixture = Fixture::start(&[]);
+    let mut upload = fixture
+        .admin
+        .begin("PUT /late HTTP/1.1\r\nHost: a\r\nConnection: close\r\nContent-Length: 2\r\n\r\nx");
+    eventually("it has begun", || fixture.requests().len() == 1);
+    fixture.post("reset", json!({})).is(204);
+    // The server may have hung up already.
+    let _ = upload.write_all(b"x");
+    assert_eq!(read_until_closed(upload), "");
+    fixture.admin.get("/late").is(404);
+}
+
+#[test]
+fn a_fault_can_name_a_method_with_a_hyphen() {
+    let fixture = Fixture::start(&[]);
+    fixture.fault(json!({ "method": "VERSION-CONTROL", "status": 503 }));
+    fixture.admin.send("VERSION-CONTROL", "/", &[], "").is(503);
+}
+
+#[test]
+fn an_injected_401_has_a_challenge() {
+    let fixture = Fixture::start(&[]);
+    fixture.fault(json!({ "status": 401 }));
+    assert_contains(
+        fixture.admin.get("/").is(401).header("www-authenticate"),
+        "Basic",
+    );
+}
+
+#[test]
+fn a_fault_matches_the_path_that_the_record_shows() {
+    let fixture = Fixture::start(&[]);
+    fixture.admin.get("/a%2520b").is(404);
+    fixture.fault(json!({ "path": fixture.requests()[0]["path"], "status": 503 }));
+    fixture.admin.get("/a%2520b").is(503);
 }
 
 #[test]

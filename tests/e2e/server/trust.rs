@@ -61,8 +61,8 @@ fn revoking_a_name_ends_certificates_that_a_restore_has_forgotten() {
 
     server.run(&["cert", "revoke", "h1"]);
     assert_contains(
-        server.command(&["cert", "revoke", "h2"]).stderr,
-        "check the spelling",
+        server.error_of(&["cert", "revoke", "h2"]),
+        "The revocation is stored",
     );
     assert!(!forgotten.iter().chain([&first]).any(works));
     assert!(works(&server.issue("h1", &[])) && works(&server.issue("h2", &[])));
@@ -92,6 +92,27 @@ fn a_restore_under_a_running_server_brings_no_revoked_certificate_back() {
             .unwrap(),
         "revoked",
     );
+}
+
+#[test]
+fn a_mistyped_revocation_fails_with_the_nearest_name() {
+    let server = Davkeep::start(&[]);
+    server.issue("web1", &[]);
+    server.issue("db1", &[]);
+    assert_contains(
+        server.error_of(&["cert", "revoke", "web-1"]),
+        "no certificate was issued to \"web-1\". The nearest is web1.",
+    );
+}
+
+#[test]
+fn a_revocation_can_be_repeated() {
+    let server = Davkeep::for_hosts("");
+    server.issue("issued", &[]);
+    server.enroll("enrolled", &[]);
+    for name in ["issued", "enrolled", "issued", "enrolled"] {
+        assert_contains(server.run(&["cert", "revoke", name]), name);
+    }
 }
 
 #[test]
@@ -147,33 +168,66 @@ fn a_revocation_that_the_server_does_not_confirm_is_no_success() {
     );
 }
 
+type Ca = CertifiedIssuer<'static, KeyPair>;
+
+/// A CA below `parent`. The file `NAME.pem` holds both.
+fn child_ca(server: &Davkeep, name: &str, parent: &Ca) -> Ca {
+    let mut params = certificate_params(name, &[]);
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    let ca = CertifiedIssuer::signed_by(params, KeyPair::generate().unwrap(), parent).unwrap();
+    server.write(&format!("{name}.pem"), ca.pem() + &parent.pem());
+    ca
+}
+
+/// Who the server takes the client `x` of the first of these CAs for. The client sends them all.
+fn known_as(server: &Davkeep, chain: &[&Ca]) -> String {
+    let authorities: String = chain.iter().map(|ca| ca.pem()).collect();
+    server.write("client.pem", signed_pem(chain[0], "x", &[]) + &authorities);
+    let file = server.path("client.pem");
+    let connection = &server.connection;
+    let client = Client::new(&connection.url, &connection.ca, Some((&file, &file)));
+    let reply = client.try_send("GET", "/", &[], "");
+    reply.map_or("nobody".to_owned(), |reply| {
+        reply.text().split([' ', ',']).nth(5).unwrap().to_owned()
+    })
+}
+
+#[test]
+fn a_file_with_a_ca_and_its_root_admits_no_client_of_a_sibling() {
+    let server = Davkeep::configured("", &[]);
+    let root = outside_ca(&server, "root.pem");
+    let [listed, sibling] = ["listed", "sibling"].map(|name| child_ca(&server, name, &root));
+    let below = child_ca(&server, "below", &listed);
+    let known_as = |ca: &Ca| known_as(&server, &[ca, &listed, &root]);
+    let clients = [&root, &listed, &below, &sibling];
+
+    server.reload("client_cas.corp = 'root.pem'");
+    assert_eq!(clients.map(known_as), ["corp:x"; 4]);
+    server.reload("client_cas.corp = 'listed.pem'");
+    assert_eq!(
+        clients.map(known_as),
+        ["corp:x", "corp:x", "corp:x", "nobody"]
+    );
+}
+
+#[test]
+fn a_root_beside_its_successor_still_admits_the_cas_below_it() {
+    let server = Davkeep::configured("", &[]);
+    let roots = ["root.pem"; 2].map(|name| outside_ca(&server, name));
+    server.write("root.pem", roots[0].pem() + &roots[1].pem());
+    server.reload("client_cas.corp = 'root.pem'");
+    for root in &roots {
+        let issuing = child_ca(&server, "issuing", root);
+        assert_eq!(known_as(&server, &[&issuing]), "corp:x");
+    }
+}
+
 #[test]
 fn a_client_belongs_to_the_ca_that_issued_it() {
     let server = Davkeep::configured("", &[]);
     let root = outside_ca(&server, "root.pem");
-    let [a, b] = ["a", "b"].map(|name| {
-        let mut params = certificate_params(name, &[]);
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        let ca = CertifiedIssuer::signed_by(params, KeyPair::generate().unwrap(), &root).unwrap();
-        server.write(&format!("{name}.pem"), ca.pem() + &root.pem());
-        ca
-    });
-    let known_as = |ca: &CertifiedIssuer<KeyPair>| {
-        server.write(
-            "client.pem",
-            signed_pem(ca, "x", &[]) + &ca.pem() + &root.pem(),
-        );
-        let file = server.path("client.pem");
-        let reply = Client::new(
-            &server.connection.url,
-            &server.connection.ca,
-            Some((&file, &file)),
-        )
-        .try_send("GET", "/", &[], "");
-        reply.map_or("nobody".to_owned(), |reply| {
-            reply.text().split([' ', ',']).nth(5).unwrap().to_owned()
-        })
-    };
+    let [a, b] = ["a", "b"].map(|name| child_ca(&server, name, &root));
+    let known_as = |ca: &Ca| known_as(&server, &[ca, &root]);
     server.reload("[client_cas]\na = \"a.pem\"\nb = \"b.pem\"");
     assert_eq!([&a, &b, &root].map(known_as), ["a:x", "b:x", "nobody"]);
     server.reload("[client_cas]\nall = \"root.pem\"\nb = \"b.pem\"");

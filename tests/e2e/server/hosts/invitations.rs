@@ -152,6 +152,36 @@ fn both_listeners_give_the_ca_certificates() {
 }
 
 #[test]
+fn both_listeners_say_that_a_request_needs_no_attributes() {
+    let server = Davkeep::for_hosts(RULES);
+    let host = Credential::invited(&server, "h1", &[]);
+    for client in [server.stranger(), host.client] {
+        client.get("/.well-known/est/csrattrs").is(204);
+    }
+}
+
+#[test]
+fn headers_have_their_usual_spelling_over_http_1() {
+    let server = Davkeep::for_hosts(RULES);
+    server.put("/file", "x");
+    let (admin, stranger) = (server.admin(), server.stranger());
+    for (client, request, header) in [
+        (
+            &stranger,
+            "POST /.well-known/est/simpleenroll",
+            "WWW-Authenticate",
+        ),
+        (&admin, "GET /.well-known/est/cacerts", "Content-Type"),
+        (&admin, "GET /file", "ETag"),
+    ] {
+        let reply = client.raw(format!(
+            "{request} HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n"
+        ));
+        assert_contains(reply, &format!("\r\n{header}: "));
+    }
+}
+
+#[test]
 fn an_invitation_that_cannot_work_is_refused_by_name() {
     let refusal = |server: &Davkeep, arguments: &[&str]| {
         server.error_of(&[&["cert", "invite"], arguments].concat())
@@ -286,4 +316,16 @@ fn only_its_own_call_gives_a_host_a_key_for_sealed_files() {
         .send("PUT", "/.davkeep/host/recipient", &[], body)
         .is(204);
     assert_eq!(stored(), key);
+}
+
+#[test]
+fn a_hosts_key_for_sealed_files_must_be_x25519() {
+    let server = Davkeep::for_hosts("");
+    let host = Credential::invited(&server, "h1", &[]);
+    let key = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIHsKLqeplhpW+uObz5dvMgjz1OxfM/XXUB+VHtZ6isGN";
+    let body = serde_json::json!({ "recipient": key }).to_string();
+    let reply = host
+        .client
+        .send("PUT", "/.davkeep/host/recipient", &[], body);
+    assert_contains(reply.is(400).body, "X25519");
 }

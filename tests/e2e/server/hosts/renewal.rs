@@ -144,6 +144,36 @@ fn a_host_that_enrolled_after_the_backup_comes_back_and_can_be_revoked() {
 }
 
 #[test]
+fn an_enrolment_that_a_restore_brings_back_is_superseded_by_the_newer_one() {
+    let server = Davkeep::for_hosts(RULES);
+    let old = Credential::invited(&server, "h1", &[]);
+    server.back_up();
+    server.run(&["cert", "revoke", "h1"]);
+    let new = Credential::invited(&server, "h1", &[]);
+    let server = server.restore();
+    assert_eq!(new.status(), 200);
+
+    let serial = &old.certificate.serial;
+    let mut rows = list(&server, "h1");
+    rows.retain(|row| row["status"] == "superseded");
+    assert_eq!(
+        Vec::from_iter(rows.iter().map(|row| text(row, "serial"))),
+        [serial]
+    );
+
+    server.run(&["ca", "rotate"]);
+    let new = new.renew(&server);
+    assert_eq!(new.status(), 200);
+    assert_contains(
+        server.error_of(&["ca", "retire"]),
+        &format!("an older enrolment of h1 (`davkeep cert revoke --serial {serial}`"),
+    );
+    server.run(&["cert", "revoke", "--serial", serial]);
+    server.run(&["ca", "retire"]);
+    assert_eq!(new.status(), 200);
+}
+
+#[test]
 fn the_old_ca_is_not_retired_while_a_host_or_an_invitation_needs_it() {
     let server = Davkeep::for_hosts(RULES);
     let host = Credential::invited(&server, "h1", &[]);
@@ -162,6 +192,21 @@ fn the_old_ca_is_not_retired_while_a_host_or_an_invitation_needs_it() {
     server.run(&["ca", "retire"]);
     assert_eq!(renewed.renew(&server).status(), 200);
     assert_eq!(Credential::enroll(&server, &late).status(), 200);
+}
+
+#[test]
+fn a_missing_root_that_hosts_may_have_pulled_from_is_not_made_again() {
+    let server = Davkeep::for_hosts(RULES);
+    let host = Credential::invited(&server, "h1", &[]);
+    let _server = server.restart_in_place(Signal::TERM, |server| {
+        server.shell("rmdir files");
+        assert_contains(
+            Davkeep::startup_error(server.folder.path(), &[]),
+            "is missing, and enrolled hosts may have pulled from it",
+        );
+        server.shell("mkdir files");
+    });
+    assert_eq!(host.status(), 200);
 }
 
 #[test]

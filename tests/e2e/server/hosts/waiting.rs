@@ -6,6 +6,7 @@ use davkeep_tests::{Client, Davkeep, Stream, assert_contains, eventually, read_u
 use rustix::process::Signal;
 
 use super::*;
+use crate::server::allow;
 
 /// Sends a request that may wait for longer than any test, and returns once the server holds it.
 fn hold(server: &Davkeep, client: &Client, method: &str, path: &str, etag: &str) -> Stream {
@@ -54,7 +55,7 @@ fn a_get_is_held_until_its_file_changes_goes_or_comes() {
     client.status("MOVE", "/folder", &[("destination", "/moved")]);
     let reply = read_until_closed(held);
     assert_contains(&reply, "HTTP/1.1 404");
-    assert_contains(&reply, "etag: \"absent\"");
+    assert_contains(&reply, "ETag: \"absent\"");
 
     let held = hold(&server, &client, "GET", "/folder/a", "\"absent\"");
     client.status("COPY", "/moved", &[("destination", "/folder")]);
@@ -161,6 +162,26 @@ fn a_caller_that_loses_its_right_while_it_waits_does_not_get_the_new_secret() {
         );
     }
     assert!(!server.daemon.log().contains("possible theft"));
+}
+
+#[test]
+fn a_new_group_ends_the_wait_of_a_host_that_now_sees_more() {
+    let server = Davkeep::for_hosts(&format!(
+        "{RULES}{}",
+        allow("cert:*", "/shared/all", "read")
+    ));
+    server.write("files/shared/db/password", "secret");
+    let invitation = invite(&server, "h1", &[]);
+    let host = Credential::enroll(&server, &invitation).client;
+    let held = hold(
+        &server,
+        &host,
+        "PROPFIND",
+        "/shared/",
+        &tree_etag(&host, "/shared/"),
+    );
+    ask_to_regroup(&server.admin(), &invitation, &["db"]).is(200);
+    assert_contains(read_until_closed(held), "/shared/db/");
 }
 
 #[test]
