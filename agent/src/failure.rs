@@ -57,7 +57,7 @@ impl Failures {
 
     /// Returns how long to wait before the next attempt.
     pub(crate) fn add(&mut self, error: &anyhow::Error) -> Duration {
-        let cause = format!("{error:#}").replace(char::is_control, " ");
+        let cause = one_line(error);
         if self.last_cause.as_ref() != Some(&cause) {
             tracing::warn!("{cause}");
             self.last_cause = Some(cause);
@@ -75,4 +75,8 @@ impl Failures {
 /// Hosts that lost the server at the same moment should not all come back at the same moment.
 pub(crate) fn with_jitter(delay: Duration) -> Duration {
     delay.mul_f64(rand::random_range(0.5..1.0))
+}
+
+pub(crate) fn one_line(error: &anyhow::Error) -> String {
+    format!("{error:#}").replace(char::is_control, " ")
 }

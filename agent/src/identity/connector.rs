@@ -8,7 +8,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
 use davkeep_certs::{Summary, tls};
@@ -20,6 +20,7 @@ use tower::util::MapFutureLayer;
 
 use super::folder::{Contents, Folder, Version};
 use super::renewal;
+use crate::failure::ConnectionError;
 
 /// A process that is stopped or stuck must not hold up the others for longer than this.
 pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(5);
@@ -27,6 +28,10 @@ pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(5);
 /// Keeps one client for as long as the folder stays the same.
 pub(super) struct Connector {
     folder: Folder,
+    /// It replaces the invitation's.
+    url: Option<String>,
+    /// The server's time at one moment, and ours.
+    clocks: Mutex<(SystemTime, SystemTime)>,
     loaded: Mutex<Option<Loaded>>,
     changes: watch::Sender<()>,
 }
@@ -38,8 +43,10 @@ struct Loaded {
 }
 
 impl Connector {
-    pub(super) fn new(folder: Folder) -> Self {
+    pub(super) fn new(folder: Folder, url: Option<String>) -> Self {
         Self {
+            url,
+            clocks: Mutex::new((UNIX_EPOCH, UNIX_EPOCH)),
             folder,
             loaded: Mutex::new(None),
             changes: watch::Sender::new(()),
@@ -47,10 +54,34 @@ impl Connector {
     }
 
     pub(super) fn connection(&self) -> Result<Https> {
-        self.with_loaded(|loaded| {
-            renewal::check_not_expired(&loaded.certificate)?;
-            Ok(loaded.connection.clone())
-        })?
+        self.with_loaded(|loaded| loaded.connection.clone())
+    }
+
+    /// Gives up the present connection, and tells its users.
+    pub(super) fn reconnect(&self) {
+        *self.loaded.lock() = None;
+        self.changes.send_replace(());
+    }
+
+    /// The time by the server's clock, as far as that is known.
+    pub(super) fn now(&self) -> SystemTime {
+        let (theirs, ours) = *self.clocks.lock();
+        theirs + ours.elapsed().unwrap_or_default()
+    }
+
+    pub(super) fn set_time(&self, servers: SystemTime) {
+        *self.clocks.lock() = (servers, SystemTime::now());
+    }
+
+    /// The server only ends the handshake of an expired certificate, and does not say what to do.
+    pub(super) fn explain_expiry(&self, error: anyhow::Error) -> anyhow::Error {
+        match self
+            .certificate()
+            .map(|own| renewal::check_not_expired(&own))
+        {
+            Ok(Err(expired)) if error.is::<ConnectionError>() => expired,
+            _ => error,
+        }
     }
 
     pub(super) fn certificate(&self) -> Result<Summary> {
@@ -81,7 +112,7 @@ impl Connector {
             // Another process may be replacing the files. What was read counts only if the version
             // is the same afterwards.
             match self.folder.read() {
-                Ok(contents) => *slot = Some(Loaded::new(version, contents)?),
+                Ok(contents) => *slot = Some(Loaded::new(version, contents, self.url.as_deref())?),
                 Err(error) if version == self.folder.version() => return Err(error),
                 Err(_) => {}
             }
@@ -90,7 +121,7 @@ impl Connector {
 }
 
 impl Loaded {
-    fn new(version: Version, contents: Contents) -> Result<Self> {
+    fn new(version: Version, contents: Contents, url: Option<&str>) -> Result<Self> {
         // The client owns the lease, and each request owns the client until its reply begins.
         let lease = Arc::new(contents.lease);
         let after_handover = MapFutureLayer::new(move |connecting| {
@@ -103,7 +134,7 @@ impl Loaded {
         let tls = tls::client_of_own_ca(contents.authorities, Some(contents.pair));
         let mut options = with_http2(Options::new(tls));
         options.connect_timeout += LONGEST_WAIT;
-        let connection = Https::with(&contents.record.url, options, |builder| {
+        let connection = Https::with(url.unwrap_or(&contents.record.url), options, |builder| {
             builder.connector_layer(after_handover)
         })?;
         Ok(Self {

@@ -1,13 +1,13 @@
 //! The requests of EST (RFC 7030), and the checks of their replies.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use davkeep_certs::{Summary, est, pem, tls};
 use davkeep_client::routes::est as route;
-use davkeep_client::{Https, Refusal};
+use davkeep_client::{Https, Refusal, Reply};
 use http::header::{CONTENT_TYPE, ETAG, IF_NONE_MATCH};
-use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use http::{HeaderValue, Method, StatusCode};
 use rcgen::{KeyPair, PublicKeyData};
 use reqwest::RequestBuilder;
 use rustls::RootCertStore;
@@ -33,6 +33,8 @@ pub(super) struct Authorities {
     /// The subject of the one that signs new certificates.
     pub(super) newest: Option<String>,
     pub(super) etag: Option<HeaderValue>,
+    /// By the server's clock.
+    pub(super) time: SystemTime,
 }
 
 /// A certificate that has been checked, and its key.
@@ -45,12 +47,14 @@ pub(super) struct Issued {
 impl Est {
     pub(super) async fn authorities(&self) -> Result<Authorities> {
         let request = self.request(Method::GET, route::CACERTS);
-        let (headers, body) = self.send(request, Duration::ZERO).await?;
+        let (reply, body) = self.send(request, Duration::ZERO).await?;
+        let headers = reply.headers();
         let newest = headers.get(route::NEWEST_CA);
         Ok(Authorities {
             certificates: decode(&body)?,
             newest: newest.and_then(|value| Some(value.to_str().ok()?.to_owned())),
             etag: headers.get(ETAG).cloned(),
+            time: reply.time(),
         })
     }
 
@@ -88,13 +92,13 @@ impl Est {
         self.https.request(method, &format!("{}{route}", self.base))
     }
 
-    async fn send(&self, request: RequestBuilder, wait: Duration) -> Result<(HeaderMap, Vec<u8>)> {
+    async fn send(&self, request: RequestBuilder, wait: Duration) -> Result<(Reply, Vec<u8>)> {
         let mut reply = self.https.send(request, wait).await.map_err(explain)?;
         if reply.status() != StatusCode::OK {
             return Err(explain(reply.into_error().await));
         }
         let body = reply.body(MAX_REPLY_BYTES).await.map_err(explain)?;
-        Ok((reply.headers().clone(), body))
+        Ok((reply, body))
     }
 
     fn signing_request(&self, route: &str, name: &str, key: &KeyPair) -> Result<RequestBuilder> {
@@ -126,7 +130,11 @@ impl Issued {
         roots.add_parsable_certificates(authorities.certificates.iter().cloned());
         WebPkiClientVerifier::builder_with_provider(roots.into(), tls::crypto())
             .build()?
-            .verify_client_cert(&der, &[], UnixTime::now())
+            .verify_client_cert(
+                &der,
+                &[],
+                UnixTime::since_unix_epoch(authorities.time.duration_since(UNIX_EPOCH)?),
+            )
             .context("the server sent a certificate that is not valid under its own CAs")?;
         Ok(Self {
             pair: key.serialize_pem() + &pem::encode(&der),
@@ -162,6 +170,7 @@ mod tests {
             certificates: vec![trusted.der().clone()],
             newest: None,
             etag: None,
+            time: SystemTime::now(),
         };
         let our_key = davkeep_certs::new_key().unwrap();
         let fault = |key: &KeyPair, issuer: &CertifiedIssuer<KeyPair>| {

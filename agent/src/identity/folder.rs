@@ -285,7 +285,7 @@ impl LockedFolder<'_> {
         if present.is_ok_and(|present| bundle(&present) == wanted) {
             return Ok(false);
         }
-        durable::write(&self.folder.path.join(AUTHORITIES), wanted)?;
+        durable::replace(&self.folder.path.join(AUTHORITIES), wanted)?;
         Ok(true)
     }
 
@@ -310,7 +310,7 @@ impl LockedFolder<'_> {
     pub(super) fn store_renewal(&self, pair: String) -> Result<()> {
         let path = self.folder.pair_path();
         connector::begin_handover(&path);
-        let written = durable::write(&path, pair);
+        let written = durable::replace(&path, pair);
         if written.is_err() {
             connector::end_handover(&path);
         }

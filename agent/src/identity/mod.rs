@@ -34,9 +34,14 @@ pub struct Identity {
 impl Identity {
     /// This does not touch the disk.
     pub fn new(folder: &Path) -> Self {
+        Self::at(folder, None)
+    }
+
+    /// `url` replaces the address that the invitation gave for the server.
+    pub(crate) fn at(folder: &Path, url: Option<String>) -> Self {
         let folder = Folder::new(folder);
         Self {
-            connector: Arc::new(Connector::new(folder.clone())),
+            connector: Arc::new(Connector::new(folder.clone(), url)),
             folder,
         }
     }
@@ -84,6 +89,16 @@ impl Identity {
     /// Drop it once the request is made, because a renewal waits a few seconds for that.
     pub fn connection(&self) -> Result<Https> {
         self.connector.connection()
+    }
+
+    /// Says what a failed request means for this host. A connection that has gone silent is given
+    /// up, because HTTP/2 would go on using it.
+    pub(crate) fn explain(&self, error: davkeep_client::Error) -> anyhow::Error {
+        if matches!(error, davkeep_client::Error::Idle(_)) {
+            self.connector.reconnect();
+        }
+        self.connector
+            .explain_expiry(crate::failure::explain(error))
     }
 
     /// Changes when this process has stored a new certificate or CA, or has noticed that another

@@ -50,6 +50,7 @@ pub(super) async fn renew(folder: &Folder, connector: &Connector, force: bool) -
         ..
     } = folder.read()?;
     locked.remove_finished_keys(&record, &certificate)?;
+    let url = connector.connection()?.url().to_owned();
     let renewer = Renewer {
         folder,
         locked,
@@ -59,8 +60,8 @@ pub(super) async fn renew(folder: &Folder, connector: &Connector, force: bool) -
     renewer
         .run(certificate, force)
         .await
-        .map_err(add_advice)
-        .with_context(|| format!("cannot renew at {}", record.url))
+        .map_err(|error| add_advice(connector.explain_expiry(error)))
+        .with_context(|| format!("cannot renew at {url}"))
 }
 
 /// The EST routes of the mTLS listener, with the certificate that the folder holds now.
@@ -85,7 +86,7 @@ impl Renewer<'_> {
             (certificate, authorities) = self.replace(&certificate).await?;
             has_new_certificate = true;
         }
-        if is_due(&certificate) || (force && !has_new_certificate) {
+        if self.connector.now() >= due_at(&certificate) || (force && !has_new_certificate) {
             (certificate, authorities) = self.replace(&certificate).await?;
             has_new_certificate = true;
         }
@@ -114,6 +115,7 @@ impl Renewer<'_> {
 
     async fn update_authorities(&mut self) -> Result<Authorities> {
         let authorities = est(self.connector)?.authorities().await?;
+        self.connector.set_time(authorities.time);
         connector::end_handover(&self.folder.pair_path());
         self.has_new_authorities |= self.locked.store_authorities(&authorities.certificates)?;
         self.connector.refresh()?;
@@ -163,11 +165,6 @@ pub fn due_at(certificate: &Summary) -> SystemTime {
     certificate.renew_at() - lifetime.unwrap_or_default().mul_f64(JITTER * share)
 }
 
-pub(super) fn is_due(certificate: &Summary) -> bool {
-    SystemTime::now() >= due_at(certificate)
-}
-
-/// The server would only end the handshake, and not say what to do.
 pub fn check_not_expired(certificate: &Summary) -> Result<()> {
     ensure!(
         SystemTime::now() <= certificate.not_after,
@@ -229,9 +226,8 @@ async fn renew_and_log(folder: &Folder, connector: &Connector) -> Result<Renewal
         tracing::info!("renewed the certificate, which now lasts until {end}");
         // As a failure this gets a delay. Otherwise the host would renew without a pause.
         ensure!(
-            !is_due(&renewal.certificate),
-            "a new certificate is due for renewal at once; check the clocks of this host and the \
-             server"
+            connector.now() < due_at(&renewal.certificate),
+            "a new certificate is due for renewal at once; check the server's clock"
         );
     }
     Ok(renewal)
@@ -240,7 +236,7 @@ async fn renew_and_log(folder: &Folder, connector: &Connector) -> Result<Renewal
 /// Returns when the certificate is due, or when the CAs may have changed.
 async fn wait_for_reason(connector: &Connector, renewal: &Renewal) {
     let due = async {
-        while !is_due(&renewal.certificate) {
+        while connector.now() < due_at(&renewal.certificate) {
             sleep(LOOK_INTERVAL).await;
         }
     };

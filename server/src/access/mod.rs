@@ -1,5 +1,6 @@
 //! Who is calling, and what they may do.
 
+mod former_groups;
 mod passwords;
 mod realms;
 mod rights;
@@ -12,3 +13,5 @@ pub(crate) use rights::{Caller, Denied, NotPermitted, Rights, RightsCache};
 pub(crate) use verifier::{
     OwnCas, OwnCertificate, Policy, RejectedCertificate, VerifiedClient, Verifier,
 };
+
+pub(crate) use former_groups::FormerGroups;

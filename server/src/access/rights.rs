@@ -24,7 +24,7 @@ const CACHE_SIZE: usize = 4096;
 #[derive(Debug)]
 pub(crate) struct Rights {
     pub(crate) caller: Caller,
-    readable: PathMap<()>,
+    readable: PathMap<StorePath>,
     writable: PathMap<()>,
     /// The `[[issuer]]` rules that are for this caller.
     pub(super) issuer_rules: Vec<Issuer>,
@@ -53,17 +53,28 @@ type Key = (Caller, BTreeSet<String>);
 impl Rights {
     /// The login of the local listener may do to files all that `admin` may.
     pub(crate) fn over_all_files(caller: Caller) -> Self {
-        let everything = || {
-            let mut paths = PathMap::default();
-            paths.entry(&StorePath::default());
-            paths
-        };
-        Self {
+        let mut rights = Self {
             caller,
-            readable: everything(),
-            writable: everything(),
+            readable: PathMap::default(),
+            writable: PathMap::default(),
             issuer_rules: Vec::new(),
+        };
+        rights.readable.entry(&StorePath::default());
+        rights.writable.entry(&StorePath::default());
+        rights
+    }
+
+    /// The fewest paths that cover all that is readable at and below `path`.
+    pub(crate) fn readable_tops(&self, path: &StorePath) -> Vec<StorePath> {
+        if self.may_read(path) {
+            return vec![path.clone()];
         }
+        let is_top = |top: &&StorePath| !top.parent().is_some_and(|above| self.may_read(&above));
+        self.readable
+            .at_and_below(path)
+            .filter(is_top)
+            .cloned()
+            .collect()
     }
 
     pub(crate) fn reads_same_as(&self, other: &Self) -> bool {
@@ -165,7 +176,7 @@ impl RightsCache {
         let mut readable = PathMap::default();
         let mut writable = PathMap::default();
         for (path, access) in grants {
-            readable.entry(&path);
+            *readable.entry(&path) = path.clone();
             if access == Access::Write {
                 writable.entry(&path);
             }

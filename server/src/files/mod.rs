@@ -3,8 +3,10 @@
 mod change;
 mod content;
 mod operation;
+mod removals;
 mod request;
 mod service;
+mod trees;
 
 pub(crate) use change::{Change, Depth, Destination, NewLock, Outcome, PropertyEdit};
 pub(crate) use content::{Content, Digests, KeptUploads, WantedMode};
@@ -13,3 +15,5 @@ pub(crate) use request::{
     check_path_length,
 };
 pub(crate) use service::{Files, Watch, Watchers};
+
+pub(crate) use trees::View;

@@ -11,7 +11,9 @@ use tokio::sync::{Notify, watch};
 use super::change::{Change, Found, Outcome, check_fit};
 use super::content::{Content, KeptUploads};
 use super::operation::Operation;
+use super::removals::Removals;
 use super::request::{FileError, FileRequest};
+use super::trees::Trees;
 use crate::history::History;
 use crate::locks::{Lock, Locks};
 use crate::store::{Entry, PathMap, RootUnavailable, Store, StorePath, StoreWriter};
@@ -25,6 +27,8 @@ pub(crate) struct Files {
     history: History,
     path_locks: Arc<PathLocks>,
     watchers: Arc<Watchers>,
+    pub(crate) trees: Trees,
+    pub(crate) removals: Removals,
     kept_uploads: Option<KeptUploads>,
 }
 
@@ -41,6 +45,8 @@ impl Files {
             history,
             path_locks: Arc::default(),
             watchers: Arc::default(),
+            trees: Trees::default(),
+            removals: Removals::default(),
             kept_uploads,
         }
     }
@@ -68,9 +74,17 @@ impl Files {
                 request: &request,
                 found,
             };
+            if matches!(change, Change::Delete(_) | Change::Move(_)) {
+                files
+                    .removals
+                    .begin(&files.store, &request.path, found.is_folder());
+            }
+            if let (Some(to), Some(old)) = (change.destination(), found.at_destination) {
+                files.removals.begin(&files.store, &to.path, old.is_folder);
+            }
             let outcome = operation.perform(change);
             // A change that failed may have been made in part.
-            files.watchers.notify(guard.paths());
+            files.announce(guard.paths());
             if files.store.root_inode()? != root {
                 return Err(io::Error::other(RootUnavailable::Replaced).into());
             }
@@ -86,10 +100,18 @@ impl Files {
         let task = tokio::task::spawn_blocking(move || {
             let outcome = files.store.clear();
             files.locks.release_all();
-            files.watchers.notify(guard.paths());
+            files.announce(guard.paths());
             outcome.and(files.history.clear())
         });
         task.await?
+    }
+
+    fn announce(&self, paths: &[StorePath]) {
+        self.trees.note_change(paths);
+        paths
+            .iter()
+            .for_each(|path| self.removals.finish(&self.store, path));
+        self.watchers.notify(paths);
     }
 
     /// Whether a change fits what is there, meets its preconditions, and respects the locks.

@@ -15,7 +15,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::status::Status;
-use crate::access::{Policy, Throttle, VerifiedClient};
+use crate::access::{FormerGroups, Policy, Throttle, VerifiedClient};
 use crate::audit::{Audit, AuditEntry};
 use crate::config::Config;
 use crate::enrolments::Enrolments;
@@ -47,6 +47,7 @@ pub(crate) struct Context {
     pub(crate) local_login: Option<LocalLogin>,
     /// Wakes the held requests of one host. The paths are the IDs of enrolments.
     pub(crate) regrouped: Arc<Watchers>,
+    pub(crate) former_groups: FormerGroups,
     pub(crate) proofs: Arc<Proofs>,
     pub(crate) throttle: Throttle,
     pub(crate) status: Status,

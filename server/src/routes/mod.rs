@@ -7,6 +7,7 @@ mod boot;
 mod context;
 mod dav;
 mod est;
+mod folder_state;
 mod held;
 mod intercepted;
 mod local;

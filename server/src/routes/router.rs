@@ -15,7 +15,7 @@ use hyper::body::Incoming;
 use super::authentication::authenticate;
 use super::context::{Context, ListenerKind, Peer};
 use super::intercepted::{self, HangUp};
-use super::{api, audited, boot, dav, est, held, local};
+use super::{api, audited, boot, dav, est, folder_state, held, local};
 use crate::access::{Caller, Rights};
 use crate::http::{LogLine, LoggedBody, Refusal, Request, RequestBody, Response, reply};
 
@@ -128,6 +128,8 @@ async fn route_authenticated(
         Box::pin(api::handle(context, peer, rights, request)).await
     } else if est::is_renewal(&request) {
         Box::pin(est::handle_renewal(context, peer, request)).await
+    } else if folder_state::is_requested(&request) {
+        Box::pin(folder_state::handle(context, peer, rights, request)).await
     } else if let Some(wait) = held::requested_wait(&request) {
         Box::pin(held::handle(context, peer, rights, request, wait)).await
     } else {

@@ -16,7 +16,7 @@ use super::folders::Folders;
 use super::reload::{self, ConfigFiles, Reloader};
 use super::running::Server;
 use super::{housekeeping, test_mode};
-use crate::access::Throttle;
+use crate::access::{FormerGroups, Throttle};
 use crate::audit::Audit;
 use crate::config::Config;
 use crate::enrolments::Enrolments;
@@ -134,6 +134,7 @@ pub(super) fn start(mut options: Options) -> Result<Server> {
         url: listeners.public.url.clone(),
         boot_url: listeners.boot_url(),
         local_login,
+        former_groups: FormerGroups::default(),
         regrouped: Arc::default(),
         proofs,
         throttle: Throttle::default(),

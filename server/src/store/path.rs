@@ -233,6 +233,10 @@ impl<T> Default for PathMap<T> {
 }
 
 impl<T> PathMap<T> {
+    pub(crate) fn retain(&mut self, keep: impl Fn(&T) -> bool) {
+        self.0.retain(|_, value| keep(value));
+    }
+
     pub(crate) fn get(&self, path: &StorePath) -> Option<&T> {
         self.0.get(path.as_bytes())
     }

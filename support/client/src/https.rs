@@ -1,6 +1,6 @@
 //! One exchange with a server: the proxy, the login, the timeouts, and reading the reply.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, SERVER};
@@ -12,6 +12,7 @@ use url::{Host, Url};
 use crate::error::{Error, Refusal, Result};
 use crate::routes;
 
+const CLOCK_TOLERANCE: Duration = Duration::from_secs(2);
 const MAX_REASON_CHARS: usize = 500;
 
 /// How to reach one server, and how to authenticate to it.
@@ -152,6 +153,16 @@ impl Reply {
         let date = |name| httpdate::parse_http_date(self.header(name)?).ok();
         let age = || date("date")?.duration_since(date("last-modified")?).ok();
         age().is_some_and(|age| age >= Duration::from_secs(2))
+    }
+
+    /// The server's time. The header has whole seconds, so our own clock counts if it is near.
+    pub fn time(&self) -> SystemTime {
+        let ours = SystemTime::now();
+        let date = self
+            .header("date")
+            .and_then(|date| httpdate::parse_http_date(date).ok());
+        let near = ours - CLOCK_TOLERANCE..ours + CLOCK_TOLERANCE;
+        date.filter(|date| !near.contains(date)).unwrap_or(ours)
     }
 
     /// The mode of the file, if the server tells it.

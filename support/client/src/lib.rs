@@ -7,6 +7,7 @@
 mod api;
 pub mod environment;
 mod error;
+pub mod folder;
 mod https;
 pub mod identities;
 pub mod links;

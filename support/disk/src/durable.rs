@@ -37,6 +37,26 @@ pub fn write_all(files: impl IntoIterator<Item = (PathBuf, Vec<u8>)>) -> Result<
     Ok(())
 }
 
+/// Like [`write()`], but a file that is there keeps its mode and its group.
+#[cfg(unix)]
+pub fn replace(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
+    use std::os::unix::fs::{MetadataExt, fchown};
+
+    let prepare = || {
+        let new = write_temporary(path, content.as_ref())?;
+        // The mode must not open the file to another group than it was meant for.
+        if let Ok(old) = path.metadata()
+            && fchown(new.as_file(), None, Some(old.gid())).is_ok()
+        {
+            new.as_file().set_permissions(old.permissions())?;
+        }
+        new.as_file().sync_all()?;
+        Ok(new)
+    };
+    rename_into_place(prepare().map_err(Error::of("write", path))?, path)?;
+    sync_name(path)
+}
+
 /// Like [`write()`], but does not wait for the disk. Use it for a file that is of no use after a
 /// crash.
 pub fn write_unsynced(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {

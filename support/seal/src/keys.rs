@@ -1,6 +1,6 @@
 //! Private keys, and opening with them.
 
-use std::io::{self, Read};
+use std::io::{self, BufRead, BufReader, Read};
 
 use age::armor::ArmoredReader;
 use age::secrecy::ExposeSecret;
@@ -9,6 +9,7 @@ use davkeep_disk::text;
 
 use crate::{Error, Recipients};
 
+const MAX_HEADER_AT_ONCE: usize = 4 << 20;
 const PIECE_SIZE: usize = 64 << 10;
 
 /// What age calls identities.
@@ -17,6 +18,10 @@ pub struct Keys(Vec<Box<dyn age::Identity + Send + Sync>>);
 
 /// The key that a host makes for itself.
 pub struct HostKey(x25519::Identity);
+
+/// The age crate parses the header anew after each line that it reads, which takes seconds for
+/// thousands of recipients. This gives it all the lines at its first call.
+struct WholeHeader<R>(R);
 
 impl Keys {
     /// Reads a file of `age-keygen`, or an SSH private key.
@@ -58,9 +63,14 @@ impl Keys {
         sealed: impl Read,
         mut take: impl FnMut(&[u8]) -> Result<(), E>,
     ) -> Result<(), E> {
+        // Armor may follow blank lines.
+        let mut sealed = BufReader::new(sealed);
+        let start = sealed.fill_buf().map_err(explain)?;
+        let blank = start.len() - start.trim_ascii_start().len();
+        sealed.consume(blank);
         let keys = self.0.iter().map(|key| &**key as &dyn age::Identity);
-        let opened =
-            Decryptor::new_buffered(ArmoredReader::new(sealed)).and_then(|it| it.decrypt(keys));
+        let opened = Decryptor::new_buffered(WholeHeader(ArmoredReader::new(sealed)))
+            .and_then(|it| it.decrypt(keys));
         let mut content = opened.map_err(|error| match error {
             DecryptError::NoMatchingKeys => Error::OtherKey,
             DecryptError::Io(error) => explain(error),
@@ -108,6 +118,35 @@ impl HostKey {
             self.recipient(),
             self.0.to_string().expose_secret()
         )
+    }
+}
+
+impl<R: BufRead> Read for WholeHeader<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer)
+    }
+}
+
+impl<R: BufRead> BufRead for WholeHeader<R> {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        self.0.fill_buf()
+    }
+
+    fn consume(&mut self, amount: usize) {
+        self.0.consume(amount);
+    }
+
+    fn read_until(&mut self, end: u8, header: &mut Vec<u8>) -> io::Result<usize> {
+        let before = header.len();
+        loop {
+            let line_start = header.len();
+            let is_last =
+                self.0.read_until(end, header)? == 0 || header[line_start..].starts_with(b"---");
+            // A damaged header has no last line.
+            if is_last || header.len() - before > MAX_HEADER_AT_ONCE {
+                return Ok(header.len() - before);
+            }
+        }
     }
 }
 

@@ -13,10 +13,20 @@ use std::io::{BufRead, Read};
 
 use age::armor::ArmoredReader;
 
-/// How many bytes [`is_sealed`] needs.
-pub const PREFIX_LEN: usize = 64;
+/// How many bytes [`is_sealed`] and [`may_be_damaged`] need.
+pub const PREFIX_LEN: usize = 8192;
 
 const FIRST_WORDS: &[u8] = b"age-encryption.org/";
+
+const ARMOR: &[u8] = b"-----BEGIN AGE ENCRYPTED FILE-----";
+/// The last one is the first line's base64.
+const HEADER_PARTS: [&[u8]; 5] = [
+    b"encryption.org/v1\n",
+    b"-> X25519 ",
+    b"-> ssh-",
+    b" AGE ENCRYPTED FILE-----",
+    b"YWdlLWVuY3J5cHRpb24u",
+];
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -36,9 +46,21 @@ pub enum Error {
 pub fn is_sealed(start: &[u8]) -> bool {
     // A file may be cut short even within this. Three letters could be anything.
     let is_cut = start.len() > 3 && FIRST_WORDS.starts_with(start);
-    is_cut
-        || start.starts_with(FIRST_WORDS)
-        || start.starts_with(b"-----BEGIN AGE ENCRYPTED FILE-----")
+    is_cut || start.starts_with(FIRST_WORDS) || start.trim_ascii_start().starts_with(ARMOR)
+}
+
+/// Whether this start of a file could be what is left of a sealed one: nothing, a few of its first
+/// bytes, a block of zeros, or other parts of a header.
+pub fn may_be_damaged(start: &[u8]) -> bool {
+    let has = |part: &[u8]| start.windows(part.len()).any(|window| window == part);
+    let is_mac_line =
+        |line: &[u8]| line.len() == 47 && line.starts_with(b"--- ") && !line[4..].contains(&b' ');
+    let text = start.trim_ascii();
+    FIRST_WORDS.starts_with(text)
+        || ARMOR.starts_with(text)
+        || start.starts_with(&[0; 32])
+        || HEADER_PARTS.into_iter().any(has)
+        || start.split(|&byte| byte == b'\n').any(is_mac_line)
 }
 
 /// How many keys a file is sealed to. The format does not say which. A damaged header counts for as

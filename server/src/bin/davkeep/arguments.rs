@@ -228,17 +228,34 @@ pub(crate) struct PullFlags {
     /// Run this through `sh -c` after a change, and again until it succeeds
     #[arg(long, value_name = "COMMAND")]
     pub(crate) exec: Option<String>,
+    /// Run this through `sh -c` on the new file or folder at $DAVKEEP_STAGED; if it fails, the last
+    /// good copy stays
+    #[arg(long, value_name = "COMMAND")]
+    pub(crate) validate: Option<String>,
+    /// How long --validate and --exec may take [default: 5m]
+    #[arg(long, value_name = "TIME")]
+    pub(crate) timeout: Option<String>,
+    /// Under --watch, wait until the server has been quiet for this long [default: 1s]
+    #[arg(long, value_name = "TIME")]
+    pub(crate) settle: Option<String>,
+    /// How long a file stays that has left the folder without a DELETE, a MOVE or a change of groups
+    /// [default: 24h]
+    #[arg(long, value_name = "TIME")]
+    pub(crate) remove_after: Option<String>,
+    /// Copy a sealed file as it is
+    #[arg(long)]
+    pub(crate) no_decrypt: bool,
     /// Open sealed files with this age or SSH private key too, beside the identity's own
     #[arg(long, value_name = "FILE")]
     pub(crate) decrypt_with: Option<PathBuf>,
     /// Refuse a file that is not sealed
     #[arg(long)]
     pub(crate) sealed_only: bool,
-    /// A TOML file that lists several files, and may name an invitation
+    /// A TOML file that lists several files, and may name an invitation; --watch follows its changes
     #[arg(
         long,
         value_name = "FILE",
-        conflicts_with_all = ["remote", "local", "identity", "mode", "owner", "exec", "decrypt_with", "sealed_only"]
+        conflicts_with_all = ["remote", "local", "identity", "mode", "owner", "exec", "validate", "timeout", "settle", "remove_after", "no_decrypt", "decrypt_with", "sealed_only"]
     )]
     pub(crate) config: Option<PathBuf>,
     /// Keep running: pull each change at once, and renew the certificate

@@ -1,12 +1,13 @@
 //! The commands of a host: `davkeep enroll`, `renew` and `pull`.
 
 use std::io::{Write, stdout};
+use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 
 use anyhow::{Result, bail};
 use davkeep_agent::identity::{self, Identity};
-use davkeep_agent::pull::{self, Config, Job, JobText};
+use davkeep_agent::pull::{self, Config, JobText, Upgraded};
 use humantime::format_rfc3339_seconds;
 use rustix::process::Signal;
 use tracing::level_filters::LevelFilter;
@@ -56,13 +57,18 @@ pub(crate) async fn pull(flags: PullFlags) -> Result<ExitCode> {
     let mut signals = Signals::listen()?;
     let interval = flags.interval;
     if flags.watch {
-        let _log = log::start(LogFormat::Text, LevelFilter::INFO, false);
+        let log = log::start(LogFormat::Text, LevelFilter::INFO, false);
         let stopped = async { while signals.next().await == Signal::HUP {} };
-        tokio::select! {
+        let Upgraded(program) = tokio::select! {
             outcome = pull::watch(config(flags)?, interval) => outcome?,
-            () = stopped => {}
-        }
-        return Ok(ExitCode::SUCCESS);
+            () = stopped => return Ok(ExitCode::SUCCESS),
+        };
+        tracing::info!("starting the new {}", program.display());
+        drop(log);
+        let error = Command::new(&program)
+            .args(std::env::args_os().skip(1))
+            .exec();
+        bail!("cannot start the new {}: {error}", program.display());
     }
 
     log::show_warnings();
@@ -73,7 +79,9 @@ pub(crate) async fn pull(flags: PullFlags) -> Result<ExitCode> {
     if failures.is_empty() {
         return Ok(ExitCode::SUCCESS);
     }
-    failures.iter().for_each(log::fatal);
+    failures
+        .into_iter()
+        .for_each(|failure| log::fatal(&anyhow::Error::msg(failure)));
     Ok(ExitCode::FAILURE)
 }
 
@@ -87,12 +95,13 @@ fn config(flags: PullFlags) -> Result<Config> {
         mode: flags.mode,
         owner: flags.owner,
         exec: flags.exec,
+        validate: flags.validate,
+        settle: flags.settle,
+        timeout: flags.timeout,
+        remove_after: flags.remove_after,
+        decrypt: Some(!flags.no_decrypt),
         decrypt_with: flags.decrypt_with,
         sealed_only: flags.sealed_only,
     };
-    Ok(Config {
-        identity: flags.identity,
-        invitation: None,
-        jobs: vec![Job::new(job, Path::new(""))?],
-    })
+    Config::of_flags(flags.identity, job)
 }

@@ -92,8 +92,11 @@ pub(super) fn invite(call: &ApiCall) -> Result<Response, Refusal> {
 pub(super) fn set_groups(call: &ApiCall) -> Result<Response, Refusal> {
     let request: GroupsRequest = call.json(r#"{"groups": ["db"]}"#)?;
     let enrolments = &call.context.enrolments;
-    let name = &enrolments.managed_by(&call.requester(), &call.id)?.name;
-    begin(call, Subject::new("set_groups"), name)?;
+    let old = enrolments.managed_by(&call.requester(), &call.id)?;
+    begin(call, Subject::new("set_groups"), &old.name)?;
+    call.context
+        .former_groups
+        .add_of_enrolment(&old.id, &old.groups);
     let enrolment = enrolments.set_groups(&call.requester(), &call.id, request.groups)?;
     call.context.groups_have_changed(&enrolment.id);
     log(call, &enrolment, "host's groups changed");

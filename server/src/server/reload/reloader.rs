@@ -105,6 +105,10 @@ impl Reloader {
         status.report("configuration", &loaded);
         let (config_files, snapshot) = loaded?;
 
+        shared
+            .context
+            .former_groups
+            .add_configured(&self.config_files.config.groups);
         shared.replace(snapshot);
         shared.context.trim_records();
         shared.context.check_audit();
