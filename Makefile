@@ -15,16 +15,18 @@ interop: tools
 	scripts/system-packages
 	scripts/tools rclone weed caddy terraform-1.9
 	scripts/vm-tools qemu diskless
-	cargo test --locked --workspace --lib --test e2e -- --ignored
+	cargo test --locked --workspace --lib --test e2e -- --ignored --skip ::slow::
 
-# The crash test and the model-based test for longer, from a new seed each time. Give SEED to repeat a run.
+# The crash test and the model-based tests for longer, from a new seed each time. Give SEED to repeat a run.
 KILLS ?= 10000
 CASES ?= 200
+STEPS ?= 10000
 SEED ?= $(shell date +%s)
 soak: tools
 	scripts/system-packages
 	DAVKEEP_KILLS=$(KILLS) DAVKEEP_SEED=$(SEED) cargo test --locked --workspace --test e2e -- --nocapture server::crash_model::
 	DAVKEEP_CASES=$(CASES) DAVKEEP_SEED=$(SEED) cargo test --locked --workspace --test e2e -- --include-ignored --nocapture provider::model::
+	DAVKEEP_STEPS=$(STEPS) DAVKEEP_SEED=$(SEED) cargo test --locked --workspace --test e2e -- --include-ignored --nocapture hosts::model:: ::slow::
 
 # ONLY="GET PUT" runs the rows whose names hold one of those words, and leaves the docs alone.
 # WRITE=1 updates those rows in the docs. One row needs the provider of 0.1, which is built once.

@@ -70,3 +70,8 @@ fn poll(interval: Duration, limit: Duration, what: &str, mut condition: impl FnM
         thread::sleep(interval);
     }
 }
+
+/// A number that `make soak` may set.
+pub fn setting(variable: &str, default: u64) -> u64 {
+    std::env::var(variable).map_or(default, |text| text.parse().expect("it is a number"))
+}

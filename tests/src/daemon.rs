@@ -65,6 +65,13 @@ impl Daemon {
         self.until(|| fs::read_to_string(&log).is_ok_and(|log| log.contains(text)))
     }
 
+    #[track_caller]
+    pub fn assert_logs(&self, text: &str) {
+        eventually(&format!("the log has {text:?}"), || {
+            self.log().contains(text)
+        });
+    }
+
     pub fn id(&self) -> u32 {
         self.child.id()
     }

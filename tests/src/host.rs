@@ -1,15 +1,19 @@
 //! A host: its identity, its own files, and the agent's commands on it.
 
 use std::collections::BTreeMap;
-use std::fs;
+use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use std::{fs, thread};
 
 use davkeep_certs::{Summary, pem};
 
 use crate::checks::{certificate_in, eventually, names};
 use crate::client::Client;
 use crate::daemon::Daemon;
+use crate::network::Relay;
 use crate::programs::{davkeep_in, run};
 use crate::server::{Davkeep, write_with_parents};
 
@@ -26,6 +30,19 @@ pub struct Host {
     /// Its commands run here, and the names of its files start here.
     home: PathBuf,
     url: String,
+}
+
+/// What an agent has told systemd.
+pub struct Systemd(Arc<Mutex<String>>);
+
+impl Systemd {
+    pub fn has_heard(&self, text: &str) -> bool {
+        self.0.lock().unwrap().contains(text)
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.has_heard("READY=1")
+    }
 }
 
 impl Host {
@@ -72,6 +89,53 @@ impl Host {
     /// Starts `davkeep pull --watch`, with no hook.
     pub fn watch(&self, arguments: &[&str]) -> Daemon {
         Daemon::spawn(self.command(&["pull", "--watch"]).args(arguments))
+    }
+
+    /// Writes `pull.toml` with this host's identity and `rest`, and returns `davkeep pull --watch`
+    /// for it.
+    pub fn watch_config(&self, rest: &str) -> Command {
+        self.write("pull.toml", self.config(rest));
+        self.davkeep(&["pull", "--config", "pull.toml", "--watch"])
+    }
+
+    /// The text of a `pull.toml` with this host's identity.
+    pub fn config(&self, rest: &str) -> String {
+        format!("identity = {:?}\n{rest}", self.identity)
+    }
+
+    /// Makes the host reach its server through a relay.
+    pub fn relay(&self) -> Relay {
+        let relay = Relay::on("127.0.0.1");
+        relay.point_at(&self.url);
+        let file = self.identity.join("identity.json");
+        let record = fs::read_to_string(&file).expect("the host has enrolled");
+        fs::write(file, record.replace(&self.url, &relay.url)).expect("the folder is ours");
+        relay
+    }
+
+    /// Takes the place of systemd for `agent`.
+    pub fn systemd(&self, agent: &mut Command) -> Systemd {
+        let path = self.path("notify");
+        let _ = fs::remove_file(&path);
+        let socket = UnixDatagram::bind(&path).expect("the folder is ours");
+        agent.env("NOTIFY_SOCKET", path);
+        let heard = Arc::new(Mutex::new(String::new()));
+        let listener = Arc::downgrade(&heard);
+        socket
+            .set_read_timeout(Some(Duration::from_secs(1)))
+            .expect("it is not zero");
+        // A sender blocks once a few messages are waiting.
+        thread::spawn(move || {
+            let mut message = [0; 4096];
+            loop {
+                let size = socket.recv(&mut message).unwrap_or_default();
+                let Some(heard) = listener.upgrade() else {
+                    break;
+                };
+                *heard.lock().unwrap() += &String::from_utf8_lossy(&message[..size]);
+            }
+        });
+        Systemd(heard)
     }
 
     /// How often [`HOOK`] has run.

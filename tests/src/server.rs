@@ -9,7 +9,7 @@ use davkeep::Connection;
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use crate::checks::eventually;
+use crate::checks::{eventually, read_json};
 use crate::client::Client;
 use crate::daemon::Daemon;
 use crate::host::Host;
@@ -215,11 +215,44 @@ impl Davkeep {
         write_with_parents(&self.path(name), content.as_ref());
     }
 
-    /// Creates or replaces a served file, with a PUT by `admin`.
+    /// Creates or replaces a served file and its folders, with a PUT by `admin`.
     #[track_caller]
     pub fn put(&self, path: &str, content: impl AsRef<[u8]>) {
-        let reply = self.admin().put(path, content.as_ref().to_vec());
-        assert!(reply.status < 300, "{reply:?}");
+        let admin = self.admin();
+        let put = || admin.put(path, content.as_ref().to_vec());
+        let mut reply = put();
+        if reply.status == 409 {
+            for (end, _) in path.match_indices('/').skip(1) {
+                admin.status("MKCOL", &path[..end], &[]);
+            }
+            reply = put();
+        }
+        assert!(reply.status < 300, "{}", reply.text());
+    }
+
+    /// Removes a served file or folder, with a DELETE by `admin`.
+    #[track_caller]
+    pub fn delete(&self, path: &str) {
+        self.admin().send("DELETE", path, &[], "").is(204);
+    }
+
+    /// Gives an enrolled host other groups.
+    #[track_caller]
+    pub fn regroup(&self, name: &str, groups: &[&str]) {
+        let invitation = read_json(&self.path(&format!("{name}.json")));
+        let path = format!(
+            "/.davkeep/identities/{}",
+            invitation["id"].as_str().expect("it has one")
+        );
+        let body = serde_json::json!({ "groups": groups }).to_string();
+        self.admin()
+            .send(
+                "PATCH",
+                &path,
+                &[("content-type", "application/json")],
+                body,
+            )
+            .is(200);
     }
 
     /// Rewrites `davkeep.toml`, sends SIGHUP, and waits until the server has accepted or refused
@@ -237,9 +270,7 @@ impl Davkeep {
     /// Waits for a line in the log, which is written a moment after the response.
     #[track_caller]
     pub fn assert_logs(&self, text: &str) {
-        eventually(&format!("the log has {text:?}"), || {
-            self.daemon.log().contains(text)
-        });
+        self.daemon.assert_logs(text);
     }
 
     /// Stops the server, so that its log is complete, and asserts that it suspected no theft.

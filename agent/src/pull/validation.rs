@@ -11,6 +11,7 @@ use super::command;
 use super::config::Config;
 use super::directory::{Directory, Lock, folders_above, is_own_name};
 use super::job::Job;
+use super::remote::Remote;
 use super::staging::Temporary;
 
 /// What a pull is about to change.
@@ -38,7 +39,14 @@ impl Change<'_> {
         if let Some(config) = &own.config
             && let Some(staged) = self.staged(config)
         {
-            Config::parse(&text::read(&staged)?, config)
+            let check = async {
+                let config = Config::parse(&text::read(&staged)?, config)?;
+                let remote = Remote::new(config.server.identity())?;
+                // Any answer will do. Without one, no mended configuration could ever arrive.
+                remote.get("OPTIONS", "/", None).await
+            };
+            check
+                .await
                 .context("it is this agent's configuration, and is wrong")?;
         }
         if let Some(staged) = own

@@ -78,6 +78,7 @@ pub(super) fn start(mut options: Options) -> Result<Server> {
     // Open the store and the CA, and clean up after any crash.
     let store =
         StoreWriter::open(&folders.served, options.fsync).map_err(Error::file("open", root))?;
+    store.reader().keep_out(state.folder());
     let sweep_ended = start_sweep(Arc::clone(store.reader()))?;
     state.create_ca(options.state.is_none())?;
     state.pki().sweep()?;

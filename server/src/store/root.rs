@@ -12,8 +12,8 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 use std::{io, thread};
 
@@ -40,6 +40,8 @@ const MAX_THREADS: usize = 4;
 pub(crate) struct Store {
     /// Each operation opens it anew. So the folder that has this name now is the one that is served.
     root: PathBuf,
+    /// The device and inode of the state folder, and of each folder above it.
+    above_state: OnceLock<Vec<(u64, u64)>>,
     pub(super) fsync: bool,
     /// Starts the name of each temporary file of this run. It has a random part, so that no other
     /// server picks the same name.
@@ -63,6 +65,8 @@ pub(crate) enum RootUnavailable {
     Missing,
     #[error("the server's root folder was replaced during the change; try again")]
     Replaced,
+    #[error("the server's root now leads to a folder that holds its keys")]
+    HoldsState,
 }
 
 impl Store {
@@ -71,6 +75,7 @@ impl Store {
         let run_id = hex::encode(rand::random::<[u8; 6]>());
         Ok(Self {
             root: std::path::absolute(root)?,
+            above_state: OnceLock::new(),
             fsync,
             temporary_prefix: format!("{TEMPORARY_PREFIX}{run_id}-"),
             next_temporary_number: AtomicU64::new(0),
@@ -93,6 +98,20 @@ impl Store {
             .map_err(io::Error::from)?
     }
 
+    /// From now on, no folder that holds `state` is served, even if it takes the root's place.
+    pub(crate) fn keep_out(&self, state: &Path) {
+        let folders = state
+            .ancestors()
+            .filter_map(|folder| folder.metadata().ok());
+        self.above_state
+            .get_or_init(|| folders.map(|it| (it.dev(), it.ino())).collect());
+    }
+
+    /// A test may have removed the root itself.
+    pub(crate) fn create_root(&self) -> io::Result<()> {
+        std::fs::create_dir_all(&self.root)
+    }
+
     /// Whether the disk under the root has no room for one more small file.
     pub(crate) fn is_full(&self) -> bool {
         self.open_root().is_ok_and(durable::is_full)
@@ -106,10 +125,21 @@ impl Store {
 
     /// A missing root must not look like a missing file, or hosts would remove their copies.
     pub(super) fn open_root(&self) -> io::Result<OwnedFd> {
-        match rustix::fs::open(&self.root, FOLDER_FLAGS, Mode::empty()) {
-            Err(Errno::NOENT | Errno::NOTDIR) => Err(io::Error::other(RootUnavailable::Missing)),
-            opened => Ok(opened?),
+        let root = match rustix::fs::open(&self.root, FOLDER_FLAGS, Mode::empty()) {
+            Err(Errno::NOENT | Errno::NOTDIR) => {
+                return Err(io::Error::other(RootUnavailable::Missing));
+            }
+            opened => File::from(opened?),
+        };
+        let found = root.metadata()?;
+        if self
+            .above_state
+            .get()
+            .is_some_and(|all| all.contains(&(found.dev(), found.ino())))
+        {
+            return Err(io::Error::other(RootUnavailable::HoldsState));
         }
+        Ok(root.into())
     }
 
     pub(super) fn open_folder(&self, path: &StorePath) -> io::Result<OwnedFd> {

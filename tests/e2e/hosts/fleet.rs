@@ -1,17 +1,15 @@
 //! examples/fleet from the apply to the destroy, with folders in place of machines.
 
 use std::fs;
-use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use davkeep_testkit::{Bed, Result};
 use davkeep_tests::{
-    Client, Daemon, Davkeep, Host, assert_contains, bed, binary, eventually, names, repository,
-    run, tools,
+    Client, Daemon, Davkeep, Host, Systemd, assert_contains, bed, binary, eventually, names,
+    repository, run, tools,
 };
 use serde_json::Value;
 use sha2::{Digest, Sha256, Sha512};
@@ -29,7 +27,7 @@ pub(crate) struct Fleet {
 pub(super) struct BootedMachine {
     pub(super) host: Host,
     pub(super) agent: Daemon,
-    notifications: UnixDatagram,
+    systemd: Systemd,
     _root: TempDir,
 }
 
@@ -180,33 +178,26 @@ impl BootedMachine {
             "davkeep-pull.service"
         );
 
-        let socket_path = root.path().join("notify");
-        let notifications = UnixDatagram::bind(&socket_path)?;
-        notifications.set_read_timeout(Some(Duration::from_secs(60)))?;
+        let identity = root.path().join("var/lib/davkeep-pull");
+        let host = Host::new(&fleet.server, root.path().to_owned(), identity);
         let start = unit_setting(&config, "davkeep-pull.service", "ExecStart");
         let mut command = Command::new("env");
         command
             .args(start.split(' ').map(|word| below(root.path(), word)))
             .env_clear()
-            .env("PATH", below(root.path(), "/usr/local/bin:/usr/bin:/bin"))
-            .env("NOTIFY_SOCKET", socket_path);
+            .env("PATH", below(root.path(), "/usr/local/bin:/usr/bin:/bin"));
+        let systemd = host.systemd(&mut command);
         let agent = Daemon::spawn(&mut command);
-        let identity = root.path().join("var/lib/davkeep-pull");
         Ok(Self {
-            host: Host::new(&fleet.server, root.path().to_owned(), identity),
+            host,
             agent,
-            notifications,
+            systemd,
             _root: root,
         })
     }
 
     pub(super) fn wait_until_ready(&self) {
-        let mut message = [0; 4096];
-        let length = self
-            .notifications
-            .recv(&mut message)
-            .expect("the agent gets ready");
-        assert_contains(&message[..length], "READY=1");
+        eventually("the agent is ready", || self.systemd.is_ready());
     }
 
     /// The private key's base64 lines.

@@ -1,8 +1,14 @@
 //! What runs on a host, against the real server.
 
+mod changes;
+mod configuration;
+mod convergence;
 mod crashes;
 mod enrolment;
 pub(crate) mod fleet;
+mod model;
 pub(crate) mod pull;
+pub(crate) mod removals;
 mod renewal;
 mod sealed;
+mod slow;

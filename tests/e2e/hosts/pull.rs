@@ -3,7 +3,6 @@
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::os::unix::fs::{MetadataExt, symlink};
-use std::os::unix::net::UnixDatagram;
 use std::time::Instant;
 use std::{fs, thread};
 
@@ -200,7 +199,7 @@ fn after_a_kill_at_any_point_files_are_whole_and_no_hook_or_removal_is_lost() {
     let (server, host) = start();
     let content = |round: usize| format!("{round:04}").repeat(20_000);
     let publish = |round: usize| {
-        let _ = fs::remove_dir_all(server.path("files/in"));
+        server.delete("/in/");
         server.write("files/in/same", content(round));
         server.write(&format!("files/in/{round}/new"), "x");
     };
@@ -219,13 +218,13 @@ fn after_a_kill_at_any_point_files_are_whole_and_no_hook_or_removal_is_lost() {
         assert!([content(round - 1), content(round)].contains(&host.read("out/same")));
         run(&mut pull);
         host.wait_for("loaded", &content(round));
-        let expected = [".davkeep-pull.json", &round.to_string(), "same"];
+        let expected = [RECORD, &round.to_string(), "same"];
         assert_eq!(names(host.path("out")), expected);
     }
     assert!(interrupted > 0);
 }
 
-const RECORD: &str = ".davkeep-pull.json";
+pub(super) const RECORD: &str = ".davkeep-pull-record";
 
 #[test]
 fn only_what_the_agent_wrote_is_removed() {
@@ -245,15 +244,32 @@ fn only_what_the_agent_wrote_is_removed() {
 
     host.write("out/edited", "by hand");
     server.admin().send("DELETE", "/in/", &[], "").is(204);
-    assert_contains(error_of(host.pull(&["/in/", "out"])), "404");
-    assert_eq!(host.read("out/gone"), "x");
-
     server.admin().send("MKCOL", "/in", &[], "").is(201);
     run(&mut pull);
-    let left = [RECORD, "edited", "mine", "own", "same"];
+    let left = [RECORD, "edited", "mine", "own"];
     assert_eq!(names(host.path("out")), left);
     assert!(names(host.path("out/mine")).is_empty());
     assert_eq!(host.hook_runs(), 2);
+}
+
+#[test]
+fn a_folder_of_version_1_is_taken_over_with_no_write_and_no_hook() {
+    let (server, host) = start();
+    server.put("/in/a", "x");
+    host.write("out/a", "x");
+    let file = fs::File::open(host.path("out/a")).unwrap();
+    file.set_modified(std::time::UNIX_EPOCH).unwrap();
+    host.write(
+        "out/.davkeep-pull.json",
+        r#"{"format":1,"files":{"a":{"size":1,"seconds":0,"nanoseconds":0}},"folders":[],"planned":[],"is_hook_due":false}"#,
+    );
+    let mut pull = host.pull(&["/in/", "out", "--mode", &mode(host.path("out/a"))]);
+    run(&mut pull);
+    assert_eq!(names(host.path("out")), [RECORD, "a"]);
+    assert_eq!((file.metadata().unwrap().nlink(), host.hook_runs()), (1, 0));
+    server.delete("/in/a");
+    run(&mut pull);
+    assert_eq!(names(host.path("out")), [RECORD]);
 }
 
 #[test]
@@ -269,7 +285,7 @@ fn a_file_can_become_a_folder_and_a_file_again() {
 }
 
 #[test]
-fn no_link_and_no_name_leads_outside_and_the_other_files_still_arrive() {
+fn no_link_and_no_name_leads_outside() {
     let (server, host) = start();
     for name in ["folder/a", "file", "good"] {
         server.write(&format!("files/in/{name}"), "new");
@@ -278,8 +294,11 @@ fn no_link_and_no_name_leads_outside_and_the_other_files_still_arrive() {
     fs::create_dir(host.path("out")).unwrap();
     symlink("../outside", host.path("out/folder")).unwrap();
     symlink("../outside/a", host.path("out/file")).unwrap();
-    assert_contains(error_of(host.pull(&["/in/", "out"])), "2 files failed");
-    assert_eq!(host.read("out/good"), "new");
+    for link in ["out/file", "out/folder"] {
+        assert_contains(error_of(host.pull(&["/in/", "out"])), "symbolic link");
+        assert!(!host.path("out/good").exists());
+        fs::remove_file(host.path(link)).unwrap();
+    }
 
     let mut xml = String::from("<multistatus xmlns='DAV:'><response><href>/d/</href></response>");
     for name in ["..", "%2E%2E/", "..%2Foutside%2Fa", "a%00", RECORD, "good"] {
@@ -289,7 +308,7 @@ fn no_link_and_no_name_leads_outside_and_the_other_files_still_arrive() {
     let mut pull = host.davkeep(&["pull", "/d/", "other"]);
     pull.env("REMOTEFS_BASE_URL", url);
     assert_contains(error_of(pull), "no safe name");
-    assert_eq!(names(host.path("other")), [RECORD, "good"]);
+    assert!(names(host.path("other")).is_empty());
     assert_eq!(names(host.path("outside")), ["a"]);
     assert_eq!(host.read("outside/a"), "old");
 }
@@ -302,13 +321,14 @@ fn a_record_of_format_1_is_read_and_a_newer_one_is_refused() {
     file.set_modified(std::time::UNIX_EPOCH).unwrap();
     let record = r#"{"format":1,"files":{},"folders":["sub"],"is_hook_due":false,"planned":[
         {"path":"sub/old","stamp":{"size":1,"seconds":0,"nanoseconds":0},"needs_hook":true}]}"#;
-    let path = format!("out/{RECORD}");
-    host.write(&path, record.replacen('1', "2", 1));
+    let path = "out/.davkeep-pull.json";
+    host.write(path, record.replacen('1', "2", 1));
     assert_contains(error_of(host.pull(&["/in/", "out"])), "newer davkeep");
-    host.write(&path, r#"{"format":2,"files":[]}"#);
+    host.write(path, record);
+    host.write(&format!("out/{RECORD}"), r#"{"format":3,"files":[]}"#);
     assert_contains(error_of(host.pull(&["/in/", "out"])), "newer davkeep");
-    host.write(&path, record);
-    run(&mut host.pull(&["/in/", "out"]));
+    fs::remove_file(host.path("out").join(RECORD)).unwrap();
+    run(&mut host.pull(&["/in/", "out", "--remove-after", "0s"]));
     assert_eq!(names(host.path("out")), [RECORD]);
 }
 
@@ -358,23 +378,21 @@ fn a_failing_hook_is_tried_again_also_after_a_kill() {
 #[test]
 fn the_agent_is_ready_once_it_has_a_file_and_before_its_hook_ends() {
     let (mut server, host) = start();
-    let socket = UnixDatagram::bind(host.path("notify")).unwrap();
-    socket.set_nonblocking(true).unwrap();
-    let is_ready = || socket.recv(&mut [0; 64]).is_ok();
     let mut command = host.command(&["pull", "/in/a", "a", "--watch"]);
     command.args(["--exec", "exec sleep 600"]);
-    command.env("NOTIFY_SOCKET", host.path("notify"));
+    let systemd = host.systemd(&mut command);
 
     let mut agent = Daemon::spawn(&mut command).until_logged("404");
-    assert!(!is_ready());
+    assert!(!systemd.is_ready());
     server.put("/in/a", "1");
-    eventually("the agent is ready", is_ready);
+    eventually("the agent is ready", || systemd.is_ready());
     assert_eq!(host.read("a"), "1");
     agent.stop(Signal::TERM);
 
     // A host that boots while the server is down starts with its last good copy.
     server.daemon.stop(Signal::TERM);
-    let mut agent = Daemon::spawn(&mut command).until(is_ready);
+    let systemd = host.systemd(&mut command);
+    let mut agent = Daemon::spawn(&mut command).until(|| systemd.is_ready());
     agent.stop(Signal::TERM);
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 use std::{fs, thread};
 
 use davkeep_tests::{
@@ -48,7 +48,8 @@ fn a_host_whose_certificate_has_expired_comes_back_with_a_new_invitation() {
     let server = Davkeep::for_hosts(&lifetime("3s"));
     let host = server.enroll("h1", &[]);
     server.reload("");
-    let end = host.certificate().not_after;
+    // A certificate is valid throughout its last second.
+    let end = host.certificate().not_after + Duration::from_secs(1);
     eventually("it has expired", || SystemTime::now() > end);
     let error = error_of(host.command(&["renew"]));
     assert_contains(&error, "expired at");

@@ -3,9 +3,10 @@
 use std::fs;
 use std::io::Write;
 
+use age::armor::{ArmoredWriter, Format};
 use davkeep_seal::{HostKey, Recipients};
 use davkeep_testkit::{Result, Scan, Secret};
-use davkeep_tests::{assert_contains, error_of, eventually, mode, names, repository, run};
+use davkeep_tests::{Host, assert_contains, error_of, eventually, mode, names, repository, run};
 
 use super::fleet::{BootedMachine, Fleet, PASSWORD};
 use super::pull::start;
@@ -16,6 +17,13 @@ fn seal(key: &HostKey, content: &[u8]) -> Vec<u8> {
     let mut writer = recipients.seal(Vec::new()).unwrap();
     writer.write_all(content).unwrap();
     writer.finish().unwrap()
+}
+
+/// Seals `content` to a new key, which becomes the host's file `new.key`.
+pub(super) fn seal_for_new_key(host: &Host, content: &str) -> Vec<u8> {
+    let key = HostKey::generate();
+    host.write("new.key", key.to_file());
+    seal(&key, content.as_bytes())
 }
 
 #[test]
@@ -126,4 +134,45 @@ fn a_sealed_file_that_is_cut_inside_its_first_line_is_not_taken_for_content() {
     let own = HostKey::parse(host.identity_files()["age.key"].as_bytes()).unwrap();
     server.put("/in/a", &seal(&own, b"good")[..12]);
     assert_contains(error_of(host.pull(&["/in/a", "a"])), "cut short");
+}
+
+#[test]
+fn an_empty_or_damaged_file_never_replaces_one_that_came_sealed() {
+    let (server, host) = start();
+    let own = HostKey::parse(host.identity_files()["age.key"].as_bytes()).unwrap();
+    let sealed = seal(&own, b"good");
+    server.put("/in/a", &sealed);
+    run(&mut host.pull(&["/in/a", "a"]));
+    let mut damaged = sealed.clone();
+    damaged[..4].fill(0);
+    for content in [&[][..], &damaged, &sealed[1..]] {
+        server.put("/in/a", content);
+        assert_contains(error_of(host.pull(&["/in/a", "a"])), "empty or damaged");
+        assert_eq!(host.read("a"), "good");
+    }
+    server.put("/in/a", "no longer sealed");
+    run(&mut host.pull(&["/in/a", "a"]));
+    assert_eq!(host.read("a"), "no longer sealed");
+}
+
+#[test]
+fn armor_opens_after_a_blank_line() {
+    let (server, host) = start();
+    let own = HostKey::parse(host.identity_files()["age.key"].as_bytes()).unwrap();
+    let start = b"\n \r\n".to_vec();
+    let mut armor = ArmoredWriter::wrap_output(start, Format::AsciiArmor).unwrap();
+    armor.write_all(&seal(&own, b"good")).unwrap();
+    server.put("/in/a", armor.finish().unwrap());
+    run(&mut host.pull(&["/in/a", "a"]));
+    assert_eq!(host.read("a"), "good");
+}
+
+#[test]
+fn no_decrypt_copies_a_file_as_it_is() {
+    let (server, host) = start();
+    for content in [seal(&HostKey::generate(), b"a backup"), b"age-".to_vec()] {
+        server.put("/in/a", &content);
+        run(&mut host.pull(&["/in/a", "a", "--no-decrypt"]));
+        assert_eq!(fs::read(host.path("a")).unwrap(), content);
+    }
 }

@@ -53,7 +53,7 @@ systemctl() {
 }
 "#;
 
-pub(super) fn code_blocks(page: &str, language: &str) -> Vec<String> {
+pub(crate) fn code_blocks(page: &str, language: &str) -> Vec<String> {
     let text = fs::read_to_string(repository().join(page)).unwrap();
     let fenced = text.split("```").skip(1).step_by(2);
     fenced

@@ -5,7 +5,7 @@ use std::process::Command;
 use std::thread;
 use std::time::Duration;
 
-use davkeep_tests::{Client, Davkeep, run};
+use davkeep_tests::{Client, Davkeep, run, setting};
 use rustix::process::Signal;
 
 use super::crashes::kill_delays;
@@ -191,9 +191,6 @@ impl Worker {
 
 #[test]
 fn kills_during_changes_lose_nothing_and_leave_nothing() {
-    let setting = |name: &str, default: u64| {
-        std::env::var(name).map_or(default, |text| text.parse().unwrap())
-    };
     let kills = setting("DAVKEEP_KILLS", 150);
     let seed = setting("DAVKEEP_SEED", 1);
     let records = "[history]\npaths = ['/']\nkeep = 1000\n[audit]\npaths = ['/']";

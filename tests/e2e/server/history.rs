@@ -210,3 +210,14 @@ fn history_and_a_record_of_format_1_open_whole() {
         line.replace(' ', "")
     );
 }
+
+#[test]
+fn a_purge_of_a_mistyped_path_fails() {
+    let server = Davkeep::configured("[history]\npaths = ['/']", &[]);
+    server.put("/secret", "one");
+    server.put("/secret", "two");
+    assert_contains(
+        server.error_of(&["history", "/secrte", "--purge"]),
+        "that has one is /secret",
+    );
+}

@@ -466,3 +466,13 @@ fn every_uploaded_version_is_kept_and_requests_can_be_logged() {
         !help.contains("./files") && !help.contains("$DAVKEEP_STATE") && !help.contains("8443")
     );
 }
+
+#[test]
+fn a_root_that_comes_to_hold_the_state_folder_is_not_served() {
+    let server = Davkeep::start(&[]);
+    server.shell("mv files old; ln -s . files");
+    assert_contains(
+        server.admin().get("/state/admin.key").is(503).text(),
+        "holds its keys",
+    );
+}

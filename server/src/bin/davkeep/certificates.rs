@@ -185,6 +185,8 @@ fn revoke(name: Option<String>, serial: Option<String>, state: &Path) -> Result<
         }
         None => {
             let name = name.as_deref().unwrap_or_default();
+            // Rules and the audit record spell it so.
+            let name = name.strip_prefix("cert:").unwrap_or(name);
             (certificates.revoke(name)?, format!("to {name:?}"))
         }
     };

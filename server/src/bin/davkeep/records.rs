@@ -17,6 +17,19 @@ pub(crate) fn history(flags: &HistoryFlags) -> Result<()> {
     let records = Records::open(&flags.state.folder()?)?;
     if flags.purge {
         let count = records.purge(&flags.path)?;
+        if count == 0 {
+            let known = records
+                .versions("/")?
+                .into_iter()
+                .map(|version| version.path);
+            let nearest = known.min_by_key(|known| strsim::damerau_levenshtein(&flags.path, known));
+            let hint = nearest.map(|path| format!("; the nearest path that has one is {path}"));
+            bail!(
+                "{} has no old version, so nothing was removed{}",
+                flags.path,
+                hint.unwrap_or_default()
+            );
+        }
         if flags.json {
             return print_json(&json!({ "purged": count }));
         }
@@ -87,6 +100,9 @@ pub(crate) fn audit(flags: AuditFlags) -> Result<()> {
         }
         Ok(gaps) => {
             out.flush()?;
+            if !has_found {
+                tracing::warn!("no event matches");
+            }
             gaps.iter().for_each(|gap| tracing::warn!("{gap}"));
             Ok(())
         }

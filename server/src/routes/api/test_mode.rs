@@ -89,6 +89,7 @@ pub(super) async fn reset(call: ApiCall) -> Result<Response, Refusal> {
     let task = tokio::spawn(async move {
         let _paused = interceptor.reset().await;
         let context = call.context;
+        context.files.store().create_root()?;
         context.files.clear().await?;
         context.throttle.clear();
         blocking(move || {

@@ -7,6 +7,7 @@ mod workspace;
 use std::cell::Cell;
 
 use davkeep_testkit::Result;
+use davkeep_tests::setting;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
@@ -23,9 +24,6 @@ fn check_histories<E: std::fmt::Debug>(
     offset: u64,
     replay: impl Fn(Vec<E>) -> Result,
 ) {
-    let setting = |name: &str, default: u64| {
-        std::env::var(name).map_or(default, |text| text.parse().expect("it is a number"))
-    };
     let cases = setting("DAVKEEP_CASES", cases) as u32;
     let mut runner = TestRunner::new(Config {
         cases,
