@@ -13,7 +13,7 @@ test: tools
 # The tests that need other people's programs, root, or gigabytes of disk. They are the ignored ones.
 interop: tools
 	scripts/system-packages
-	scripts/tools rclone weed caddy terraform-1.9
+	scripts/tools rclone weed caddy terraform-1.9 postgres postgresql
 	scripts/vm-tools qemu diskless
 	cargo test --locked --workspace --lib --test e2e -- --ignored --skip ::slow::
 

@@ -1,4 +1,4 @@
-# Hosts that enrol themselves, and a password for those in the group db. See docs/hosts.md.
+# One password, an env file that is made from it, a canary, and then the other hosts. See docs/hosts.md.
 terraform {
   required_version = ">= 1.11"
   required_providers {
@@ -7,63 +7,48 @@ terraform {
   }
 }
 
-variable "hosts" { type = map(set(string)) } # Each host's name, and its groups.
-variable "binary" { type = string }          # The static davkeep for the hosts' processor.
-variable "rotation" { default = "1" }        # Change this for a new password.
+variable "rotation" { default = "1" } # Change this for a new password.
+variable "timeout" { default = "5m" } # How long each stage may take.
 
-ephemeral "random_password" "db" { length = 32 }
+ephemeral "random_password" "db" {
+  length  = 32
+  special = false
+}
 
+# The origin: the one place where the password is kept. No host may read it.
 resource "remotefs_file" "password" {
-  path            = "/shared/db/password"
+  path            = "/origin/db"
   inline_content  = ephemeral.random_password.db.result
   content_version = var.rotation
 }
 
-resource "remotefs_file" "binary" {
-  path         = "/pub/davkeep"
-  file_content = var.binary
+ephemeral "remotefs_file" "password" {
+  path     = remotefs_file.password.path
+  revision = remotefs_file.password.revision
 }
 
-resource "remotefs_identity" "host" {
-  for_each = var.hosts
-  name     = each.key
-  groups   = each.value
+locals { env = "LOG=info\nDB_PASSWORD=${ephemeral.remotefs_file.password.content}\n" }
+
+resource "remotefs_file" "canary" {
+  path           = "/shared/canary/env"
+  inline_content = local.env
 }
 
-resource "remotefs_boot_link" "host" {
-  for_each = var.hosts
-  path     = "/boot/${each.key}.ign"
-  keepers  = { identity = remotefs_identity.host[each.key].id }
+resource "remotefs_rollout" "canary" {
+  files      = { (remotefs_file.canary.path) = remotefs_file.canary.revision }
+  hosts      = ["group:canary"]
+  timeout    = var.timeout
+  depends_on = [remotefs_identity.host]
 }
 
-locals { binary_hash = "sha512-${filesha512(var.binary)}" }
-
-resource "remotefs_file" "config" {
-  for_each = var.hosts
-  path     = remotefs_boot_link.host[each.key].path
-  inline_content = jsonencode({
-    ignition = { version = "3.3.0" }
-    storage = { files = [ # Modes are decimal: 493 is 0755, and 384 is 0600.
-      { path = "/usr/local/bin/davkeep", mode = 493, contents = {
-        source       = "${split("/.davkeep/", remotefs_boot_link.host[each.key].url)[0]}${remotefs_file.binary.path}"
-        verification = { hash = local.binary_hash }
-      } },
-      { path = "/etc/davkeep/invitation.json", mode = 384, contents = {
-        source = "data:;base64,${base64encode(remotefs_identity.host[each.key].invitation)}"
-      } },
-      { path = "/etc/davkeep/pull.toml", mode = 384, contents = {
-        source = "data:;base64,${filebase64("${path.module}/pull.toml")}"
-      } },
-    ] }
-    systemd = { units = [
-      for name in fileset(path.module, "*.service") :
-      { name = name, enabled = true, contents = file("${path.module}/${name}") }
-    ] }
-  })
+resource "remotefs_file" "app" {
+  path           = "/shared/app/env"
+  inline_content = local.env
+  depends_on     = [remotefs_rollout.canary]
 }
 
-output "pointers" { # Each host's user data.
-  value      = { for name, link in remotefs_boot_link.host : name => link.pointer_config }
-  sensitive  = true
-  depends_on = [remotefs_file.config, remotefs_file.password]
+resource "remotefs_rollout" "app" {
+  files   = { (remotefs_file.app.path) = remotefs_file.app.revision }
+  hosts   = ["group:app"]
+  timeout = var.timeout
 }

@@ -14,6 +14,7 @@ use crate::resource::file::File;
 use crate::resource::file_reader::{EphemeralFileReader, FileReader, ReadSecrets};
 use crate::resource::identity::HostIdentity;
 use crate::resource::notes::Notes;
+use crate::resource::rollout::Rollout;
 use crate::resource::tree::Tree;
 use crate::resource::written_urls::WrittenUrls;
 
@@ -42,6 +43,7 @@ pub(crate) fn dispatcher() -> Dispatcher {
         .with_resource(Tree::new(&endpoints, &written_urls, &claims))
         .with_resource(BootLink::new(&endpoints))
         .with_resource(HostIdentity::new(&endpoints, &notes))
+        .with_resource(Rollout::new(&endpoints))
         .with_data_source(FileReader::new(&endpoints))
         .with_data_source(DirectoryReader::new(&endpoints))
         .with_ephemeral(EphemeralFileReader::new(

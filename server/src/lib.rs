@@ -20,6 +20,7 @@ pub mod intercept;
 mod links;
 mod locks;
 mod net;
+mod reports;
 mod routes;
 mod server;
 mod state;

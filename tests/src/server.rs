@@ -282,6 +282,26 @@ impl Davkeep {
         assert_eq!(alarms.next(), None);
     }
 
+    /// What `davkeep hosts --json` says of one host.
+    #[track_caller]
+    pub fn delivery(&self, name: &str) -> serde_json::Value {
+        let query = serde_json::json!({ "hosts": [name] }).to_string();
+        self.admin()
+            .send("POST", "/.davkeep/hosts", &[], query)
+            .is(200)
+            .json()[0]
+            .take()
+    }
+
+    /// Waits until a host is in `state`, and its cause holds `cause`.
+    #[track_caller]
+    pub fn wait_for_state(&self, name: &str, state: &str, cause: &str) {
+        eventually(&format!("{name} is {state}: {cause}"), || {
+            let host = self.delivery(name);
+            host["state"] == state && host["error"].as_str().unwrap_or_default().contains(cause)
+        });
+    }
+
     /// The body of `/.davkeep/health`, as `admin` sees it.
     pub fn health(&self) -> String {
         self.admin().get("/.davkeep/health").text()

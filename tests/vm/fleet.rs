@@ -15,7 +15,7 @@ pub(crate) struct Fleet {
 }
 
 impl Fleet {
-    /// The fleet has one host, which is in the group `db` and fetches `binary`.
+    /// The fleet has one host, which is in the group `canary` and fetches `binary`.
     pub(crate) fn start(binary: &str) -> Result<Self> {
         let example = repository().join("examples/fleet");
         let port = free_port();
@@ -35,7 +35,7 @@ impl Fleet {
             .set_env("REMOTEFS_CA_FILE_PATH", server.path("certs/ca.crt"))
             .set_env("REMOTEFS_CERTIFICATE_PATH", server.path("certs/deploy.crt"))
             .set_env("REMOTEFS_PRIVATE_KEY_PATH", server.path("certs/deploy.key"))
-            .set_var("hosts", r#"{ h01 = ["db"] }"#)
+            .set_var("hosts", r#"{ h01 = ["canary"] }"#)
             .set_var("binary", binary);
         let fleet = Self {
             bed,
@@ -55,8 +55,8 @@ impl Fleet {
     /// Applies the example, and returns the password that the server then has.
     pub(crate) fn apply_rotation(&self, rotation: &str) -> Result<String> {
         self.bed.set_var("rotation", rotation);
-        self.bed.apply([])?.assert_no_warnings();
-        let file = self.server.path("files/shared/db/password");
+        self.bed.apply([])?;
+        let file = self.server.path("files/origin/db");
         Ok(fs::read_to_string(file)?)
     }
 

@@ -7,7 +7,7 @@ mod vsock;
 use std::fs;
 
 use davkeep_testkit::Result;
-use davkeep_tests::{assert_contains, eventually};
+use davkeep_tests::{Fails, assert_contains, eventually};
 use sha2::{Digest, Sha256};
 
 use fleet::Fleet;
@@ -28,8 +28,9 @@ fn a_machine_gets_its_secret_follows_every_rotation_and_is_locked_out_at_the_end
     assert_started_with(&mut guest, &first);
     let installed = guest.run("sha256sum /usr/local/bin/davkeep");
     assert_contains(installed, &sha256(fs::read(&binary)?));
-    let modes = format!("stat -c %a:%U /etc/shared/db/password {IDENTITY}/identity.pem");
+    let modes = format!("stat -c %a:%U /etc/shared/canary/env {IDENTITY}/identity.pem");
     assert_eq!(guest.run(&modes), "600:root\n600:root");
+    fleet.server.run(&["hosts", "--wait", "1m"]);
     fleet.bed.plan([])?.assert_empty().assert_no_warnings();
     let first_key = private_key(&mut guest);
     let processes = guest.run(PROCESSES);
@@ -37,7 +38,19 @@ fn a_machine_gets_its_secret_follows_every_rotation_and_is_locked_out_at_the_end
     println!("A second apply rotates the secret, and the service reloads");
     let second = fleet.apply_rotation("2")?;
     assert_ne!(second, first);
-    guest.wait_for("cat /run/app/loaded", &sha256(&second));
+    assert_loaded(&mut guest, &second);
+
+    println!("A reload that fails in the guest fails the apply, and the next apply finishes");
+    guest.run("mv /run/app /run/away");
+    let failing = fleet
+        .bed
+        .step([("rotation", "failing"), ("timeout", "30s")]);
+    failing.apply_fails("h01 is failing: the hook of /etc/shared will run again")?;
+    let waiting = fleet.server.path("files/shared/app/env");
+    assert_contains(fs::read(waiting)?, &second);
+    guest.run("mv /run/away /run/app");
+    let mended = fleet.apply_rotation("failing")?;
+    assert_loaded(&mut guest, &mended);
 
     println!("The CA is rotated and retired, and a further rotation arrives");
     fleet.server.run(&["ca", "rotate"]);
@@ -47,7 +60,7 @@ fn a_machine_gets_its_secret_follows_every_rotation_and_is_locked_out_at_the_end
     });
     let third = fleet.apply_rotation("3")?;
     assert_ne!(third, second);
-    guest.wait_for("cat /run/app/loaded", &sha256(&third));
+    assert_loaded(&mut guest, &third);
     let new_ca = sha256(fs::read(fleet.server.path("state/ca.crt"))?);
     guest.wait_for(&format!("sha256sum {IDENTITY}/ca.crt"), &new_ca);
     let second_key = private_key(&mut guest);
@@ -59,12 +72,12 @@ fn a_machine_gets_its_secret_follows_every_rotation_and_is_locked_out_at_the_end
     let mut journal = guest.run("journalctl --output cat");
     guest.reboot();
     assert_started_with(&mut guest, &third);
-    let pull = format!("davkeep pull /shared/db/password /run/copy --identity {IDENTITY}");
+    let pull = format!("davkeep pull /shared/canary/env /run/copy --identity {IDENTITY}");
     guest.run(&pull);
 
     println!("Destroy locks the machine out");
     fleet.bed.destroy([])?;
-    fleet.server.write("files/shared/db/password", "too late");
+    fleet.server.write("files/shared/canary/env", "too late");
     assert_contains(guest.run(&format!("! {pull}")), "revoked");
     guest.wait_for("journalctl --boot --unit davkeep-pull", "revoked");
     guest.run("! grep -rs 'too late' /run/copy /run/app /etc/shared");
@@ -72,7 +85,7 @@ fn a_machine_gets_its_secret_follows_every_rotation_and_is_locked_out_at_the_end
     println!("Neither Terraform nor the machine's journal has kept a secret or a key");
     journal += &guest.run("journalctl --output cat");
     assert_contains(&journal, "Reloaded app.service");
-    for secret in [first, second, third, first_key, second_key] {
+    for secret in [first, second, mended, third, first_key, second_key] {
         assert!(!secret.lines().any(|line| journal.contains(line)));
         fleet.bed.assert_nowhere_stored(secret);
     }
@@ -85,7 +98,13 @@ fn assert_started_with(guest: &mut Guest, password: &str) {
     guest.run("systemctl is-system-running --wait || { systemctl --failed; false; }");
     let states = guest.run("systemctl is-active davkeep-pull app");
     assert_eq!(states, "active\nactive");
-    assert_contains(guest.run("cat /run/app/loaded"), &sha256(password));
+    assert_loaded(guest, password);
+}
+
+#[track_caller]
+fn assert_loaded(guest: &mut Guest, password: &str) {
+    let env = format!("LOG=info\nDB_PASSWORD={password}\n");
+    assert_contains(guest.run("cat /run/app/loaded"), &sha256(env));
 }
 
 /// The base64 lines of the host's key.

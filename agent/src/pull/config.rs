@@ -116,6 +116,13 @@ impl Config {
         .checked()
     }
 
+    /// What tells this agent from another on the same host.
+    pub(super) fn instance(&self) -> PathBuf {
+        self.file
+            .clone()
+            .unwrap_or_else(|| self.jobs[0].local.clone())
+    }
+
     fn checked(self) -> Result<Self> {
         let Server {
             identity,

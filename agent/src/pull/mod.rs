@@ -12,6 +12,7 @@ mod invitation;
 mod job;
 mod record;
 mod remote;
+mod report;
 mod staging;
 mod validation;
 mod watch;
@@ -25,6 +26,7 @@ pub use config::Config;
 use entry::{Agent, Entry};
 pub use job::JobText;
 use remote::Remote;
+use report::Reporter;
 use validation::OwnFiles;
 pub use watch::{Upgraded, watch};
 
@@ -35,7 +37,7 @@ pub async fn once(config: Config) -> Result<Vec<String>> {
         remote: Arc::new(Remote::new(identity.clone())?),
         board: Board::default(),
         own: OwnFiles {
-            config: config.file,
+            config: config.file.clone(),
             program: std::env::current_exe().ok(),
         },
     };
@@ -53,6 +55,16 @@ pub async fn once(config: Config) -> Result<Vec<String>> {
             .await;
     }
     hooks::run_once(&agent.board).await;
+    if let Some(identity) = &identity {
+        let (board, instance) = (&agent.board, &config.instance());
+        Reporter {
+            identity,
+            board,
+            instance,
+        }
+        .report_once()
+        .await;
+    }
     let mut errors = agent.board.borrow().errors();
     errors.dedup();
     Ok(errors)

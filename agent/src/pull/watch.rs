@@ -21,6 +21,7 @@ use super::follow::follow;
 use super::invitation::Invitation;
 use super::job::Job;
 use super::remote::Remote;
+use super::report::Reporter;
 use super::validation::OwnFiles;
 use super::{command, hooks};
 use crate::failure::one_line;
@@ -95,6 +96,21 @@ impl Watcher {
                     never = identity.keep_renewed() => never,
                 }
             };
+            let instance = self.config.instance();
+            let keep_reporting = async {
+                let Some(identity) = &identity else {
+                    return std::future::pending().await;
+                };
+                let (board, instance) = (&agent.board, &instance);
+                Reporter {
+                    identity,
+                    board,
+                    instance,
+                }
+                .keep_reporting()
+                .await
+            };
+            // A configuration that was just pulled is in force before the next report goes out.
             tokio::select! {
                 biased;
                 never = keep_identity => match never {},
@@ -103,6 +119,7 @@ impl Watcher {
                         return Ok(upgraded);
                     }
                 }
+                never = keep_reporting => match never {},
             }
         }
     }
@@ -112,6 +129,7 @@ impl Watcher {
         let server = self.config.server.clone();
         let identity = agent.remote.identity();
         let mut tasks = Tasks::default();
+        let mut changes = self.board.subscribe();
         while self.config.server == server {
             let is_enrolled = identity.is_none_or(|identity| identity.is_enrolled());
             let jobs: Result<Vec<Job>> = self
@@ -131,6 +149,7 @@ impl Watcher {
             };
             let is_hangup = tokio::select! {
                 _ = self.hangups.recv() => true,
+                _ = changes.changed() => false,
                 () = sleep(pause) => false,
             };
             self.reload(is_hangup);

@@ -64,7 +64,7 @@ impl Error {
 
     pub(crate) fn needs_davkeep() -> Self {
         Self::new(
-            "boot links and identities need a davkeep server, and this is another",
+            "boot links, identities and rollouts need a davkeep server, and this is another",
             "Point this block at davkeep, started with --boot-listen.",
         )
     }

@@ -16,5 +16,6 @@ mod difference;
 mod link;
 mod location;
 mod ownership;
+pub(crate) mod rollout;
 mod saved_plan;
 mod stored;

@@ -48,6 +48,8 @@ pub(super) enum Note {
     Confirmed(Digest),
     /// The plan replaces the identity that has this URL.
     Superseded,
+    /// A refresh has not found the pinned file that was at this URL.
+    Vanished,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -138,6 +140,7 @@ impl Notes {
             Note::Given(_) => "given",
             Note::Replaced(_) | Note::Left(_) => "replaced",
             Note::Confirmed(_) => "confirmed",
+            Note::Vanished => "vanished",
             Note::Superseded => "superseded",
         };
         let name = hex::encode(Sha256::digest(format!("{}\n{url}", self.workspace)));

@@ -126,6 +126,10 @@ impl Rights {
         Err(NotPermitted::Mac(self.caller.clone(), mac))
     }
 
+    pub(crate) fn is_issuer(&self) -> bool {
+        self.caller.is_admin() || !self.issuer_rules.is_empty()
+    }
+
     /// Whether the caller may revoke the hosts of this name that it manages.
     pub(crate) fn require_issuer_of(&self, name: &str) -> Result<(), NotPermitted> {
         if name == ADMIN {
@@ -167,6 +171,11 @@ impl RightsCache {
         rights
     }
 
+    /// A host's groups: those of its enrolment, and those of `[groups]`.
+    pub(crate) fn groups_of_host(&self, name: &str, own: &BTreeSet<String>) -> BTreeSet<String> {
+        &self.groups.of(CERT, name) | own
+    }
+
     fn work_out(&self, caller: Caller, groups: &BTreeSet<String>) -> Rights {
         let whos = self.groups.whos_for(&caller.realm, &caller.name, groups);
         let mut grants = self.rules.grants(&whos, &caller.name);
@@ -202,8 +211,7 @@ impl RightsCache {
         if issuer.caller.is_admin() {
             return Ok(());
         }
-        let mut all_groups = self.groups.of(CERT, name);
-        all_groups.extend(groups.iter().cloned());
+        let all_groups = self.groups_of_host(name, groups);
         let allows = |rule: &Issuer| rule.covers(name) && all_groups.is_subset(&rule.groups);
         if !issuer.issuer_rules.iter().any(allows) {
             let listed = Vec::from_iter(all_groups).join(", ");
@@ -230,7 +238,7 @@ pub(crate) struct Caller {
 
 impl Caller {
     /// A client of our own CA.
-    pub(super) fn with_certificate(name: &str) -> Self {
+    pub(crate) fn with_certificate(name: &str) -> Self {
         Self {
             realm: CERT.to_owned(),
             name: name.to_owned(),

@@ -254,7 +254,7 @@ impl Enrolments {
 impl Requester<'_> {
     /// Whoever could invite that host may manage it. Its creator may too, so that it can still
     /// take a group away after its rule has lost that group.
-    fn may_manage(&self, enrolment: &Enrolment) -> bool {
+    pub(crate) fn may_manage(&self, enrolment: &Enrolment) -> bool {
         let Enrolment { name, groups, .. } = enrolment;
         let rules = &self.policy.rights;
         self.rights.caller == enrolment.creator

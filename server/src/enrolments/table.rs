@@ -75,7 +75,7 @@ impl Enrolments {
         self.by_id.read().get(id).cloned()
     }
 
-    pub(super) fn all(&self) -> Vec<Arc<Enrolment>> {
+    pub(crate) fn all(&self) -> Vec<Arc<Enrolment>> {
         self.by_id.read().values().cloned().collect()
     }
 

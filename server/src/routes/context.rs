@@ -23,6 +23,7 @@ use crate::files::{Files, Watch, Watchers, check_path_length};
 use crate::http::Refusal;
 use crate::intercept::Interceptor;
 use crate::links::Links;
+use crate::reports::Reports;
 use crate::state::{DigestKeys, LocalLogin, State};
 use crate::store::{OpenFile, StorePath};
 
@@ -39,6 +40,7 @@ pub(crate) struct Context {
     pub(crate) audit: Arc<Audit>,
     pub(crate) good_configs: GoodConfigs,
     pub(crate) enrolments: Enrolments,
+    pub(crate) reports: Reports,
     /// The address that others reach the mTLS listener by.
     pub(crate) url: String,
     /// `None` without a boot listener.

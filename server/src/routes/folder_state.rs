@@ -63,7 +63,10 @@ pub(super) async fn handle(
         } = &waiter;
         let began = Instant::now();
         let folder = Folder::look(context, &peer.settings, rights, path, rereads).await?;
-        let version = folder.version();
+        let version = match peer.identity.as_ref().and_then(|it| it.enrolment()) {
+            Some(enrolment) => context.reports.tell(enrolment, path, folder.state()),
+            None => format!("\"{}\"", folder.state()),
+        };
         if !conditions.knows(&version) {
             let is_listed = |path: &StorePath| folder.view.has_file(path.as_bytes());
             context.files.removals.forget_listed(path, began, is_listed);
@@ -123,12 +126,13 @@ impl Folder {
         Ok(Self { view, refusal })
     }
 
-    pub(super) fn version(&self) -> String {
+    /// It changes with all that the caller would be told.
+    pub(super) fn state(&self) -> String {
         let status = self
             .refusal
             .as_ref()
             .map_or(200, |(status, _)| status.as_u16());
-        format!("\"state-{status}-{:032x}\"", self.view.sum())
+        format!("state-{status}-{:032x}", self.view.sum())
     }
 
     fn into_reply(self, folder: &StorePath) -> Response {

@@ -6,6 +6,7 @@ mod authentication;
 mod boot;
 mod context;
 mod dav;
+mod delivery;
 mod est;
 mod folder_state;
 mod held;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use davkeep_client::hosts::Delivery;
 use http::StatusCode;
 use parking_lot::Mutex;
 use prometheus_client::encoding::prometheus_text;
@@ -94,7 +95,17 @@ impl Status {
     }
 
     /// In Prometheus's text format. `hosts` has the end of each host's certificate, by name.
-    pub(super) fn metrics(&self, hosts: BTreeMap<String, SystemTime>) -> String {
+    pub(super) fn metrics(
+        &self,
+        hosts: BTreeMap<String, SystemTime>,
+        counts: BTreeMap<Delivery, usize>,
+    ) -> String {
+        let states = Family::<Label, Gauge>::default();
+        for (state, count) in counts {
+            states
+                .get_or_create(&[("state", state.to_string())])
+                .set(count as i64);
+        }
         let host_expiries = Family::<Label, Gauge>::default();
         for (name, expiry) in hosts {
             let gauge = host_expiries.get_or_create_owned(&[("name", name)]);
@@ -120,6 +131,7 @@ impl Status {
             "Requests that wait for a file to change",
             held,
         );
+        registry.register("hosts", "Enrolled hosts, by state of delivery", states);
         registry.register("problems", "Problems that health reports", problems);
         registry.register(
             "certificate_expiry_timestamp_seconds",

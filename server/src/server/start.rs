@@ -26,6 +26,7 @@ use crate::history::History;
 use crate::links::Links;
 use crate::locks::Locks;
 use crate::net::{self, Budget, Listener, Listeners, Registry, Shared, Threads};
+use crate::reports::Reports;
 use crate::routes::{Context, GoodConfigs, ListenerKind, Status};
 use crate::state::{Connection, DigestKeys, LocalLogin, RunningServer, State, StateLock};
 use crate::store::{Store, StoreWriter};
@@ -132,6 +133,7 @@ pub(super) fn start(mut options: Options) -> Result<Server> {
         audit: Arc::new(Audit::new(state)),
         good_configs: GoodConfigs::default(),
         enrolments: Enrolments::load(state)?,
+        reports: Reports::default(),
         url: listeners.public.url.clone(),
         boot_url: listeners.boot_url(),
         local_login,

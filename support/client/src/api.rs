@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result, Retry, with_retries};
+use crate::hosts::{Copies, HostStatus, HostsQuery, Report};
 use crate::https::Https;
 use crate::identities::{
     GroupsRequest, Identity, InviteRequest, NewIdentity, RecipientRequest, RevokeIdentityRequest,
@@ -41,6 +42,8 @@ struct Call<'a> {
     id: &'a str,
     query: Vec<(&'a str, &'a str)>,
     json: Option<Vec<u8>>,
+    /// How long the server may hold it.
+    wait: Duration,
 }
 
 impl<E: From<Error>> Api<E> {
@@ -162,6 +165,38 @@ impl<E: From<Error>> Api<E> {
         Ok(())
     }
 
+    /// A watching agent lets the server `hold` this, which shows that the agent is alive.
+    pub async fn report(&self, report: &Report, hold: Duration) -> Result<(), E> {
+        self.call(Route::Report, "")
+            .json(report)
+            .held(hold)
+            .send()
+            .await?;
+        Ok(())
+    }
+
+    /// Returns as soon as all are current, or after `wait` in whole seconds.
+    pub async fn hosts(&self, query: &HostsQuery, wait: Duration) -> Result<Vec<HostStatus>, E> {
+        Ok(self
+            .call(Route::QueryHosts, "")
+            .json(query)
+            .held(wait)
+            .read()
+            .await?)
+    }
+
+    /// With `has_vanished`, the path is known to have had a file. The server then waits for the
+    /// hosts to notice, and also counts those that pull it as a single file.
+    pub async fn copies(&self, path: &str, has_vanished: bool) -> Result<Copies, E> {
+        let mut call = self.call(Route::Copies, "");
+        call.query.push(("path", path));
+        if has_vanished {
+            call.query.push(("vanished", "true"));
+            call.wait = Duration::from_secs(20);
+        }
+        Ok(call.read().await?)
+    }
+
     fn call<'a>(&'a self, route: Route, id: &'a str) -> Call<'a> {
         Call {
             https: &self.https,
@@ -169,11 +204,16 @@ impl<E: From<Error>> Api<E> {
             id,
             query: Vec::new(),
             json: None,
+            wait: Duration::ZERO,
         }
     }
 }
 
 impl Call<'_> {
+    fn held(self, wait: Duration) -> Self {
+        Self { wait, ..self }
+    }
+
     fn json(mut self, body: &impl Serialize) -> Self {
         self.json = Some(serde_json::to_vec(body).expect("the API's types have only text keys"));
         self
@@ -200,7 +240,10 @@ impl Call<'_> {
                 .header(CONTENT_TYPE, "application/json")
                 .body(json.clone());
         }
-        let mut reply = self.https.send(request, Duration::ZERO).await?;
+        if !self.wait.is_zero() {
+            request = request.header("prefer", format!("wait={}", self.wait.as_secs()));
+        }
+        let mut reply = self.https.send(request, self.wait).await?;
         let status = reply.status();
         if matches!(status.as_u16(), 200 | 201 | 204) {
             return reply.body(MAX_REPLY_SIZE).await;

@@ -8,6 +8,7 @@ mod api;
 pub mod environment;
 mod error;
 pub mod folder;
+pub mod hosts;
 mod https;
 pub mod identities;
 pub mod links;

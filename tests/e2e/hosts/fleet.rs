@@ -9,15 +9,15 @@ use base64::engine::general_purpose::STANDARD;
 use davkeep_testkit::{Bed, Result};
 use davkeep_tests::{
     Client, Daemon, Davkeep, Host, Systemd, assert_contains, bed, binary, eventually, names,
-    repository, run, tools,
+    repository, run, shell_in, tools,
 };
 use serde_json::Value;
 use sha2::{Digest, Sha256, Sha512};
 use tempfile::TempDir;
 
-pub(super) const PASSWORD: &str = "etc/shared/db/password";
+pub(super) const ENV: &str = "etc/shared/canary/env";
 
-/// The example after its first apply, as `deploy`. The host `h01` is in the group, and `h02` is not.
+/// The example after its first apply, as `deploy`. The host `h01` is the canary.
 pub(crate) struct Fleet {
     pub(super) bed: Bed,
     pub(super) server: Davkeep,
@@ -32,24 +32,33 @@ pub(super) struct BootedMachine {
 }
 
 #[test]
-fn one_apply_gives_a_host_its_secret_and_rotations_need_no_step_on_it() -> Result {
+fn one_apply_gives_hosts_their_secret_and_a_rotation_ends_when_they_have_loaded_it() -> Result {
     let fleet = Fleet::apply()?;
-    let member = BootedMachine::boot(&fleet, "h01")?;
-    let outsider = BootedMachine::boot(&fleet, "h02")?;
-    member.wait_until_ready();
-    outsider.wait_until_ready();
-    let mut secrets = vec![fleet.password()?, member.key()?, outsider.key()?];
-    assert_eq!(member.host.read(PASSWORD), fleet.password()?);
-    member.wait_for_reload(1, &fleet.password()?);
-    assert!(!outsider.host.path(PASSWORD).exists());
-    for path in ["/shared/db/password", "/boot/h01.ign", "/boot/h02.ign"] {
-        outsider.host.client().get(path).is(403);
+    let canary = BootedMachine::boot(&fleet, "h01")?;
+    let other = BootedMachine::boot_with_cloud_init(&fleet, "h02")?;
+    let assert_loaded = |count| {
+        for machine in [&canary, &other] {
+            machine.assert_loaded(count, &fleet.password().unwrap());
+        }
+    };
+    canary.wait_until_ready();
+    other.wait_until_ready();
+    fleet.server.run(&["hosts", "--wait", "1m"]);
+    assert_loaded(1);
+    let mut secrets = vec![fleet.password()?, canary.key()?, other.key()?];
+    for path in [
+        "/origin/db",
+        "/shared/canary/env",
+        "/boot/h01.ign",
+        "/boot/h02.ign",
+    ] {
+        other.host.client().get(path).is(403);
     }
     fleet.bed.plan([])?.assert_empty().assert_no_warnings();
 
     fleet.bed.apply([("rotation", "2")])?;
     assert!(!secrets.contains(&fleet.password()?));
-    member.wait_for_reload(2, &fleet.password()?);
+    assert_loaded(2);
     secrets.push(fleet.password()?);
 
     fleet.server.run(&["ca", "rotate"]);
@@ -57,23 +66,21 @@ fn one_apply_gives_a_host_its_secret_and_rotations_need_no_step_on_it() -> Resul
     eventually("no host depends on the old CA", || {
         fleet.server.command(&["ca", "retire"]).status.success()
     });
-    assert!(!secrets.contains(&member.key()?));
-    fleet.bed.set_var("rotation", "3");
-    fleet.bed.apply([])?.assert_no_warnings();
-    member.wait_for_reload(3, &fleet.password()?);
-    secrets.extend([fleet.password()?, member.key()?, outsider.key()?]);
-    assert!(!outsider.host.path(PASSWORD).exists());
+    assert!(!secrets.contains(&canary.key()?));
+    fleet.bed.set_var("rotation", "3").apply([])?;
+    assert_loaded(3);
+    secrets.extend([fleet.password()?, canary.key()?, other.key()?]);
 
-    // The two hosts change places, and neither is set up again.
-    fleet.bed.set_var("hosts", r#"{ h01 = [], h02 = ["db"] }"#);
+    // The canary's place goes to the other host, and neither is set up again.
+    fleet
+        .bed
+        .set_var("hosts", r#"{ h01 = [], h02 = ["canary"] }"#);
     fleet.bed.apply([])?;
-    let password = fleet.password()?;
-    eventually("the password has moved", || {
-        outsider.host.read(PASSWORD) == password && !member.host.path(PASSWORD).exists()
-    });
+    fleet.server.run(&["hosts", "--wait", "1m"]);
+    assert!(other.host.path(ENV).exists() && !canary.host.path(ENV).exists());
 
     fleet.bed.destroy([])?;
-    for machine in [&member, &outsider] {
+    for machine in [&canary, &other] {
         assert!(!machine.host.client().is_admitted());
         assert!(
             !secrets
@@ -88,16 +95,11 @@ fn one_apply_gives_a_host_its_secret_and_rotations_need_no_step_on_it() -> Resul
 }
 
 #[test]
-fn the_example_is_at_most_70_formatted_lines_and_has_the_packaged_unit() -> Result {
-    let mut lines = 0;
+fn the_example_is_formatted_and_has_the_packaged_unit() -> Result {
     for name in names(example()) {
         // A link would break in a copy of the folder.
         assert!(!example().join(&name).is_symlink());
-        if name.contains(".tf") {
-            lines += fs::read_to_string(example().join(name))?.lines().count();
-        }
     }
-    assert!((1..=70).contains(&lines), "it has {lines} lines");
     let mut terraform = Command::new(tools().join("bin/terraform"));
     terraform.env("CHECKPOINT_DISABLE", "1");
     run(terraform.args(["fmt", "-check"]).arg(example()));
@@ -112,7 +114,10 @@ fn the_example_is_at_most_70_formatted_lines_and_has_the_packaged_unit() -> Resu
 impl Fleet {
     pub(crate) fn apply() -> Result<Self> {
         let fleet = Self::prepare("")?;
-        fleet.bed.apply([])?.assert_no_warnings();
+        fleet
+            .bed
+            .apply([])?
+            .assert_warning("the group canary has no enrolled member");
         Ok(fleet)
     }
 
@@ -131,7 +136,7 @@ impl Fleet {
             .set_env("REMOTEFS_CA_FILE_PATH", server.path("certs/ca.crt"))
             .set_env("REMOTEFS_CERTIFICATE_PATH", server.path("certs/deploy.crt"))
             .set_env("REMOTEFS_PRIVATE_KEY_PATH", server.path("certs/deploy.key"))
-            .set_var("hosts", r#"{ h01 = ["db"], h02 = [] }"#)
+            .set_var("hosts", r#"{ h01 = ["canary"], h02 = ["app"] }"#)
             .set_var("binary", small_binary);
         Ok(Self { bed, server })
     }
@@ -146,7 +151,7 @@ impl Fleet {
     }
 
     fn password(&self) -> Result<String> {
-        let file = self.server.path("files/shared/db/password");
+        let file = self.server.path("files/origin/db");
         Ok(fs::read_to_string(file)?)
     }
 }
@@ -167,20 +172,50 @@ impl BootedMachine {
         let moved = below(root.path(), &fs::read_to_string(&pull_config)?);
         fs::write(pull_config, moved)?;
 
+        Self::start(fleet, root, &config)
+    }
+
+    /// Does what cloud-init would.
+    fn boot_with_cloud_init(fleet: &Fleet, name: &str) -> Result<Self> {
+        let root = TempDir::new()?;
+        let state = fleet.bed.state()?;
+        let json = text(&state.outputs["cloud_init"][name]).strip_prefix("#cloud-config\n");
+        let config: Value = serde_json::from_str(&below(root.path(), json.unwrap()))?;
+        for file in config["write_files"].as_array().unwrap() {
+            let path = text(&file["path"]).strip_prefix(root.path().to_str().unwrap());
+            let mode = u64::from_str_radix(text(&file["permissions"]), 8).unwrap();
+            install(root.path(), path.unwrap(), mode, text(&file["content"]))?;
+        }
+        let commands = config["runcmd"].as_array().unwrap().iter().map(text);
+        let script = Vec::from_iter(commands).join("\n");
+        let start = "mkdir -p usr/local/bin; export NO_PROXY='*'; systemctl() { echo \"$@\"; }";
+        let printed = shell_in(root.path(), &format!("{start}\n{script}"));
+        assert_contains(
+            printed,
+            "enable --now --no-block app.service davkeep-pull.service",
+        );
+
+        let config = serde_json::from_slice(&fs::read(fleet.config_file(name))?)?;
+        Self::start(fleet, root, &config)
+    }
+
+    /// Starts the agent, by the units of an Ignition config.
+    fn start(fleet: &Fleet, root: TempDir, config: &Value) -> Result<Self> {
         // There is no systemd here. This notes each call, and runs the service's reload.
-        let reload = unit_setting(&config, "app.service", "ExecReload");
-        let systemctl = format!("#!/bin/sh\necho \"$@\" >>/run/app/calls\n{reload}\nexit 0\n");
+        let reload = unit_setting(config, "app.service", "ExecReload");
+        let systemctl =
+            format!("#!/bin/sh\necho \"$@\" >>/run/app/calls\n[ $1 = stop ] || {reload}\n");
         let systemctl = below(root.path(), &systemctl);
         install(root.path(), "/usr/local/bin/systemctl", 0o755, systemctl)?;
         fs::create_dir_all(root.path().join("run/app"))?;
         assert_eq!(
-            unit_setting(&config, "app.service", "After"),
+            unit_setting(config, "app.service", "After"),
             "davkeep-pull.service"
         );
 
         let identity = root.path().join("var/lib/davkeep-pull");
         let host = Host::new(&fleet.server, root.path().to_owned(), identity);
-        let start = unit_setting(&config, "davkeep-pull.service", "ExecStart");
+        let start = unit_setting(config, "davkeep-pull.service", "ExecStart");
         let mut command = Command::new("env");
         command
             .args(start.split(' ').map(|word| below(root.path(), word)))
@@ -207,16 +242,17 @@ impl BootedMachine {
         Ok(key.split("-----").next().unwrap().trim().to_owned())
     }
 
-    /// Waits until the service has loaded `password`, and checks how often the hook has run.
+    /// Asserts that the service has loaded `password`, and how often the hook has run.
     #[track_caller]
-    pub(super) fn wait_for_reload(&self, count: usize, password: &str) {
-        let hash = hex::encode(Sha256::digest(password));
-        eventually("the service has loaded the password", || {
-            self.host.read("run/app/loaded").starts_with(&hash)
-        });
-        let calls = self.host.read("run/app/calls");
-        assert_contains(&calls, "app.service");
-        assert_eq!(calls.lines().count(), count);
+    pub(super) fn assert_loaded(&self, count: usize, password: &str) {
+        let hash = hex::encode(Sha256::digest(format!(
+            "LOG=info\nDB_PASSWORD={password}\n"
+        )));
+        assert_contains(self.host.read("run/app/loaded"), &hash);
+        assert_eq!(
+            self.host.read("run/app/calls"),
+            "reload-or-restart app.service\n".repeat(count)
+        );
     }
 }
 

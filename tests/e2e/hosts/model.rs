@@ -168,6 +168,7 @@ impl World {
             // This waits for nothing. The delay picks how far the agents get before the next step.
             thread::sleep(Duration::from_millis(self.pick(&[0, 0, 5, 30, 150])));
             self.machines.iter_mut().for_each(Machine::check);
+            self.check_delivery();
         }
         if self.unmounted.is_some() {
             self.toggle_root();
@@ -184,7 +185,33 @@ impl World {
         self.take((Step::Write, 0, PATHS[0]));
         self.note_views();
         self.machines.iter_mut().for_each(Machine::converge);
+        eventually("the server knows that all have it", || {
+            self.check_delivery()
+        });
         self.machines.iter_mut().for_each(Machine::begin_round);
+    }
+
+    /// Checks each `current` against the host's disk and hook. Returns whether all have reported
+    /// that, or that only a removal waits.
+    fn check_delivery(&self) -> bool {
+        let hosts = self.server().admin().get("/.davkeep/hosts").json();
+        let mut has_all = true;
+        for (machine, host) in self.machines.iter().zip(hosts.as_array().unwrap()) {
+            let view = machine.views.last().unwrap();
+            if host["state"] == "current" {
+                let loaded = parse(&machine.host.read("loaded"));
+                assert_eq!(
+                    [&machine.on_disk(), &loaded],
+                    [view; 2],
+                    "{} is not current",
+                    machine.name
+                );
+            } else {
+                has_all &=
+                    machine.on_disk() != *view && host["error"].to_string().contains("it keeps");
+            }
+        }
+        has_all
     }
 
     fn take(&mut self, (step, index, path): (Step, usize, &str)) {
@@ -245,8 +272,18 @@ impl World {
             Step::FillDisk => machine.limit_file_size(Some(0)),
             Step::BreakHook => machine.break_hook("broken"),
             Step::HangHook => machine.break_hook("hanging"),
-            Step::KillAgent => machine.restart(false),
-            Step::WipeHost => machine.restart(true),
+            Step::KillAgent => {
+                machine.agent.stop(Signal::KILL);
+                (machine.agent, machine.systemd) = Machine::start_agent(&machine.host);
+            }
+            Step::WipeHost => {
+                machine.agent.stop(Signal::KILL);
+                let server = self.server.as_ref().unwrap();
+                eventually("the server has noticed", || {
+                    server.delivery(&machine.name)["state"] != "current"
+                });
+                machine.wipe();
+            }
         }
     }
 
@@ -370,16 +407,14 @@ impl Machine {
         (agent, systemd)
     }
 
-    fn restart(&mut self, wipes: bool) {
-        self.agent.stop(Signal::KILL);
-        if wipes {
-            // The hook may still be dying.
-            let turn = fs::File::open(self.host.path("out/.davkeep-pull-turn"));
-            drop(turn.map(|turn| turn.lock()));
-            let _ = fs::remove_dir_all(self.host.path("out"));
-            let _ = fs::remove_file(self.host.path("loaded"));
-            self.had.clear();
-        }
+    /// Starts a killed agent again, with none of its files.
+    fn wipe(&mut self) {
+        // The hook may still be dying.
+        let turn = fs::File::open(self.host.path("out/.davkeep-pull-turn"));
+        drop(turn.map(|turn| turn.lock()));
+        let _ = fs::remove_dir_all(self.host.path("out"));
+        let _ = fs::remove_file(self.host.path("loaded"));
+        self.had.clear();
         (self.agent, self.systemd) = Self::start_agent(&self.host);
     }
 

@@ -8,7 +8,7 @@ use davkeep_seal::{HostKey, Recipients};
 use davkeep_testkit::{Result, Scan, Secret};
 use davkeep_tests::{Host, assert_contains, error_of, eventually, mode, names, repository, run};
 
-use super::fleet::{BootedMachine, Fleet, PASSWORD};
+use super::fleet::{BootedMachine, Fleet};
 use super::pull::start;
 use crate::provider::sealed::open;
 
@@ -28,7 +28,7 @@ pub(super) fn seal_for_new_key(host: &Host, content: &str) -> Vec<u8> {
 
 #[test]
 fn a_fleet_gets_a_password_that_the_server_never_sees() -> Result {
-    let fleet = Fleet::prepare("[history]\npaths = ['/']\n[audit]\npaths = ['/']")?;
+    let fleet = Fleet::prepare("[audit]\npaths = ['/']")?;
     let bed = &fleet.bed;
     let operator = HostKey::generate();
     bed.overlay(repository().join("examples/fleet-sealed"))?;
@@ -37,7 +37,7 @@ fn a_fleet_gets_a_password_that_the_server_never_sees() -> Result {
     let password = || {
         open(
             &operator,
-            &fs::read(fleet.server.path("files/shared/db/password")).unwrap(),
+            &fs::read(fleet.server.path("files/origin/db")).unwrap(),
         )
         .unwrap()
     };
@@ -49,28 +49,30 @@ fn a_fleet_gets_a_password_that_the_server_never_sees() -> Result {
         machine
     };
 
-    bed.set_var("hosts", r#"{ h01 = ["db"], h02 = ["db"] }"#);
+    bed.set_var("hosts", r#"{ h01 = ["canary"], h02 = ["app"] }"#);
     bed.apply([])?.assert_warning("null member");
     let first = password();
     let mut machines = vec![boot("h01"), boot("h02")];
-    bed.apply([])?.assert_no_warnings();
-    bed.set_var("hosts", r#"{ h01 = ["db"], h02 = ["db"], h03 = ["db"] }"#);
+    bed.apply([])?.assert_updates("remotefs_rollout.canary");
+    bed.set_var(
+        "hosts",
+        r#"{ h01 = ["canary"], h02 = ["app"], h03 = ["canary"] }"#,
+    );
     bed.apply([])?;
     machines.push(boot("h03"));
-    bed.apply([])?.assert_no_warnings();
+    bed.apply([])?.assert_updates("remotefs_rollout.canary");
     for machine in &machines {
         machine.wait_until_ready();
-        machine.wait_for_reload(1, &first);
+        machine.assert_loaded(1, &first);
     }
 
     bed.set_var("rotation", "2").apply([])?;
     assert_ne!(password(), first);
     for machine in &machines {
-        machine.wait_for_reload(2, &password());
-        assert_eq!(machine.host.read(PASSWORD), password());
+        machine.assert_loaded(2, &password());
     }
     fleet.server.write("log", fleet.server.daemon.log());
-    assert!(names(fleet.server.path("state/history/shared/db/password")).len() >= 3);
+    assert!(names(fleet.server.path("state/history/shared/canary/env")).len() >= 3);
     for secret in [first, password()] {
         bed.assert_nowhere_stored(&secret);
         let report = Scan::new([Secret::from(&secret)]).search([fleet.server.path("")])?;

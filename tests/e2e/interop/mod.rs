@@ -16,6 +16,7 @@ mod mounts;
 mod openssl;
 mod pebble;
 mod permissions;
+pub(crate) mod postgres;
 mod pull;
 mod recovery;
 mod rotation;

@@ -89,7 +89,10 @@ fn a_full_disk_keeps_the_last_good_copy_and_loses_no_hook() {
     // This is room for the file alone.
     machine.fill("files", 1);
     run(&mut pull());
-    assert_eq!((fs::read(&local).unwrap(), host.hook_runs()), (b"next".into(), 2));
+    assert_eq!(
+        (fs::read(&local).unwrap(), host.hook_runs()),
+        (b"next".into(), 2)
+    );
 }
 
 #[test]

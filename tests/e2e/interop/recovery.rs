@@ -98,9 +98,9 @@ fn without_room_for_the_record_no_secret_is_sent_but_revocation_and_renewal_work
     );
 }
 
-/// A host is a folder. `has` and `lacks` pull as that host, and look at the password that it gets.
+/// A host is a folder. `has` and `lacks` wait for its agent, and look at the password that it has.
 const SEALED_FLEET: &str = r#"
-printf '[history]\npaths = ["/"]\n[audit]\npaths = ["/"]\n' >>davkeep.toml
+printf '[audit]\npaths = ["/"]\n' >>davkeep.toml
 davkeep serve --config davkeep.toml --boot-listen 127.0.0.1:0; eval "$(davkeep env)"
 davkeep cert issue deploy --out certs
 export REMOTEFS_CERTIFICATE_PATH=$PWD/certs/deploy.crt REMOTEFS_PRIVATE_KEY_PATH=$PWD/certs/deploy.key
@@ -111,18 +111,20 @@ boot() {
     "$(echo "$link" | jq -r .source)" |
     jq -r '.storage.files[] | select(.path | endswith("invitation.json")).contents.source' |
     cut -d, -f2 | base64 -d | davkeep enroll --invitation - --identity $1
+  davkeep pull /shared/ $1-files --identity $1 --sealed-only --watch --settle 0s & agents="$agents $!"
+  trap 'kill $(cat serve.pid) $agents' EXIT
 }
-open() { age -d -i $1 files/shared/db/password; }
+open() { age -d -i $1 files/shared/app/env; }
 pull() { davkeep pull /shared/ $1-files --identity $1 --sealed-only; }
-has() { for host; do pull $host; [ "$(cat $host-files/db/password)" = "$(open operator.key)" ]; done; }
-lacks() { for host; do pull $host; [ ! -e $host-files/db/password ]; cannot open $host/age.key; done; }
+has() { for host; do davkeep hosts $host --wait 30s; [ "$(cat $host-files/*/env)" = "$(open operator.key)" ]; done; }
+lacks() { for host; do davkeep hosts $host --wait 30s; [ ! -e $host-files/app/env ]; cannot open $host/age.key; done; }
 cannot() { if "$@"; then exit 1; fi; }
 
 age-keygen -o operator.key; echo a program >davkeep-static
 cat >terraform.tfvars <<END
 binary = "davkeep-static"
 operator = "$(age-keygen -y operator.key)"
-hosts = { h01 = ["db"], h02 = ["db"], h03 = [] }
+hosts = { h01 = ["app"], h02 = ["app"], h03 = [] }
 rotation = "1"
 END
 terraform-provider-remotefs install; terraform init; terraform apply
@@ -135,7 +137,7 @@ const REACH_THE_HOSTS: &str = r#"
 terraform plan -detailed-exitcode >plan; cannot grep Warning plan
 [ "$(open operator.key)" = "$first" ]; has h01 h02; lacks h03
 
-sed -i 's/^hosts = .*/hosts = { h01 = ["db"], h02 = [], h03 = ["db"] }/' terraform.tfvars
+sed -i 's/^hosts = .*/hosts = { h01 = ["app"], h02 = [], h03 = ["app"] }/' terraform.tfvars
 terraform apply; has h01 h03; lacks h02
 
 terraform apply -var rotation=2
@@ -173,7 +175,7 @@ fn after_a_lost_state_groups_and_rotations_reach_the_right_hosts() {
 fn the_import_command_recovers_a_lost_state_too() {
     let script = r#"rm terraform.tfstate*
         for name in h01 h02 h03; do terraform import "remotefs_identity.host[\"$name\"]" $name; done
-        terraform import remotefs_file.password /shared/db/password
+        terraform import remotefs_file.password /origin/db
         terraform apply"#;
     follow_on_fleet(
         "A lost Terraform state",
@@ -192,6 +194,6 @@ fn a_stolen_key_opens_no_later_secret() {
         <3>has h01 h02; cannot open thief/age.key"#;
     assert_contains(
         follow_on_fleet("A stolen host key", script),
-        r#"200 read           who="cert:h01" path="/shared/db/password""#,
+        r#"200 read           who="cert:h01" path="/shared/app/env""#,
     );
 }

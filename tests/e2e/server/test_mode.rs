@@ -397,6 +397,17 @@ fn a_reset_makes_a_root_that_a_test_has_removed() {
     let script = r#"rm -r "$DAVKEEP_ROOT"
         curl -fsS -u a:b -X POST "$DAVKEEP_LOCAL_URL/.davkeep/test/reset"; test -d "$DAVKEEP_ROOT""#;
     let mut command = std::process::Command::new(davkeep_tests::binary("davkeep"));
-    command.args(["run", "--test", "--local-listen", "127.0.0.1:0", "--login", "a:b"]);
-    davkeep_tests::run(command.args(["--", "sh", "-ec", script]).env("NO_PROXY", "*"));
+    command.args([
+        "run",
+        "--test",
+        "--local-listen",
+        "127.0.0.1:0",
+        "--login",
+        "a:b",
+    ]);
+    davkeep_tests::run(
+        command
+            .args(["--", "sh", "-ec", script])
+            .env("NO_PROXY", "*"),
+    );
 }

@@ -5,6 +5,7 @@ mod compare;
 mod decide;
 mod delete;
 mod ignition;
+mod last_copy;
 mod lockout;
 mod model;
 mod plan;
@@ -61,6 +62,7 @@ impl File {
             revoked_keys: Default::default(),
             split_guard: Default::default(),
             refresh_results: Default::default(),
+            vanished: Default::default(),
             unreachable_hosts: Default::default(),
         })
     }

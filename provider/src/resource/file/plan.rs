@@ -10,7 +10,7 @@ use super::private_state::{Action, Creation, Overwrite, PrivateState, Step, Targ
 use super::run::Run;
 use super::sealing::Reseal;
 use super::source::{self, Source};
-use super::{ignition, lockout, recipients, refresh, upload, warnings};
+use super::{ignition, last_copy, lockout, recipients, refresh, upload, warnings};
 use crate::digest::Key;
 use crate::framework::{Attr, Diagnostic, Diagnostics, Model, Name, Plan, Result};
 use crate::resource::difference::Difference;
@@ -333,6 +333,7 @@ pub(super) async fn create(
         if let Some(name) = target.name() {
             run.claims.claim(name, state.claim(source))?;
         }
+        last_copy::check(run, &state).await?;
         recipients::warn(&run.endpoints, None, &state, false, diagnostics)?;
         ignition::check(&run.endpoints, &state, source, diagnostics).await?;
     }

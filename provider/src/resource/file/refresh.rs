@@ -4,7 +4,7 @@ use super::compare::{Comparison, RefreshResult, RemoteContent};
 use super::model::FileModel;
 use super::private_state::PrivateState;
 use super::run::Run;
-use super::warnings;
+use super::{last_copy, warnings};
 use crate::digest::{Digest, Salt};
 use crate::endpoint::ConnectedPlace;
 use crate::framework::{Attr, Diagnostics, Object, Result};
@@ -24,6 +24,7 @@ pub(super) async fn refresh(
     if let Some(place) = place
         && !look(run, place, &mut state, &mut private, diagnostics).await?
     {
+        last_copy::note_absence(run, &state);
         return Ok(None);
     }
     if let Some(Digest::Plain(sha512)) = private.digest {
@@ -94,6 +95,7 @@ async fn look(
         }
         RemoteContent::Differs(_) => true,
     };
+    last_copy::note_presence(run, &place.url);
     let key = private.key;
     let refreshed = RefreshResult { content, key };
     run.refresh_results

@@ -30,6 +30,8 @@ pub(super) struct Run {
     pub(super) split_guard: SplitGuard,
     /// What the refresh has seen at each URL, for the plan that follows.
     pub(super) refresh_results: Mutex<HashMap<String, RefreshResult>>,
+    /// The URLs of the pinned files that the refresh has not found.
+    pub(super) vanished: Mutex<HashSet<String>>,
     /// The origins that a plan could not reach, so that no other plan waits for them again.
     pub(super) unreachable_hosts: Mutex<HashSet<String>>,
 }

@@ -70,6 +70,11 @@ pub(crate) enum Command {
     /// Print a running server's health as JSON; exit 1 if it does not answer
     #[command(after_help = "Example:\n  davkeep health")]
     Health(StateFlag),
+    /// Show which enrolled hosts have what the server has, and why the others do not
+    ///
+    /// Without --state, it asks the server that the REMOTEFS_* variables name, if they do.
+    #[command(after_help = "Examples:\n  davkeep hosts\n  davkeep hosts group:app --wait 2m")]
+    Hosts(HostsFlags),
     /// Invite hosts; issue, list and revoke client certificates
     #[command(after_help = examples::CERT)]
     Cert {
@@ -136,6 +141,21 @@ pub(crate) enum Command {
     /// On a host: copy a file or a folder from the server, and run a command when it has changed
     #[command(after_help = examples::PULL)]
     Pull(PullFlags),
+}
+
+#[derive(Args)]
+pub(crate) struct HostsFlags {
+    /// Only these hosts; group:NAME means the members of a group
+    #[arg(value_name = "NAME")]
+    pub(crate) names: Vec<String>,
+    #[command(flatten)]
+    pub(crate) state: StateFlag,
+    /// Print JSON
+    #[arg(long)]
+    pub(crate) json: bool,
+    /// Wait until all are current; exit 1 if they are not after this long, such as 2m
+    #[arg(long, value_name = "TIME", value_parser = davkeep_client::duration)]
+    pub(crate) wait: Option<Duration>,
 }
 
 #[derive(Args)]

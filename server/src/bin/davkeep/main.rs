@@ -3,6 +3,7 @@
 mod admin;
 mod arguments;
 mod certificates;
+mod delivery;
 mod examples;
 mod host;
 mod link;
@@ -50,6 +51,7 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Check { flags, for_reload } => serve::check(&flags, for_reload)?,
         Command::Env(state) => admin::env(&state.folder()?)?,
         Command::Health(state) => admin::health(&state.folder()?)?,
+        Command::Hosts(flags) => delivery::hosts(flags)?,
         Command::Link(flags) => link::link(flags)?,
         Command::Links { state, command } => link::links(command, &state.folder()?)?,
         Command::Cert { state, command } => certificates::cert(command, &state)?,

@@ -1,22 +1,44 @@
-//! `/.davkeep/health` and `/.davkeep/metrics`. Both look at the disks, so both block.
+//! `/.davkeep/health` and `/.davkeep/metrics`.
 
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use davkeep_certs::Summary;
+use davkeep_client::hosts::Delivery;
 use http::StatusCode;
 use serde_json::json;
 
 use super::ApiCall;
 use crate::http::{Refusal, Response, reply};
-use crate::routes::context::{Context, Settings};
+use crate::routes::context::{Context, Settings, blocking};
+use crate::routes::delivery::Survey;
 
 const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 /// How many overdue hosts a problem names.
 const MOST_NAMED: usize = 20;
 
+type Counts = BTreeMap<Delivery, usize>;
+
+/// Counts the hosts' states. `handler` then looks at the disks, so it blocks.
+pub(super) async fn answer(
+    call: ApiCall,
+    handler: fn(&ApiCall, Counts) -> Response,
+) -> Result<Response, Refusal> {
+    let counts = Survey::new(&call.context, &call.settings, false)
+        .count()
+        .await;
+    let outcome = match (counts[&Delivery::Failing], counts[&Delivery::Offline]) {
+        (0, 0) => Ok(()),
+        (failing, offline) => Err(format!(
+            "{failing} host(s) are failing and {offline} offline; see `davkeep hosts`"
+        )),
+    };
+    call.context.status.report("delivery", &outcome);
+    blocking(move || Ok(handler(&call, counts))).await
+}
+
 /// The status is 200 even with a problem, because the server is still serving.
-pub(super) fn health(call: &ApiCall) -> Result<Response, Refusal> {
+pub(super) fn health(call: &ApiCall, counts: Counts) -> Response {
     let ApiCall {
         context, settings, ..
     } = call;
@@ -41,11 +63,14 @@ pub(super) fn health(call: &ApiCall) -> Result<Response, Refusal> {
     }
     if let Some(next_expiry) = hosts.values().min() {
         body["hosts"] = json!({ "enrolled": hosts.len(), "next_expiry": date(*next_expiry) });
+        for (state, count) in counts {
+            body["hosts"][state.to_string()] = json!(count);
+        }
     }
-    Ok(reply::json(StatusCode::OK, &body))
+    reply::json(StatusCode::OK, &body)
 }
 
-pub(super) fn metrics(call: &ApiCall) -> Result<Response, Refusal> {
+pub(super) fn metrics(call: &ApiCall, counts: Counts) -> Response {
     let ApiCall {
         context, settings, ..
     } = call;
@@ -56,8 +81,8 @@ pub(super) fn metrics(call: &ApiCall) -> Result<Response, Refusal> {
     if !call.rights.caller.is_admin() {
         hosts.clear();
     }
-    let text = context.status.metrics(hosts);
-    Ok(reply::whole(StatusCode::OK, PROMETHEUS_TEXT, text))
+    let text = context.status.metrics(hosts, counts);
+    reply::whole(StatusCode::OK, PROMETHEUS_TEXT, text)
 }
 
 /// Reports the hosts that have failed to renew. Returns when each host's certificate ends.

@@ -41,11 +41,7 @@ pub(super) fn get(call: &ApiCall) -> Result<Response, Refusal> {
 pub(super) fn set_recipient(call: &ApiCall) -> Result<Response, Refusal> {
     let RecipientRequest { recipient } = call.json(r#"{"recipient": "age1…"}"#)?;
     check_recipient(&recipient)?;
-    let id = call
-        .certificate
-        .as_ref()
-        .and_then(|own| own.enrolment.as_deref());
-    let id = id.ok_or(EnrolmentError::NotEnrolled)?;
+    let id = call.enrolment().ok_or(EnrolmentError::NotEnrolled)?;
     let enrolments = &call.context.enrolments;
     if enrolments.lacks_recipient(id, &recipient, &call.settings.policy)? {
         let subject = Subject::new("set_recipient").named(&recipient);

@@ -1,13 +1,16 @@
 //! `/.davkeep/` on the mTLS listener.
 
 mod health;
+mod hosts;
 mod identities;
 mod links;
 mod restore;
 mod test_mode;
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use davkeep_client::hosts::HostsQuery;
 use davkeep_client::routes::{self, Route, code};
 use http::StatusCode;
 use http::request::Parts;
@@ -16,7 +19,7 @@ use serde::de::DeserializeOwned;
 use crate::access::{OwnCertificate, Rights};
 use crate::audit::AuditEntry;
 use crate::enrolments::Requester;
-use crate::http::{LimitedBody, Refusal, Request, Response};
+use crate::http::{LimitedBody, Refusal, Request, Response, prefer};
 use crate::routes::authentication::refuse_web_pages;
 use crate::routes::context::{Context, ListenerKind, Peer, Settings, blocking};
 
@@ -55,11 +58,10 @@ async fn dispatch(
         audit: peer.audit,
         id: id.to_owned(),
         query: head.uri.query().unwrap_or_default().to_owned(),
+        wait: prefer::wait(&head.headers).unwrap_or_default(),
         body: body.collect().await?,
     };
     let handler: fn(&ApiCall) -> Result<Response, Refusal> = match route {
-        Route::Health => health::health,
-        Route::Metrics => health::metrics,
         Route::ListLinks => links::list,
         Route::CreateLink => links::create,
         Route::Link => links::get,
@@ -75,6 +77,15 @@ async fn dispatch(
         Route::ClearFaults => test_mode::clear_faults,
         Route::ClearRequests => test_mode::clear_requests,
         Route::Requests => test_mode::requests,
+        Route::Health => return health::answer(call, health::health).await,
+        Route::Metrics => return health::answer(call, health::metrics).await,
+        Route::Report => return hosts::report(call).await,
+        Route::Hosts => return hosts::list(call, HostsQuery::default()).await,
+        Route::QueryHosts => {
+            let query = call.json(r#"{"hosts": ["web1", "group:db"], "paths": ["/shared/a"]}"#)?;
+            return hosts::list(call, query).await;
+        }
+        Route::Copies => return hosts::copies(call).await,
         Route::RevokeIdentity => return identities::revoke(call).await,
         Route::Restore => return restore::restore(call).await,
         Route::Certificate => return test_mode::certificate(call).await,
@@ -128,6 +139,8 @@ struct ApiCall {
     /// The member of the collection that it is about. Empty for the collection itself.
     id: String,
     query: String,
+    /// How long it may be held.
+    wait: Duration,
     body: Vec<u8>,
 }
 
@@ -138,6 +151,11 @@ impl ApiCall {
             certificate: self.certificate.as_ref(),
             policy: &self.settings.policy,
         }
+    }
+
+    /// The caller's own, if it is an enrolled host.
+    fn enrolment(&self) -> Option<&str> {
+        self.certificate.as_ref()?.enrolment.as_deref()
     }
 
     fn boot_url(&self) -> Result<&str, Refusal> {

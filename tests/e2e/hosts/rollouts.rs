@@ -1,0 +1,115 @@
+//! `remotefs_rollout`, and the plan's guard for a secret that only hosts still have.
+
+use std::fs;
+
+use davkeep_testkit::{Bed, Result, every_cli};
+use davkeep_tests::{Davkeep, Fails, Host, bed, eventually, point_at, run};
+use rustix::process::Signal;
+
+use super::delivery::watch;
+use crate::server::allow;
+
+const ROLLOUT: &str = "remotefs_rollout.it";
+
+/// The host `h1` is in `app`, and may read `/in`.
+fn start() -> Result<(Davkeep, Host, Bed)> {
+    let server = Davkeep::for_hosts(&allow("cert:*", "/in", "read"));
+    let host = server.enroll("h1", &["--group", "app"]);
+    server.put("/in/other", "x");
+    let bed = bed("rollout")?;
+    point_at(&bed, &server);
+    Ok((server, host, bed))
+}
+
+fn a_failed_hook_fails_the_apply_and_the_next_one_waits_again() -> Result {
+    let (server, host, bed) = start()?;
+    let _agent = watch(&host, "out");
+    bed.step([]).apply_saved(&bed.plan([])?)?;
+    assert_eq!(host.read("out/a"), "secret 1");
+
+    host.write("broken", "");
+    bed.set_var("round", "2");
+    let failed = bed
+        .step([("timeout", "2s")])
+        .apply_fails("h1 is failing: the hook of out")?;
+    failed.assert_error("exit status: 1").assert_error("except");
+    let plan = bed.plan([])?;
+    plan.assert_action("remotefs_file.it", None)
+        .assert_updates(ROLLOUT)
+        .assert_warning("h1 is failing");
+
+    fs::remove_file(host.path("broken"))?;
+    bed.step([]).apply_saved(&plan)?;
+    assert_eq!(server.delivery("h1")["state"], "current");
+    bed.destroy([])?.assert_deletes(ROLLOUT);
+    Ok(())
+}
+
+every_cli!(a_failed_hook_fails_the_apply_and_the_next_one_waits_again);
+
+#[test]
+fn a_named_host_is_waited_for_through_a_restart_and_before_it_has_enrolled() -> Result {
+    let (server, _, bed) = start()?;
+    let apply = bed.step([("hosts", "h2")]).start_apply()?;
+    eventually("the file is written", || server.path("files/in/a").exists());
+    let server = server.restart_in_place(Signal::TERM, |_| {});
+    let host = server.enroll("h2", &[]);
+    let _agent = watch(&host, "out");
+    assert!(apply.wait()?.succeeded());
+    assert_eq!(host.read("out/a"), "secret 1");
+    Ok(())
+}
+
+#[test]
+fn ctrl_c_stops_the_wait() -> Result {
+    let (server, _, bed) = start()?;
+    let apply = bed.step([("timeout", "1h")]).start_apply()?;
+    // A held request is logged only at its end.
+    eventually("the rollout waits", || {
+        let output = fs::read_to_string(bed.path("../record/001-apply.stdout")).unwrap_or_default();
+        output.contains("remotefs_rollout.it: Creating")
+    });
+    assert!(!apply.interrupt()?.succeeded());
+    assert!(server.path("files/in/a").exists());
+    bed.plan([])?.assert_creates(ROLLOUT);
+    Ok(())
+}
+
+#[test]
+fn a_member_that_is_away_fails_the_apply_unless_it_is_excepted() -> Result {
+    let (server, host, bed) = start()?;
+    let _agent = watch(&host, "out");
+    server.enroll("away", &["--group", "app"]);
+    bed.set_var("hosts", "group:app");
+    bed.step([("timeout", "1s")])
+        .apply_fails("away is unknown")?;
+    bed.apply([("except", "away")])?;
+    Ok(())
+}
+
+#[test]
+fn a_path_that_is_not_pulled_is_an_error() -> Result {
+    let (_server, host, bed) = start()?;
+    run(&mut host.pull(&["/in/other", "other"]));
+    bed.step([]).apply_fails("h1 does not pull /in/a")?;
+    bed.step([("hosts", "group:app"), ("timeout", "1s")])
+        .apply_fails("no member pulls /in/a")?;
+    Ok(())
+}
+
+#[test]
+fn a_vanished_pinned_file_that_a_host_still_has_fails_the_plan() -> Result {
+    for (remote, local) in [("/in/", "out"), ("/in/a", "out/a")] {
+        let (server, host, bed) = start()?;
+        let _agent = host.watch(&[remote, local, "--settle", "0s"]);
+        bed.apply([])?;
+        let _server = server.restart_in_place(Signal::TERM, |it| drop(it.shell("rm files/in/a")));
+        bed.step([]).refresh()?;
+        bed.step([])
+            .plan_fails("gone from the server, but is still on h1")?;
+        assert_eq!(host.read("out/a"), "secret 1");
+        bed.apply([("round", "2"), ("overwrite", "true")])?;
+        assert_eq!(host.read("out/a"), "secret 2");
+    }
+    Ok(())
+}
