@@ -1,4 +1,4 @@
-//! Writes the man pages and shell completions of all three programs into the folder that it is
+//! Writes the man pages and shell completions of all programs into the folder that it is
 //! given.
 //!
 //! It compiles their command lines in, so that the programs themselves need no generator. Those
@@ -13,6 +13,7 @@ mod provider;
 #[cfg(test)]
 mod reference;
 mod server;
+mod test;
 
 use std::path::PathBuf;
 
@@ -32,6 +33,7 @@ fn main() -> Result<()> {
     for mut command in [
         server::Arguments::command(),
         provider::Command::command(),
+        test::Arguments::command(),
         leaks::Arguments::command(),
     ] {
         let name = command.get_name().to_owned();

@@ -21,6 +21,7 @@ fn the_reference_matches_the_commands() {
     for mut command in [
         crate::server::Arguments::command(),
         crate::provider::Command::command(),
+        crate::test::Arguments::command(),
         crate::leaks::Arguments::command(),
     ] {
         command.build();

@@ -1,9 +1,12 @@
 //! The Terraform or OpenTofu binary, and the mirrors from which it installs providers.
 
 use std::cell::RefCell;
-use std::os::unix::fs::symlink;
+use std::collections::BTreeMap;
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 use std::{env, fs};
+
+use walkdir::WalkDir;
 
 use crate::error::{Error, Result};
 
@@ -187,4 +190,36 @@ fn platform() -> String {
         other => other,
     };
     format!("{os}_{arch}")
+}
+
+/// The program of each provider that `init` has installed, by its address.
+pub(crate) fn installed_providers(work: &Path) -> BTreeMap<String, PathBuf> {
+    let folder = work.join(".terraform/providers");
+    // Below it are HOST/NAMESPACE/NAME/VERSION/PLATFORM/PROGRAM.
+    let files = WalkDir::new(&folder)
+        .follow_links(true)
+        .min_depth(6)
+        .max_depth(6)
+        .sort_by_file_name();
+    let mut providers = BTreeMap::new();
+    for file in files.into_iter().flatten() {
+        let is_program = file
+            .metadata()
+            .is_ok_and(|it| it.is_file() && it.mode() & 0o100 != 0);
+        let inside = file.path().strip_prefix(&folder).unwrap_or(file.path());
+        if is_program
+            && file
+                .file_name()
+                .to_string_lossy()
+                .starts_with("terraform-provider-")
+        {
+            providers.insert(
+                PathBuf::from_iter(inside.iter().take(3))
+                    .display()
+                    .to_string(),
+                file.into_path(),
+            );
+        }
+    }
+    providers
 }

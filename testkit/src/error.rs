@@ -7,7 +7,7 @@ use std::{fmt, io};
 use crate::outcome::Outcome;
 
 /// What a scenario returns.
-pub type Result<T = ()> = std::result::Result<T, Error>;
+pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 
 /// Why a scenario could not go on. `Debug` prints the message, since that is what a failed test
 /// shows.
@@ -78,6 +78,15 @@ pub(crate) fn indented_lines(items: &[impl fmt::Display]) -> String {
 pub struct Skipped {
     pub place: String,
     pub reason: String,
+}
+
+impl Skipped {
+    pub fn new(place: &Path, reason: String) -> Self {
+        Self {
+            place: place.display().to_string().replace(char::is_control, "?"),
+            reason,
+        }
+    }
 }
 
 impl fmt::Display for Skipped {

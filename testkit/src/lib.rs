@@ -21,18 +21,28 @@
 
 mod error;
 mod leaks;
+mod module;
 mod state;
 
 pub use error::{Error, Result, Skipped};
-pub use leaks::{Leak, Report, Scan, Secret};
+pub use leaks::{Leak, LeakKind, Report, Scan, Secret};
 pub use state::{Resource, State};
 
 #[cfg(unix)]
 mod bed;
 #[cfg(unix)]
+mod builder;
+#[cfg(unix)]
 mod cli;
 #[cfg(unix)]
+mod group;
+#[cfg(unix)]
 mod instance;
+#[cfg(unix)]
+mod listen;
+#[cfg(unix)]
+#[doc(hidden)]
+pub mod module_test;
 #[cfg(unix)]
 mod outcome;
 #[cfg(unix)]
@@ -51,7 +61,8 @@ mod wire;
 pub use davkeep::{Connection, Server, intercept::Fault};
 #[cfg(unix)]
 pub use {
-    bed::{Bed, Builder},
+    bed::Bed,
+    builder::Builder,
     cli::Cli,
     outcome::{Action, Diagnostic, Outcome, Request},
     plan::{Change, Plan},

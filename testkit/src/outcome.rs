@@ -208,9 +208,22 @@ impl Outcome {
     /// Asserts that an error contains `text`, however the CLI has wrapped its lines.
     #[track_caller]
     pub fn assert_error(&self, text: &str) -> &Self {
-        let found = self.mentions("error", text)
-            || (!self.succeeded() && plain_words(&self.stderr).contains(&plain_words(text)));
-        self.check(found, format!("expected an error with {text:?}"))
+        self.check(
+            self.has_error(text),
+            format!("expected an error with {text:?}"),
+        )
+    }
+
+    pub(crate) fn has_error(&self, text: &str) -> bool {
+        self.mentions("error", text)
+            || (!self.succeeded() && plain_words(&self.stderr).contains(&plain_words(text)))
+    }
+
+    /// The errors alone, as a person reads them.
+    pub(crate) fn errors(&self) -> String {
+        let errors = self.diagnostics.iter().filter(|it| it.severity == "error");
+        let text = fmt::from_fn(|out| errors.clone().try_for_each(|it| write_diagnostic(out, it)));
+        format!("{text}{}", self.stderr)
     }
 
     /// Asserts that a warning contains `text`.

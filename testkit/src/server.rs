@@ -20,19 +20,25 @@ pub struct TestServer {
 }
 
 impl TestServer {
+    /// Without a folder, it runs in test mode.
     pub(crate) fn start(
         settings: davkeep::Builder,
-        folder: &Path,
+        folder: Option<&Path>,
         intercept: bool,
     ) -> Result<Self> {
-        let root = folder.join("files");
-        let mut settings = settings.root(&root).state(folder.join("state"));
+        let mut settings = match folder {
+            Some(folder) => settings
+                .root(folder.join("files"))
+                .state(folder.join("state")),
+            None => settings.test_mode(),
+        };
         let interceptor = intercept.then(|| Interceptor::new(usize::MAX));
         if let Some(interceptor) = &interceptor {
             settings = settings.intercept(interceptor.clone());
         }
         let server = settings.clone().start()?;
         let mut connection = server.connection().clone();
+        let root = folder.map_or(connection.root.clone(), |it| it.join("files"));
         // Whatever `url` says, the provider must reach this server for its requests to be recorded.
         if intercept {
             connection.url = format!("https://{}", server.local_addr());

@@ -38,17 +38,8 @@ impl State {
         for (name, output) in json["outputs"].as_object().into_iter().flatten() {
             state.outputs.insert(name.clone(), output["value"].clone());
         }
-        for resource in json["resources"].as_array().into_iter().flatten() {
-            for instance in resource["instances"].as_array().into_iter().flatten() {
-                if !instance["deposed"].is_null() {
-                    continue;
-                }
-                let mut address = resource_address(resource).unwrap_or_default();
-                if let Some(key) = instance.get("index_key") {
-                    address += &format!("[{key}]");
-                }
-                state.resources.insert(address, Resource::parse(instance));
-            }
+        for (address, instance) in instances(&json).filter(|(_, it)| it["deposed"].is_null()) {
+            state.resources.insert(address, Resource::parse(instance));
         }
         Ok(state)
     }
@@ -115,6 +106,25 @@ impl Resource {
             private: STANDARD.decode(private).unwrap_or_default(),
         }
     }
+}
+
+/// Each instance in a state file, with its address.
+pub(crate) fn instances(state: &Value) -> impl Iterator<Item = (String, &Value)> {
+    state["resources"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .flat_map(|resource| {
+            let address = resource_address(resource).unwrap_or_default();
+            resource["instances"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .map(move |instance| match instance.get("index_key") {
+                    Some(key) => (format!("{address}[{key}]"), instance),
+                    None => (address.clone(), instance),
+                })
+        })
 }
 
 /// The address of an entry in a state file's `resources`.

@@ -21,6 +21,10 @@ use anyhow::{Result, ensure};
 
 use crate::report::Report;
 
+#[cfg(target_env = "musl")]
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> Result<()> {
     ensure!(
         !cfg!(debug_assertions),

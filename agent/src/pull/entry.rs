@@ -132,13 +132,6 @@ impl Entry {
             .all(|(path, copy)| copy.is_intact(&directory, path, permissions))
     }
 
-    pub(super) fn source_of(&self, path: &str) -> String {
-        match self.job.file_name {
-            Some(_) => self.job.remote.clone(),
-            None => format!("{}{path}", self.job.remote),
-        }
-    }
-
     async fn lock_and_pull(&mut self, listed: Option<State>) -> Result<()> {
         let job = Arc::clone(&self.job);
         let directory = Directory::create(&job)?;
@@ -163,6 +156,8 @@ impl Entry {
             pull.fetched.clear();
             if !pull.absences.meant.is_empty() {
                 let turn = self.turn(&directory).await?;
+                // The hook waits until `validate` has seen what is left.
+                pull.record.is_whole &= job.validate.is_none();
                 pull.record
                     .remove(&pull.absences.meant, &directory, &job, &turn)?;
             }
@@ -264,7 +259,7 @@ impl Entry {
             let condition = exact
                 .map(|etag| ("if-match", etag))
                 .or(known.map(|etag| ("if-none-match", etag)));
-            let source = self.source_of(path);
+            let source = job.source_of(path);
             let reply = remote.get("GET", &source, condition).await?;
             if !job.is_folder() {
                 state.version = remote::version(&reply);
@@ -365,6 +360,9 @@ impl Entry {
             pull.record.files.insert(path.clone(), copy.written());
         }
         if change.writes.is_empty() && change.removals.is_empty() {
+            if job.is_folder() && !pull.record.is_whole {
+                change.check(&self.agent.own, pull.lock).await?;
+            }
             pull.record.is_whole = true;
             return pull
                 .record
@@ -379,7 +377,7 @@ impl Entry {
                 .map(|(path, it, temporary)| (path.clone(), (temporary.path.clone(), it.written())))
                 .collect(),
             permissions: job.permissions()?,
-            needs_hook: job.hook.is_some()
+            needs_hook: pull.record.has_hook
                 && pull.fetched.values().any(|it| it.file.has_new_content),
         };
         let turn = self.turn(directory).await?;

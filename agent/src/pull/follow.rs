@@ -109,7 +109,7 @@ async fn is_unchanged(entry: &Entry) -> Result<bool> {
             return Ok(false);
         };
         if listed.as_deref() != Some(known) {
-            let source = entry.source_of(path);
+            let source = entry.job.source_of(path);
             let reply = remote
                 .get("HEAD", &source, Some(("if-none-match", known)))
                 .await?;

@@ -132,6 +132,14 @@ impl Job {
         self.file_name.is_none()
     }
 
+    /// Where on the server the file `path` of its folder comes from.
+    pub(super) fn source_of(&self, path: &str) -> String {
+        match self.file_name {
+            Some(_) => self.remote.clone(),
+            None => format!("{}{path}", self.remote),
+        }
+    }
+
     /// The folder that the job writes into.
     pub(super) fn folder(&self) -> &Path {
         match self.local.parent() {

@@ -28,6 +28,7 @@ pub use job::JobText;
 use remote::Remote;
 use report::Reporter;
 use validation::OwnFiles;
+pub use validation::PROOF;
 pub use watch::{Upgraded, watch};
 
 /// Pulls each job once, and then runs the hooks that are due. Returns all failures.

@@ -29,6 +29,8 @@ pub(super) struct Record {
     folders: BTreeSet<String>,
     /// Whether the folder holds one whole state of the server.
     pub(super) is_whole: bool,
+    /// Whether a job with a hook writes here. A pull by hand then leaves that hook due.
+    pub(super) has_hook: bool,
     /// It is saved before any of it is done, and finished after a crash.
     plan: Option<Plan>,
 }
@@ -84,6 +86,7 @@ impl Record {
             }
             record.is_whole = false;
         }
+        record.has_hook |= job.hook.is_some();
         Ok(record)
     }
 
@@ -164,7 +167,7 @@ impl Record {
                 .is_some_and(|it| Some(it.stamp) == directory.stamp(path))
         };
         let present: Vec<&String> = paths.iter().filter(is_unedited).collect();
-        let needs_hook = job.hook.is_some() && !present.is_empty();
+        let needs_hook = self.has_hook && !present.is_empty();
         let is_noted = !needs_hook || hooks::set_due(directory).is_ok();
         for path in present {
             directory
@@ -188,11 +191,11 @@ impl Record {
         Ok(())
     }
 
-    /// A job for a single file needs a record only to know that the file came sealed.
+    /// A job for a single file needs a record only to know of a hook, or that the file came sealed.
     pub(super) fn save(&self, directory: &Directory, job: &Job) -> Result<()> {
         let name = directory.own_name(NAME);
         let was_sealed = self.files.values().any(|file| file.was_sealed);
-        if !job.is_folder() && (!was_sealed || job.sealed_only) {
+        if !job.is_folder() && !self.has_hook && (!was_sealed || job.sealed_only) {
             return Ok(directory.remove_file(&name)?);
         }
         let mut staging = Staging::new(directory, &name, Permissions::PRIVATE)?;

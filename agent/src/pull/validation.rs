@@ -1,7 +1,7 @@
 //! Checks a new state before any of it is installed.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use davkeep_disk::text;
@@ -13,6 +13,9 @@ use super::directory::{Directory, Lock, folders_above, is_own_name};
 use super::job::Job;
 use super::remote::Remote;
 use super::staging::Temporary;
+
+/// The exit status of `pull --prove` for a configuration that it accepts. Any program can exit with 0.
+pub const PROOF: u8 = 79;
 
 /// What a pull is about to change.
 pub(super) struct Change<'a> {
@@ -39,13 +42,7 @@ impl Change<'_> {
         if let Some(config) = &own.config
             && let Some(staged) = self.staged(config)
         {
-            let check = async {
-                let config = Config::parse(&text::read(&staged)?, config)?;
-                let remote = Remote::new(config.server.identity())?;
-                // Any answer will do. Without one, no mended configuration could ever arrive.
-                remote.get("OPTIONS", "/", None).await
-            };
-            check
+            check_config(&staged, config)
                 .await
                 .context("it is this agent's configuration, and is wrong")?;
         }
@@ -54,9 +51,7 @@ impl Change<'_> {
             .as_ref()
             .and_then(|program| self.staged(program))
         {
-            let mut version = Command::new(std::path::absolute(staged)?);
-            version.arg("--version").stdout(std::process::Stdio::null());
-            self.run(version, lock)
+            self.check_program(&staged, lock)
                 .await
                 .context("it is this agent's program, and does not run here")?;
         }
@@ -68,18 +63,26 @@ impl Change<'_> {
         staged.extend(&self.job.file_name);
         let mut validate = command::shell(script);
         validate.env("DAVKEEP_STAGED", staged);
-        self.run(validate, lock)
-            .await
-            .context("`validate` has refused it")
+        let verdict = async {
+            let status = command::run(validate, self.job.timeout, &lock.file).await?;
+            ensure!(status.success(), "it failed with {status}");
+            Ok(())
+        };
+        verdict.await.context("`validate` has refused it")
     }
 
-    async fn run(&self, command: Command, lock: &Lock) -> Result<()> {
-        let status = command::run(command, self.job.timeout, &lock.file).await?;
-        ensure!(status.success(), "it failed with {status}");
+    async fn check_program(&self, staged: &Path, lock: &Lock) -> Result<()> {
+        let mut trial = Command::new(std::path::absolute(staged)?);
+        trial.args(std::env::args_os().skip(1)).arg("--prove");
+        let status = command::run(trial, self.job.timeout, &lock.file).await?;
+        ensure!(
+            status.code() == Some(PROOF.into()),
+            "it is no davkeep that accepts this configuration ({status})"
+        );
         Ok(())
     }
 
-    fn staged(&self, file: &std::path::Path) -> Option<PathBuf> {
+    fn staged(&self, file: &Path) -> Option<PathBuf> {
         let temporary = self.writes.get(self.job.path_of(file)?.as_str())?;
         Some(self.job.folder().join(temporary))
     }
@@ -127,4 +130,21 @@ impl Change<'_> {
         }
         Ok(copy)
     }
+}
+
+/// With the new configuration, the host must be able to fetch the next. Otherwise no mended one
+/// could ever arrive.
+async fn check_config(staged: &Path, file: &Path) -> Result<()> {
+    let config = Config::parse(&text::read(staged)?, file)?;
+    let mut jobs = config.jobs.iter();
+    let (job, path) = jobs
+        .find_map(|job| Some((job, job.path_of(file)?)))
+        .with_context(|| format!("it has no [[file]] that pulls {}", file.display()))?;
+    let identity = config.server.identity();
+    let source = job.for_host(identity.as_ref())?.source_of(&path);
+    let remote = Remote::new(identity)?;
+    let reply = remote.get("GET", &source, None).await?;
+    let fetched = remote.check_file(&source, reply).await;
+    fetched.with_context(|| format!("with it, {source} cannot be pulled"))?;
+    Ok(())
 }

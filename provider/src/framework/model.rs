@@ -262,8 +262,12 @@ impl<T> Declaration<T> {
         }
     }
 
-    pub(crate) fn sensitive(mut self) -> Self {
-        self.sensitive = true;
+    pub(crate) fn sensitive(self) -> Self {
+        self.sensitive_if(true)
+    }
+
+    pub(crate) fn sensitive_if(mut self, is_sensitive: bool) -> Self {
+        self.sensitive = is_sensitive;
         self
     }
 

@@ -1,6 +1,8 @@
 //! The plugin's socket and its end, on Linux and macOS.
 
+use std::fs::Permissions;
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::parent_id;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -23,7 +25,10 @@ pub(super) struct Listener {
 impl Listener {
     /// Only this user can enter the socket's directory, so TLS is optional.
     pub(super) async fn bind(_has_tls: bool) -> Result<Self> {
-        let directory = TempDir::with_prefix_in("remotefs-", short_temp_dir())
+        let directory = tempfile::Builder::new()
+            .prefix("remotefs-")
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir_in(short_temp_dir())
             .context("cannot make a folder for the socket")?;
         let path = directory.path().join("socket");
         Ok(Self {

@@ -20,8 +20,8 @@ use crate::remote::{Error, Read};
 model! {
     pub(crate) struct ReadFile for block {
         path: Attr<String> = file_path(),
-        content: Attr<String> = computed("The content as text; null if it is not UTF-8."),
-        content_base64: Attr<String> = computed("The exact bytes, as base64."),
+        content: Attr<String> = computed("The content as text; null if it is not UTF-8.").sensitive_if(block == BlockKind::Ephemeral),
+        content_base64: Attr<String> = computed("The exact bytes, as base64.").sensitive_if(block == BlockKind::Ephemeral),
         revision: Attr<String> = optional(
             "The `revision` of the resource that writes the file. While that is unknown, the read \
              waits for the write."

@@ -44,6 +44,7 @@ pub(crate) struct Rollout {
 struct Question {
     place: ConnectedPlace,
     query: HostsQuery,
+    files: Vec<ConnectedPlace>,
 }
 
 impl RolloutModel {
@@ -201,16 +202,17 @@ impl Question {
             let members = set.known().into_iter().flat_map(|set| &set.0);
             members.filter_map(Attr::known).cloned().collect()
         };
+        let files = Vec::from_iter(state.paths()?.iter().map(|path| place.below(path)));
         let query = HostsQuery {
             hosts: Some(words(&state.hosts)),
             except: words(&state.except).into_iter().collect(),
-            paths: state
-                .paths()?
-                .iter()
-                .map(|path| place.below(path).server_path())
-                .collect(),
+            paths: files.iter().map(ConnectedPlace::server_path).collect(),
         };
-        Ok(Self { place, query })
+        Ok(Self {
+            place,
+            query,
+            files,
+        })
     }
 
     async fn ask(&self, hold: Duration) -> remote::Result<Vec<HostStatus>> {
@@ -226,6 +228,7 @@ impl Question {
     async fn wait(&self, limit: Duration) -> Result<Vec<HostStatus>> {
         let deadline = Instant::now() + limit;
         let mut unpulled_since = None;
+        let tags = self.tags().await;
         loop {
             let next = Instant::now() + PAUSE;
             let answer = self
@@ -242,7 +245,7 @@ impl Question {
                         self.describe_behind(&hosts, advice),
                         self.describe_unpulled(&hosts),
                     ) {
-                        (None, None) => return Ok(hosts),
+                        (None, None) => return self.check_unchanged(tags).await.map(|()| hosts),
                         (Some(error), _) | (None, Some(error)) if is_over => return Err(error),
                         (None, Some(error))
                             if unpulled_since.get_or_insert_with(Instant::now).elapsed()
@@ -256,6 +259,29 @@ impl Question {
             }
             sleep(next.min(deadline).saturating_duration_since(Instant::now())).await;
         }
+    }
+
+    /// The ETag of each file. A folder has none, nor has a file that this client may not read.
+    async fn tags(&self) -> Vec<Option<String>> {
+        let mut tags = Vec::new();
+        for file in &self.files {
+            let probe = file.remote.probe(&file.path).await;
+            tags.push(probe.ok().and_then(|probe| probe.tag));
+        }
+        tags
+    }
+
+    /// Hosts that are current for a file which someone has rolled back say nothing about ours.
+    async fn check_unchanged(&self, before: Vec<Option<String>>) -> Result<()> {
+        let now = self.tags().await;
+        let changed = self.files.iter().zip(before.iter().zip(&now));
+        let changed = changed.filter(|(_, (before, now))| before.is_some() && before != now);
+        list(
+            "a file changed on the server during the rollout".to_owned(),
+            changed.map(|(file, _)| file.url.clone()).collect(),
+            "The hosts do not have what this apply wrote. Plan again to see what differs.",
+        )
+        .map_or(Ok(()), Err)
     }
 
     fn describe_behind(&self, hosts: &[HostStatus], advice: &str) -> Option<Diagnostic> {

@@ -118,8 +118,12 @@ impl<'a> Survey<'a> {
                     ));
                 }
                 for path in paths.iter().filter(|path| concerns(file, path)) {
-                    // A host's folder has only what that host may read.
-                    if !file.remote.ends_with('/') || agent.rights.may_see(path, true) {
+                    // A host's folder has only what that host may read, or could read before.
+                    if !file.remote.ends_with('/')
+                        || agent.rights.may_see(path, true)
+                        || file.kept.iter().any(|kept| overlaps(kept, path))
+                        || (agent.session.is_alive() && !self.is_fresh(agent, file).await)
+                    {
                         files.push(file_status(
                             path.to_text(),
                             self.judge(agent, file, Some(path)).await,
@@ -156,16 +160,31 @@ impl<'a> Survey<'a> {
         }
     }
 
+    /// Whether a host may read `path`, and has not said what it has of it since that changed.
+    pub(super) async fn is_silent_on(&mut self, host: &Host, path: &StorePath) -> bool {
+        let agents = self.agents(host);
+        let mut is_silent = agents.is_empty();
+        for agent in &agents {
+            let files = agent.session.report.files.iter();
+            for file in files.filter(|it| concerns(it, path)) {
+                is_silent |= !self.is_fresh(agent, file).await;
+            }
+        }
+        let may_read = |it: &Arc<Enrolment>| self.rights_of(host, it).may_read(path);
+        is_silent && host.enrolments.last().is_some_and(may_read)
+    }
+
+    fn rights_of(&self, host: &Host, enrolment: &Enrolment) -> Arc<Rights> {
+        let caller = Caller::with_certificate(&host.name);
+        let rights = &self.settings.policy.rights;
+        rights.of_host(caller, enrolment.groups.clone())
+    }
+
     /// A machine that has been installed again no longer counts, unless its old agent still runs.
     pub(super) fn agents(&self, host: &Host) -> Vec<Agent> {
         let mut agents = Vec::new();
         for (age, enrolment) in host.enrolments.iter().rev().enumerate() {
-            let caller = Caller::with_certificate(&host.name);
-            let rights = self
-                .settings
-                .policy
-                .rights
-                .of_host(caller, enrolment.groups.clone());
+            let rights = self.rights_of(host, enrolment);
             let sessions = self.context.reports.of(&enrolment.id).into_iter();
             agents.extend(
                 sessions
@@ -274,9 +293,7 @@ impl<'a> Survey<'a> {
                 Some(format!("the server has no {}", path.to_text())),
             );
         }
-        let is_asked = |kept: &&String| {
-            path.is_none_or(|path| StorePath::from_text(kept).is_ok_and(|it| path.overlaps(&it)))
-        };
+        let is_asked = |kept: &&String| path.is_none_or(|path| overlaps(kept, path));
         match file
             .kept
             .iter()
@@ -296,6 +313,10 @@ pub(super) fn concerns(file: &FileReport, path: &StorePath) -> bool {
     StorePath::from_text(&file.remote).is_ok_and(|remote| {
         path.contains(&remote) || (file.remote.ends_with('/') && remote.contains(path))
     })
+}
+
+fn overlaps(remote: &str, path: &StorePath) -> bool {
+    StorePath::from_text(remote).is_ok_and(|remote| path.overlaps(&remote))
 }
 
 /// Someone has pulled by hand, with no hook, what a watching agent of that host pulls too.

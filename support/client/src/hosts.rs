@@ -87,6 +87,8 @@ pub enum Delivery {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Copies {
     pub hosts: Vec<String>,
+    /// These may read it, and have not reported on it since it vanished.
+    pub silent: Vec<String>,
     /// How many more there are, which the caller may not see.
     pub others: usize,
 }

@@ -35,6 +35,32 @@ pub(super) fn find(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
     })
 }
 
+/// Base64 whose lines start with something else, such as `# ` or a time. Returns the digits that
+/// end each such group of lines, and its place.
+pub(super) fn after_prefixes(text: &[u8]) -> Vec<(Vec<u8>, Range<usize>)> {
+    let mut groups = Vec::new();
+    let mut open: Option<(Vec<u8>, usize, usize)> = None;
+    let mut start = 0;
+    for line in text.split_inclusive(|byte| *byte == b'\n').chain([&[][..]]) {
+        let end = line.iter().rposition(is_digit).map_or(0, |last| last + 1);
+        let prefix = line[..end]
+            .iter()
+            .rposition(|byte| !is_digit(byte))
+            .map_or(0, |last| last + 1);
+        let is_full = end - prefix >= MIN_WRAPPED_LINE && prefix > 0;
+        if is_full || open.is_some() {
+            let (joined, _, lines) = open.get_or_insert_with(|| (Vec::new(), start, 0));
+            joined.extend(digits(&line[prefix..end]));
+            *lines += 1;
+        }
+        start += line.len();
+        if let Some((joined, first, 2..)) = open.take_if(|_| !is_full) {
+            groups.push((joined, first..start));
+        }
+    }
+    groups
+}
+
 /// The digits of a run in the standard alphabet, without its white space.
 pub(super) fn digits(run: &[u8]) -> Vec<u8> {
     run.iter()

@@ -8,7 +8,7 @@ use std::ops::Range;
 use encoding_rs::{UTF_16BE, UTF_16LE};
 
 use super::archive::{Archive, has_zip_member};
-use super::forms::{Forms, RAW, REFORMATTED};
+use super::forms::{Forms, Found, RAW, REFORMATTED};
 use super::{base64_runs, escapes};
 
 /// The most layers of base64, archives and UTF-16 that are opened.
@@ -35,6 +35,8 @@ pub(super) struct Hit {
     pub(super) range: Range<usize>,
     /// The secret's form, and then the layers around it, from the inside out.
     layers: Vec<String>,
+    /// The number of the secret.
+    pub(super) secret: usize,
 }
 
 impl<'a> Decoder<'a> {
@@ -50,9 +52,9 @@ impl<'a> Decoder<'a> {
         self.find_in_layer(bytes, 0)
     }
 
-    /// Finds a secret without decoding anything, and returns its form.
-    pub(super) fn find_undecoded(&self, bytes: &[u8]) -> Option<&'a str> {
-        self.forms.find(bytes).map(|(_, form)| form)
+    /// Finds a secret without decoding anything.
+    pub(super) fn find_undecoded(&self, bytes: &[u8]) -> Option<Hit> {
+        self.forms.find(bytes).map(Hit::new)
     }
 
     /// Replaces each secret in `text`. A file's name or a key may contain one.
@@ -82,8 +84,8 @@ impl<'a> Decoder<'a> {
                 .find_in_text(bytes, depth)
                 .or_else(|| self.find_in_archives(bytes, depth));
         }
-        if let Some((range, form)) = self.forms.find(bytes) {
-            return Some(Hit::new(range, form));
+        if let Some(found) = self.forms.find(bytes) {
+            return Some(Hit::new(found));
         }
         // Text has no zero byte, and UTF-16 never has three in a row. Decoding only the parts
         // between those saves time.
@@ -128,8 +130,8 @@ impl<'a> Decoder<'a> {
     fn find_in_text(&mut self, bytes: &[u8], depth: usize) -> Option<Hit> {
         let mut text = Cow::Borrowed(bytes);
         for level in 0..=escapes::MAX_LEVELS {
-            if let Some((range, form)) = self.forms.find(&text) {
-                return Some(Hit::new(range, form).before_unescaping(bytes, level));
+            if let Some(found) = self.forms.find(&text) {
+                return Some(Hit::new(found).before_unescaping(bytes, level));
             }
             if let Some(unescaped) = escapes::undo(&text) {
                 text = Cow::Owned(unescaped);
@@ -151,8 +153,8 @@ impl<'a> Decoder<'a> {
         let mut text = Cow::Borrowed(bytes);
         for _ in 0..escapes::MAX_LEVELS {
             text = Cow::Owned(escapes::undo_backslashes(&text)?);
-            if let Some((range, form)) = self.forms.find(&text) {
-                return Some(Hit::new(range, form).inside(escapes::BACKSLASH, 0..bytes.len()));
+            if let Some(found) = self.forms.find(&text) {
+                return Some(Hit::new(found).inside(escapes::BACKSLASH, 0..bytes.len()));
             }
         }
         None
@@ -160,11 +162,9 @@ impl<'a> Decoder<'a> {
 
     fn find_in_base64(&mut self, text: &[u8], depth: usize) -> Option<Hit> {
         let min_run = MIN_BASE64_RUN.max(self.min_length() * 4 / 3);
-        for run in base64_runs::find(text) {
-            if run.len() < min_run {
-                continue;
-            }
-            let digits = base64_runs::digits(&text[run.clone()]);
+        let runs = base64_runs::find(text).filter(|run| run.len() >= min_run);
+        let runs = runs.map(|run| (base64_runs::digits(&text[run.clone()]), run));
+        for (digits, run) in runs.chain(base64_runs::after_prefixes(text)) {
             // The text before the base64 may look like more of it, so it can start at any of four
             // offsets.
             for offset in 0..4 {
@@ -238,10 +238,11 @@ impl<'a> Decoder<'a> {
 }
 
 impl Hit {
-    fn new(range: Range<usize>, form: &str) -> Self {
+    fn new(found: Found) -> Self {
         Self {
-            range,
-            layers: vec![form.to_owned()],
+            range: found.range,
+            layers: vec![found.form.to_owned()],
+            secret: found.secret,
         }
     }
 

@@ -8,12 +8,12 @@ use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA256, SHA512, digest};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use encoding_rs::{
-    BIG5, EUC_KR, GBK, ISO_8859_2, ISO_8859_15, SHIFT_JIS, WINDOWS_1250, WINDOWS_1251, WINDOWS_1252,
+    BIG5, EUC_KR, Encoding, GBK, ISO_8859_2, ISO_8859_15, SHIFT_JIS, UTF_16BE, UTF_16LE,
+    WINDOWS_1250, WINDOWS_1251, WINDOWS_1252,
 };
 use icu_normalizer::{ComposingNormalizerBorrowed, DecomposingNormalizerBorrowed};
 use md5::{Digest, Md5};
-use regex::bytes::{Captures, Regex};
-use serde_json::Value;
+use regex::bytes::Regex;
 
 use super::escapes;
 use super::layout::{self, Layouts};
@@ -29,17 +29,17 @@ const MIN_BASE64_LENGTH: usize = 6;
 /// A longer secret gets fewer forms, to save memory. Its base64 and UTF-16 are found by decoding.
 const LARGE_SECRET: usize = 64 << 10;
 
-/// Shorter values, such as a user's name or a port, turn up by chance.
-const MIN_VALUE_LENGTH: usize = 8;
-
-/// `KEY=value`, where the value is in double quotes, in single quotes, or the rest of the line
-/// before a comment.
-static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| {
-    let key = r"^[ \t]*(?:export[ \t]+)?[\w.-]+[ \t]*=[ \t]*";
-    let value =
-        r#""((?s:\\.|[^"\\])*)"|'((?:[^']|'\\''|'"'"')*)'[ \t\r]*(?:#.*)?$|(.*?)(?:[ \t]+#.*)?$"#;
-    Regex::new(&format!("(?m-u){key}(?:{value})")).expect("the pattern is valid")
-});
+const LEGACY_ENCODINGS: [&Encoding; 9] = [
+    WINDOWS_1250,
+    WINDOWS_1251,
+    WINDOWS_1252,
+    ISO_8859_2,
+    ISO_8859_15,
+    SHIFT_JIS,
+    GBK,
+    BIG5,
+    EUC_KR,
+];
 
 static PRIVATE_KEY: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"(?-u)-----BEGIN [A-Z0-9 ]*PRIVATE KEY-----([A-Za-z0-9+/=\s]{40,})-----END")
@@ -49,11 +49,21 @@ static PRIVATE_KEY: LazyLock<Regex> = LazyLock::new(|| {
 pub(super) struct Forms {
     /// The forms that must match byte for byte.
     exact: Needles,
-    /// The name of each exact form, by its index.
-    names: Vec<String>,
+    /// The name of each exact form and the number of its secret, by its index.
+    names: Vec<(String, usize)>,
+    /// The name of each secret, by its number.
+    pub(super) sources: Vec<Option<String>>,
     /// The texts that are also found when they were reformatted.
     layouts: Layouts,
     min_length: usize,
+}
+
+/// A form that was found.
+pub(super) struct Found<'a> {
+    pub(super) range: Range<usize>,
+    pub(super) form: &'a str,
+    /// The number of the secret.
+    pub(super) secret: usize,
 }
 
 /// The name of a form, and its bytes.
@@ -63,75 +73,108 @@ impl Forms {
     pub(super) fn of(secrets: &[Secret]) -> Result<Self> {
         let mut exact = Vec::new();
         let mut texts = Vec::new();
-        for secret in secrets {
+        for (number, secret) in secrets.iter().enumerate() {
             if secret.is_empty() {
                 return Err(Error::Missing(
                     "the secret is empty, so there is nothing to search for".to_owned(),
                 ));
             }
-            let mut values = vec![secret.trimmed().to_vec()];
-            if secret.values {
-                values.extend(values_in(secret.trimmed()));
-            }
-            for text in values.into_iter().flat_map(variants) {
-                exact.extend(exact_forms(&text));
-                if secret.digests {
-                    exact.extend(digests(&text));
-                    exact.extend(digests(&[text.as_slice(), b"\n"].concat()));
-                }
-                texts.extend(private_keys(&text));
-                texts.extend(legacy_encodings(&text));
-                texts.extend(after_yaml_escapes(&text));
-                texts.push(text);
-            }
-            if secret.digests {
-                exact.extend(digests(&secret.bytes));
-            }
+            let (forms, spellings) = forms_of(secret);
+            exact.extend(
+                forms
+                    .into_iter()
+                    .map(|(name, bytes)| ((name, number), bytes)),
+            );
+            texts.extend(spellings.into_iter().map(|text| (text, number)));
         }
-        // The search undoes all escapes, including those that are part of a secret.
-        let unescaped: Vec<Vec<u8>> = texts
-            .iter()
-            .map(|text| escapes::undo_levels(text, escapes::MAX_LEVELS).into_owned())
-            .collect();
-        texts.extend(unescaped);
         texts.sort();
-        texts.dedup();
+        texts.dedup_by(|later, first| later.0 == first.0);
 
         // Where two forms have the same bytes, the first one stays, since its name is the simplest.
         let mut seen = HashSet::new();
         exact.retain(|(_, bytes)| seen.insert(digest(&SHA256, bytes).as_ref().to_vec()));
 
         let exact_lengths = exact.iter().map(|(_, bytes)| bytes.len());
-        let text_lengths = texts.iter().map(|text| layout::min_length(text));
+        let text_lengths = texts.iter().map(|(text, _)| layout::min_length(text));
         let min_length = exact_lengths.chain(text_lengths).min().unwrap_or_default();
         let (names, exact) = exact.into_iter().unzip();
         Ok(Self {
             exact: Needles::new(exact)?,
             names,
+            sources: secrets.iter().map(|secret| secret.name.clone()).collect(),
             layouts: Layouts::new(texts)?,
             min_length,
         })
     }
 
-    /// Finds a form in `bytes`, and returns its position and its name.
-    pub(super) fn find(&self, bytes: &[u8]) -> Option<(Range<usize>, &str)> {
+    pub(super) fn find(&self, bytes: &[u8]) -> Option<Found<'_>> {
         if bytes.len() < self.min_length {
             return None;
         }
-        let exact = self
+        if let Some((index, range)) = self
             .exact
-            .find_map(bytes, |index, range| Some((index, range)));
-        if let Some((index, range)) = exact {
-            return Some((range, &self.names[index]));
+            .find_map(bytes, |index, range| Some((index, range)))
+        {
+            let (form, secret) = &self.names[index];
+            return Some(Found {
+                range,
+                form,
+                secret: *secret,
+            });
         }
-        let range = self.layouts.find(bytes)?;
-        Some((range, REFORMATTED))
+        let (range, secret) = self.layouts.find(bytes)?;
+        Some(Found {
+            range,
+            form: REFORMATTED,
+            secret,
+        })
     }
 
     /// The length of the shortest form.
     pub(super) fn min_length(&self) -> usize {
         self.min_length
     }
+}
+
+/// The forms that must match exactly, and the texts that may have been reformatted.
+fn forms_of(secret: &Secret) -> (Vec<Form>, Vec<Vec<u8>>) {
+    let mut exact = Vec::new();
+    let mut texts = Vec::new();
+    let readings = [secret.trimmed().to_vec()]
+        .into_iter()
+        .chain(as_utf8(&secret.bytes));
+    for text in readings.flat_map(variants) {
+        exact.extend(exact_forms(&text));
+        if secret.digests {
+            exact.extend(digests(&text));
+            exact.extend(digests(&[text.as_slice(), b"\n"].concat()));
+        }
+        texts.extend(private_keys(&text));
+        texts.extend(legacy_encodings(&text));
+        texts.extend(after_yaml_escapes(&text));
+        texts.push(text);
+    }
+    if secret.digests {
+        exact.extend(digests(&secret.bytes));
+    }
+    // The search undoes all escapes, including those that are part of a secret.
+    let unescaped = |text: &Vec<u8>| escapes::undo_levels(text, escapes::MAX_LEVELS).into_owned();
+    texts.extend(Vec::from_iter(texts.iter().map(unescaped)));
+    (exact, texts)
+}
+
+/// What a secret that is no UTF-8 text may stand for. Terraform stores text only as UTF-8.
+fn as_utf8(secret: &[u8]) -> Vec<Vec<u8>> {
+    if (str::from_utf8(secret).is_ok() && !secret.contains(&0)) || secret.len() > LARGE_SECRET {
+        return Vec::new();
+    }
+    let encodings = LEGACY_ENCODINGS.into_iter().chain([UTF_16LE, UTF_16BE]);
+    let texts =
+        encodings.filter_map(|it| it.decode_without_bom_handling_and_without_replacement(secret));
+    texts
+        .map(|text| text.trim().as_bytes().to_vec())
+        .filter(|text| !text.is_empty())
+        .collect()
 }
 
 /// The secret, and what a change of line breaks or of Unicode normalization makes of it. Terraform
@@ -174,19 +217,8 @@ fn legacy_encodings(secret: &[u8]) -> Vec<Vec<u8>> {
     let Some(text) = small_non_ascii_text(secret) else {
         return Vec::new();
     };
-    let encodings = [
-        WINDOWS_1250,
-        WINDOWS_1251,
-        WINDOWS_1252,
-        ISO_8859_2,
-        ISO_8859_15,
-        SHIFT_JIS,
-        GBK,
-        BIG5,
-        EUC_KR,
-    ];
     let mut encoded = Vec::new();
-    for encoding in encodings {
+    for encoding in LEGACY_ENCODINGS {
         let (bytes, _, is_lossy) = encoding.encode(text);
         if !is_lossy {
             encoded.push(bytes.into_owned());
@@ -270,48 +302,10 @@ fn digests(bytes: &[u8]) -> Vec<Form> {
     forms
 }
 
-/// The long values of a secret that is JSON or `KEY=value` lines.
-fn values_in(secret: &[u8]) -> Vec<Vec<u8>> {
-    let values = match serde_json::from_slice(secret) {
-        Ok(json) => json_values(json),
-        Err(_) => ASSIGNMENT
-            .captures_iter(secret)
-            .flat_map(|captures| assigned_values(&captures))
-            .collect(),
-    };
-    values
-        .iter()
-        .map(|value| value.trim_ascii().to_vec())
-        .filter(|value| value.len() >= MIN_VALUE_LENGTH)
-        .collect()
-}
-
 /// The base64 of each PEM private key, which is the key even without the lines around it.
 fn private_keys(secret: &[u8]) -> Vec<Vec<u8>> {
     PRIVATE_KEY
         .captures_iter(secret)
         .map(|captures| captures[1].trim_ascii().to_vec())
         .collect()
-}
-
-fn json_values(json: Value) -> Vec<Vec<u8>> {
-    match json {
-        Value::String(text) => vec![text.into()],
-        Value::Number(number) => vec![number.to_string().into()],
-        Value::Array(items) => items.into_iter().flat_map(json_values).collect(),
-        Value::Object(entries) => entries.into_values().flat_map(json_values).collect(),
-        Value::Bool(_) | Value::Null => Vec::new(),
-    }
-}
-
-/// The value of one [`ASSIGNMENT`] as it is written. For a value in single quotes, also what a
-/// shell reads.
-fn assigned_values(captures: &Captures) -> Vec<Vec<u8>> {
-    let groups = captures.iter().skip(1).flatten();
-    let mut values: Vec<_> = groups.map(|value| value.as_bytes().to_vec()).collect();
-    if let Some(single_quoted) = captures.get(2) {
-        let word = [b"'", single_quoted.as_bytes(), b"'"].concat();
-        values.extend(shlex::bytes::split(&word).unwrap_or_default());
-    }
-    values
 }

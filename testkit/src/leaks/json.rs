@@ -8,18 +8,22 @@ use std::fmt;
 use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
-use super::decoder::Decoder;
+use super::decoder::{self, Decoder};
 use crate::state::resource_address;
 
 /// The keys that say which resource, or which instance of it, an object is.
 const NAMING_KEYS: [&str; 6] = ["address", "index_key", "mode", "module", "name", "type"];
 
-/// The attribute and the form of each hit in the JSON documents that `bytes` start with.
-pub(super) fn search(decoder: &mut Decoder, bytes: &[u8]) -> Vec<(String, String)> {
+/// Each hit with its attribute, in the JSON documents that `bytes` start with.
+pub(super) fn search(decoder: &mut Decoder, bytes: &[u8]) -> Vec<(String, decoder::Hit)> {
     let mut parser = serde_json::Deserializer::from_slice(bytes);
     let mut found = Vec::new();
     while let Ok(node) = ValueSearch::new(decoder).deserialize(&mut parser) {
-        found.extend(node.hits.into_iter().map(|hit| (hit.attribute(), hit.form)));
+        found.extend(
+            node.hits
+                .into_iter()
+                .map(|hit| (hit.attribute(), hit.found)),
+        );
     }
     found
 }
@@ -49,7 +53,7 @@ struct Node {
 }
 
 struct Hit {
-    form: String,
+    found: decoder::Hit,
     /// The path to the string, from the string outwards.
     steps: Vec<Step>,
     /// The address of the resource at which the steps end.
@@ -128,7 +132,7 @@ impl<'de> Visitor<'de> for ValueSearch<'_, '_> {
         let mut hits = Vec::new();
         if let Some(hit) = self.decoder.find(text.as_bytes()) {
             hits.push(Hit {
-                form: hit.form(),
+                found: hit,
                 steps: Vec::new(),
                 resource: None,
             });

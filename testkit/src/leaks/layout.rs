@@ -11,22 +11,25 @@ use super::needles::Needles;
 /// The offset of one letter in this many is stored. The others are found by counting from there.
 const STRIDE: usize = 64;
 
+/// A text to look for, and the number of its secret.
+type Text = (Vec<u8>, usize);
+
 pub(super) struct Layouts {
-    secrets: Vec<Vec<u8>>,
+    secrets: Vec<Text>,
     /// The letters of each of `secrets`.
     letters: Needles,
     /// The secrets that have only punctuation. Each is a single gap.
-    without_letters: Vec<Vec<u8>>,
+    without_letters: Vec<Text>,
 }
 
 impl Layouts {
-    pub(super) fn new(mut secrets: Vec<Vec<u8>>) -> io::Result<Self> {
-        secrets.retain(|secret| !secret.iter().all(is_layout));
+    pub(super) fn new(mut secrets: Vec<Text>) -> io::Result<Self> {
+        secrets.retain(|(secret, _)| !secret.iter().all(is_layout));
         let (secrets, without_letters): (Vec<_>, _) = secrets
             .into_iter()
-            .partition(|secret| secret.iter().any(is_letter));
+            .partition(|(secret, _)| secret.iter().any(is_letter));
         let mut letters = Vec::new();
-        for secret in &secrets {
+        for (secret, _) in &secrets {
             let (letters_of_secret, _) = letters_of(secret);
             letters.push(letters_of_secret);
         }
@@ -37,28 +40,29 @@ impl Layouts {
         })
     }
 
-    pub(super) fn find(&self, text: &[u8]) -> Option<Range<usize>> {
+    pub(super) fn find(&self, text: &[u8]) -> Option<(Range<usize>, usize)> {
         self.find_by_letters(text)
             .or_else(|| self.find_by_punctuation(text))
     }
 
-    fn find_by_letters(&self, text: &[u8]) -> Option<Range<usize>> {
+    fn find_by_letters(&self, text: &[u8]) -> Option<(Range<usize>, usize)> {
         let (letters, offsets) = letters_of(text);
         self.letters.find_map(&letters, |index, range| {
             let stored_offset = offsets[range.start / STRIDE];
             let first_letter = (stored_offset..text.len())
                 .filter(|&offset| is_letter(&text[offset]))
                 .nth(range.start % STRIDE)?;
-            match_gaps(&self.secrets[index], text, first_letter)
+            let (secret, number) = &self.secrets[index];
+            Some((match_gaps(secret, text, first_letter)?, *number))
         })
     }
 
-    fn find_by_punctuation(&self, text: &[u8]) -> Option<Range<usize>> {
-        self.without_letters.iter().find_map(|secret| {
+    fn find_by_punctuation(&self, text: &[u8]) -> Option<(Range<usize>, usize)> {
+        self.without_letters.iter().find_map(|(secret, number)| {
             let first_mark = *secret.iter().find(|byte| !is_layout(byte))?;
             memchr::memchr_iter(first_mark, text).find_map(|start| {
                 let length = match_punctuation(secret, secret.iter(), text[start..].iter())?;
-                Some(start..start + length)
+                Some((start..start + length, *number))
             })
         })
     }
@@ -157,6 +161,9 @@ fn may_be_added(gap: &[u8]) -> impl Fn(&u8) -> bool {
         _ if ends_a_line => true,
         // A shell writes `'` as `'\''` or `'"'"'`, and YAML as `''`.
         b'\'' | b'"' => has_quote,
+        // Compose writes `$` as `$$`, systemd `%` as `%%`, and PowerShell escapes with a backtick.
+        b'$' | b'%' => gap.contains(byte),
+        b'`' => !gap.is_empty(),
         // URL encoding writes a space as `+`.
         b'+' => has_space,
         _ => is_layout(byte),

@@ -13,7 +13,11 @@ mod report;
 mod scan;
 mod search;
 mod secret;
+mod sensitive;
 
-pub use report::{Leak, Report};
+pub use report::{Leak, LeakKind, Report};
 pub use scan::Scan;
 pub use secret::Secret;
+pub(crate) use secret::{MIN_LENGTH, texts_of_json, texts_of_msgpack};
+#[cfg(unix)]
+pub(crate) use sensitive::Packed;

@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 use walkdir::WalkDir;
 use wildmatch::WildMatch;
 
+use super::decoder::Decoder;
 use super::forms::Forms;
 use super::report::{Leak, Report};
-use super::search::Searcher;
+use super::search::{Searcher, printable};
 use super::secret::Secret;
 use crate::error::{Error, Result};
 
@@ -31,6 +32,7 @@ use crate::error::{Error, Result};
 pub struct Scan {
     secrets: Vec<Secret>,
     excluded: Vec<WildMatch>,
+    finds_sensitive: bool,
 }
 
 impl Scan {
@@ -38,6 +40,7 @@ impl Scan {
         Self {
             secrets: secrets.into_iter().collect(),
             excluded: Vec::new(),
+            finds_sensitive: false,
         }
     }
 
@@ -51,13 +54,38 @@ impl Scan {
         self
     }
 
+    /// Also reports each value that is marked as sensitive, in each state and plan that it meets.
+    /// That needs no secret.
+    pub fn sensitive_values(self) -> Self {
+        Self {
+            finds_sensitive: true,
+            ..self
+        }
+    }
+
+    pub(crate) fn search_bytes(&self, place: &str, mut bytes: &[u8]) -> Result<Report> {
+        let forms = Forms::of(&self.secrets)?;
+        let mut searcher = Searcher::new(&forms, self.finds_sensitive);
+        searcher.search_file(place, &mut bytes)?;
+        Ok(searcher.report)
+    }
+
+    /// `text` without any of the secrets, and with no control character but line breaks.
+    pub(crate) fn redact(&self, text: &str) -> Result<String> {
+        let forms = Forms::of(&self.secrets)?;
+        Ok(printable(
+            &Decoder::new(&forms).redact(text.as_bytes()),
+            &['\n'],
+        ))
+    }
+
     /// Searches files, pipes, and folders with all below them. `-` is standard input.
     ///
     /// It leaves out `.terraform/providers` and the files that the secrets came from. It does not
     /// follow a link to a folder, unless that link is one of `paths` or a module of
     /// `terraform init`.
     pub fn search(&self, paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Report> {
-        if self.secrets.is_empty() {
+        if self.secrets.is_empty() && !self.finds_sensitive {
             return Err(Error::Missing(
                 "no secret was given, so there is nothing to search for".to_owned(),
             ));
@@ -78,7 +106,7 @@ impl Scan {
                 .iter()
                 .filter_map(|path| path.canonicalize().ok())
                 .collect(),
-            searcher: Searcher::new(&forms),
+            searcher: Searcher::new(&forms, self.finds_sensitive),
         };
         for path in &paths {
             if path == Path::new("-") {

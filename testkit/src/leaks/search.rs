@@ -4,10 +4,10 @@ use std::collections::HashSet;
 use std::io::{self, Read};
 
 use super::archive::Archive;
-use super::decoder::{Decoder, MAX_DEPTH, MAX_LAYER_SIZE, TOO_DEEP};
+use super::decoder::{Decoder, Hit, MAX_DEPTH, MAX_LAYER_SIZE, TOO_DEEP};
 use super::forms::Forms;
-use super::report::{Leak, Report};
-use super::{json, msgpack};
+use super::report::{Leak, LeakKind, Report};
+use super::{json, msgpack, sensitive};
 use crate::error::Skipped;
 
 /// A file of more than [`MAX_LAYER_SIZE`] bytes is searched in chunks, which overlap by this much.
@@ -15,6 +15,8 @@ const OVERLAP: usize = 32 << 20;
 
 pub(super) struct Searcher<'a> {
     decoder: Decoder<'a>,
+    forms: &'a Forms,
+    finds_sensitive: bool,
     /// The leaks that are in the report, so that none is listed twice.
     reported: HashSet<Leak>,
     pub(super) report: Report,
@@ -23,26 +25,28 @@ pub(super) struct Searcher<'a> {
 /// A secret that was found in one document.
 struct Finding {
     attribute: Option<String>,
-    form: String,
+    hit: Hit,
 }
 
 impl<'a> Searcher<'a> {
-    pub(super) fn new(forms: &'a Forms) -> Self {
+    pub(super) fn new(forms: &'a Forms, finds_sensitive: bool) -> Self {
         Self {
             decoder: Decoder::new(forms),
+            forms,
+            finds_sensitive,
             reported: HashSet::new(),
             report: Report::default(),
         }
     }
 
-    /// A path without any secret, so that it may be shown.
+    /// A name as it may be shown: without any secret, and on one line.
     pub(super) fn redact(&self, path: &[u8]) -> String {
-        self.decoder.redact(path)
+        printable(&self.decoder.redact(path), &[])
     }
 
     pub(super) fn search_name(&mut self, place: &str, name: &[u8]) {
         if let Some(hit) = self.decoder.find(name) {
-            self.add_leak(place, Some("its name"), hit.form());
+            self.add_leak(place, Some("its name"), &hit);
         }
     }
 
@@ -102,6 +106,9 @@ impl<'a> Searcher<'a> {
             self.add_unsearched(place, TOO_DEEP.to_owned());
             return;
         }
+        if self.finds_sensitive && archive == Archive::Zip {
+            self.add_sensitive(place, sensitive::in_saved_plan(bytes));
+        }
         let earlier_leaks = self.report.leaks.len();
         let opened = archive.open(bytes, &mut |name, member| {
             let mut place = place.to_owned();
@@ -117,15 +124,21 @@ impl<'a> Searcher<'a> {
         }
         // Headers and comments belong to no member, so the archive's own bytes are searched too.
         if self.report.leaks.len() == earlier_leaks
-            && let Some(form) = self.decoder.find_undecoded(bytes)
+            && let Some(hit) = self.decoder.find_undecoded(bytes)
         {
-            self.add_leak(place, None, form.to_owned());
+            self.add_leak(place, None, &hit);
         }
     }
 
     /// Searches value by value where the format allows it, because that can name the attribute. If
     /// that finds nothing, it searches the document as a whole.
     fn search_document(&mut self, place: &str, bytes: &[u8], is_first_chunk: bool) {
+        if self.finds_sensitive {
+            self.add_sensitive(place, sensitive::in_json(bytes));
+        }
+        if self.forms.sources.is_empty() {
+            return;
+        }
         let is_text = str::from_utf8(bytes).is_ok();
         let mut findings = if is_text {
             self.search_json(bytes)
@@ -140,13 +153,10 @@ impl<'a> Searcher<'a> {
                 let line = memchr::memchr_iter(b'\n', &bytes[..hit.range.start]).count() + 1;
                 attribute = Some(format!("line {line}"));
             }
-            findings.push(Finding {
-                attribute,
-                form: hit.form(),
-            });
+            findings.push(Finding { attribute, hit });
         }
         for finding in findings {
-            self.add_leak(place, finding.attribute.as_deref(), finding.form);
+            self.add_leak(place, finding.attribute.as_deref(), &finding.hit);
         }
         for reason in std::mem::take(&mut self.decoder.failures) {
             self.add_unsearched(place, reason);
@@ -156,9 +166,9 @@ impl<'a> Searcher<'a> {
     fn search_json(&mut self, bytes: &[u8]) -> Vec<Finding> {
         json::search(&mut self.decoder, bytes)
             .into_iter()
-            .map(|(attribute, form)| Finding {
+            .map(|(attribute, hit)| Finding {
                 attribute: Some(attribute),
-                form,
+                hit,
             })
             .collect()
     }
@@ -171,31 +181,69 @@ impl<'a> Searcher<'a> {
             if let Some(hit) = self.decoder.find(text.bytes) {
                 findings.push(Finding {
                     attribute: text.key.map(str::to_owned),
-                    form: hit.form(),
+                    hit,
                 });
             }
             lines.extend_from_slice(text.bytes);
             lines.push(b'\n');
         }
         if findings.is_empty()
-            && let Some(form) = self.decoder.find_undecoded(&lines)
+            && let Some(hit) = self.decoder.find_undecoded(&lines)
         {
             findings.push(Finding {
                 attribute: None,
-                form: form.to_owned(),
+                hit,
             });
         }
         findings
     }
 
-    fn add_leak(&mut self, place: &str, attribute: Option<&str>, form: String) {
-        let leak = Leak {
+    fn add_leak(&mut self, place: &str, attribute: Option<&str>, hit: &Hit) {
+        let source = self.forms.sources[hit.secret].as_ref();
+        self.add(Leak {
             place: place.to_owned(),
             attribute: attribute.map(|attribute| self.redact(attribute.as_bytes())),
-            form,
-        };
+            form: hit.form(),
+            source: source.map(|name| self.redact(name.as_bytes())),
+            kind: LeakKind::Secret,
+        });
+    }
+
+    fn add_sensitive(&mut self, place: &str, found: sensitive::Found) {
+        match found {
+            Ok(None) => {}
+            Err(reason) => self.add_unsearched(place, reason),
+            Ok(Some(names)) => {
+                self.report.states += 1;
+                for name in names {
+                    self.add(Leak {
+                        place: place.to_owned(),
+                        attribute: Some(self.redact(name.as_bytes())),
+                        form: "a sensitive value".to_owned(),
+                        source: None,
+                        kind: LeakKind::Sensitive,
+                    });
+                }
+            }
+        }
+    }
+
+    fn add(&mut self, leak: Leak) {
         if self.reported.insert(leak.clone()) {
             self.report.leaks.push(leak);
         }
     }
+}
+
+/// Escapes the control characters that are not in `kept`, so that no name can forge a line.
+pub(super) fn printable(text: &str, kept: &[char]) -> String {
+    let mut shown = String::new();
+    for character in text.chars() {
+        if character.is_control() && !kept.contains(&character) {
+            shown.extend(character.escape_default());
+        } else {
+            shown.push(character);
+        }
+    }
+    shown
 }

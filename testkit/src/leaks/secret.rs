@@ -5,6 +5,9 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
 
+/// Shorter values that the test bed comes across turn up by chance, so they do not count.
+pub(crate) const MIN_LENGTH: usize = 6;
+
 /// Something that must be stored nowhere. Any text or bytes convert into one.
 ///
 /// ```
@@ -22,7 +25,8 @@ use crate::error::{Error, Result};
 pub struct Secret {
     pub(super) bytes: Vec<u8>,
     pub(super) digests: bool,
-    pub(super) values: bool,
+    /// Where it came from, for the report.
+    pub(super) name: Option<String>,
     /// The file that it was read from. Finding it there is not a leak.
     pub(super) source: Option<PathBuf>,
 }
@@ -42,6 +46,7 @@ impl Secret {
         }
         Ok(Self {
             source: path.canonicalize().ok(),
+            name: Some(path.display().to_string()),
             ..Self::from(bytes)
         })
     }
@@ -56,11 +61,11 @@ impl Secret {
         }
     }
 
-    /// If it is JSON or `KEY=value` lines, also looks for each value of eight bytes or more.
+    /// Each [`Leak`](crate::Leak) of it has this as its `source`. That of a file is its path.
     #[must_use]
-    pub fn with_values(self) -> Self {
+    pub fn named(self, name: impl Into<String>) -> Self {
         Self {
-            values: true,
+            name: Some(name.into()),
             ..self
         }
     }
@@ -85,7 +90,7 @@ impl<T: AsRef<[u8]>> From<T> for Secret {
         Self {
             bytes: bytes.as_ref().to_vec(),
             digests: false,
-            values: false,
+            name: None,
             source: None,
         }
     }
@@ -95,4 +100,35 @@ impl fmt::Debug for Secret {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str("Secret(hidden)")
     }
+}
+
+/// The strings and numbers in a value that are long enough to count.
+pub(crate) fn texts_of_json(value: &serde_json::Value) -> Vec<String> {
+    use serde_json::Value;
+    match value {
+        Value::Array(items) => items.iter().flat_map(texts_of_json).collect(),
+        Value::Object(entries) => entries.values().flat_map(texts_of_json).collect(),
+        Value::String(text) => if_long(text),
+        Value::Number(number) => if_long(&number.to_string()),
+        Value::Bool(_) | Value::Null => Vec::new(),
+    }
+}
+
+/// The same for a value as the CLI sends it to a provider, or puts it into a plan.
+pub(crate) fn texts_of_msgpack(value: &rmpv::Value) -> Vec<String> {
+    use rmpv::Value;
+    match value {
+        Value::Array(items) => items.iter().flat_map(texts_of_msgpack).collect(),
+        Value::Map(entries) => entries
+            .iter()
+            .flat_map(|(_, it)| texts_of_msgpack(it))
+            .collect(),
+        Value::String(text) => if_long(text.as_str().unwrap_or_default()),
+        Value::Integer(number) => if_long(&number.to_string()),
+        _ => Vec::new(),
+    }
+}
+
+fn if_long(text: &str) -> Vec<String> {
+    Vec::from_iter((text.trim().len() >= MIN_LENGTH).then(|| text.to_owned()))
 }

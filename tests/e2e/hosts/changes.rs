@@ -116,6 +116,40 @@ fn a_folder_that_validate_refuses_leaves_the_last_good_copy() {
 }
 
 #[test]
+fn after_a_removal_the_hook_waits_until_validate_accepts_the_folder() {
+    let (server, host) = start();
+    let validate = r#"cd "$DAVKEEP_STAGED"; cmp -s key crt"#;
+    let pull = || host.pull(&["/in/", "out", "--validate", validate]);
+    server.put("/in/key", "1");
+    server.put("/in/crt", "1");
+    run(&mut pull());
+    server.delete("/in/crt");
+    for _ in 0..2 {
+        assert_contains(error_of(pull()), "`validate` has refused it");
+        assert_eq!(
+            (host.path("out/crt").exists(), host.hook_runs()),
+            (false, 1)
+        );
+    }
+    server.put("/in/crt", "1");
+    run(&mut pull());
+    assert_eq!(host.hook_runs(), 2);
+}
+
+#[test]
+fn a_pull_by_hand_leaves_the_hook_due() {
+    for (remote, local) in [("/in/", "out"), ("/in/a", "out/a")] {
+        let (server, host) = start();
+        server.put("/in/a", "1");
+        run(&mut host.pull(&[remote, local]));
+        server.put("/in/a", "2");
+        run(&mut host.command(&["pull", remote, local]));
+        run(&mut host.pull(&[remote, local]));
+        assert_eq!((host.read("out/a"), host.hook_runs()), ("2".into(), 2));
+    }
+}
+
+#[test]
 fn no_staged_copy_outlasts_a_crash() {
     let (server, host) = start();
     server.put("/in/a", "the secret");

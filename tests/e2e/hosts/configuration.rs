@@ -98,6 +98,14 @@ fn what_a_host_pulls_is_changed_from_the_server() {
     assert_eq!(host.read("pull.toml"), host.config(&own));
 
     let more = "[[file]]\nremote = '/hosts/{name}/motd'\nlocal = 'motd'\n";
+    for (tables, cause) in [
+        (own.replace("{name}", "{nme}"), "pull.toml cannot be pulled"),
+        (more.to_owned(), "it has no [[file]] that pulls"),
+    ] {
+        server.put("/hosts/h1/pull.toml", host.config(&tables));
+        agent.assert_logs(cause);
+        assert_eq!(host.read("pull.toml"), host.config(&own));
+    }
     server.put("/hosts/h1/pull.toml", host.config(&(own + more)));
     host.wait_for("motd", "hello");
 }
@@ -119,6 +127,8 @@ fn the_agent_is_upgraded_from_the_server() {
     command.args(["pull", "--config", "pull.toml", "--watch"]);
     let agent = Daemon::spawn(command.current_dir(host.path("")));
     agent.assert_logs("it is this agent's program, and does not run here");
+    server.put("/agent/davkeep", "#!/bin/sh\nexit 0");
+    agent.assert_logs("it is no davkeep that accepts this configuration");
     assert_eq!(fs::metadata(&program).unwrap().ino(), inode);
 
     let next = format!(

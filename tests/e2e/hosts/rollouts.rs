@@ -21,6 +21,14 @@ fn start() -> Result<(Davkeep, Host, Bed)> {
     Ok((server, host, bed))
 }
 
+/// The server logs a held request only at its end.
+fn wait_until_it_prints(bed: &Bed, command: &str, text: &str) {
+    let file = bed.path(format!("../record/{command}.stdout"));
+    eventually(text, || {
+        fs::read_to_string(&file).is_ok_and(|output| output.contains(text))
+    });
+}
+
 fn a_failed_hook_fails_the_apply_and_the_next_one_waits_again() -> Result {
     let (server, host, bed) = start()?;
     let _agent = watch(&host, "out");
@@ -64,11 +72,7 @@ fn a_named_host_is_waited_for_through_a_restart_and_before_it_has_enrolled() -> 
 fn ctrl_c_stops_the_wait() -> Result {
     let (server, _, bed) = start()?;
     let apply = bed.step([("timeout", "1h")]).start_apply()?;
-    // A held request is logged only at its end.
-    eventually("the rollout waits", || {
-        let output = fs::read_to_string(bed.path("../record/001-apply.stdout")).unwrap_or_default();
-        output.contains("remotefs_rollout.it: Creating")
-    });
+    wait_until_it_prints(&bed, "001-apply", "remotefs_rollout.it: Creating");
     assert!(!apply.interrupt()?.succeeded());
     assert!(server.path("files/in/a").exists());
     bed.plan([])?.assert_creates(ROLLOUT);
@@ -111,5 +115,47 @@ fn a_vanished_pinned_file_that_a_host_still_has_fails_the_plan() -> Result {
         bed.apply([("round", "2"), ("overwrite", "true")])?;
         assert_eq!(host.read("out/a"), "secret 2");
     }
+    Ok(())
+}
+
+#[test]
+fn a_file_that_is_rolled_back_during_the_wait_fails_the_apply() -> Result {
+    let (server, host, bed) = start()?;
+    let hook = "! grep -q 2 out/a";
+    let _agent = host.watch(&["/in/", "out", "--settle", "0s", "--exec", hook]);
+    bed.apply([])?;
+    let apply = bed.step([("round", "2")]).start_apply()?;
+    server.wait_for_state("h1", "failing", "exit status: 1");
+    wait_until_it_prints(&bed, "002-apply", "remotefs_rollout.it: Modifying");
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    server.put("/in/a", "secret 1");
+    let outcome = apply.wait()?;
+    outcome.assert_error("changed on the server during the rollout");
+    Ok(())
+}
+
+#[test]
+fn a_member_that_keeps_a_copy_which_it_may_no_longer_read_fails_the_apply() -> Result {
+    let (server, host, bed) = start()?;
+    let other = server.enroll("h2", &["--group", "app"]);
+    let _agents = [watch(&host, "out"), watch(&other, "out")];
+    bed.set_var("hosts", "group:app");
+    bed.apply([])?;
+    server.reload(&(allow("cert:h1", "/in", "read") + &allow("cert:h2", "/in/other", "read")));
+    bed.step([("round", "2"), ("timeout", "3s")])
+        .apply_fails("h2 is pending: it keeps")?;
+    Ok(())
+}
+
+#[test]
+fn a_vanished_pinned_file_fails_the_plan_while_a_host_that_may_have_it_is_away() -> Result {
+    let (server, host, bed) = start()?;
+    let mut agent = watch(&host, "out");
+    bed.apply([])?;
+    agent.stop(Signal::TERM);
+    server.shell("rm files/in/a");
+    bed.step([]).plan_fails("but may still be on h1")?;
+    server.run(&["cert", "revoke", "h1"]);
+    bed.plan([])?.assert_warning("is gone from the server");
     Ok(())
 }

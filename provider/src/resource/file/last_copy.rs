@@ -2,7 +2,7 @@
 
 use super::model::FileModel;
 use super::run::Run;
-use crate::framework::{Diagnostic, Result};
+use crate::framework::{Diagnostic, Diagnostics, Result};
 use crate::resource::notes::Note;
 
 /// For a refresh that has not found a stored file.
@@ -20,7 +20,7 @@ pub(super) fn note_presence(run: &Run, url: &str) {
 }
 
 /// For the plan of a new file. Only davkeep knows of hosts, so no answer is no error.
-pub(super) async fn check(run: &Run, state: &FileModel) -> Result<()> {
+pub(super) async fn check(run: &Run, state: &FileModel, diagnostics: &Diagnostics) -> Result<()> {
     let (true, false, Ok(Some(place))) = (
         state.is_pinned(),
         state.may_overwrite(),
@@ -50,7 +50,14 @@ pub(super) async fn check(run: &Run, state: &FileModel) -> Result<()> {
     let Some(copies) = copies else {
         return Ok(());
     };
+    let is_certain = !copies.hosts.is_empty();
     let mut hosts = copies.hosts;
+    hosts.extend(
+        copies
+            .silent
+            .iter()
+            .map(|name| format!("{name} (which has not reported since)")),
+    );
     if copies.others > 0 {
         hosts.push(format!(
             "{} host(s) that this client may not see",
@@ -58,12 +65,24 @@ pub(super) async fn check(run: &Run, state: &FileModel) -> Result<()> {
         ));
     }
     if hosts.is_empty() {
+        if has_vanished {
+            diagnostics.add(Diagnostic::warning(
+                format!("{url} is gone from the server"),
+                "The apply writes what the configuration has now, which may be a new secret. To keep \
+                 the old one, put the file back first.",
+            ));
+        }
         run.notes.remove(url, &Note::Vanished);
         return Ok(());
     }
     Err(Diagnostic::error(
         format!(
-            "{url} is gone from the server, but is still on {}",
+            "{url} is gone from the server, but {} on {}",
+            if is_certain {
+                "is still"
+            } else {
+                "may still be"
+            },
             hosts.join(", ")
         ),
         "That may be its last copy, as after a restore, and a new secret would overwrite it. Put it \

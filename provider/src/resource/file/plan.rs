@@ -333,7 +333,7 @@ pub(super) async fn create(
         if let Some(name) = target.name() {
             run.claims.claim(name, state.claim(source))?;
         }
-        last_copy::check(run, &state).await?;
+        last_copy::check(run, &state, diagnostics).await?;
         recipients::warn(&run.endpoints, None, &state, false, diagnostics)?;
         ignition::check(&run.endpoints, &state, source, diagnostics).await?;
     }

@@ -239,6 +239,9 @@ pub(crate) struct PullFlags {
     /// The folder that `davkeep enroll` made [default: the REMOTEFS_* variables]
     #[arg(long, value_name = "DIR")]
     pub(crate) identity: Option<PathBuf>,
+    /// An agent starts a new program with this, before it installs that over itself
+    #[arg(long, hide = true)]
+    pub(crate) prove: bool,
     /// The files' permissions, in octal [default: 0600]
     #[arg(long)]
     pub(crate) mode: Option<String>,

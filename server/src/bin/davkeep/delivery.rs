@@ -36,7 +36,8 @@ pub(crate) async fn hosts(flags: HostsFlags) -> Result<()> {
     if flags.wait.is_some() {
         ensure!(
             !hosts.is_empty(),
-            "no host that this client may see has enrolled"
+            "no host that this client may see has enrolled{}",
+            String::from_iter(flags.names.iter().map(|name| format!(" in {name}")))
         );
         let behind = hosts.iter().filter(|host| !host.is_current());
         let behind: Vec<String> = behind.map(|host| format!("\n  {host}")).collect();

@@ -54,6 +54,9 @@ pub(crate) async fn renew(folder: &Path, force: bool) -> Result<()> {
 /// A signal drops the work, which removes its temporary files and stops its hook.
 #[tokio::main(flavor = "current_thread")]
 pub(crate) async fn pull(flags: PullFlags) -> Result<ExitCode> {
+    if flags.prove {
+        return config(flags).map(|_| pull::PROOF.into());
+    }
     let mut signals = Signals::listen()?;
     let interval = flags.interval;
     if flags.watch {

@@ -21,6 +21,11 @@ use clap::Parser;
 
 use crate::arguments::{Arguments, Command};
 
+/// musl's own allocator returns pages to the system so eagerly that it halves the speed.
+#[cfg(target_env = "musl")]
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let command = Arguments::parse().command;
     // The commands that keep running set up a log of their own.

@@ -86,6 +86,7 @@ pub(super) async fn copies(call: ApiCall) -> Result<Response, Refusal> {
         let mut copies = Copies::default();
         let is_starting = call.context.reports.started.elapsed() < TIME_TO_REPORT;
         let mut has_all_reports = true;
+        let mut has_found = false;
         let mut hosts = Host::all(&call.context, &call.settings);
         if hosts.is_empty() || survey.entry(&path).await.is_some() {
             hosts.clear();
@@ -110,13 +111,15 @@ pub(super) async fn copies(call: ApiCall) -> Result<Response, Refusal> {
                         !agent.session.is_alive() || survey.is_fresh(&agent, file).await;
                 }
             }
-            match (has_copy, may_see(&call, host)) {
-                (true, true) => copies.hosts.push(host.name.clone()),
-                (true, false) => copies.others += 1,
-                (false, _) => {}
+            has_found |= has_copy;
+            let is_silent = has_vanished && survey.is_silent_on(host, &path).await;
+            match (has_copy, is_silent, may_see(&call, host)) {
+                (false, false, _) => {}
+                (_, _, false) => copies.others += 1,
+                (true, _, true) => copies.hosts.push(host.name.clone()),
+                (false, true, true) => copies.silent.push(host.name.clone()),
             }
         }
-        let has_found = !copies.hosts.is_empty() || copies.others > 0;
         if has_found || has_all_reports || pauses.is_over(&call) {
             return Ok(reply::json(StatusCode::OK, &copies));
         }

@@ -1,13 +1,16 @@
 //! The leak scan, for any Terraform folder.
 
 mod arguments;
+mod elsewhere;
 
+use std::collections::BTreeSet;
+use std::fs;
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::Parser;
-use davkeep_testkit::{Error, Report, Result, Scan, Secret};
+use davkeep_testkit::{Error, Leak, Report, Result, Scan, Secret};
 
 use crate::arguments::Arguments;
 
@@ -65,22 +68,62 @@ fn search(arguments: &Arguments) -> Result<Report> {
     for folder in &arguments.secrets_in {
         secrets.extend(from_folder(folder)?);
     }
-    if arguments.values {
-        secrets = secrets.into_iter().map(Secret::with_values).collect();
-    }
     if arguments.digests {
         secrets = secrets.into_iter().map(Secret::with_digests).collect();
     }
+    let has_secrets = !secrets.is_empty();
     let mut scan = Scan::new(secrets);
+    if !has_secrets || !arguments.secrets_in.is_empty() {
+        scan = scan.sensitive_values();
+    }
     for glob in &arguments.exclude {
         scan = scan.exclude(glob);
     }
-    scan.search(&arguments.paths)
+    let mut report = scan.search(&arguments.paths)?;
+    if !has_secrets && report.states == 0 && report.unsearched.is_empty() {
+        return Err(Error::Missing(
+            "no state or plan was found, and no secret was given".to_owned(),
+        ));
+    }
+    drop_uploads_of_sources(&mut report, &arguments.secrets_in);
+    report
+        .leaks
+        .retain(|leak| !arguments.allow.iter().any(|pattern| leak.is_at(pattern)));
+    report.unsearched.extend(elsewhere::states(arguments));
+    Ok(report)
+}
+
+/// An upload that the configuration spells out, or that is a copy of one of its files, is no secret.
+fn drop_uploads_of_sources(report: &mut Report, folders: &[PathBuf]) {
+    let is_source = |leak: &Leak, upload: &str| {
+        let endings = [".tf", ".tf.json", ".tofu", ".tftpl"];
+        let is_copy =
+            || fs::read(&leak.place).is_ok_and(|it| fs::read(upload).is_ok_and(|own| own == it));
+        endings.iter().any(|ending| leak.place.ends_with(ending)) || is_copy()
+    };
+    let mut harmless = BTreeSet::new();
+    for leak in &report.leaks {
+        if let Some(upload) = &leak.source
+            && folders
+                .iter()
+                .any(|folder| Path::new(upload).starts_with(folder))
+            && is_source(leak, upload)
+            && harmless.insert(upload.clone())
+        {
+            note(&format!(
+                "{upload} counts as no secret, because {} has it",
+                leak.place
+            ));
+        }
+    }
+    report
+        .leaks
+        .retain(|leak| !leak.source.as_ref().is_some_and(|it| harmless.contains(it)));
 }
 
 fn from_env(name: &str) -> Result<Secret> {
     let value = std::env::var_os(name).unwrap_or_default();
-    let secret = Secret::from(value.as_encoded_bytes());
+    let secret = Secret::from(value.as_encoded_bytes()).named(format!("${name}"));
     if !secret.is_empty() {
         return Ok(secret);
     }

@@ -1,0 +1,1 @@
+../../testkit/src/bin/davkeep-test/arguments.rs

@@ -1,0 +1,5 @@
+resource "remotefs_tree" "it" {
+  path       = "/www"
+  source_dir = path.module
+  exclude    = [".terraform*", "terraform.tfstate*"]
+}

@@ -1,0 +1,5 @@
+terraform {
+  required_providers {
+    remotefs = { source = "terraform.local/davkeep/remotefs" }
+  }
+}
