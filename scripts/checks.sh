@@ -26,7 +26,8 @@ main_job() {
       $cli init >/dev/null
       davkeep run --root "$work.files" -- $cli apply -auto-approve -no-color | grep '^Apply complete'
       [ "$(cat "$work.files/app/token")" = "$TF_VAR_token" ]
-      davkeep-leaks . --secret-file "$work.files/app/token" --digests
+      davkeep-leaks . --secret-file "$work.files/app/token"
+      davkeep-test --cli $cli
     )
   done
 }

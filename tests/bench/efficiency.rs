@@ -16,6 +16,7 @@ use crate::server::{FLAGS_LIKE_THE_PEERS, LISTING, SMALL, download, listing, upl
 
 const ROUNDS: usize = 5;
 const LISTINGS: u32 = 10;
+const UPLOADS: u32 = 20;
 
 struct Job {
     /// The row for the rate. Our own client's rates are in `server`.
@@ -26,9 +27,6 @@ struct Job {
     target: f64,
     /// How many units one run does.
     amount: f64,
-    /// A virtual machine pays for the first touch of each page. So a job that fills the page cache
-    /// runs twice in each round, and the second run counts.
-    runs_twice: bool,
     work: fn(&Peer) -> Result<()>,
 }
 
@@ -47,6 +45,7 @@ pub(crate) fn measure(report: &mut Report) -> Result<()> {
     for peer in &peers {
         let root = peer.root();
         fs::write(root.join("small"), SMALL)?;
+        fs::write(root.join("medium"), SMALL.repeat(6 << 10))?;
         fs::create_dir(root.join("10000"))?;
         (0..10_000)
             .try_for_each(|index| fs::write(root.join(format!("10000/file-{index}")), ""))?;
@@ -63,7 +62,6 @@ fn jobs() -> Vec<Job> {
         unit,
         target,
         amount,
-        runs_twice: false,
         work,
     };
     let gibibyte = (1024.0, "MiB/s");
@@ -155,22 +153,21 @@ fn jobs() -> Vec<Job> {
             1.0,
             |peer| (0..LISTINGS).try_for_each(|_| listing(peer, 10_000).map(drop)),
         ),
-        Job {
-            runs_twice: true,
-            ..job(
-                Some("curl: 1 GiB PUT"),
-                "curl: 1 GiB PUT, by server CPU",
-                gibibyte,
-                1.5,
-                |peer| curl(peer, "uploaded", &["-T", "large"], 1),
-            )
-        },
-        Job {
-            runs_twice: true,
-            ..job(None, "1 GiB PUT, by server CPU", gibibyte, 1.5, |peer| {
-                upload(peer, "uploaded")
-            })
-        },
+        // One huge upload would mostly measure how fast the machine clears new pages.
+        job(
+            Some("curl: 24 MiB PUT"),
+            "curl: 24 MiB PUT, by server CPU",
+            (f64::from(24 * UPLOADS), "MiB/s"),
+            1.3,
+            |peer| {
+                curl(
+                    peer,
+                    &format!("uploaded?[1-{UPLOADS}]"),
+                    &["-T", "medium"],
+                    UPLOADS as usize,
+                )
+            },
+        ),
     ]
 }
 
@@ -182,16 +179,11 @@ fn compare(report: &mut Report, job: &Job, peers: &[Peer; 2]) -> Result<()> {
     for round in 0..=ROUNDS {
         for index in [round % 2, 1 - round % 2] {
             let peer = &peers[index];
-            if job.runs_twice {
-                (job.work)(peer)?;
-                fs::remove_file(peer.root().join("uploaded"))?;
-            }
             let before = cpu_of_group(peer.daemons[0].id());
             let seconds = timed(|| (job.work)(peer))?;
             let cpu_seconds = cpu_of_group(peer.daemons[0].id()) - before;
             rates[index].borrow_mut().push(job.amount / seconds);
             cpu_rates[index].borrow_mut().push(job.amount / cpu_seconds);
-            let _ = fs::remove_file(peer.root().join("uploaded"));
         }
     }
     for (name, target, samples) in [

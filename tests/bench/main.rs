@@ -1,14 +1,14 @@
 //! `make bench`: every figure is a ratio to a peer in the same run.
 //!
-//! Words on the command line pick the rows whose names hold one of them. With none, all rows run,
-//! and `docs/performance.md` and its chart are rewritten. With words and `--write`, only those rows
-//! are.
+//! Words on the command line pick the rows whose names hold one of them. With none, or with
+//! `--write`, the rows that `docs/performance.md` has get the new figures, and so does its chart.
 
 mod efficiency;
 mod fixture;
 mod growth;
 mod hosts;
 mod load;
+mod modules;
 mod other_servers;
 mod processes;
 mod provider;
@@ -36,6 +36,7 @@ fn main() -> Result<()> {
     growth::measure(&mut report)?;
     hosts::measure(&mut report)?;
     fixture::measure(&mut report)?;
+    modules::measure(&mut report)?;
     records::measure(&mut report)?;
     trees::measure(&mut report)?;
     provider::measure(&mut report)?;

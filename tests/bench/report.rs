@@ -7,8 +7,7 @@ use std::fs;
 use anyhow::{Context, Result};
 use davkeep_tests::repository;
 
-const START: &str = "<!-- make bench writes from here -->";
-const END: &str = "<!-- to here -->";
+const LIMIT: &str = "the limit";
 
 /// The required ratio of our median to the peer's.
 #[derive(Clone, Copy)]
@@ -30,20 +29,18 @@ pub(crate) type Contestants<'a> = Vec<(&'static str, Box<dyn FnMut() -> Result<f
 pub(crate) struct Report {
     filters: Vec<String>,
     writes_rows: bool,
-    table: String,
+    /// The rows as the page has them, without targets.
+    for_page: Vec<String>,
 }
 
 impl Report {
     pub(crate) fn new(mut filters: Vec<String>) -> Self {
         let writes_rows = filters.extract_if(.., |word| word == "--write").count() > 0;
-        let table = "| Measure | davkeep | Against | Ratio | Target | Others |\n\
-             | --- | --- | --- | --- | --- | --- |\n"
-            .to_owned();
-        print!("{table}");
+        println!("| Measure | davkeep | Against | Ratio | Target | Others |");
         Self {
             filters,
             writes_rows,
-            table,
+            for_page: Vec::new(),
         }
     }
 
@@ -88,16 +85,17 @@ impl Report {
             .collect();
         let peer = contestants[1].0;
         let verdict = if is_met { "met" } else { "**missed**" };
-        let line = format!(
-            "| {}, {} | {} | {peer} {} | {ratio:.2} | {target}, {verdict} | {} |\n",
-            row.name,
-            row.unit,
+        let (name, unit) = (row.name, row.unit);
+        let figures = format!(
+            "| {name}, {unit} | {} | {peer} {} | {ratio:.2} |",
             figure(0),
-            figure(1),
-            others.join(", ")
+            figure(1)
         );
-        print!("{line}");
-        self.table += &line;
+        println!("{figures} {target}, {verdict} | {} |", others.join(", "));
+        self.for_page.push(match peer {
+            LIMIT => format!("| {name}, {unit} | {} | | |", figure(0)),
+            _ => figures,
+        });
         Ok(())
     }
 
@@ -118,58 +116,31 @@ impl Report {
             rounds,
         };
         let limit = Box::new(move || Ok(limit));
-        self.run(
-            row,
-            vec![("davkeep", Box::new(measure)), ("the limit", limit)],
-        )
+        self.run(row, vec![("davkeep", Box::new(measure)), (LIMIT, limit)])
     }
 
     pub(crate) fn publish(self) -> Result<()> {
         let path = repository().join("docs/performance.md");
-        let old_page = fs::read_to_string(&path)?;
-        let page = if self.filters.is_empty() {
-            self.with_new_table(&old_page)?
-        } else if self.writes_rows {
-            self.with_new_rows(&old_page)
-        } else {
+        if !self.filters.is_empty() && !self.writes_rows {
             return Ok(());
-        };
+        }
+        let page = self.with_new_figures(&fs::read_to_string(&path)?);
         fs::write(path.with_extension("svg"), draw(&page)?)?;
         Ok(fs::write(path, page)?)
     }
 
-    fn with_new_table(&self, page: &str) -> Result<String> {
-        let lost = "the page has lost its markers";
-        let (before, rest) = page.split_once(START).context(lost)?;
-        let (_, after) = rest.split_once(END).context(lost)?;
-        let cores = std::thread::available_parallelism()?;
-        let cpu_info = fs::read_to_string("/proc/cpuinfo")?;
-        let cpu = cpu_info
-            .lines()
-            .find_map(|line| line.strip_prefix("model name"));
-        let cpu = cpu.unwrap_or_default().trim_start_matches(['\t', ':', ' ']);
-        let table = &self.table;
-        Ok(format!(
-            "{before}{START}\n\nOn {cores} cores of {cpu}, under Linux.\n\n{table}\n{END}{after}"
-        ))
-    }
-
-    /// A new row replaces the row with the same name. If there is none, it goes at the end.
-    fn with_new_rows(&self, page: &str) -> String {
-        let mut lines: Vec<&str> = page.lines().collect();
-        for row in self.table.lines() {
-            match lines
+    /// The page chooses its rows. Each gets the figures of this run, if that has measured it.
+    fn with_new_figures(&self, page: &str) -> String {
+        let name = |line: &'_ str| line.split('|').nth(1).map(str::to_owned);
+        let fresh = |line: &'_ str| {
+            self.for_page
                 .iter()
-                .position(|line| line.split('|').nth(1) == row.split('|').nth(1))
-            {
-                Some(index) => lines[index] = row,
-                None => lines.insert(
-                    lines.iter().position(|line| *line == END).unwrap_or(1) - 1,
-                    row,
-                ),
-            }
-        }
-        lines.join("\n") + "\n"
+                .find(|row| name(row) == name(line))
+                .cloned()
+        };
+        page.lines()
+            .map(|line| fresh(line).unwrap_or(line.to_owned()) + "\n")
+            .collect()
     }
 }
 
@@ -191,26 +162,24 @@ struct Bar {
     name: String,
     /// How many times better than the peer we are.
     advantage: f64,
-    meets_target: bool,
 }
 
 impl Bar {
     fn from_row(line: &str) -> Option<Self> {
         let cells: Vec<&str> = line.split('|').map(str::trim).collect();
-        let [_, measure, _, against, ratio, target, ..] = cells[..] else {
+        let [_, measure, _, against, ratio, ..] = cells[..] else {
             return None;
         };
-        let (name, _unit) = measure.rsplit_once(", ")?;
+        let (name, unit) = measure.rsplit_once(", ")?;
         let peer = PEERS.iter().find(|peer| against.starts_with(*peer))?;
         let ratio: f64 = ratio.parse().ok()?;
         Some(Self {
             name: format!("{name} / {peer}"),
-            advantage: if target.starts_with('≥') {
+            advantage: if unit.ends_with("per s") || unit.ends_with("/s") {
                 ratio
             } else {
                 1.0 / ratio
             },
-            meets_target: target.ends_with("met"),
         })
     }
 }
@@ -225,8 +194,7 @@ fn draw(page: &str) -> Result<String> {
         "<svg xmlns=\"http://www.w3.org/2000/svg\" viewBox=\"0 0 860 {height}\" \
          font-family=\"sans-serif\" font-size=\"13\">\n\
          <rect width=\"100%\" height=\"100%\" fill=\"white\"/>\n\
-         <text x=\"500\" y=\"20\" text-anchor=\"middle\">Times better than the peer; \
-         orange misses its target</text>\n"
+         <text x=\"500\" y=\"20\" text-anchor=\"middle\">Times better than the peer</text>\n"
     );
     for tick in [0.5, 1.0, 2.0, 4.0, 8.0, 16.0] {
         let at = x(tick);
@@ -243,7 +211,7 @@ fn draw(page: &str) -> Result<String> {
         let name = &bar.name;
         let advantage = bar.advantage;
         let end = x(advantage);
-        let colour = if bar.meets_target {
+        let colour = if advantage >= 1.0 {
             "#2a7ab0"
         } else {
             "#d9822b"

@@ -107,13 +107,6 @@ pub(crate) fn measure(report: &mut Report) -> Result<()> {
     report.run(
         Row {
             rounds: 7,
-            ..row("1 GiB PUT", "MiB/s", AtLeast(1.2))
-        },
-        each(all, large_put),
-    )?;
-    report.run(
-        Row {
-            rounds: 7,
             ..row("1 GiB GET", "MiB/s", AtLeast(1.0))
         },
         each(all, large_get),
@@ -244,13 +237,6 @@ fn bare_durable_writes(peer: &Peer) -> Result<f64> {
     Ok(f64::from(done?) / start.elapsed().as_secs_f64())
 }
 
-/// Measures the second of two uploads. The first use of a page is slow in a virtual machine, and
-/// that cost would otherwise fall only on the server that goes first.
-fn large_put(peer: &Peer) -> Result<f64> {
-    upload_and_remove(peer)?;
-    upload_and_remove(peer)
-}
-
 pub(crate) fn upload(peer: &Peer, name: &str) -> Result<()> {
     let connector = Connector::new(&peer.connection)?;
     block_on(async {
@@ -259,16 +245,6 @@ pub(crate) fn upload(peer: &Peer, name: &str) -> Result<()> {
             .exchange(&format!("PUT /{name} HTTP/1.1"), (MIB, 1024), |_| {})
             .await
     })
-}
-
-fn upload_and_remove(peer: &Peer) -> Result<f64> {
-    let seconds = timed(|| upload(peer, "uploaded"))?;
-    ensure!(
-        fs::metadata(peer.root().join("uploaded"))?.len() == 1 << 30,
-        "the stored file is wrong"
-    );
-    peer.client().send("DELETE", "/uploaded", &[], "").is(204);
-    Ok(1024.0 / seconds)
 }
 
 /// Measures the second of two downloads, so that the file is in the page cache.

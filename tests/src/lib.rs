@@ -22,7 +22,9 @@ pub use daemon::Daemon;
 pub use host::{CACERTS, HOOK, Host, IDENTITY_FILES, Systemd};
 pub use network::{Relay, copy_slowly, free_port};
 pub use peer::Peer;
-pub use programs::{binary, davkeep_in, error_of, repository, run, shell_in, system, tools};
+pub use programs::{
+    binary, davkeep_in, davkeep_test, error_of, repository, run, shell_in, system, tools,
+};
 pub use qemu::{KERNEL_FLAGS, SERVER_ADDRESS, qemu};
 pub use server::Davkeep;
 pub use sshd::Sshd;

@@ -120,3 +120,14 @@ pub fn davkeep_in(folder: &Path, arguments: &[&str]) -> Command {
 pub fn shell_in(folder: &Path, script: &str) -> String {
     run(Command::new("sh").args(["-ec", script]).current_dir(folder))
 }
+
+/// `davkeep-test`, with the pinned CLIs and providers.
+pub fn davkeep_test() -> Command {
+    let mut command = Command::new(binary("davkeep-test"));
+    command
+        .env("DAVKEEP_TERRAFORM", tools().join("bin/terraform"))
+        .env("DAVKEEP_TOFU", tools().join("bin/tofu"))
+        .env("DAVKEEP_PROVIDER", binary("terraform-provider-remotefs"))
+        .env("DAVKEEP_MIRROR", tools().join("plugins"));
+    command
+}

@@ -8,7 +8,7 @@ use prost::Message;
 use serde_json::Value;
 
 use super::secret::{texts_of_json, texts_of_msgpack};
-use crate::module::Module;
+use crate::module::{Module, Variable};
 use crate::state::instances;
 
 /// Their addresses. `None` for what is no state or plan, and an error for one that cannot be read.
@@ -103,21 +103,18 @@ pub(super) fn in_saved_plan(zip: &[u8]) -> Found {
         Some(Ok((plan, module)))
     };
     let (plan, module) = read().ok_or("it is a saved plan that cannot be read")??;
-    let is_stored = |(name, packed): &(&String, &Packed)| {
-        module
-            .variables
-            .get(*name)
-            .is_some_and(|it| it.is_sensitive)
-            && packed
-                .value()
-                .is_some_and(|it| !texts_of_msgpack(&it).is_empty())
-    };
+    // A default is in the plan's copy of the module.
+    let is_stored =
+        |name: &String, variable: &Variable| match plan.variables.get(name).and_then(Packed::value)
+        {
+            Some(value) if !value.is_nil() => !texts_of_msgpack(&value).is_empty(),
+            _ => has_text(&variable.default),
+        };
+    let variables = module.variables.iter();
+    let stored =
+        variables.filter(|(name, it)| it.is_sensitive && !it.is_ephemeral && is_stored(name, it));
     Ok(Some(
-        plan.variables
-            .iter()
-            .filter(is_stored)
-            .map(|(name, _)| format!("var.{name}"))
-            .collect(),
+        stored.map(|(name, _)| format!("var.{name}")).collect(),
     ))
 }
 

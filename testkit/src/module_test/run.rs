@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
+use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -9,6 +10,7 @@ use std::time::Duration;
 
 use aws_lc_rs::digest::{SHA256, digest};
 use rustix::process::Signal;
+use tempfile::NamedTempFile;
 use walkdir::WalkDir;
 
 use super::file::{Change, TestFile, TestStep};
@@ -33,6 +35,7 @@ pub(super) struct Run<'a> {
     /// What a script leaves running, such as an agent, lasts until the end of the run.
     scripts: Group,
     bed: Bed,
+    _config: NamedTempFile,
     file: &'a TestFile,
     /// The number of the last step that has got as far as an apply.
     applied: Option<usize>,
@@ -46,11 +49,15 @@ impl<'a> Run<'a> {
         interrupts: &Arc<AtomicUsize>,
     ) -> Result<Self, Error> {
         let beside = std::env::current_exe()?.with_file_name("");
+        // A boot link with a `mac` needs this listener.
+        let mut config = NamedTempFile::new()?;
+        config.write_all(b"[boot]\nhttp_listen = '127.0.0.1:0'\n")?;
         let bed = Bed::builder(folder)
             .cli(Cli::At(program.to_owned()))
             .programs(beside)
             .server(|server| {
                 server
+                    .config(config.path())
                     .boot_listen("127.0.0.1:0")
                     .local_listen("127.0.0.1:0")
             })
@@ -67,6 +74,7 @@ impl<'a> Run<'a> {
         Ok(Self {
             scripts: Group::new()?,
             bed,
+            _config: config,
             file,
             applied: None,
         })

@@ -10,16 +10,18 @@ use davkeep_tests::{
 };
 use tempfile::TempDir;
 
+use crate::testkit::module_runs::Module;
+
 const ADMIN_PASSWORD: &str = "the admin's own password";
 
-pub(crate) struct Postgres {
+struct Postgres {
     _daemon: Daemon,
     port: u16,
     _folder: TempDir,
 }
 
 impl Postgres {
-    pub(crate) fn start() -> Self {
+    fn start() -> Self {
         let folder = TempDir::new().unwrap();
         fs::write(folder.path().join("password"), ADMIN_PASSWORD).unwrap();
         let command = |name: &str| {
@@ -51,7 +53,7 @@ impl Postgres {
     }
 
     /// The variables by which the provider logs in.
-    pub(crate) fn env(&self) -> [(&str, String); 5] {
+    fn env(&self) -> [(&str, String); 5] {
         [
             ("PGHOST", "127.0.0.1".to_owned()),
             ("PGPORT", self.port.to_string()),
@@ -140,4 +142,34 @@ fn a_rollout_on_another_server_fails_at_plan() -> Result {
     }
     bed.step([]).plan_fails("rollouts need a davkeep server")?;
     Ok(())
+}
+
+#[test]
+#[ignore = "run by make interop"]
+fn the_test_bed_passes_password_wo_and_fails_password() {
+    let database = Postgres::start();
+    let module = |password: &str| {
+        Module::new(&format!(
+            r#"
+            terraform {{
+              required_providers {{
+                postgresql = {{ source = "cyrilgdn/postgresql" }}
+              }}
+            }}
+            ephemeral "random_password" "it" {{ length = 20 }}
+            resource "postgresql_role" "it" {{
+              name  = "app"
+              login = true
+              {password}
+            }}"#
+        ))
+    };
+    let write_only = "password_wo = ephemeral.random_password.it.result\npassword_wo_version = 1";
+    module(write_only).test(0, &database.env());
+    let output = module("password = \"correct horse\"").test(1, &database.env());
+    assert_eq!(
+        output.matches("\npostgresql_role.it.password\n").count(),
+        2,
+        "{output}"
+    );
 }

@@ -69,24 +69,21 @@ fn two_commands_find_a_leak_of_a_secret_that_the_run_made() -> Result {
         "$TF state pull | davkeep-leaks - --secrets-in ../uploads",
     ];
     let apply = "davkeep run --keep-uploads ../uploads -- $TF apply -auto-approve";
-    let bed = example_bed("butane")?;
-    succeeds(&bed, &apply.replace("run", "run --boot-listen 127.0.0.1:0"));
+    let bed = example_bed("secrets")?;
+    succeeds(&bed, apply);
     for scan in scans {
         succeeds(&bed, scan);
     }
 
-    let leaky = example_bed("butane")?;
+    let leaky = example_bed("secrets")?;
     let in_state = r#"
         resource "random_password" "it" { length = 20 }
         resource "remotefs_file" "leak" {
           path           = "/leak"
-          inline_content = random_password.it.result
+          inline_content = yamlencode({ password = random_password.it.result })
         }"#;
     leaky.write("leak.tf", in_state)?;
-    succeeds(
-        &leaky,
-        &apply.replace("run", "run --boot-listen 127.0.0.1:0"),
-    );
+    succeeds(&leaky, apply);
     for scan in scans {
         let found = shell(&leaky, scan);
         assert_eq!(found.status.code(), Some(1), "{found:?}");

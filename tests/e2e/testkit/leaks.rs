@@ -123,10 +123,13 @@ fn the_command_exits_0_when_clean_1_on_a_leak_and_2_on_an_error() -> Result {
             hex::encode(Sha256::digest("hunter2hunter2"))
         ),
     )?;
-    assert_eq!(scan(&[".", "--secret-file", "secret"]), (0, String::new()));
     assert_eq!(
-        scan(&[".", "--secret-file", "secret", "--digests"]),
-        (1, "./state: id (SHA-256 as hex)\n".into())
+        scan(&[".", "--secret-file", "secret", "--digests=false"]),
+        (0, String::new())
+    );
+    assert_eq!(
+        scan(&[".", "--secret-file", "secret"]),
+        (1, "./state: id (SHA-256 as hex), from secret\n".into())
     );
 
     fs::write(
@@ -134,10 +137,10 @@ fn the_command_exits_0_when_clean_1_on_a_leak_and_2_on_an_error() -> Result {
         r#"{"hunter2hunter2": "hunter2hunter2"}"#,
     )?;
     assert_eq!(
-        scan(&[".", "--secret-file", "secret"]),
+        scan(&[".", "--secret-file", "secret", "--exclude", "state"]),
         (
             1,
-            "./(secret).json: its name (raw)\n./(secret).json: (secret) (raw)\n".into()
+            "./(secret).json: its name (raw), from secret\n./(secret).json: (secret) (raw), from secret\n".into()
         )
     );
 

@@ -69,7 +69,7 @@ impl Scanned {
     #[track_caller]
     pub(super) fn leaks(self) -> String {
         assert_eq!(self.code, Some(1), "{self:?}");
-        self.stdout
+        self.stdout.replace(", from ../secret", "")
     }
 
     /// Returns what it said about the scan.
@@ -221,24 +221,114 @@ fn what_cannot_be_searched_is_named_and_is_never_clean() -> Result {
 }
 
 #[test]
-fn the_long_values_of_a_secret_are_searched_one_by_one() {
+fn a_sensitive_value_is_a_leak_with_no_secret_given() {
     let folder = Folder::new();
     folder.write(
-        "state",
-        state(&["app".to_owned(), "it's the password".to_owned()]),
+        "terraform.tfstate",
+        r#"{"version": 4, "terraform_version": "1.15.5", "resources": [{"mode": "managed", "type": "a", "name": "b", "instances": [{
+            "attributes": {"result": "hunter2hunter2", "short": "x", "value_wo": null},
+            "sensitive_attributes": [[{"type": "get_attr", "value": "result"}], [{"type": "get_attr", "value": "short"}], [{"type": "get_attr", "value": "value_wo"}]]
+        }]}]}"#,
     );
-    for secret in [
-        "USER=app\nPASSWORD=it's the password # for the database\n",
-        "export USER=app\r\nexport PASSWORD=\"it's the password\"\r\n",
-        "USER='app'\nPASSWORD='it'\\''s the password'",
-        r#"{"user": "app", "keys": [{"password": "it's the password"}]}"#,
+    folder.write("../uploads/a", "password: hunter2hunter2");
+    for line in [
+        "$LEAKS .",
+        "$LEAKS . --secrets-in ../uploads",
+        "$LEAKS - <terraform.tfstate",
     ] {
-        folder.scan(secret, ".").assert_clean();
-        assert_eq!(
-            folder.scan(secret, ". --values").leaks(),
-            "./state: a.b.s1 (raw)\n"
+        let found = folder.shell(line).leaks();
+        assert!(
+            found.ends_with(": a.b.result (a sensitive value)\n") && found.lines().count() == 1,
+            "{found}"
         );
     }
+    folder.shell("$LEAKS . --allow 'a.*.result'").assert_clean();
+}
+
+#[test]
+fn a_state_in_a_backend_or_in_git_is_never_clean() {
+    let folder = Folder::new();
+    folder.write(
+        ".terraform/terraform.tfstate",
+        r#"{"backend": {"type": "s3"}}"#,
+    );
+    folder
+        .scan(SECRET, ".")
+        .assert_fails("the state is in the backend \"s3\"");
+
+    let folder = Folder::new();
+    folder
+        .write("main.tf", "# empty")
+        .write("terraform.tfstate", SECRET);
+    folder.shell("git init; git add .; git -c user.name=a -c user.email=a@example.test commit -m a; rm *.tfstate");
+    folder
+        .scan(SECRET, ".")
+        .assert_fails("Git's history has a state");
+    folder.scan(SECRET, ". --exclude .git").assert_clean();
+}
+
+#[test]
+fn prefixed_base64_and_the_escapes_of_other_programs_hide_no_secret() {
+    let secret = "Xk7p$q%Zr9w`Lm2\"and-some-more-to-fill-three-lines";
+    let encoded = STANDARD.encode(secret);
+    let prefixed = |prefix: &str| {
+        let lines = encoded.as_bytes().chunks(24);
+        String::from_iter(lines.map(|line| format!("{prefix}{}\n", str::from_utf8(line).unwrap())))
+    };
+    for stored in [
+        prefixed("# "),
+        prefixed("> "),
+        prefixed("2026-01-02T03:04:05.678Z [DEBUG] provider: "),
+        secret.replace('$', "$$"),
+        secret.replace('%', "%%"),
+        secret
+            .replace('`', "``")
+            .replace('$', "`$")
+            .replace('"', "`\""),
+    ] {
+        let found = Folder::new().write("log", &stored).scan(secret, ".");
+        assert_eq!(found.code, Some(1), "{stored}");
+    }
+}
+
+#[test]
+fn a_secret_that_is_no_text_is_found() {
+    let secret = b"\xff\xfe\x00\x9f raw key \xc3\x28\x80\n";
+    let folder = Folder::new();
+    folder
+        .write("../secret", secret)
+        .write("state", state(&[STANDARD.encode(secret)]));
+    assert_contains(
+        folder.shell("$LEAKS . --secret-file ../secret").leaks(),
+        "a.b.s0",
+    );
+}
+
+#[test]
+fn an_upload_that_the_module_spells_out_is_no_secret() {
+    let folder = Folder::new();
+    folder
+        .write("../uploads/motd", "Welcome to the host")
+        .write("main.tf", "content = \"Welcome to the host\"");
+    assert_contains(
+        folder
+            .shell("$LEAKS . --secrets-in ../uploads")
+            .assert_clean(),
+        "counts as no secret",
+    );
+}
+
+#[test]
+fn a_name_cannot_forge_a_line() {
+    let folder = Folder::new();
+    folder.write(
+        "a\nb",
+        serde_json::json!({ "c\n\u{1b}[2K": SECRET }).to_string(),
+    );
+    assert_eq!(
+        folder.scan(SECRET, ".").leaks(),
+        "./a\\nb: c\\n\\u{1b}[2K (raw)\n"
+    );
 }
 
 #[test]
@@ -290,7 +380,7 @@ fn secrets_come_from_variables_and_folders() {
         .leaks();
     assert_eq!(
         found,
-        "./state: a.b.s0 (raw)\n./state: a.b.s1 (raw)\n./state: a.b.s2 (raw)\n"
+        "./state: a.b.s0 (raw), from uploads/a\n./state: a.b.s1 (raw), from uploads/b/c\n./state: a.b.s2 (raw), from $TOKEN\n"
     );
 
     folder

@@ -9,7 +9,7 @@ use std::os::unix::fs::symlink;
 use std::time::Duration;
 
 use davkeep_testkit::{Bed, Fault, Result, every_cli};
-use davkeep_tests::{Fails, assert_contains, bed, builder, names, repository};
+use davkeep_tests::{Fails, assert_contains, builder, names};
 use serde_json::Value;
 
 use super::AWKWARD;
@@ -18,7 +18,7 @@ use crate::remote_host::{RemoteHost, bed_for};
 const IT: &str = "remotefs_tree.it";
 const DECOMPOSED: &str = "cafe\u{301}";
 
-every_cli!(the_example_is_copied, only_what_differs_is_sent);
+every_cli!(only_what_differs_is_sent);
 
 pub(crate) fn put(bed: &Bed, name: &str, content: &str) {
     let path = bed.path("source").join(name);
@@ -85,16 +85,6 @@ fn a_directory_and_a_file_take_turns(bed: &Bed, host: &RemoteHost) -> Result {
     put(bed, "about/index.html", "a page");
     bed.apply([])?;
     assert_eq!(host.is_directory("/site/about"), Some(true));
-    Ok(())
-}
-
-fn the_example_is_copied() -> Result {
-    let bed = bed(repository().join("examples/site").to_str().unwrap())?;
-    bed.write("public/css/site.css.map", "left out")?;
-    bed.apply([])?.assert_no_warnings();
-    assert_eq!(names(bed.server().path("/www/css")), ["site.css"]);
-    bed.destroy([])?;
-    assert!(!bed.server().exists("/www"));
     Ok(())
 }
 
