@@ -3,7 +3,7 @@
 use std::fs;
 
 use davkeep_testkit::{Bed, Result, every_cli};
-use davkeep_tests::{Davkeep, Fails, Host, bed, eventually, point_at, run};
+use davkeep_tests::{Davkeep, Fails, Host, bed, eventually, names, point_at, run};
 use rustix::process::Signal;
 
 use super::delivery::watch;
@@ -22,11 +22,12 @@ fn start() -> Result<(Davkeep, Host, Bed)> {
 }
 
 /// The server logs a held request only at its end.
-fn wait_until_it_prints(bed: &Bed, command: &str, text: &str) {
-    let file = bed.path(format!("../record/{command}.stdout"));
-    eventually(text, || {
-        fs::read_to_string(&file).is_ok_and(|output| output.contains(text))
-    });
+fn wait_until_it_prints(bed: &Bed, text: &str) {
+    let record = bed.path("../record");
+    let has_text = |name: &String| {
+        name.ends_with("-apply.stdout") && fs::read_to_string(record.join(name)).unwrap().contains(text)
+    };
+    eventually(text, || names(&record).iter().any(has_text));
 }
 
 fn a_failed_hook_fails_the_apply_and_the_next_one_waits_again() -> Result {
@@ -72,7 +73,7 @@ fn a_named_host_is_waited_for_through_a_restart_and_before_it_has_enrolled() -> 
 fn ctrl_c_stops_the_wait() -> Result {
     let (server, _, bed) = start()?;
     let apply = bed.step([("timeout", "1h")]).start_apply()?;
-    wait_until_it_prints(&bed, "001-apply", "remotefs_rollout.it: Creating");
+    wait_until_it_prints(&bed, "remotefs_rollout.it: Creating");
     assert!(!apply.interrupt()?.succeeded());
     assert!(server.path("files/in/a").exists());
     bed.plan([])?.assert_creates(ROLLOUT);
@@ -126,7 +127,7 @@ fn a_file_that_is_rolled_back_during_the_wait_fails_the_apply() -> Result {
     bed.apply([])?;
     let apply = bed.step([("round", "2")]).start_apply()?;
     server.wait_for_state("h1", "failing", "exit status: 1");
-    wait_until_it_prints(&bed, "002-apply", "remotefs_rollout.it: Modifying");
+    wait_until_it_prints(&bed, "remotefs_rollout.it: Modifying");
     std::thread::sleep(std::time::Duration::from_secs(1));
     server.put("/in/a", "secret 1");
     let outcome = apply.wait()?;

@@ -272,7 +272,7 @@ fn prefixed_base64_and_the_escapes_of_other_programs_hide_no_secret() {
     let secret = "Xk7p$q%Zr9w`Lm2\"and-some-more-to-fill-three-lines";
     let encoded = STANDARD.encode(secret);
     let prefixed = |prefix: &str| {
-        let lines = encoded.as_bytes().chunks(24);
+        let lines = encoded.as_bytes().chunks(32);
         String::from_iter(lines.map(|line| format!("{prefix}{}\n", str::from_utf8(line).unwrap())))
     };
     for stored in [
