@@ -32,25 +32,63 @@ main_job() {
   done
 }
 
-# Applies the README's first configuration with the provider $1. Then it installs the one among the
-# programs in $2 over it, and expects `init -upgrade` to take that, and the plan to be empty.
+# Sets up a server, a state and a watching host with the programs in $1. Then it follows the changelog
+# to those in $2: the server, the provider, and the agent. After each step a new secret must arrive.
 upgrade_job() {
   for cli in terraform tofu; do
-    work=$(mktemp -d "$scratch/upgrade.XXXXXX")
-    block README.md terraform >"$work/main.tf"
-    (
-      cd "$work"
-      export HOME="$work.home" PATH="$2:$repo/.tools/bin:$PATH" TF_VAR_token=a-secret-for-the-release-check
-      "$1" install >/dev/null
-      $cli init >/dev/null
-      davkeep run --root "$work.files" -- sh -ec '
-        $0 apply -auto-approve >/dev/null
-        terraform-provider-remotefs install >/dev/null
-        $0 init -upgrade >/dev/null
-        $0 plan -detailed-exitcode -no-color >plan.txt || { cat plan.txt; exit 1; }' $cli
-      grep "version *= \"$(terraform-provider-remotefs --version | cut -d ' ' -f 2)\"" .terraform.lock.hcl
-    )
+    (upgrade_with $cli "$1" "$2")
   done
+}
+
+upgrade_with() {
+  cli=$1 old=$2 new=$3 server= agent=
+  cd "$(mktemp -d "$scratch/upgrade.XXXXXX")"
+  trap 'kill $server $agent' EXIT
+  export HOME="$PWD/home" PATH="$repo/.tools/bin:$PATH" DAVKEEP_STATE="$PWD/state" TF_VAR_token=the-first-secret
+  block README.md terraform >main.tf
+  printf '[[allow]]\nwho = "cert:host"\npath = "/"\naccess = "read"\n' >davkeep.toml
+  within_a_minute() { timeout 60 sh -c "until $1; do sleep 0.1; done"; }
+  serve() {
+    "$1/davkeep" serve --config davkeep.toml --listen "$2" --boot-listen 127.0.0.1:0 --ready-file ready.json >>log 2>&1 &
+    server=$!
+    within_a_minute '[ -e ready.json ]'
+    eval "$("$1/davkeep" env)"
+  }
+  watch() {
+    "$1/davkeep" pull /app/ pulled --identity identity --watch --exec 'cat pulled/token >>reloads; echo >>reloads' >>log 2>&1 &
+    agent=$!
+  }
+  deliver() {
+    TF_VAR_token=$1
+    $cli apply -auto-approve >/dev/null
+    within_a_minute "grep -qsx $1 reloads"
+  }
+
+  serve "$old" 127.0.0.1:0
+  "$old/davkeep" cert invite host | "$old/davkeep" enroll --invitation - --identity identity
+  "$old/terraform-provider-remotefs" install >/dev/null
+  $cli init >/dev/null
+  $cli apply -auto-approve >/dev/null
+  watch "$old"
+  deliver the-first-secret
+
+  kill $server; wait $server
+  serve "$new" "${REMOTEFS_BASE_URL#https://}"
+  deliver after-the-server
+
+  "$new/terraform-provider-remotefs" install >/dev/null
+  $cli init -upgrade >/dev/null
+  grep "version *= \"$("$new/terraform-provider-remotefs" --version | cut -d ' ' -f 2)\"" .terraform.lock.hcl
+  $cli plan -detailed-exitcode -no-color >plan.txt || { cat plan.txt; exit 1; }
+  $cli apply -auto-approve >/dev/null
+  deliver after-the-provider
+
+  kill $agent; wait $agent
+  watch "$new"
+  "$new/davkeep" hosts --wait 1m
+  deliver after-the-agent
+  # The hook has run once for each secret.
+  [ "$(wc -l <reloads)" = 4 ]
 }
 
 # Each example in $manual that the provider $1 accepts must be valid for the provider $2 too.

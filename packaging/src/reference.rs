@@ -3,11 +3,30 @@
 
 use clap::{Command, CommandFactory};
 
+/// It leaves out what the page has said before: each flag is described once.
 fn describe(command: &Command, page: &mut String) {
     let name = command.get_bin_name().unwrap_or(command.get_name());
     let help = command.clone().render_help().to_string();
-    let lines: Vec<&str> = help.trim().lines().map(str::trim_end).collect();
-    *page += &format!("\n## {name}\n\n```text\n{}\n```\n", lines.join("\n"));
+    let words = |line: &str| Vec::from_iter(line.split_whitespace()).join(" ");
+    let earlier = Vec::from_iter(page.lines().map(words));
+    let (mut lines, mut repeated) = (Vec::new(), Vec::new());
+    for line in help.trim().lines().map(str::trim_end) {
+        match line.split_whitespace().next() {
+            Some("-h," | "-V," | "help") => {}
+            Some(flag) if flag.starts_with("--") && earlier.contains(&words(line)) => {
+                repeated.push(format!("`{flag}`"))
+            }
+            _ => lines.push(line),
+        }
+    }
+    let text = lines.join("\n") + "\n\n";
+    let is_shown =
+        |part: &&str| !matches!(*part, "" | "Options:") && !part.starts_with("Commands:");
+    let parts = Vec::from_iter(text.split("\n\n").filter(is_shown));
+    *page += &format!("\n## {name}\n\n```text\n{}\n```\n", parts.join("\n\n"));
+    if !repeated.is_empty() {
+        *page += &format!("\nAs above: {}.\n", repeated.join(", "));
+    }
     let subcommands = command.get_subcommands();
     for subcommand in subcommands.filter(|it| !it.is_hide_set() && it.get_name() != "help") {
         describe(subcommand, page);

@@ -81,7 +81,7 @@ impl<'a> Page<'a> {
         let title = format!("{} ({})", self.schema.name, self.kind);
         let mut text = format!("---\npage_title: \"{title}\"\n---\n\n# {title}\n\n");
         text += &format!("{}\n{hand_written}{MARKER}\n", self.schema.description);
-        text += &self.tables("## Schema", &self.schema.attributes);
+        text += &self.tables("## Schema", &self.schema.attributes, &mut Vec::new());
         if let [required, optional @ ..] = &self.schema.identity[..] {
             text += &format!("\n## Identity\n\n`{required}`");
             for name in optional {
@@ -92,43 +92,42 @@ impl<'a> Page<'a> {
         text
     }
 
-    /// The table of `attributes`, and then one for each that has nested attributes.
-    fn tables(&self, heading: &str, attributes: &[Attribute]) -> String {
-        let mut text = format!("\n{heading}\n\n");
-        text += "| Attribute | Type | Description |\n| --- | --- | --- |\n";
-        text.extend(attributes.iter().filter(|it| !is_refused(it)).map(row));
-        for attribute in attributes {
-            if let Some(nested) = attribute.kind.nested_attributes() {
-                text += &self.nested_tables(attribute.name, nested);
+    /// The table of `attributes`, and then one for each that has nested attributes. A resource's
+    /// endpoint blocks are described on the provider's page, and so is each of their keys, once.
+    fn tables(&self, heading: &str, attributes: &[Attribute], listed: &mut Vec<String>) -> String {
+        let (mut rows, mut repeated, mut nested) = (String::new(), Vec::new(), Vec::new());
+        for attribute in attributes.iter().filter(|it| !is_refused(it)) {
+            let name = attribute.name;
+            if self.shared.iter().any(|shared| shared.name == name) {
+                rows += &format!(
+                    "| `{name}` | object | [Another host](../index.md#other-hosts) than the provider's. |\n"
+                );
+                continue;
             }
+            let row = row(attribute);
+            if self.shared.is_empty() && listed.contains(&row) {
+                repeated.push(format!("`{name}`"));
+                continue;
+            }
+            rows += &row;
+            listed.push(row);
+            nested.extend(attribute.kind.nested_attributes().map(|it| (name, it)));
         }
-        text
-    }
-
-    /// A resource's endpoint blocks list only what differs from the provider's.
-    fn nested_tables(&self, name: &str, attributes: &[Attribute]) -> String {
-        let heading = format!("### Nested schema for `{name}`");
-        let shared_block = self.shared.iter().find(|shared| shared.name == name);
-        let Some(shared) = shared_block.and_then(|block| block.kind.nested_attributes()) else {
-            return self.tables(&heading, attributes);
-        };
-        let shared_rows: Vec<String> = shared.iter().map(row).collect();
-        let mut own = attributes.to_vec();
-        own.retain(|attribute| !shared_rows.contains(&row(attribute)));
-        let link = format!("[the provider's](../index.md#nested-schema-for-{name})");
-        let mut intro = format!("The same as {link}");
-        let left_out: Vec<String> = own
-            .iter()
-            .filter(|attribute| is_refused(attribute) && attribute.sensitive)
-            .map(|attribute| format!("`{}`", attribute.name))
-            .collect();
-        if !left_out.is_empty() {
-            intro += &format!(
-                ", without {}. Those go into the provider's [`credentials`](../index.md#other-hosts)",
-                left_out.join(", ")
+        let mut text = format!("\n{heading}\n");
+        if !rows.is_empty() {
+            text += &format!("\n| Attribute | Type | Description |\n| --- | --- | --- |\n{rows}");
+        }
+        if !repeated.is_empty() {
+            text += &format!("\nAs above: {}.\n", repeated.join(", "));
+        }
+        for (name, attributes) in nested {
+            text += &self.tables(
+                &format!("### Nested schema for `{name}`"),
+                attributes,
+                listed,
             );
         }
-        self.tables(&format!("{heading}\n\n{intro}. These differ:"), &own)
+        text
     }
 }
 

@@ -180,7 +180,7 @@ async fn open(context: &Context, path: &StorePath) -> Result<Option<OpenFile>, R
     };
     if ignition::is_config(path.name()) && !context.good_configs.contains(&file) {
         let config = file.clone();
-        if let Err(reason) = blocking(move || Ok(ignition::check_file(config.file())?)).await? {
+        if let Err(reason) = blocking(move || Ok(ignition::check_file(config.file()?)?)).await? {
             tracing::warn!("{path} is not served, because {reason}");
             return Err(not_yet("the file is not an Ignition config yet"));
         }

@@ -10,14 +10,13 @@ use std::fs::File;
 use std::num::NonZeroUsize;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 use std::{io, thread};
 
-use bytes::Bytes;
 use davkeep_disk::durable;
 use parking_lot::Mutex;
 use rustix::fs::{AtFlags, CWD, Mode};
@@ -29,7 +28,9 @@ use super::folder::{
     FOLDER_FLAGS, Member, TEMPORARY_PREFIX, is_reserved, list_members, open_member, open_subfolder,
     served_entry,
 };
+use super::open_file::{OpenFile, entry_of, open_cached};
 use super::path::StorePath;
+use super::small_files;
 use super::walk::{Step, Walk};
 
 /// Fewer members than this are not worth a thread.
@@ -279,11 +280,8 @@ impl Store {
 
     /// Opens a file or folder. This does not block.
     pub(crate) async fn read(self: &Arc<Self>, path: &StorePath) -> io::Result<Option<OpenFile>> {
-        if let Some(file) = cached::open(&self.root.join(OsStr::from_bytes(path.as_bytes())))
-            && let Some(entry) = entry_of(&file)?
-            && entry.time_until_stable().is_none()
-        {
-            return Ok(Some(OpenFile::new(file, entry)));
+        if let Some(file) = open_cached(&self.root.join(OsStr::from_bytes(path.as_bytes())))? {
+            return Ok(Some(file));
         }
         let path = path.clone();
         self.run(move |store| {
@@ -294,6 +292,22 @@ impl Store {
             Ok(entry.map(|entry| OpenFile::new(file, entry)))
         })
         .await
+    }
+
+    /// Like [`read`](Self::read), but a small file may come from memory.
+    pub(crate) async fn read_to_send(
+        self: &Arc<Self>,
+        path: &StorePath,
+    ) -> io::Result<Option<OpenFile>> {
+        let full = self.root.join(OsStr::from_bytes(path.as_bytes()));
+        let depth = path.names().count();
+        if let Some(file) = small_files::get(&full, depth) {
+            return Ok(Some(file));
+        }
+        match open_cached(&full)? {
+            Some(file) => small_files::keep(full, depth, file).await.map(Some),
+            None => self.read(path).await,
+        }
     }
 
     pub(crate) fn open_file(&self, path: &StorePath) -> io::Result<File> {
@@ -383,85 +397,4 @@ fn stat_members(folder: &OwnedFd, path: &StorePath, members: &[Member]) -> io::R
         }
     }
     Ok(listing)
-}
-
-/// One version of a file. An upload replaces the file under its name, and never changes its bytes.
-#[derive(Clone)]
-pub(crate) struct OpenFile {
-    file: Arc<File>,
-    pub(crate) entry: Entry,
-}
-
-impl OpenFile {
-    fn new(file: File, entry: Entry) -> Self {
-        Self {
-            file: Arc::new(file),
-            entry,
-        }
-    }
-
-    pub(crate) fn file(&self) -> &File {
-        &self.file
-    }
-
-    /// Reads exactly `len` bytes from `offset`. This does not block.
-    pub(crate) async fn read_at(&self, offset: u64, len: usize) -> io::Result<Bytes> {
-        let mut buffer = vec![0; len];
-        let filled = cached::read(&self.file, &mut buffer, offset);
-        if filled == len {
-            return Ok(buffer.into());
-        }
-        let file = Arc::clone(&self.file);
-        let read_rest = move || {
-            file.read_exact_at(&mut buffer[filled..], offset + filled as u64)?;
-            Ok(buffer.into())
-        };
-        tokio::task::spawn_blocking(read_rest).await?
-    }
-}
-
-fn entry_of(file: &File) -> io::Result<Option<Entry>> {
-    Ok(Entry::from_stat(&rustix::fs::fstat(file)?))
-}
-
-/// Calls that give up where they would wait for the disk. They drop any error, because the
-/// blocking call that follows reports it.
-#[cfg(target_os = "linux")]
-mod cached {
-    use std::fs::File;
-    use std::io::IoSliceMut;
-    use std::path::Path;
-
-    use rustix::fs::{CWD, Mode, ResolveFlags};
-    use rustix::io::ReadWriteFlags;
-
-    use crate::store::folder::READ_FLAGS;
-
-    /// A root that is reached through a symbolic link is left to the blocking call too.
-    pub(super) fn open(path: &Path) -> Option<File> {
-        let resolve = ResolveFlags::NO_SYMLINKS | ResolveFlags::CACHED;
-        let opened = rustix::fs::openat2(CWD, path, READ_FLAGS, Mode::empty(), resolve);
-        opened.ok().map(File::from)
-    }
-
-    /// Returns how many bytes were read.
-    pub(super) fn read(file: &File, buffer: &mut [u8], offset: u64) -> usize {
-        let mut buffers = [IoSliceMut::new(buffer)];
-        rustix::io::preadv2(file, &mut buffers, offset, ReadWriteFlags::NOWAIT).unwrap_or(0)
-    }
-}
-
-/// Other systems have no such calls, so every read goes to the blocking pool.
-#[cfg(not(target_os = "linux"))]
-mod cached {
-    use std::fs::File;
-    use std::path::Path;
-
-    pub(super) fn open(_path: &Path) -> Option<File> {
-        None
-    }
-
-    pub(super) fn read(_file: &File, _buffer: &mut [u8], _offset: u64) -> usize {
-        0
-    }
 }

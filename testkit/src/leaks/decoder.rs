@@ -163,21 +163,26 @@ impl<'a> Decoder<'a> {
     fn find_in_base64(&mut self, text: &[u8], depth: usize) -> Option<Hit> {
         let min_run = MIN_BASE64_RUN.max(self.min_length() * 4 / 3);
         for run in base64_runs::find(text).filter(|run| run.len() >= min_run) {
-            if let Some(hit) = self.find_in_digits(&base64_runs::digits(&text[run.clone()]), depth) {
+            if let Some(hit) = self.find_in_digits(&base64_runs::digits(&text[run.clone()]), depth)
+            {
                 return Some(hit.inside("base64", run));
             }
         }
         // These lines may not belong together, so an archive in them that breaks off means nothing.
         let failures = self.failures.clone();
         let mut joined = base64_runs::after_prefixes(text).into_iter();
-        let hit = joined.find_map(|(digits, run)| Some(self.find_in_digits(&digits, depth)?.inside("base64", run)));
+        let hit = joined.find_map(|(digits, run)| {
+            Some(self.find_in_digits(&digits, depth)?.inside("base64", run))
+        });
         self.failures = failures;
         hit
     }
 
     /// The text before the base64 may look like more of it, so it can start at any of four offsets.
     fn find_in_digits(&mut self, digits: &[u8], depth: usize) -> Option<Hit> {
-        (0..4).find_map(|offset| self.find_in_layer(&base64_runs::decode(&digits[offset..])?, depth + 1))
+        (0..4).find_map(|offset| {
+            self.find_in_layer(&base64_runs::decode(&digits[offset..])?, depth + 1)
+        })
     }
 
     fn find_in_archives(&mut self, bytes: &[u8], depth: usize) -> Option<Hit> {

@@ -25,7 +25,10 @@ fn start() -> Result<(Davkeep, Host, Bed)> {
 fn wait_until_it_prints(bed: &Bed, text: &str) {
     let record = bed.path("../record");
     let has_text = |name: &String| {
-        name.ends_with("-apply.stdout") && fs::read_to_string(record.join(name)).unwrap().contains(text)
+        name.ends_with("-apply.stdout")
+            && fs::read_to_string(record.join(name))
+                .unwrap()
+                .contains(text)
     };
     eventually(text, || names(&record).iter().any(has_text));
 }

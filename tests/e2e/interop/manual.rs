@@ -193,8 +193,9 @@ fn the_commands_of_each_page_work() {
 #[ignore = "run by make interop"]
 fn an_operator_installs_backs_up_and_restores() {
     let unit = fs::read_to_string(repository().join("packaging/davkeep.service")).unwrap();
-    let printed = run_page("docs/service.md", &[("davkeep.service", unit)], MACHINE);
-    assert_eq!(printed.matches(r#""status":"ok""#).count(), 2, "{printed}");
+    let setup = format!("{MACHINE}ln -s {:?} .", repository().join("examples"));
+    let printed = run_page("docs/service.md", &[("davkeep.service", unit)], &setup);
+    assert_contains(&printed, "Renewed. The certificate lasts");
     assert_contains(&printed, "the configuration was reloaded");
 }
 

@@ -32,7 +32,10 @@ pub(super) async fn get(request: Arc<DavRequest>) -> Result<Response, Refusal> {
     }
     if request.rights.may_read(path) && !request.names_folder() {
         let store = request.files().store();
-        let file = store.read(path).await?.ok_or_else(Refusal::not_found)?;
+        let file = store
+            .read_to_send(path)
+            .await?
+            .ok_or_else(Refusal::not_found)?;
         if !file.entry.is_folder {
             let mut response =
                 download::send(store, &head.method, &head.headers, path, file).await?;
