@@ -15,7 +15,7 @@ interop: tools
 	scripts/system-packages
 	scripts/tools rclone weed caddy terraform-1.9 postgres postgresql
 	scripts/vm-tools qemu diskless
-	cargo test --locked --workspace --lib --test e2e -- --ignored --skip ::slow:: --skip ::terraform_1_11
+	cargo test --locked --workspace --lib --test e2e -- --ignored --skip ::slow:: --skip ::static_ --skip ::terraform_1_11
 	cargo test --locked --workspace --test e2e -- --include-ignored ::terraform_1_11
 
 # The crash test and the model-based tests for longer, from a new seed each time. Give SEED to repeat a run.

@@ -20,8 +20,11 @@ fn describe(command: &Command, page: &mut String) {
         }
     }
     let text = lines.join("\n") + "\n\n";
-    let is_shown =
-        |part: &&str| !matches!(*part, "" | "Options:") && !part.starts_with("Commands:");
+    let is_shown = |part: &&str| {
+        !matches!(*part, "" | "Options:")
+            && !part.starts_with("Commands:")
+            && !part.starts_with("Example")
+    };
     let parts = Vec::from_iter(text.split("\n\n").filter(is_shown));
     *page += &format!("\n## {name}\n\n```text\n{}\n```\n", parts.join("\n\n"));
     if !repeated.is_empty() {
@@ -36,7 +39,7 @@ fn describe(command: &Command, page: &mut String) {
 #[test]
 fn the_reference_matches_the_commands() {
     let mut page =
-        "# Commands\n\n<!-- This page is generated from the programs' help. -->\n".to_owned();
+        "# Commands\n\n<!-- This page is generated from the programs' help. -->\n\nEach command has `--help`, with examples.\n".to_owned();
     for mut command in [
         crate::server::Arguments::command(),
         crate::provider::Command::command(),

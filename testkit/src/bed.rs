@@ -144,8 +144,7 @@ impl Bed {
     ///
     /// The bed must have been built with [`listen`](crate::Builder::listen).
     pub fn check_secrets(&self, allowed: &[&str]) -> Result<Report> {
-        self.secrets()?
-            .check(&self.runner.folder.join("record"), allowed)
+        self.secrets()?.check(&self.runner.folder, allowed)
     }
 
     /// Asserts that [`check_secrets`](Self::check_secrets) finds nothing, and could search all.

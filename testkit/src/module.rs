@@ -1,6 +1,6 @@
 //! Reads a module's variables, which Terraform's plan JSON does not tell in full.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use hcl::eval::{Context, Evaluate};
@@ -8,11 +8,20 @@ use serde_json::{Map, Value};
 
 use crate::error::{Error, Result};
 
+/// A module that calls itself ends here.
+const MAX_DEPTH: usize = 16;
+
 #[derive(Default)]
 pub(crate) struct Module {
     pub(crate) variables: BTreeMap<String, Variable>,
-    /// The `source` of each module that it calls.
-    pub(crate) calls: Vec<String>,
+    /// The modules that it calls by a relative path.
+    pub(crate) calls: Vec<Call>,
+}
+
+pub(crate) struct Call {
+    pub(crate) source: String,
+    /// Each argument that is one of the caller's variables, and that variable.
+    passed: Vec<(String, String)>,
 }
 
 #[derive(Default)]
@@ -27,10 +36,7 @@ impl Module {
         let mut module = Self::default();
         let mut files = files_in(folder, &[".tf", ".tf.json", ".tofu", ".tofu.json"])?;
         if files.is_empty() {
-            return Err(Error::Missing(format!(
-                "{} has no .tf file",
-                folder.display()
-            )));
+            return Err(Error::Missing("it has no .tf file".to_owned()));
         }
         files.sort_by_key(|file| file.to_string_lossy().contains("override."));
         for file in files {
@@ -40,16 +46,34 @@ impl Module {
         Ok(module)
     }
 
+    /// The variables whose values are ephemeral or sensitive in a module that they are passed to.
+    pub(crate) fn secret_below(&self, folder: &Path, depth: usize) -> Result<BTreeSet<String>> {
+        let mut names = BTreeSet::new();
+        for call in self
+            .calls
+            .iter()
+            .filter(|it| !it.passed.is_empty() && depth < MAX_DEPTH)
+        {
+            let folder = folder.join(&call.source);
+            let child = Self::read(&folder)?;
+            let below = child.secret_below(&folder, depth + 1)?;
+            for (argument, own) in &call.passed {
+                let variable = child.variables.get(argument);
+                if below.contains(argument)
+                    || variable.is_some_and(|it| it.is_ephemeral || it.is_sensitive)
+                {
+                    names.insert(own.clone());
+                }
+            }
+        }
+        Ok(names)
+    }
+
     /// A later file overrides an earlier one.
     pub(crate) fn add_file(&mut self, name: &str, text: &str) -> Result {
         for (kind, label, attributes) in blocks(name, text)? {
             if kind == "module" {
-                self.calls.extend(
-                    attributes
-                        .get("source")
-                        .and_then(Value::as_str)
-                        .map(str::to_owned),
-                );
+                self.calls.extend(Call::new(&attributes));
                 continue;
             }
             let variable = self.variables.entry(label).or_default();
@@ -64,6 +88,23 @@ impl Module {
             }
         }
         Ok(())
+    }
+}
+
+impl Call {
+    fn new(attributes: &Map<String, Value>) -> Option<Self> {
+        let source = attributes
+            .get("source")?
+            .as_str()
+            .filter(|it| it.starts_with('.'))?;
+        let passed = attributes.iter().filter_map(|(argument, value)| {
+            let name = value.as_str()?.strip_prefix("${var.")?.strip_suffix('}')?;
+            Some((argument.clone(), name.to_owned()))
+        });
+        Some(Self {
+            source: source.to_owned(),
+            passed: passed.collect(),
+        })
     }
 }
 
@@ -125,25 +166,24 @@ fn blocks(name: &str, text: &str) -> Result<Vec<Block>> {
         return Ok(blocks);
     }
     for block in parse_hcl(name, text)?.blocks() {
-        let keys: &[&str] = match block.identifier() {
-            "variable" => &["ephemeral", "sensitive", "default"],
-            "module" => &["source"],
+        let all = block.body.attributes();
+        let attributes = match block.identifier() {
+            "variable" => evaluate(
+                name,
+                all.filter(|it| ["ephemeral", "sensitive", "default"].contains(&it.key())),
+            )?,
+            // These are as a `.tf.json` file would spell them.
+            "module" => all
+                .filter_map(|it| {
+                    Some((
+                        it.key().to_owned(),
+                        serde_json::to_value(hcl::Value::from(it.expr.clone())).ok()?,
+                    ))
+                })
+                .collect(),
             _ => continue,
         };
-        let attributes = evaluate(
-            name,
-            block
-                .body
-                .attributes()
-                .filter(|it| keys.contains(&it.key())),
-        );
         let label = block.labels.first().map_or("", |label| label.as_str());
-        // OpenTofu lets a module's source refer to variables.
-        let attributes = if block.identifier() == "module" {
-            attributes.unwrap_or_default()
-        } else {
-            attributes?
-        };
         blocks.push((block.identifier().to_owned(), label.to_owned(), attributes));
     }
     Ok(blocks)

@@ -183,6 +183,7 @@ fn enrolments_of_format_1_open_whole() {
     let folder = Davkeep::folder();
     let frozen = repository().join("tests/fixtures/enrolments/state");
     run(Command::new("cp").arg("-R").arg(frozen).arg(folder.path()));
+    fs::create_dir(folder.path().join("files")).unwrap();
     let server = Davkeep::start_in(folder, &[]);
 
     let reply = server.admin().get("/.davkeep/identities").is(200);

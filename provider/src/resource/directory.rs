@@ -22,7 +22,7 @@ const UNVERIFIED: &[u8] = br#"{"format":1,"unverified":true}"#;
 model! {
     pub(crate) struct DirectoryModel {
         path: Attr<String> = directory_path(),
-        url: Attr<String> = computed("Where the directory is."),
+        url: Attr<String> = computed("Where the folder is."),
         ownership: OwnershipModel = flatten(),
         endpoint: EndpointBlocks = flatten(),
     }
@@ -53,7 +53,7 @@ impl Block for Directory {
 
     const NAME: &str = "remotefs_directory";
     const DESCRIPTION: &str =
-        "A directory, created with its parents. Destroying it removes it only if it is empty.";
+        "A folder, created with its parents. Destroying it removes it only if it is empty.";
 
     fn validate(&self, config: &DirectoryModel) -> Result<()> {
         config.ownership.validate()?;

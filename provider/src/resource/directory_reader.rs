@@ -21,8 +21,8 @@ model! {
     pub(crate) struct Entry {
         name: Attr<String> = computed("Its name."),
         path: Attr<String> = computed("Its path, below the endpoint's base."),
-        is_directory: Attr<bool> = computed("Whether it is a directory."),
-        size: Attr<i64> = computed("Its size in bytes; null for a directory."),
+        is_directory: Attr<bool> = computed("Whether it is a folder."),
+        size: Attr<i64> = computed("Its size in bytes; null for a folder."),
     }
 }
 
@@ -42,7 +42,7 @@ impl Block for DirectoryReader {
     type Model = Listing;
 
     const NAME: &str = "remotefs_directory";
-    const DESCRIPTION: &str = "Lists a directory. The names and sizes land in state.";
+    const DESCRIPTION: &str = "Lists a folder. The names and sizes land in state.";
 
     fn validate(&self, config: &Listing) -> Result<()> {
         location::new(&config.path, &config.endpoint).validate()

@@ -177,7 +177,7 @@ pub(super) fn file_path() -> Declaration<String> {
 }
 
 pub(super) fn directory_path() -> Declaration<String> {
-    required("Where the directory is, below the endpoint's base.").checked(str::parse::<RemotePath>)
+    required("Where the folder is, below the endpoint's base.").checked(str::parse::<RemotePath>)
 }
 
 /// Text to append to the error about a path that was not found. It is empty for an ASCII path.

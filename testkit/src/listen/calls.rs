@@ -22,8 +22,8 @@ pub(super) enum Call {
 pub(crate) struct Heard {
     /// By the provider's address.
     schemas: HashMap<String, Schemas>,
-    /// Where each ephemeral secret came from.
-    pub(super) ephemeral: BTreeMap<String, String>,
+    /// Each value of a secret variable, and each ephemeral secret, with its source.
+    pub(super) secrets: BTreeMap<String, String>,
     pub(super) writes: Vec<Write>,
     /// The servers that remotefs is configured to use. `None` is one that is not known yet.
     pub(crate) endpoints: BTreeSet<Option<String>>,
@@ -117,7 +117,7 @@ impl Heard {
                     .into_iter()
                     .filter(|it| it.is_sensitive)
                 {
-                    self.ephemeral.entry(leaf.text).or_insert_with(|| {
+                    self.secrets.entry(leaf.text).or_insert_with(|| {
                         format!("the {} of an ephemeral {name}", leaf.attribute)
                     });
                 }

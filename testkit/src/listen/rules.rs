@@ -8,6 +8,8 @@ use std::path::Path;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
+use walkdir::WalkDir;
+use wildmatch::WildMatch;
 
 use super::calls::{Heard, Write, Written};
 use crate::error::{Result, Skipped};
@@ -15,19 +17,25 @@ use crate::leaks::{Leak, LeakKind, MIN_LENGTH, Report, Scan, Secret, texts_of_js
 use crate::module::{self, Module};
 use crate::state::instances;
 
+const EPHEMERAL: &str = "the ephemeral ";
+const SENSITIVE: &str = "the sensitive ";
+
 /// The secrets that a run has been heard to handle.
 pub(crate) struct Secrets<'a>(pub(crate) parking_lot::MutexGuard<'a, Heard>);
 
 impl Secrets<'_> {
-    /// Takes every value that a command may give to an ephemeral variable.
+    /// Takes every value that a command may give to a secret variable.
     pub(crate) fn note_variables(
         &mut self,
         work: &Path,
         arguments: &[String],
         env: impl Fn(&str) -> Option<OsString>,
     ) -> Result {
-        let mut variables = Module::read(work)?.variables;
-        variables.retain(|_, variable| variable.is_ephemeral);
+        let module = Module::read(work)?;
+        let secret_below = module.secret_below(work, 0)?;
+        let mut variables = module.variables;
+        variables
+            .retain(|name, it| it.is_ephemeral || it.is_sensitive || secret_below.contains(name));
         if variables.is_empty() {
             return Ok(());
         }
@@ -57,17 +65,34 @@ impl Secrets<'_> {
             values.push((name.clone(), module::read_value(&text.to_string_lossy())));
             values.push((name.clone(), variable.default.clone()));
         }
-        for (name, value) in values
-            .iter()
-            .filter(|(name, _)| variables.contains_key(name))
-        {
-            for text in texts_of_json(value) {
-                self.0
-                    .ephemeral
-                    .insert(text, format!("the ephemeral var.{name}"));
-            }
+        for (name, value) in &values {
+            let Some(variable) = variables.get(name) else {
+                continue;
+            };
+            let kind = match (variable.is_ephemeral, variable.is_sensitive) {
+                (true, _) => EPHEMERAL,
+                (false, true) => SENSITIVE,
+                (false, false) => "a called module's secret, ",
+            };
+            self.note_value(format!("{kind}var.{name}"), value);
         }
         Ok(())
+    }
+
+    fn note_value(&mut self, source: String, value: &Value) {
+        match value {
+            Value::Object(fields) => fields
+                .iter()
+                .for_each(|(key, it)| self.note_value(format!("{source}.{key}"), it)),
+            Value::Array(items) => items
+                .iter()
+                .for_each(|it| self.note_value(source.clone(), it)),
+            plain => self.0.secrets.extend(
+                texts_of_json(plain)
+                    .into_iter()
+                    .map(|text| (text, source.clone())),
+            ),
+        }
     }
 
     /// A text as it may be shown.
@@ -78,23 +103,38 @@ impl Secrets<'_> {
             .iter()
             .flat_map(|write| &write.values)
             .map(|it| &it.text);
-        let all: BTreeSet<&String> = self.0.ephemeral.keys().chain(written).collect();
+        let all: BTreeSet<&String> = self.0.secrets.keys().chain(written).collect();
         Scan::new(all.into_iter().map(Secret::from)).redact(text)
     }
 
-    /// How many different ephemeral secrets there were.
-    pub(crate) fn count(&self) -> usize {
-        self.0.ephemeral.len()
-    }
-
-    /// Searches a bed's record. Each attribute is reported once, with the first place that has it.
-    pub(crate) fn check(&self, record: &Path, allowed: &[&str]) -> Result<Report> {
-        let ephemeral = self
+    /// Searches a bed's record, and the logs in its working folder. Each attribute is reported once,
+    /// with the first place that has it.
+    pub(crate) fn check(&self, bed: &Path, allowed: &[&str]) -> Result<Report> {
+        let record = &bed.join("record");
+        let is_harmless = |source: &str| {
+            let name = source
+                .strip_prefix(EPHEMERAL)
+                .filter(|it| it.starts_with("var."));
+            name.is_some_and(|name| {
+                allowed
+                    .iter()
+                    .any(|pattern| WildMatch::new(pattern).matches(name))
+            })
+        };
+        let secrets = self
             .0
-            .ephemeral
+            .secrets
             .iter()
-            .map(|(text, source)| Secret::from(text).with_digests().named(source));
-        let mut report = Scan::new(ephemeral).sensitive_values().search([record])?;
+            .filter(|(_, source)| !is_harmless(source));
+        let secrets = secrets.map(|(text, source)| Secret::from(text).with_digests().named(source));
+        let files = WalkDir::new(bed.join("work/")).into_iter().flatten();
+        let logs = files.filter(|it| {
+            it.file_type().is_file() && it.path().extension().is_some_and(|it| it == "log")
+        });
+        let places = logs
+            .map(walkdir::DirEntry::into_path)
+            .chain([record.clone()]);
+        let mut report = Scan::new(secrets).sensitive_values().search(places)?;
         report.leaks.retain(|leak| !is_in_source(leak));
         let mut of_writes = Vec::new();
         self.check_writes(record, &mut of_writes, &mut report.unsearched)?;
@@ -111,7 +151,10 @@ impl Secrets<'_> {
         let mut seen = HashSet::new();
         let mut named_sources = HashSet::new();
         report.leaks.retain_mut(|leak| {
-            leak.place = leak.place.replace(&prefix, "");
+            leak.place = leak
+                .place
+                .replace(&prefix, "")
+                .replace(&format!("{}/", bed.display()), "");
             leak.attribute = leak.attribute.as_deref().map(as_in_configuration);
             if is_named(leak) {
                 named_sources.insert(leak.source.clone());
@@ -237,7 +280,13 @@ fn is_in_source(leak: &Leak) -> bool {
         && ["configuration.", "variables.", "var."]
             .iter()
             .any(|it| attribute.starts_with(it));
-    is_of_json || leak.place.contains("!tfconfig/")
+    // The rule for sensitive values names the variable itself.
+    let is_own_place = leak.place.ends_with("!tfplan")
+        && leak
+            .source
+            .as_ref()
+            .is_some_and(|it| it.starts_with(SENSITIVE));
+    is_of_json || is_own_place || leak.place.contains("!tfconfig/")
 }
 
 /// Whether its attribute is an address, as opposed to a line or a bare key.

@@ -91,8 +91,7 @@ fn local_modules(root: &Path) -> Result<BTreeSet<PathBuf>> {
     while let Some(folder) = waiting.pop() {
         if folders.insert(folder.clone()) {
             let calls = Module::read(&folder)?.calls.into_iter();
-            let local = calls.filter(|source| source.starts_with('.'));
-            waiting.extend(local.filter_map(|source| folder.join(source).canonicalize().ok()));
+            waiting.extend(calls.filter_map(|call| folder.join(call.source).canonicalize().ok()));
         }
     }
     Ok(folders)

@@ -60,7 +60,13 @@ impl Verdict {
 impl From<Error> for Verdict {
     fn from(error: Error) -> Self {
         match error {
-            Error::Command { problem, outcome } => {
+            Error::Command {
+                mut problem,
+                outcome,
+            } => {
+                if problem.contains("is not empty") && problem.contains(".revision") {
+                    problem += "\nA generated secret is new in each run. Pin its file with keepers or content_version.";
+                }
                 Self::Failed(format!("{}\n{}", problem.trim_end(), outcome.errors()))
             }
             other => Self::Unchecked(other.to_string()),
@@ -206,6 +212,9 @@ pub(super) fn describe_leaks(leaks: &[Leak]) -> String {
 
 /// A file of the record has a name such as `003-apply.log`.
 fn describe_place(place: &str) -> String {
+    if place.starts_with("work/") {
+        return "a log in the module's folder".to_owned();
+    }
     let name = place.split_once('-').map_or(place, |(_, rest)| rest);
     match name.split_once('.').unwrap_or_default() {
         ("show", "stdout") => "a saved plan".to_owned(),
@@ -221,6 +230,13 @@ fn advice(leak: &Leak, is_output: bool) -> &'static str {
     let attribute = leak.attribute.as_deref().unwrap_or_default();
     match leak.kind {
         _ if is_output => "Find the provisioner or the provider that prints it, and keep it quiet.",
+        _ if leak
+            .source
+            .as_ref()
+            .is_some_and(|it| it.starts_with("a called module")) =>
+        {
+            "Add `ephemeral = true` to that variable of the root module."
+        }
         _ if attribute.starts_with("var.") => {
             "Add `ephemeral = true`. A variable that is only sensitive is stored in each saved plan."
         }

@@ -118,12 +118,7 @@ impl<'a> Run<'a> {
                     }),
                 );
             }
-            let count = self.bed.secrets().map_or(0, |it| it.count());
-            self.report(
-                output,
-                &format!("secrets ({count} ephemeral)"),
-                self.check_secrets(),
-            );
+            self.report(output, "secrets", self.check_secrets());
         }
         if keep {
             self.bed.folder.disable_cleanup(true);

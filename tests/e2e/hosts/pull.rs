@@ -58,7 +58,7 @@ fn the_hook_runs_once_after_each_change_and_never_without_one() {
         assert_eq!(host.read("out/secret"), content);
         assert_eq!(host.hook_runs(), runs);
         assert_eq!(mode(host.path("out/secret")), "0600");
-        assert_eq!(names(host.path("out")), ["secret"]);
+        assert_eq!(names_but_record(host.path("out")), ["secret"]);
     }
 }
 
@@ -92,7 +92,7 @@ fn a_failed_hook_runs_again_even_while_the_server_is_down() {
         assert_contains(pull(), "refused");
         assert_eq!(host.hook_runs(), 3);
     }
-    assert_eq!(names(host.path("out")), ["a"]);
+    assert_eq!(names_but_record(host.path("out")), ["a"]);
 }
 
 #[test]
@@ -125,7 +125,7 @@ fn the_last_good_copy_stays_and_the_cause_is_named() {
     server.run(&["cert", "revoke", "h1"]);
     assert_contains(error_of(host.pull(&["/in/a", "out/a"])), "revoked");
     assert_eq!((host.read("out/a"), host.hook_runs()), ("good".into(), 1));
-    assert_eq!(names(host.path("out")), ["a"]);
+    assert_eq!(names_but_record(host.path("out")), ["a"]);
 }
 
 #[test]
@@ -191,7 +191,7 @@ fn several_pulls_at_once_run_the_hook_once() {
         assert!(pull.wait().unwrap().success());
     }
     assert_eq!(host.hook_runs(), 1);
-    assert_eq!(names(host.path("out")), ["a"]);
+    assert_eq!(names_but_record(host.path("out")), ["a"]);
 }
 
 #[test]
@@ -225,6 +225,13 @@ fn after_a_kill_at_any_point_files_are_whole_and_no_hook_or_removal_is_lost() {
 }
 
 pub(super) const RECORD: &str = ".davkeep-pull-record";
+
+/// The record of a single file has a hash in its name.
+pub(crate) fn names_but_record(folder: std::path::PathBuf) -> Vec<String> {
+    let mut names = names(folder);
+    names.retain(|name| !name.ends_with("-record"));
+    names
+}
 
 #[test]
 fn only_what_the_agent_wrote_is_removed() {

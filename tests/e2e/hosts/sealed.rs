@@ -108,7 +108,7 @@ fn a_file_that_does_not_open_leaves_the_last_good_copy() {
         server.put("/in/a", content);
         assert_contains(error_of(pull()), cause);
         assert_eq!((host.read("out/a"), host.hook_runs()), ("good".into(), 1));
-        assert_eq!(names(host.path("out")), ["a"]);
+        assert_eq!(super::pull::names_but_record(host.path("out")), ["a"]);
     }
     server.put("/in/a", seal(&other, b"other"));
     host.write(

@@ -5,11 +5,10 @@ use std::io::Read;
 use davkeep_tests::{Davkeep, Stream, eventually, names};
 
 #[test]
-#[ignore = "run by make interop"]
-fn memory_returns_when_stalled_clients_have_gone() {
-    // With this, glibc gives large blocks back at once, as the allocator of the static binary does.
+#[ignore = "run by make release-check, since it is about the static program's allocator"]
+fn static_memory_returns_when_stalled_clients_have_gone() {
     let line = r#"printf '[limits]\nstall_timeout = "5m"' >davkeep.toml
-        MALLOC_MMAP_THRESHOLD_=131072 exec "$@" --config davkeep.toml"#;
+        exec "$@" --config davkeep.toml"#;
     let server = Davkeep::start_by_shell(&[], line);
     std::fs::File::create(server.path("files/large"))
         .unwrap()

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use davkeep_tests::{
     Daemon, Davkeep, HOOK, Peer, assert_contains, binary, davkeep_in, error_of, eventually, mode,
-    names, run, shell_in,
+    run, shell_in,
 };
 
 use super::machine::Machine;
@@ -85,7 +85,10 @@ fn a_full_disk_keeps_the_last_good_copy_and_loses_no_hook() {
     server.put("/in/a", "next");
     assert_contains(error_of(pull()), "No space left on device");
     assert_eq!(fs::read(&local).unwrap(), b"start");
-    assert_eq!(names(machine.path("files/out")), ["a"]);
+    assert_eq!(
+        crate::hosts::pull::names_but_record(machine.path("files/out")),
+        ["a"]
+    );
     // This is room for the file alone.
     machine.fill("files", 1);
     run(&mut pull());

@@ -111,7 +111,7 @@ boot() {
     "$(echo "$link" | jq -r .source)" |
     jq -r '.storage.files[] | select(.path | endswith("invitation.json")).contents.source' |
     cut -d, -f2 | base64 -d | davkeep enroll --invitation - --identity $1
-  davkeep pull /shared/ $1-files --identity $1 --sealed-only --watch --settle 0s & agents="$agents $!"
+  env davkeep pull /shared/ $1-files --identity $1 --sealed-only --watch --settle 0s & agents="$agents $!"
   trap 'kill $(cat serve.pid) $agents' EXIT
 }
 open() { age -d -i $1 files/shared/app/env; }

@@ -155,7 +155,7 @@ fn an_identity_says_that_it_needs_davkeep() -> Result {
     let bed = bed("identity")?;
     answer_all(&bed, 200, "<html>Sign in</html>".into())?;
     bed.step([])
-        .apply_fails("identities need a davkeep server")?;
+        .apply_fails("identities and rollouts need a davkeep server")?;
     Ok(())
 }
 

@@ -156,7 +156,9 @@ fn a_pinned_file_warns_of_an_edit_and_is_restored_after_a_delete() -> Result {
     assert_eq!(bed.server().read_text("/file")?, "an edit by someone else");
 
     bed.server().remove("/file")?;
-    bed.apply([])?.assert_creates(IT).assert_no_warnings();
+    bed.apply([])?
+        .assert_creates(IT)
+        .assert_warning("is gone from the server");
     assert_eq!(bed.server().read_text("/file")?, "the pinned secret");
     bed.assert_nowhere_stored(Secret::from("the pinned secret").with_digests());
     bed.assert_nowhere_stored(Secret::from("an edit by someone else").with_digests());

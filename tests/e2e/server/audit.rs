@@ -129,7 +129,10 @@ fn certificates_invitations_links_and_commands_are_on_record_without_their_token
     server.run(&["cert", "revoke", "h1"]);
     assert!(!host.client().is_admitted());
     server.run(&["ca", "rotate"]);
-    server.run(&["history", "/out", "--purge"]);
+    assert_contains(
+        server.error_of(&["history", "/out", "--purge"]),
+        "no old version",
+    );
     let without_who = |event: &String| event.split_once(' ').unwrap().1.to_owned();
     assert_eq!(
         Vec::from_iter(events(&server, &[]).iter().map(without_who)),

@@ -258,7 +258,9 @@ fn kills_during_changes_lose_nothing_and_leave_nothing() {
             "kill {kill} of seed {seed}"
         );
         // So that each round is checked by itself, and a long run fits the disk.
-        server.run(&["history", "/", "--purge"]);
+        if server.run(&["history", "/", "--json"]).contains("version") {
+            server.run(&["history", "/", "--purge"]);
+        }
         std::fs::remove_file(server.path("state/audit/access-000001.jsonl")).unwrap_or_default();
         let leftovers = ["-name", ".davkeep-*", "!", "-name", ".davkeep-props"];
         assert_eq!(

@@ -242,13 +242,25 @@ fn no_change_puts_a_path_past_the_limit() {
 }
 
 #[test]
-fn a_tree_of_any_depth_is_copied_deleted_and_swept_with_few_descriptors() {
+fn a_deep_tree_is_copied_deleted_and_swept_with_few_descriptors() {
+    copy_delete_and_sweep(1100);
+}
+
+mod slow {
+    #[test]
+    #[ignore = "run by make soak"]
+    fn a_tree_deeper_than_any_path_is_copied_deleted_and_swept() {
+        super::copy_delete_and_sweep(3000);
+    }
+}
+
+fn copy_delete_and_sweep(depth: usize) {
     let folder = Davkeep::folder();
     fs::create_dir(folder.path().join("files")).unwrap();
     for top in ["a", ".davkeep-tmp-dead-0"] {
         let mut folder =
             rustix::fs::open(folder.path().join("files"), OFlags::RDONLY, Mode::empty()).unwrap();
-        for name in [top].into_iter().chain(["d"; 3000]) {
+        for name in [top].into_iter().chain(vec!["d"; depth]) {
             rustix::fs::mkdirat(&folder, name, Mode::RWXU).unwrap();
             folder = rustix::fs::openat(&folder, name, OFlags::RDONLY, Mode::empty()).unwrap();
         }

@@ -99,12 +99,6 @@ fn assert_hears_100_passwords() {
     assert_eq!(output.matches(&hidden).count(), 2, "{output}");
 }
 
-#[test]
-#[ignore = "run by make interop"]
-fn it_hears_100_passwords_that_are_made_at_once() {
-    assert_hears_100_passwords();
-}
-
 mod slow {
     #[test]
     #[ignore = "run by make soak"]

@@ -257,3 +257,47 @@ fn ctrl_c_destroys_and_leaves_no_process() {
     }
     assert_eq!(names(module.path("../tmp")), [""; 0]);
 }
+
+#[test]
+fn a_plain_variable_that_a_called_module_takes_as_a_secret_leaks() {
+    let module = Module::new(
+        "variable \"it\" {}\nmodule \"child\" {\n source = \"./child\"\n password = var.it\n}",
+    );
+    module.write(
+        "child/main.tf",
+        "variable \"password\" { ephemeral = true }",
+    );
+    let output = module.test_with("[[step]]\nvars.it = 'correct horse'", 1);
+    assert_contains(output, "source: a called module's secret, var.it");
+}
+
+#[test]
+fn an_allowed_sensitive_variable_is_still_hidden_and_found_elsewhere() {
+    let variable = "variable \"it\" { sensitive = true }\n";
+    let steps = "allow = ['var.it']\n[[step]]\nvars.it = 'correct horse'\n";
+    Module::new(variable).test_with(steps, 0);
+
+    let module = Module::new(&format!(
+        "{variable}output \"it\" {{ value = nonsensitive(var.it) }}"
+    ));
+    let output = module.test_with(
+        &format!("{steps}after = 'echo correct horse | tee app.log; false'"),
+        1,
+    );
+    for part in ["\noutput.it\n", "\n(secret)\n", "(work/app.log)"] {
+        assert_contains(&output, part);
+    }
+}
+
+#[test]
+fn a_field_of_an_ephemeral_variable_can_be_allowed() {
+    let module = Module::new(
+        "variable \"login\" { ephemeral = true }\noutput \"user\" { value = \"postgres\" }",
+    );
+    let step = "[[step]]\nvars.login = { user = 'postgres', password = 'correct horse' }";
+    assert_contains(
+        module.test_with(step, 1),
+        "source: the ephemeral var.login.user",
+    );
+    module.test_with(&format!("allow = ['var.login.user']\n{step}"), 0);
+}

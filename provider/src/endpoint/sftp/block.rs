@@ -24,7 +24,7 @@ model! {
         },
         hop: HopConfig = flatten(),
         base_path: Attr<String> =
-            optional("The directory that paths start from. The default is `/`.")
+            optional("The folder that paths start from. The default is `/`.")
                 .checked(RemotePath::from_str)
                 .mistaken_as("basepath", ""),
         jump: Attr<JumpBlock> = optional(

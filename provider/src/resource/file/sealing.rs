@@ -35,11 +35,14 @@ pub(super) struct Download {
     start: Vec<u8>,
 }
 
+/// A shorter secret only starts like a sealed file.
+const MIN_SEALED_LEN: usize = 64;
+
 type Take<'a> = &'a mut dyn FnMut(&[u8]) -> io::Result<()>;
 
 pub(super) async fn seal(secret: Content, recipients: Recipients) -> Result<Payload> {
     let start = pin!(secret.chunks(PREFIX_LEN)).next().await;
-    if matches!(start, Some(Ok(start)) if start.len() == PREFIX_LEN && is_sealed(&start)) {
+    if matches!(start, Some(Ok(start)) if start.len() >= MIN_SEALED_LEN && is_sealed(&start)) {
         return Err(Diagnostic::error(
             "cannot seal the file: its content is sealed already",
             "A host would open one layer, and take the other for its secret. Give the content in \

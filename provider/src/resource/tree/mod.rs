@@ -105,7 +105,7 @@ impl Block for Tree {
     type Model = TreeModel;
 
     const NAME: &str = "remotefs_tree";
-    const DESCRIPTION: &str = "A copy of a local directory. State holds a plain digest of each file, so it is not for secrets.";
+    const DESCRIPTION: &str = "A copy of a local folder. State holds a plain digest of each file, so it is not for secrets.";
 
     fn validate(&self, config: &TreeModel) -> Result<()> {
         Exclude::parse(config)?;

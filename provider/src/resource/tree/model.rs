@@ -17,9 +17,9 @@ const MAX_ALTERNATIVES: usize = 1000;
 model! {
     pub(crate) struct TreeModel {
         path: Attr<String> = directory_path(),
-        source_dir: Attr<String> = required("The local directory to copy."),
+        source_dir: Attr<String> = required("The local folder to copy."),
         exclude: Attr<Set<String>> =
-            optional("Patterns of files and directories to leave out, such as `.git` or `*.{env,key}`."),
+            optional("Patterns of files and folders to leave out, such as `.git` or `*.{env,key}`."),
         content_version: Attr<String> = optional(
             "Pins the tree: the source is read only at apply, and only if this value has changed \
              or the host has drifted."
@@ -34,7 +34,7 @@ model! {
             "The provider's record of what it wrote. It is sensitive only to keep plans short."
         )
         .sensitive(),
-        url: Attr<String> = computed("Where the directory is."),
+        url: Attr<String> = computed("Where the folder is."),
         endpoint: EndpointBlocks = flatten(),
     }
 }

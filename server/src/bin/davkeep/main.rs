@@ -1,6 +1,8 @@
 //! The `davkeep` command.
 
 mod admin;
+#[cfg(target_env = "musl")]
+mod allocator;
 mod arguments;
 mod certificates;
 mod delivery;
@@ -21,13 +23,12 @@ use clap::Parser;
 
 use crate::arguments::{Arguments, Command};
 
-/// musl's own allocator returns pages to the system so eagerly that it halves the speed.
-#[cfg(target_env = "musl")]
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> ExitCode {
     let command = Arguments::parse().command;
+    #[cfg(target_env = "musl")]
+    if matches!(command, Command::Serve { .. } | Command::Run(_)) {
+        allocator::keep_returning_memory();
+    }
     // The commands that keep running set up a log of their own.
     if !matches!(
         command,

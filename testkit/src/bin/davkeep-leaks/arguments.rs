@@ -5,11 +5,7 @@ use clap::{ArgAction, Parser};
 const AFTER_HELP: &str = "\
 Without a secret, and with --secrets-in, it reports each sensitive value in each state and plan.
 
-It finds a secret that went through up to three of jsonencode, yamlencode, indent, \
-base64encode, base64gzip, urlencode,
-textencodebase64, and shell, YAML or XML quoting. It opens zip, gzip and tar. \
-It does not find a secret that is
-encrypted or cut into pieces.
+It sees through common encodings and archives, but not a secret that is encrypted or cut into pieces.
 
 Leaks go to standard output. What was searched and skipped goes to standard error. \
 A secret is never printed.
