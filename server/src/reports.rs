@@ -162,9 +162,13 @@ impl Reports {
             .entry(enrolment.to_owned())
             .or_default()
             .sessions;
-        let is_new = sessions
+        let last = sessions
             .iter()
-            .all(|other| other.report.process != report.process);
+            .find(|other| other.report.process == report.process);
+        if last.is_some_and(|last| last.report.sequence > report.sequence) {
+            return report;
+        }
+        let is_new = last.is_none();
         sessions.retain(|other| {
             let is_twin = other.report.instance == report.instance;
             // It may be a clone of this host, or this host before it lost power.
@@ -246,4 +250,25 @@ fn plain_line(text: &str) -> String {
         .take(MAX_TEXT_CHARS)
         .map(|it| if is_special(it) { '\u{fffd}' } else { it })
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_withdrawn_report_that_arrives_late_does_not_end_the_next() {
+        let report = |sequence| Report {
+            agent: String::new(),
+            process: 1,
+            sequence,
+            instance: String::new(),
+            error: None,
+            files: Vec::new(),
+        };
+        let reports = Reports::default();
+        let _next = reports.hold("host", report(2));
+        drop(reports.hold("host", report(1)));
+        assert!(reports.of("host")[0].is_alive());
+    }
 }

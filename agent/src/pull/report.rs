@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::path::Path;
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -25,6 +26,7 @@ const MAX_ERROR_CHARS: usize = 500;
 const MAX_KEPT_BYTES: usize = 16 << 10;
 
 static PROCESS: LazyLock<u32> = LazyLock::new(rand::random);
+static SENT: AtomicU64 = AtomicU64::new(0);
 
 pub(super) struct Reporter<'a> {
     pub(super) identity: &'a Identity,
@@ -81,7 +83,12 @@ impl Reporter<'_> {
 
     async fn send(&self, report: &Report, hold: Duration) -> Result<()> {
         let api: Api = Api::new(self.identity.connection()?);
-        let sent = api.report(report, hold).await;
+        let sequence = SENT.fetch_add(1, Ordering::Relaxed);
+        let report = Report {
+            sequence,
+            ..report.clone()
+        };
+        let sent = api.report(&report, hold).await;
         sent.map_err(|error| self.identity.explain(error))
             .context("cannot report to the server")
     }
@@ -91,6 +98,7 @@ impl Reporter<'_> {
         Report {
             agent: env!("CARGO_PKG_VERSION").to_owned(),
             process: *PROCESS,
+            sequence: 0,
             instance: instance.display().to_string(),
             error: standing.config_error.as_ref().map(shorten),
             files: standing.slots.values().map(describe_file).collect(),

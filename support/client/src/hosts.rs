@@ -17,6 +17,9 @@ pub struct Report {
     pub agent: String,
     /// A random number, which tells two processes with one identity apart.
     pub process: u32,
+    /// It rises with each report of that process, since two can overtake each other.
+    #[serde(default)]
+    pub sequence: u64,
     /// The path of its configuration, or of its one local file. It is the same after a restart.
     pub instance: String,
     /// What is wrong with the agent as a whole.
