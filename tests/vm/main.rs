@@ -41,14 +41,14 @@ fn a_machine_gets_its_secret_follows_every_rotation_and_is_locked_out_at_the_end
     assert_loaded(&mut guest, &second);
 
     println!("A reload that fails in the guest fails the apply, and the next apply finishes");
-    guest.run("mv /run/app /run/away");
+    guest.run("rm /run/app/loaded; mkdir /run/app/loaded");
     let failing = fleet
         .bed
         .step([("rotation", "failing"), ("timeout", "30s")]);
     failing.apply_fails("h01 is failing: the hook of /etc/shared will run again")?;
     let waiting = fleet.server.path("files/shared/app/env");
     assert_contains(fs::read(waiting)?, &second);
-    guest.run("mv /run/away /run/app");
+    guest.run("rmdir /run/app/loaded");
     let mended = fleet.apply_rotation("failing")?;
     assert_loaded(&mut guest, &mended);
 
