@@ -13,6 +13,8 @@ pub(crate) const FIRST_DELAY: Duration = Duration::from_secs(1);
 pub(crate) struct ConnectionError {
     cause: String,
     pub(crate) advice: &'static str,
+    /// The connection is still open, and nothing comes through it.
+    pub(crate) is_silent: bool,
 }
 
 /// Logs each cause once.
@@ -25,6 +27,7 @@ pub(crate) struct Failures {
 /// A failure of the connection becomes a [`ConnectionError`], and a refusal a `Refusal`.
 pub(crate) fn explain(error: Error) -> anyhow::Error {
     let cause = error.to_string();
+    let is_silent = matches!(error, Error::Idle(_));
     let advice = match error {
         Error::Refused(refusal) => return anyhow::Error::from(*refusal),
         Error::Compressed(_) | Error::TooLarge(_) | Error::NotDavkeep(_) => return error.into(),
@@ -39,7 +42,12 @@ pub(crate) fn explain(error: Error) -> anyhow::Error {
         Error::Tls(_) => "check this host's clock, and the server's `--url`",
         _ => "check that the server runs and can be reached, and try again",
     };
-    ConnectionError { cause, advice }.into()
+    ConnectionError {
+        cause,
+        advice,
+        is_silent,
+    }
+    .into()
 }
 
 impl Failures {

@@ -97,6 +97,11 @@ impl Relay {
         }
     }
 
+    /// How many connections were made since the last [`cut`](Self::cut).
+    pub fn connections(&self) -> usize {
+        self.shared.open.lock().unwrap().len()
+    }
+
     /// How many bytes have passed, in both directions.
     pub fn bytes(&self) -> usize {
         self.shared.bytes.load(Ordering::Relaxed)

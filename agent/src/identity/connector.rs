@@ -57,10 +57,15 @@ impl Connector {
         self.with_loaded(|loaded| loaded.connection.clone())
     }
 
-    /// Gives up the present connection, and tells its users.
-    pub(super) fn reconnect(&self) {
-        *self.loaded.lock() = None;
-        self.changes.send_replace(());
+    /// Gives up a connection that has gone silent, and tells its users. HTTP/2 would go on using it.
+    pub(super) fn reconnect_after(&self, error: &anyhow::Error) {
+        if error
+            .downcast_ref()
+            .is_some_and(|it: &ConnectionError| it.is_silent)
+        {
+            *self.loaded.lock() = None;
+            self.changes.send_replace(());
+        }
     }
 
     /// The time by the server's clock, as far as that is known.
@@ -135,7 +140,11 @@ impl Loaded {
         let mut options = with_http2(Options::new(tls));
         options.connect_timeout += LONGEST_WAIT;
         let connection = Https::with(url.unwrap_or(&contents.record.url), options, |builder| {
-            builder.connector_layer(after_handover)
+            // The pool counts a connection as idle while its requests are held, so a time limit
+            // would cost a handshake for each of them.
+            builder
+                .pool_idle_timeout(None)
+                .connector_layer(after_handover)
         })?;
         Ok(Self {
             version,

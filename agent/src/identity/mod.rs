@@ -91,14 +91,11 @@ impl Identity {
         self.connector.connection()
     }
 
-    /// Says what a failed request means for this host. A connection that has gone silent is given
-    /// up, because HTTP/2 would go on using it.
+    /// Says what a failed request means for this host, and gives up a silent connection.
     pub(crate) fn explain(&self, error: davkeep_client::Error) -> anyhow::Error {
-        if matches!(error, davkeep_client::Error::Idle(_)) {
-            self.connector.reconnect();
-        }
-        self.connector
-            .explain_expiry(crate::failure::explain(error))
+        let error = crate::failure::explain(error);
+        self.connector.reconnect_after(&error);
+        self.connector.explain_expiry(error)
     }
 
     /// Changes when this process has stored a new certificate or CA, or has noticed that another

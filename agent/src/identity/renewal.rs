@@ -14,7 +14,7 @@ use tokio::time::sleep;
 use super::connector::{self, Connector};
 use super::est::{Authorities, Est, Issued, is_of_credentials};
 use super::folder::{Contents, Folder, LockedFolder, Request};
-use crate::failure::{FIRST_DELAY, Failures, with_jitter};
+use crate::failure::{FIRST_DELAY, Failures, explain, with_jitter};
 
 /// The largest share of the lifetime by which a renewal comes early.
 const JITTER: f64 = 0.05;
@@ -110,7 +110,8 @@ impl Renewer<'_> {
         let sent = Api::<davkeep_client::Error>::new(self.connector.connection()?)
             .set_recipient(recipient)
             .await;
-        sent.context("cannot tell the server this host's key for sealed files")
+        sent.map_err(explain)
+            .context("cannot tell the server this host's key for sealed files")
     }
 
     async fn update_authorities(&mut self) -> Result<Authorities> {
@@ -196,6 +197,7 @@ async fn renew_repeatedly(folder: &Folder, connector: &Connector) -> Infallible 
     let mut failures = Failures::new(LONGEST_DELAY);
     loop {
         let result = renew_and_log(folder, connector).await;
+        let result = result.inspect_err(|error| connector.reconnect_after(error));
         changes.mark_unchanged();
         let next_attempt = async {
             match result {
@@ -246,7 +248,8 @@ async fn wait_for_reason(connector: &Connector, renewal: &Renewal) {
         };
         let held = async { est(connector)?.hold_authorities(etag).await };
         // The next attempt finds the cause of a failure, and logs it.
-        if held.await.is_err() {
+        if let Err(error) = held.await {
+            connector.reconnect_after(&error);
             sleep(with_jitter(FIRST_DELAY)).await;
         }
     };

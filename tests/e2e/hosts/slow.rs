@@ -1,5 +1,6 @@
 //! What the agent mends only after one of its own time limits.
 
+use std::thread;
 use std::time::Duration;
 
 use davkeep_tests::{Daemon, wait_up_to};
@@ -21,6 +22,22 @@ fn a_connection_that_has_gone_silent_is_given_up() {
     wait_up_to(Duration::from_secs(90), "both have the change", || {
         host.read("a") + &host.read("b") == "22"
     });
+}
+
+#[test]
+#[ignore = "run by make soak"]
+fn a_watcher_keeps_its_one_connection() {
+    let (server, host) = start();
+    server.put("/in/a", "1");
+    let relay = host.relay();
+    let _agent = host.watch(&["/in/a", "a"]);
+    server.run(&["hosts", "--wait", "1m"]);
+    let connections = relay.connections();
+    // Only time can show this: the pool's limit is 20 s.
+    thread::sleep(Duration::from_secs(25));
+    server.put("/in/a", "2");
+    host.wait_for("a", "2");
+    assert_eq!(relay.connections(), connections);
 }
 
 #[test]
