@@ -178,16 +178,7 @@ impl Resource for Rollout {
                     "The hosts may not have the files yet. The next apply waits again.",
                 )
             })??;
-        for word in question.query.hosts.iter().flatten() {
-            if let Some(group) = word.strip_prefix(GROUP_PREFIX)
-                && !hosts.iter().any(|host| host.groups.contains(group))
-            {
-                diagnostics.add(Diagnostic::warning(
-                    format!("the group {group} has no enrolled member to wait for"),
-                    "That is as expected before its machines have booted. Otherwise check its name.",
-                ));
-            }
-        }
+        question.warn_of_absent(&hosts, diagnostics).await;
         Ok(request.planned)
     }
 
@@ -207,6 +198,7 @@ impl Question {
             hosts: Some(words(&state.hosts)),
             except: words(&state.except).into_iter().collect(),
             paths: files.iter().map(ConnectedPlace::server_path).collect(),
+            invited: false,
         };
         Ok(Self {
             place,
@@ -258,6 +250,34 @@ impl Question {
                 }
             }
             sleep(next.min(deadline).saturating_duration_since(Instant::now())).await;
+        }
+    }
+
+    /// Only a group's enrolled members were waited for.
+    async fn warn_of_absent(mut self, enrolled: &[HostStatus], diagnostics: &Diagnostics) {
+        self.query.invited = true;
+        let invited = self.ask(Duration::ZERO).await.unwrap_or_default();
+        let words = self.query.hosts.iter().flatten();
+        for group in words.filter_map(|word| word.strip_prefix(GROUP_PREFIX)) {
+            let is_member = |host: &&HostStatus| host.groups.contains(group);
+            if !enrolled.iter().any(|host| is_member(&host)) {
+                diagnostics.add(Diagnostic::warning(
+                    format!("the group {group} has no enrolled member to wait for"),
+                    "That is as expected before its machines have booted. Otherwise check its name.",
+                ));
+            } else if let Some(absent) = list(
+                format!(
+                    "the rollout has not waited for members of {group} that have never enrolled"
+                ),
+                invited
+                    .iter()
+                    .filter(is_member)
+                    .map(|host| host.name.clone())
+                    .collect(),
+                "That is as expected before their machines have booted. Otherwise look at their first boot.",
+            ) {
+                diagnostics.add(absent.into_warning());
+            }
         }
     }
 

@@ -40,11 +40,28 @@ pub(super) struct Agent {
 }
 
 impl Host {
-    /// By name.
+    /// Those that have enrolled, by name.
     pub(super) fn all(context: &Context, settings: &Settings) -> BTreeMap<String, Self> {
+        Self::collect(context, settings, true)
+    }
+
+    /// Those that have only been invited, by name.
+    pub(super) fn invited(context: &Context, settings: &Settings) -> BTreeMap<String, Self> {
+        let enrolled = Self::all(context, settings);
+        let mut hosts = Self::collect(context, settings, false);
+        hosts.retain(|name, _| !enrolled.contains_key(name));
+        hosts
+    }
+
+    fn collect(
+        context: &Context,
+        settings: &Settings,
+        is_enrolled: bool,
+    ) -> BTreeMap<String, Self> {
         let mut enrolments = context.enrolments.all();
         enrolments.retain(|it| {
-            it.is_enrolled() && !it.is_revoked(settings.policy.verifier.revocations())
+            it.is_enrolled() == is_enrolled
+                && !it.is_revoked(settings.policy.verifier.revocations())
         });
         enrolments.sort_by(|one, other| one.id.cmp(&other.id));
         let mut hosts = BTreeMap::new();
@@ -239,7 +256,7 @@ impl<'a> Survey<'a> {
     }
 
     fn why_silent(&self, host: &Host) -> Option<Verdict> {
-        let Some(newest) = host.enrolments.last() else {
+        let Some(newest) = host.enrolments.last().filter(|it| it.is_enrolled()) else {
             return because(Delivery::Unknown, "it has not enrolled, or is revoked");
         };
         if let Some(reason) = self

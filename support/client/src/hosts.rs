@@ -52,6 +52,8 @@ pub struct HostsQuery {
     pub except: BTreeSet<String>,
     /// If there are any, a host's `files` are these, and nothing else about it counts.
     pub paths: Vec<String>,
+    /// Asks for the hosts that were invited and have never enrolled, in place of the others.
+    pub invited: bool,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -96,6 +96,24 @@ fn a_member_that_is_away_fails_the_apply_unless_it_is_excepted() -> Result {
 }
 
 #[test]
+fn a_member_that_has_never_enrolled_is_named() -> Result {
+    let (server, host, bed) = start()?;
+    let _agent = watch(&host, "out");
+    server.invite("unborn", &["--group", "app"]);
+    server.invite("elsewhere", &[]);
+    server.invite("h1", &["--group", "app"]);
+    bed.apply([("hosts", "group:app")])?
+        .assert_warning("members of app that have never enrolled")
+        .assert_warning("unborn");
+    let table = server.run(&["hosts", "group:app", "--wait", "1m"]);
+    assert!(
+        table.ends_with("\nInvited, and never enrolled: unborn\n"),
+        "{table}"
+    );
+    Ok(())
+}
+
+#[test]
 fn a_path_that_is_not_pulled_is_an_error() -> Result {
     let (_server, host, bed) = start()?;
     run(&mut host.pull(&["/in/other", "other"]));

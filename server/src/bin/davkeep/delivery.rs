@@ -32,6 +32,7 @@ pub(crate) async fn hosts(flags: HostsFlags) -> Result<()> {
         print_json(&hosts)?;
     } else {
         print_table(&hosts)?;
+        print_invited(&flags, query).await?;
     }
     if flags.wait.is_some() {
         ensure!(
@@ -129,6 +130,21 @@ fn print_table(hosts: &[HostStatus]) -> Result<()> {
             .zip(widths)
             .map(|(cell, width)| format!("{cell:width$}  "));
         writeln!(out, "{}", String::from_iter(cells).trim_end())?;
+    }
+    Ok(())
+}
+
+/// They have no state, but a machine whose first boot has failed is among them.
+async fn print_invited(flags: &HostsFlags, mut query: HostsQuery) -> Result<()> {
+    query.invited = true;
+    let invited = connect(flags)?.hosts(&query, Duration::ZERO).await?;
+    let names: Vec<String> = invited.into_iter().map(|host| host.name).collect();
+    if !names.is_empty() {
+        writeln!(
+            stdout(),
+            "\nInvited, and never enrolled: {}",
+            names.join(", ")
+        )?;
     }
     Ok(())
 }

@@ -159,6 +159,10 @@ impl Pauses {
 fn select(call: &ApiCall, query: &HostsQuery) -> Result<BTreeMap<String, Host>, Refusal> {
     let caller = &call.rights.caller;
     let mut hosts = Host::all(&call.context, &call.settings);
+    if query.invited {
+        hosts = Host::invited(&call.context, &call.settings);
+        hosts.retain(|_, host| may_see(call, host));
+    }
     hosts.retain(|name, _| !query.except.contains(name));
     if !call.rights.is_issuer() && call.enrolment().is_none() {
         return Err(Refusal::forbidden(format!(
@@ -184,13 +188,13 @@ fn select(call: &ApiCall, query: &HostsQuery) -> Result<BTreeMap<String, Host>, 
             None => call.rights.require_issuer_of(word).is_ok() || *word == caller.name,
         };
         if !may_ask || !found.values().all(|host| may_see(call, host)) {
-            let whom = group.map_or(word.clone(), |group| format!("every member of {group}"));
+            let whom = group.map_or(word.clone(), |group| format!("every member of {group}; `davkeep hosts group:{group}` on the server lists them. Widen the rule's names, or list the others in the rollout's except"));
             return Err(Refusal::forbidden(format!(
                 "this client is known as {caller}, and no [[issuer]] rule lets it see {whom}"
             )));
         }
         chosen.append(&mut found);
-        if group.is_none() {
+        if group.is_none() && !query.invited {
             chosen
                 .entry(word.clone())
                 .or_insert_with(|| Host::not_enrolled(word));
