@@ -24,6 +24,10 @@ pub(crate) struct Heard {
     schemas: HashMap<String, Schemas>,
     /// Each value of a secret variable, and each ephemeral secret, with its source.
     pub(super) secrets: BTreeMap<String, String>,
+    /// The sources of values that are too short to search for.
+    pub(super) too_short: BTreeSet<String>,
+    /// Each value of any other variable, with its name.
+    pub(super) unmarked: BTreeMap<String, String>,
     pub(super) writes: Vec<Write>,
     /// The servers that remotefs is configured to use. `None` is one that is not known yet.
     pub(crate) endpoints: BTreeSet<Option<String>>,

@@ -24,7 +24,7 @@ const SENSITIVE: &str = "the sensitive ";
 pub(crate) struct Secrets<'a>(pub(crate) parking_lot::MutexGuard<'a, Heard>);
 
 impl Secrets<'_> {
-    /// Takes every value that a command may give to a secret variable.
+    /// Takes every value that a command may give to a variable.
     pub(crate) fn note_variables(
         &mut self,
         work: &Path,
@@ -33,12 +33,7 @@ impl Secrets<'_> {
     ) -> Result {
         let module = Module::read(work)?;
         let secret_below = module.secret_below(work, 0)?;
-        let mut variables = module.variables;
-        variables
-            .retain(|name, it| it.is_ephemeral || it.is_sensitive || secret_below.contains(name));
-        if variables.is_empty() {
-            return Ok(());
-        }
+        let variables = module.variables;
         let mut files = module::files_in(work, &[".auto.tfvars", ".auto.tfvars.json"])?;
         files.extend(
             ["terraform.tfvars", "terraform.tfvars.json"]
@@ -72,7 +67,14 @@ impl Secrets<'_> {
             let kind = match (variable.is_ephemeral, variable.is_sensitive) {
                 (true, _) => EPHEMERAL,
                 (false, true) => SENSITIVE,
-                (false, false) => "a called module's secret, ",
+                (false, false) if secret_below.contains(name) => "a called module's secret, ",
+                (false, false) => {
+                    let texts = texts_of_json(value).into_iter();
+                    self.0
+                        .unmarked
+                        .extend(texts.map(|text| (text.trim().to_owned(), name.clone())));
+                    continue;
+                }
             };
             self.note_value(format!("{kind}var.{name}"), value);
         }
@@ -87,12 +89,31 @@ impl Secrets<'_> {
             Value::Array(items) => items
                 .iter()
                 .for_each(|it| self.note_value(source.clone(), it)),
+            Value::String(text) if (1..MIN_LENGTH).contains(&text.trim().len()) => {
+                self.0.too_short.insert(source);
+            }
             plain => self.0.secrets.extend(
                 texts_of_json(plain)
                     .into_iter()
                     .map(|text| (text, source.clone())),
             ),
         }
+    }
+
+    /// What may be a leak, though no rule can tell.
+    pub(crate) fn doubts(&self) -> BTreeSet<String> {
+        let written = self.0.writes.iter().flat_map(|write| &write.values);
+        let unmarked = written.filter_map(|value| {
+            let name = self.0.unmarked.get(value.text.trim())?;
+            Some(format!(
+                "var.{name} goes into the write-only {}, but saved plans hold it. If it is a secret, make it ephemeral.",
+                value.attribute
+            ))
+        });
+        let too_short = self.0.too_short.iter().map(|source| {
+            format!("{source} was not searched for, since it has fewer than {MIN_LENGTH} bytes.")
+        });
+        unmarked.chain(too_short).collect()
     }
 
     /// A text as it may be shown.

@@ -241,7 +241,7 @@ fn advice(leak: &Leak, is_output: bool) -> &'static str {
             "Add `ephemeral = true`. A variable that is only sensitive is stored in each saved plan."
         }
         _ if attribute.starts_with("output.") => {
-            "Every output is stored. Remove it, or list it in `allow` if that is meant."
+            "Every output is stored. Remove it, or list it in `allow`, at the top of davkeep-test.toml, if that is meant."
         }
         _ if attribute.contains("data.") && !attribute.contains("terraform_data.") => {
             "A data source is stored. Read the secret with an ephemeral resource."
@@ -256,7 +256,7 @@ fn advice(leak: &Leak, is_output: bool) -> &'static str {
             "The provider stores what it was given as write-only. Upgrade it, or report that to its authors."
         }
         _ => {
-            "Use an ephemeral resource or a write-only argument, or list it in `allow` if it is stored on purpose."
+            "Use an ephemeral resource or a write-only argument, or list it in `allow`, at the top of davkeep-test.toml, if it is stored on purpose."
         }
     }
 }

@@ -119,6 +119,10 @@ impl<'a> Run<'a> {
                 );
             }
             self.report(output, "secrets", self.check_secrets());
+            let doubts = self.bed.secrets().map(|it| it.doubts());
+            for doubt in doubts.unwrap_or_default() {
+                output.note(&format!("note: {}", doubt.replace(char::is_control, " ")));
+            }
         }
         if keep {
             self.bed.folder.disable_cleanup(true);

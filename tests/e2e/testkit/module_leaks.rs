@@ -56,6 +56,31 @@ fn each_example_that_needs_no_machine_passes() {
     assert_eq!(output.matches("ok         destroy").count(), 16, "{output}");
 }
 
+#[test]
+fn what_no_rule_can_judge_gets_a_note() {
+    let module = Module::new(
+        r#"
+        variable "plain" { default = "open-sesame" }
+        variable "short" {
+          default   = "abc"
+          ephemeral = true
+        }
+        resource "remotefs_file" "it" {
+          path           = "/it"
+          inline_content = var.plain
+        }"#,
+    );
+    let output = module.test(0, &[]);
+    assert_contains(
+        &output,
+        "note: var.plain goes into the write-only inline_content",
+    );
+    assert_contains(
+        &output,
+        "note: the ephemeral var.short was not searched for",
+    );
+}
+
 every_cli!(a_write_only_value_in_private_state_is_caught);
 
 fn a_write_only_value_in_private_state_is_caught() -> Result {
