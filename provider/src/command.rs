@@ -71,9 +71,10 @@ fn install(mirror: Option<PathBuf>, force: bool) -> Result<()> {
         .and_then(fs::read)
         .context("cannot read this program's own file")?;
 
+    let mut out = std::io::stdout();
     match read_installed(&target)? {
         Some(installed) if installed == binary => {
-            println!("Already installed: {}", target.display());
+            writeln!(out, "Already installed: {}", target.display())?;
         }
         Some(_) if !force => bail!(
             "another build of version {VERSION} is installed at {}. \
@@ -83,24 +84,26 @@ fn install(mirror: Option<PathBuf>, force: bool) -> Result<()> {
         installed => {
             write_executable(&binary, &folder, &target)
                 .with_context(|| format!("cannot write {}", target.display()))?;
-            println!("Installed {}", target.display());
+            writeln!(out, "Installed {}", target.display())?;
             if installed.is_some() {
-                println!(
+                writeln!(
+                    out,
                     "Lock files that name the old build no longer match. \
                      In each folder that uses it, \
                      remove the provider's block from .terraform.lock.hcl, and run init again."
-                );
+                )?;
             }
         }
     }
-    println!(
+    writeln!(
+        out,
         r#"
 terraform {{
   required_providers {{
     remotefs = {{ source = "{SOURCE}" }}
   }}
 }}"#
-    );
+    )?;
     Ok(())
 }
 

@@ -123,7 +123,7 @@ fn tls_advice(failure: &TlsFailure) -> &'static str {
     match failure {
         TlsFailure::UnknownCa => {
             "Set ca_file_path or ca_file to the CA that issued it. \
-             For davkeep, `davkeep env` prints its path."
+             For davkeep, `davkeep env` prints its path. After `davkeep ca rotate`, take the new ca.crt."
         }
         TlsFailure::SelfSigned => {
             "If it is self-signed, set ca_file_path or ca_file to that very certificate."

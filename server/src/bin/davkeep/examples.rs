@@ -4,7 +4,7 @@ pub(crate) const MAIN: &str = "\
 Examples:
   davkeep serve                       serve ./files on https://127.0.0.1:8443
   eval \"$(davkeep env)\"               point the remotefs provider at that server
-  davkeep run -- terraform apply      a throwaway server for one command";
+  davkeep run -- terraform test       a throwaway server for one command";
 
 pub(crate) const SERVE: &str = "\
 Examples:

@@ -1,7 +1,7 @@
 //! `davkeep run`.
 
 use std::ffi::OsStr;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, IsTerminal, stderr};
 use std::ops::Range;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
@@ -40,6 +40,9 @@ pub(crate) async fn run(flags: RunFlags) -> Result<ExitCode> {
         builder = builder.keep_uploads(folder);
     }
     let server = start(&flags.serve, apply_flags(&flags.serve, builder))?;
+    if flags.serve.root.is_none() && !flags.test.is_test && stderr().is_terminal() {
+        tracing::warn!("the files are deleted when the command ends; give --root to keep them");
+    }
 
     let (command, _descendants) = supervise::command(&flags.command)?;
     let mut command = Command::from(command);

@@ -102,7 +102,8 @@ fn find_route<'a>(
     let path = head.uri.path();
     let is_of_test_mode = routes::below(routes::TEST, path).is_some();
     if is_of_test_mode && !peer.settings.config.is_test {
-        return Err(Refusal::not_found());
+        let reason = "this route needs a server that was started with --test";
+        return Err(Refusal::new(StatusCode::NOT_FOUND, reason));
     }
     let is_local = peer.listener == ListenerKind::Local;
     let found = Route::find(&head.method, path);
