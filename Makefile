@@ -1,5 +1,8 @@
 .PHONY: demo test interop soak bench vm dist release-check tools
 
+# The tests start thousands of short Terraform commands. Each takes a third less CPU if Go collects garbage less often.
+test interop soak: export GOGC = 400
+
 # Tests examples/secrets against a throwaway server.
 demo:
 	scripts/tools terraform random
