@@ -119,9 +119,18 @@ impl Client {
         self.send(method, path, headers, "").status
     }
 
-    /// Whether the server speaks HTTP to this client at all.
+    /// Whether the server speaks HTTP to this client at all. A server that hangs or is gone fails the test.
+    #[track_caller]
     pub fn is_admitted(&self) -> bool {
-        self.try_send("OPTIONS", "/", &[], "").is_ok()
+        let Err(error) = self.try_send("OPTIONS", "/", &[], "") else {
+            return true;
+        };
+        let is_listening = TcpStream::connect(self.url.trim_start_matches("https://")).is_ok();
+        assert!(
+            is_listening && !error.is_timeout(),
+            "this is no refusal: {error:?}"
+        );
+        false
     }
 
     /// A TLS connection, for requests that a well-behaved client cannot make.

@@ -117,8 +117,9 @@ boot() {
 open() { age -d -i $1 files/shared/app/env; }
 pull() { davkeep pull /shared/ $1-files --identity $1 --sealed-only; }
 has() { for host; do davkeep hosts $host --wait 30s; [ "$(cat $host-files/*/env)" = "$(open operator.key)" ]; done; }
-lacks() { for host; do davkeep hosts $host --wait 30s; [ ! -e $host-files/app/env ]; cannot open $host/age.key; done; }
-cannot() { if "$@"; then exit 1; fi; }
+lacks() { for host; do davkeep hosts $host --wait 30s; [ ! -e $host-files/app/env ]; cannot_open $host; done; }
+fails_with() { cause=$1; shift; if "$@" 2>failure; then exit 1; fi; grep "$cause" failure; }
+cannot_open() { fails_with 'no identity matched' open $1/age.key; }
 
 age-keygen -o operator.key; echo a program >davkeep-static
 cat >terraform.tfvars <<END
@@ -134,7 +135,7 @@ terraform apply; first=$(open operator.key); has h01 h02
 
 /// A change of groups, and then a rotation.
 const REACH_THE_HOSTS: &str = r#"
-terraform plan -detailed-exitcode >plan; cannot grep Warning plan
+terraform plan -detailed-exitcode >plan; [ "$(grep -c Warning plan)" = 0 ]
 [ "$(open operator.key)" = "$first" ]; has h01 h02; lacks h03
 
 sed -i 's/^hosts = .*/hosts = { h01 = ["app"], h02 = [], h03 = ["app"] }/' terraform.tfvars
@@ -187,11 +188,11 @@ fn the_import_command_recovers_a_lost_state_too() {
 #[ignore = "run by make interop"]
 fn a_stolen_key_opens_no_later_secret() {
     let script = r#"cp -a h01 thief
-        <0>cannot pull thief
-        <1>[ "$(open operator.key)" != "$first" ]; has h02; cannot open thief/age.key
+        <0>fails_with 'it is revoked' pull thief
+        <1>[ "$(open operator.key)" != "$first" ]; has h02; cannot_open thief
         [ -z "$(find .local -name '.davkeep-v1-*' -path '*/shared/*')" ]
         <2>boot h01
-        <3>has h01 h02; cannot open thief/age.key"#;
+        <3>has h01 h02; cannot_open thief"#;
     assert_contains(
         follow_on_fleet("A stolen host key", script),
         r#"200 read           who="cert:h01" path="/shared/app/env""#,

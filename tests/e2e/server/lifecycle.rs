@@ -183,7 +183,12 @@ fn dropping_the_handle_stops_the_server_and_removes_its_folders() {
     let client = Client::admin(server.connection());
     client.put("/file", "x").is(201);
     drop(server);
-    assert!(!root.exists() && !client.is_admitted());
+    assert!(!root.exists());
+    assert!(client.try_send("OPTIONS", "/", &[], "").is_err());
+    assert_eq!(
+        client.connect().err().map(|error| error.kind()),
+        Some(std::io::ErrorKind::ConnectionRefused)
+    );
     assert!(!matches!(std::io::Read::read(&mut open, &mut [0]), Ok(1..)));
 }
 
