@@ -23,7 +23,7 @@ use crate::store::StorePath;
 // A change through the server wakes a request at once. An edit on disk does not, so each request
 // also looks now and then. These keep the cost of all those looks small, however many there are.
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
-const PAUSE_PER_HELD_REQUEST: Duration = Duration::from_millis(30);
+const PAUSE_PER_HELD_REQUEST: Duration = Duration::from_millis(50);
 
 /// A request that waits on one path. Make it before the first look, so that no change is missed.
 pub(super) struct Waiter {
