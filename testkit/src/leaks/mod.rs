@@ -18,6 +18,7 @@ mod sensitive;
 pub use report::{Leak, LeakKind, Report};
 pub use scan::Scan;
 pub use secret::Secret;
+#[cfg(unix)]
 pub(crate) use secret::{MIN_LENGTH, texts_of_json, texts_of_msgpack};
 #[cfg(unix)]
 pub(crate) use sensitive::Packed;
