@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use davkeep_testkit::{Bed, Builder, Outcome, Plan, Result, Step};
 
-use crate::programs::{binary, repository, tools};
+use crate::programs::{provider, repository, tools};
 use crate::server::Davkeep;
 
 /// The folder of a scenario's configuration.
@@ -15,7 +15,7 @@ pub fn scenario(name: &str) -> PathBuf {
 /// A bed with the pinned CLIs and providers. `name` may also be an absolute path.
 pub fn builder(name: &str) -> Builder {
     Bed::builder(scenario(name))
-        .provider(binary("terraform-provider-remotefs"))
+        .provider(provider())
         .programs(tools().join("bin"))
         .mirror(tools().join("plugins"))
 }

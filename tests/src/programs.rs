@@ -52,6 +52,30 @@ pub fn binary(name: &str) -> PathBuf {
     BUILT[name].clone()
 }
 
+/// The provider as the CLIs get it: a script that starts our build.
+///
+/// A CLI hashes a provider's file at each command, and an unoptimised build is large. The programs
+/// of `DAVKEEP_BINARIES` are run as users run them, since the benchmark times them.
+pub(crate) fn provider() -> &'static Path {
+    static PROVIDER: LazyLock<PathBuf> = LazyLock::new(|| {
+        let program = binary("terraform-provider-remotefs");
+        if std::env::var_os("DAVKEEP_BINARIES").is_some() {
+            return program;
+        }
+        let script = program.with_extension("sh");
+        let quoted = program.to_string_lossy().replace('\'', r"'\''");
+        // If this process wrote the file, another thread's fork could inherit the open descriptor,
+        // and running the script would fail with ETXTBSY.
+        let write = r#"printf %s "$1" >"$0.$$"; chmod +x "$0.$$"; mv "$0.$$" "$0""#;
+        run(Command::new("sh")
+            .args(["-ec", write])
+            .arg(&script)
+            .arg(format!("#!/bin/sh\nexec '{quoted}' \"$@\"\n")));
+        script
+    });
+    &PROVIDER
+}
+
 /// The folder of pinned tools, which the first call fills.
 pub fn tools() -> &'static Path {
     static TOOLS: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -127,7 +151,7 @@ pub fn davkeep_test() -> Command {
     command
         .env("DAVKEEP_TERRAFORM", tools().join("bin/terraform"))
         .env("DAVKEEP_TOFU", tools().join("bin/tofu"))
-        .env("DAVKEEP_PROVIDER", binary("terraform-provider-remotefs"))
+        .env("DAVKEEP_PROVIDER", provider())
         .env("DAVKEEP_MIRROR", tools().join("plugins"));
     command
 }
