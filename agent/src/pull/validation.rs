@@ -12,7 +12,7 @@ use super::config::Config;
 use super::directory::{Directory, Lock, folders_above, is_own_name};
 use super::job::Job;
 use super::remote::Remote;
-use super::staging::Temporary;
+use super::staging::{Staging, Temporary};
 
 /// The exit status of `pull --prove` for a configuration that it accepts. Any program can exit with 0.
 pub const PROOF: u8 = 79;
@@ -39,10 +39,14 @@ impl Change<'_> {
             self.check_place(path)
                 .with_context(|| format!("{path:?}"))?;
         }
+        // This comes first, since the other checks run what has arrived.
+        self.validate(lock)
+            .await
+            .context("`validate` has refused it")?;
         if let Some(config) = &own.config
             && let Some(staged) = self.staged(config)
         {
-            check_config(&staged, config)
+            self.check_config(&staged, config, lock)
                 .await
                 .context("it is this agent's configuration, and is wrong")?;
         }
@@ -55,6 +59,10 @@ impl Change<'_> {
                 .await
                 .context("it is this agent's program, and does not run here")?;
         }
+        Ok(())
+    }
+
+    async fn validate(&self, lock: &Lock) -> Result<()> {
         let Some(script) = &self.job.validate else {
             return Ok(());
         };
@@ -63,12 +71,50 @@ impl Change<'_> {
         staged.extend(&self.job.file_name);
         let mut validate = command::shell(script);
         validate.env("DAVKEEP_STAGED", staged);
-        let verdict = async {
-            let status = command::run(validate, self.job.timeout, &lock.file).await?;
-            ensure!(status.success(), "it failed with {status}");
-            Ok(())
+        let status = command::run(validate, self.job.timeout, &lock.file).await?;
+        ensure!(status.success(), "it failed with {status}");
+        Ok(())
+    }
+
+    /// Pulls the configuration once more, in the way that it prescribes itself, and installs nothing.
+    /// If that fails, no mended one could ever arrive.
+    async fn check_config(&self, staged: &Path, file: &Path, lock: &Lock) -> Result<()> {
+        let config = Config::parse(&text::read(staged)?, file)?;
+        let mut jobs = config.jobs.iter();
+        let (job, path) = jobs
+            .find_map(|job| Some((job, job.path_of(file)?)))
+            .with_context(|| format!("it has no [[file]] that pulls {}", file.display()))?;
+        let identity = config.server.identity();
+        let job = job.for_host(identity.as_ref())?;
+        let source = job.source_of(&path);
+        let remote = Remote::new(identity)?;
+        let directory = Directory::open(&job)?;
+        let pull = async {
+            let reply = remote.get("GET", &source, None).await?;
+            let reply = remote.check_file(&source, reply).await?;
+            let staging = Staging::new(&directory, &path, job.permissions()?)?;
+            staging.receive(&job, &remote, reply, false).await
         };
-        verdict.await.context("`validate` has refused it")
+        let pulled = pull
+            .await
+            .with_context(|| format!("with it, {source} cannot be pulled"))?;
+
+        let mut next = Change {
+            job: &job,
+            directory: &directory,
+            writes: BTreeMap::new(),
+            removals: BTreeSet::new(),
+        };
+        if job.folder() == self.job.folder() {
+            next.writes.clone_from(&self.writes);
+            next.removals.clone_from(&self.removals);
+        }
+        if let Some(temporary) = &pulled.temporary {
+            next.writes.insert(&path, &temporary.path);
+        }
+        next.validate(lock)
+            .await
+            .context("its own `validate` refuses it")
     }
 
     async fn check_program(&self, staged: &Path, lock: &Lock) -> Result<()> {
@@ -130,21 +176,4 @@ impl Change<'_> {
         }
         Ok(copy)
     }
-}
-
-/// With the new configuration, the host must be able to fetch the next. Otherwise no mended one
-/// could ever arrive.
-async fn check_config(staged: &Path, file: &Path) -> Result<()> {
-    let config = Config::parse(&text::read(staged)?, file)?;
-    let mut jobs = config.jobs.iter();
-    let (job, path) = jobs
-        .find_map(|job| Some((job, job.path_of(file)?)))
-        .with_context(|| format!("it has no [[file]] that pulls {}", file.display()))?;
-    let identity = config.server.identity();
-    let source = job.for_host(identity.as_ref())?.source_of(&path);
-    let remote = Remote::new(identity)?;
-    let reply = remote.get("GET", &source, None).await?;
-    let fetched = remote.check_file(&source, reply).await;
-    fetched.with_context(|| format!("with it, {source} cannot be pulled"))?;
-    Ok(())
 }

@@ -1,7 +1,6 @@
 //! `pull.toml` as people write and change it, and the manual's recipes that need no login.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 
 use davkeep_tests::{Daemon, Davkeep, Host, Relay, binary, eventually, mode, run};
@@ -26,6 +25,20 @@ fn recipe(host: &Host, word: &str) -> String {
     block
         .replace("/etc/davkeep/", &home)
         .replace("/usr/local/", &home)
+}
+
+/// Starts an agent from a copy of the program, which the host may replace.
+fn watch_with_own_program(host: &Host, tables: &str) -> Daemon {
+    let program = host.path("bin/davkeep");
+    // A copy by this process could still be open for writing in another thread's child.
+    run(Command::new("install")
+        .arg("-D")
+        .arg(binary("davkeep"))
+        .arg(&program));
+    host.write("pull.toml", host.config(tables));
+    let mut command = Command::new(&program);
+    command.args(["pull", "--config", "pull.toml", "--watch"]);
+    Daemon::spawn(command.current_dir(host.path("")))
 }
 
 /// A server on which every host may read its own folder and `/agent`.
@@ -101,13 +114,28 @@ fn what_a_host_pulls_is_changed_from_the_server() {
     for (tables, cause) in [
         (own.replace("{name}", "{nme}"), "pull.toml cannot be pulled"),
         (more.to_owned(), "it has no [[file]] that pulls"),
+        (format!("{own}sealed_only = true"), "it is not sealed"),
+        (format!("{own}owner = 'no-such'"), "has no user"),
+        (format!("{own}validate = 'false'"), "its own `validate`"),
     ] {
         server.put("/hosts/h1/pull.toml", host.config(&tables));
         agent.assert_logs(cause);
         assert_eq!(host.read("pull.toml"), host.config(&own));
     }
-    server.put("/hosts/h1/pull.toml", host.config(&(own + more)));
+    let validate = "validate = 'grep -q motd \"$DAVKEEP_STAGED\"'\n";
+    server.put("/hosts/h1/pull.toml", host.config(&(own + validate + more)));
     host.wait_for("motd", "hello");
+}
+
+#[test]
+fn a_program_that_validate_refuses_is_never_run() {
+    let server = Davkeep::for_hosts(&rules());
+    let host = server.enroll("h1", &[]);
+    server.put("/agent/davkeep", "#!/bin/sh\ntouch was-run");
+    let tables = recipe(&host, "/agent/davkeep") + "validate = 'false'";
+    let agent = watch_with_own_program(&host, &tables);
+    agent.assert_logs("`validate` has refused it");
+    assert!(!host.path("was-run").exists());
 }
 
 #[test]
@@ -115,21 +143,11 @@ fn the_agent_is_upgraded_from_the_server() {
     let server = Davkeep::for_hosts(&rules());
     let host = server.enroll("h1", &[]);
     server.put("/agent/davkeep", "#!/bin/no-such-shell");
-    let program = host.path("bin/davkeep");
-    // A copy by this process could still be open for writing in another thread's child.
-    run(Command::new("install")
-        .arg("-D")
-        .arg(binary("davkeep"))
-        .arg(&program));
-    let inode = fs::metadata(&program).unwrap().ino();
-    host.write("pull.toml", host.config(&recipe(&host, "/agent/davkeep")));
-    let mut command = Command::new(&program);
-    command.args(["pull", "--config", "pull.toml", "--watch"]);
-    let agent = Daemon::spawn(command.current_dir(host.path("")));
+    let agent = watch_with_own_program(&host, &recipe(&host, "/agent/davkeep"));
     agent.assert_logs("it is this agent's program, and does not run here");
     server.put("/agent/davkeep", "#!/bin/sh\nexit 0");
     agent.assert_logs("it is no davkeep that accepts this configuration");
-    assert_eq!(fs::metadata(&program).unwrap().ino(), inode);
+    assert!(fs::read(host.path("bin/davkeep")).unwrap() == fs::read(binary("davkeep")).unwrap());
 
     let next = format!(
         "#!/bin/sh\necho \"$$ $1\" >started\nexec {:?} \"$@\"\n",
