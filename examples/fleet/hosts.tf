@@ -27,8 +27,9 @@ locals {
 }
 
 resource "remotefs_file" "config" {
-  for_each = var.hosts
-  path     = remotefs_boot_link.host[each.key].path
+  for_each    = var.hosts
+  path        = remotefs_boot_link.host[each.key].path
+  permissions = "0600" # It holds the invitation.
   inline_content = jsonencode({
     ignition = { version = "3.3.0" }
     storage = { files = [ # Modes are decimal: 493 is 0755, and 384 is 0600.

@@ -176,8 +176,8 @@ impl Ephemeral for EphemeralFileReader {
     }
 }
 
-/// What the ephemeral `remotefs_file` has read in this run. A new file that holds any of it gets
-/// the mode of a secret.
+/// What the ephemeral `remotefs_file` has read in this run. A file that holds any of it is written
+/// as a secret.
 #[derive(Default)]
 pub(crate) struct ReadSecrets(Mutex<Vec<Vec<u8>>>);
 
@@ -191,6 +191,7 @@ impl ReadSecrets {
                 STANDARD.encode(content).into(),
                 STANDARD.encode(trimmed).into(),
                 escaped_for_json(trimmed),
+                escaped_for_url(trimmed),
             ];
             self.0
                 .lock()
@@ -210,6 +211,12 @@ fn inside_base64(text: &[u8]) -> impl Iterator<Item = Vec<u8>> {
     let groups = tails.map(|tail| &tail[..tail.len() / 3 * 3]);
     let long = groups.filter(|groups| groups.len() >= 6);
     long.map(|groups| STANDARD.encode(groups).into())
+}
+
+/// As `urlencode()` spells it, which differs from an HTML form in two characters.
+fn escaped_for_url(text: &[u8]) -> Vec<u8> {
+    let form: String = url::form_urlencoded::byte_serialize(text).collect();
+    form.replace('*', "%2A").replace("%7E", "~").into()
 }
 
 /// As `jsonencode()` spells it between the quotes.

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use davkeep_testkit::{Bed, Fault, Result, Secret, every_cli};
-use davkeep_tests::{Fails, bed, builder};
+use davkeep_tests::{Fails, bed, builder, mode};
 
 every_cli!(
     a_file_that_reads_the_origin_follows_an_edit_and_a_rotation,
@@ -20,8 +20,7 @@ fn a_file_that_reads_the_origin_follows_an_edit_and_a_rotation() -> Result {
         let password = bed.server().read_text("/origin/db")?;
         let env = bed.server().read_text("/shared/app/env")?;
         assert_eq!(env, format!("LOG={log}\nDB_PASSWORD={password}\n"));
-        let metadata = fs::metadata(bed.server().path("/shared/app/env"))?;
-        assert_eq!(metadata.permissions().mode() & 0o777, 0o600);
+        assert_eq!(mode(bed.server().path("/shared/app/env")), "0600");
         bed.assert_nowhere_stored(Secret::from(env).with_digests());
         passwords.push(password);
     }
@@ -152,7 +151,30 @@ fn a_secret_inside_a_longer_base64_text_gets_a_secrets_mode() -> Result {
     let read = "ephemeral.remotefs_file.db.content";
     let bed = one_secret_with(read, &format!(r#"base64encode("u:${{{read}}}!")"#))?;
     bed.apply([])?;
-    let metadata = fs::metadata(bed.server().path("/shared/app/env"))?;
-    assert_eq!(metadata.permissions().mode() & 0o777, 0o600);
+    assert_eq!(mode(bed.server().path("/shared/app/env")), "0600");
+    Ok(())
+}
+
+#[test]
+fn a_secret_inside_a_url_gets_a_secrets_mode() -> Result {
+    let read = "ephemeral.remotefs_file.db.content";
+    let bed = one_secret_with(read, &format!("urlencode({read})"))?;
+    let config = fs::read_to_string(bed.path("main.tf"))?;
+    let password = "ephemeral.random_password.db.result";
+    bed.write("main.tf", config.replace(password, r#""a b*c~d/é-_.@""#))?;
+    bed.apply([])?;
+    assert_eq!(mode(bed.server().path("/shared/app/env")), "0600");
+    Ok(())
+}
+
+#[test]
+fn a_public_file_becomes_private_when_a_secret_is_added() -> Result {
+    let read = "ephemeral.remotefs_file.db.content";
+    let bed = one_secret_with(read, &format!(r#"var.log == "info" ? "none" : {read}"#))?;
+    let env = bed.server().path("/shared/app/env");
+    bed.apply([])?;
+    fs::set_permissions(&env, fs::Permissions::from_mode(0o644))?;
+    bed.apply([("log", "debug")])?;
+    assert_eq!(mode(&env), "0600");
     Ok(())
 }

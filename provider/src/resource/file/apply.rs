@@ -32,6 +32,8 @@ struct Update<'a> {
     state: FileModel,
     private: PrivateState,
     ownership: Ownership,
+    /// The content holds something that an ephemeral `remotefs_file` has read.
+    holds_read_secret: bool,
     stop: &'a Stop,
     diagnostics: &'a Diagnostics,
 }
@@ -101,6 +103,9 @@ async fn carry_out(
         file_content: state.source.file_content.clone(),
         ..request.config.source
     };
+    let holds_read_secret = source
+        .inline()
+        .is_some_and(|content| run.read_secrets.are_in(&content));
     let mut update = Update {
         run,
         place,
@@ -109,6 +114,7 @@ async fn carry_out(
         state,
         private,
         ownership,
+        holds_read_secret,
         stop,
         diagnostics,
     };
@@ -242,8 +248,7 @@ impl Update<'_> {
     }
 
     async fn write_new_file(&mut self, source: Source) -> Result<()> {
-        let secrets = &self.run.read_secrets;
-        if source.inline().is_some_and(|it| secrets.are_in(&it)) {
+        if self.holds_read_secret {
             self.ownership.mode.get_or_insert(SECRET_MODE);
         }
         self.write_source(source).await
@@ -341,7 +346,7 @@ impl Update<'_> {
         let options = WriteOptions {
             create_only,
             ownership: self.ownership,
-            is_secret: self.state.is_secret(),
+            is_secret: self.state.is_secret() || self.holds_read_secret,
         };
         let to_hash = content.clone();
         let hashing = AbortOnDropHandle::new(tokio::spawn(async move { to_hash.sha512().await }));
